@@ -1,0 +1,46 @@
+"""The devices that tests run on, and settings for the whole suite."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("NNOPS_CACHE_DIR", str(Path(__file__).resolve().parents[1] / ".cache" / "nnops"))
+
+pytest.register_assert_rewrite("helpers")
+
+settings.register_profile(
+    "nnops", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("nnops")
+
+
+def require(device):
+    """Return `device` if it works. A missing one skips the test, except under CI, where it fails it."""
+    import nnops as nn  # Not at the top: NNOPS_CACHE_DIR has to be set first.
+
+    try:
+        nn.zeros((1,), dtype=nn.float32, device=device)
+    except nn.DeviceError as error:
+        if os.environ.get("CI"):
+            pytest.fail(f"CI needs the {device!r} device: {error}", pytrace=False)
+        pytest.skip(f"no {device!r} device: {error}")
+    return device
+
+
+@pytest.fixture(scope="session")
+def cl():
+    return require("cl")
+
+
+@pytest.fixture(scope="session", params=["cpu", "cl"])
+def device(request):
+    return require(request.param)
+
+
+@pytest.fixture(scope="session", params=["cpu-indirect", "cl-indirect", "cl-gemm"])
+def engine(request):
+    """Each (device, algorithm) pair that runs every convolution."""
+    device, algorithm = request.param.split("-")
+    return require(device), algorithm

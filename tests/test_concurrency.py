@@ -1,0 +1,97 @@
+"""Calls from several threads at once, and from a forked process."""
+
+import multiprocessing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import reference
+from helpers import assert_equal, put, run_python, small_integers
+
+import nnops as nn
+
+THREADS, ROUNDS = 4, 25
+
+
+def at_once(work):
+    """Run `work(0)`, `work(1)`, ... on threads that start together, and return their results."""
+    barrier = threading.Barrier(THREADS)
+
+    def start(index):
+        barrier.wait(timeout=60)
+        return work(index)
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(start, range(THREADS)))
+
+
+@pytest.mark.parametrize("spread", [0, 1], ids=["same-shape", "own-shape"])
+def test_threads_each_get_their_own_result(device, spread):
+    images = [small_integers((1, 20 + spread * i, 23, 12), seed=i) for i in range(THREADS)]
+    weights = [small_integers((24, 3, 3, 12), seed=i) for i in range(THREADS)]
+
+    def work(i):
+        x, w = put(device, images[i], weights[i])
+        return [nn.conv2d(x, w) for _ in range(ROUNDS)]
+
+    for x, w, results in zip(images, weights, at_once(work), strict=True):
+        exact = reference.conv2d(x, w)
+        for y in results:
+            assert_equal(y, exact)
+
+
+def test_threads_share_a_layer(device):
+    images = [small_integers((1, 21, 22, 12), seed=i) for i in range(THREADS)]
+    w = small_integers((24, 3, 3, 12))
+    layer = nn.Conv2d(w, device=device)
+
+    def work(i):
+        (x,) = put(device, images[i])
+        return [np.asarray(nn.max_pool2d(layer(x) + i, 2)) for _ in range(ROUNDS)]
+
+    for i, results in enumerate(at_once(work)):
+        exact = reference.max_pool2d(reference.conv2d(images[i], w) + i, (2, 2))
+        for y in results:
+            assert_equal(y, exact)
+
+
+FORK = """
+    import multiprocessing
+    import sys
+
+    import numpy as np
+    import nnops as nn
+
+    def convolve(device):
+        try:
+            x = nn.asarray(np.ones((1, 40, 40, 32), np.float32), device=device)
+            w = nn.asarray(np.ones((32, 3, 3, 32), np.float32), device=device)
+            return np.unique(np.asarray(nn.conv2d(x, w, precision="strict"))).tolist()
+        except nn.DeviceError as error:
+            return f"DeviceError: {error!r}"
+
+    parent, child = sys.argv[1:]
+    print(convolve(parent))
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        for result in pool.map_async(convolve, [child, child]).get(timeout=120):
+            print(result)
+    print(convolve(parent))
+"""
+RIGHT = "[288.0]"
+
+needs_fork = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
+
+
+@needs_fork
+def test_the_cpu_works_in_a_forked_pool(device):
+    assert run_python(FORK, device, "cpu").splitlines() == [RIGHT] * 4
+
+
+@needs_fork
+def test_opencl_in_a_forked_pool_says_to_spawn(cl):
+    before, first, second, after = run_python(FORK, cl, cl).splitlines()
+    assert before == after == RIGHT
+    for line in (first, second):
+        assert line.startswith("DeviceError")
+        assert "spawn" in line
