@@ -1,0 +1,101 @@
+"""Creating arrays."""
+
+from typing import Any
+
+from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.host import cleaned, host_view, is_clean, is_foreign_array
+from nnops._api.operands import as_array
+from nnops._core.arguments import Ints, as_shape
+from nnops._core.dtypes import DType, as_dtype, float64
+from nnops._core.elementwise import elementwise, identity
+from nnops._core.errors import named
+from nnops._core.operand import contiguous
+from nnops._runtime.devices import CPU, Device, DeviceLike, chosen_device, default_dtype, require_dtype
+from nnops._runtime.dispatch import allocate, run, transfer
+
+
+def dtype_on(device: Device, dtype: Any, default: DType) -> DType:
+    """The dtype asked for, which the device must have, or else the nearest to `default` that it has."""
+    return (
+        default_dtype(device, as_dtype(default)) if dtype is None else require_dtype(device, as_dtype(dtype))
+    )
+
+
+def copied(x: Array, dtype: DType | None = None, c_order: bool = False) -> Array:
+    return wrap(x._device, run(x._device, elementwise, (identity, dtype, None, c_order), (x._tensor,)))
+
+
+@named
+def asarray(
+    obj: ArrayLike, /, *, dtype: Any = None, device: DeviceLike | None = None, copy: bool | None = None
+) -> Array:
+    """Convert to an array. On ``"cpu"`` it shares memory with a NumPy array or a tensor where it can.
+
+    Parameters
+    ----------
+    obj : array_like
+        An array of any library, a buffer, a nested sequence or a scalar.
+    dtype : dtype, optional
+        By default, that of `obj`.
+    device : Device or str, optional
+        By default, an `Array` stays where it is, and anything else goes to the default device.
+    copy : bool, optional
+        True always copies, False never does, and None copies only if it must.
+
+    Examples
+    --------
+    >>> nn.asarray([1, 2], dtype=nn.int8)
+    Array([1, 2], dtype=int8, device='cpu')
+    """
+    if type(obj) is Array:
+        target, is_shared = obj._device if device is None else Device(device), True
+    else:
+        target = chosen_device(device)
+        view = host_view(obj, None if dtype is None else as_dtype(dtype))
+        is_shared = is_clean(view) and (is_foreign_array(obj) or not view.flags.owndata)
+        obj = wrap(CPU, cleaned(view).view())
+    dtype = dtype_on(target, dtype, obj.dtype)
+    if copy is False and not (is_shared and target is obj._device and dtype == obj.dtype):
+        raise ValueError(f"copy=False, but making this a {dtype} array on {target} takes a copy")
+    x: Array = obj
+    if dtype != x.dtype and (x._device is CPU or target is x._device):
+        x, is_shared = copied(x, dtype), False
+    if target is not x._device:
+        x, is_shared = wrap(target, transfer(x._tensor, x._device, target)), False
+    return copied(x, dtype) if dtype != x.dtype or (copy and is_shared) else x
+
+
+@named
+def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: DeviceLike | None = None) -> Array:
+    """Cast to `dtype`, as NumPy does. With ``copy=False``, an array that needs no change is returned as it is."""
+    return asarray(as_array(x), dtype=as_dtype(dtype), device=device, copy=True if copy else None)
+
+
+@named
+def empty(shape: Ints, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+    """Return an array whose elements are not set."""
+    target = chosen_device(device)
+    return wrap(target, allocate(target, contiguous(as_shape(shape), dtype_on(target, dtype, float64))))
+
+
+@named
+def full(shape: Ints, fill_value: Any, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+    """Return an array filled with one value, by default of that value's dtype."""
+    target = chosen_device(device)
+    value = host_view(fill_value, None if dtype is None else as_dtype(dtype))
+    if value.ndim:
+        raise ValueError(f"fill_value must be a scalar, but has shape {value.shape}")
+    immediate = value.astype(dtype_on(target, dtype, value.dtype))[()]
+    return wrap(target, run(target, elementwise, (identity, None, as_shape(shape)), (immediate,)))
+
+
+@named
+def zeros(shape: Ints, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+    """Return an array of zeros."""
+    return full(shape, 0.0, dtype=dtype, device=device)
+
+
+@named
+def ones(shape: Ints, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+    """Return an array of ones."""
+    return full(shape, 1.0, dtype=dtype, device=device)

@@ -1,0 +1,54 @@
+"""Takes in what users hold, as NumPy arrays that kernels can read."""
+
+from typing import Any
+
+import numpy as np
+
+from nnops._core.dtypes import SUPPORTED, DType, as_dtype
+from nnops._core.errors import DTypeError
+from nnops._core.tensor import HostArray
+
+
+def is_clean(array: HostArray) -> bool:
+    """Whether the array is native-endian and aligned, with strides that are whole elements."""
+    dtype = array.dtype
+    if dtype not in SUPPORTED or not array.flags.aligned:
+        return False
+    return dtype.alignment == dtype.itemsize or not any(stride % dtype.itemsize for stride in array.strides)
+
+
+def is_foreign_array(value: object) -> bool:
+    """Whether a value has memory of its own, unlike a list or a scalar."""
+    if isinstance(value, np.generic):
+        return False
+    return (
+        hasattr(value, "__array__") or hasattr(value, "__dlpack__") or hasattr(value, "__array_interface__")
+    )
+
+
+def host_view(value: Any, dtype: DType | None = None) -> HostArray:
+    """`value` as NumPy sees it, sharing memory where it can. `dtype` applies to lists and scalars."""
+    if isinstance(value, np.ndarray):
+        if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
+            raise DTypeError(
+                "masked arrays are not supported, as the mask would be lost. Pass x.filled(value)."
+            )
+        return np.asarray(value)
+    if not is_foreign_array(value):
+        return np.asarray(value, dtype)
+    if getattr(value, "requires_grad", False):
+        raise DTypeError("the tensor requires gradients, which nnops does not track. Pass tensor.detach().")
+    try:
+        return (
+            np.asarray(value)
+            if hasattr(value, "__array__") or not hasattr(value, "__dlpack__")
+            else np.from_dlpack(value)
+        )
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise DTypeError(
+            f"this {type(value).__name__} can't be read as an array on the host: {error}"
+        ) from error
+
+
+def cleaned(array: HostArray) -> HostArray:
+    return array if is_clean(array) else np.array(array, as_dtype(array.dtype))

@@ -1,0 +1,1 @@
+"""Shape rules, validation and the backend protocol. Nothing here knows Numba or OpenCL."""

@@ -1,0 +1,102 @@
+"""The contract between the core and a backend: problems, algorithms and plans."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from nnops._core.operand import Operand
+from nnops._core.tensor import HostArray, Tensor
+
+
+@dataclass(frozen=True)
+class Problem(ABC):
+    """One validated piece of work, as plain data. Its operands are views that start where the tensors do."""
+
+    result: Operand
+
+    @property
+    def requested_algorithm(self) -> str:
+        return "auto"
+
+    @property
+    def flops(self) -> int:
+        return 0
+
+    @abstractmethod
+    def parameters(self) -> dict[str, object]:
+        """What `explain` prints."""
+
+    def into(self, out: Operand) -> "Problem | None":
+        """The problem that writes straight into `out`, or None if the result has to be copied there."""
+        return self if out.is_contiguous and self.result.is_contiguous else None
+
+    @property
+    def works_in_place(self) -> bool:
+        """Whether an input may be the very elements that are written."""
+        return False
+
+    def without_float64(self) -> "Problem":
+        """The problem as a device without float64 takes it."""
+        return self
+
+
+class Plan(ABC):
+    """A problem made ready to run. Building one is cheap: kernels and tables wait for the first run."""
+
+    workspace = 0  # bytes beyond the operands, the result and packed weights
+    resident = 0  # the part of the workspace that the plan keeps between runs
+
+    @abstractmethod
+    def run(self, out: Tensor, /, *inputs: Tensor) -> None:
+        """Fill `out`, which overlaps no input."""
+
+
+class WeightedPlan(Plan):
+    """A plan whose inputs after the first are weights, which a layer packs once and keeps."""
+
+    packing: Hashable  # plans with equal values can share packed weights
+
+    @abstractmethod
+    def pack(self, *weights: Tensor) -> tuple[Tensor, ...]: ...
+
+    @abstractmethod
+    def run_packed(self, out: Tensor, x: Tensor, packed: tuple[Tensor, ...]) -> None: ...
+
+    def run(self, out: Tensor, /, *inputs: Tensor) -> None:
+        self.run_packed(out, inputs[0], self.pack(*inputs[1:]))
+
+
+ProblemT = TypeVar("ProblemT", bound=Problem)
+
+
+@dataclass(frozen=True)
+class Algorithm(Generic[ProblemT]):
+    """One way to solve a kind of problem. `configs` lists its tiles, the heuristic's choice first."""
+
+    name: str
+    plan: Callable[[ProblemT, Any], Plan]
+    refusal: Callable[[ProblemT], str | None] = lambda problem: None
+    configs: Callable[[ProblemT], Sequence[Any]] = lambda problem: (None,)
+
+
+class Backend(ABC):
+    """One device's memory and kernels."""
+
+    description: str
+    has_float64: bool
+    # Per kind of problem, in order of preference: "auto" takes the first that doesn't refuse.
+    algorithms: Mapping[type[Problem], Sequence[Algorithm[Any]]]
+
+    @abstractmethod
+    def empty(self, layout: Operand) -> Tensor:
+        """Uninitialised memory for a dense layout."""
+
+    @abstractmethod
+    def upload(self, array: HostArray) -> Tensor: ...
+
+    @abstractmethod
+    def download(self, tensor: Tensor) -> HostArray: ...
+
+    @abstractmethod
+    def synchronize(self) -> None: ...

@@ -1,0 +1,89 @@
+"""The map primitive: one scalar expression over broadcast operands."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from nnops._core.backend import Problem
+from nnops._core.dtypes import SINGLE_PRECISION, DType
+from nnops._core.errors import DTypeError, ShapeError
+from nnops._core.expression import Expr, apply, placeholder
+from nnops._core.operand import Operand, Shape, broadcast_shapes, contiguous, memory_order
+
+Formula: TypeAlias = str | Callable[..., Expr]  # an operation's name, or a function of the inputs
+
+
+@dataclass(frozen=True)
+class Map(Problem):
+    inputs: tuple[Operand, ...]  # broadcast to the result's shape
+    expression: Expr
+
+    @property
+    def flops(self) -> int:
+        return self.result.size * sum(bool(n.args) and n.op != "cast" for n in set(self.expression.nodes()))
+
+    def parameters(self) -> dict[str, object]:
+        return {"expression": self.expression}
+
+    def into(self, out: Operand) -> "Map":
+        return replace(self, result=out)
+
+    @property
+    def works_in_place(self) -> bool:
+        return True
+
+    def without_float64(self) -> "Map":
+        def narrow(operand: Operand) -> Operand:
+            return operand._replace(dtype=SINGLE_PRECISION.get(operand.dtype, operand.dtype))
+
+        return Map(
+            narrow(self.result), tuple(map(narrow, self.inputs)), self.expression.in_single_precision()
+        )
+
+
+def identity(x: Expr) -> Expr:
+    return x
+
+
+def elementwise(
+    operands: Sequence[Operand],
+    formula: Formula,
+    dtype: DType | None = None,
+    shape: Shape | None = None,
+    c_order: bool = False,
+) -> Map:
+    """The rule of a map. `dtype` casts the result and `shape` broadcasts it."""
+    if shape is None:
+        shape = broadcast_shapes(*(operand.shape for operand in operands))
+    inputs = tuple(operand.broadcast(shape) for operand in operands)
+    terms = [placeholder(position, operand.dtype) for position, operand in enumerate(inputs)]
+    expression = apply(formula, *terms) if isinstance(formula, str) else formula(*terms)
+    if dtype is not None:
+        expression = expression.astype(dtype)
+    return Map(
+        contiguous(shape, expression.dtype, None if c_order else _shared_order(inputs)), inputs, expression
+    )
+
+
+def in_place(operands: Sequence[Operand], formula: Formula) -> Map:
+    """The rule of ``x += y`` and its kin, whose result keeps the shape and dtype of `x`."""
+    x, natural = operands[0], elementwise(operands, formula).result
+    if natural.shape != x.shape:
+        raise ShapeError(f"the result has shape {natural.shape}, so it can't be stored in shape {x.shape}")
+    if not np.can_cast(natural.dtype, x.dtype, "same_kind"):
+        raise DTypeError(f"the result has dtype {natural.dtype}, so it can't be stored in place as {x.dtype}")
+    return elementwise(operands, formula, x.dtype)
+
+
+def _shared_order(inputs: Sequence[Operand]) -> list[int] | None:
+    """Lay the result out like the first full-sized input, so that mapping a transpose transposes nothing."""
+    for x in inputs:
+        if not x.is_contiguous and all(
+            stride or n == 1 for n, stride in zip(x.shape, x.strides, strict=True)
+        ):
+            return memory_order(x.strides)
+        if x.is_contiguous:
+            break
+    return None

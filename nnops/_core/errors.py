@@ -1,0 +1,67 @@
+"""The library's exceptions, and the decorator that puts an operator's name on them."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class ShapeError(ValueError):
+    """The operands' shapes don't fit the operator, or each other."""
+
+
+class DTypeError(TypeError):
+    """An operand has a dtype, or is a kind of array, that the operator can't take."""
+
+
+class UnsupportedError(NotImplementedError):
+    """The request is well formed, but this device or algorithm can't serve it."""
+
+
+class DeviceError(RuntimeError):
+    """A device is missing or broken."""
+
+
+BAD_PROBLEM = (ValueError, TypeError, IndexError, OverflowError, UnsupportedError, DeviceError)
+
+
+def blame(error: BaseException, operator: str) -> None:
+    """Start the message with the operator's name. The outermost one wins: it's the one the user called."""
+    if len(error.args) == 1 and isinstance(error.args[0], str):
+        error.args = (f"{operator}: {vars(error).setdefault('_rule', error.args[0])}",)
+
+
+def named(function: Callable[P, R]) -> Callable[P, R]:
+    """Make a public function's errors name it, so that the rules below needn't know who called them."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except BAD_PROBLEM as error:
+            blame(error, operator_name(function))
+            raise
+
+    return call
+
+
+def current_operator() -> str:
+    """The outermost `named` function on the stack. Looking it up here keeps the cost off ordinary calls."""
+    wrapper, name, frame = named(print).__code__, "", inspect.currentframe()
+    while frame is not None:
+        if frame.f_code is wrapper:
+            name = operator_name(frame.f_locals["function"])
+        frame = frame.f_back
+    return name
+
+
+def operator_name(function: Callable[..., object]) -> str:
+    return (
+        function.__qualname__.removesuffix(".__call__")
+        .removesuffix(".__init__")
+        .rpartition(".")[2]
+        .strip("_")
+    )

@@ -1,0 +1,65 @@
+"""The reduce primitive: combine the elements along some axes, or those under a sliding window."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nnops._core import arguments
+from nnops._core.backend import Problem
+from nnops._core.dtypes import SINGLE_PRECISION, DType, Scalar, extremes
+from nnops._core.errors import ShapeError
+from nnops._core.expression import Expr, apply, placeholder
+from nnops._core.operand import Operand, Shape, contiguous, memory_order
+from nnops._core.walk import Guard, Stream, Walk
+
+
+@dataclass(frozen=True)
+class Reduce(Problem):
+    """Combines the elements of `x` along `axes` with a binary operation, in the result's dtype.
+
+    A windowed `x` has more axes than its tensor and begins `start` elements into it. Elements where a guard
+    fails are left out.
+    """
+
+    op: str
+    x: Operand
+    axes: Shape
+    windowed: bool = False
+    start: int = 0
+    guards: tuple[Guard, ...] = ()
+
+    @property
+    def flops(self) -> int:
+        return self.x.size
+
+    def parameters(self) -> dict[str, object]:
+        return {"op": self.op, "over": tuple(self.x.shape[axis] for axis in self.axes)}
+
+    def without_float64(self) -> "Reduce":
+        dtype = SINGLE_PRECISION.get(self.result.dtype, self.result.dtype)
+        return replace(self, result=self.result._replace(dtype=dtype))
+
+    def combine(self, dtype: DType) -> Expr:
+        return apply(self.op, placeholder(0, dtype), placeholder(1, dtype))
+
+    @property
+    def identity(self) -> Scalar:
+        lowest, highest = extremes(self.result.dtype)
+        return {"maximum": lowest, "minimum": highest, "multiply": 1}.get(self.op, 0)
+
+    def walks(self) -> tuple[Walk, Walk]:
+        """The source and the guards' coordinates: over the kept axes in C order, and over the reduced ones."""
+        whole = Walk(self.x.shape, (Stream(self.x.strides, self.start), *(g.coordinate for g in self.guards)))
+        kept = [axis for axis in range(self.x.ndim) if axis not in self.axes]
+        reduced = [axis for axis in memory_order(self.x.strides) if axis in self.axes]
+        return whole.along(kept).simplified(), whole.along(reduced).simplified()
+
+
+def reduction(operands: Sequence[Operand], op: str, axis: Any, keepdims: Any, dtype: DType) -> Reduce:
+    (x,) = operands
+    axes = arguments.axis_indices(axis, x.ndim)
+    if op in ("maximum", "minimum") and any(x.shape[a] == 0 for a in axes):
+        raise ShapeError(f"an empty axis has no {op}: x has shape {x.shape}, reduced along {axes}")
+    keep = arguments.flag("keepdims", keepdims)
+    shape = tuple(1 if a in axes else n for a, n in enumerate(x.shape) if keep or a not in axes)
+    return Reduce(contiguous(shape, dtype), op, x, axes)

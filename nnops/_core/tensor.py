@@ -1,0 +1,122 @@
+"""The data behind an array: a NumPy array on the host, and a `Strided` view of a buffer elsewhere."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnops._core.dtypes import DType
+from nnops._core.operand import Operand, Shape
+
+HostArray: TypeAlias = NDArray[Any]
+# A NumPy array, a Strided, or a NumPy scalar (an immediate). Each has shape, dtype and strides in bytes.
+Tensor: TypeAlias = Any
+
+
+class Strided:
+    """A view of a backend's buffer, with the part of NumPy's interface that makes other views.
+
+    `offset` counts elements. A placeholder, which stands in for data while tracing, has no buffer.
+    """
+
+    __slots__ = ("buffer", "dtype", "offset", "shape", "strides")
+
+    def __init__(self, buffer: Any, layout: Operand, offset: int = 0) -> None:
+        itemsize = layout.dtype.itemsize
+        self.buffer = buffer
+        self.offset = offset
+        self.shape: Shape = layout.shape
+        self.dtype: DType = layout.dtype
+        self.strides: Shape = tuple([stride * itemsize for stride in layout.strides])
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def transpose(self, axes: Sequence[int]) -> "Strided":
+        return Strided(self.buffer, operand_of(self).permuted(axes), self.offset)
+
+    def __getitem__(self, key: tuple[Any, ...]) -> "Strided":
+        """A view by integers in range, slices and None for every axis, and then an ellipsis."""
+        axes = zip(self.shape, operand_of(self).strides, strict=True)
+        shape, strides, offset = [], [], self.offset
+        for item in key[:-1]:
+            n, stride = (1, 0) if item is None else next(axes)
+            if isinstance(item, int):
+                offset += item % n * stride
+                continue
+            chosen = range(n)[item or slice(None)]
+            shape.append(len(chosen))
+            strides.append(stride * chosen.step if len(chosen) > 1 else stride)
+            offset += chosen.start * stride if chosen else 0
+        return Strided(self.buffer, Operand(tuple(shape), self.dtype, tuple(strides)), offset)
+
+
+def operand_of(tensor: Tensor) -> Operand:
+    itemsize = tensor.dtype.itemsize
+    strides = tuple([stride // itemsize for stride in tensor.strides])
+    return Operand(tensor.shape, tensor.dtype, strides, isinstance(tensor, np.generic))
+
+
+def is_placeholder(tensor: Tensor) -> bool:
+    return type(tensor) is Strided and tensor.buffer is None
+
+
+def reshape_view(tensor: Tensor, shape: Shape) -> Tensor | None:
+    """The same memory under another shape of equal size, or None where that needs a copy."""
+    if type(tensor) is Strided:
+        layout = operand_of(tensor).reshaped(shape)
+        return None if layout is None else Strided(tensor.buffer, layout, tensor.offset)
+    if tensor.flags.c_contiguous or operand_of(tensor).reshaped(shape) is not None:
+        return tensor.reshape(shape)
+    return None
+
+
+def broadcast_view(tensor: Tensor, shape: Shape) -> Tensor:
+    layout = operand_of(tensor).broadcast(shape)
+    if type(tensor) is Strided:
+        return Strided(tensor.buffer, layout, tensor.offset)
+    return np.broadcast_to(tensor, shape)
+
+
+def is_writable(tensor: Tensor) -> bool:
+    if 0 in tensor.strides and tensor.size:
+        if any(stride == 0 and n > 1 for n, stride in zip(tensor.shape, tensor.strides, strict=True)):
+            return False
+    return type(tensor) is Strided or bool(tensor.flags.writeable)
+
+
+def span(tensor: Strided) -> tuple[int, int]:
+    """The first byte of its buffer that a view touches, and the one past the last."""
+    reaches = [(n - 1) * stride for n, stride in zip(tensor.shape, tensor.strides, strict=True)]
+    itemsize = tensor.dtype.itemsize
+    start = tensor.offset * itemsize
+    return start + sum(r for r in reaches if r < 0), start + sum(r for r in reaches if r > 0) + itemsize
+
+
+def may_overlap(a: Tensor, b: Tensor) -> bool:
+    if type(a) is not type(b):
+        return False
+    if type(a) is not Strided:
+        return bool(np.may_share_memory(a, b))
+    if a.buffer is not b.buffer or a.buffer is None:
+        return False
+    (a_start, a_end), (b_start, b_end) = span(a), span(b)
+    return a_start < b_end and b_start < a_end
+
+
+def same_elements(a: Tensor, b: Tensor) -> bool:
+    """Whether each index names the same bytes in both."""
+    if a is b:
+        return True
+    if type(a) is not type(b) or (a.shape, a.strides, a.dtype) != (b.shape, b.strides, b.dtype):
+        return False
+    if type(a) is Strided:
+        return a.buffer is b.buffer and a.buffer is not None and a.offset == b.offset
+    return bool(a.__array_interface__["data"][0] == b.__array_interface__["data"][0])

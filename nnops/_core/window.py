@@ -1,0 +1,104 @@
+"""The geometry of a sliding window, shared by convolution and pooling."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+
+from nnops._core import arguments
+from nnops._core.arguments import Ints, Pairs
+from nnops._core.errors import ShapeError
+from nnops._core.operand import MAX_ELEMENTS, Operand, Shape, ceil_div, contiguous
+
+Padding: TypeAlias = str | Ints | Sequence[Sequence[SupportsIndex]]
+
+_NAMED_PADDINGS = ("valid", "same", "same_lower", "causal")
+
+
+class Axis(NamedTuple):
+    """How a window slides along one axis of the input."""
+
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    out: int
+
+
+class Window(NamedTuple):
+    """A window before it has met an input."""
+
+    kernel: Shape
+    stride: Shape
+    dilation: Shape
+    padding: str | Pairs
+
+    def slide(self, sizes: Shape, ceil_mode: bool = False) -> tuple[Axis, ...]:
+        return tuple(self._slide_axis(axis, size, ceil_mode) for axis, size in enumerate(sizes))
+
+    def _slide_axis(self, axis: int, size: int, ceil_mode: bool) -> Axis:
+        kernel, stride, dilation = self.kernel[axis], self.stride[axis], self.dilation[axis]
+        reach = dilation * (kernel - 1) + 1
+        before, after = self._sides(axis, size, reach)
+        total = before + size + after
+        if total > MAX_ELEMENTS:
+            raise ShapeError(f"spatial axis {axis} is padded to {total}, over the limit of 2**31 - 1")
+        if reach > total:
+            raise ShapeError(
+                f"the window spans {reach} (size {kernel}, dilation {dilation}) on spatial axis {axis}, "
+                f"more than the padded input's {total} (size {size}, padding {(before, after)})"
+            )
+        out = 1 + (total - reach) // stride
+        if ceil_mode and (total - reach) % stride and out * stride < before + size:
+            out += 1  # one more window, if it starts inside the input
+        # A step that is never taken may be any size, so keep it out of 32-bit kernels.
+        return Axis(size, kernel, min(stride, total), min(dilation, total), before, after, out)
+
+    def _sides(self, axis: int, size: int, reach: int) -> tuple[int, int]:
+        if not isinstance(self.padding, str):
+            return self.padding[axis]
+        stride = self.stride[axis]
+        total = max(0, (ceil_div(size, stride) - 1) * stride + reach - size)
+        less, more = total // 2, total - total // 2
+        sides = {"valid": (0, 0), "same": (less, more), "same_lower": (more, less), "causal": (reach - 1, 0)}
+        return sides[self.padding]
+
+
+def window(kernel: Shape, stride: Any, dilation: Any, padding: Any) -> Window:
+    axes = len(kernel)
+    return Window(
+        kernel,
+        arguments.per_axis("stride", stride, axes),
+        arguments.per_axis("dilation", dilation, axes),
+        arguments.choice("padding", padding, _NAMED_PADDINGS)
+        if isinstance(padding, str)
+        else arguments.pairs("padding", padding, axes),
+    )
+
+
+def as_images(x: Operand, axes: int, channels_last: bool) -> Operand:
+    """`x` as (*batch, *spatial, channels). With spatial axes alone, it is one image of one channel."""
+    if x.ndim < axes:
+        wanted = "(..., H, W, C)" if channels_last else "(..., C, H, W)"
+        raise ShapeError(f"x must have shape {wanted}, got {x.shape}")
+    if x.ndim == axes:
+        return x.split(*x.shape, 1)
+    return x if channels_last else x.moved(-axes - 1, -1)
+
+
+def result_images(x: Operand, axes: Sequence[Axis], channels: int, channels_last: bool) -> Operand:
+    """A contiguous result in the layout of `x`, with the given channels and the windows' positions."""
+    spatial = tuple(axis.out for axis in axes)
+    if x.ndim == len(axes):
+        return contiguous(spatial, x.dtype)
+    image = (*spatial, channels) if channels_last else (channels, *spatial)
+    return contiguous(x.shape[: -len(image)] + image, x.dtype)
+
+
+def describe(axes: Sequence[Axis]) -> dict[str, object]:
+    return {
+        "window": tuple(axis.kernel for axis in axes),
+        "stride": tuple(axis.stride for axis in axes),
+        "dilation": tuple(axis.dilation for axis in axes),
+        "padding": tuple((axis.before, axis.after) for axis in axes),
+    }

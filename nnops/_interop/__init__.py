@@ -1,0 +1,1 @@
+"""Lets operators take other libraries' arrays, and answer in kind."""

@@ -1,0 +1,71 @@
+"""One operator call: its operands as tensors on one device, and the way back to the caller's kind of array."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.host import host_view, is_clean, is_foreign_array
+from nnops._api.operands import gather
+from nnops._core.dtypes import DType
+from nnops._core.errors import DTypeError
+from nnops._core.operand import Shape
+from nnops._core.tensor import Tensor
+from nnops._runtime.dispatch import Rule, check_out, recording, run
+
+
+class Call:
+    """Optional operands that are None are left out of `tensors`."""
+
+    __slots__ = ("_first", "_out", "device", "out", "tensors")
+
+    def __init__(self, required: Sequence[ArrayLike], *optional: ArrayLike, out: ArrayLike = None) -> None:
+        self._first, self._out = required[0], out
+        values = [*required, *[value for value in optional if value is not None]]
+        self.out: Tensor = None
+        if out is None:
+            self.device, self.tensors = gather(values)
+            return
+        if type(out) is not Array and not is_foreign_array(out):
+            raise DTypeError(f"out must be an array, got {type(out).__name__}")
+        self.device, (*self.tensors, self.out) = gather([*values, out])
+        if type(out) is not Array and not host_view(out).flags.writeable:
+            raise ValueError("out is read-only")
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [wrap(self.device, tensor) for tensor in self.tensors]
+
+    def expect(self, shape: Shape, dtype: DType) -> None:
+        """Check `out` now, in an operator that takes several steps and writes it only in the last."""
+        if self.out is not None:
+            check_out(self.out, shape, dtype)
+
+    def finish(
+        self, rule: Rule, options: Sequence[Any], tensors: Sequence[Tensor] | None = None
+    ) -> ArrayLike:
+        """Run the operator's last step, by default on its own operands, and return what the user gets."""
+        return self.answer(
+            run(self.device, rule, options, self.tensors if tensors is None else tensors, self.out)
+        )
+
+    def answer(self, result: Tensor) -> ArrayLike:
+        first, out = self._first, self._out
+        if out is not None:
+            if type(out) is not Array and recording.get() is None and not is_clean(view := host_view(out)):
+                view[...] = result  # the kernel wrote to a clean copy
+            return out
+        if type(first) is Array or recording.get() is not None:
+            return wrap(self.device, result)
+        if isinstance(first, np.ndarray):
+            return result
+        return _like(first, result) if is_foreign_array(first) else wrap(self.device, result)
+
+
+def _like(model: Any, result: Tensor) -> ArrayLike:
+    import array_api_compat  # only foreign arrays need it
+
+    if not array_api_compat.is_array_api_obj(model):
+        return result
+    return array_api_compat.array_namespace(model).asarray(result, device=array_api_compat.device(model))

@@ -1,0 +1,172 @@
+"""Convolution and `linear`, as functions."""
+
+from collections.abc import Sequence
+
+from nnops._api.array import ArrayLike, wrap
+from nnops._core import arguments
+from nnops._core.activations import Activation
+from nnops._core.arguments import Ints
+from nnops._core.convolution import Convolution, ConvOptions, convolution
+from nnops._core.convolution import linear as linear_rule
+from nnops._core.errors import named
+from nnops._core.tensor import Tensor
+from nnops._core.window import Padding
+from nnops._interop.call import Call
+from nnops._ops.padding import extended
+from nnops._runtime.dispatch import find_step
+
+
+def pads_with_zeros(options: ConvOptions) -> bool:
+    return isinstance(options.padding_mode, str) and options.padding_mode.lower() == "zeros"
+
+
+def padded_input(call: Call, weights: Sequence[Tensor], options: ConvOptions) -> Tensor:
+    """Validate a call whose padding isn't zeros, and return its input with that padding made real."""
+    x = call.tensors[0]
+    problem = find_step(call.device, convolution, (options,), (x, *weights), call.out).problem
+    assert isinstance(problem, Convolution)
+    margins = tuple((axis.before, axis.after) for axis in (problem.rows, problem.columns))
+    if x.ndim > 2 and arguments.is_channels_last(options.layout):
+        margins += ((0, 0),)
+    padding = ((0, 0),) * (x.ndim - len(margins)) + margins
+    return extended(wrap(call.device, x), padding, options.padding_mode.lower())._tensor
+
+
+def _convolve(call: Call, options: ConvOptions) -> ArrayLike:
+    if pads_with_zeros(options):
+        return call.finish(convolution, (options,))
+    weights = call.tensors[1:]
+    x = padded_input(call, weights, options)
+    return call.finish(convolution, (options._replace(padding=0),), (x, *weights))
+
+
+@named
+def conv2d(
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike = None,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    layout: str = "NHWC",
+    weight_layout: str | None = None,
+    padding_mode: str = "zeros",
+    activation: str | Activation | None = None,
+    algorithm: str = "auto",
+    precision: str = "default",
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """Cross-correlate images with filters, add a bias and apply an activation, in one kernel.
+
+    Each call packs the weights anew. To use them many times, make a `Conv2d`.
+
+    Parameters
+    ----------
+    x : array_like
+        ``(..., H, W, C)`` or ``(..., C, H, W)``, with any number of batch axes; or a 2-D image.
+    w : array_like
+        ``(O, kh, kw, C / groups)`` with NHWC, and ``(O, C / groups, kh, kw)`` with NCHW; or a 2-D kernel.
+        PyTorch's ``(O, 3, 3, 3)`` weights also pass for OHWI, and then give a wrong result without an error:
+        say ``weight_layout="OIHW"``.
+    bias : array_like, optional
+        Of shape ``(O,)``. It is cast to the result's dtype.
+    stride, dilation : int or (int, int)
+        Height first.
+    padding : int, (int, int), ((top, bottom), (left, right)) or str
+        ``"valid"`` is none. ``"same"`` gives ``ceil(size / stride)`` outputs, with any odd pixel after;
+        ``"same_lower"`` puts it before; ``"causal"`` pads only before.
+    groups : int
+        Splits the channels and the filters into this many independent groups.
+    layout : {"NHWC", "NCHW"}
+        Of `x` and the result.
+    weight_layout : str, optional
+        Any order of the letters ``OHWI``.
+    padding_mode : {"zeros", "reflect", "symmetric", "edge", "wrap"}
+        As in `numpy.pad`.
+    activation : str or Activation, optional
+        Applied after the bias.
+    algorithm : {"auto", "indirect", "gemm", "direct", "winograd"}
+        One that doesn't apply raises `UnsupportedError`. ``"indirect"`` always applies.
+    precision : {"default", "strict", "fast"}
+        How much accuracy an algorithm may trade for speed. ``"strict"`` allows only ordinary dot products.
+    out : array, optional
+        Of the result's shape and dtype. It may overlap an input.
+
+    Returns
+    -------
+    array
+        Of the same kind as `x`. Floats promote as in NumPy. Two 8-bit or boolean operands give int32, and other
+        integers int64, exactly.
+
+    Examples
+    --------
+    >>> image = np.arange(1.0, 10.0).reshape(3, 3)
+    >>> nn.conv2d(image, np.ones((2, 2)))
+    array([[12., 16.],
+           [24., 28.]])
+    """
+    options = ConvOptions(
+        False, stride, padding, dilation, groups, layout, weight_layout, padding_mode, activation, algorithm, precision
+    )  # fmt: skip
+    return _convolve(Call((x, w), bias, out=out), options)
+
+
+@named
+def depthwise_conv2d(
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike = None,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    layout: str = "NHWC",
+    weight_layout: str | None = None,
+    padding_mode: str = "zeros",
+    activation: str | Activation | None = None,
+    algorithm: str = "auto",
+    precision: str = "default",
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """Cross-correlate each channel with its own M filters. Output channel ``o`` reads input channel ``o // M``.
+
+    Parameters
+    ----------
+    w : array_like
+        ``(1, kh, kw, C * M)`` or ``(kh, kw, C * M)``, in both layouts. For PyTorch's ``(C * M, 1, kh, kw)``,
+        say ``weight_layout="OIHW"``.
+
+    The other parameters are those of `conv2d`.
+
+    Examples
+    --------
+    >>> nn.depthwise_conv2d(np.ones((8, 8, 3)), np.ones((3, 3, 6)), padding="same").shape
+    (8, 8, 6)
+    """
+    options = ConvOptions(
+        True, stride, padding, dilation, 1, layout, weight_layout, padding_mode, activation, algorithm, precision
+    )  # fmt: skip
+    return _convolve(Call((x, w), bias, out=out), options)
+
+
+@named
+def linear(
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike = None,
+    *,
+    activation: str | Activation | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """Return ``activation(x @ w.T + bias)``, for `x` of shape ``(..., in)`` and `w` of shape ``(out, in)``.
+
+    Dtypes follow `conv2d`.
+
+    Examples
+    --------
+    >>> nn.linear(np.array([1.0, 2.0]), np.array([[3.0, 4.0], [1.0, -1.0]]), activation="relu")
+    array([11.,  0.])
+    """
+    return Call((x, w), bias, out=out).finish(linear_rule, (activation,))

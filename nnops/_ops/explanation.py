@@ -1,0 +1,111 @@
+"""What `explain` returns."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from nnops._core.tensor import Tensor
+from nnops._runtime.dispatch import Record
+
+
+def _amount(count: int, unit: str) -> str:
+    power = min(int(math.log10(max(count, 1))) // 3, 4)
+    return f"{count / 1000**power:.4g} {['', 'k', 'M', 'G', 'T'][power]}{unit}"
+
+
+def _costs(flops: int, nbytes: int, workspace: int) -> str:
+    return f"{_amount(flops, 'FLOP')}, {_amount(nbytes, 'B')} of operands, {_amount(workspace, 'B')} of workspace"
+
+
+@dataclass(frozen=True)
+class ExplainedStep:
+    """One step of an `Explanation`."""
+
+    operator: str
+    device: str
+    inputs: tuple[str, ...]
+    result: str
+    parameters: Mapping[str, object]
+    algorithm: str
+    tile: str | None
+    flops: int
+    bytes: int
+    workspace: int
+
+    def __str__(self) -> str:
+        parameters = ", ".join(
+            f"{key} {value}" for key, value in self.parameters.items() if value is not None
+        )
+        return (
+            f"{self.operator} on {self.device}: {', '.join(self.inputs)} -> {self.result}\n"
+            f"  {parameters}\n"
+            f"  algorithm {self.algorithm}{f', tile {self.tile}' if self.tile else ''}\n"
+            f"  {_costs(self.flops, self.bytes, self.workspace)}"
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """How a call would run. Print it, or read its attributes.
+
+    Attributes
+    ----------
+    steps
+        In order. Each has the attributes below, and ``operator``, ``device`` and ``parameters``.
+    algorithm, tile
+        Those of the step with the most arithmetic.
+    flops
+        Arithmetic operations by the textbook count, two to a multiply-add.
+    bytes
+        The size of each step's operands and result, added up.
+    workspace
+        The most bytes that a step needs beyond its operands, its result and packed weights.
+    """
+
+    steps: tuple[ExplainedStep, ...]
+    algorithm: str | None
+    tile: str | None
+    flops: int
+    bytes: int
+    workspace: int
+
+    def __repr__(self) -> str:
+        total = (
+            []
+            if len(self.steps) == 1
+            else [f"{len(self.steps)} steps: {_costs(self.flops, self.bytes, self.workspace)}"]
+        )
+        return "\n".join([*map(str, self.steps), *total])
+
+
+def _label(tensor: Tensor) -> str:
+    return f"{tensor.dtype}{list(tensor.shape)}"
+
+
+def _explained(record: Record) -> ExplainedStep:
+    step = record.step
+    return ExplainedStep(
+        record.operator,
+        record.device.name,
+        tuple(map(_label, record.inputs)),
+        _label(record.out),
+        step.problem.parameters(),
+        step.algorithm,
+        None if step.config is None else str(step.config),
+        step.problem.flops,
+        sum(math.prod(tensor.shape) * tensor.dtype.itemsize for tensor in (*record.inputs, record.out)),
+        step.plan.workspace,
+    )
+
+
+def explanation(records: Sequence[Record]) -> Explanation:
+    steps = tuple(map(_explained, records))
+    main = max(steps, key=lambda step: step.flops, default=None)
+    return Explanation(
+        steps,
+        main.algorithm if main else None,
+        main.tile if main else None,
+        sum(step.flops for step in steps),
+        sum(step.bytes for step in steps),
+        max((step.workspace for step in steps), default=0),
+    )

@@ -1,0 +1,211 @@
+"""The one path of every call: rule -> problem -> algorithm and config -> plan -> run.
+
+A rule takes the operands' metadata and the user's options, and either raises or returns a problem. Once a call
+has been planned, repeating it costs one dictionary look-up.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from nnops._core.activations import Activation
+from nnops._core.backend import Algorithm, Plan, Problem, WeightedPlan
+from nnops._core.dtypes import DType
+from nnops._core.elementwise import elementwise, identity
+from nnops._core.errors import DTypeError, ShapeError, UnsupportedError, current_operator
+from nnops._core.operand import Operand, Shape, contiguous, require_indexable
+from nnops._core.tensor import (
+    Strided,
+    Tensor,
+    is_placeholder,
+    is_writable,
+    may_overlap,
+    operand_of,
+    same_elements,
+)
+from nnops._runtime.devices import CPU, Device
+from nnops._runtime.plan_cache import Step
+
+Rule: TypeAlias = Callable[..., Problem]
+
+
+class Record(NamedTuple):
+    """A step that was traced instead of run."""
+
+    operator: str
+    device: Device
+    step: Step
+    inputs: Sequence[Tensor]
+    out: Tensor
+
+
+# While this holds a list, steps are appended to it and their results are placeholders.
+recording: ContextVar[list[Record] | None] = ContextVar("recording", default=None)
+
+
+class _NoWork(Plan):
+    def run(self, out: Tensor, /, *inputs: Tensor) -> None:
+        """An empty result has no elements to write."""
+
+
+def _fingerprint(options: Sequence[Any]) -> Hashable:
+    """A key that tells apart what a rule tells apart, though Python hashes 1, 1.0 and True alike."""
+    return tuple([value if type(value) in _SELF_DESCRIBING else _typed(value) for value in options])
+
+
+def _typed(value: Any) -> Hashable:
+    if isinstance(value, tuple | list):
+        return _fingerprint(value)
+    if isinstance(value, np.ndarray):
+        return _typed(value.tolist())
+    if isinstance(value, _IMMUTABLE):
+        return type(value), value
+    return object()  # it could change behind the cache's back, so it never matches
+
+
+_SELF_DESCRIBING = frozenset({int, str, type(None), type(_typed), Activation})
+_IMMUTABLE = (int, float, str, np.generic, np.dtype, range)
+
+
+def _choose(device: Device, problem: Problem) -> Algorithm[Any]:
+    candidates = device._backend.algorithms[type(problem)]
+    wanted = problem.requested_algorithm
+    if wanted == "auto":
+        return next(algorithm for algorithm in candidates if algorithm.refusal(problem) is None)
+    reasons = [(a, a.refusal(problem)) for a in candidates if a.name == wanted]
+    for algorithm, reason in reasons:
+        if reason is None:
+            return algorithm
+    usable = ", ".join(sorted({repr(a.name) for a in candidates if a.refusal(problem) is None}))
+    why = reasons[0][1] if reasons else f"{device} has no such kernel"
+    raise UnsupportedError(f"algorithm {wanted!r} does not apply: {why}. These do: {usable}.")
+
+
+def check_out(out: Tensor, shape: Shape, dtype: DType) -> None:
+    if out.shape != shape:
+        raise ShapeError(f"out has shape {out.shape}, but the result has shape {shape}")
+    if out.dtype != dtype:
+        raise DTypeError(f"out has dtype {out.dtype}, but the result has dtype {dtype}")
+    if not is_writable(out):
+        raise ValueError("the array to be written is read-only")
+
+
+def _make_step(
+    device: Device, rule: Rule, options: Sequence[Any], inputs: Sequence[Tensor], out: Tensor
+) -> Step:
+    problem = rule([operand_of(tensor) for tensor in inputs], *options)
+    if device is not CPU:
+        require_indexable(result=problem.result.shape)
+        if not device._backend.has_float64:
+            problem = problem.without_float64()
+    direct = None
+    if out is not None:
+        check_out(out, problem.result.shape, problem.result.dtype)
+        direct = problem.into(operand_of(out))
+    return _plan(device, direct or problem)._replace(writes_out=direct is not None)
+
+
+def _plan(device: Device, problem: Problem) -> Step:
+    algorithm = _choose(device, problem)
+    if problem.result.size == 0:
+        return Step(problem, algorithm.name, None, _NoWork())
+    config = algorithm.configs(problem)[0]
+    return Step(problem, algorithm.name, config, algorithm.plan(problem, config))
+
+
+def find_step(
+    device: Device, rule: Rule, options: Sequence[Any], inputs: Sequence[Tensor], out: Tensor = None
+) -> Step:
+    """Validate and plan a call, without running it."""
+    key = [rule, _fingerprint(options), out is None or (out.shape, out.strides, out.dtype)]
+    for tensor in inputs:
+        key += type(tensor), tensor.shape, tensor.strides, tensor.dtype
+    step = device._plans.get(frozen := tuple(key))
+    return step or device._plans.keep(frozen, _make_step(device, rule, options, inputs, out))
+
+
+def run(
+    device: Device, rule: Rule, options: Sequence[Any], inputs: Sequence[Tensor], out: Tensor = None
+) -> Tensor:
+    """Make a call, and return its result: `out`, if that is given."""
+    step = find_step(device, rule, options, inputs, out)
+    if out is not None:
+        if not is_writable(out):
+            raise ValueError("the array to be written is read-only")
+        if not step.writes_out or _clobbers(step.problem, out, inputs):
+            return assign(device, out, run(device, rule, options, inputs))
+    records = recording.get()
+    if records is not None:
+        out = Strided(None, step.problem.result) if out is None else out
+        records.append(Record(current_operator(), device, step, inputs, out))
+        return out
+    if out is None:
+        out = device._backend.empty(step.problem.result)
+    step.plan.run(out, *inputs)
+    return out
+
+
+def _clobbers(problem: Problem, out: Tensor, inputs: Sequence[Tensor]) -> bool:
+    """Whether writing `out` could change an input before it has been read."""
+    in_place = problem.works_in_place
+    return any(not (in_place and same_elements(out, x)) and may_overlap(out, x) for x in inputs)
+
+
+def assign(device: Device, target: Tensor, source: Tensor) -> Tensor:
+    """Broadcast and cast `source` into `target`."""
+    if same_elements(target, source) and is_writable(target):
+        return target
+    return run(device, elementwise, (identity, target.dtype, target.shape), (source,), target)
+
+
+def allocate(device: Device, layout: Operand) -> Tensor:
+    if device is not CPU:
+        require_indexable(result=layout.shape)
+    return device._backend.empty(layout) if recording.get() is None else Strided(None, layout)
+
+
+class BoundWeights:
+    """A rule with its options and weights fixed. The weights are packed on the first call, and kept."""
+
+    def __init__(self, device: Device, rule: Rule, options: Sequence[Any], weights: Sequence[Tensor]) -> None:
+        self._device, self._rule, self._options, self._weights = device, rule, options, weights
+        self._packed: dict[Hashable, tuple[Tensor, ...]] = {}
+        self._key = object()  # cheaper to hash than the options, and doesn't keep the weights alive
+
+    def __call__(self, x: Tensor, out: Tensor = None) -> Tensor:
+        device = self._device
+        step = device._plans.get(key := (self._key, x.shape, x.strides, x.dtype))
+        if step is None:
+            step = device._plans.keep(key, find_step(device, self._rule, self._options, (x, *self._weights)))
+        plan, problem = step.plan, step.problem
+        if recording.get() is not None or not isinstance(plan, WeightedPlan):
+            return run(device, self._rule, self._options, (x, *self._weights), out)
+        if out is not None:
+            check_out(out, problem.result.shape, problem.result.dtype)
+            if problem.into(operand_of(out)) is None or may_overlap(out, x):
+                return assign(device, out, self(x))
+        packed = self._packed.get(plan.packing)
+        if packed is None:
+            packed = self._packed[plan.packing] = plan.pack(*self._weights)
+        if out is None:
+            out = device._backend.empty(problem.result)
+        plan.run_packed(out, x, packed)
+        return out
+
+
+def download(device: Device, tensor: Tensor) -> Any:
+    """A tensor's values as a NumPy array."""
+    if is_placeholder(tensor):
+        raise UnsupportedError("the result depends on an array's values, which are unknown without running")
+    return device._backend.download(tensor)
+
+
+def transfer(tensor: Tensor, source: Device, target: Device) -> Tensor:
+    """A copy of a tensor on another device."""
+    if target is not CPU:
+        require_indexable(x=tensor.shape)
+    if recording.get() is not None:
+        return allocate(target, contiguous(tensor.shape, tensor.dtype))
+    return target._backend.upload(download(source, tensor))

@@ -1,0 +1,21 @@
+"""How many threads the CPU's operators use."""
+
+from nnops._core import arguments, settings
+from nnops._core.errors import named
+
+
+@named
+def set_num_threads(n: int) -> None:
+    """Set how many threads an operator on ``"cpu"`` may use, the caller's included.
+
+    No other library's threads are affected, and results don't depend on the number.
+    """
+    settings.threads.count = settings.checked_threads("n", arguments.integer("n", n))
+
+
+def get_num_threads() -> int:
+    """Return how many threads an operator on ``"cpu"`` may use.
+
+    The default is ``NNOPS_NUM_THREADS``, or else the number of CPUs that this process is allowed.
+    """
+    return settings.threads.count

@@ -1,0 +1,60 @@
+"""The OpenCL backend. Modules here plan the work; `kernels` holds the OpenCL C that does it."""
+
+import threading
+
+from nnops._core.backend import Backend
+from nnops._core.convolution import Convolution
+from nnops._core.elementwise import Map
+from nnops._core.operand import Operand
+from nnops._core.rearrange import Copy, padded
+from nnops._core.reduction import Reduce
+from nnops._core.tensor import HostArray, Tensor, operand_of
+from nnops.cl import depthwise, elementwise, gemm, indirect, reduction
+from nnops.cl.context import Context
+from nnops.cl.platforms import all_devices, device_count, device_index
+
+__all__ = ["device_count", "device_index", "open_backend"]
+
+
+class OpenClBackend(Backend):
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.description = context.device.name.strip()
+        self.has_float64 = context.has_float64
+        dense = [gemm.algorithm(context), indirect.algorithm(context)]
+        self.algorithms = {
+            Convolution: (
+                depthwise.algorithm(context),
+                *(dense if context.has_fast_local_memory else dense[::-1]),
+            ),
+            Copy: (context.algorithm("copy", elementwise.CopyPlan),),
+            Map: (context.algorithm("map", elementwise.MapPlan),),
+            Reduce: (context.algorithm("reduce", reduction.ReducePlan),),
+        }
+
+    def empty(self, layout: Operand) -> Tensor:
+        return self.context.empty(layout)
+
+    def upload(self, array: HostArray) -> Tensor:
+        return self.context.upload(array)
+
+    def download(self, tensor: Tensor) -> HostArray:
+        layout = operand_of(tensor)
+        if not layout.is_contiguous:
+            tensor = elementwise.CopyPlan(self.context, padded(layout))(tensor)
+        return self.context.download(tensor)
+
+    def synchronize(self) -> None:
+        self.context.finish()
+
+
+_opened: dict[int, Backend] = {}
+_opening = threading.Lock()  # two contexts on one device could not share buffers
+
+
+def open_backend(index: int) -> Backend:
+    device = all_devices()[index]
+    with _opening:
+        if index not in _opened:
+            _opened[index] = OpenClBackend(Context(device))
+    return _opened[index]

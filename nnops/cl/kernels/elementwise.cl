@@ -1,0 +1,25 @@
+// A map or a copy. A work-item loads a run of RUN elements before it stores any, to keep several loads in flight.
+
+#define AT(stream, i) (int)STREAM(p.walk, at, stream, i)
+
+FUNCTION
+
+KERNEL elementwise(__global y_t *y, INPUTS, const Sizes p) {
+    if (get_global_id(0) >= p.walk.units) return;
+    uint at[STREAMS] = {0};
+    LOCATE(p.walk, get_global_id(0), at);
+
+    bool guarded[RUN];
+    DECLARE_RUNS
+    UNROLLED(i, RUN) {
+        guarded[i] = HOLDS(p.walk, at, 0, i);
+        FOR_GUARDS(stream) guarded[i] &= HOLDS(p.walk, at, stream, i);
+        if (guarded[i]) { LOAD_INPUTS(i) }
+    }
+    UNROLLED(i, RUN) {
+        if (guarded[i]) STORE(i, compute(ARGUMENTS(i)));
+#if FILLS
+        else if (HOLDS(p.walk, at, 0, i)) STORE(i, fill);
+#endif
+    }
+}

@@ -1,0 +1,40 @@
+// Each result is shared by `lanes` work-items in each of `splits` groups. A group stores one total per result.
+
+COMBINE
+
+KERNEL reduce(__global y_t *y, __global const x_t *x, const Sizes p) {
+    __local total_t totals[GROUP];
+    uint split = get_group_id(0), item = get_local_id(0);
+    const uint first_result = split_off(&split, p.groups) * p.group_results.value;
+    const uint fast = p.along_rows ? split_off(&item, p.lanes) : split_off(&item, p.group_results);
+    const uint lane = p.along_rows ? fast : item, result = first_result + (p.along_rows ? item : fast);
+
+    total_t total = IDENTITY;
+    if (result < p.kept.units) {
+        uint origin[STREAMS] = {0};
+        LOCATE(p.kept, result, origin);
+        origin[0] = 0;
+        for (uint unit = split * p.lanes.value + lane; unit < p.reduced.units; unit += p.splits * p.lanes.value) {
+            uint at[STREAMS];
+            UNROLLED(stream, STREAMS) at[stream] = origin[stream];
+            LOCATE(p.reduced, unit, at);
+            total_t run[RUN];
+            UNROLLED(i, RUN) {
+                bool inside = HOLDS(p.reduced, at, 0, i);
+                FOR_GUARDS(stream) inside &= HOLDS(p.reduced, at, stream, i);
+                const int index = STREAM(p.reduced, at, 1, i);
+                run[i] = inside ? LOAD(index) : IDENTITY;
+            }
+            UNROLLED(i, RUN - 1) run[0] = combine(run[0], run[i + 1]);
+            total = combine(total, run[0]);
+        }
+    }
+
+    const uint here = get_local_id(0), lane_step = p.along_rows ? 1 : p.group_results.value;
+    totals[here] = total;
+    for (uint width = p.lanes.value / 2; width > 0; width /= 2) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (lane < width) totals[here] = combine(totals[here], totals[here + width * lane_step]);
+    }
+    if (lane == 0 && result < p.kept.units) STORE(split * p.kept.units + result, totals[here]);
+}

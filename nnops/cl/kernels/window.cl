@@ -1,0 +1,23 @@
+// Where a convolution's windows lie in its input. Positions are unsigned so that they may wrap in the padding.
+
+#define PADDING INT_MIN  // in an indirection table
+
+typedef struct { uint row, column, position; } Point;
+
+// The first tap of an output's window, or of the last output's if `pixel` is past the end.
+INLINE Point window_origin(uint pixel, const Sizes p) {
+    uint image = min(pixel, (uint)p.pixels - 1);
+    const uint column = split_off(&image, p.width) * p.columns_stride - p.columns_before;
+    const uint row = split_off(&image, p.height) * p.rows_stride - p.rows_before;
+    return (Point){row, column, image * p.x_image + row * p.x_row + column * p.x_column};
+}
+
+// From a window's first tap to another.
+INLINE Point tap_offset(uint tap, const Sizes p) {
+    const uint column = split_off(&tap, p.kernel_width) * p.columns_dilation, row = tap * p.rows_dilation;
+    return (Point){row, column, row * p.x_row + column * p.x_column};
+}
+
+INLINE bool is_inside(Point origin, Point offset, const Sizes p) {
+    return origin.row + offset.row < (uint)p.rows_size && origin.column + offset.column < (uint)p.columns_size;
+}

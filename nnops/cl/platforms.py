@@ -1,0 +1,76 @@
+"""Finds the OpenCL devices."""
+
+import contextlib
+import os
+from typing import Any
+
+import pyopencl as cl
+
+from nnops._core.errors import DeviceError
+
+_INSTALL = (
+    "Install your GPU's OpenCL driver, or PoCL to run OpenCL on the CPU: "
+    '`pip install "pyopencl[pocl]"` on Linux x86-64, or the system package pocl-opencl-icd.'
+)
+
+
+class _Process:
+    devices: list[Any] | None = None
+    inherited_driver = False
+
+    def after_fork(self) -> None:
+        self.inherited_driver = self.devices is not None
+
+
+_process = _Process()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_process.after_fork)
+
+
+def refuse_after_fork() -> None:
+    """A driver's threads don't survive a fork, and any call into it would then hang."""
+    if _process.inherited_driver:
+        raise DeviceError(
+            "OpenCL does not work in a process that was forked after its parent used it. "
+            'Start workers with multiprocessing.get_context("spawn").'
+        )
+
+
+def all_devices() -> list[Any]:
+    if _process.devices is None:
+        platforms, found = [], []
+        with contextlib.suppress(cl.Error):  # there is no platform at all
+            platforms = cl.get_platforms()
+        for platform in dict.fromkeys(platforms):  # one driver can be registered twice
+            with contextlib.suppress(cl.Error):
+                found += [device for device in platform.get_devices() if device.available]
+        _process.devices = found
+    return _process.devices
+
+
+def device_count() -> int:
+    return len(all_devices())
+
+
+def device_index(index: int | None) -> int:
+    """Check a device's number, or choose the best device."""
+    devices = all_devices()
+    if not devices:
+        raise DeviceError(f"no OpenCL device was found. {_INSTALL}")
+    candidates, wanted = range(len(devices)), os.environ.get("NNOPS_CL_DEVICE", "")
+    if index is None:
+        matches = [
+            i for i in candidates if wanted.lower() in f"{devices[i].platform.name} {devices[i].name}".lower()
+        ]
+        if matches:
+            return max(matches, key=lambda i: _rank(devices[i]))
+    elif index in candidates:
+        return index
+    listing = ", ".join(f"cl:{i} ({devices[i].name.strip()})" for i in candidates)
+    missing = f"matches NNOPS_CL_DEVICE={wanted!r}" if index is None else f"is numbered cl:{index}"
+    raise DeviceError(f"no OpenCL device {missing}. There are: {listing}.")
+
+
+def _rank(device: Any) -> tuple[bool, bool, int]:
+    """A GPU before a CPU, a card before an integrated GPU, and then the larger."""
+    return bool(device.type & cl.device_type.GPU), not device.host_unified_memory, device.max_compute_units

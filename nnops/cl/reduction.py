@@ -1,0 +1,89 @@
+"""Reductions, along axes or over sliding windows. No atomics are used, so results repeat bit for bit."""
+
+from nnops._core.backend import Plan
+from nnops._core.dtypes import widened
+from nnops._core.operand import ceil_div, contiguous
+from nnops._core.reduction import Reduce
+from nnops._core.tensor import Strided
+from nnops._core.walk import Stream, Walk
+from nnops.cl import language
+from nnops.cl.context import Context
+from nnops.cl.launch import Kernel, divisor
+from nnops.cl.walk import units, walk_macros
+
+_RUN = 4
+_WARP = 32
+_MAX_UNITS_PER_ITEM = 256  # keeps each running sum short, and so accurate
+_MIN_UNITS_PER_ITEM = 4
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (max(at_least, 1) - 1).bit_length()
+
+
+class ReducePlan(Plan):
+    """`lanes` work-items of a group share each result. If they are too few, `splits` groups share it too."""
+
+    def __init__(self, context: Context, problem: Reduce, config: None = None) -> None:
+        self._context = context
+        kept_walk, reduced_walk = problem.walks()
+        reduced_walk = Walk(
+            reduced_walk.shape, tuple(Stream(stream.steps) for stream in reduced_walk.streams)
+        )
+        kept, reduced = units(kept_walk, 1, problem.guards), units(reduced_walk, _RUN, problem.guards)
+        results, group = kept.total, context.group_size
+
+        to_fill_device = ceil_div(context.compute_units * (group if context.is_cpu else 2048), results)
+        sharing = min(to_fill_device, reduced.total // _MIN_UNITS_PER_ITEM)
+        sharing = max(sharing, ceil_div(reduced.total, _MAX_UNITS_PER_ITEM), 1)
+        along_rows = results == 1 or abs(reduced_walk.steps(-1)[0]) < abs(kept_walk.steps(-1)[0])
+        if along_rows:  # neighbouring lanes read neighbouring elements
+            lanes = min(group, _power_of_two(max(sharing, min(reduced.total, _WARP))))
+        else:
+            lanes = min(_power_of_two(sharing), max(1, group // min(_WARP, _power_of_two(results))))
+        splits, groups = ceil_div(sharing, lanes), ceil_div(results, group // lanes)
+
+        dtype = widened(problem.result.dtype)
+        self._second_pass = None
+        if splits > 1:
+            self._partials = contiguous((splits, results), dtype)
+            self.workspace = self._partials.nbytes
+            self._second_pass = ReducePlan(context, Reduce(problem.result, problem.op, self._partials, (0,)))
+        stored = dtype if splits > 1 else problem.result.dtype
+        element = language.load(problem.x.dtype, "x", "p.x_offset + index")
+        macros = walk_macros(1, len(problem.guards), kept, reduced)
+        self._kernel = Kernel(
+            context,
+            "reduce",
+            headers=(["walk"], []),
+            macros={
+                **macros,
+                "RUN": _RUN,
+                "x_t": language.stored_type(problem.x.dtype),
+                "y_t": language.stored_type(stored),
+                "total_t": language.value_type(dtype),
+                "IDENTITY": language.literal(problem.identity, dtype),
+                "COMBINE": language.function("combine", problem.combine(dtype), [dtype, dtype]),
+                "LOAD(index)": language.cast(element, problem.x.dtype, dtype),
+                "STORE(index, value)": language.store(stored, "y", "p.y_offset + index", "value"),
+            },
+            buffers=["y", "x"],
+            sizes={
+                "kept": kept.field(macros["RANK"]),
+                "reduced": reduced.field(macros["RANK"]),
+                "lanes": divisor(lanes),
+                "group_results": divisor(group // lanes),
+                "groups": divisor(groups),
+                "splits": splits,
+                "along_rows": along_rows,
+            },
+            items=splits * groups * group,
+        )
+
+    def run(self, out: Strided, /, *inputs: Strided) -> None:
+        if self._second_pass is None:
+            self._kernel(out, inputs[0])
+            return
+        partials = self._context.empty(self._partials)
+        self._kernel(partials, inputs[0])
+        self._second_pass.run(out, partials)

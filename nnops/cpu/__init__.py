@@ -1,0 +1,47 @@
+"""The CPU backend. Modules here plan the work; `kernels` holds the Numba code that does it."""
+
+import platform
+
+import numpy as np
+
+from nnops._core.backend import Backend
+from nnops._core.convolution import Convolution
+from nnops._core.elementwise import Map
+from nnops._core.operand import Operand, memory_order
+from nnops._core.rearrange import Copy
+from nnops._core.reduction import Reduce
+from nnops._core.tensor import HostArray, Tensor
+from nnops.cpu import copy, depthwise, elementwise, indirect, reduction
+
+
+class CpuBackend(Backend):
+    has_float64 = True
+
+    def __init__(self) -> None:
+        self.description = platform.machine()
+        self.algorithms = {
+            Convolution: (depthwise.DIRECT, indirect.INDIRECT),
+            Copy: (copy.COPY,),
+            Map: (elementwise.FUSED, elementwise.NUMPY),
+            Reduce: (reduction.NUMPY, reduction.WINDOWS),
+        }
+
+    def empty(self, layout: Operand) -> HostArray:
+        array = np.empty(layout.shape, layout.dtype)
+        if list(layout.strides) == sorted(layout.strides, reverse=True):
+            return array
+        order = memory_order(layout.strides)
+        return array.reshape([layout.shape[axis] for axis in order]).transpose(np.argsort(order))
+
+    def upload(self, array: HostArray) -> Tensor:
+        return array
+
+    def download(self, tensor: Tensor) -> HostArray:
+        return np.asarray(tensor)
+
+    def synchronize(self) -> None:
+        """CPU work is finished when its call returns."""
+
+
+def open_backend(index: int) -> Backend:
+    return CpuBackend()

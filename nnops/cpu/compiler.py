@@ -1,0 +1,107 @@
+"""Turns a kernel's name and constants into machine code, through a disk cache.
+
+Numba's own cache can return stale code, and loading from it imports Numba. This one stores the object file
+under a hash of everything that went into it, so a warm start needs only llvmlite.
+"""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import importlib
+import importlib.util
+import os
+import threading
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nnops._core.settings import cache_dir
+from nnops.cpu.target import Target, host
+
+ENTRY = "entry"
+_DIGEST_BYTES = 32
+
+
+class Recipe(NamedTuple):
+    """Names one specialisation: ``kernels.<module>.<function>(**constants)``, with these size arguments."""
+
+    module: str
+    function: str
+    constants: tuple[tuple[str, Any], ...] = ()
+    sizes: tuple[str, ...] = ()
+
+
+_lock = threading.RLock()
+_loaded: dict[tuple[Recipe, Target], int] = {}
+# A child that was forked in the middle of a compilation would inherit its locks for good.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def load(recipe: Recipe) -> int:
+    """The address of a kernel's entry point, which stays valid for the life of the process."""
+    key = recipe, host()
+    if key not in _loaded:
+        with _lock:
+            if key not in _loaded:
+                _loaded[key] = _link(_object_code(*key), host())
+    return _loaded[key]
+
+
+def _object_code(recipe: Recipe, target: Target) -> bytes:
+    name = hashlib.sha256(_toolchain_digest() + repr((recipe, target)).encode()).hexdigest()[:40]
+    path = cache_dir() / "cpu" / f"{recipe.function}-{name}.bin"
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:_DIGEST_BYTES] == _checksum(name, stored[_DIGEST_BYTES:]):
+            return stored[_DIGEST_BYTES:]
+    module = importlib.import_module("nnops.cpu.kernels.build").llvm_module(recipe, target)
+    code: bytes = target_machine(target).emit_object(module)
+    with contextlib.suppress(OSError):  # a read-only cache only costs time
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}.tmp")
+        draft.write_bytes(_checksum(name, code) + code)
+        draft.replace(path)
+    return code
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+@functools.cache
+def _toolchain_digest() -> bytes:
+    """Changes with any kernel source, and with the version of Numba or LLVM."""
+    import llvmlite
+
+    here = Path(__file__).parent
+    sources = [here / "compiler.py", here / "target.py", here / "pool.py", *sorted(here.glob("kernels/*.py"))]
+    numba = importlib.util.find_spec("numba")
+    if numba is not None and numba.origin is not None:
+        sources += Path(numba.origin).parent.glob("_version.py")
+    return hashlib.sha256(llvmlite.__version__.encode() + b"".join(map(Path.read_bytes, sources))).digest()
+
+
+def target_machine(target: Target) -> Any:
+    from llvmlite import binding
+
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=3, reloc="static" if target.is_x86 else "default", jit=True
+    )
+
+
+def _link(code: bytes, target: Target) -> int:
+    from llvmlite import binding
+
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), target_machine(target))
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    keep_forever(engine)
+    return int(engine.get_function_address(ENTRY))
+
+
+def keep_forever(thing: object) -> None:
+    """Exempt an object from being freed at exit, when the pool's threads may still be using its memory."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))

@@ -1,0 +1,128 @@
+"""The thread pool, and `Kernel`, which runs a kernel's tasks on it.
+
+Numba's threading layers hang after a fork, or abort under concurrent callers. These workers are native threads
+that never take the GIL. They spin briefly after a job and then sleep. A caller that finds the pool busy runs
+its tasks itself. The protocol is in `kernels/pool.py`; this module owns the memory that it shares.
+"""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nnops._core.settings import MAX_THREADS, threads
+from nnops._core.tensor import HostArray
+from nnops.cpu.compiler import Recipe, keep_forever, load
+
+# The shared block is int64 words. Its parts are two cache lines apart, so that they don't share one.
+MAX_BUFFERS = 32
+SLOT_WORDS = 16
+BUSY, SLEEP_FUNCTION, WAKE_FUNCTION = 0, 1, 2
+KERNEL, THREADS, BUFFERS = 16, 17, 18
+SLOTS = 64
+STATE, LOCK, INDEX, NEXT_TASK, END_TASK = range(5)  # within a thread's slot
+# Where CPython keeps a tuple's length and items, and NumPy an array's address, in words. Reading them in
+# native code saves microseconds on each call.
+OBJECT_HEADER, TUPLE_ITEMS = object.__basicsize__ // 8, tuple.__basicsize__ // 8
+
+_MIN_COST_PER_THREAD = 20_000  # in cycles, roughly: handing out less costs more than it saves
+_SLICE_COST = 300_000_000  # Python gets a turn about this often, to see Ctrl-C
+
+
+def _python_api(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def aligned_empty(size: int, dtype: Any) -> HostArray:
+    """A flat array that starts on a cache line."""
+    nbytes = size * np.dtype(dtype).itemsize
+    raw = np.empty(nbytes + 64, np.uint8)
+    start = -raw.__array_interface__["data"][0] % 64
+    return raw[start : start + nbytes].view(dtype)
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self._words = aligned_empty(SLOTS + MAX_THREADS * SLOT_WORDS, np.int64)
+        self.address: int = self._words.ctypes.data
+        keep_forever(self._words)
+        self.reset()
+
+    def reset(self) -> None:
+        """Start with no workers, as a forked child must."""
+        self._words[:] = 0
+        self._growing = threading.Lock()
+        self.size = 1
+        for word, name in (
+            (SLEEP_FUNCTION, "PyThread_acquire_lock"),
+            (WAKE_FUNCTION, "PyThread_release_lock"),
+        ):
+            self._words[word] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+
+    @cached_property
+    def launch(self) -> Callable[..., None]:
+        prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, ctypes.py_object)
+        return prototype(load(Recipe("pool", "launch")))
+
+    def grow(self, size: int) -> int:
+        """Start workers until `size` threads can run, the caller included. Returns how many can."""
+        serve, word = load(Recipe("pool", "serve")), ctypes.c_void_p
+        with self._growing:
+            while self.size < size:
+                lock = _python_api("PyThread_allocate_lock", word)()
+                _python_api("PyThread_acquire_lock", ctypes.c_int, word, ctypes.c_int)(lock, 1)
+                slot = self._words[SLOTS + self.size * SLOT_WORDS :]
+                if not slot[INDEX]:  # else Ctrl-C came between starting this worker and counting it
+                    slot[LOCK], slot[INDEX] = lock, self.size
+                    start = _python_api("PyThread_start_new_thread", ctypes.c_long, word, word)
+                    if start(serve, slot.ctypes.data) == -1:
+                        slot[INDEX] = 0
+                        break
+                self.size += 1
+        return min(size, self.size)
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.reset)
+
+
+class Kernel:
+    """A kernel with its sizes bound. It is compiled when it first runs.
+
+    Parameters
+    ----------
+    name
+        ``"module.function"`` under `kernels`. The function takes `constants`, which are compiled in.
+    sizes
+        Integers that the kernel reads as attributes of its argument ``p``.
+    tasks, cost
+        The number of independent tasks, and about how many cycles they take together.
+    """
+
+    def __init__(
+        self, name: str, constants: Mapping[str, Any], sizes: Mapping[str, int], tasks: int, cost: int
+    ):
+        module, function = name.split(".")
+        self.recipe = Recipe(module, function, tuple(constants.items()), tuple(sizes))
+        self._sizes = np.array(list(sizes.values()), np.int64)
+        self._tasks = tasks
+        self._useful_threads = max(1, min(tasks, cost // _MIN_COST_PER_THREAD))
+        self._tasks_per_slice = max(1, _SLICE_COST * tasks // max(cost, 1))
+        self._address = 0
+
+    def __call__(self, *buffers: HostArray) -> None:
+        self._address = self._address or load(self.recipe)
+        count = min(self._useful_threads, threads.count)
+        if count > _pool.size:
+            count = _pool.grow(count)
+        first, step, tasks = 0, self._tasks_per_slice * count, self._tasks
+        while first < tasks:
+            _pool.launch(
+                _pool.address, self._address, first, min(first + step, tasks), count, (self._sizes, *buffers)
+            )
+            first += step
