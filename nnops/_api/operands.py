@@ -18,7 +18,9 @@ PYTHON_SCALARS = (bool, int, float, complex)
 
 def gather(values: Sequence[Any], immediates: bool = False) -> tuple[Device, list[Tensor]]:
     """Lists and scalars follow the arrays to their device. With `immediates`, scalars stay NumPy scalars."""
-    device, tensors, followers = None, [], False
+    device: Device | None = None
+    home: Device | None
+    tensors, followers = [], False
     for value in values:
         if type(value) is Array:
             home, tensor = value._device, value._tensor

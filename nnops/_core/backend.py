@@ -83,10 +83,13 @@ class Algorithm(Generic[ProblemT]):
 class Backend(ABC):
     """One device's memory and kernels."""
 
-    description: str
     has_float64: bool
     # Per kind of problem, in order of preference: "auto" takes the first that doesn't refuse.
     algorithms: Mapping[type[Problem], Sequence[Algorithm[Any]]]
+
+    @property
+    @abstractmethod
+    def description(self) -> str: ...
 
     @abstractmethod
     def empty(self, layout: Operand) -> Tensor:

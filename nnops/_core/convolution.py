@@ -19,6 +19,7 @@ from nnops._core.window import Axis, Window, as_images, describe, result_images,
 ALGORITHMS = ("auto", "indirect", "winograd", "gemm", "direct")
 PRECISIONS = ("default", "strict", "fast")
 PADDING_MODES = ("zeros", "reflect", "symmetric", "edge", "wrap")
+_LONG_SUM = 2**15  # a longer dot product in float32 would drift towards the error bound
 
 
 @dataclass(frozen=True)
@@ -83,9 +84,9 @@ class Convolution(Problem):
         """The length of each dot product."""
         return self.taps * self.group_channels
 
-    @property
-    def sum_dtype(self) -> DType:
-        return widened(self.result.dtype)
+    def sum_dtype(self, has_float64: bool = True) -> DType:
+        dtype = widened(self.result.dtype)
+        return float64 if dtype.kind == "f" and self.depth > _LONG_SUM and has_float64 else dtype
 
     def panels(self, lanes: int, dtype: DType) -> Copy:
         """Packs each group's filters into panels of (taps, channels, lanes)."""

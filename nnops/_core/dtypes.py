@@ -1,6 +1,5 @@
 """The supported dtypes, and the rules that relate them."""
 
-import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -58,13 +57,17 @@ def widened(dtype: DType) -> DType:
     return float32 if dtype == float16 else dtype
 
 
-@functools.cache
+_WITH_SCALAR = {
+    (dtype, type(zero)): np.result_type(dtype, zero) for dtype in ALL for zero in (False, 0, 0.0, 0j)
+}
+
+
 def with_scalar(dtype: DType, kind: type) -> DType:
     """The dtype that a Python scalar takes beside an array: the array's, unless its kind is higher."""
-    return np.result_type(dtype, kind(0))
+    return _WITH_SCALAR[dtype, kind]
 
 
-def extremes(dtype: DType) -> tuple[Scalar, Scalar]:
+def extremes(dtype: DType) -> tuple[float, float]:
     """The lowest and highest value of a real dtype."""
     if dtype.kind in "iu":
         return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)

@@ -86,9 +86,9 @@ def broadcast_view(tensor: Tensor, shape: Shape) -> Tensor:
 
 
 def is_writable(tensor: Tensor) -> bool:
-    if 0 in tensor.strides and tensor.size:
-        if any(stride == 0 and n > 1 for n, stride in zip(tensor.shape, tensor.strides, strict=True)):
-            return False
+    shape, strides = tensor.shape, tensor.strides
+    if 0 in strides and tensor.size and any(n > 1 and not s for n, s in zip(shape, strides, strict=True)):
+        return False
     return type(tensor) is Strided or bool(tensor.flags.writeable)
 
 

@@ -74,7 +74,7 @@ class _Layer:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > PICKLE_FORMAT:
             raise ValueError(f"this layer was pickled in format {state['format']}, by a newer nnops")
-        type(self).__init__(self, *state["weights"], device=state["device"], **state["keywords"])
+        type(self).__init__(self, *state["weights"], **{**state["keywords"], "device": state["device"]})
 
 
 class _ConvLayer(_Layer):

@@ -55,7 +55,7 @@ def _fingerprint(options: Sequence[Any]) -> Hashable:
     return tuple([value if type(value) in _SELF_DESCRIBING else _typed(value) for value in options])
 
 
-def _typed(value: Any) -> Hashable:
+def _typed(value: Any) -> object:
     if isinstance(value, tuple | list):
         return _fingerprint(value)
     if isinstance(value, np.ndarray):
@@ -78,9 +78,8 @@ def _choose(device: Device, problem: Problem) -> Algorithm[Any]:
     for algorithm, reason in reasons:
         if reason is None:
             return algorithm
-    usable = ", ".join(sorted({repr(a.name) for a in candidates if a.refusal(problem) is None}))
-    why = reasons[0][1] if reasons else f"{device} has no such kernel"
-    raise UnsupportedError(f"algorithm {wanted!r} does not apply: {why}. These do: {usable}.")
+    why = reasons[0][1] if reasons else "this device has no such kernel"
+    raise UnsupportedError(f"algorithm {wanted!r} does not apply: {why}")
 
 
 def check_out(out: Tensor, shape: Shape, dtype: DType) -> None:
@@ -119,7 +118,7 @@ def find_step(
     device: Device, rule: Rule, options: Sequence[Any], inputs: Sequence[Tensor], out: Tensor = None
 ) -> Step:
     """Validate and plan a call, without running it."""
-    key = [rule, _fingerprint(options), out is None or (out.shape, out.strides, out.dtype)]
+    key: list[Any] = [rule, _fingerprint(options), out is None or (out.shape, out.strides, out.dtype)]
     for tensor in inputs:
         key += type(tensor), tensor.shape, tensor.strides, tensor.dtype
     step = device._plans.get(frozen := tuple(key))

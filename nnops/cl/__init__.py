@@ -19,7 +19,6 @@ __all__ = ["device_count", "device_index", "open_backend"]
 class OpenClBackend(Backend):
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.description = context.device.name.strip()
         self.has_float64 = context.has_float64
         dense = [gemm.algorithm(context), indirect.algorithm(context)]
         self.algorithms = {
@@ -31,6 +30,10 @@ class OpenClBackend(Backend):
             Map: (context.algorithm("map", elementwise.MapPlan),),
             Reduce: (context.algorithm("reduce", reduction.ReducePlan),),
         }
+
+    @property
+    def description(self) -> str:
+        return self.context.name
 
     def empty(self, layout: Operand) -> Tensor:
         return self.context.empty(layout)

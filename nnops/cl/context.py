@@ -25,8 +25,8 @@ class Context:
     """Work goes to one in-order queue, so a freed buffer can be handed out again at once."""
 
     def __init__(self, device: Any) -> None:
-        refuse_after_fork()
         self.device = device
+        self.name: str = device.name.strip()
         self.is_cpu = bool(device.type & cl.device_type.CPU)
         self.has_float64 = "cl_khr_fp64" in device.extensions
         self.has_fast_local_memory = (
@@ -59,8 +59,8 @@ class Context:
     def failure(self, error: Any) -> Exception:
         """The library's exception for one of PyOpenCL's."""
         if error.code in _OUT_OF_MEMORY:
-            return MemoryError(f"{self.device.name.strip()} is out of memory")
-        return DeviceError(f"{self.device.name.strip()} failed: {error}")
+            return MemoryError(f"{self.name} is out of memory")
+        return DeviceError(f"{self.name} failed: {error}")
 
     def empty(self, layout: Operand) -> Strided:
         refuse_after_fork()
@@ -113,5 +113,5 @@ class Context:
         with self._building, warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)  # NVIDIA's log is never empty
             # Drivers keep their own caches, and PyOpenCL's raises once it is corrupt.
-            program = cl.Program(self._context, source).build(options, cache_dir=False)  # type: ignore[arg-type]
+            program = cl.Program(self._context, source).build(options, cache_dir=False)
         return cl.Kernel(program, name)

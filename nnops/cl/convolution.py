@@ -77,7 +77,11 @@ class ConvolutionPlan(WeightedPlan):
     ) -> Kernel:
         """A kernel that takes y, x, w and bias. It stores runs of `filter_run` filters, by default a group's."""
         problem = self.problem
-        x_dtype, y_dtype, dtype = problem.x.dtype, problem.result.dtype, problem.sum_dtype
+        x_dtype, y_dtype, dtype = (
+            problem.x.dtype,
+            problem.result.dtype,
+            problem.sum_dtype(self.context.has_float64),
+        )
         value = language.value_type(dtype)
         flat = problem.y.reshaped((problem.pixels, problem.y.shape[3]))
         is_dense = flat is not None and flat.is_contiguous

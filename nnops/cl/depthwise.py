@@ -12,7 +12,9 @@ from nnops.cl.launch import Field, divisor
 
 class DepthwisePlan(ConvolutionPlan):
     def __init__(self, context: Context, problem: Convolution, tile: Tile) -> None:
-        super().__init__(context, problem, problem.depthwise_blocks(tile.filters, problem.sum_dtype))
+        super().__init__(
+            context, problem, problem.depthwise_blocks(tile.filters, problem.sum_dtype(context.has_float64))
+        )
         filters = problem.y.shape[3]
         blocks, row_tiles = ceil_div(filters, tile.filters), ceil_div(problem.columns.out, tile.pixels)
         items = problem.images * problem.rows.out * row_tiles * blocks

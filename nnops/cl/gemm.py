@@ -37,13 +37,14 @@ TILES = (
     Tile(64, 64, 16, 8, 4),
     Tile(128, 32, 16, 8, 4),
     Tile(32, 32, 16, 4, 4),
+    Tile(128, 16, 16, 4, 4),
     Tile(128, 8, 8, 4, 4),
 )
 
 
 def tiles(context: Context, problem: Convolution) -> list[Tile]:
     """The tiles that the device can hold, the one with the lowest estimated time first."""
-    itemsize = problem.sum_dtype.itemsize
+    itemsize = problem.sum_dtype(context.has_float64).itemsize
 
     def fits(tile: Tile) -> bool:
         in_registers = tile.item_pixels * tile.item_filters * itemsize <= 256
@@ -61,7 +62,7 @@ def tiles(context: Context, problem: Convolution) -> list[Tile]:
         )
         per_unit = ceil_div(groups, context.compute_units)
         per_product = 1 + 2 / tile.item_pixels + 2 / tile.item_filters + 8 / tile.pixels + 16 / tile.filters
-        starved = 1 + 64 / min(per_unit * tile.items, 512)  # too few work-items to hide latency
+        starved = 1 + 64 / min(max(per_unit, 1) * tile.items, 512)  # too few work-items to hide latency
         return (
             per_unit
             * tile.pixels
@@ -77,7 +78,7 @@ def tiles(context: Context, problem: Convolution) -> list[Tile]:
 class GemmPlan(ConvolutionPlan):
     def __init__(self, context: Context, problem: Convolution, tile: Tile) -> None:
         row = round_up(problem.group_filters, 4)
-        super().__init__(context, problem, problem.panels(row, problem.sum_dtype))
+        super().__init__(context, problem, problem.panels(row, problem.sum_dtype(context.has_float64)))
         group_panels = ceil_div(problem.group_filters, tile.filters)
         panels = problem.groups * group_panels
         macros = {f"TILE_{key}".upper().replace("TILE_ITEM", "ITEM"): v for key, v in tile._asdict().items()}

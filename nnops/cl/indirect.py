@@ -32,7 +32,9 @@ def tiles(context: Context, problem: Convolution) -> list[Tile]:
 
 class IndirectPlan(ConvolutionPlan):
     def __init__(self, context: Context, problem: Convolution, tile: Tile) -> None:
-        super().__init__(context, problem, problem.panels(tile.filters, problem.sum_dtype))
+        super().__init__(
+            context, problem, problem.panels(tile.filters, problem.sum_dtype(context.has_float64))
+        )
         self._tile = tile
         self._size = table_size(problem, tile.pixels, problem.taps, self.workspace)
         self.workspace += self._size.nbytes

@@ -87,8 +87,10 @@ class Kernel:
         try:
             kernel = self._compiled = self._compiled or context.compiled(self._name, self.source())
             with context.lock:
-                for index, argument in enumerate((*[tensor.buffer for tensor in tensors], *scalars, sizes)):
-                    kernel.set_arg(index, argument)
+                for index, tensor in enumerate(tensors):
+                    kernel.set_arg(index, tensor.buffer)
+                for index, value in enumerate((*scalars, sizes), len(tensors)):
+                    kernel._set_arg_buf(index, value)  # set_arg gets here by way of two C++ exceptions
                 cl.enqueue_nd_range_kernel(context.queue, kernel, self._global, self._local)
         except cl.Error as error:
             raise context.failure(error) from error

@@ -1,6 +1,7 @@
 """Finds the OpenCL devices."""
 
 import contextlib
+import functools
 import os
 from typing import Any
 
@@ -37,6 +38,7 @@ def refuse_after_fork() -> None:
 
 
 def all_devices() -> list[Any]:
+    refuse_after_fork()
     if _process.devices is None:
         platforms, found = [], []
         with contextlib.suppress(cl.Error):  # there is no platform at all
@@ -54,10 +56,16 @@ def device_count() -> int:
 
 def device_index(index: int | None) -> int:
     """Check a device's number, or choose the best device."""
+    all_devices()
+    return _find(index, os.environ.get("NNOPS_CL_DEVICE", ""))
+
+
+@functools.lru_cache(64)
+def _find(index: int | None, wanted: str) -> int:
     devices = all_devices()
     if not devices:
         raise DeviceError(f"no OpenCL device was found. {_INSTALL}")
-    candidates, wanted = range(len(devices)), os.environ.get("NNOPS_CL_DEVICE", "")
+    candidates = range(len(devices))
     if index is None:
         matches = [
             i for i in candidates if wanted.lower() in f"{devices[i].platform.name} {devices[i].name}".lower()

@@ -1,7 +1,5 @@
 """The CPU backend. Modules here plan the work; `kernels` holds the Numba code that does it."""
 
-import platform
-
 import numpy as np
 
 from nnops._core.backend import Backend
@@ -11,20 +9,24 @@ from nnops._core.operand import Operand, memory_order
 from nnops._core.rearrange import Copy
 from nnops._core.reduction import Reduce
 from nnops._core.tensor import HostArray, Tensor
-from nnops.cpu import copy, depthwise, elementwise, indirect, reduction
+from nnops.cpu import copy, depthwise, elementwise, indirect, reduction, target
 
 
 class CpuBackend(Backend):
     has_float64 = True
 
     def __init__(self) -> None:
-        self.description = platform.machine()
         self.algorithms = {
             Convolution: (depthwise.DIRECT, indirect.INDIRECT),
             Copy: (copy.COPY,),
             Map: (elementwise.FUSED, elementwise.NUMPY),
             Reduce: (reduction.NUMPY, reduction.WINDOWS),
         }
+
+    @property
+    def description(self) -> str:
+        host = target.host()
+        return f"{host.cpu}, {8 * host.vector_bytes}-bit vectors"
 
     def empty(self, layout: Operand) -> HostArray:
         array = np.empty(layout.shape, layout.dtype)

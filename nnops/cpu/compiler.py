@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnops._core.settings import cache_dir
-from nnops.cpu.target import Target, host
+from nnops.cpu import target as targets
+from nnops.cpu.target import Target
 
 ENTRY = "entry"
 _DIGEST_BYTES = 32
@@ -40,11 +41,11 @@ if hasattr(os, "register_at_fork"):
 
 def load(recipe: Recipe) -> int:
     """The address of a kernel's entry point, which stays valid for the life of the process."""
-    key = recipe, host()
+    key = recipe, targets.host()
     if key not in _loaded:
         with _lock:
             if key not in _loaded:
-                _loaded[key] = _link(_object_code(*key), host())
+                _loaded[key] = _link(_object_code(*key), key[1])
     return _loaded[key]
 
 

@@ -7,17 +7,11 @@ import numpy as np
 from nnops._core.activations import epilogue
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution import Convolution
-from nnops._core.dtypes import DType, float64
 from nnops._core.rearrange import Copy, padded
 from nnops._core.tensor import HostArray
 from nnops.cpu.copy import CopyPlan
 
 TASK_COST = 200_000  # cycles: large beside the cost of claiming a task, small beside a layer
-_LONG_SUM = 2**15  # a longer float32 dot product would drift towards the error bound
-
-
-def sum_dtype(problem: Convolution) -> DType:
-    return float64 if problem.sum_dtype.kind == "f" and problem.depth > _LONG_SUM else problem.sum_dtype
 
 
 class ConvolutionPlan(WeightedPlan):

@@ -7,7 +7,7 @@ from nnops._core.convolution import Convolution, unless_depthwise
 from nnops._core.operand import ceil_div
 from nnops._core.tensor import HostArray
 from nnops.cpu import target
-from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, sum_dtype, window_sizes
+from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, window_sizes
 from nnops.cpu.pool import Kernel
 
 
@@ -20,12 +20,12 @@ class Tile(NamedTuple):
 
 
 def tiles(problem: Convolution) -> list[Tile]:
-    return [Tile(6, target.host().lanes(sum_dtype(problem)))]
+    return [Tile(6, target.host().lanes(problem.sum_dtype()))]
 
 
 class DepthwisePlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
-        super().__init__(problem, problem.depthwise_blocks(tile.lanes, sum_dtype(problem)), 1, tile.lanes)
+        super().__init__(problem, problem.depthwise_blocks(tile.lanes, problem.sum_dtype()), 1, tile.lanes)
         rows, filters = problem.images * problem.rows.out, problem.y.shape[3]
         row_cost = problem.columns.out * ceil_div(filters, tile.lanes) * (problem.taps + 4)
         band = ceil_div(TASK_COST // 8, row_cost)

@@ -11,7 +11,7 @@ from nnops._core.indirection import table_size
 from nnops._core.operand import MAX_ELEMENTS, ceil_div, round_up
 from nnops._core.tensor import HostArray
 from nnops.cpu import target
-from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, sum_dtype, window_sizes
+from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, window_sizes
 from nnops.cpu.pool import Kernel
 
 _FEW_CHANNELS = 16
@@ -37,7 +37,7 @@ class Tile(NamedTuple):
 def tiles(problem: Convolution) -> list[Tile]:
     """The tiles that fit in the registers, beside a row of weights and one input; the cheapest first."""
     host = target.host()
-    lanes = host.lanes(sum_dtype(problem))
+    lanes = host.lanes(problem.sum_dtype())
     shapes = [(6, 4), (8, 2), (8, 1)] if host.vector_registers == 32 else [(6, 2), (8, 1)]
 
     def cost(tile: Tile) -> float:
@@ -61,7 +61,7 @@ class IndirectPlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
         folds = _folds_rows(problem)
         super().__init__(
-            problem, problem.panels(tile.filters, sum_dtype(problem)), problem.groups, tile.filters, folds
+            problem, problem.panels(tile.filters, problem.sum_dtype()), problem.groups, tile.filters, folds
         )
         self._tile, self._depth = tile, problem.depth
         run = problem.group_channels

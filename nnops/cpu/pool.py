@@ -42,7 +42,7 @@ def aligned_empty(size: int, dtype: Any) -> HostArray:
     nbytes = size * np.dtype(dtype).itemsize
     raw = np.empty(nbytes + 64, np.uint8)
     start = -raw.__array_interface__["data"][0] % 64
-    return raw[start : start + nbytes].view(dtype)
+    return np.ndarray(size, dtype, raw, start)
 
 
 class _Pool:

@@ -10,6 +10,8 @@ class Target(NamedTuple):
     triple: str
     cpu: str
     features: str
+    vector_bytes: int = 16
+    vector_registers: int = 16
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
@@ -23,19 +25,18 @@ class Target(NamedTuple):
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
-    def vector_bytes(self) -> int:
-        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
-
-    @property
-    def vector_registers(self) -> int:
-        return 32 if self.has("avx512f") or self.is_arm else 16
-
-    @property
     def converts_float16(self) -> bool:
         return self.has("f16c") or self.is_arm
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
+
+
+def described(triple: str, cpu: str, features: str) -> Target:
+    """A target with its vector registers filled in. Sixteen of 16 bytes is the portable fallback."""
+    target = Target(triple, cpu, features)
+    size = 64 if target.has("avx512f") else 32 if target.has("avx") else 16
+    return target._replace(vector_bytes=size, vector_registers=32 if size == 64 or target.is_arm else 16)
 
 
 @functools.cache
@@ -46,4 +47,4 @@ def host() -> Target:
         features = binding.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM can't read them on every system
         features = ""
-    return Target(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+    return described(binding.get_process_triple(), binding.get_host_cpu_name(), features)

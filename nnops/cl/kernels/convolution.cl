@@ -18,7 +18,7 @@
 #else
 #define load_y(from) *(from)
 #define store_y(value, to) *(to) = (value)
-#define store_y_quad(value, to) *(__global sum4 *)(to) = (value)
+#define store_y_quad(value, to) *(__global JOIN(y_t, 4) *)(to) = JOIN(JOIN(convert_, y_t), 4)(value)
 #endif
 
 ACTIVATE

@@ -21,7 +21,7 @@ def llvm_module(recipe: Recipe, target: Target) -> Any:
         if recipe.sizes:
             sizes = numba.from_dtype(np.dtype([(name, np.int64) for name in recipe.sizes], align=True))
             parameters = (types.int64, types.int64, sizes, types.CPointer(types.int64))
-        dispatcher = compiled(function)
+        dispatcher: Any = compiled(function)
         dispatcher.compile(parameters)
 
     module = binding.parse_assembly(dispatcher.inspect_llvm(parameters))

@@ -136,7 +136,7 @@ def erf(x: Value) -> Value:
         at = (point + 1) * end / 2
         return -(math.log1p(-math.erf(at)) if at < 0.5 else math.log(math.erfc(at))) / at
 
-    fit = np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(np.vectorize(g), degree))  # type: ignore[no-untyped-call]
+    fit = np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(np.vectorize(g), degree))
     size = minimum(x.call("fabs"), end)
     return expm1(-size * _polynomial(size.times_plus(2 / end, -1), list(fit))).call("copysign", x)
 

@@ -74,12 +74,14 @@ def product(
 
         first_pixel, in_group = (p.first_tile + tile) * pixels, (panel - group * p.group_panels) * width
         filter_step = select(p.is_dense > 0, 1, p.image_pixels)
-        y += (group * p.group_filters + in_group) * filter_step
+        first_filter: Value = group * p.group_filters + in_group
+        y += first_filter * filter_step
 
         def locate(slot: Value) -> Pointer:
             pixel = first_pixel + slot
             in_image = pixel % filter_step  # channels first: a plane per filter. Channels last: zero.
-            return y + (pixel - in_image) * p.filters + in_image
+            offset: Value = (pixel - in_image) * p.filters + in_image
+            return y + offset
 
         finish_tile(
             [[total.value for total in totals] for totals in sums],

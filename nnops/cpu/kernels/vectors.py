@@ -310,9 +310,11 @@ def emitted(function: Callable[..., Value | None]) -> Callable[..., Any]:
     return cast(Callable[..., Any], intrinsic(typer))
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make a Python function part of a kernel. It can neither raise nor allocate."""
-    return numba.njit(function, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    return numba.njit(
+        function, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )
 
 
 def _typed_pointer(typing_context: Any, address: Any, kind: Any) -> Any:

@@ -1,0 +1,31 @@
+# Each target installs what it needs into .venv, on first use and when pyproject.toml changes.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench clean
+.PRECIOUS: .venv/has-%
+
+demo: .venv/has-demo
+	$(BIN)/python examples/classify.py $(if $(PHOTO),"$(PHOTO)")
+
+test: .venv/has-test
+	$(BIN)/python -m pytest -n auto $(ARGS)
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-bench
+	cd asv_bench && ../$(BIN)/python -m peers $(ARGS)
+
+clean:
+	rm -rf .venv .cache .asv
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,1 @@
+"""Benchmarks for airspeed velocity, which tracks them from commit to commit."""

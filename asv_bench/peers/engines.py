@@ -1,0 +1,92 @@
+"""Each CPU peer's best way to run one layer. A peer that isn't installed is left out."""
+
+import importlib.util
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from .method import channels_first
+
+
+def pytorch(layer, x, w, bias, threads):
+    torch.set_num_threads(threads)
+    x, w, bias = channels_first(x), channels_first(w), torch.from_numpy(bias)
+    yield "PyTorch", lambda: F.conv2d(x, w, bias, **layer.options).relu_(), lambda y: y.permute(0, 2, 3, 1)
+    if torch.backends.mkldnn.is_available():
+        geometry = layer.padding, (layer.stride,) * 2, (layer.dilation,) * 2, layer.groups
+        packed = torch.ops.mkldnn._reorder_convolution_weight(w, *geometry, list(x.shape))
+        fused = torch.ops.mkldnn._convolution_pointwise.default
+        yield (
+            "PyTorch",
+            lambda: fused(x, packed, bias, *geometry, "relu", [], ""),
+            lambda y: y.permute(0, 2, 3, 1),
+        )
+
+
+def onnx_model(layer, x, w, bias, layout):
+    from onnx import TensorProto, helper, numpy_helper
+
+    attributes = dict(strides=[layer.stride] * 2, dilations=[layer.dilation] * 2, pads=layer.padding * 2)
+    first, last = ("x", "y") if layout == "NCHW" else ("planar_x", "planar_y")
+    nodes = [
+        helper.make_node("Conv", [first, "w", "bias"], ["sums"], group=layer.groups, **attributes),
+        helper.make_node("Relu", ["sums"], [last]),
+    ]
+    if layout == "NHWC":
+        nodes.insert(0, helper.make_node("Transpose", ["x"], [first], perm=[0, 3, 1, 2]))
+        nodes.append(helper.make_node("Transpose", [last], ["y"], perm=[0, 2, 3, 1]))
+    ends = [
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, s)]
+        for name, s in (("x", x.shape), ("y", None))
+    ]
+    weights = [numpy_helper.from_array(w.transpose(0, 3, 1, 2), "w"), numpy_helper.from_array(bias, "bias")]
+    graph = helper.make_graph(nodes, "layer", *ends, weights)
+    return helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8
+    ).SerializeToString()
+
+
+def onnx_forms(layer, x, w, bias):
+    """The model and its input in each layout, and the way from its result to NHWC."""
+    planar = np.ascontiguousarray(x.transpose(0, 3, 1, 2))
+    yield onnx_model(layer, planar, w, bias, "NCHW"), planar, lambda y: y.transpose(0, 2, 3, 1)
+    yield onnx_model(layer, x, w, bias, "NHWC"), x, lambda y: y
+
+
+def onnx_runtime(layer, x, w, bias, threads):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    for model, image, to_nhwc in onnx_forms(layer, x, w, bias):
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        yield "ONNX Runtime", lambda session=session, image=image: session.run(None, {"x": image})[0], to_nhwc
+
+
+def openvino(layer, x, w, bias, threads):
+    import openvino
+
+    core = openvino.Core()
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    for model, image, to_nhwc in onnx_forms(layer, x, w, bias):
+        request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
+        request.set_input_tensor(openvino.Tensor(image))
+        result = request.get_output_tensor()
+
+        def infer(request=request, result=result):
+            openvino._pyopenvino.InferRequest.infer(
+                request, {}, True, False
+            )  # skips the Python wrapper's copies
+            return result
+
+        yield "OpenVINO", infer, lambda y, to_nhwc=to_nhwc: to_nhwc(y.data)
+
+
+def installed():
+    needs = {pytorch: ["torch"], onnx_runtime: ["onnx", "onnxruntime"], openvino: ["onnx", "openvino"]}
+    return [engine for engine, modules in needs.items() if all(map(importlib.util.find_spec, modules))]

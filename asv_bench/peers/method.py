@@ -1,0 +1,66 @@
+"""Checking and timing, the same for every contender."""
+
+import statistics
+import time
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+BOUNDS = {"float32": 1e-5, "float16": 2e-3}
+
+
+def channels_first(array):
+    """An NHWC or OHWI array as the channels-last tensor of the same memory."""
+    return torch.from_numpy(array).permute(0, 3, 1, 2)
+
+
+def exact(layer, x, w, bias, device="cpu", relu=True):
+    """The layer's NHWC result in float64."""
+    tensors = (
+        t.to(device, torch.float64) for t in (channels_first(x), channels_first(w), torch.from_numpy(bias))
+    )
+    y = F.conv2d(*tensors, **layer.options)
+    return (y.relu() if relu else y).permute(0, 2, 3, 1).cpu().numpy()
+
+
+def check(name, result, expected, bound=None):
+    result = np.asarray(result)
+    error = np.linalg.norm(result.reshape(expected.shape) - expected) / np.linalg.norm(expected)
+    if not error <= (bound or BOUNDS[result.dtype.name]):
+        raise SystemExit(f"{name} is wrong: its relative error is {error:.2g}")
+
+
+def race(contenders, wait=lambda: None, rounds=7, seconds=0.04, pause=0.03):
+    """Each contender's median seconds per call. They take turns, with a pause for spinning threads to stop."""
+
+    def burst(call, count):
+        wait()
+        start = time.perf_counter()
+        for _ in range(count):
+            call()
+        wait()
+        return (time.perf_counter() - start) / count
+
+    counts = {}
+    for name, call in contenders.items():
+        burst(call, 2)
+        counts[name] = max(1, round(seconds / burst(call, 3)))
+    times = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, call in contenders.items():
+            time.sleep(pause)
+            burst(call, 1 + counts[name] // 4)
+            times[name].append(burst(call, counts[name]))
+    return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def table(header, rows):
+    """Markdown."""
+    return "\n".join(
+        "| " + " | ".join(map(str, row)) + " |" for row in [header, ["---"] * len(header), *rows]
+    )
+
+
+def microseconds(seconds):
+    return f"{seconds * 1e6:.1f}" if seconds < 1e-4 else f"{seconds * 1e6:.0f}"
