@@ -1,15 +1,19 @@
 """The array class. Its methods are thin: the work is in the chapters' functions."""
 
+import importlib
 import math
 import operator
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Collection, Iterator
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from nnops import _api
+from nnops._api.operators import Operators
 from nnops._core.arguments import Ints
 from nnops._core.dtypes import DType
-from nnops._core.errors import named
 from nnops._core.operand import Shape
 from nnops._core.tensor import HostArray, Tensor, is_placeholder
 from nnops._runtime.devices import CPU, Device, DeviceLike
@@ -18,11 +22,16 @@ from nnops._runtime.dispatch import download
 # An Array, a NumPy array, another library's array on the host, a nested list or a scalar.
 ArrayLike: TypeAlias = Any
 
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+PICKLE_FORMAT = 1
+_NUMPY_PROTOCOLS = "nnops._interop.numpy_protocols"  # a layer above, and loaded on first use
 
-class Array:
+
+class Array(Operators):
     """A strided n-dimensional array on one device. Make one with `asarray`, `zeros` and their kin.
 
-    Basic indexing, transposes and, where possible, reshapes give views that share its memory.
+    Basic indexing, transposes and, where possible, reshapes give views that share its memory. A method that has
+    the name of a function does what that function does.
 
     Examples
     --------
@@ -34,7 +43,6 @@ class Array:
     __slots__ = ("__weakref__", "_device", "_tensor")
     _device: Device
     _tensor: Tensor
-    __array_ufunc__ = None
 
     def __init__(self) -> None:
         raise TypeError("make an Array with nn.asarray, nn.zeros or another creation function")
@@ -65,59 +73,114 @@ class Array:
         return math.prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        """The bytes that the elements would take, side by side."""
+        return self.size * self.dtype.itemsize
+
+    @property
     def T(self) -> "Array":
         """A view with the axes reversed."""
-        return manipulation.permute_dims(self, tuple(reversed(range(self.ndim))))
+        return _api.manipulation.transpose(self)
+
+    @property
+    def mT(self) -> "Array":
+        """A view with the last two axes swapped."""
+        return _api.linear_algebra.matrix_transpose(self)
+
+    @property
+    def real(self) -> "Array":
+        return _api.arithmetic.real(self)
+
+    @property
+    def imag(self) -> "Array":
+        return _api.arithmetic.imag(self)
 
     def to_device(self, device: DeviceLike, /, *, stream: None = None) -> "Array":
         """Return a copy on `device`, or the array itself if it is there already."""
         if stream is not None:
             raise ValueError("to_device: each device has one queue, so stream must be None")
-        return creation.asarray(self, device=Device(device))
+        return _api.creation.asarray(self, device=Device(device))
 
     def astype(self, dtype: Any, *, copy: bool = True) -> "Array":
-        """See `nnops.astype`."""
-        return creation.astype(self, dtype, copy=copy)
+        return _api.creation.astype(self, dtype, copy=copy)
 
-    def reshape(self, *shape: Ints) -> "Array":
-        """See `nnops.reshape`. The shape may be one tuple or several integers."""
-        return manipulation.reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[arg-type]
+    def copy(self) -> "Array":
+        """Return a contiguous copy on the same device."""
+        return _api.creation.copied(self, c_order=True)
+
+    def reshape(self, *shape: Any, copy: bool | None = None) -> "Array":
+        """The shape may be one tuple, or several integers."""
+        return _api.manipulation.reshape(self, shape[0] if len(shape) == 1 else shape, copy=copy)
+
+    def transpose(self, *axes: Any) -> "Array":
+        """The axes may be one tuple, or several integers."""
+        return _api.manipulation.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def squeeze(self, axis: Ints | None = None) -> "Array":
+        return _api.manipulation.squeeze(self, axis)
+
+    def ravel(self) -> "Array":
+        """Return the elements along one axis, as a view where that can be."""
+        return self.reshape(-1)
+
+    def flatten(self) -> "Array":
+        """Return a copy of the elements along one axis."""
+        return self.reshape(-1, copy=True)
 
     def sum(self, axis: Ints | None = None, dtype: Any = None, *, keepdims: bool = False) -> "Array":
-        """See `nnops.sum`."""
-        return statistics.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
+        return _api.statistics.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
-    def mean(self, axis: Ints | None = None, *, keepdims: bool = False) -> "Array":
-        """See `nnops.mean`."""
-        return statistics.mean(self, axis=axis, keepdims=keepdims)
+    def prod(self, axis: Ints | None = None, dtype: Any = None, *, keepdims: bool = False) -> "Array":
+        return _api.statistics.prod(self, axis=axis, dtype=dtype, keepdims=keepdims)
+
+    def mean(self, axis: Ints | None = None, dtype: Any = None, *, keepdims: bool = False) -> "Array":
+        return _api.statistics.mean(self, axis=axis, dtype=dtype, keepdims=keepdims)
+
+    def std(self, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False) -> "Array":
+        return _api.statistics.std(self, axis=axis, correction=ddof, keepdims=keepdims)
+
+    def var(self, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False) -> "Array":
+        return _api.statistics.var(self, axis=axis, correction=ddof, keepdims=keepdims)
 
     def max(self, axis: Ints | None = None, *, keepdims: bool = False) -> "Array":
-        """See `nnops.max`."""
-        return statistics.max(self, axis=axis, keepdims=keepdims)
+        return _api.statistics.max(self, axis=axis, keepdims=keepdims)
 
     def min(self, axis: Ints | None = None, *, keepdims: bool = False) -> "Array":
-        """See `nnops.min`."""
-        return statistics.min(self, axis=axis, keepdims=keepdims)
+        return _api.statistics.min(self, axis=axis, keepdims=keepdims)
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> "Array":
+        return _api.searching.argmax(self, axis=axis, keepdims=keepdims)
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> "Array":
+        return _api.searching.argmin(self, axis=axis, keepdims=keepdims)
+
+    def all(self, axis: Ints | None = None, *, keepdims: bool = False) -> "Array":
+        return _api.utility.all(self, axis=axis, keepdims=keepdims)
+
+    def any(self, axis: Ints | None = None, *, keepdims: bool = False) -> "Array":
+        return _api.utility.any(self, axis=axis, keepdims=keepdims)
 
     def item(self) -> Any:
         """Return the only element as a Python scalar."""
         if self.size != 1:
             raise ValueError(f"only an array of one element is a scalar, and this has shape {self.shape}")
-        return np.asarray(self).item()
+        return self.__array__().item()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
-        if copy is False and self._device is not CPU:
-            raise ValueError(f"an array on {self._device} can't reach NumPy without a copy")
-        values = download(self._device, self._tensor).view()
-        return np.array(values, dtype, copy=copy if self._device is CPU else None)
+    def tolist(self) -> Any:
+        """Return the elements as nested lists of Python scalars."""
+        return self.__array__().tolist()
 
-    def __repr__(self) -> str:
-        known = not is_placeholder(self._tensor)
-        text = np.array2string(np.asarray(self), separator=", ", prefix="Array(") if known else "..."
-        shape = (
-            "" if known and 0 < self.size <= np.get_printoptions()["threshold"] else f", shape={self.shape}"
-        )
-        return f"Array({text}{shape}, dtype={self.dtype}, device='{self._device}')"
+    def __neg__(self) -> "Array":
+        return _api.arithmetic.negative(self)
+
+    def __pos__(self) -> "Array":
+        return _api.arithmetic.positive(self)
+
+    def __abs__(self) -> "Array":
+        return _api.arithmetic.abs(self)
+
+    def __invert__(self) -> "Array":
+        return _api.logic.bitwise_invert(self)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -127,11 +190,14 @@ class Array:
     def __iter__(self) -> Iterator["Array"]:
         return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, key: Any) -> "Array":
-        return indexing.getitem(self, key)
+    def __contains__(self, value: ArrayLike) -> bool:
+        return bool(_api.utility.any(self == value))
 
-    def __setitem__(self, key: Any, value: ArrayLike) -> None:
-        indexing.setitem(self, key, value)
+    def __getitem__(self, key: Any, /) -> "Array":
+        return _api.indexing.getitem(self, key)
+
+    def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
+        _api.indexing.setitem(self, key, value)
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -150,54 +216,72 @@ class Array:
             raise TypeError(f"only an integer array with no axes is an index, not {self.dtype} {self.shape}")
         return operator.index(self.item())
 
-    def __neg__(self) -> "Array":
-        return elementwise.negative(self)
+    def __repr__(self) -> str:
+        known = not is_placeholder(self._tensor)
+        text = np.array2string(self.__array__(), separator=", ", prefix="Array(") if known else "..."
+        shape = (
+            "" if known and 0 < self.size <= np.get_printoptions()["threshold"] else f", shape={self.shape}"
+        )
+        return f"Array({text}{shape}, dtype={self.dtype}, device='{self._device}')"
 
-    def __add__(self, other: ArrayLike) -> "Array":
-        return elementwise.add(self, other)
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.ndim else super().__format__(spec)
 
-    def __radd__(self, other: ArrayLike) -> "Array":
-        return elementwise.add(other, self)
+    def __copy__(self) -> "Array":
+        return self.copy()
 
-    @named
-    def __iadd__(self, other: ArrayLike) -> "Array":
-        return operands.update("add", self, other)
+    def __deepcopy__(self, memo: object) -> "Array":
+        return self.copy()
 
-    def __sub__(self, other: ArrayLike) -> "Array":
-        return elementwise.subtract(self, other)
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": PICKLE_FORMAT, "values": self.__array__(), "device": self._device}
 
-    def __rsub__(self, other: ArrayLike) -> "Array":
-        return elementwise.subtract(other, self)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > PICKLE_FORMAT:
+            raise ValueError(f"this array was pickled in format {state['format']}, by a newer nnops")
+        values = state["values"]
+        loaded = _api.creation.asarray(
+            values, device=state["device"], copy=None if values.flags.writeable else True
+        )
+        self._device, self._tensor = loaded._device, loaded._tensor
 
-    @named
-    def __isub__(self, other: ArrayLike) -> "Array":
-        return operands.update("subtract", self, other)
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        if copy is False and self._device is not CPU:
+            raise ValueError(f"an array on {self._device} can't reach NumPy without a copy")
+        values = download(self._device, self._tensor).view()
+        return np.array(values, dtype, copy=copy if self._device is CPU else None)
 
-    def __mul__(self, other: ArrayLike) -> "Array":
-        return elementwise.multiply(self, other)
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, *API_VERSIONS):
+            raise ValueError(
+                f"the array API's versions here are {', '.join(API_VERSIONS)}; got {api_version!r}"
+            )
+        return sys.modules["nnops"]
 
-    def __rmul__(self, other: ArrayLike) -> "Array":
-        return elementwise.multiply(other, self)
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return importlib.import_module(_NUMPY_PROTOCOLS).call_ufunc(ufunc, method, inputs, kwargs)
 
-    @named
-    def __imul__(self, other: ArrayLike) -> "Array":
-        return operands.update("multiply", self, other)
+    def __array_function__(
+        self, function: Callable[..., Any], types: Collection[type], args: Any, kwargs: Any
+    ) -> Any:
+        return importlib.import_module(_NUMPY_PROTOCOLS).call_function(function, types, args, kwargs)
 
-    def __truediv__(self, other: ArrayLike) -> "Array":
-        return elementwise.divide(self, other)
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return _api.exchange.dlpack_capsule(self, stream, max_version, dl_device, copy)
 
-    def __rtruediv__(self, other: ArrayLike) -> "Array":
-        return elementwise.divide(other, self)
-
-    @named
-    def __itruediv__(self, other: ArrayLike) -> "Array":
-        return operands.update("divide", self, other)
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _api.exchange.dlpack_device(self._device)
 
 
 def wrap(device: Device, tensor: Tensor) -> Array:
     array = object.__new__(Array)
     array._device, array._tensor = device, tensor
     return array
-
-
-from nnops._api import creation, elementwise, indexing, manipulation, operands, statistics  # noqa: E402

@@ -3,14 +3,22 @@
 from typing import Any
 
 from nnops._api.array import Array, ArrayLike, wrap
-from nnops._api.host import cleaned, host_view, is_clean, is_foreign_array
+from nnops._api.host import cleaned, host_view, is_clean, is_foreign_array, is_pyopencl_array
 from nnops._api.operands import as_array
 from nnops._core.arguments import Ints, as_shape
 from nnops._core.dtypes import DType, as_dtype, float64
 from nnops._core.elementwise import elementwise, identity
 from nnops._core.errors import named
-from nnops._core.operand import contiguous
-from nnops._runtime.devices import CPU, Device, DeviceLike, chosen_device, default_dtype, require_dtype
+from nnops._core.operand import Shape, contiguous
+from nnops._runtime.devices import (
+    CPU,
+    Device,
+    DeviceLike,
+    chosen_device,
+    default_dtype,
+    open_devices,
+    require_dtype,
+)
 from nnops._runtime.dispatch import allocate, run, transfer
 
 
@@ -23,6 +31,13 @@ def dtype_on(device: Device, dtype: Any, default: DType) -> DType:
 
 def copied(x: Array, dtype: DType | None = None, c_order: bool = False) -> Array:
     return wrap(x._device, run(x._device, elementwise, (identity, dtype, None, c_order), (x._tensor,)))
+
+
+def _adopted(array: Any) -> Array | None:
+    for device in open_devices():
+        if (tensor := device._backend.adopt(array)) is not None:
+            return wrap(device, tensor)
+    return None
 
 
 @named
@@ -47,6 +62,13 @@ def asarray(
     >>> nn.asarray([1, 2], dtype=nn.int8)
     Array([1, 2], dtype=int8, device='cpu')
     """
+    if is_pyopencl_array(obj):
+        shared = _adopted(obj)
+        if shared is None and copy is False:
+            raise ValueError(
+                "copy=False, but only an array made on nn.Device(name).queue can share its memory"
+            )
+        obj, device = (obj.get(), "cl" if device is None else device) if shared is None else (shared, device)
     if type(obj) is Array:
         target, is_shared = obj._device if device is None else Device(device), True
     else:
@@ -68,6 +90,8 @@ def asarray(
 @named
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: DeviceLike | None = None) -> Array:
     """Cast to `dtype`, as NumPy does. With ``copy=False``, an array that needs no change is returned as it is."""
+    if type(x) is Array and dtype is x._tensor.dtype and not copy and device is None:
+        return x
     return asarray(as_array(x), dtype=as_dtype(dtype), device=device, copy=True if copy else None)
 
 
@@ -83,10 +107,9 @@ def full(shape: Ints, fill_value: Any, *, dtype: Any = None, device: DeviceLike 
     """Return an array filled with one value, by default of that value's dtype."""
     target = chosen_device(device)
     value = host_view(fill_value, None if dtype is None else as_dtype(dtype))
-    if value.ndim:
-        raise ValueError(f"fill_value must be a scalar, but has shape {value.shape}")
-    immediate = value.astype(dtype_on(target, dtype, value.dtype))[()]
-    return wrap(target, run(target, elementwise, (identity, None, as_shape(shape)), (immediate,)))
+    value = value.astype(dtype_on(target, dtype, value.dtype))
+    source = transfer(value, CPU, target) if value.ndim else value[()]
+    return wrap(target, run(target, elementwise, (identity, None, as_shape(shape)), (source,)))
 
 
 @named
@@ -99,3 +122,37 @@ def zeros(shape: Ints, *, dtype: Any = None, device: DeviceLike | None = None) -
 def ones(shape: Ints, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
     """Return an array of ones."""
     return full(shape, 1.0, dtype=dtype, device=device)
+
+
+def _like(x: ArrayLike, dtype: Any, device: DeviceLike | None) -> tuple[Shape, dict[str, Any]]:
+    x = as_array(x)
+    target = x._device if device is None else Device(device)
+    return x.shape, dict(dtype=dtype_on(target, dtype, x.dtype), device=target)
+
+
+@named
+def empty_like(x: ArrayLike, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+    """Return an array of the shape of `x` whose elements are not set."""
+    shape, keywords = _like(x, dtype, device)
+    return empty(shape, **keywords)
+
+
+@named
+def full_like(
+    x: ArrayLike, /, fill_value: Any, *, dtype: Any = None, device: DeviceLike | None = None
+) -> Array:
+    """Return an array of the shape of `x`, filled with one value."""
+    shape, keywords = _like(x, dtype, device)
+    return full(shape, fill_value, **keywords)
+
+
+@named
+def zeros_like(x: ArrayLike, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+    """Return zeros in the shape of `x`."""
+    return full_like(x, 0, dtype=dtype, device=device)
+
+
+@named
+def ones_like(x: ArrayLike, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+    """Return ones in the shape of `x`."""
+    return full_like(x, 1, dtype=dtype, device=device)

@@ -1,5 +1,6 @@
 """Takes in what users hold, as NumPy arrays that kernels can read."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,10 @@ def is_foreign_array(value: object) -> bool:
     )
 
 
+def is_pyopencl_array(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
+
+
 def host_view(value: Any, dtype: DType | None = None) -> HostArray:
     """`value` as NumPy sees it, sharing memory where it can. `dtype` applies to lists and scalars."""
     if isinstance(value, np.ndarray):
@@ -34,6 +39,8 @@ def host_view(value: Any, dtype: DType | None = None) -> HostArray:
                 "masked arrays are not supported, as the mask would be lost. Pass x.filled(value)."
             )
         return np.asarray(value)
+    if is_pyopencl_array(value):
+        raise DTypeError("a PyOpenCL array comes in through nn.asarray")
     if not is_foreign_array(value):
         return np.asarray(value, dtype)
     if getattr(value, "requires_grad", False):

@@ -1,55 +1,223 @@
-"""Indexing and assignment."""
+"""Indexing and assignment, with NumPy's rules."""
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from nnops._api.array import Array, ArrayLike, wrap
-from nnops._api.operands import gather
-from nnops._core.errors import named
-from nnops._core.operand import Shape
-from nnops._core.tensor import reshape_view
-from nnops._runtime.dispatch import assign
+from nnops._api.host import is_foreign_array
+from nnops._api.manipulation import along, permute_dims, reshape
+from nnops._api.operands import as_arrays, counting, gather, is_on_host
+from nnops._api.searching import nonzero
+from nnops._core import arguments, routines
+from nnops._core.dtypes import int64, uint64
+from nnops._core.elementwise import elementwise, identity
+from nnops._core.errors import ShapeError, named
+from nnops._core.expression import Expr, where
+from nnops._core.tensor import Tensor, may_overlap, reshape_view
+from nnops._runtime.devices import CPU
+from nnops._runtime.dispatch import assign, recording, run
 
 
-def _basic_key(key: Any, shape: Shape) -> tuple[Any, ...]:
-    """An integer or a slice for each axis, with None for new ones, and an ellipsis that keeps 0-d results arrays."""
-    items = key if isinstance(key, tuple) else (key,)
-    used = sum(item is not None and item is not ... for item in items)
+class Selection(NamedTuple):
+    """A key, resolved: a view, and the arrays that index its neighbouring axes from `axis`."""
+
+    view: Array
+    axis: int = 0
+    indices: tuple[Array, ...] = ()
+    named_axes: tuple[int, ...] = ()  # the user's numbers for those axes
+
+    def check_bounds(self) -> None:
+        """Waits for the device. While tracing there are no values to check."""
+        for index, axis, size in zip(
+            self.indices, self.named_axes, self.view.shape[self.axis :], strict=False
+        ):
+            for extreme in (index.min, index.max) if index.size and recording.get() is None else ():
+                _check_index(int(extreme()), axis, size)
+
+    def run(self, rule: Any, *values: Tensor) -> Tensor:
+        """Gather, or with `values` scatter. NumPy checks its own indices, if it has work to do and they are signed."""
+        device, tensor = self.view._device, self.view._tensor
+        if (
+            device is not CPU
+            or not self.view.size
+            or any(i.dtype == uint64 or not i.size for i in self.indices)
+        ):
+            self.check_bounds()
+        indices = [
+            i.astype(int64, copy=bool(values) and may_overlap(i._tensor, tensor))._tensor
+            for i in self.indices
+        ]
+        try:
+            return run(device, rule, (self.axis,), (tensor, *values, *indices), tensor if values else None)
+        except IndexError:
+            self.check_bounds()  # for the same message on every device
+            raise
+
+
+def _check_index(index: int, axis: int, size: int) -> None:
+    if not -size <= index < size:
+        raise IndexError(f"index {index} is out of range for axis {axis}, of size {size}")
+
+
+def _item(x: Array, item: Any) -> Any:
+    """One part of a key, as None, an ellipsis, a slice, an int, or an Array of integers or booleans."""
+    if item is None or item is ... or type(item) in (slice, int):
+        return item
+    if isinstance(item, np.integer):
+        return int(item)
+    if not (
+        isinstance(item, Array | bool | np.bool_) or is_foreign_array(item) or arguments.is_sequence(item)
+    ):
+        try:
+            return operator.index(item)
+        except TypeError:
+            raise IndexError(f"{item!r} is not an integer, a slice, an ellipsis, None or an array") from None
+    index = as_arrays(x, item)[1]
+    if index.size == 0 and isinstance(item, list | tuple):
+        return index.astype(int64)
+    if index.dtype.kind not in "biu":
+        raise IndexError(f"an index array must hold integers or booleans, not {index.dtype}")
+    return index
+
+
+def _is_mask(item: Any) -> bool:
+    return type(item) is Array and item.dtype.kind == "b"
+
+
+def _items(x: Array, key: Any) -> list[Any]:
+    return [_item(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+
+
+def _select(x: Array, items: list[Any]) -> Selection:
+    shape = x.shape
+    used = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
+    ellipses = sum(item is ... for item in items)
     if used > len(shape):
         raise IndexError(f"{used} indices are too many for shape {shape}")
-    ellipses = sum(item is ... for item in items)
     if ellipses > 1:
         raise IndexError("an index can have only one ellipsis")
-    result: list[Any] = []
-    axis = 0
-    for item in items if ellipses else (*items, ...):
-        if item is ...:
-            result += [slice(None)] * (len(shape) - used)
-            axis += len(shape) - used
-            continue
-        if isinstance(item, slice):
-            item.indices(shape[axis])
-        elif item is not None:
-            try:
-                item = operator.index(item)
-            except TypeError:
-                raise IndexError(f"{item!r} is not a valid index") from None
-            if not -shape[axis] <= item < shape[axis]:
-                raise IndexError(f"index {item} is out of range for axis {axis}, of size {shape[axis]}")
-        result.append(item)
-        axis += item is not None
-    return (*result, ...)
+
+    basic: list[Any] = []
+    parts: list[Any]
+    indices: list[Array] = []
+    named_axes: list[int] = []
+    view_axes: list[int] = []
+    places: list[int] = []  # of the arrays and integers in the key
+    axis = rank = 0  # in x, and in the view
+    for place, item in enumerate(items if ellipses else (*items, ...)):
+        if type(item) is Array:
+            arrays = _positions(item, shape[axis : axis + item.ndim]) if _is_mask(item) else (item,)
+            adds_axis = _is_mask(item) and not item.ndim
+            parts = [None] if adds_axis else [slice(None)] * len(arrays)
+            indices += arrays
+            named_axes += range(axis, axis + len(arrays))
+            view_axes += range(rank, rank + len(arrays))
+        else:
+            parts = [slice(None)] * (len(shape) - used) if item is ... else [item]
+            if type(item) is int:
+                _check_index(item, axis, shape[axis])
+        places += [place] * (type(item) in (Array, int))
+        basic += parts
+        axis += sum(part is not None for part in parts)
+        rank += sum(type(part) is not int for part in parts)
+    view = wrap(x._device, x._tensor[(*basic, ...)])  # the ellipsis keeps a 0-d result an array
+    if not indices:
+        return Selection(view)
+    if places[-1] - places[0] < len(places):
+        return Selection(view, view_axes[0], tuple(indices), tuple(named_axes))
+    # Index arrays that stand apart put their axes first.
+    order = view_axes + [a for a in range(rank) if a not in view_axes]
+    return Selection(permute_dims(view, order), 0, tuple(indices), tuple(named_axes))
+
+
+def _check_mask(mask: Array, shape: tuple[int, ...]) -> None:
+    if mask.ndim > len(shape) or any(m not in (0, n) for m, n in zip(mask.shape, shape, strict=False)):
+        raise IndexError(f"a boolean index of shape {mask.shape} does not fit axes of shape {shape}")
+
+
+def _positions(mask: Array, shape: tuple[int, ...]) -> tuple[Array, ...]:
+    _check_mask(mask, shape)
+    return nonzero(mask if mask.ndim else reshape(mask, 1))
+
+
+def _is_whole_mask(x: Array, items: list[Any]) -> bool:
+    return len(items) == 1 and _is_mask(items[0]) and items[0].shape == x.shape
 
 
 @named
 def getitem(x: Array, key: Any) -> Array:
-    return wrap(x._device, x._tensor[_basic_key(key, x.shape)])
+    items = _items(x, key)
+    if _is_whole_mask(x, items):
+        if is_on_host(x, items[0]):
+            return wrap(CPU, x._tensor[items[0]._tensor])
+        x, items = reshape(x, -1), [reshape(items[0], -1)]
+    selection = _select(x, items)
+    return wrap(x._device, selection.run(routines.gather)) if selection.indices else selection.view
+
+
+def _masked(x: Expr, mask: Expr, value: Expr) -> Expr:
+    return where(mask, value.astype(x.dtype), x)
 
 
 @named
 def setitem(x: Array, key: Any, value: ArrayLike) -> None:
-    device, (target, source) = gather((getitem(x, key), value), True)
-    extra = len(source.shape) - target.ndim
-    if extra > 0 and source.shape[:extra] == (1,) * extra:
-        source = reshape_view(source, source.shape[extra:])
-    assign(device, target, source)
+    items, device = _items(x, key), x._device
+    if isinstance(value, list | tuple | bool | int | float | complex):
+        value = np.asarray(value, x.dtype)
+        value = wrap(CPU, value).to_device(device) if value.ndim else value[()]
+    source = gather((x, value), True)[1][1]
+    if _is_whole_mask(x, items) and not source.shape:  # this needs no count, so it doesn't wait
+        if is_on_host(x, items[0], wrap(device, source)) and x._tensor.flags.writeable:
+            x._tensor[items[0]._tensor] = source
+        else:
+            run(device, elementwise, (_masked,), (x._tensor, items[0]._tensor, source), x._tensor)
+        return
+    selection = _select(x, items)
+    while source.shape[:1] == (1,):
+        source = reshape_view(source, source.shape[1:])
+    if not selection.indices:
+        assign(device, selection.view._tensor, source)
+        return
+    if source.dtype != x.dtype or isinstance(source, np.generic) or may_overlap(source, x._tensor):
+        source = run(device, elementwise, (identity, x.dtype), (source,))
+    selection.run(routines.scatter, source)
+
+
+def _integer_indices(x: ArrayLike, indices: ArrayLike) -> tuple[Array, Array]:
+    x = as_arrays(x, indices)[0]
+    index = _item(x, indices)
+    if type(index) is not int and (type(index) is not Array or _is_mask(index)):
+        raise IndexError("indices must be integers")
+    return x, as_arrays(x, index)[1]
+
+
+@named
+def take(x: ArrayLike, indices: ArrayLike, /, *, axis: int | None = None) -> Array:
+    """Pick positions along an axis. By default the array is flattened first.
+
+    Examples
+    --------
+    >>> nn.take(nn.asarray([10, 20, 30]), [2, -3])
+    Array([30, 10], dtype=int64, device='cpu')
+    """
+    x, indices = _integer_indices(x, indices)
+    return reshape(x, -1)[indices] if axis is None else x[along(arguments.axis_index(axis, x.ndim), indices)]
+
+
+@named
+def take_along_axis(x: ArrayLike, indices: ArrayLike, /, *, axis: int = -1) -> Array:
+    """Pick positions along an axis, each line by its own indices, such as `argsort` gives."""
+    x, indices = _integer_indices(x, indices)
+    axis = arguments.axis_index(axis, x.ndim)
+    if indices.ndim != x.ndim:
+        raise ShapeError(
+            f"x (shape {x.shape}) and indices (shape {indices.shape}) must have equally many axes"
+        )
+    others = (
+        reshape(counting(n, x._device), (n, *[1] * (x.ndim - 1 - a)))
+        for a, n in enumerate(x.shape)
+        if a != axis
+    )
+    return x[tuple(indices if a == axis else next(others) for a in range(x.ndim))]

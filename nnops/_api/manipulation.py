@@ -1,13 +1,15 @@
 """Changing an array's shape and the order of its elements."""
 
 import math
+from typing import Any
 
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.creation import copied
-from nnops._api.operands import as_array, one
-from nnops._core import arguments
+from nnops._api.operands import as_array, as_arrays, one
+from nnops._core import arguments, operand
 from nnops._core.arguments import Ints
 from nnops._core.errors import ShapeError, named
+from nnops._core.operand import Shape
 from nnops._core.tensor import broadcast_view, reshape_view
 
 
@@ -46,3 +48,77 @@ def broadcast_to(x: ArrayLike, /, shape: Ints) -> Array:
     """Return a read-only view of `x`, repeated to `shape`."""
     device, tensor = one(x)
     return wrap(device, broadcast_view(tensor, arguments.as_shape(shape)))
+
+
+@named
+def broadcast_arrays(*arrays: ArrayLike) -> tuple[Array, ...]:
+    """Return views of the arrays, repeated to one shape."""
+    members = as_arrays(*arrays)
+    shape = operand.broadcast_shapes(*(x.shape for x in members))
+    return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in members)
+
+
+@named
+def broadcast_shapes(*shapes: Ints) -> Shape:
+    """Return the shape that the given ones broadcast to."""
+    return operand.broadcast_shapes(*map(arguments.as_shape, shapes))
+
+
+@named
+def transpose(x: ArrayLike, /, axes: Ints | None = None) -> Array:
+    """Return a view with the axes in another order, by default reversed. It is NumPy's name for `permute_dims`."""
+    x = as_array(x)
+    return permute_dims(x, range(x.ndim)[::-1] if axes is None else axes)
+
+
+@named
+def moveaxis(x: ArrayLike, source: Ints, destination: Ints, /) -> Array:
+    """Return a view with some axes in new places, and the others in their old order."""
+    x = as_array(x)
+    moved, places = arguments.axis_indices(source, x.ndim), arguments.axis_indices(destination, x.ndim)
+    if len(moved) != len(places):
+        raise ValueError(f"source names {len(moved)} axes, but destination names {len(places)}")
+    order = [axis for axis in range(x.ndim) if axis not in moved]
+    for place, axis in sorted(zip(places, moved, strict=True)):
+        order.insert(place, axis)
+    return permute_dims(x, order)
+
+
+@named
+def expand_dims(x: ArrayLike, /, axis: Ints = 0) -> Array:
+    """Return a view with new axes of size 1, at the given places in the result."""
+    x = as_array(x)
+    ndim = x.ndim + len(arguments.integers("axis", axis))
+    new, sizes = arguments.axis_indices(axis, ndim), iter(x.shape)
+    return reshape(x, [1 if place in new else next(sizes) for place in range(ndim)])
+
+
+@named
+def squeeze(x: ArrayLike, /, axis: Ints | None = None) -> Array:
+    """Return a view without some axes of size 1, by default all of them."""
+    x = as_array(x)
+    axes = (
+        [a for a, n in enumerate(x.shape) if n == 1] if axis is None else arguments.axis_indices(axis, x.ndim)
+    )
+    if any(x.shape[a] != 1 for a in axes):
+        raise ShapeError(f"only axes of size 1 can be removed, not axes {axes} of shape {x.shape}")
+    return reshape(x, [n for a, n in enumerate(x.shape) if a not in axes])
+
+
+@named
+def flip(x: ArrayLike, /, *, axis: Ints | None = None) -> Array:
+    """Return a view with the elements reversed along some axes, by default all."""
+    x = as_array(x)
+    axes = arguments.axis_indices(axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if a in axes else 1) for a in range(x.ndim))]
+
+
+@named
+def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
+    """Split an array into a view for each position along an axis."""
+    return tuple(moveaxis(x, arguments.integer("axis", axis), 0))
+
+
+def along(axis: int, item: Any) -> tuple[Any, ...]:
+    """The key that applies `item` to one axis."""
+    return (*[slice(None)] * axis, item)

@@ -1,19 +1,27 @@
 """Finds the device that a call runs on, and its operands' tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from nnops._api.array import Array, wrap
 from nnops._api.host import cleaned, host_view, is_clean, is_foreign_array
-from nnops._core.dtypes import DType, as_dtype, with_scalar
+from nnops._core.dtypes import DType, as_dtype, int64, with_scalar
 from nnops._core.elementwise import Formula, elementwise, in_place
-from nnops._core.tensor import Tensor
+from nnops._core.operand import Shape
+from nnops._core.routines import count
+from nnops._core.tensor import Tensor, is_placeholder
 from nnops._runtime.devices import CPU, Device, chosen_device, default_dtype
-from nnops._runtime.dispatch import run, transfer
+from nnops._runtime.dispatch import Rule, recording, run, run_binary, transfer
+from nnops._runtime.host import call_on_host
 
 PYTHON_SCALARS = (bool, int, float, complex)
+# These don't keep an integer array's dtype, so a Python integer beside one needn't fit it.
+_TAKE_ANY_INTEGER = frozenset({
+    "divide", "arctan2", "copysign", "hypot", "logaddexp", "nextafter", "logical_and", "logical_or", "logical_xor",
+    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
+})  # fmt: skip
 
 
 def gather(values: Sequence[Any], immediates: bool = False) -> tuple[Device, list[Tensor]]:
@@ -78,14 +86,80 @@ def as_array(x: Any) -> Array:
     return x if type(x) is Array else wrap(*one(x))
 
 
+def as_arrays(*values: Any) -> list[Array]:
+    """The values as arrays on one device."""
+    device, tensors = gather(values)
+    return [
+        v if type(v) is Array else wrap(device, tensor) for v, tensor in zip(values, tensors, strict=True)
+    ]
+
+
+def is_on_host(*arrays: Array) -> bool:
+    """Whether NumPy can be handed the arrays' tensors right now: they are in host memory, and nothing is traced."""
+    return recording.get() is None and all(x._device is CPU and not is_placeholder(x._tensor) for x in arrays)
+
+
+def primitive(rule: Rule, options: Sequence[Any], *arrays: Array) -> Array:
+    device = arrays[0]._device
+    return wrap(device, run(device, rule, options, [x._tensor for x in arrays]))
+
+
+def on_host(function: Callable[..., Any], arrays: Sequence[Array], shape: Shape, dtype: DType) -> Array:
+    """The one result of a NumPy function, which must have the given shape."""
+    device = arrays[0]._device
+    return wrap(device, *call_on_host(device, function, [x._tensor for x in arrays], [(shape, dtype)]))
+
+
+def counting(size: int, device: Device, dtype: DType = int64) -> Array:
+    return wrap(device, run(device, count, (size, dtype), ()))
+
+
 def mapped(formula: Formula, *values: Any, dtype: DType | None = None) -> Array:
     """A formula, applied to each element of the broadcast operands."""
     device, tensors = gather(values, True)
     return wrap(device, run(device, elementwise, (formula, dtype), tensors))
 
 
-def update(formula: Formula, target: Array, other: Any) -> Array:
-    """``target = formula(target, other)``, in place."""
-    device, tensors = gather((target, other), True)
-    run(device, in_place, (formula,), tensors, target._tensor)
+def _pair(op: str, x1: Any, x2: Any) -> tuple[Device, list[Tensor]]:
+    try:
+        device, tensors = gather((x1, x2), True)
+    except OverflowError:
+        if op not in _TAKE_ANY_INTEGER:
+            raise
+        device, tensors = gather([_as_wide_scalar(x) if type(x) is int else x for x in (x1, x2)], True)
+    base, exponent = tensors
+    if (
+        op == "power"
+        and exponent.dtype.kind == "i"
+        and np.result_type(base.dtype, exponent.dtype).kind == "i"
+    ):
+        lowest = exponent if isinstance(exponent, np.generic) else 0
+        if lowest is not exponent and exponent.size and recording.get() is None:
+            lowest = int(wrap(device, exponent).min())
+        if lowest < 0:
+            raise ValueError(f"integers can't be raised to a negative power, such as {lowest}")
+    return device, tensors
+
+
+def _as_wide_scalar(value: int) -> Tensor:
+    return (
+        np.int64(value)
+        if -(2**63) <= value < 2**63
+        else np.uint64(value)
+        if 0 <= value < 2**64
+        else np.float64(value)
+    )
+
+
+def binary(op: str, x1: Any, x2: Any) -> Array:
+    if type(x1) is Array and type(x2) is Array and x1._device is x2._device and op != "power":
+        return wrap(x1._device, run_binary(x1._device, op, x1._tensor, x2._tensor))
+    device, tensors = _pair(op, x1, x2)
+    return wrap(device, run(device, elementwise, (op,), tensors))
+
+
+def update(op: str, target: Array, other: Any) -> Array:
+    """``target = op(target, other)``, in place."""
+    device, tensors = _pair(op, target, other)
+    run(device, in_place, (op,), tensors, target._tensor)
     return target

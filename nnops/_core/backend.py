@@ -46,6 +46,7 @@ class Plan(ABC):
 
     workspace = 0  # bytes beyond the operands, the result and packed weights
     resident = 0  # the part of the workspace that the plan keeps between runs
+    make: Callable[..., Tensor] | None = None  # if set, a faster way from the inputs to a new result
 
     @abstractmethod
     def run(self, out: Tensor, /, *inputs: Tensor) -> None:
@@ -103,3 +104,16 @@ class Backend(ABC):
 
     @abstractmethod
     def synchronize(self) -> None: ...
+
+    @property
+    def queue(self) -> Any:
+        """The OpenCL queue that work goes to, if there is one."""
+        return None
+
+    def export(self, tensor: Tensor) -> Any:
+        """The tensor as an array of the library underneath, sharing its memory."""
+        return tensor
+
+    def adopt(self, array: Any) -> Tensor | None:
+        """The reverse of `export`, or None if the memory can't be shared."""
+        return None

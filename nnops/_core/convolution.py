@@ -250,10 +250,10 @@ def linear_filters(weights: Sequence[Operand], activation: Any) -> Filters:
     )
 
 
-def linear(operands: Sequence[Operand], activation: Any) -> Convolution:
-    """A 1x1 convolution of images that have one pixel each."""
+def linear(operands: Sequence[Operand], activation: Any, groups: int = 1) -> Convolution:
+    """A 1x1 convolution of images that have one pixel each. With groups, it is a batch of matrix products."""
     x, layer = operands[0], linear_filters(operands[1:], activation)
-    outputs, _, _, inputs = layer.w.shape
+    outputs, inputs = layer.w.shape[0], layer.w.shape[3] * groups
     if x.shape[-1:] != (inputs,):
         raise ShapeError(f"x has shape {x.shape}, but w (shape {(outputs, inputs)}) expects (..., {inputs})")
     result = contiguous((*x.shape[:-1], outputs), _result_dtype(x, layer))
@@ -261,4 +261,4 @@ def linear(operands: Sequence[Operand], activation: Any) -> Convolution:
     images = x.split(*x.shape[:-1], 1, 1, inputs)
     y = result.split(math.prod(x.shape[:-1]), 1, 1, outputs)
     rows, columns = layer.window.slide((1, 1))
-    return Convolution(result, images, layer.w, layer.bias, y, rows, columns, 1, layer.activation)
+    return Convolution(result, images, layer.w, layer.bias, y, rows, columns, groups, layer.activation)

@@ -19,6 +19,7 @@ Formula: TypeAlias = str | Callable[..., Expr]  # an operation's name, or a func
 class Map(Problem):
     inputs: tuple[Operand, ...]  # broadcast to the result's shape
     expression: Expr
+    is_natural: bool = False  # the result has the shape of the inputs broadcast, in any memory order
 
     @property
     def flops(self) -> int:
@@ -55,6 +56,7 @@ def elementwise(
     c_order: bool = False,
 ) -> Map:
     """The rule of a map. `dtype` casts the result and `shape` broadcasts it."""
+    is_natural = shape is None and not c_order
     if shape is None:
         shape = broadcast_shapes(*(operand.shape for operand in operands))
     inputs = tuple(operand.broadcast(shape) for operand in operands)
@@ -62,9 +64,8 @@ def elementwise(
     expression = apply(formula, *terms) if isinstance(formula, str) else formula(*terms)
     if dtype is not None:
         expression = expression.astype(dtype)
-    return Map(
-        contiguous(shape, expression.dtype, None if c_order else _shared_order(inputs)), inputs, expression
-    )
+    result = contiguous(shape, expression.dtype, None if c_order else _shared_order(inputs))
+    return Map(result, inputs, expression, is_natural)
 
 
 def in_place(operands: Sequence[Operand], formula: Formula) -> Map:

@@ -3,10 +3,9 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
-P = ParamSpec("P")
-R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class ShapeError(ValueError):
@@ -34,18 +33,18 @@ def blame(error: BaseException, operator: str) -> None:
         error.args = (f"{operator}: {vars(error).setdefault('_rule', error.args[0])}",)
 
 
-def named(function: Callable[P, R]) -> Callable[P, R]:
+def named(function: F) -> F:
     """Make a public function's errors name it, so that the rules below needn't know who called them."""
 
     @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+    def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
         except BAD_PROBLEM as error:
             blame(error, operator_name(function))
             raise
 
-    return call
+    return cast(F, call)
 
 
 def current_operator() -> str:

@@ -9,13 +9,14 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from nnops._core.dtypes import SINGLE_PRECISION, DType, Scalar, bool_, with_scalar
+from nnops._core.dtypes import SINGLE_PRECISION, DType, Scalar, bool_, require_real, with_scalar
 from nnops._core.errors import DTypeError
 
 T = TypeVar("T")
 Term: TypeAlias = "Expr | Scalar"
 
 _TYPED_LIKE = {"erf": "exp"}  # operations that NumPy lacks
+_ORDERING = ("less", "less_equal", "greater", "greater_equal", "maximum", "minimum", "clip")
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,13 @@ def _typed(terms: Sequence[Term]) -> list[Expr]:
 def apply(op: str, *terms: Term) -> Expr:
     """An operation, with NumPy's promotion made explicit as casts."""
     args = _typed(terms)
+    if op.startswith("logical_"):
+        args = [arg.astype(bool_) for arg in args]
+    if op in _ORDERING:
+        require_real(**{f"x{i}": arg.dtype for i, arg in enumerate(args, 1)})
+    if op == "clip":
+        dtype = np.result_type(*(arg.dtype for arg in args))
+        return Expr(op, dtype, tuple(arg.astype(dtype) for arg in args))
     try:
         *wanted, dtype = getattr(np, _TYPED_LIKE.get(op, op)).resolve_dtypes((*(a.dtype for a in args), None))
     except TypeError:

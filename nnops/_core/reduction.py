@@ -39,27 +39,39 @@ class Reduce(Problem):
         dtype = SINGLE_PRECISION.get(self.result.dtype, self.result.dtype)
         return replace(self, result=self.result._replace(dtype=dtype))
 
+    @property
+    def finds_position(self) -> bool:
+        """Whether `op` is "argmax" or "argmin", which give a flat index into the reduced axes."""
+        return self.op.startswith("arg")
+
     def combine(self, dtype: DType) -> Expr:
         return apply(self.op, placeholder(0, dtype), placeholder(1, dtype))
 
     @property
     def identity(self) -> Scalar:
         lowest, highest = extremes(self.result.dtype)
-        return {"maximum": lowest, "minimum": highest, "multiply": 1}.get(self.op, 0)
+        return {"maximum": lowest, "minimum": highest, "multiply": 1, "logical_and": 1}.get(self.op, 0)
 
     def walks(self) -> tuple[Walk, Walk]:
         """The source and the guards' coordinates: over the kept axes in C order, and over the reduced ones."""
-        whole = Walk(self.x.shape, (Stream(self.x.strides, self.start), *(g.coordinate for g in self.guards)))
         kept = [axis for axis in range(self.x.ndim) if axis not in self.axes]
+        streams = [Stream(self.x.strides, self.start), *(g.coordinate for g in self.guards)]
+        if self.finds_position:
+            flat = contiguous(tuple(1 if a in kept else n for a, n in enumerate(self.x.shape)), self.x.dtype)
+            streams.append(Stream(flat.broadcast(self.x.shape).strides))
+        whole = Walk(self.x.shape, tuple(streams))
         reduced = [axis for axis in memory_order(self.x.strides) if axis in self.axes]
         return whole.along(kept).simplified(), whole.along(reduced).simplified()
+
+
+def reduced_shape(shape: Shape, axis: Any, keepdims: Any) -> Shape:
+    axes, keep = arguments.axis_indices(axis, len(shape)), arguments.flag("keepdims", keepdims)
+    return tuple(1 if a in axes else n for a, n in enumerate(shape) if keep or a not in axes)
 
 
 def reduction(operands: Sequence[Operand], op: str, axis: Any, keepdims: Any, dtype: DType) -> Reduce:
     (x,) = operands
     axes = arguments.axis_indices(axis, x.ndim)
-    if op in ("maximum", "minimum") and any(x.shape[a] == 0 for a in axes):
+    if op in ("maximum", "minimum", "argmax", "argmin") and any(x.shape[a] == 0 for a in axes):
         raise ShapeError(f"an empty axis has no {op}: x has shape {x.shape}, reduced along {axes}")
-    keep = arguments.flag("keepdims", keepdims)
-    shape = tuple(1 if a in axes else n for a, n in enumerate(x.shape) if keep or a not in axes)
-    return Reduce(contiguous(shape, dtype), op, x, axes)
+    return Reduce(contiguous(reduced_shape(x.shape, axes, keepdims), dtype), op, x, axes)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnops._core.dtypes import DType
-from nnops._core.operand import Operand, Shape
+from nnops._core.operand import Operand, Shape, require_indexable
 
 HostArray: TypeAlias = NDArray[Any]
 # A NumPy array, a Strided, or a NumPy scalar (an immediate). Each has shape, dtype and strides in bytes.
@@ -21,12 +21,13 @@ class Strided:
     `offset` counts elements. A placeholder, which stands in for data while tracing, has no buffer.
     """
 
-    __slots__ = ("buffer", "dtype", "offset", "shape", "strides")
+    __slots__ = ("buffer", "dtype", "offset", "shape", "strides", "writeable")
 
-    def __init__(self, buffer: Any, layout: Operand, offset: int = 0) -> None:
+    def __init__(self, buffer: Any, layout: Operand, offset: int = 0, writeable: bool = True) -> None:
         itemsize = layout.dtype.itemsize
         self.buffer = buffer
         self.offset = offset
+        self.writeable = writeable
         self.shape: Shape = layout.shape
         self.dtype: DType = layout.dtype
         self.strides: Shape = tuple([stride * itemsize for stride in layout.strides])
@@ -39,8 +40,11 @@ class Strided:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def viewed(self, layout: Operand, offset: int) -> "Strided":
+        return Strided(self.buffer, layout, offset, self.writeable)
+
     def transpose(self, axes: Sequence[int]) -> "Strided":
-        return Strided(self.buffer, operand_of(self).permuted(axes), self.offset)
+        return self.viewed(operand_of(self).permuted(axes), self.offset)
 
     def __getitem__(self, key: tuple[Any, ...]) -> "Strided":
         """A view by integers in range, slices and None for every axis, and then an ellipsis."""
@@ -55,7 +59,7 @@ class Strided:
             shape.append(len(chosen))
             strides.append(stride * chosen.step if len(chosen) > 1 else stride)
             offset += chosen.start * stride if chosen else 0
-        return Strided(self.buffer, Operand(tuple(shape), self.dtype, tuple(strides)), offset)
+        return self.viewed(Operand(tuple(shape), self.dtype, tuple(strides)), offset)
 
 
 def operand_of(tensor: Tensor) -> Operand:
@@ -72,7 +76,7 @@ def reshape_view(tensor: Tensor, shape: Shape) -> Tensor | None:
     """The same memory under another shape of equal size, or None where that needs a copy."""
     if type(tensor) is Strided:
         layout = operand_of(tensor).reshaped(shape)
-        return None if layout is None else Strided(tensor.buffer, layout, tensor.offset)
+        return None if layout is None else tensor.viewed(layout, tensor.offset)
     if tensor.flags.c_contiguous or operand_of(tensor).reshaped(shape) is not None:
         return tensor.reshape(shape)
     return None
@@ -81,15 +85,34 @@ def reshape_view(tensor: Tensor, shape: Shape) -> Tensor | None:
 def broadcast_view(tensor: Tensor, shape: Shape) -> Tensor:
     layout = operand_of(tensor).broadcast(shape)
     if type(tensor) is Strided:
-        return Strided(tensor.buffer, layout, tensor.offset)
+        return Strided(tensor.buffer, layout, tensor.offset, writeable=False)
     return np.broadcast_to(tensor, shape)
+
+
+def diagonal_view(tensor: Tensor) -> Tensor:
+    """The main diagonal of the last two axes, read-only."""
+    if type(tensor) is not Strided:
+        return tensor.diagonal(0, -2, -1)
+    shape, _, strides, _ = operand_of(tensor)
+    layout = Operand((*shape[:-2], min(shape[-2:])), tensor.dtype, (*strides[:-2], sum(strides[-2:])))
+    return Strided(tensor.buffer, layout, tensor.offset, writeable=False)
+
+
+def complex_part(tensor: Tensor, part: int) -> Tensor:
+    """The real (0) or imaginary (1) parts, as a view."""
+    if type(tensor) is not Strided:
+        return tensor.imag if part else tensor.real
+    dtype = np.finfo(tensor.dtype).dtype
+    require_indexable(**{"x, as pairs of reals,": (span(tensor)[1] // dtype.itemsize,)})
+    strides = tuple(stride // dtype.itemsize for stride in tensor.strides)
+    return tensor.viewed(Operand(tensor.shape, dtype, strides), 2 * tensor.offset + part)
 
 
 def is_writable(tensor: Tensor) -> bool:
     shape, strides = tensor.shape, tensor.strides
     if 0 in strides and tensor.size and any(n > 1 and not s for n, s in zip(shape, strides, strict=True)):
         return False
-    return type(tensor) is Strided or bool(tensor.flags.writeable)
+    return bool((tensor if type(tensor) is Strided else tensor.flags).writeable)
 
 
 def span(tensor: Strided) -> tuple[int, int]:

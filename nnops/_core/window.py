@@ -41,18 +41,20 @@ class Window(NamedTuple):
         reach = dilation * (kernel - 1) + 1
         before, after = self._sides(axis, size, reach)
         total = before + size + after
-        if total > MAX_ELEMENTS:
-            raise ShapeError(f"spatial axis {axis} is padded to {total}, over the limit of 2**31 - 1")
-        if reach > total:
+        out = 1 + (total - reach) // stride
+        if ceil_mode:  # a last window may overhang, if it starts inside the input
+            out = 1 + ceil_div(total - reach, stride)
+            out -= (out - 1) * stride >= before + size
+        if out < 1:
             raise ShapeError(
                 f"the window spans {reach} (size {kernel}, dilation {dilation}) on spatial axis {axis}, "
                 f"more than the padded input's {total} (size {size}, padding {(before, after)})"
             )
-        out = 1 + (total - reach) // stride
-        if ceil_mode and (total - reach) % stride and out * stride < before + size:
-            out += 1  # one more window, if it starts inside the input
+        extent = max(total, (out - 1) * stride + reach)
+        if extent > MAX_ELEMENTS:
+            raise ShapeError(f"spatial axis {axis} is padded to {extent}, over the limit of 2**31 - 1")
         # A step that is never taken may be any size, so keep it out of 32-bit kernels.
-        return Axis(size, kernel, min(stride, total), min(dilation, total), before, after, out)
+        return Axis(size, kernel, min(stride, extent), min(dilation, extent), before, after, out)
 
     def _sides(self, axis: int, size: int, reach: int) -> tuple[int, int]:
         if not isinstance(self.padding, str):

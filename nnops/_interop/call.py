@@ -30,8 +30,14 @@ class Call:
         if type(out) is not Array and not is_foreign_array(out):
             raise DTypeError(f"out must be an array, got {type(out).__name__}")
         self.device, (*self.tensors, self.out) = gather([*values, out])
-        if type(out) is not Array and not host_view(out).flags.writeable:
-            raise ValueError("out is read-only")
+        if type(out) is not Array:
+            view = host_view(out)
+            if not view.flags.writeable:
+                raise ValueError("out is read-only")
+            if view.size and not np.may_share_memory(view, host_view(out)):
+                raise DTypeError(
+                    f"out can't be written: this {type(out).__name__} gives out only copies of itself"
+                )
 
     @property
     def arrays(self) -> list[Array]:

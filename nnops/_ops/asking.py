@@ -10,11 +10,12 @@ from nnops._api.host import host_view, is_foreign_array
 from nnops._core.arguments import Ints, as_shape
 from nnops._core.dtypes import DType, as_dtype, float32
 from nnops._core.errors import BAD_PROBLEM, named
+from nnops._core.nesting import map_leaves
 from nnops._core.operand import Shape, contiguous
 from nnops._core.tensor import Strided
 from nnops._ops.explanation import Explanation, explanation
 from nnops._runtime.devices import CPU, Device, DeviceLike, chosen_device, require_dtype
-from nnops._runtime.dispatch import Record, recording
+from nnops._runtime.dispatch import Record, recording_to
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -59,16 +60,6 @@ class Status:
         return self.ok
 
 
-def _map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    if type(value) in (tuple, list):
-        return type(value)(_map_leaves(function, item) for item in value)
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return type(value)(*(_map_leaves(function, item) for item in value))
-    if type(value) is dict:
-        return {key: _map_leaves(function, item) for key, item in value.items()}
-    return function(value)
-
-
 def _stand_in(value: Any) -> Any:
     if not isinstance(value, ArraySpec):
         return value
@@ -86,12 +77,9 @@ def _spec(value: Any) -> Any:
 
 def _trace(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, list[Record]]:
     records: list[Record] = []
-    token = recording.set(records)
-    try:
-        result = function(*_map_leaves(_stand_in, args), **_map_leaves(_stand_in, kwargs))
-    finally:
-        recording.reset(token)
-    return _map_leaves(_spec, result), records
+    with recording_to(records):
+        result = function(*map_leaves(_stand_in, args), **map_leaves(_stand_in, kwargs))
+    return map_leaves(_spec, result), records
 
 
 def infer(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,8 @@
 """Layer objects: an operator with its weights copied, checked and packed once."""
 
 import copy
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,27 +14,38 @@ from nnops._core.activations import Activation
 from nnops._core.arguments import Ints
 from nnops._core.convolution import ConvOptions, convolution, filters, linear, linear_filters
 from nnops._core.errors import named
-from nnops._core.tensor import operand_of
+from nnops._core.tensor import Tensor, is_placeholder, operand_of
 from nnops._core.window import Padding
 from nnops._interop.call import Call
 from nnops._ops.convolution import padded_input, pads_with_zeros
 from nnops._runtime.devices import Device, DeviceLike
-from nnops._runtime.dispatch import BoundWeights
+from nnops._runtime.dispatch import BoundWeights, recording, recording_to
 
 PICKLE_FORMAT = 1
 
 
-class _Layer:
+class _Layer(ABC):
+    _device: Device
+    _weights: list[Tensor]
+    _keywords: dict[str, Any]
     _bound: BoundWeights
     _padding_options: ConvOptions | None = None  # set if the input has to be padded beforehand
 
-    def __init__(
-        self, w: ArrayLike, bias: ArrayLike, device: DeviceLike | None, keywords: dict[str, Any]
+    def _set_up(
+        self, weights: Sequence[ArrayLike], device: DeviceLike | None, keywords: dict[str, Any]
     ) -> None:
-        weights = (w,) if bias is None else (w, bias)
-        self._device = gather(weights)[0] if device is None else Device(device)
-        self._weights = [asarray(part, device=self._device, copy=True)._tensor for part in weights]
+        weights = [weights[0], *(part for part in weights[1:] if part is not None)]
+        # A layer that is made lazily, during `infer`, has to work afterwards.
+        are_real = not any(type(part) is Array and is_placeholder(part._tensor) for part in weights)
+        with recording_to(None if are_real else recording.get()):
+            self._device = gather(weights)[0] if device is None else Device(device)
+            self._weights = [asarray(part, device=self._device, copy=True)._tensor for part in weights]
         self._keywords = copy.deepcopy(keywords)
+        self._bound = self._bind()
+
+    @abstractmethod
+    def _bind(self) -> BoundWeights:
+        """Check the weights and keywords."""
 
     @property
     def device(self) -> Device:
@@ -43,8 +56,10 @@ class _Layer:
         """Return the same layer on `device`. This one stays where it is."""
         if Device(device) is self._device:
             return self
-        weights: list[Any] = [wrap(self._device, part) for part in self._weights]
-        return type(self)(*weights, device=device, **self._keywords)  # type: ignore[misc]
+        moved = object.__new__(type(self))
+        vars(moved).update(vars(self))
+        moved._set_up([wrap(self._device, part) for part in self._weights], device, self._keywords)
+        return moved
 
     def _apply(self, x: ArrayLike, out: ArrayLike) -> ArrayLike:
         device = self._device
@@ -63,26 +78,32 @@ class _Layer:
         return f"{type(self).__name__}(w={w.dtype}{list(w.shape)}, device='{self._device}'{keywords})"
 
     def __getstate__(self) -> dict[str, Any]:
-        weights = [np.asarray(wrap(self._device, part)) for part in self._weights]
         return {
             "format": PICKLE_FORMAT,
-            "weights": weights,
+            "weights": [np.asarray(wrap(self._device, part)) for part in self._weights],
             "device": self._device,
             "keywords": self._keywords,
+            "attributes": {
+                name: value for name, value in vars(self).items() if name not in _Layer.__annotations__
+            },
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > PICKLE_FORMAT:
             raise ValueError(f"this layer was pickled in format {state['format']}, by a newer nnops")
-        type(self).__init__(self, *state["weights"], **{**state["keywords"], "device": state["device"]})
+        vars(self).update(state["attributes"])
+        self._set_up(state["weights"], state["device"], state["keywords"])
 
 
 class _ConvLayer(_Layer):
-    def _bind(self, options: ConvOptions) -> None:
+    def _bind(self) -> BoundWeights:
+        options = ConvOptions(
+            **{"depthwise": isinstance(self, DepthwiseConv2d), "groups": 1, **self._keywords}
+        )
         filters([operand_of(part) for part in self._weights], options)
         if not pads_with_zeros(options):
             self._padding_options, options = options, options._replace(padding=0)
-        self._bound = BoundWeights(self._device, convolution, (options,), self._weights)
+        return BoundWeights(self._device, convolution, (options,), self._weights)
 
 
 class Conv2d(_ConvLayer):
@@ -132,8 +153,7 @@ class Conv2d(_ConvLayer):
             algorithm,
             precision,
         )
-        super().__init__(w, bias, device, dict(zip(ConvOptions._fields[1:], options, strict=True)))
-        self._bind(ConvOptions(depthwise=False, **self._keywords))
+        self._set_up((w, bias), device, dict(zip(ConvOptions._fields[1:], options, strict=True)))
 
     @named
     def __call__(self, x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
@@ -173,8 +193,7 @@ class DepthwiseConv2d(_ConvLayer):
             precision,
         )
         names = [name for name in ConvOptions._fields[1:] if name != "groups"]
-        super().__init__(w, bias, device, dict(zip(names, options, strict=True)))
-        self._bind(ConvOptions(depthwise=True, groups=1, **self._keywords))
+        self._set_up((w, bias), device, dict(zip(names, options, strict=True)))
 
     @named
     def __call__(self, x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
@@ -194,9 +213,12 @@ class Linear(_Layer):
         device: DeviceLike | None = None,
         activation: str | Activation | None = None,
     ) -> None:
-        super().__init__(w, bias, device, {"activation": activation})
+        self._set_up((w, bias), device, {"activation": activation})
+
+    def _bind(self) -> BoundWeights:
+        activation = self._keywords["activation"]
         linear_filters([operand_of(part) for part in self._weights], activation)
-        self._bound = BoundWeights(self._device, linear, (activation,), self._weights)
+        return BoundWeights(self._device, linear, (activation,), self._weights)
 
     @named
     def __call__(self, x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:

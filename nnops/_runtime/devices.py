@@ -57,6 +57,11 @@ class Device:
         """What the hardware calls itself."""
         return self._backend.description
 
+    @property
+    def queue(self) -> Any:
+        """The `pyopencl.CommandQueue` that this device's work goes to, or None for the CPU."""
+        return self._backend.queue
+
     @cached_property
     def _backend(self) -> Backend:
         kind, _, index = self._name.partition(":")
@@ -97,6 +102,10 @@ def _opencl() -> Any:
 _known: dict[str, Device] = {}
 CPU = Device("cpu")
 _default: ContextVar[Device] = ContextVar("default_device", default=CPU)
+
+
+def open_devices() -> list[Device]:
+    return [device for device in list(_known.values()) if "_backend" in vars(device)]
 
 
 def portable_name(device: Device) -> str:
@@ -157,6 +166,5 @@ def default_device(device: DeviceLike) -> Iterator[Device]:
 @named
 def synchronize(device: DeviceLike | None = None) -> None:
     """Wait for the work queued on `device`, or on every device in use."""
-    for target in list(_known.values()) if device is None else [Device(device)]:
-        if "_backend" in vars(target):
-            target._backend.synchronize()
+    for target in open_devices() if device is None else [Device(device)]:
+        target._backend.synchronize()

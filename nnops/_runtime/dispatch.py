@@ -4,7 +4,8 @@ A rule takes the operands' metadata and the user's options, and either raises or
 has been planned, repeating it costs one dictionary look-up.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,7 +20,6 @@ from nnops._core.operand import Operand, Shape, contiguous, require_indexable
 from nnops._core.tensor import (
     Strided,
     Tensor,
-    is_placeholder,
     is_writable,
     may_overlap,
     operand_of,
@@ -45,9 +45,21 @@ class Record(NamedTuple):
 recording: ContextVar[list[Record] | None] = ContextVar("recording", default=None)
 
 
+@contextlib.contextmanager
+def recording_to(records: list[Record] | None) -> Iterator[None]:
+    token = recording.set(records)
+    try:
+        yield
+    finally:
+        recording.reset(token)
+
+
 class _NoWork(Plan):
     def run(self, out: Tensor, /, *inputs: Tensor) -> None:
         """An empty result has no elements to write."""
+
+
+NO_WORK = _NoWork()
 
 
 def _fingerprint(options: Sequence[Any]) -> Hashable:
@@ -59,7 +71,7 @@ def _typed(value: Any) -> object:
     if isinstance(value, tuple | list):
         return _fingerprint(value)
     if isinstance(value, np.ndarray):
-        return _typed(value.tolist())
+        return np.ndarray, value.dtype, _typed(value.tolist())
     if isinstance(value, _IMMUTABLE):
         return type(value), value
     return object()  # it could change behind the cache's back, so it never matches
@@ -96,7 +108,9 @@ def _make_step(
 ) -> Step:
     problem = rule([operand_of(tensor) for tensor in inputs], *options)
     if device is not CPU:
-        require_indexable(result=problem.result.shape)
+        require_indexable(
+            result=problem.result.shape, **{f"operand {i}": x.shape for i, x in enumerate(inputs, 1)}
+        )
         if not device._backend.has_float64:
             problem = problem.without_float64()
     direct = None
@@ -109,7 +123,7 @@ def _make_step(
 def _plan(device: Device, problem: Problem) -> Step:
     algorithm = _choose(device, problem)
     if problem.result.size == 0:
-        return Step(problem, algorithm.name, None, _NoWork())
+        return Step(problem, algorithm.name, None, NO_WORK)
     config = algorithm.configs(problem)[0]
     return Step(problem, algorithm.name, config, algorithm.plan(problem, config))
 
@@ -123,6 +137,15 @@ def find_step(
         key += type(tensor), tensor.shape, tensor.strides, tensor.dtype
     step = device._plans.get(frozen := tuple(key))
     return step or device._plans.keep(frozen, _make_step(device, rule, options, inputs, out))
+
+
+def require_data(tensors: Sequence[Tensor]) -> None:
+    for tensor in tensors:
+        if type(tensor) is Strided and tensor.buffer is None:
+            raise UnsupportedError(
+                "this needs the values of an array that has none: an ArraySpec's stand-in, or an array that was "
+                "made during infer, validate or explain"
+            )
 
 
 def run(
@@ -140,10 +163,23 @@ def run(
         out = Strided(None, step.problem.result) if out is None else out
         records.append(Record(current_operator(), device, step, inputs, out))
         return out
+    require_data(inputs if out is None else (*inputs, out))
     if out is None:
+        if step.plan.make is not None:
+            return step.plan.make(*inputs)
         out = device._backend.empty(step.problem.result)
     step.plan.run(out, *inputs)
     return out
+
+
+def run_binary(device: Device, op: str, a: Tensor, b: Tensor) -> Tensor:
+    """`run` for one operation on two arrays, with a shorter key: tiny sums and products are mostly overhead."""
+    step = device._plans.get(key := (op, a.shape, a.strides, a.dtype, b.shape, b.strides, b.dtype))
+    if step is None:
+        step = device._plans.keep(key, find_step(device, elementwise, (op,), (a, b)))
+    if step.plan.make is not None and recording.get() is None and type(a) is type(b) is np.ndarray:
+        return step.plan.make(a, b)
+    return run(device, elementwise, (op,), (a, b))
 
 
 def _clobbers(problem: Problem, out: Tensor, inputs: Sequence[Tensor]) -> bool:
@@ -185,8 +221,10 @@ class BoundWeights:
             check_out(out, problem.result.shape, problem.result.dtype)
             if problem.into(operand_of(out)) is None or may_overlap(out, x):
                 return assign(device, out, self(x))
+        require_data((x,) if out is None else (x, out))
         packed = self._packed.get(plan.packing)
         if packed is None:
+            require_data(self._weights)
             packed = self._packed[plan.packing] = plan.pack(*self._weights)
         if out is None:
             out = device._backend.empty(problem.result)
@@ -196,8 +234,7 @@ class BoundWeights:
 
 def download(device: Device, tensor: Tensor) -> Any:
     """A tensor's values as a NumPy array."""
-    if is_placeholder(tensor):
-        raise UnsupportedError("the result depends on an array's values, which are unknown without running")
+    require_data([tensor])
     return device._backend.download(tensor)
 
 

@@ -1,6 +1,7 @@
 """The OpenCL backend. Modules here plan the work; `kernels` holds the OpenCL C that does it."""
 
 import threading
+from typing import Any
 
 from nnops._core.backend import Backend
 from nnops._core.convolution import Convolution
@@ -8,8 +9,9 @@ from nnops._core.elementwise import Map
 from nnops._core.operand import Operand
 from nnops._core.rearrange import Copy, padded
 from nnops._core.reduction import Reduce
+from nnops._core.routines import Count, Gather, Scan, Scatter, Search, Sort
 from nnops._core.tensor import HostArray, Tensor, operand_of
-from nnops.cl import depthwise, elementwise, gemm, indirect, reduction
+from nnops.cl import depthwise, elementwise, exchange, gemm, indexing, indirect, ordering, reduction, scan
 from nnops.cl.context import Context
 from nnops.cl.platforms import all_devices, device_count, device_index
 
@@ -29,6 +31,12 @@ class OpenClBackend(Backend):
             Copy: (context.algorithm("copy", elementwise.CopyPlan),),
             Map: (context.algorithm("map", elementwise.MapPlan),),
             Reduce: (context.algorithm("reduce", reduction.ReducePlan),),
+            Count: (context.algorithm("count", scan.CountPlan),),
+            Scan: (context.algorithm("scan", scan.ScanPlan),),
+            Sort: (context.algorithm("merge", ordering.SortPlan),),
+            Search: (context.algorithm("search", ordering.SearchPlan),),
+            Gather: (context.algorithm("gather", indexing.GatherPlan),),
+            Scatter: (context.algorithm("scatter", indexing.ScatterPlan),),
         }
 
     @property
@@ -49,6 +57,16 @@ class OpenClBackend(Backend):
 
     def synchronize(self) -> None:
         self.context.finish()
+
+    @property
+    def queue(self) -> Any:
+        return self.context.queue
+
+    def export(self, tensor: Tensor) -> Any:
+        return exchange.export(self.context, tensor)
+
+    def adopt(self, array: Any) -> Tensor | None:
+        return exchange.adopt(self.context, array)
 
 
 _opened: dict[int, Backend] = {}

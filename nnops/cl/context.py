@@ -13,9 +13,9 @@ import pyopencl.tools
 
 from nnops._core.backend import Algorithm, Plan
 from nnops._core.errors import DeviceError
-from nnops._core.operand import Operand, contiguous
+from nnops._core.operand import MAX_ELEMENTS, Operand, contiguous
 from nnops._core.tensor import HostArray, Strided
-from nnops.cl.platforms import refuse_after_fork
+from nnops.cl.platforms import is_forked, refuse_after_fork
 
 _MAX_PROGRAMS = 1024
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
@@ -46,8 +46,8 @@ class Context:
         except cl.Error as error:
             raise self.failure(error) from error
         # Without the second flag, PoCL finds out that memory is short only when a kernel touches it.
-        flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if self.is_cpu else 0)
-        self._pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(self.queue, flags))
+        self._flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if self.is_cpu else 0)
+        self._pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(self.queue, self._flags))
         self.lock = threading.RLock()  # a kernel's arguments are shared state from setting them to the launch
         self._building = threading.Lock()
         self.compiled = functools.lru_cache(_MAX_PROGRAMS)(self._compile)
@@ -65,6 +65,8 @@ class Context:
     def empty(self, layout: Operand) -> Strided:
         refuse_after_fork()
         nbytes, pool = max(layout.nbytes, 16), self._pool
+        if layout.size > MAX_ELEMENTS:  # packed weights or a workspace: operands have been checked already
+            raise MemoryError(f"this needs a buffer of {layout.size} elements, over the limit of 2**31 - 1")
         if nbytes > self._max_buffer:
             raise MemoryError(
                 f"{nbytes} bytes are over this device's limit of {self._max_buffer} for one array"
@@ -74,7 +76,7 @@ class Context:
                 pool.free_held()
             if nbytes > self._max_buffer // 2:  # the pool rounds sizes up, which could pass the limit
                 pool.free_held()
-                return Strided(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes), layout)
+                return Strided(cl.Buffer(self._context, self._flags, nbytes), layout)
             return Strided(pool.allocate(nbytes), layout)
         except cl.Error as error:
             raise self.failure(error) from error
@@ -100,7 +102,8 @@ class Context:
             raise self.failure(error) from error
 
     def finish(self) -> None:
-        refuse_after_fork()
+        if is_forked():  # nothing was queued by this process
+            return
         try:
             self.queue.finish()
         except cl.Error as error:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnops._core.backend import Plan
-from nnops._core.dtypes import DType, Scalar, complex128, widened
+from nnops._core.dtypes import DType, Scalar, widened
 from nnops._core.elementwise import Map
 from nnops._core.expression import Expr, placeholder
 from nnops._core.operand import Operand, memory_order
@@ -15,7 +15,7 @@ from nnops._core.walk import Guard, Stream, Walk
 from nnops.cl import language
 from nnops.cl.context import Context
 from nnops.cl.launch import Kernel
-from nnops.cl.walk import units, walk_macros
+from nnops.cl.walk import crossing_axis, units, walk_macros
 
 
 def _map_kernel(
@@ -36,11 +36,11 @@ def _map_kernel(
         parameters.append(f"const {language.value_type(dtype)} fill")
     loads = [
         f"{name}_run[i] = {language.load(kind, name, f'p.{name}_offset + AT({stream}, i)')};"
-        for stream, (name, kind) in enumerate(arrays.items(), 2)
+        for stream, (name, kind) in enumerate(arrays.items(), 3)
     ]
     arguments = ", ".join(f"x{i}" if x.immediate else f"x{i}_run[i]" for i, x in enumerate(inputs))
     run = 8 if max(kind.itemsize for kind in (dtype, *arrays.values())) < 4 else 4
-    layout = units(walk, run, guards)
+    layout = units(walk, run, guards, crossing_axis(walk, 1 + len(arrays)))
     macros = walk_macros(1 + len(arrays), len(guards), layout)
     return Kernel(
         context,
@@ -58,7 +58,7 @@ def _map_kernel(
             ),
             "LOAD_INPUTS(i)": " ".join(loads),
             "ARGUMENTS(i)": arguments,
-            "STORE(i, value)": language.store(dtype, "y", "p.y_offset + AT(1, i)", "value"),
+            "STORE(i, value)": language.store(dtype, "y", "p.y_offset + AT(2, i)", "value"),
         },
         buffers=["y", *arrays],
         sizes={"walk": layout.field(macros["RANK"])},
@@ -89,9 +89,9 @@ class CopyPlan(Plan):
         self._context, self.result = context, problem.result
         source, dtype = problem.source_dtype, problem.result.dtype
         fill = _by_value(problem.fill or 0, dtype)
-        if source == dtype != complex128:  # move bits, so that dtypes of one size share a program
+        if source == dtype:
             fill = np.asarray(problem.fill or 0, dtype).tobytes()
-            source = dtype = np.dtype(f"u{dtype.itemsize}")
+            source = dtype = language.bits_dtype(dtype)
         self._scalars = [fill] if problem.guards else []
         expression, inputs = placeholder(0, source).astype(dtype), [Operand((), source, ())]
         fills = problem.fill is not None

@@ -2,7 +2,7 @@
 
 import functools
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -31,6 +31,18 @@ def divisor(value: int) -> Field:
 @functools.cache
 def _read(name: str) -> str:
     return (resources.files("nnops.cl") / "kernels" / f"{name}.cl").read_text(encoding="utf-8")
+
+
+def _libraries(code: str) -> Iterator[str]:
+    """The scalar functions of each real type that the code calls any of."""
+    for real in ("float", "double"):
+        if f"{real}_" in code:
+            yield from (
+                f"#define real {real}",
+                _read("real"),
+                _read("complex") if f"{real}2" in code else "",
+                "#undef real",
+            )
 
 
 class Kernel:
@@ -78,10 +90,13 @@ class Kernel:
         macros = [f"#define {key} {int(v) if isinstance(v, bool) else v}" for key, v in self._macros.items()]
         types, functions = ([_read(header) for header in group] for group in self._headers)
         sizes = f"typedef struct {{ {' '.join(self._members)} }} Sizes;"
-        return "\n".join([*macros, _read("common"), *types, sizes, *functions, _read(self._name)])
+        parts = [*macros, _read("common"), *_libraries("".join(macros)), *types, sizes, *functions]
+        return "\n".join([*parts, _read(self._name)])
 
     def __call__(self, *tensors: Strided, scalars: Sequence[Any] = ()) -> None:
         refuse_after_fork()
+        if not self._global[0]:
+            return
         context = self._context
         sizes = self._pack_offsets(*[tensor.offset for tensor in tensors]) + self._sizes
         try:

@@ -28,6 +28,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_process.after_fork)
 
 
+def is_forked() -> bool:
+    return _process.inherited_driver
+
+
 def refuse_after_fork() -> None:
     """A driver's threads don't survive a fork, and any call into it would then hang."""
     if _process.inherited_driver:

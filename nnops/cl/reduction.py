@@ -1,7 +1,7 @@
 """Reductions, along axes or over sliding windows. No atomics are used, so results repeat bit for bit."""
 
 from nnops._core.backend import Plan
-from nnops._core.dtypes import widened
+from nnops._core.dtypes import complex128, extremes, widened
 from nnops._core.operand import ceil_div, contiguous
 from nnops._core.reduction import Reduce
 from nnops._core.tensor import Strided
@@ -21,10 +21,43 @@ def _power_of_two(at_least: int) -> int:
     return 1 << (max(at_least, 1) - 1).bit_length()
 
 
+def _total_macros(problem: Reduce, is_first: bool, is_last: bool) -> dict[str, str]:
+    dtype = widened(problem.result.dtype)
+    source, stored = problem.x.dtype if is_first else dtype, problem.result.dtype if is_last else dtype
+    return {
+        "x_t": language.stored_type(source),
+        "y_t": language.stored_type(stored),
+        "total_t": language.value_type(dtype),
+        "IDENTITY": language.literal(problem.identity, dtype),
+        "COMBINE": language.function("combine", problem.combine(dtype), [dtype, dtype]),
+        "LOAD(index, ordinal)": language.cast(
+            language.load(source, "x", "p.x_offset + index"), source, dtype
+        ),
+        "STORE(index, value)": language.store(stored, "y", "p.y_offset + index", "value"),
+    }
+
+
+def _position_macros(problem: Reduce, is_first: bool, is_last: bool) -> dict[str, str]:
+    """Partial results are `Best` structs, which take the room of a complex128."""
+    dtype, element = problem.x.dtype, language.load(problem.x.dtype, "x", "p.x_offset + index")
+    return {
+        "x_t": language.stored_type(dtype) if is_first else "Best",
+        "y_t": "long" if is_last else "Best",
+        "value_t": language.value_type(dtype),
+        "total_t": "Best",
+        "BEATS": ">" if problem.op == "argmax" else "<",
+        "IDENTITY": f"(Best){{{language.literal(extremes(dtype)[problem.op == 'argmin'], dtype)}, UINT_MAX}}",
+        "LOAD(index, ordinal)": f"(Best){{{element}, ordinal}}" if is_first else "x[index]",
+        "STORE(index, best)": "y[p.y_offset + index] = best" + (".ordinal" if is_last else ""),
+    }
+
+
 class ReducePlan(Plan):
     """`lanes` work-items of a group share each result. If they are too few, `splits` groups share it too."""
 
-    def __init__(self, context: Context, problem: Reduce, config: None = None) -> None:
+    def __init__(
+        self, context: Context, problem: Reduce, config: None = None, original: Reduce | None = None
+    ) -> None:
         self._context = context
         kept_walk, reduced_walk = problem.walks()
         reduced_walk = Walk(
@@ -43,30 +76,21 @@ class ReducePlan(Plan):
             lanes = min(_power_of_two(sharing), max(1, group // min(_WARP, _power_of_two(results))))
         splits, groups = ceil_div(sharing, lanes), ceil_div(results, group // lanes)
 
-        dtype = widened(problem.result.dtype)
         self._second_pass = None
         if splits > 1:
-            self._partials = contiguous((splits, results), dtype)
+            self._partials = contiguous(
+                (splits, results), complex128 if problem.finds_position else widened(problem.result.dtype)
+            )
             self.workspace = self._partials.nbytes
-            self._second_pass = ReducePlan(context, Reduce(problem.result, problem.op, self._partials, (0,)))
-        stored = dtype if splits > 1 else problem.result.dtype
-        element = language.load(problem.x.dtype, "x", "p.x_offset + index")
-        macros = walk_macros(1, len(problem.guards), kept, reduced)
+            merging = Reduce(problem.result, problem.op, self._partials, (0,))
+            self._second_pass = ReducePlan(context, merging, original=original or problem)
+        spell = _position_macros if problem.finds_position else _total_macros
+        macros = walk_macros(1 + problem.finds_position, len(problem.guards), kept, reduced)
         self._kernel = Kernel(
             context,
             "reduce",
             headers=(["walk"], []),
-            macros={
-                **macros,
-                "RUN": _RUN,
-                "x_t": language.stored_type(problem.x.dtype),
-                "y_t": language.stored_type(stored),
-                "total_t": language.value_type(dtype),
-                "IDENTITY": language.literal(problem.identity, dtype),
-                "COMBINE": language.function("combine", problem.combine(dtype), [dtype, dtype]),
-                "LOAD(index)": language.cast(element, problem.x.dtype, dtype),
-                "STORE(index, value)": language.store(stored, "y", "p.y_offset + index", "value"),
-            },
+            macros={**macros, "RUN": _RUN, **spell(original or problem, original is None, splits == 1)},
             buffers=["y", "x"],
             sizes={
                 "kept": kept.field(macros["RANK"]),

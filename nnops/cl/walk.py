@@ -4,16 +4,18 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nnops._core.operand import ceil_div
+from nnops._core.operand import Shape, ceil_div
 from nnops._core.walk import Guard, Walk
 from nnops.cl.launch import Field, divisor
 
-_USUAL_RANK = 8  # one program serves every shape up to here
+_USUAL_RANK = 10  # one program serves every shape up to here
 _MAX_GAP = 256
+# A transposing tile, as (columns, rows) of work-items. Each piece spans whole sectors of both memory orders.
+_PIECE, _PIECES = (8, 4), (8, 4)
 
 
 class Units(NamedTuple):
-    """A walk cut into units. Each is a run of elements from one row, spaced so that neighbours read neighbours."""
+    """A walk cut into units: runs of elements, spaced so that neighbouring work-items touch neighbours."""
 
     words: list[int]
     axes: list[list[int]]
@@ -24,24 +26,61 @@ class Units(NamedTuple):
         return Field("Walk", self.words + axes + [0] * (len(self.axes[0]) * (rank - len(self.axes))))
 
 
-def units(walk: Walk, run: int, guards: Sequence[Guard] = ()) -> Units:
-    """The struct's stream 0 is the column, which is limited by the row's length; the walk's streams follow."""
+def _scaled(steps: Shape, factor: int) -> Shape:
+    return tuple(step * factor for step in steps)
+
+
+def crossing_axis(walk: Walk, operands: int) -> int | None:
+    """The axis along which a source lies in memory, if that isn't the innermost: a transposition."""
+    for stream in walk.streams[1:operands]:
+        steps = [abs(step) or math.inf for step in stream.steps]
+        axis = steps.index(min(steps))
+        if 8 * steps[axis] <= steps[-1] < math.inf and min(walk.shape[axis], walk.shape[-1]) >= 8:
+            return axis
+    return None
+
+
+def units(walk: Walk, run: int, guards: Sequence[Guard] = (), row_axis: int | None = None) -> Units:
+    """Runs lie along the innermost axis, or in tiles of it and `row_axis`.
+
+    The struct's first two streams are the column and the row, which say where a tile overhangs.
+    """
     *outer, columns = walk.shape
-    blocks = max(1, ceil_div(columns, run * _MAX_GAP))
-    gap = ceil_div(columns, run) if blocks == 1 else _MAX_GAP
-    column = (1, *walk.steps(-1))
-    axes = [(gap, column)] if run > 1 else [(columns, column)]
-    if run > 1 and blocks > 1:
-        axes.append((blocks, tuple(step * gap * run for step in column)))
-    axes += [(outer[axis], (0, *walk.steps(axis))) for axis in reversed(range(len(outer)))]
+    column, rows = (1, 0, *walk.steps(-1)), 1
+    if row_axis is not None:
+        row, rows = (0, 1, *walk.steps(row_axis)), outer[row_axis]
+        across, down = (
+            min(_PIECES[0], ceil_div(columns, _PIECE[0])),
+            min(_PIECES[1], ceil_div(rows, _PIECE[1] * run)),
+        )
+        width, depth = _PIECE[0] * across, _PIECE[1] * run
+        run_step = _scaled(row, _PIECE[1])
+        axes = [
+            (_PIECE[0], column),
+            (_PIECE[1], row),
+            (across, _scaled(column, _PIECE[0])),
+            (down, _scaled(row, depth)),
+        ]
+        axes += [
+            (ceil_div(columns, width), _scaled(column, width)),
+            (ceil_div(rows, depth * down), _scaled(row, depth * down)),
+        ]
+    else:
+        gap = min(ceil_div(columns, run), _MAX_GAP) if run > 1 else columns
+        run_step, axes = _scaled(column, gap), [(gap, column)]
+        if columns > gap * run:
+            axes.append((ceil_div(columns, gap * run), _scaled(column, gap * run)))
+    axes += [
+        (outer[axis], (0, 0, *walk.steps(axis))) for axis in reversed(range(len(outer))) if axis != row_axis
+    ]
 
     total = math.prod(extent for extent, _ in axes)
-    starts = [0, *(stream.start for stream in walk.streams)]
-    limits = [columns] + [0] * (len(walk.streams) - len(guards)) + [guard.limit for guard in guards]
-    words = [len(axes), total, *starts, *(step * gap for step in column), *limits]
+    starts = [0, 0, *(stream.start for stream in walk.streams)]
+    limits = [columns, rows] + [0] * (len(walk.streams) - len(guards)) + [guard.limit for guard in guards]
+    words = [len(axes), total, *starts, *run_step, *limits]
     return Units(words, [[*divisor(extent).words, *steps] for extent, steps in axes], total)
 
 
 def walk_macros(streams: int, guards: int, *walks: Units) -> dict[str, int]:
     rank = max(_USUAL_RANK, *(len(walk.axes) for walk in walks))
-    return {"STREAMS": 1 + streams + guards, "GUARDS": guards, "RANK": rank}
+    return {"STREAMS": 2 + streams + guards, "GUARDS": guards, "RANK": rank}

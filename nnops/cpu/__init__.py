@@ -9,7 +9,7 @@ from nnops._core.operand import Operand, memory_order
 from nnops._core.rearrange import Copy
 from nnops._core.reduction import Reduce
 from nnops._core.tensor import HostArray, Tensor
-from nnops.cpu import copy, depthwise, elementwise, indirect, reduction, target
+from nnops.cpu import copy, depthwise, elementwise, indirect, reduction, routines, target
 
 
 class CpuBackend(Backend):
@@ -21,6 +21,7 @@ class CpuBackend(Backend):
             Copy: (copy.COPY,),
             Map: (elementwise.FUSED, elementwise.NUMPY),
             Reduce: (reduction.NUMPY, reduction.WINDOWS),
+            **routines.ALGORITHMS,
         }
 
     @property

@@ -1,6 +1,6 @@
 """Maps. NumPy serves a single operation, with nothing to compile; a chain of them becomes one fused loop."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,46 +18,52 @@ VECTOR_OPS = frozenset({
     "add", "subtract", "multiply", "divide", "negative", "absolute", "maximum", "minimum", "less", "greater",
     "where", "sqrt", "exp", "expm1", "log1p", "tanh", "erf",
 })  # fmt: skip
-_LEAVES = ("input", "constant", "cast")
 
 
 def _operations(expression: Expr) -> set[Expr]:
-    return {node for node in expression.nodes() if node.op not in _LEAVES}
+    return {node for node in expression.nodes() if node.args and node.op != "cast"}
+
+
+def _evaluator(node: Expr) -> Callable[..., Any]:
+    """A function of the inputs. Casts that a ufunc can make on the fly are left to it."""
+    if node.op == "input":
+        position = node.position
+        return lambda *inputs: inputs[position]
+    if node.op == "constant":
+        value = node.value
+        return lambda *inputs: value
+    if node.op == "cast":
+        source = _evaluator(node.args[0])
+        return lambda *inputs: source(*inputs).astype(node.dtype)
+    function, args, keywords = getattr(np, node.op), node.args, {}
+    if isinstance(function, np.ufunc) and any(arg.op == "cast" for arg in args):
+        keywords = dict(casting="unsafe", signature=(*(arg.dtype for arg in args), node.dtype))
+        args = tuple(arg.args[0] if arg.op == "cast" else arg for arg in args)
+    parts = [_evaluator(arg) for arg in args]
+    return lambda *inputs, **more: function(*[part(*inputs) for part in parts], **keywords | more)
 
 
 class NumpyPlan(Plan):
     def __init__(self, problem: Map, config: None) -> None:
-        self._expression = root = problem.expression
-        self.workspace = max(len(_operations(root)) - 1, 0) * problem.result.nbytes
-        while root.op == "cast" and len(_operations(root)) == 1 and root.args[0].op != "cast":
-            root = root.args[0]
-        leaves = [arg.args[0] if arg.op == "cast" else arg for arg in root.args]
-        self._ufunc = getattr(np, root.op, None)
-        if isinstance(self._ufunc, np.ufunc) and not any(leaf.args for leaf in leaves):
-            self._leaves = [leaf.value if leaf.op == "constant" else leaf.position for leaf in leaves]
-            self._in_order = all(leaf.payload == at for at, leaf in enumerate(leaves))
-            self._in_order &= len(leaves) == len(problem.inputs)
-            self._keywords: dict[str, Any] = {}
-            if any(node.op == "cast" for node in self._expression.nodes()):
-                self._keywords = dict(casting="unsafe", signature=(*(a.dtype for a in root.args), root.dtype))
-        else:
-            self._ufunc = None
+        root, result = problem.expression, problem.result
+        self.workspace = max(len(_operations(root)) - 1, 0) * result.nbytes
+        uncast = root.args[0] if root.op == "cast" else root
+        self._compute = _evaluator(uncast)
+        self._takes_out = isinstance(getattr(np, uncast.op, None), np.ufunc)
+        if [arg.payload for arg in uncast.args] == list(range(len(problem.inputs))) and uncast.op != "cast":
+            self._compute = getattr(np, uncast.op)
+        if _operations(root) and root is uncast and result.ndim and problem.is_natural:
+            self.make = self._compute
+        elif root.op == "input" and problem.inputs[0].immediate:  # zeros come from the system for free
+            self.make = lambda value: (
+                np.full(result.shape, value) if any(value.tobytes()) else np.zeros(result.shape, value.dtype)
+            )
 
     def run(self, out: HostArray, /, *inputs: Tensor) -> None:
-        if self._ufunc is not None:
-            args = (
-                inputs if self._in_order else [inputs[at] if type(at) is int else at for at in self._leaves]
-            )
-            self._ufunc(*args, out=out, **self._keywords)
-            return
-
-        def evaluate(node: Expr, args: Sequence[Any]) -> Any:
-            if not node.args:
-                return inputs[node.position] if node.op == "input" else node.value
-            return args[0].astype(node.dtype) if node.op == "cast" else getattr(np, node.op)(*args)
-
-        root = self._expression
-        np.copyto(out, (root.args[0] if root.op == "cast" else root).fold(evaluate), casting="unsafe")
+        if self._takes_out:
+            self._compute(*inputs, out=out, casting="unsafe")
+        else:
+            np.copyto(out, self._compute(*inputs), casting="unsafe")
 
 
 class FusedPlan(Plan):

@@ -1,28 +1,67 @@
 """Reductions. NumPy serves those along axes; a kernel serves sliding windows."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from nnops._core.backend import Algorithm, Plan
-from nnops._core.dtypes import float64, widened
+from nnops._core.dtypes import DType, float64, widened
 from nnops._core.operand import contiguous
 from nnops._core.reduction import Reduce
 from nnops._core.tensor import HostArray
 from nnops._core.walk import Stream, Walk
 from nnops.cpu.walk import WalkingKernel, axes_table
 
+_BLOCK = 128
 _CHUNK = 256  # the results that a kernel accumulates side by side, on its stack
 _LONG_SUM = 256  # beyond this, adding one float32 at a time loses too much
 
 
+def _sum_in_blocks(x: HostArray, axis: int, dtype: DType) -> HostArray:
+    """A sum that keeps its axis, and never adds more than a block's worth in a row."""
+    while x.shape[axis] > _BLOCK:
+        blocks = x.shape[axis] // _BLOCK
+        whole, rest = np.split(x, [blocks * _BLOCK], axis)
+        x = whole.reshape(*x.shape[:axis], blocks, _BLOCK, *x.shape[axis + 1 :]).sum(axis + 1, dtype)
+        x[(*[slice(None)] * axis, slice(1))] += rest.sum(axis, dtype, keepdims=True)
+    return np.asarray(x.sum(axis, dtype, keepdims=True))
+
+
+def _drifts(problem: Reduce) -> bool:
+    """NumPy adds pairwise only along memory. Across it, a long float32 sum can be off by whole percents."""
+    if problem.op != "add" or problem.result.dtype.char not in "fF":
+        return False
+    kept, reduced = problem.walks()
+    nearest = min((abs(step) for step in kept.streams[0].steps if step), default=math.inf)
+    across = reduced.shape[:-1] if abs(reduced.steps(-1)[0]) < nearest else reduced.shape
+    return math.prod(across) > _BLOCK
+
+
 class NumpyPlan(Plan):
     def __init__(self, problem: Reduce, config: None) -> None:
-        self._reduce = getattr(np, problem.op).reduce
-        self._axes, self._keepdims = problem.axes, problem.result.ndim == problem.x.ndim
+        axes, result = problem.axes, problem.result
+        keepdims = result.ndim == problem.x.ndim
+
+        def in_blocks(x: HostArray) -> HostArray:
+            for axis in sorted(axes, key=lambda axis: -x.shape[axis]):
+                x = _sum_in_blocks(x, axis, result.dtype)
+            return x.reshape(result.shape)
+
+        reduce: Callable[[HostArray], Any] = in_blocks
+        if problem.finds_position:
+            reduce = partial(
+                getattr(np, problem.op), axis=axes[0] if len(axes) == 1 else None, keepdims=keepdims
+            )
+        elif not _drifts(problem):
+            reduce = partial(getattr(np, problem.op).reduce, axis=axes, dtype=result.dtype, keepdims=keepdims)
+        self._reduce = reduce
+        self.make = lambda x: np.asarray(reduce(x))
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
-        self._reduce(inputs[0], self._axes, out.dtype, out, self._keepdims)
+        out[...] = self._reduce(inputs[0])
 
 
 class WindowsPlan(Plan):

@@ -22,11 +22,24 @@ INLINE uint split_off(uint *index, Divisor extent) {
     return whole - *index * extent.value;
 }
 
-INLINE float rounded_to_half(float value) {
-    ushort bits;
-    vstore_half(value, 0, (half *)&bits);
-    return vload_half(0, (half *)&bits);
+#define NAMED(function) JOIN(real, _##function)
+
+INLINE ulong integer_power(ulong base, ulong exponent) {
+    ulong result = 1;
+    for (; exponent; exponent >>= 1, base *= base)
+        if (exponent & 1) result *= base;
+    return result;
 }
 
-#define COMPLEX_PRODUCT(T, a, b) (T)(a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x)
-#define COMPLEX_QUOTIENT(T, a, b) (T)(a.x * b.x + a.y * b.y, a.y * b.x - a.x * b.y) / (b.x * b.x + b.y * b.y)
+// The sign of a - b.
+INLINE int mixed_order(long a, ulong b) { return a < 0 ? -1 : ((ulong)a > b) - ((ulong)a < b); }
+
+// nextafter, among the halves.
+INLINE float half_after(float from, float to) {
+    if (!(from < to || from > to)) return from == to ? from : NAN;
+    if (from == 0) return copysign(0x1p-24f, to);
+    ushort bits;
+    vstore_half(from, 0, (half *)&bits);
+    bits += (from < to) == (from > 0) ? 1 : -1;
+    return vload_half(0, (half *)&bits);
+}

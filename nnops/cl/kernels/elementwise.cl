@@ -12,14 +12,14 @@ KERNEL elementwise(__global y_t *y, INPUTS, const Sizes p) {
     bool guarded[RUN];
     DECLARE_RUNS
     UNROLLED(i, RUN) {
-        guarded[i] = HOLDS(p.walk, at, 0, i);
+        guarded[i] = IN_BOUNDS(p.walk, at, i);
         FOR_GUARDS(stream) guarded[i] &= HOLDS(p.walk, at, stream, i);
         if (guarded[i]) { LOAD_INPUTS(i) }
     }
     UNROLLED(i, RUN) {
         if (guarded[i]) STORE(i, compute(ARGUMENTS(i)));
 #if FILLS
-        else if (HOLDS(p.walk, at, 0, i)) STORE(i, fill);
+        else if (IN_BOUNDS(p.walk, at, i)) STORE(i, fill);
 #endif
     }
 }

@@ -1,6 +1,16 @@
 // Each result is shared by `lanes` work-items in each of `splits` groups. A group stores one total per result.
 
+#ifdef BEATS  // the position of the first maximum or minimum; NaN beats any number
+typedef struct __attribute__((aligned(16))) { value_t value; uint ordinal; } Best;
+
+INLINE Best combine(Best a, Best b) {
+    const bool a_is_nan = a.value != a.value, b_is_nan = b.value != b.value;
+    const bool is_tie = a.value == b.value || (a_is_nan && b_is_nan);
+    return (is_tie ? a.ordinal < b.ordinal : a_is_nan || a.value BEATS b.value) ? a : b;
+}
+#else
 COMBINE
+#endif
 
 KERNEL reduce(__global y_t *y, __global const x_t *x, const Sizes p) {
     __local total_t totals[GROUP];
@@ -22,8 +32,8 @@ KERNEL reduce(__global y_t *y, __global const x_t *x, const Sizes p) {
             UNROLLED(i, RUN) {
                 bool inside = HOLDS(p.reduced, at, 0, i);
                 FOR_GUARDS(stream) inside &= HOLDS(p.reduced, at, stream, i);
-                const int index = STREAM(p.reduced, at, 1, i);
-                run[i] = inside ? LOAD(index) : IDENTITY;
+                const int index = STREAM(p.reduced, at, 2, i);
+                run[i] = inside ? LOAD(index, STREAM(p.reduced, at, 3, i)) : IDENTITY;
             }
             UNROLLED(i, RUN - 1) run[0] = combine(run[0], run[i + 1]);
             total = combine(total, run[0]);

@@ -1,5 +1,5 @@
 // A walk over an index space, which follows STREAMS affine functions of the index.
-// Stream 0 is the column. Then come the operands' positions, and last the GUARDS coordinates to be checked.
+// Streams 0 and 1 are the column and the row. Then come the operands' positions, and last the GUARDS coordinates to be checked.
 // Streams are unsigned, so they may wrap on the way to a position that is in range.
 
 typedef struct {
@@ -23,4 +23,5 @@ typedef struct {
 
 #define STREAM(walk, at, stream, i) (at[stream] + (i) * walk.run_step[stream])
 #define HOLDS(walk, at, stream, i) (STREAM(walk, at, stream, i) < walk.limit[stream])
+#define IN_BOUNDS(walk, at, i) (HOLDS(walk, at, 0, i) & HOLDS(walk, at, 1, i))
 #define FOR_GUARDS(stream) _Pragma("unroll") for (int stream = STREAMS - GUARDS; stream < STREAMS; stream++)

@@ -312,9 +312,8 @@ def emitted(function: Callable[..., Value | None]) -> Callable[..., Any]:
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make a Python function part of a kernel. It can neither raise nor allocate."""
-    return numba.njit(
-        function, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
-    )
+    options = dict(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    return cast(Callable[..., Any], numba.njit(function, **options))
 
 
 def _typed_pointer(typing_context: Any, address: Any, kind: Any) -> Any:

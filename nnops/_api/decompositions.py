@@ -1,0 +1,162 @@
+"""The part of `linalg` that needs a factorisation. LAPACK does it, through NumPy, on the host."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.operands import as_array, as_arrays
+from nnops._core import arguments
+from nnops._core.dtypes import DType, complex64, floating, widened
+from nnops._core.errors import ShapeError, named
+from nnops._core.operand import Shape, broadcast_shapes
+from nnops._runtime.host import call_on_host
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Array
+    eigenvectors: Array
+
+
+class QRResult(NamedTuple):
+    Q: Array
+    R: Array
+
+
+class SlogdetResult(NamedTuple):
+    sign: Array
+    logabsdet: Array
+
+
+class SVDResult(NamedTuple):
+    U: Array
+    S: Array
+    Vh: Array
+
+
+class Matrices:
+    """A stack of matrices, and the dtypes of what is computed from them."""
+
+    def __init__(self, x: ArrayLike, square: bool = False) -> None:
+        self.x = x = as_array(x)
+        if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
+            raise ShapeError(f"x must have shape (..., m, {'m' if square else 'n'}), but has shape {x.shape}")
+        self.batch, (self.rows, self.columns) = x.shape[:-2], x.shape[-2:]
+        self.smaller = min(self.rows, self.columns)
+        self.dtype = floating(x.dtype)
+        self.real, self.complex = np.finfo(self.dtype).dtype, np.result_type(self.dtype, complex64)
+
+    def solve_for(self, function: Callable[..., Any], *results: tuple[Shape, DType]) -> list[Array]:
+        """Each result's shape is that for one matrix."""
+        return _lapack(function, [self.x], [(self.batch + shape, dtype) for shape, dtype in results])
+
+
+def _lapack(
+    function: Callable[..., Any], arrays: Sequence[Array], results: Sequence[tuple[Shape, DType]]
+) -> list[Array]:
+    def call(*values: Any) -> Any:
+        return function(*(value.astype(widened(value.dtype), copy=False) for value in values))
+
+    device = arrays[0]._device
+    return [
+        wrap(device, tensor) for tensor in call_on_host(device, call, [x._tensor for x in arrays], results)
+    ]
+
+
+@named
+def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Array:
+    """Return the lower (or upper) triangular factor of Hermitian positive-definite matrices."""
+    m = Matrices(x, square=True)
+    return m.solve_for(lambda a: np.linalg.cholesky(a, upper=upper), ((m.rows, m.rows), m.dtype))[0]
+
+
+@named
+def det(x: ArrayLike, /) -> Array:
+    """Return the determinants."""
+    m = Matrices(x, square=True)
+    return m.solve_for(np.linalg.det, ((), m.dtype))[0]
+
+
+@named
+def slogdet(x: ArrayLike, /) -> SlogdetResult:
+    """Return the determinants' ``sign`` and ``logabsdet``, the logarithm of their size."""
+    m = Matrices(x, square=True)
+    return SlogdetResult(*m.solve_for(np.linalg.slogdet, ((), m.dtype), ((), m.real)))
+
+
+@named
+def inv(x: ArrayLike, /) -> Array:
+    """Return the inverses. A singular matrix raises `LinAlgError`."""
+    m = Matrices(x, square=True)
+    return m.solve_for(np.linalg.inv, ((m.rows, m.rows), m.dtype))[0]
+
+
+@named
+def eig(x: ArrayLike, /) -> EigResult:
+    """Return the complex ``eigenvalues``, and ``eigenvectors`` as columns."""
+    m = Matrices(x, square=True)
+    return EigResult(*m.solve_for(np.linalg.eig, ((m.rows,), m.complex), ((m.rows, m.rows), m.complex)))
+
+
+@named
+def eigvals(x: ArrayLike, /) -> Array:
+    """Return the complex eigenvalues."""
+    m = Matrices(x, square=True)
+    return m.solve_for(np.linalg.eigvals, ((m.rows,), m.complex))[0]
+
+
+@named
+def eigh(x: ArrayLike, /) -> EigResult:
+    """Return the ascending ``eigenvalues`` of Hermitian matrices, and ``eigenvectors`` as columns."""
+    m = Matrices(x, square=True)
+    return EigResult(*m.solve_for(np.linalg.eigh, ((m.rows,), m.real), ((m.rows, m.rows), m.dtype)))
+
+
+@named
+def eigvalsh(x: ArrayLike, /) -> Array:
+    """Return the ascending eigenvalues of Hermitian matrices."""
+    m = Matrices(x, square=True)
+    return m.solve_for(np.linalg.eigvalsh, ((m.rows,), m.real))[0]
+
+
+@named
+def qr(x: ArrayLike, /, *, mode: str = "reduced") -> QRResult:
+    """Return ``Q``, with orthonormal columns, and the upper triangular ``R``."""
+    m = Matrices(x)
+    chosen: Any = arguments.choice("mode", mode, ("reduced", "complete"))
+    inner = m.smaller if chosen == "reduced" else m.rows
+    return QRResult(
+        *m.solve_for(
+            lambda a: np.linalg.qr(a, chosen), ((m.rows, inner), m.dtype), ((inner, m.columns), m.dtype)
+        )
+    )
+
+
+@named
+def svd(x: ArrayLike, /, *, full_matrices: bool = True) -> SVDResult:
+    """Return the singular value decomposition: ``U``, the descending ``S``, and ``Vh``."""
+    m = Matrices(x)
+    left, right = (
+        (m.rows, m.columns) if arguments.flag("full_matrices", full_matrices) else (m.smaller, m.smaller)
+    )
+    results = ((m.rows, left), m.dtype), ((m.smaller,), m.real), ((right, m.columns), m.dtype)
+    return SVDResult(*m.solve_for(lambda a: np.linalg.svd(a, full_matrices), *results))
+
+
+@named
+def svdvals(x: ArrayLike, /) -> Array:
+    """Return the singular values, in descending order."""
+    m = Matrices(x)
+    return m.solve_for(np.linalg.svdvals, ((m.smaller,), m.real))[0]
+
+
+@named
+def solve(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Solve ``x1 @ result = x2``, where `x2` is one vector or a stack of matrices."""
+    a, b = as_arrays(x1, x2)
+    m, right = Matrices(a, square=True), b.shape[-2:]
+    if right[:1] != (m.rows,):
+        raise ShapeError(f"x1 has shape {a.shape}, so x2 must have {m.rows} rows; it has shape {b.shape}")
+    shape = broadcast_shapes(m.batch, b.shape[:-2]) + right
+    return _lapack(np.linalg.solve, [a, b], [(shape, np.result_type(m.dtype, floating(b.dtype)))])[0]

@@ -1,0 +1,1 @@
+"""Elementwise functions. Operands broadcast and promote as in NumPy, and may be Python scalars."""

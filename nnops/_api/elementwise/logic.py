@@ -1,0 +1,125 @@
+"""Comparisons, tests, and logical and bitwise operations."""
+
+from nnops._api.array import Array, ArrayLike
+from nnops._api.operands import binary, mapped
+from nnops._core.errors import named
+
+
+@named
+def equal(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Return ``x1 == x2``."""
+    return binary("equal", x1, x2)
+
+
+@named
+def not_equal(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Return ``x1 != x2``."""
+    return binary("not_equal", x1, x2)
+
+
+@named
+def less(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Return ``x1 < x2``."""
+    return binary("less", x1, x2)
+
+
+@named
+def less_equal(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Return ``x1 <= x2``."""
+    return binary("less_equal", x1, x2)
+
+
+@named
+def greater(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Return ``x1 > x2``."""
+    return binary("greater", x1, x2)
+
+
+@named
+def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Return ``x1 >= x2``."""
+    return binary("greater_equal", x1, x2)
+
+
+@named
+def isnan(x: ArrayLike, /) -> Array:
+    """Say which elements are NaN."""
+    return mapped("isnan", x)
+
+
+@named
+def isinf(x: ArrayLike, /) -> Array:
+    """Say which elements are infinite."""
+    return mapped("isinf", x)
+
+
+@named
+def isfinite(x: ArrayLike, /) -> Array:
+    """Say which elements are neither infinite nor NaN."""
+    return mapped("isfinite", x)
+
+
+@named
+def signbit(x: ArrayLike, /) -> Array:
+    """Say which elements have their sign bit set, as -0.0 has."""
+    return mapped("signbit", x)
+
+
+@named
+def logical_and(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Say where both are non-zero."""
+    return binary("logical_and", x1, x2)
+
+
+@named
+def logical_or(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Say where either is non-zero."""
+    return binary("logical_or", x1, x2)
+
+
+@named
+def logical_xor(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Say where just one is non-zero."""
+    return binary("logical_xor", x1, x2)
+
+
+@named
+def logical_not(x: ArrayLike, /) -> Array:
+    """Say which elements are zero."""
+    return mapped("logical_not", x)
+
+
+@named
+def bitwise_and(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Return ``x1 & x2``."""
+    return binary("bitwise_and", x1, x2)
+
+
+@named
+def bitwise_or(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Return ``x1 | x2``."""
+    return binary("bitwise_or", x1, x2)
+
+
+@named
+def bitwise_xor(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Return ``x1 ^ x2``."""
+    return binary("bitwise_xor", x1, x2)
+
+
+@named
+def bitwise_invert(x: ArrayLike, /) -> Array:
+    """Return ``~x``."""
+    return mapped("invert", x)
+
+
+@named
+def bitwise_left_shift(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Return ``x1 << x2``. A shift past the last bit gives zero."""
+    return binary("left_shift", x1, x2)
+
+
+@named
+def bitwise_right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Return ``x1 >> x2``, which keeps the sign."""
+    return binary("right_shift", x1, x2)

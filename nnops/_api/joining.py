@@ -1,0 +1,129 @@
+"""Manipulation that copies: joining, rolling and repeating."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.creation import empty
+from nnops._api.indexing import take
+from nnops._api.manipulation import along, broadcast_to, expand_dims, reshape
+from nnops._api.operands import as_array, as_arrays, counting, on_host
+from nnops._api.searching import searchsorted
+from nnops._api.statistics import cumulative_sum
+from nnops._core import arguments
+from nnops._core.arguments import Ints
+from nnops._core.dtypes import int64
+from nnops._core.errors import DTypeError, ShapeError, named
+from nnops._runtime.devices import CPU, default_dtype
+
+
+@named
+def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
+    """Join arrays along an axis that they have. With ``axis=None`` they are flattened first.
+
+    Examples
+    --------
+    >>> nn.concat([nn.zeros((2, 3)), nn.ones((1, 3))]).shape
+    (3, 3)
+    """
+    parts = [reshape(x, -1) if axis is None else x for x in as_arrays(*arrays)]
+    if not parts:
+        raise ValueError("there must be at least one array")
+    first = parts[0]
+    axis = arguments.axis_index(0 if axis is None else axis, first.ndim)
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for x in parts:
+        if (x.ndim, x.shape[:axis], x.shape[axis + 1 :]) != (first.ndim, before, after):
+            raise ShapeError(f"shapes {first.shape} and {x.shape} may differ only along axis {axis}")
+    edges = [0, *itertools.accumulate(x.shape[axis] for x in parts)]
+    shape, dtype = (
+        (*before, edges[-1], *after),
+        default_dtype(first._device, np.result_type(*{x.dtype for x in parts})),
+    )
+    if first._device is CPU:
+        return on_host(lambda *members: np.concatenate(members, axis), parts, shape, dtype)
+    result = empty(shape, dtype=dtype, device=first._device)
+    for x, (start, stop) in zip(parts, itertools.pairwise(edges), strict=True):
+        result[along(axis, slice(start, stop))] = x
+    return result
+
+
+@named
+def concatenate(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Array:
+    """Join arrays along an axis that they have. It is NumPy's name for `concat`."""
+    return concat(arrays, axis=axis)
+
+
+@named
+def stack(arrays: Sequence[ArrayLike], /, *, axis: int = 0) -> Array:
+    """Join arrays of one shape along a new axis."""
+    parts = as_arrays(*arrays)
+    for x in parts:
+        if x.shape != parts[0].shape:
+            raise ShapeError(f"the arrays must have one shape, but {parts[0].shape} and {x.shape} differ")
+    return concat([expand_dims(x, arguments.integer("axis", axis)) for x in parts], axis=axis)
+
+
+@named
+def roll(x: ArrayLike, /, shift: Ints, *, axis: Ints | None = None) -> Array:
+    """Shift the elements along some axes, by default as if flattened. Those that fall off come round again."""
+    x = as_array(x)
+    if axis is None:
+        return reshape(roll(reshape(x, -1), sum(arguments.integers("shift", shift)), axis=0), x.shape)
+    axes, shifts = arguments.integers("axis", axis), arguments.integers("shift", shift)
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise ValueError(f"shift {shifts} and axis {axes} must be equally long")
+    totals = [0] * x.ndim
+    for a, amount in zip(axes * (len(shifts) if len(axes) == 1 else 1), itertools.cycle(shifts)):
+        totals[arguments.axis_index(a, x.ndim)] += amount
+    pieces = [
+        [(np.s_[s:], np.s_[:-s]), (np.s_[:s], np.s_[-s:])]
+        if (s := total % max(n, 1))
+        else [(np.s_[:], np.s_[:])]
+        for total, n in zip(totals, x.shape, strict=True)
+    ]
+    result = empty(x.shape, dtype=x.dtype, device=x._device)
+    for corner in itertools.product(*pieces):
+        result[tuple(to for to, _ in corner)] = x[tuple(source for _, source in corner)]
+    return result
+
+
+@named
+def tile(x: ArrayLike, repetitions: Ints, /) -> Array:
+    """Repeat the whole array along each axis."""
+    x, counts = as_array(x), arguments.integers("repetitions", repetitions, minimum=0)
+    ndim = max(x.ndim, len(counts))
+    pairs = list(zip((1,) * (ndim - len(counts)) + counts, (1,) * (ndim - x.ndim) + x.shape, strict=True))
+    shape = tuple(map(math.prod, pairs))
+    if x._device is CPU:
+        return on_host(lambda a: np.tile(a, counts), [x], shape, x.dtype)
+    spaced = reshape(x, [n for _, size in pairs for n in (1, size)])
+    return reshape(broadcast_to(spaced, [n for pair in pairs for n in pair]), shape, copy=True)
+
+
+@named
+def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> Array:
+    """Repeat each element along an axis. By default the array is flattened first."""
+    x = as_array(x)
+    x, axis = (reshape(x, -1), 0) if axis is None else (x, arguments.axis_index(axis, x.ndim))
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if isinstance(repeats, int | np.integer):
+        count = arguments.integer("repeats", repeats, minimum=0)
+        if x._device is CPU:
+            return on_host(lambda a: np.repeat(a, count, axis), [x], (*before, size * count, *after), x.dtype)
+        spread = broadcast_to(expand_dims(x, axis + 1), (*before, size, count, *after))
+        return reshape(spread, (*before, size * count, *after), copy=True)
+    counts = as_arrays(x, repeats)[1]
+    if counts.dtype.kind not in "iu":
+        raise DTypeError(f"repeats must be integers, but has dtype {counts.dtype}")
+    counts = broadcast_to(counts.astype(int64, copy=False), (size,))
+    if size and int(counts.min()) < 0:
+        raise ValueError("repeats must not be negative")
+    if x._device is CPU:
+        return wrap(CPU, np.repeat(np.asarray(x), np.asarray(counts), axis))
+    ends = cumulative_sum(counts)
+    positions = counting(int(ends[-1]) if size else 0, x._device)
+    return take(x, searchsorted(ends, positions, side="right"), axis=axis)

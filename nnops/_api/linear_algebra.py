@@ -1,0 +1,141 @@
+"""Matrix products. Off the host, and where NumPy has no BLAS, they run on the convolution kernels."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnops._api.array import Array, ArrayLike
+from nnops._api.creation import empty
+from nnops._api.manipulation import broadcast_to, moveaxis, permute_dims, reshape
+from nnops._api.operands import as_array, as_arrays, mapped, on_host, primitive
+from nnops._core import arguments
+from nnops._core.convolution import linear
+from nnops._core.dtypes import DType, widened
+from nnops._core.errors import DTypeError, ShapeError, named
+from nnops._core.expression import Expr, apply
+from nnops._core.operand import MAX_ELEMENTS, Shape, broadcast_shapes
+from nnops._runtime.devices import CPU, default_dtype
+
+_WORTH_A_KERNEL = 2**20  # multiplications, below which NumPy's plain loops cost less than compiling ours
+
+
+def _common_dtype(a: Array, b: Array) -> DType:
+    return default_dtype(a._device, np.result_type(a.dtype, b.dtype))
+
+
+def _product(a: Array, b: Array, batch: Shape) -> Array:
+    """The product of two stacks of matrices of one dtype."""
+    (rows, depth), columns, dtype = a.shape[-2:], b.shape[-1], a.dtype
+    if dtype.kind == "c":
+        result = empty((*batch, rows, columns), dtype=dtype, device=a._device)
+        result.real[...] = _product(a.real, b.real, batch) - _product(a.imag, b.imag, batch)
+        result.imag[...] = _product(a.real, b.imag, batch) + _product(a.imag, b.real, batch)
+        return result
+    if math.prod(b.shape[:-2]) == 1:
+        sums = primitive(linear, (None,), a, reshape(b, (depth, columns)).T)
+        return reshape(sums, (*batch, rows, columns)).astype(dtype, copy=False)
+    count = math.prod(batch)
+    a, b = (reshape(broadcast_to(x, (*batch, *x.shape[-2:])), (count, *x.shape[-2:])) for x in (a, b))
+    side_by_side = reshape(permute_dims(a, (1, 0, 2)), (rows, count * depth))
+    sums = primitive(linear, (None, count), side_by_side, reshape(b.mT, (count * columns, depth)))
+    by_matrix = permute_dims(reshape(sums, (rows, count, columns)), (1, 0, 2))
+    return reshape(by_matrix.astype(dtype, copy=False).copy(), (*batch, rows, columns))
+
+
+@named
+def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Return ``x1 @ x2``. Leading axes broadcast, and a vector counts as a row on the left, a column on the right.
+
+    Examples
+    --------
+    >>> nn.asarray([[1, 2], [3, 4]]) @ nn.asarray([1, 1])
+    Array([3, 7], dtype=int64, device='cpu')
+    """
+    x1, x2 = as_arrays(x1, x2)
+    if not x1.ndim or not x2.ndim or x1.shape[-1] != x2.shape[-2:][0]:
+        raise ShapeError(f"shapes {x1.shape} and {x2.shape} do not fit (..., m, k) @ (..., k, n)")
+    batch, dtype = broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), _common_dtype(x1, x2)
+    shape = (*batch, *x1.shape[-2:-1], *(x2.shape[-1:] if x2.ndim > 1 else ()))
+    size = math.prod(shape)
+    if x1._device is CPU:
+        fits_kernel = size * x1.shape[-1] >= _WORTH_A_KERNEL and max(size, x1.size, x2.size) <= MAX_ELEMENTS
+        if dtype.char in "fdFD" or not fits_kernel or min(shape[-2:], default=1) < 4 or len(shape) < 2:
+            return on_host(np.matmul, [x1, x2], shape, dtype)
+    if size == 0:
+        return empty(shape, dtype=dtype, device=x1._device)
+    a, b = (x1 if x1.ndim > 1 else x1[None]), (x2 if x2.ndim > 1 else x2[:, None])
+    if size == math.prod(batch):
+        return reshape(_dot(a[..., 0, :], b[..., 0], _plain_term), shape)
+    return reshape(_product(a.astype(dtype, copy=False), b.astype(dtype, copy=False), batch), shape)
+
+
+def matmul_in_place(x: Array, other: ArrayLike) -> Array:
+    result = matmul(x, other)
+    if result.shape != x.shape:
+        raise ShapeError(f"the result has shape {result.shape}, so it can't be stored in shape {x.shape}")
+    if not np.can_cast(result.dtype, x.dtype, "same_kind"):
+        raise DTypeError(f"the result has dtype {result.dtype}, so it can't be stored in place as {x.dtype}")
+    x[...] = result
+    return x
+
+
+@named
+def matrix_transpose(x: ArrayLike, /) -> Array:
+    """Return a view with the last two axes swapped."""
+    x = as_array(x)
+    if x.ndim < 2:
+        raise ShapeError(f"x must be a matrix or a stack of them, but has shape {x.shape}")
+    return moveaxis(x, -1, -2)
+
+
+@named
+def tensordot(x1: ArrayLike, x2: ArrayLike, /, *, axes: int | Sequence[Any] = 2) -> Array:
+    """Sum the products over pairs of axes.
+
+    Parameters
+    ----------
+    x1, x2 : array_like
+        The operands.
+    axes : int or (sequence of int, sequence of int)
+        The axes of each to pair up; or a number n, for the last n of `x1` and the first n of `x2`.
+    """
+    x1, x2 = as_arrays(x1, x2)
+    if not arguments.is_sequence(axes):
+        count = arguments.integer("axes", axes, minimum=0)
+        axes = range(-count, 0), range(count)
+    first, second = (arguments.axis_indices(chosen, x.ndim) for chosen, x in zip(axes, (x1, x2), strict=True))  # type: ignore[arg-type]
+    summed = [x1.shape[a] for a in first]
+    if summed != [x2.shape[a] for a in second]:
+        raise ShapeError(f"axes {first} of shape {x1.shape} do not match axes {second} of shape {x2.shape}")
+    a, b = moveaxis(x1, first, range(-len(first), 0)), moveaxis(x2, second, range(len(second)))
+    rows, columns, depth = a.shape[: a.ndim - len(first)], b.shape[len(second) :], math.prod(summed)
+    return reshape(
+        reshape(a, (math.prod(rows), depth)) @ reshape(b, (depth, math.prod(columns))), rows + columns
+    )
+
+
+def _plain_term(a: Expr, b: Expr) -> Expr:
+    dtype = widened(np.result_type(a.dtype, b.dtype))
+    return a.astype(dtype) * b.astype(dtype)
+
+
+def _conjugate_term(a: Expr, b: Expr) -> Expr:
+    return _plain_term(apply("conjugate", a) if a.dtype.kind == "c" else a, b)
+
+
+def _dot(a: Array, b: Array, term: Any) -> Array:
+    terms = mapped(term, a, b)
+    return terms.sum(axis=-1, dtype=terms.dtype).astype(_common_dtype(a, b), copy=False)
+
+
+@named
+def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
+    """Return the dot products along an axis, with `x1` conjugated. The other axes broadcast."""
+    a, b = (moveaxis(x, arguments.integer("axis", axis), -1) for x in as_arrays(x1, x2))
+    if a.shape[-1] != b.shape[-1]:
+        raise ShapeError(f"the vectors along axis {axis} have lengths {a.shape[-1]} and {b.shape[-1]}")
+    if a._device is CPU:
+        return on_host(np.vecdot, [a, b], broadcast_shapes(a.shape, b.shape)[:-1], _common_dtype(a, b))
+    return _dot(a, b, _conjugate_term)

@@ -1,0 +1,105 @@
+"""Searching."""
+
+import numpy as np
+
+from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.manipulation import reshape
+from nnops._api.operands import as_array, as_arrays, counting, is_on_host, mapped, on_host, primitive
+from nnops._api.statistics import cumulative_sum, reduced
+from nnops._core import arguments, expression, routines
+from nnops._core.arguments import Ints
+from nnops._core.dtypes import bool_, int32, int64, require_real
+from nnops._core.errors import ShapeError, named
+from nnops._core.reduction import reduced_shape
+from nnops._runtime.devices import CPU, default_dtype
+
+
+def _position(op: str, x: Array, axis: int | None, keepdims: bool) -> Array:
+    require_real(x=x.dtype)
+    return reduced(x, op, None if axis is None else arguments.integer("axis", axis), keepdims, int64)
+
+
+@named
+def argmax(x: ArrayLike, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+    """Return the index of the first maximum, or of the first NaN. By default it is an index into the flat array."""
+    return _position("argmax", as_array(x), axis, keepdims)
+
+
+@named
+def argmin(x: ArrayLike, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+    """Return the index of the first minimum, or of the first NaN. By default it is an index into the flat array."""
+    return _position("argmin", as_array(x), axis, keepdims)
+
+
+@named
+def count_nonzero(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
+    """Count the elements that are not zero."""
+    x = as_array(x)
+    if x._device is CPU and axis is None:
+        return on_host(
+            lambda a: np.count_nonzero(a, keepdims=keepdims),
+            [x],
+            reduced_shape(x.shape, None, keepdims),
+            int64,
+        )
+    return reduced(x.astype(bool_, copy=False), "add", axis, keepdims, int64)
+
+
+@named
+def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
+    """Return the indices of the elements that are not zero, one array per axis. It waits for the device."""
+    x = as_array(x)
+    if x.ndim == 0:
+        raise ShapeError("x must have at least one axis")
+    if is_on_host(x):
+        return tuple(wrap(CPU, indices) for indices in np.nonzero(x._tensor))
+    seen = cumulative_sum(reshape(x.astype(bool_, copy=False), -1), dtype=int32)
+    flat = searchsorted(seen, counting(int(seen[-1]) if x.size else 0, x._device, int32), side="right")
+    indices = []
+    for size in reversed(x.shape[1:]):
+        indices.append(flat % size)
+        flat = flat // size
+    return (flat, *reversed(indices))
+
+
+@named
+def searchsorted(x1: ArrayLike, x2: ArrayLike, /, *, side: str = "left", sorter: ArrayLike = None) -> Array:
+    """Return where each value would go in a sorted vector.
+
+    Parameters
+    ----------
+    x1 : array_like
+        A vector in ascending order.
+    x2 : array_like
+        The values.
+    side : {"left", "right"}
+        Whether a value goes before or after those that equal it.
+    sorter : array_like, optional
+        Indices that put `x1` in order, if it isn't.
+    """
+    after_equals = arguments.choice("side", side, ("left", "right")) == "right"
+    ordered, values = as_arrays(x1, x2)
+    if sorter is not None:
+        if as_array(sorter).shape != ordered.shape:
+            raise ShapeError(f"sorter must have the shape of x1, {ordered.shape}")
+        ordered = ordered[sorter]
+    dtype = default_dtype(ordered._device, np.result_type(ordered.dtype, values.dtype))
+    return primitive(
+        routines.search, (after_equals,), ordered.astype(dtype, copy=False), values.astype(dtype, copy=False)
+    )
+
+
+@named
+def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Choose from `x1` where the condition holds, and from `x2` elsewhere.
+
+    Examples
+    --------
+    >>> nn.where(nn.asarray([True, False]), 1.5, nn.zeros(2, dtype=nn.float32))
+    Array([1.5, 0. ], dtype=float32, device='cpu')
+    """
+    if (
+        type(condition) is not Array or condition.dtype != bool_
+    ):  # so that its dtype has no say in the scalars'
+        condition = as_arrays(condition, x1, x2)[0].astype(bool_, copy=False)
+    return mapped(expression.where, condition, x1, x2)

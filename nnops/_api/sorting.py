@@ -1,0 +1,35 @@
+"""Sorting. NaN counts as the largest value, and complex numbers go by their real part first."""
+
+from nnops._api.array import Array, ArrayLike
+from nnops._api.manipulation import moveaxis
+from nnops._api.operands import as_array, primitive
+from nnops._core import arguments, routines
+from nnops._core.errors import named
+
+
+def _ordered(x: Array, axis: int, descending: bool, stable: bool, gives_indices: bool) -> Array:
+    axis, options = arguments.axis_index(axis, x.ndim), (gives_indices, arguments.flag("stable", stable))
+    rows = moveaxis(x, axis, -1)
+    if not arguments.flag("descending", descending):
+        return moveaxis(primitive(routines.sort, options, rows), -1, axis)
+    # Reversing both before and after keeps equal elements in their order.
+    result = primitive(routines.sort, options, rows[..., ::-1])[..., ::-1]
+    return moveaxis(x.shape[axis] - 1 - result if gives_indices else result, -1, axis)
+
+
+@named
+def sort(x: ArrayLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
+    """Return a copy that is sorted along an axis.
+
+    Examples
+    --------
+    >>> nn.sort(nn.asarray([2, 3, 1]), descending=True)
+    Array([3, 2, 1], dtype=int64, device='cpu')
+    """
+    return _ordered(as_array(x), axis, descending, stable, gives_indices=False)
+
+
+@named
+def argsort(x: ArrayLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
+    """Return the indices that would sort the array along an axis."""
+    return _ordered(as_array(x), axis, descending, stable, gives_indices=True)

@@ -1,0 +1,89 @@
+"""Truth over axes, differences and closeness."""
+
+import numpy as np
+
+from nnops._api.array import Array, ArrayLike
+from nnops._api.joining import concat
+from nnops._api.manipulation import along, broadcast_to
+from nnops._api.operands import as_array, as_arrays, mapped
+from nnops._api.statistics import reduced
+from nnops._core import arguments
+from nnops._core.arguments import Ints
+from nnops._core.dtypes import bool_, floating, widened
+from nnops._core.errors import named
+from nnops._core.expression import Expr, apply
+
+
+@named
+def all(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
+    """Say whether every element is non-zero."""
+    return reduced(as_array(x), "logical_and", axis, keepdims, bool_)
+
+
+@named
+def any(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
+    """Say whether some element is non-zero."""
+    return reduced(as_array(x), "logical_or", axis, keepdims, bool_)
+
+
+@named
+def diff(
+    x: ArrayLike, /, *, axis: int = -1, n: int = 1, prepend: ArrayLike = None, append: ArrayLike = None
+) -> Array:
+    """Return the differences of neighbours along an axis. For booleans, whether they differ.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int
+        The axis to work along.
+    n : int
+        How many times to take differences.
+    prepend, append : array_like, optional
+        Joined to `x` first. A scalar makes one slice.
+    """
+    x = as_array(x)
+    axis = arguments.axis_index(axis, x.ndim)
+    if prepend is not None or append is not None:
+        parts = as_arrays(*(part for part in (prepend, x, append) if part is not None))
+        one_slice = [1 if a == axis else size for a, size in enumerate(x.shape)]
+        x = concat([part if part.ndim else broadcast_to(part, one_slice) for part in parts], axis=axis)
+    for _ in range(min(arguments.integer("n", n, minimum=0), x.shape[axis])):
+        later, earlier = x[along(axis, slice(1, None))], x[along(axis, slice(-1))]
+        x = later != earlier if x.dtype == bool_ else later - earlier
+    return x
+
+
+def _is_close(a: Expr, b: Expr, rtol: Expr, atol: Expr) -> Expr:
+    b = b.astype(widened(floating(b.dtype)))
+    size = apply("absolute", b)
+    within = apply(
+        "less_equal", apply("absolute", a - b), size * rtol.astype(size.dtype) + atol.astype(size.dtype)
+    )
+    return apply("logical_or", apply("logical_and", within, apply("isfinite", b)), apply("equal", a, b))
+
+
+@named
+def isclose(
+    a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Array:
+    """Say where ``abs(a - b) <= atol + rtol * abs(b)``, or the two are the same infinity."""
+    a, b = as_arrays(a, b)
+    with np.errstate(all="ignore"):
+        close = mapped(_is_close, a, b, np.float64(rtol), np.float64(atol))
+    return close | (mapped("isnan", a) & mapped("isnan", b)) if equal_nan else close
+
+
+@named
+def allclose(
+    a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Say whether `isclose` holds everywhere. It waits for the device.
+
+    Examples
+    --------
+    >>> nn.allclose(nn.asarray([0.1]) * 3, 0.3)
+    True
+    """
+    return bool(all(isclose(a, b, rtol, atol, equal_nan)))

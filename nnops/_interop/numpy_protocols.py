@@ -1,0 +1,284 @@
+"""NumPy's functions on our arrays.
+
+On the host, NumPy does the work on the shared memory. Elsewhere a call goes through the tables here, and
+anything else is refused rather than quietly copied to the host.
+"""
+
+import inspect
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from nnops._api import (
+    creation,
+    dtypes,
+    indexing,
+    joining,
+    linear_algebra,
+    manipulation,
+    ranges,
+    searching,
+    sets,
+    sorting,
+    statistics,
+    utility,
+)
+from nnops._api.array import Array, wrap
+from nnops._api.elementwise import arithmetic
+from nnops._api.host import is_clean
+from nnops._api.operands import as_array, as_arrays, binary, gather, is_on_host, mapped
+from nnops._api.operators import is_operand
+from nnops._core.errors import DTypeError
+from nnops._core.nesting import map_leaves
+from nnops._runtime.devices import CPU
+
+# Each of these is one operation of an expression, under its own name.
+_ELEMENTWISE = frozenset({
+    np.absolute, np.add, np.arccos, np.arccosh, np.arcsin, np.arcsinh, np.arctan, np.arctan2, np.arctanh,
+    np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.ceil, np.conjugate, np.copysign, np.cos, np.cosh, np.divide,
+    np.equal, np.exp, np.expm1, np.floor, np.floor_divide, np.greater, np.greater_equal, np.hypot, np.invert,
+    np.isfinite, np.isinf, np.isnan, np.left_shift, np.less, np.less_equal, np.log, np.log1p, np.log2, np.log10,
+    np.logaddexp, np.logical_and, np.logical_not, np.logical_or, np.logical_xor, np.maximum, np.minimum,
+    np.multiply, np.negative, np.nextafter, np.not_equal, np.positive, np.power, np.reciprocal, np.remainder,
+    np.right_shift, np.rint, np.sign, np.signbit, np.sin, np.sinh, np.sqrt, np.square, np.subtract, np.tan, np.tanh,
+    np.trunc,
+})  # fmt: skip
+_PRODUCTS: dict[Any, Callable[..., Array]] = {
+    np.matmul: linear_algebra.matmul,
+    np.vecdot: linear_algebra.vecdot,
+}
+_REDUCTIONS: dict[Any, Callable[..., Array]] = {
+    np.add: statistics.sum, np.multiply: statistics.prod, np.maximum: statistics.max, np.minimum: statistics.min,
+    np.logical_and: utility.all, np.logical_or: utility.any,
+}  # fmt: skip
+
+
+def _without_nan(x: Array, fill: float) -> Array:
+    return searching.where(mapped("isnan", x), fill, x) if x.dtype.kind in "fc" else x
+
+
+def _nanmean(a: Array, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array:
+    present = statistics.mean(~mapped("isnan", a), axis=axis, keepdims=keepdims)
+    average = statistics.mean(_without_nan(a, 0), axis=axis, dtype=dtype, keepdims=keepdims)
+    return mapped("divide", average, present, dtype=average.dtype)
+
+
+def _nanvar(a: Array, axis: Any = None, ddof: float = 0, keepdims: bool = False) -> Array:
+    squares = _without_nan(abs(a - _nanmean(a, axis, keepdims=True)) ** 2, 0).sum(axis, keepdims=keepdims)
+    freedom = (~mapped("isnan", a)).sum(axis, keepdims=keepdims) - ddof
+    return mapped("divide", squares, searching.where(freedom > 0, freedom, np.nan), dtype=squares.dtype)
+
+
+def _nan_extreme(find: Callable[..., Array], neutral: float) -> Callable[..., Array]:
+    def extreme(a: Array, axis: Any = None, keepdims: bool = False) -> Array:
+        found = find(_without_nan(a, neutral), axis=axis, keepdims=keepdims)
+        return (
+            searching.where(mapped("isnan", a).all(axis, keepdims=keepdims), np.nan, found)
+            if a.dtype.kind == "f"
+            else found
+        )
+
+    return extreme
+
+
+def _running(scan: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda a, axis=None, dtype=None: scan(a.ravel() if axis is None else a, axis=axis, dtype=dtype)
+
+
+def _dot(a: Any, b: Any) -> Array:
+    a, b = as_arrays(a, b)
+    return linear_algebra.tensordot(a, b, axes=(-1, -min(b.ndim, 2))) if a.ndim and b.ndim else a * b
+
+
+def _array_equal(a1: Any, a2: Any) -> bool:
+    a1, a2 = as_arrays(a1, a2)
+    return a1.shape == a2.shape and bool((a1 == a2).all())
+
+
+# Each of ours takes NumPy's arguments in NumPy's order, or under NumPy's names.
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    np.shape: lambda a: a.shape,
+    np.ndim: lambda a: a.ndim,
+    np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
+    np.iscomplexobj: lambda x: x.dtype.kind == "c",
+    np.isrealobj: lambda x: x.dtype.kind != "c",
+    np.result_type: dtypes.result_type,
+    np.can_cast: dtypes.can_cast,
+    np.astype: creation.astype,
+    np.copy: Array.copy,
+    np.empty_like: creation.empty_like,
+    np.zeros_like: creation.zeros_like,
+    np.ones_like: creation.ones_like,
+    np.full_like: creation.full_like,
+    np.tril: ranges.tril,
+    np.triu: ranges.triu,
+    np.meshgrid: ranges.meshgrid,
+    np.reshape: manipulation.reshape,
+    np.ravel: Array.ravel,
+    np.transpose: manipulation.transpose,
+    np.moveaxis: manipulation.moveaxis,
+    np.matrix_transpose: linear_algebra.matrix_transpose,
+    np.expand_dims: manipulation.expand_dims,
+    np.squeeze: manipulation.squeeze,
+    np.flip: manipulation.flip,
+    np.broadcast_to: manipulation.broadcast_to,
+    np.broadcast_arrays: manipulation.broadcast_arrays,
+    np.unstack: manipulation.unstack,
+    np.concatenate: joining.concatenate,
+    np.stack: joining.stack,
+    np.roll: joining.roll,
+    np.tile: joining.tile,
+    np.repeat: joining.repeat,
+    np.take: indexing.take,
+    np.take_along_axis: indexing.take_along_axis,
+    np.real: arithmetic.real,
+    np.imag: arithmetic.imag,
+    np.round: arithmetic.round,
+    np.clip: lambda a, a_min=None, a_max=None, **bounds: arithmetic.clip(
+        a, **{"min": a_min, "max": a_max, **bounds}
+    ),
+    np.where: lambda condition, *choices: (
+        searching.where(condition, *choices) if choices else searching.nonzero(condition)
+    ),
+    np.nonzero: searching.nonzero,
+    np.count_nonzero: searching.count_nonzero,
+    np.argmax: searching.argmax,
+    np.argmin: searching.argmin,
+    np.searchsorted: searching.searchsorted,
+    np.sort: sorting.sort,
+    np.argsort: sorting.argsort,
+    np.isin: sets.isin,
+    np.unique_values: sets.unique_values,
+    np.unique_counts: sets.unique_counts,
+    np.unique_inverse: sets.unique_inverse,
+    np.unique_all: sets.unique_all,
+    np.sum: statistics.sum,
+    np.prod: statistics.prod,
+    np.mean: statistics.mean,
+    np.var: Array.var,
+    np.std: Array.std,
+    np.max: statistics.max,
+    np.amax: statistics.max,
+    np.min: statistics.min,
+    np.amin: statistics.min,
+    np.cumsum: _running(statistics.cumulative_sum),
+    np.cumprod: _running(statistics.cumulative_prod),
+    np.cumulative_sum: statistics.cumulative_sum,
+    np.cumulative_prod: statistics.cumulative_prod,
+    np.nansum: lambda a, axis=None, dtype=None, keepdims=False: _without_nan(a, 0).sum(
+        axis, dtype, keepdims=keepdims
+    ),
+    np.nanmean: _nanmean,
+    np.nanvar: _nanvar,
+    np.nanstd: lambda a, axis=None, ddof=0, keepdims=False: mapped("sqrt", _nanvar(a, axis, ddof, keepdims)),
+    np.nanmax: _nan_extreme(statistics.max, -np.inf),
+    np.nanmin: _nan_extreme(statistics.min, np.inf),
+    np.all: utility.all,
+    np.any: utility.any,
+    np.diff: utility.diff,
+    np.isclose: utility.isclose,
+    np.allclose: utility.allclose,
+    np.array_equal: _array_equal,
+    np.dot: _dot,
+    np.tensordot: linear_algebra.tensordot,
+}
+
+
+def _arrays_in(value: Any) -> Iterator[Array]:
+    if type(value) is Array:
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _arrays_in(item)
+
+
+def _by_numpy(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call NumPy on the arrays' memory, and give back the arrays among its results as ours."""
+    given: dict[int, Any] = {id(x._tensor): x for x in _arrays_in(kwargs.get("out"))}
+    outs = kwargs.get("out") if type(kwargs.get("out")) is tuple else (kwargs.get("out"),)
+    given |= {id(out): out for out in outs if isinstance(out, np.ndarray)}
+
+    def ours(value: Any) -> Any:
+        if id(value) in given:
+            return given[id(value)]
+        is_array = type(value) is np.ndarray or isinstance(value, np.number | np.bool_)
+        return wrap(CPU, np.asarray(value)) if is_array and is_clean(np.asarray(value)) else value
+
+    args, kwargs = map_leaves(lambda value: value._tensor if type(value) is Array else value, (args, kwargs))
+    return map_leaves(ours, function(*args, **kwargs))
+
+
+def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    (out, *_) = outs = kwargs.get("out", (None,))
+    if not all(value is None or type(value) is Array or is_operand(value) for value in (*inputs, *outs)):
+        return NotImplemented
+    if is_on_host(*_arrays_in((inputs, kwargs))):
+        return _by_numpy(getattr(ufunc, method), inputs, kwargs)
+    keywords = {
+        key: value for key, value in kwargs.items() if key != "out" and (key, value) != ("dtype", None)
+    }
+    if method == "reduce" and ufunc in _REDUCTIONS:
+        result = _REDUCTIONS[ufunc](*inputs, **{"axis": 0, **keywords})
+    elif method == "__call__" and ufunc in _PRODUCTS:
+        result = _PRODUCTS[ufunc](*inputs, **keywords)
+    elif method == "__call__" and ufunc in _ELEMENTWISE and not keywords:
+        result = (binary if ufunc.nin == 2 else mapped)(ufunc.__name__, *inputs)
+    else:
+        raise _refusal(f"{ufunc.__name__}{'' if method == '__call__' else '.' + method}", keywords)
+    if out is None:
+        return result
+    gather((result, out))
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise DTypeError(
+            f"{ufunc.__name__}: the result has dtype {result.dtype}, so it can't be stored as {out.dtype}"
+        )
+    as_array(out)[...] = result
+    return out
+
+
+def _refusal(name: str, keywords: Collection[str] = ()) -> TypeError:
+    call = f"numpy.{name}" + (f" with {', '.join(keywords)}" if keywords else "")
+    return TypeError(
+        f'{call} has no counterpart on this device. Use an nnops function, or x.to_device("cpu").'
+    )
+
+
+def call_function(
+    function: Callable[..., Any], types: Collection[type], args: Any, kwargs: dict[str, Any]
+) -> Any:
+    if not all(issubclass(kind, Array | np.ndarray) for kind in types):
+        return NotImplemented
+    arrays = list(_arrays_in((args, kwargs)))
+    if arrays and is_on_host(*arrays):
+        return _by_numpy(function, args, kwargs)
+    if function not in FUNCTIONS:
+        raise _refusal(function.__name__)
+    ours = FUNCTIONS[function]
+    args, kwargs = _translated(function, args, kwargs)
+    try:
+        inspect.signature(ours).bind(*args, **kwargs)
+    except TypeError:
+        raise _refusal(function.__name__, kwargs) from None
+    return ours(*args, **kwargs)
+
+
+def _translated(theirs: Any, args: Any, kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Required arguments by position and the rest by name, without those that only repeat NumPy's defaults."""
+    try:
+        signature = inspect.signature(theirs)
+    except ValueError:  # older NumPy has none for its C functions
+        return args, kwargs
+    positional: list[Any] = []
+    named: dict[str, Any] = {}
+    for name, value in signature.bind(*args, **kwargs).arguments.items():
+        parameter = signature.parameters[name]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            positional += value
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            named |= value
+        elif parameter.default is parameter.empty or parameter.kind is parameter.POSITIONAL_ONLY:
+            positional.append(value)
+        elif value is not parameter.default:
+            named[name] = value
+    return positional, named

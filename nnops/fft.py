@@ -1,0 +1,185 @@
+"""Fourier transforms. NumPy computes them, so on OpenCL the data goes to the host and back."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnops._api.array import Array, ArrayLike
+from nnops._api.creation import dtype_on
+from nnops._api.joining import roll
+from nnops._api.operands import as_array, counting, on_host
+from nnops._core import arguments
+from nnops._core.arguments import Ints
+from nnops._core.dtypes import complex64, float64, floating, require_real
+from nnops._core.errors import ShapeError, named
+from nnops._runtime.devices import DeviceLike, chosen_device
+
+__all__ = [
+    "fft", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifftn", "ifftshift", "ihfft", "irfft", "irfftn", "rfft",
+    "rfftfreq", "rfftn",
+]  # fmt: skip
+
+_FROM_REAL = ("rfft", "rfftn", "ihfft")
+_TO_REAL = ("irfft", "irfftn", "hfft")
+
+
+def _transform(name: str, x: Array, sizes: Sequence[Any] | None, axes: Any, norm: str) -> Array:
+    """Half of a real signal's spectrum, along the last of the axes, stands for the whole."""
+    if axes is None:
+        axes = range(x.ndim) if sizes is None else range(-len(sizes), 0)
+    axes, norm = (
+        arguments.axis_indices(axes, x.ndim),
+        arguments.choice("norm", norm, ("backward", "ortho", "forward")),
+    )
+    lengths = [x.shape[axis] for axis in axes]
+    if not axes and name in _FROM_REAL + _TO_REAL:
+        raise ShapeError("a real transform needs at least one axis")
+    if sizes is None and name in _TO_REAL:
+        lengths[-1] = 2 * (lengths[-1] - 1)
+    elif sizes is not None:
+        given = arguments.per_axis("the transform's size", list(sizes), len(axes), minimum=-1)
+        lengths = [length if size == -1 else size for size, length in zip(given, lengths, strict=True)]
+    if min(lengths, default=1) < 1:
+        raise ShapeError(
+            f"a transform needs at least one point on each axis, got {lengths} from shape {x.shape}"
+        )
+
+    shape, dtype = list(x.shape), np.result_type(floating(x.dtype), complex64)
+    for axis, length in zip(axes, lengths, strict=True):
+        shape[axis] = length
+    if name in _FROM_REAL:
+        require_real(x=x.dtype)
+        shape[axes[-1]] = lengths[-1] // 2 + 1
+    transform: Callable[..., Any] = getattr(np.fft, name)
+    geometry = (lengths, axes) if name.endswith("n") else (lengths[0], axes[0])
+    result_dtype = np.finfo(dtype).dtype if name in _TO_REAL else dtype
+    return on_host(lambda a: transform(a, *geometry, norm), [x], tuple(shape), result_dtype)
+
+
+def _along_one(name: str, x: ArrayLike, n: int | None, axis: int, norm: str) -> Array:
+    sizes = None if n is None else [arguments.integer("n", n, minimum=1)]
+    return _transform(name, as_array(x), sizes, arguments.integer("axis", axis), norm)
+
+
+@named
+def fft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
+    """Return the discrete Fourier transform along an axis."""
+    return _along_one("fft", x, n, axis, norm)
+
+
+@named
+def ifft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
+    """Invert `fft`."""
+    return _along_one("ifft", x, n, axis, norm)
+
+
+@named
+def rfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
+    """Return the transform of a real signal, for the frequencies from zero up."""
+    return _along_one("rfft", x, n, axis, norm)
+
+
+@named
+def irfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
+    """Invert `rfft`. By default the signal has an even length."""
+    return _along_one("irfft", x, n, axis, norm)
+
+
+@named
+def hfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
+    """Return the real spectrum of a Hermitian signal, given by its first half."""
+    return _along_one("hfft", x, n, axis, norm)
+
+
+@named
+def ihfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
+    """Invert `hfft`."""
+    return _along_one("ihfft", x, n, axis, norm)
+
+
+@named
+def fftn(
+    x: ArrayLike,
+    /,
+    *,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    norm: str = "backward",
+) -> Array:
+    """Return the discrete Fourier transform along several axes."""
+    return _transform("fftn", as_array(x), s, axes, norm)
+
+
+@named
+def ifftn(
+    x: ArrayLike,
+    /,
+    *,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    norm: str = "backward",
+) -> Array:
+    """Invert `fftn`."""
+    return _transform("ifftn", as_array(x), s, axes, norm)
+
+
+@named
+def rfftn(
+    x: ArrayLike,
+    /,
+    *,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    norm: str = "backward",
+) -> Array:
+    """Return the transform of a real signal along several axes, halved along the last."""
+    return _transform("rfftn", as_array(x), s, axes, norm)
+
+
+@named
+def irfftn(
+    x: ArrayLike,
+    /,
+    *,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    norm: str = "backward",
+) -> Array:
+    """Invert `rfftn`."""
+    return _transform("irfftn", as_array(x), s, axes, norm)
+
+
+def _frequencies(steps: Array, n: int, d: float, dtype: Any) -> Array:
+    return (steps * (1.0 / (n * d))).astype(dtype_on(steps.device, dtype, float64), copy=False)
+
+
+@named
+def fftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+    """Return the frequencies of the outputs of `fft`."""
+    n = arguments.integer("n", n, minimum=1)
+    return _frequencies((counting(n, chosen_device(device)) + n // 2) % n - n // 2, n, d, dtype)
+
+
+@named
+def rfftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+    """Return the frequencies of the outputs of `rfft`."""
+    n = arguments.integer("n", n, minimum=1)
+    return _frequencies(counting(n // 2 + 1, chosen_device(device)), n, d, dtype)
+
+
+def _shifted(x: Array, axes: Ints | None, direction: int) -> Array:
+    chosen = arguments.axis_indices(axes, x.ndim)
+    return roll(x, [direction * (x.shape[axis] // 2) for axis in chosen], axis=chosen)
+
+
+@named
+def fftshift(x: ArrayLike, /, *, axes: Ints | None = None) -> Array:
+    """Move the zero frequency to the middle."""
+    return _shifted(as_array(x), axes, 1)
+
+
+@named
+def ifftshift(x: ArrayLike, /, *, axes: Ints | None = None) -> Array:
+    """Invert `fftshift`."""
+    return _shifted(as_array(x), axes, -1)
