@@ -64,37 +64,109 @@ def _along_one(name: str, x: ArrayLike, n: int | None, axis: int, norm: str) -> 
 
 @named
 def fft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
-    """Return the discrete Fourier transform along an axis."""
+    """Return the discrete Fourier transform along an axis.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    n : int, optional
+        The length of the transform. The input is cut, or padded with zeros, to fit.
+    axis : int
+        The axis to work along.
+    norm : {"backward", "ortho", "forward"}
+        Which direction divides by the size; "ortho" splits that between the two.
+    """
     return _along_one("fft", x, n, axis, norm)
 
 
 @named
 def ifft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
-    """Invert `fft`."""
+    """Invert `fft`.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    n : int, optional
+        The length of the transform. The input is cut, or padded with zeros, to fit.
+    axis : int
+        The axis to work along.
+    norm : {"backward", "ortho", "forward"}
+        Which direction divides by the size; "ortho" splits that between the two.
+    """
     return _along_one("ifft", x, n, axis, norm)
 
 
 @named
 def rfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
-    """Return the transform of a real signal, for the frequencies from zero up."""
+    """Return the transform of a real signal, for the frequencies from zero up.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    n : int, optional
+        The length of the transform. The input is cut, or padded with zeros, to fit.
+    axis : int
+        The axis to work along.
+    norm : {"backward", "ortho", "forward"}
+        Which direction divides by the size; "ortho" splits that between the two.
+    """
     return _along_one("rfft", x, n, axis, norm)
 
 
 @named
 def irfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
-    """Invert `rfft`. By default the signal has an even length."""
+    """Invert `rfft`. By default the signal has an even length.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    n : int, optional
+        The length of the transform. The input is cut, or padded with zeros, to fit.
+    axis : int
+        The axis to work along.
+    norm : {"backward", "ortho", "forward"}
+        Which direction divides by the size; "ortho" splits that between the two.
+    """
     return _along_one("irfft", x, n, axis, norm)
 
 
 @named
 def hfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
-    """Return the real spectrum of a Hermitian signal, given by its first half."""
+    """Return the real spectrum of a Hermitian signal, given by its first half.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    n : int, optional
+        The length of the transform. The input is cut, or padded with zeros, to fit.
+    axis : int
+        The axis to work along.
+    norm : {"backward", "ortho", "forward"}
+        Which direction divides by the size; "ortho" splits that between the two.
+    """
     return _along_one("hfft", x, n, axis, norm)
 
 
 @named
 def ihfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
-    """Invert `hfft`."""
+    """Invert `hfft`.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    n : int, optional
+        The length of the transform. The input is cut, or padded with zeros, to fit.
+    axis : int
+        The axis to work along.
+    norm : {"backward", "ortho", "forward"}
+        Which direction divides by the size; "ortho" splits that between the two.
+    """
     return _along_one("ihfft", x, n, axis, norm)
 
 
@@ -107,7 +179,19 @@ def fftn(
     axes: Sequence[int] | None = None,
     norm: str = "backward",
 ) -> Array:
-    """Return the discrete Fourier transform along several axes."""
+    """Return the discrete Fourier transform along several axes.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    s : sequence of int, optional
+        The length of the transform on each axis; -1 keeps the input's.
+    axes : sequence of int, optional
+        By default, all of them.
+    norm : {"backward", "ortho", "forward"}
+        Which direction divides by the size; "ortho" splits that between the two.
+    """
     return _transform("fftn", as_array(x), s, axes, norm)
 
 
@@ -120,7 +204,19 @@ def ifftn(
     axes: Sequence[int] | None = None,
     norm: str = "backward",
 ) -> Array:
-    """Invert `fftn`."""
+    """Invert `fftn`.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    s : sequence of int, optional
+        The length of the transform on each axis; -1 keeps the input's.
+    axes : sequence of int, optional
+        By default, all of them.
+    norm : {"backward", "ortho", "forward"}
+        Which direction divides by the size; "ortho" splits that between the two.
+    """
     return _transform("ifftn", as_array(x), s, axes, norm)
 
 
@@ -133,7 +229,19 @@ def rfftn(
     axes: Sequence[int] | None = None,
     norm: str = "backward",
 ) -> Array:
-    """Return the transform of a real signal along several axes, halved along the last."""
+    """Return the transform of a real signal along several axes, halved along the last.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    s : sequence of int, optional
+        The length of the transform on each axis; -1 keeps the input's.
+    axes : sequence of int, optional
+        By default, all of them.
+    norm : {"backward", "ortho", "forward"}
+        Which direction divides by the size; "ortho" splits that between the two.
+    """
     return _transform("rfftn", as_array(x), s, axes, norm)
 
 
@@ -146,7 +254,19 @@ def irfftn(
     axes: Sequence[int] | None = None,
     norm: str = "backward",
 ) -> Array:
-    """Invert `rfftn`."""
+    """Invert `rfftn`.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    s : sequence of int, optional
+        The length of the transform on each axis; -1 keeps the input's.
+    axes : sequence of int, optional
+        By default, all of them.
+    norm : {"backward", "ortho", "forward"}
+        Which direction divides by the size; "ortho" splits that between the two.
+    """
     return _transform("irfftn", as_array(x), s, axes, norm)
 
 
@@ -156,14 +276,38 @@ def _frequencies(steps: Array, n: int, d: float, dtype: Any) -> Array:
 
 @named
 def fftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: DeviceLike | None = None) -> Array:
-    """Return the frequencies of the outputs of `fft`."""
+    """Return the frequencies of the outputs of `fft`.
+
+    Parameters
+    ----------
+    n : int
+        The length of the signal.
+    d : float
+        The spacing of the samples.
+    dtype : dtype, optional
+        By default, the default float.
+    device : Device or str, optional
+        By default, the default device.
+    """
     n = arguments.integer("n", n, minimum=1)
     return _frequencies((counting(n, chosen_device(device)) + n // 2) % n - n // 2, n, d, dtype)
 
 
 @named
 def rfftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: DeviceLike | None = None) -> Array:
-    """Return the frequencies of the outputs of `rfft`."""
+    """Return the frequencies of the outputs of `rfft`.
+
+    Parameters
+    ----------
+    n : int
+        The length of the signal.
+    d : float
+        The spacing of the samples.
+    dtype : dtype, optional
+        By default, the default float.
+    device : Device or str, optional
+        By default, the default device.
+    """
     n = arguments.integer("n", n, minimum=1)
     return _frequencies(counting(n // 2 + 1, chosen_device(device)), n, d, dtype)
 
@@ -175,11 +319,27 @@ def _shifted(x: Array, axes: Ints | None, direction: int) -> Array:
 
 @named
 def fftshift(x: ArrayLike, /, *, axes: Ints | None = None) -> Array:
-    """Move the zero frequency to the middle."""
+    """Move the zero frequency to the middle.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axes : sequence of int, optional
+        By default, all of them.
+    """
     return _shifted(as_array(x), axes, 1)
 
 
 @named
 def ifftshift(x: ArrayLike, /, *, axes: Ints | None = None) -> Array:
-    """Invert `fftshift`."""
+    """Invert `fftshift`.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axes : sequence of int, optional
+        By default, all of them.
+    """
     return _shifted(as_array(x), axes, -1)

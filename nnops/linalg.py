@@ -45,7 +45,17 @@ __all__ = [
 
 @named
 def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
-    """Return the cross products of the three-element vectors along an axis."""
+    """Return the cross products of the three-element vectors along an axis.
+
+    Parameters
+    ----------
+    x1 : array_like
+        The first operand.
+    x2 : array_like
+        The second operand.
+    axis : int
+        The axis to work along.
+    """
     a, b = (unstack(x, axis=axis) for x in as_arrays(x1, x2))
     if (len(a), len(b)) != (3, 3):
         raise ShapeError(
@@ -56,7 +66,15 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
 
 @named
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """Return the product of each element of one vector with each of another."""
+    """Return the product of each element of one vector with each of another.
+
+    Parameters
+    ----------
+    x1 : array_like
+        The first operand.
+    x2 : array_like
+        The second operand.
+    """
     a, b = as_arrays(x1, x2)
     if (a.ndim, b.ndim) != (1, 1):
         raise ShapeError(f"both must be vectors, but have shapes {a.shape} and {b.shape}")
@@ -65,20 +83,46 @@ def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 @named
 def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
-    """Return a read-only view of a diagonal of each matrix."""
+    """Return a read-only view of a diagonal of each matrix.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    offset : int
+        Which diagonal: 0 is the main one, and those above it are positive.
+    """
     x, offset = Matrices(x).x, arguments.integer("offset", offset)
     return wrap(x._device, diagonal_view(x[..., max(-offset, 0) :, max(offset, 0) :]._tensor))
 
 
 @named
 def trace(x: ArrayLike, /, *, offset: int = 0, dtype: Any = None) -> Array:
-    """Add up a diagonal of each matrix."""
+    """Add up a diagonal of each matrix.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    offset : int
+        Which diagonal: 0 is the main one, and those above it are positive.
+    dtype : dtype, optional
+        Of the result, and of the arithmetic. By default that of `x`, with integers widened to 64 bits.
+    """
     return diagonal(x, offset=offset).sum(axis=-1, dtype=dtype)
 
 
 @named
 def matrix_power(x: ArrayLike, n: int, /) -> Array:
-    """Raise square matrices to a whole power. A negative one inverts them first."""
+    """Raise square matrices to a whole power. A negative one inverts them first.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    n : int
+        The power.
+    """
     m, n = Matrices(x, square=True), arguments.integer("n", n)
     if n == 0:
         return broadcast_to(eye(m.rows, dtype=m.x.dtype, device=m.x._device), m.x.shape).copy()
@@ -97,14 +141,30 @@ def _is_significant(singular: Array, m: Matrices, rtol: ArrayLike) -> Array:
 
 @named
 def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike = None) -> Array:
-    """Count the singular values that are not negligible."""
+    """Count the singular values that are not negligible.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    rtol : float or array_like, optional
+        Singular values up to this fraction of the largest count as zero. By default, ``max(m, n) * eps``.
+    """
     m = Matrices(x)
     return _is_significant(svdvals(m.x), m, rtol).sum(axis=-1)
 
 
 @named
 def pinv(x: ArrayLike, /, *, rtol: ArrayLike = None) -> Array:
-    """Return the Moore-Penrose pseudo-inverses."""
+    """Return the Moore-Penrose pseudo-inverses.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    rtol : float or array_like, optional
+        Singular values up to this fraction of the largest count as zero. By default, ``max(m, n) * eps``.
+    """
     m = Matrices(x)
     u, s, vh = svd(m.x, full_matrices=False)
     inverted = 1 / searching.where(_is_significant(s, m, rtol), s, math.inf)
@@ -126,7 +186,19 @@ def _largest(x: Array, axis: Ints | None, keepdims: bool = False) -> Array:
 def vector_norm(
     x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False, ord: float = 2
 ) -> Array:
-    """Return ``sum(abs(x) ** ord) ** (1 / ord)``, or its limit. Order 0 counts the non-zero elements."""
+    """Return ``sum(abs(x) ** ord) ** (1 / ord)``, or its limit. Order 0 counts the non-zero elements.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int or sequence of int, optional
+        The axes to reduce, by default all.
+    keepdims : bool
+        Whether the reduced axes stay, with size 1.
+    ord : float
+        The order, which may be infinite.
+    """
     x, ord = as_array(x), arguments.real("ord", ord)
     if ord == 2 and x.dtype.char in "fd" and (axis is None or not arguments.is_sequence(axis)):
         vectors, chosen = (x.ravel(), 0) if axis is None else (x, arguments.axis_index(axis, x.ndim))

@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("NNOPS_CACHE_DIR", str(Path(__file__).resolve().parents[1] / ".cache" / "nnops"))
 
+os.environ["SCIPY_ARRAY_API"] = "1"  # read when SciPy is imported
+
 pytest.register_assert_rewrite("helpers")
 
 settings.register_profile(

@@ -1,5 +1,7 @@
 """ArraySpec, infer, validate and explain: asking about a call without running it."""
 
+import functools
+
 import numpy as np
 import pytest
 import reference
@@ -184,3 +186,24 @@ def test_asking_compiles_nothing(device, tmp_path):
     """
     assert run_python(source, device, NNOPS_CACHE_DIR=str(tmp_path)).strip() == "(64, 1022, 1022, 16)"
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+
+
+def test_a_layer_first_made_while_asking_works_afterwards(device):
+    layer = functools.cache(lambda: nn.Conv2d(np.ones((4, 3, 3, 2), np.float32), device=device))
+    assert nn.infer(lambda x: layer()(x), spec(3, 3, 2, device=device)).shape == (1, 1, 4)
+    assert layer()(nn.ones((3, 3, 2), dtype=nn.float32, device=device)).tolist() == [[[18] * 4]]
+
+
+def test_an_array_made_while_asking_has_no_values_afterwards(device):
+    ones = functools.cache(lambda: nn.ones((3, 3), device=device))
+    nn.infer(ones)
+    real, stale = nn.ones((3, 3), device=device), ones()
+    for call in (
+        lambda: stale + real,
+        lambda: nn.conv2d(real, stale),
+        lambda: nn.Conv2d(real)(stale),
+        lambda: nn.relu(real, out=stale),
+        lambda: np.asarray(stale),
+    ):
+        with pytest.raises(nn.UnsupportedError, match="values"):
+            call()

@@ -174,3 +174,15 @@ def test_every_keyword_reaches_the_kernel_and_survives_a_pickle(engine):
     exact = in_layout(np.clip(reference.conv2d(x, w, bias, **options), -1, 2.5), "NCHW")
     for version in (layer, pickle.loads(pickle.dumps(layer))):
         assert_equal(version(*put(device, in_layout(x, "NCHW"))), exact, np.float32)
+
+
+class Blur(nn.Conv2d):
+    def __init__(self, size):
+        super().__init__(np.ones((size, size), np.float32))
+        self.size = size
+
+
+def test_a_subclass_pickles_and_moves_with_its_attributes(device):
+    layer = pickle.loads(pickle.dumps(Blur(2).to_device(device)))
+    assert (type(layer), layer.size) == (Blur, 2)
+    assert layer(nn.ones((2, 2), device=device)).tolist() == [[4]]

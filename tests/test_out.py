@@ -132,3 +132,12 @@ def test_out_on_another_device_is_refused_untouched(cl, sample):
             sample(*put(here, *sample.arrays), out=out)
         assert str(nn.Device(cl)) in str(caught.value)
         assert_untouched(out)
+
+
+def test_an_out_that_gives_only_copies_of_itself_is_refused():
+    class Lazy:
+        def __array__(self, dtype=None, copy=None):
+            return np.zeros(3)
+
+    with pytest.raises(nn.DTypeError, match="copies"):
+        nn.relu(np.ones(3), out=Lazy())

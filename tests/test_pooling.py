@@ -115,3 +115,11 @@ def test_a_network_sized_image(device, function, exact):
 @pytest.mark.parametrize("function", [nn.max_pool2d, nn.avg_pool2d])
 def test_empty_batch(device, function):
     assert run(function, device, seq(0, 4, 6, 3), window=2).shape == (0, 2, 3, 3)
+
+
+def test_in_ceil_mode_the_only_window_may_overhang(device):
+    x = np.float32([[0, 1], [2, 3]])
+    assert run(nn.max_pool2d, device, x, window=3, stride=2, ceil_mode=True).tolist() == [[3]]
+    assert run(nn.avg_pool2d, device, x, window=3, stride=2, ceil_mode=True).tolist() == [[1.5]]
+    with pytest.raises(ValueError, match="ceil_mode"):  # though the warm cache has seen True
+        run(nn.max_pool2d, device, x, window=3, stride=2, ceil_mode=np.array(True))

@@ -8,6 +8,7 @@ from benchmarks.layers import DENSE, DEPTHWISE
 
 import nnops as nn
 
+from . import arrays as array_functions
 from .method import channels_first, check, exact, microseconds, race, table
 
 BATCH = 32
@@ -70,3 +71,4 @@ def report():
         mean = statistics.geometric_mean(peer / ours for ours, peer in times.values())
         header = [family, "nnops, µs", "TFLOP/s", "cuDNN, µs", "ratio"]
         yield table(header, [*rows, ["**geometric mean**", "", "", "", f"**{mean:.2f}**"]])
+    yield array_functions.on_gpu()

@@ -89,7 +89,19 @@ def asarray(
 
 @named
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: DeviceLike | None = None) -> Array:
-    """Cast to `dtype`, as NumPy does. With ``copy=False``, an array that needs no change is returned as it is."""
+    """Cast to `dtype`, as NumPy does. With ``copy=False``, an array that needs no change is returned as it is.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    dtype : dtype
+        The new dtype.
+    copy : bool
+        Whether to copy an array that needs no change.
+    device : Device or str, optional
+        By default, that of `x`.
+    """
     if type(x) is Array and dtype is x._tensor.dtype and not copy and device is None:
         return x
     return asarray(as_array(x), dtype=as_dtype(dtype), device=device, copy=True if copy else None)
@@ -97,14 +109,36 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: DeviceLike
 
 @named
 def empty(shape: Ints, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
-    """Return an array whose elements are not set."""
+    """Return an array whose elements are not set.
+
+    Parameters
+    ----------
+    shape : int or sequence of int
+        The size of each axis.
+    dtype : dtype, optional
+        By default, the default float.
+    device : Device or str, optional
+        By default, the default device.
+    """
     target = chosen_device(device)
     return wrap(target, allocate(target, contiguous(as_shape(shape), dtype_on(target, dtype, float64))))
 
 
 @named
 def full(shape: Ints, fill_value: Any, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
-    """Return an array filled with one value, by default of that value's dtype."""
+    """Return an array filled with one value, by default of that value's dtype.
+
+    Parameters
+    ----------
+    shape : int or sequence of int
+        The size of each axis.
+    fill_value : scalar
+        The value.
+    dtype : dtype, optional
+        By default, that of the value.
+    device : Device or str, optional
+        By default, the default device.
+    """
     target = chosen_device(device)
     value = host_view(fill_value, None if dtype is None else as_dtype(dtype))
     value = value.astype(dtype_on(target, dtype, value.dtype))
@@ -114,13 +148,33 @@ def full(shape: Ints, fill_value: Any, *, dtype: Any = None, device: DeviceLike 
 
 @named
 def zeros(shape: Ints, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
-    """Return an array of zeros."""
+    """Return an array of zeros.
+
+    Parameters
+    ----------
+    shape : int or sequence of int
+        The size of each axis.
+    dtype : dtype, optional
+        By default, the default float.
+    device : Device or str, optional
+        By default, the default device.
+    """
     return full(shape, 0.0, dtype=dtype, device=device)
 
 
 @named
 def ones(shape: Ints, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
-    """Return an array of ones."""
+    """Return an array of ones.
+
+    Parameters
+    ----------
+    shape : int or sequence of int
+        The size of each axis.
+    dtype : dtype, optional
+        By default, the default float.
+    device : Device or str, optional
+        By default, the default device.
+    """
     return full(shape, 1.0, dtype=dtype, device=device)
 
 
@@ -132,7 +186,17 @@ def _like(x: ArrayLike, dtype: Any, device: DeviceLike | None) -> tuple[Shape, d
 
 @named
 def empty_like(x: ArrayLike, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
-    """Return an array of the shape of `x` whose elements are not set."""
+    """Return an array of the shape of `x` whose elements are not set.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    dtype : dtype, optional
+        By default, that of `x`.
+    device : Device or str, optional
+        By default, that of `x`.
+    """
     shape, keywords = _like(x, dtype, device)
     return empty(shape, **keywords)
 
@@ -141,18 +205,50 @@ def empty_like(x: ArrayLike, /, *, dtype: Any = None, device: DeviceLike | None 
 def full_like(
     x: ArrayLike, /, fill_value: Any, *, dtype: Any = None, device: DeviceLike | None = None
 ) -> Array:
-    """Return an array of the shape of `x`, filled with one value."""
+    """Return an array of the shape of `x`, filled with one value.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    fill_value : scalar
+        The value.
+    dtype : dtype, optional
+        By default, that of `x`.
+    device : Device or str, optional
+        By default, that of `x`.
+    """
     shape, keywords = _like(x, dtype, device)
     return full(shape, fill_value, **keywords)
 
 
 @named
 def zeros_like(x: ArrayLike, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
-    """Return zeros in the shape of `x`."""
+    """Return zeros in the shape of `x`.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    dtype : dtype, optional
+        By default, that of `x`.
+    device : Device or str, optional
+        By default, that of `x`.
+    """
     return full_like(x, 0, dtype=dtype, device=device)
 
 
 @named
 def ones_like(x: ArrayLike, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
-    """Return ones in the shape of `x`."""
+    """Return ones in the shape of `x`.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    dtype : dtype, optional
+        By default, that of `x`.
+    device : Device or str, optional
+        By default, that of `x`.
+    """
     return full_like(x, 1, dtype=dtype, device=device)

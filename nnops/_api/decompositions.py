@@ -66,63 +66,121 @@ def _lapack(
 
 @named
 def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Array:
-    """Return the lower (or upper) triangular factor of Hermitian positive-definite matrices."""
+    """Return the lower (or upper) triangular factor of Hermitian positive-definite matrices.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    upper : bool
+        Whether to return the upper factor.
+    """
     m = Matrices(x, square=True)
     return m.solve_for(lambda a: np.linalg.cholesky(a, upper=upper), ((m.rows, m.rows), m.dtype))[0]
 
 
 @named
 def det(x: ArrayLike, /) -> Array:
-    """Return the determinants."""
+    """Return the determinants.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    """
     m = Matrices(x, square=True)
     return m.solve_for(np.linalg.det, ((), m.dtype))[0]
 
 
 @named
 def slogdet(x: ArrayLike, /) -> SlogdetResult:
-    """Return the determinants' ``sign`` and ``logabsdet``, the logarithm of their size."""
+    """Return the determinants' ``sign`` and ``logabsdet``, the logarithm of their size.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    """
     m = Matrices(x, square=True)
     return SlogdetResult(*m.solve_for(np.linalg.slogdet, ((), m.dtype), ((), m.real)))
 
 
 @named
 def inv(x: ArrayLike, /) -> Array:
-    """Return the inverses. A singular matrix raises `LinAlgError`."""
+    """Return the inverses. A singular matrix raises `LinAlgError`.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    """
     m = Matrices(x, square=True)
     return m.solve_for(np.linalg.inv, ((m.rows, m.rows), m.dtype))[0]
 
 
 @named
 def eig(x: ArrayLike, /) -> EigResult:
-    """Return the complex ``eigenvalues``, and ``eigenvectors`` as columns."""
+    """Return the complex ``eigenvalues``, and ``eigenvectors`` as columns.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    """
     m = Matrices(x, square=True)
     return EigResult(*m.solve_for(np.linalg.eig, ((m.rows,), m.complex), ((m.rows, m.rows), m.complex)))
 
 
 @named
 def eigvals(x: ArrayLike, /) -> Array:
-    """Return the complex eigenvalues."""
+    """Return the complex eigenvalues.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    """
     m = Matrices(x, square=True)
     return m.solve_for(np.linalg.eigvals, ((m.rows,), m.complex))[0]
 
 
 @named
 def eigh(x: ArrayLike, /) -> EigResult:
-    """Return the ascending ``eigenvalues`` of Hermitian matrices, and ``eigenvectors`` as columns."""
+    """Return the ascending ``eigenvalues`` of Hermitian matrices, and ``eigenvectors`` as columns.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    """
     m = Matrices(x, square=True)
     return EigResult(*m.solve_for(np.linalg.eigh, ((m.rows,), m.real), ((m.rows, m.rows), m.dtype)))
 
 
 @named
 def eigvalsh(x: ArrayLike, /) -> Array:
-    """Return the ascending eigenvalues of Hermitian matrices."""
+    """Return the ascending eigenvalues of Hermitian matrices.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    """
     m = Matrices(x, square=True)
     return m.solve_for(np.linalg.eigvalsh, ((m.rows,), m.real))[0]
 
 
 @named
 def qr(x: ArrayLike, /, *, mode: str = "reduced") -> QRResult:
-    """Return ``Q``, with orthonormal columns, and the upper triangular ``R``."""
+    """Return ``Q``, with orthonormal columns, and the upper triangular ``R``.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    mode : {"reduced", "complete"}
+        With "complete", ``Q`` is square.
+    """
     m = Matrices(x)
     chosen: Any = arguments.choice("mode", mode, ("reduced", "complete"))
     inner = m.smaller if chosen == "reduced" else m.rows
@@ -135,7 +193,15 @@ def qr(x: ArrayLike, /, *, mode: str = "reduced") -> QRResult:
 
 @named
 def svd(x: ArrayLike, /, *, full_matrices: bool = True) -> SVDResult:
-    """Return the singular value decomposition: ``U``, the descending ``S``, and ``Vh``."""
+    """Return the singular value decomposition: ``U``, the descending ``S``, and ``Vh``.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    full_matrices : bool
+        Whether ``U`` and ``Vh`` are square.
+    """
     m = Matrices(x)
     left, right = (
         (m.rows, m.columns) if arguments.flag("full_matrices", full_matrices) else (m.smaller, m.smaller)
@@ -146,14 +212,28 @@ def svd(x: ArrayLike, /, *, full_matrices: bool = True) -> SVDResult:
 
 @named
 def svdvals(x: ArrayLike, /) -> Array:
-    """Return the singular values, in descending order."""
+    """Return the singular values, in descending order.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    """
     m = Matrices(x)
     return m.solve_for(np.linalg.svdvals, ((m.smaller,), m.real))[0]
 
 
 @named
 def solve(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """Solve ``x1 @ result = x2``, where `x2` is one vector or a stack of matrices."""
+    """Solve ``x1 @ result = x2``, where `x2` is one vector or a stack of matrices.
+
+    Parameters
+    ----------
+    x1 : array_like
+        The first operand.
+    x2 : array_like
+        The second operand.
+    """
     a, b = as_arrays(x1, x2)
     m, right = Matrices(a, square=True), b.shape[-2:]
     if right[:1] != (m.rows,):

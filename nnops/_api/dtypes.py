@@ -40,7 +40,13 @@ class IntegerInfo:
 
 @named
 def finfo(type: Any, /) -> FloatInfo:
-    """Return a float's limits: ``bits``, ``eps``, ``max``, ``min``, ``smallest_normal`` and ``dtype``."""
+    """Return a float's limits: ``bits``, ``eps``, ``max``, ``min``, ``smallest_normal`` and ``dtype``.
+
+    Parameters
+    ----------
+    type : dtype or array
+        For a complex dtype, its parts are described.
+    """
     info = np.finfo(_dtype_of(type))
     return FloatInfo(
         info.bits, float(info.eps), float(info.max), float(info.min), float(info.tiny), info.dtype
@@ -49,26 +55,54 @@ def finfo(type: Any, /) -> FloatInfo:
 
 @named
 def iinfo(type: Any, /) -> IntegerInfo:
-    """Return an integer's limits: ``bits``, ``max``, ``min`` and ``dtype``."""
+    """Return an integer's limits: ``bits``, ``max``, ``min`` and ``dtype``.
+
+    Parameters
+    ----------
+    type : dtype or array
+        Of an integer dtype.
+    """
     info = np.iinfo(_dtype_of(type))
     return IntegerInfo(info.bits, info.max, info.min, info.dtype)
 
 
 @named
 def can_cast(from_: Any, to: Any, /) -> bool:
-    """Say whether promotion could turn one dtype into another."""
+    """Say whether promotion could turn one dtype into another.
+
+    Parameters
+    ----------
+    from_ : dtype or array
+        The source.
+    to : dtype
+        The target.
+    """
     return bool(np.can_cast(_dtype_of(from_), as_dtype(to)))
 
 
 @named
 def isdtype(dtype: Any, kind: Any) -> bool:
-    """Say whether a dtype is of a kind."""
+    """Say whether a dtype is of a kind.
+
+    Parameters
+    ----------
+    dtype : dtype
+        The dtype to test.
+    kind : str, dtype or a tuple of them
+        Such as "integral", "real floating" or "numeric".
+    """
     return np.isdtype(dtype, kind)
 
 
 @named
 def result_type(*arrays_and_dtypes: Any) -> DType:
-    """Return the dtype that the operands promote to."""
+    """Return the dtype that the operands promote to.
+
+    Parameters
+    ----------
+    *arrays_and_dtypes : array, dtype or scalar
+        The operands.
+    """
     return np.result_type(
         *(v if type(v) in (bool, int, float, complex) else _dtype_of(v) for v in arrays_and_dtypes)
     )

@@ -197,27 +197,50 @@ def _integer_indices(x: ArrayLike, indices: ArrayLike) -> tuple[Array, Array]:
 def take(x: ArrayLike, indices: ArrayLike, /, *, axis: int | None = None) -> Array:
     """Pick positions along an axis. By default the array is flattened first.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    indices : array_like
+        Integers. Negative ones count from the end, and one out of range raises `IndexError`.
+    axis : int, optional
+        By default, the array is flattened first.
+
     Examples
     --------
     >>> nn.take(nn.asarray([10, 20, 30]), [2, -3])
     Array([30, 10], dtype=int64, device='cpu')
     """
-    x, indices = _integer_indices(x, indices)
-    return reshape(x, -1)[indices] if axis is None else x[along(arguments.axis_index(axis, x.ndim), indices)]
+    array, indices = _integer_indices(x, indices)
+    return (
+        reshape(array, -1)[indices]
+        if axis is None
+        else array[along(arguments.axis_index(axis, array.ndim), indices)]
+    )
 
 
 @named
 def take_along_axis(x: ArrayLike, indices: ArrayLike, /, *, axis: int = -1) -> Array:
-    """Pick positions along an axis, each line by its own indices, such as `argsort` gives."""
-    x, indices = _integer_indices(x, indices)
-    axis = arguments.axis_index(axis, x.ndim)
-    if indices.ndim != x.ndim:
+    """Pick positions along an axis, each line by its own indices, such as `argsort` gives.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    indices : array_like
+        Integers. Negative ones count from the end, and one out of range raises `IndexError`.
+    axis : int
+        The axis to work along.
+    """
+    array, indices = _integer_indices(x, indices)
+    axis = arguments.axis_index(axis, array.ndim)
+    if indices.ndim != array.ndim:
         raise ShapeError(
-            f"x (shape {x.shape}) and indices (shape {indices.shape}) must have equally many axes"
+            f"x (shape {array.shape}) and indices (shape {indices.shape}) must have equally many axes"
         )
     others = (
-        reshape(counting(n, x._device), (n, *[1] * (x.ndim - 1 - a)))
-        for a, n in enumerate(x.shape)
+        reshape(counting(n, array._device), (n, *[1] * (array.ndim - 1 - a)))
+        for a, n in enumerate(array.shape)
         if a != axis
     )
-    return x[tuple(indices if a == axis else next(others) for a in range(x.ndim))]
+    return array[tuple(indices if a == axis else next(others) for a in range(array.ndim))]

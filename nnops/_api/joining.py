@@ -24,6 +24,13 @@ from nnops._runtime.devices import CPU, default_dtype
 def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
     """Join arrays along an axis that they have. With ``axis=None`` they are flattened first.
 
+    Parameters
+    ----------
+    arrays : array_like
+        The arrays, on one device.
+    axis : int
+        The axis to work along.
+
     Examples
     --------
     >>> nn.concat([nn.zeros((2, 3)), nn.ones((1, 3))]).shape
@@ -53,13 +60,29 @@ def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
 
 @named
 def concatenate(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Array:
-    """Join arrays along an axis that they have. It is NumPy's name for `concat`."""
+    """Join arrays along an axis that they have. It is NumPy's name for `concat`.
+
+    Parameters
+    ----------
+    arrays : array_like
+        The arrays, on one device.
+    axis : int
+        The axis to work along.
+    """
     return concat(arrays, axis=axis)
 
 
 @named
 def stack(arrays: Sequence[ArrayLike], /, *, axis: int = 0) -> Array:
-    """Join arrays of one shape along a new axis."""
+    """Join arrays of one shape along a new axis.
+
+    Parameters
+    ----------
+    arrays : array_like
+        The arrays, on one device.
+    axis : int
+        The axis to work along.
+    """
     parts = as_arrays(*arrays)
     for x in parts:
         if x.shape != parts[0].shape:
@@ -69,7 +92,17 @@ def stack(arrays: Sequence[ArrayLike], /, *, axis: int = 0) -> Array:
 
 @named
 def roll(x: ArrayLike, /, shift: Ints, *, axis: Ints | None = None) -> Array:
-    """Shift the elements along some axes, by default as if flattened. Those that fall off come round again."""
+    """Shift the elements along some axes, by default as if flattened. Those that fall off come round again.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    shift : int or sequence of int
+        One for all the axes, or one for each.
+    axis : int or sequence of int, optional
+        The axes.
+    """
     x = as_array(x)
     if axis is None:
         return reshape(roll(reshape(x, -1), sum(arguments.integers("shift", shift)), axis=0), x.shape)
@@ -93,7 +126,15 @@ def roll(x: ArrayLike, /, shift: Ints, *, axis: Ints | None = None) -> Array:
 
 @named
 def tile(x: ArrayLike, repetitions: Ints, /) -> Array:
-    """Repeat the whole array along each axis."""
+    """Repeat the whole array along each axis.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    repetitions : sequence of int
+        The copies along each of the last axes.
+    """
     x, counts = as_array(x), arguments.integers("repetitions", repetitions, minimum=0)
     ndim = max(x.ndim, len(counts))
     pairs = list(zip((1,) * (ndim - len(counts)) + counts, (1,) * (ndim - x.ndim) + x.shape, strict=True))
@@ -106,7 +147,17 @@ def tile(x: ArrayLike, repetitions: Ints, /) -> Array:
 
 @named
 def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> Array:
-    """Repeat each element along an axis. By default the array is flattened first."""
+    """Repeat each element along an axis. By default the array is flattened first.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    repeats : int or array_like
+        One count, or one for each element. The latter waits for the device.
+    axis : int, optional
+        By default, the array is flattened first.
+    """
     x = as_array(x)
     x, axis = (reshape(x, -1), 0) if axis is None else (x, arguments.axis_index(axis, x.ndim))
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]

@@ -48,6 +48,13 @@ def _product(a: Array, b: Array, batch: Shape) -> Array:
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Return ``x1 @ x2``. Leading axes broadcast, and a vector counts as a row on the left, a column on the right.
 
+    Parameters
+    ----------
+    x1 : array_like
+        The first operand.
+    x2 : array_like
+        The second operand.
+
     Examples
     --------
     >>> nn.asarray([[1, 2], [3, 4]]) @ nn.asarray([1, 1])
@@ -83,7 +90,13 @@ def matmul_in_place(x: Array, other: ArrayLike) -> Array:
 
 @named
 def matrix_transpose(x: ArrayLike, /) -> Array:
-    """Return a view with the last two axes swapped."""
+    """Return a view with the last two axes swapped.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    """
     x = as_array(x)
     if x.ndim < 2:
         raise ShapeError(f"x must be a matrix or a stack of them, but has shape {x.shape}")
@@ -132,7 +145,17 @@ def _dot(a: Array, b: Array, term: Any) -> Array:
 
 @named
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
-    """Return the dot products along an axis, with `x1` conjugated. The other axes broadcast."""
+    """Return the dot products along an axis, with `x1` conjugated. The other axes broadcast.
+
+    Parameters
+    ----------
+    x1 : array_like
+        The first operand.
+    x2 : array_like
+        The second operand.
+    axis : int
+        The axis to work along.
+    """
     a, b = (moveaxis(x, arguments.integer("axis", axis), -1) for x in as_arrays(x1, x2))
     if a.shape[-1] != b.shape[-1]:
         raise ShapeError(f"the vectors along axis {axis} have lengths {a.shape[-1]} and {b.shape[-1]}")

@@ -17,6 +17,15 @@ from nnops._core.tensor import broadcast_view, reshape_view
 def reshape(x: ArrayLike, /, shape: Ints, *, copy: bool | None = None) -> Array:
     """Give the elements, in C order, a new shape. One size may be -1. The result is a view where it can be.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    shape : int or sequence of int
+        The size of each axis.
+    copy : bool, optional
+        True always copies, False never does, and None copies only if it must.
+
     Examples
     --------
     >>> nn.reshape(nn.zeros((2, 6)), (-1, 4)).shape
@@ -35,7 +44,15 @@ def reshape(x: ArrayLike, /, shape: Ints, *, copy: bool | None = None) -> Array:
 
 @named
 def permute_dims(x: ArrayLike, /, axes: Ints) -> Array:
-    """Return a view whose axis ``i`` is axis ``axes[i]`` of `x`."""
+    """Return a view whose axis ``i`` is axis ``axes[i]`` of `x`.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axes : sequence of int
+        Each axis of `x`, once.
+    """
     device, tensor = one(x)
     order = arguments.axis_indices(axes, tensor.ndim)
     if len(order) != tensor.ndim:
@@ -45,14 +62,28 @@ def permute_dims(x: ArrayLike, /, axes: Ints) -> Array:
 
 @named
 def broadcast_to(x: ArrayLike, /, shape: Ints) -> Array:
-    """Return a read-only view of `x`, repeated to `shape`."""
+    """Return a read-only view of `x`, repeated to `shape`.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    shape : int or sequence of int
+        The size of each axis.
+    """
     device, tensor = one(x)
     return wrap(device, broadcast_view(tensor, arguments.as_shape(shape)))
 
 
 @named
 def broadcast_arrays(*arrays: ArrayLike) -> tuple[Array, ...]:
-    """Return views of the arrays, repeated to one shape."""
+    """Return views of the arrays, repeated to one shape.
+
+    Parameters
+    ----------
+    *arrays : array_like
+        The arrays, on one device.
+    """
     members = as_arrays(*arrays)
     shape = operand.broadcast_shapes(*(x.shape for x in members))
     return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in members)
@@ -60,20 +91,44 @@ def broadcast_arrays(*arrays: ArrayLike) -> tuple[Array, ...]:
 
 @named
 def broadcast_shapes(*shapes: Ints) -> Shape:
-    """Return the shape that the given ones broadcast to."""
+    """Return the shape that the given ones broadcast to.
+
+    Parameters
+    ----------
+    *shapes : sequence of int
+        The shapes.
+    """
     return operand.broadcast_shapes(*map(arguments.as_shape, shapes))
 
 
 @named
 def transpose(x: ArrayLike, /, axes: Ints | None = None) -> Array:
-    """Return a view with the axes in another order, by default reversed. It is NumPy's name for `permute_dims`."""
+    """Return a view with the axes in another order, by default reversed. It is NumPy's name for `permute_dims`.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axes : sequence of int, optional
+        Each axis of `x`, once.
+    """
     x = as_array(x)
     return permute_dims(x, range(x.ndim)[::-1] if axes is None else axes)
 
 
 @named
 def moveaxis(x: ArrayLike, source: Ints, destination: Ints, /) -> Array:
-    """Return a view with some axes in new places, and the others in their old order."""
+    """Return a view with some axes in new places, and the others in their old order.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    source : int or sequence of int
+        The axes to move.
+    destination : int or sequence of int
+        Their new places.
+    """
     x = as_array(x)
     moved, places = arguments.axis_indices(source, x.ndim), arguments.axis_indices(destination, x.ndim)
     if len(moved) != len(places):
@@ -86,7 +141,15 @@ def moveaxis(x: ArrayLike, source: Ints, destination: Ints, /) -> Array:
 
 @named
 def expand_dims(x: ArrayLike, /, axis: Ints = 0) -> Array:
-    """Return a view with new axes of size 1, at the given places in the result."""
+    """Return a view with new axes of size 1, at the given places in the result.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int or sequence of int
+        The new axes.
+    """
     x = as_array(x)
     ndim = x.ndim + len(arguments.integers("axis", axis))
     new, sizes = arguments.axis_indices(axis, ndim), iter(x.shape)
@@ -95,7 +158,15 @@ def expand_dims(x: ArrayLike, /, axis: Ints = 0) -> Array:
 
 @named
 def squeeze(x: ArrayLike, /, axis: Ints | None = None) -> Array:
-    """Return a view without some axes of size 1, by default all of them."""
+    """Return a view without some axes of size 1, by default all of them.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int or sequence of int, optional
+        The axes.
+    """
     x = as_array(x)
     axes = (
         [a for a, n in enumerate(x.shape) if n == 1] if axis is None else arguments.axis_indices(axis, x.ndim)
@@ -107,15 +178,31 @@ def squeeze(x: ArrayLike, /, axis: Ints | None = None) -> Array:
 
 @named
 def flip(x: ArrayLike, /, *, axis: Ints | None = None) -> Array:
-    """Return a view with the elements reversed along some axes, by default all."""
-    x = as_array(x)
-    axes = arguments.axis_indices(axis, x.ndim)
-    return x[tuple(slice(None, None, -1 if a in axes else 1) for a in range(x.ndim))]
+    """Return a view with the elements reversed along some axes, by default all.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int or sequence of int, optional
+        The axes.
+    """
+    array = as_array(x)
+    axes = arguments.axis_indices(axis, array.ndim)
+    return array[tuple(slice(None, None, -1 if a in axes else 1) for a in range(array.ndim))]
 
 
 @named
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
-    """Split an array into a view for each position along an axis."""
+    """Split an array into a view for each position along an axis.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int
+        The axis to work along.
+    """
     return tuple(moveaxis(x, arguments.integer("axis", axis), 0))
 
 

@@ -133,7 +133,7 @@ def _pair(op: str, x1: Any, x2: Any) -> tuple[Device, list[Tensor]]:
         and exponent.dtype.kind == "i"
         and np.result_type(base.dtype, exponent.dtype).kind == "i"
     ):
-        lowest = exponent if isinstance(exponent, np.generic) else 0
+        lowest: Any = exponent if isinstance(exponent, np.generic) else 0
         if lowest is not exponent and exponent.size and recording.get() is None:
             lowest = int(wrap(device, exponent).min())
         if lowest < 0:

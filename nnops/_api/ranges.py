@@ -120,7 +120,21 @@ def eye(
     dtype: Any = None,
     device: DeviceLike | None = None,
 ) -> Array:
-    """Return a matrix of zeros with ones on a diagonal."""
+    """Return a matrix of zeros with ones on a diagonal.
+
+    Parameters
+    ----------
+    n_rows : int
+        The height.
+    n_cols : int, optional
+        The width, by default the height.
+    k : int
+        Which diagonal: 0 is the main one, and those above it are positive.
+    dtype : dtype, optional
+        By default, the default float.
+    device : Device or str, optional
+        By default, the default device.
+    """
     result, k = (
         zeros((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device),
         arguments.integer("k", k),
@@ -149,19 +163,43 @@ def _triangle(x: Array, k: int, is_lower: bool) -> Array:
 
 @named
 def tril(x: ArrayLike, /, *, k: int = 0) -> Array:
-    """Return the matrices with zeros above a diagonal."""
+    """Return the matrices with zeros above a diagonal.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    k : int
+        Which diagonal: 0 is the main one, and those above it are positive.
+    """
     return _triangle(as_array(x), k, is_lower=True)
 
 
 @named
 def triu(x: ArrayLike, /, *, k: int = 0) -> Array:
-    """Return the matrices with zeros below a diagonal."""
+    """Return the matrices with zeros below a diagonal.
+
+    Parameters
+    ----------
+    x : array_like
+        A matrix, or a stack of them.
+    k : int
+        Which diagonal: 0 is the main one, and those above it are positive.
+    """
     return _triangle(as_array(x), k, is_lower=False)
 
 
 @named
 def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> tuple[Array, ...]:
-    """Return a grid's coordinates, one array for each of the vectors that span it."""
+    """Return a grid's coordinates, one array for each of the vectors that span it.
+
+    Parameters
+    ----------
+    *arrays : array_like
+        The arrays, on one device.
+    indexing : {"xy", "ij"}
+        With "xy", the first two axes are swapped, as for images.
+    """
     vectors, axes = as_arrays(*arrays), list(range(len(arrays)))
     if arguments.choice("indexing", indexing, ("xy", "ij")) == "xy" and len(axes) > 1:
         axes[:2] = 1, 0

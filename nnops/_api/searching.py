@@ -21,19 +21,49 @@ def _position(op: str, x: Array, axis: int | None, keepdims: bool) -> Array:
 
 @named
 def argmax(x: ArrayLike, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
-    """Return the index of the first maximum, or of the first NaN. By default it is an index into the flat array."""
+    """Return the index of the first maximum, or of the first NaN. By default it is an index into the flat array.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int, optional
+        By default, the array is flattened first.
+    keepdims : bool
+        Whether the reduced axes stay, with size 1.
+    """
     return _position("argmax", as_array(x), axis, keepdims)
 
 
 @named
 def argmin(x: ArrayLike, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
-    """Return the index of the first minimum, or of the first NaN. By default it is an index into the flat array."""
+    """Return the index of the first minimum, or of the first NaN. By default it is an index into the flat array.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int, optional
+        By default, the array is flattened first.
+    keepdims : bool
+        Whether the reduced axes stay, with size 1.
+    """
     return _position("argmin", as_array(x), axis, keepdims)
 
 
 @named
 def count_nonzero(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
-    """Count the elements that are not zero."""
+    """Count the elements that are not zero.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int or sequence of int, optional
+        The axes to reduce, by default all.
+    keepdims : bool
+        Whether the reduced axes stay, with size 1.
+    """
     x = as_array(x)
     if x._device is CPU and axis is None:
         return on_host(
@@ -47,7 +77,13 @@ def count_nonzero(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool =
 
 @named
 def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
-    """Return the indices of the elements that are not zero, one array per axis. It waits for the device."""
+    """Return the indices of the elements that are not zero, one array per axis. It waits for the device.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    """
     x = as_array(x)
     if x.ndim == 0:
         raise ShapeError("x must have at least one axis")
@@ -92,6 +128,15 @@ def searchsorted(x1: ArrayLike, x2: ArrayLike, /, *, side: str = "left", sorter:
 @named
 def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Choose from `x1` where the condition holds, and from `x2` elsewhere.
+
+    Parameters
+    ----------
+    condition : array_like
+        Broadcasts with the other two.
+    x1 : array_like
+        The first operand.
+    x2 : array_like
+        The second operand.
 
     Examples
     --------

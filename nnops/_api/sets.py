@@ -52,14 +52,26 @@ def _by_numpy(x: Array, **wanted: bool) -> list[Array]:
 
 @named
 def unique_values(x: ArrayLike, /) -> Array:
-    """Return the distinct elements."""
+    """Return the distinct elements.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    """
     ordered = sort(reshape(x, -1), stable=False)
     return ordered[_is_first(ordered)]
 
 
 @named
 def unique_counts(x: ArrayLike, /) -> UniqueCountsResult:
-    """Return the distinct ``values``, and the ``counts`` of each."""
+    """Return the distinct ``values``, and the ``counts`` of each.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    """
     ordered = sort(reshape(x, -1), stable=False)
     (starts,) = nonzero(_is_first(ordered))
     return UniqueCountsResult(ordered[starts], _run_lengths(starts, ordered.size))
@@ -67,7 +79,13 @@ def unique_counts(x: ArrayLike, /) -> UniqueCountsResult:
 
 @named
 def unique_all(x: ArrayLike, /) -> UniqueAllResult:
-    """Return the distinct ``values``, their first flat ``indices``, ``inverse_indices`` and ``counts``."""
+    """Return the distinct ``values``, their first flat ``indices``, ``inverse_indices`` and ``counts``.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    """
     x = as_array(x)
     if is_on_host(x):
         return UniqueAllResult(*_by_numpy(x, return_index=True, return_inverse=True, return_counts=True))
@@ -84,7 +102,13 @@ def unique_all(x: ArrayLike, /) -> UniqueAllResult:
 
 @named
 def unique_inverse(x: ArrayLike, /) -> UniqueInverseResult:
-    """Return the distinct ``values``, and ``inverse_indices`` into them that rebuild `x`."""
+    """Return the distinct ``values``, and ``inverse_indices`` into them that rebuild `x`.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    """
     x = as_array(x)
     if is_on_host(x):
         return UniqueInverseResult(*_by_numpy(x, return_inverse=True))
@@ -94,7 +118,17 @@ def unique_inverse(x: ArrayLike, /) -> UniqueInverseResult:
 
 @named
 def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
-    """Say which elements of `x1` equal some element of `x2`, or with `invert`, none."""
+    """Say which elements of `x1` equal some element of `x2`, or with `invert`, none.
+
+    Parameters
+    ----------
+    x1 : array_like
+        The first operand.
+    x2 : array_like
+        The second operand.
+    invert : bool
+        Whether to negate the answer.
+    """
     (elements, members), invert = as_arrays(x1, x2), arguments.flag("invert", invert)
     if elements._device is CPU:
         return on_host(lambda a, b: np.isin(a, b, invert=invert), [elements, members], elements.shape, bool_)

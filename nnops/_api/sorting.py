@@ -21,6 +21,17 @@ def _ordered(x: Array, axis: int, descending: bool, stable: bool, gives_indices:
 def sort(x: ArrayLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     """Return a copy that is sorted along an axis.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int
+        The axis to work along.
+    descending : bool
+        Whether the largest comes first.
+    stable : bool
+        Whether equal elements keep their order.
+
     Examples
     --------
     >>> nn.sort(nn.asarray([2, 3, 1]), descending=True)
@@ -31,5 +42,17 @@ def sort(x: ArrayLike, /, *, axis: int = -1, descending: bool = False, stable: b
 
 @named
 def argsort(x: ArrayLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
-    """Return the indices that would sort the array along an axis."""
+    """Return the indices that would sort the array along an axis.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int
+        The axis to work along.
+    descending : bool
+        Whether the largest comes first.
+    stable : bool
+        Whether equal elements keep their order.
+    """
     return _ordered(as_array(x), axis, descending, stable, gives_indices=True)

@@ -38,6 +38,17 @@ def _count(x: Array, axis: Ints | None) -> int:
 def sum(x: ArrayLike, /, *, axis: Ints | None = None, dtype: Any = None, keepdims: bool = False) -> Array:
     """Add the elements up.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int or sequence of int, optional
+        The axes to reduce, by default all.
+    dtype : dtype, optional
+        Of the result, and of the arithmetic. By default that of `x`, with integers widened to 64 bits.
+    keepdims : bool
+        Whether the reduced axes stay, with size 1.
+
     Examples
     --------
     >>> nn.sum(nn.ones((2, 3), dtype=nn.uint8), axis=1)
@@ -48,13 +59,37 @@ def sum(x: ArrayLike, /, *, axis: Ints | None = None, dtype: Any = None, keepdim
 
 @named
 def prod(x: ArrayLike, /, *, axis: Ints | None = None, dtype: Any = None, keepdims: bool = False) -> Array:
-    """Multiply the elements together."""
+    """Multiply the elements together.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int or sequence of int, optional
+        The axes to reduce, by default all.
+    dtype : dtype, optional
+        Of the result, and of the arithmetic. By default that of `x`, with integers widened to 64 bits.
+    keepdims : bool
+        Whether the reduced axes stay, with size 1.
+    """
     return _total(as_array(x), "multiply", axis, dtype, keepdims)
 
 
 @named
 def mean(x: ArrayLike, /, *, axis: Ints | None = None, dtype: Any = None, keepdims: bool = False) -> Array:
-    """Average the elements. No elements give NaN."""
+    """Average the elements. No elements give NaN.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int or sequence of int, optional
+        The axes to reduce, by default all.
+    dtype : dtype, optional
+        By default that of `x`, or the default float for integers.
+    keepdims : bool
+        Whether the reduced axes stay, with size 1.
+    """
     x = as_array(x)
     dtype = dtype_on(x._device, dtype, floating(x.dtype))
     return mapped(
@@ -81,7 +116,19 @@ def _variance(x: Array, axis: Ints | None, correction: float, keepdims: bool) ->
 def var(
     x: ArrayLike, /, *, axis: Ints | None = None, correction: float = 0.0, keepdims: bool = False
 ) -> Array:
-    """Return the variance."""
+    """Return the variance.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int or sequence of int, optional
+        The axes to reduce, by default all.
+    correction : float
+        Taken from the count before dividing: 1 gives the unbiased estimate.
+    keepdims : bool
+        Whether the reduced axes stay, with size 1.
+    """
     variance, dtype = _variance(as_array(x), axis, correction, keepdims)
     return variance.astype(dtype, copy=False)
 
@@ -90,14 +137,36 @@ def var(
 def std(
     x: ArrayLike, /, *, axis: Ints | None = None, correction: float = 0.0, keepdims: bool = False
 ) -> Array:
-    """Return the standard deviation."""
+    """Return the standard deviation.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int or sequence of int, optional
+        The axes to reduce, by default all.
+    correction : float
+        Taken from the count before dividing: 1 gives the unbiased estimate.
+    keepdims : bool
+        Whether the reduced axes stay, with size 1.
+    """
     variance, dtype = _variance(as_array(x), axis, correction, keepdims)
     return mapped("sqrt", variance, dtype=dtype)
 
 
 @named
 def max(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
-    """Return the largest element. Any NaN gives NaN."""
+    """Return the largest element. Any NaN gives NaN.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int or sequence of int, optional
+        The axes to reduce, by default all.
+    keepdims : bool
+        Whether the reduced axes stay, with size 1.
+    """
     x = as_array(x)
     require_real(x=x.dtype)
     return reduced(x, "maximum", axis, keepdims, x.dtype)
@@ -105,7 +174,17 @@ def max(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) ->
 
 @named
 def min(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
-    """Return the smallest element. Any NaN gives NaN."""
+    """Return the smallest element. Any NaN gives NaN.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int or sequence of int, optional
+        The axes to reduce, by default all.
+    keepdims : bool
+        Whether the reduced axes stay, with size 1.
+    """
     x = as_array(x)
     require_real(x=x.dtype)
     return reduced(x, "minimum", axis, keepdims, x.dtype)
@@ -128,7 +207,19 @@ def _running(x: Array, op: str, axis: int | None, dtype: Any, include_initial: b
 def cumulative_sum(
     x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
-    """Return the running sums along an axis."""
+    """Return the running sums along an axis.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int, optional
+        It may be left out only for a vector.
+    dtype : dtype, optional
+        Of the result, and of the arithmetic. By default that of `x`, with integers widened to 64 bits.
+    include_initial : bool
+        Whether the result starts with the total of nothing.
+    """
     return _running(as_array(x), "add", axis, dtype, include_initial)
 
 
@@ -136,5 +227,17 @@ def cumulative_sum(
 def cumulative_prod(
     x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
-    """Return the running products along an axis."""
+    """Return the running products along an axis.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int, optional
+        It may be left out only for a vector.
+    dtype : dtype, optional
+        Of the result, and of the arithmetic. By default that of `x`, with integers widened to 64 bits.
+    include_initial : bool
+        Whether the result starts with the total of nothing.
+    """
     return _running(as_array(x), "multiply", axis, dtype, include_initial)

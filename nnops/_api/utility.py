@@ -16,13 +16,33 @@ from nnops._core.expression import Expr, apply
 
 @named
 def all(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
-    """Say whether every element is non-zero."""
+    """Say whether every element is non-zero.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int or sequence of int, optional
+        The axes to reduce, by default all.
+    keepdims : bool
+        Whether the reduced axes stay, with size 1.
+    """
     return reduced(as_array(x), "logical_and", axis, keepdims, bool_)
 
 
 @named
 def any(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
-    """Say whether some element is non-zero."""
+    """Say whether some element is non-zero.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int or sequence of int, optional
+        The axes to reduce, by default all.
+    keepdims : bool
+        Whether the reduced axes stay, with size 1.
+    """
     return reduced(as_array(x), "logical_or", axis, keepdims, bool_)
 
 
@@ -52,7 +72,7 @@ def diff(
     for _ in range(min(arguments.integer("n", n, minimum=0), x.shape[axis])):
         later, earlier = x[along(axis, slice(1, None))], x[along(axis, slice(-1))]
         x = later != earlier if x.dtype == bool_ else later - earlier
-    return x
+    return as_array(x)
 
 
 def _is_close(a: Expr, b: Expr, rtol: Expr, atol: Expr) -> Expr:
@@ -68,7 +88,21 @@ def _is_close(a: Expr, b: Expr, rtol: Expr, atol: Expr) -> Expr:
 def isclose(
     a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Array:
-    """Say where ``abs(a - b) <= atol + rtol * abs(b)``, or the two are the same infinity."""
+    """Say where ``abs(a - b) <= atol + rtol * abs(b)``, or the two are the same infinity.
+
+    Parameters
+    ----------
+    a : array_like
+        The values.
+    b : array_like
+        What they should be.
+    rtol : float
+        The relative tolerance.
+    atol : float
+        The absolute tolerance.
+    equal_nan : bool
+        Whether NaN is close to NaN.
+    """
     a, b = as_arrays(a, b)
     with np.errstate(all="ignore"):
         close = mapped(_is_close, a, b, np.float64(rtol), np.float64(atol))
@@ -80,6 +114,19 @@ def allclose(
     a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
     """Say whether `isclose` holds everywhere. It waits for the device.
+
+    Parameters
+    ----------
+    a : array_like
+        The values.
+    b : array_like
+        What they should be.
+    rtol : float
+        The relative tolerance.
+    atol : float
+        The absolute tolerance.
+    equal_nan : bool
+        Whether NaN is close to NaN.
 
     Examples
     --------

@@ -122,7 +122,8 @@ class Gather(Routine):
         x, *indices = arrays
         if len(indices) == 1 and x.flags.c_contiguous:
             return x.take(indices[0], self.axis)
-        return x[(*[slice(None)] * self.axis, *indices)]
+        key: Any = (*[slice(None)] * self.axis, *indices)
+        return x[key]
 
 
 def gather(operands: Sequence[Operand], axis: int) -> Gather:

@@ -1,7 +1,7 @@
 """NumPy's functions on our arrays.
 
-On the host, NumPy does the work on the shared memory. Elsewhere a call goes through the tables here, and
-anything else is refused rather than quietly copied to the host.
+On the host, NumPy does the work on the shared memory. Elsewhere a call in the tables here stays on the
+device. Any other gets host copies, as from `numpy.asarray`, and answers with NumPy arrays: SciPy relies on that.
 """
 
 import inspect
@@ -27,9 +27,9 @@ from nnops._api import (
 from nnops._api.array import Array, wrap
 from nnops._api.elementwise import arithmetic
 from nnops._api.host import is_clean
-from nnops._api.operands import as_array, as_arrays, binary, gather, is_on_host, mapped
+from nnops._api.operands import as_arrays, binary, is_on_host, mapped
 from nnops._api.operators import is_operand
-from nnops._core.errors import DTypeError
+from nnops._core.errors import DTypeError, UnsupportedError
 from nnops._core.nesting import map_leaves
 from nnops._runtime.devices import CPU
 
@@ -209,6 +209,19 @@ def _by_numpy(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     return map_leaves(ours, function(*args, **kwargs))
 
 
+def _on_copies(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call NumPy on host copies. They are read-only, so that a write to one raises rather than being lost."""
+
+    def copied(value: Any) -> Any:
+        if type(value) is Array:
+            value = np.asarray(value)
+            value.flags.writeable = False
+        return value
+
+    args, kwargs = map_leaves(copied, (args, kwargs))
+    return function(*args, **kwargs)
+
+
 def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     (out, *_) = outs = kwargs.get("out", (None,))
     if not all(value is None or type(value) is Array or is_operand(value) for value in (*inputs, *outs)):
@@ -216,51 +229,48 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[st
     if is_on_host(*_arrays_in((inputs, kwargs))):
         return _by_numpy(getattr(ufunc, method), inputs, kwargs)
     keywords = {
-        key: value for key, value in kwargs.items() if key != "out" and (key, value) != ("dtype", None)
+        key: value for key, value in kwargs.items() if key != "out" and (key != "dtype" or value is not None)
     }
-    if method == "reduce" and ufunc in _REDUCTIONS:
+    if method == "reduce" and ufunc in _REDUCTIONS and _accepts(_REDUCTIONS[ufunc], inputs, keywords):
         result = _REDUCTIONS[ufunc](*inputs, **{"axis": 0, **keywords})
-    elif method == "__call__" and ufunc in _PRODUCTS:
-        result = _PRODUCTS[ufunc](*inputs, **keywords)
+    elif method == "__call__" and ufunc in _PRODUCTS and not keywords:
+        result = _PRODUCTS[ufunc](*inputs)
     elif method == "__call__" and ufunc in _ELEMENTWISE and not keywords:
         result = (binary if ufunc.nin == 2 else mapped)(ufunc.__name__, *inputs)
+    elif method == "at":  # it would write even to a read-only copy
+        raise UnsupportedError(f'numpy.{ufunc.__name__}.at works on the host only. Use x.to_device("cpu").')
     else:
-        raise _refusal(f"{ufunc.__name__}{'' if method == '__call__' else '.' + method}", keywords)
+        return _on_copies(getattr(ufunc, method), inputs, kwargs)
     if out is None:
         return result
-    gather((result, out))
+    target = as_arrays(result, out)[1]
     if not np.can_cast(result.dtype, out.dtype, "same_kind"):
         raise DTypeError(
-            f"{ufunc.__name__}: the result has dtype {result.dtype}, so it can't be stored as {out.dtype}"
+            f"{ufunc.__name__}: the result is {result.dtype}, so it can't be stored as {out.dtype}"
         )
-    as_array(out)[...] = result
+    target[...] = result
     return out
 
 
-def _refusal(name: str, keywords: Collection[str] = ()) -> TypeError:
-    call = f"numpy.{name}" + (f" with {', '.join(keywords)}" if keywords else "")
-    return TypeError(
-        f'{call} has no counterpart on this device. Use an nnops function, or x.to_device("cpu").'
-    )
-
-
-def call_function(
-    function: Callable[..., Any], types: Collection[type], args: Any, kwargs: dict[str, Any]
-) -> Any:
-    if not all(issubclass(kind, Array | np.ndarray) for kind in types):
-        return NotImplemented
+def call_function(function: Callable[..., Any], types: Collection[type], args: Any, kwargs: Any) -> Any:
     arrays = list(_arrays_in((args, kwargs)))
-    if arrays and is_on_host(*arrays):
+    if not arrays or not all(issubclass(kind, Array | np.ndarray) for kind in types):
+        return NotImplemented
+    if is_on_host(*arrays):
         return _by_numpy(function, args, kwargs)
-    if function not in FUNCTIONS:
-        raise _refusal(function.__name__)
-    ours = FUNCTIONS[function]
-    args, kwargs = _translated(function, args, kwargs)
+    if function in FUNCTIONS:
+        positional, named = _translated(function, args, kwargs)
+        if _accepts(FUNCTIONS[function], positional, named):
+            return FUNCTIONS[function](*positional, **named)
+    return _on_copies(function, args, kwargs)
+
+
+def _accepts(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> bool:
     try:
-        inspect.signature(ours).bind(*args, **kwargs)
+        inspect.signature(function).bind(*args, **kwargs)
     except TypeError:
-        raise _refusal(function.__name__, kwargs) from None
-    return ours(*args, **kwargs)
+        return False
+    return True
 
 
 def _translated(theirs: Any, args: Any, kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:

@@ -164,6 +164,19 @@ def linear(
 
     Dtypes follow `conv2d`.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    w : array_like
+        The weights.
+    bias : array_like, optional
+        Of shape ``(out,)``.
+    activation : str or Activation, optional
+        Applied after the bias.
+    out : array, optional
+        Receives the result.
+
     Examples
     --------
     >>> nn.linear(np.array([1.0, 2.0]), np.array([[3.0, 4.0], [1.0, -1.0]]), activation="relu")

@@ -93,6 +93,15 @@ def _shifted_exponential(x: Expr, peak: Expr) -> Expr:
 def softmax(x: ArrayLike, axis: int = -1, *, out: ArrayLike = None) -> ArrayLike:
     """Return ``exp(x) / sum(exp(x))`` along `axis`, without overflow. Integers give the default float.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    axis : int
+        The axis whose results add up to 1.
+    out : array, optional
+        Receives the result.
+
     Examples
     --------
     >>> nn.softmax(np.array([1000.0, 1000.0]))

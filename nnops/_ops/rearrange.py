@@ -52,6 +52,19 @@ def batch_to_space_nd(
 ) -> ArrayLike:
     """Undo `space_to_batch_nd`: interleave the images, and cut ``(before, after)`` from each blocked axis.
 
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    block_shape : int or sequence of int
+        One size per blocked axis.
+    crops : sequence of (before, after), optional
+        One pair per blocked axis.
+    layout : {"NHWC", "NCHW"}
+        Whether the blocked axes follow the batch axis or the channel axis.
+    out : array, optional
+        Receives the result.
+
     Examples
     --------
     >>> nn.batch_to_space_nd(np.array([[[1], [3]], [[2], [0]]]), (2,), ((0, 1),))[..., 0]

@@ -21,7 +21,7 @@ class RoutinePlan(Plan):
 
 class ScatterPlan(Plan):
     def __init__(self, problem: Scatter, config: None) -> None:
-        self._leading = (slice(None),) * problem.selection.axis
+        self._leading: Any = (slice(None),) * problem.selection.axis
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         out[(*self._leading, *inputs[2:])] = inputs[1]
