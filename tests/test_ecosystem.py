@@ -37,10 +37,9 @@ SCIPY = {
 @pytest.mark.parametrize("name", SCIPY)
 def test_scipy(device, name):
     result, expected = SCIPY[name](*put(device, SAMPLES)), SCIPY[name](SAMPLES)
-    if name == "welch":  # SciPy itself moves these two to the host
-        assert_equal(result, expected)
-    else:
-        assert_matches(result, expected, "cpu" if name == "gaussian_filter" else device)
+    if name == "welch":  # SciPy computes this and the filter on the host, and returns this one as NumPy's
+        result = nn.asarray(result)
+    assert_matches(result, expected, "cpu" if name in ("welch", "gaussian_filter") else device)
 
 
 SKLEARN = {

@@ -174,7 +174,7 @@ def test_pyopencl_shares_buffers_both_ways(cl):
     made = pyopencl.array.to_device(queue, seq(4, 3))
     shared = nn.asarray(made[1:].T, copy=False)
     shared += 100
-    assert_equal(made.get(), seq(4, 3) + [[0], [100], [100], [100]])
+    assert_equal(made.get(), seq(4, 3) + np.array([[0], [100], [100], [100]]))
 
     elsewhere = pyopencl.array.to_device(pyopencl.CommandQueue(pyopencl.Context([queue.device])), seq(3))
     assert_equal(nn.asarray(elsewhere), seq(3))

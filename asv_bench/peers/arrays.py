@@ -30,7 +30,7 @@ OTHERS = [
     "xp.concat([x, y], axis=1)",
     "x[x > 0]",
     "x[xp.argmax(y[:, :4], axis=1)]",
-    "x[:1024] @ y",
+    "x[:256] @ y",
 ]
 
 
@@ -44,19 +44,28 @@ def operands(side):
 
 def checked(expression, arrays, device):
     ours = compiled(expression, nn, *(nn.asarray(a, device=device) for a in arrays))
-    check(expression, ours(), compiled(expression, np, *(a.astype(np.float64) for a in arrays))().astype(np.float64), 2e-3 if "16" in expression else 1e-5)
+    check(
+        expression,
+        ours(),
+        compiled(expression, np, *(a.astype(np.float64) for a in arrays))().astype(np.float64),
+        2e-3 if "16" in expression else 1e-5,
+    )
     return ours
 
 
 def on_cpu():
-    rows, arrays = [], operands(2048)
+    rows, arrays = [], operands(4096)
     for expression in [*STREAMING, *OTHERS]:
-        times = race({"nnops": checked(expression, arrays, "cpu"), "NumPy": compiled(expression, np, *arrays)}, pause=0)
-        rows.append([f"`{expression}`", *map(microseconds, times.values()), f"{times['nnops'] / times['NumPy']:.2f}"])
+        times = race(
+            {"nnops": checked(expression, arrays, "cpu"), "NumPy": compiled(expression, np, *arrays)}, pause=0
+        )
+        rows.append(
+            [f"`{expression}`", *map(microseconds, times.values()), f"{times['nnops'] / times['NumPy']:.2f}"]
+        )
     tiny = operands(2)
     times = race({"nnops": checked("x + y", tiny, "cpu"), "NumPy": compiled("x + y", np, *tiny)}, pause=0)
     rows.append(["`x + y`, 2x2", *map(microseconds, times.values()), ""])
-    return table(["float32, 2048x2048", "nnops, µs", "NumPy, µs", "time over NumPy's"], rows)
+    return table(["float32, 4096x4096", "nnops, µs", "NumPy, µs", "time over NumPy's"], rows)
 
 
 def on_gpu():
@@ -70,7 +79,9 @@ def on_gpu():
         calls[expression] = compiled(expression, nn, nn.asarray(x), nn.asarray(y))
     times = race(calls, nn.synchronize, rounds=5, seconds=0.02, pause=0)
     ceiling = 2 * x.nbytes / times.pop("copy")
-    rows = [[f"`{e}`", microseconds(t), f"{STREAMING[e] * x.nbytes / t / ceiling:.0%}"] for e, t in times.items()]
+    rows = [
+        [f"`{e}`", microseconds(t), f"{STREAMING[e] * x.nbytes / t / ceiling:.0%}"] for e, t in times.items()
+    ]
     return table(["float32, 16384x16384", "µs", f"of a copy's {ceiling / 1e12:.2f} TB/s"], rows)
 
 

@@ -173,12 +173,16 @@ def run(
 
 
 def run_binary(device: Device, op: str, a: Tensor, b: Tensor) -> Tensor:
-    """`run` for one operation on two arrays, with a shorter key: tiny sums and products are mostly overhead."""
-    step = device._plans.get(key := (op, a.shape, a.strides, a.dtype, b.shape, b.strides, b.dtype))
-    if step is None:
-        step = device._plans.keep(key, find_step(device, elementwise, (op,), (a, b)))
-    if step.plan.make is not None and recording.get() is None and type(a) is type(b) is np.ndarray:
-        return step.plan.make(a, b)
+    """`run` for one operation on two arrays. On the host its plan is a ufunc, which serves every shape."""
+    if type(a) is type(b) is np.ndarray and a.ndim and recording.get() is None:
+        step = device._plans.get(key := (op, a.dtype, b.dtype))
+        if step is None or step.plan.make is None:
+            step = device._plans.keep(key, find_step(device, elementwise, (op,), (a, b)))
+        try:
+            if step.plan.make is not None:
+                return step.plan.make(a, b)
+        except ValueError:
+            pass  # the rule says it in our words
     return run(device, elementwise, (op,), (a, b))
 
 

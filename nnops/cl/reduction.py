@@ -11,9 +11,11 @@ from nnops.cl.context import Context
 from nnops.cl.launch import Kernel, divisor
 from nnops.cl.walk import units, walk_macros
 
-_RUN = 4
+_RUN, _WINDOW_RUN, _POSITION_RUN = 8, 4, 16
+_ITEMS_PER_UNIT = 8192  # of a GPU: a few rounds of all that it can hold
 _WARP = 32
-_MAX_UNITS_PER_ITEM = 256  # keeps each running sum short, and so accurate
+_MIN_LANES = 4
+_MAX_UNITS_PER_ITEM = 128  # keeps each running sum short, and so accurate
 _MIN_UNITS_PER_ITEM = 4
 
 
@@ -63,15 +65,27 @@ class ReducePlan(Plan):
         reduced_walk = Walk(
             reduced_walk.shape, tuple(Stream(stream.steps) for stream in reduced_walk.streams)
         )
-        kept, reduced = units(kept_walk, 1, problem.guards), units(reduced_walk, _RUN, problem.guards)
+        run = _WINDOW_RUN if problem.windowed else _POSITION_RUN if problem.finds_position else _RUN
+        kept, reduced = units(kept_walk, 1, problem.guards), units(reduced_walk, run, problem.guards)
         results, group = kept.total, context.group_size
 
-        to_fill_device = ceil_div(context.compute_units * (group if context.is_cpu else 2048), results)
+        to_fill_device = ceil_div(
+            context.compute_units * (group if context.is_cpu else _ITEMS_PER_UNIT), results
+        )
         sharing = min(to_fill_device, reduced.total // _MIN_UNITS_PER_ITEM)
         sharing = max(sharing, ceil_div(reduced.total, _MAX_UNITS_PER_ITEM), 1)
         along_rows = results == 1 or abs(reduced_walk.steps(-1)[0]) < abs(kept_walk.steps(-1)[0])
         if along_rows:  # neighbouring lanes read neighbouring elements
-            lanes = min(group, _power_of_two(max(sharing, min(reduced.total, _WARP))))
+            lanes = min(
+                group,
+                _power_of_two(
+                    max(
+                        sharing,
+                        min(reduced.total // _MIN_UNITS_PER_ITEM, _WARP),
+                        min(reduced.total, _MIN_LANES),
+                    )
+                ),
+            )
         else:
             lanes = min(_power_of_two(sharing), max(1, group // min(_WARP, _power_of_two(results))))
         splits, groups = ceil_div(sharing, lanes), ceil_div(results, group // lanes)
@@ -90,7 +104,7 @@ class ReducePlan(Plan):
             context,
             "reduce",
             headers=(["walk"], []),
-            macros={**macros, "RUN": _RUN, **spell(original or problem, original is None, splits == 1)},
+            macros={**macros, "RUN": run, **spell(original or problem, original is None, splits == 1)},
             buffers=["y", "x"],
             sizes={
                 "kept": kept.field(macros["RANK"]),

@@ -40,6 +40,13 @@ def _evaluator(node: Expr) -> Callable[..., Any]:
         keywords = dict(casting="unsafe", signature=(*(arg.dtype for arg in args), node.dtype))
         args = tuple(arg.args[0] if arg.op == "cast" else arg for arg in args)
     parts = [_evaluator(arg) for arg in args]
+    if len(args) == 1 and args[0].dtype == node.dtype and isinstance(getattr(np, args[0].op, None), np.ufunc):
+
+        def reusing_the_temporary(*inputs: Tensor, **more: Any) -> Any:
+            value = np.asarray(parts[0](*inputs))
+            return function(value, **{"out": value, **keywords, **more})
+
+        return reusing_the_temporary
     return lambda *inputs, **more: function(*[part(*inputs) for part in parts], **keywords | more)
 
 

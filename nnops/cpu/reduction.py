@@ -22,11 +22,13 @@ _LONG_SUM = 256  # beyond this, adding one float32 at a time loses too much
 
 def _sum_in_blocks(x: HostArray, axis: int, dtype: DType) -> HostArray:
     """A sum that keeps its axis, and never adds more than a block's worth in a row."""
+    leading = (slice(None),) * axis
     while x.shape[axis] > _BLOCK:
         blocks = x.shape[axis] // _BLOCK
-        whole, rest = np.split(x, [blocks * _BLOCK], axis)
+        whole, rest = x[(*leading, slice(blocks * _BLOCK))], x[(*leading, slice(blocks * _BLOCK, None))]
         x = whole.reshape(*x.shape[:axis], blocks, _BLOCK, *x.shape[axis + 1 :]).sum(axis + 1, dtype)
-        x[(*[slice(None)] * axis, slice(1))] += rest.sum(axis, dtype, keepdims=True)
+        if rest.size:
+            x[(*leading, slice(1))] += rest.sum(axis, dtype, keepdims=True)
     return np.asarray(x.sum(axis, dtype, keepdims=True))
 
 
