@@ -152,6 +152,7 @@ from nnops._ops.layers import Conv2d, DepthwiseConv2d, Linear
 from nnops._ops.normalization import batch_norm, softmax
 from nnops._ops.pooling import avg_pool2d, max_pool2d
 from nnops._ops.rearrange import batch_to_space_nd, reshape_depthwise_weights, space_to_batch_nd
+from nnops._ops.tuning import tune
 from nnops._runtime.devices import Device, default_device, devices, synchronize
 from nnops._runtime.threads import get_num_threads, set_num_threads
 
@@ -352,6 +353,7 @@ __all__ = [
     "tril",
     "triu",
     "trunc",
+    "tune",
     "uint8",
     "uint16",
     "uint32",

@@ -7,24 +7,20 @@ import pytest
 from helpers import poisoned, put
 
 import nnops as nn
-from nnops._ops.asking import _trace
-from nnops._runtime.dispatch import _choose
+from nnops._ops.asking import trace
+from nnops._runtime.choice import candidates
 from nnops.cpu import target
 
 
-def traced_problem(function, *operands, **options):
-    (record,) = _trace(function, operands, options)[1]
-    return record.step.problem, _choose(record.device, record.step.problem)
-
-
 def with_each_config(function, device, *arrays, **options):
-    """Yield (config, result) for each config of the chosen algorithm. Every result starts out poisoned."""
+    """Yield (choice, result) for each algorithm and config that the call allows. Results start out poisoned."""
     operands = put(device, *arrays)
-    problem, algorithm = traced_problem(function, *operands, **options)
-    for config in algorithm.configs(problem):
+    (record,) = trace(function, operands, options)[1]
+    problem = record.step.problem
+    for choice in candidates(record.device, problem):
         out = poisoned(problem.result.shape, problem.result.dtype, device)
-        algorithm.plan(problem, config).run(out._tensor, *(operand._tensor for operand in operands))
-        yield config, np.asarray(out)
+        choice.algorithm.plan(problem, choice.config).run(out._tensor, *(operand._tensor for operand in operands))
+        yield str(choice), np.asarray(out)
 
 
 # Vectors of any width run on any host, as LLVM splits the ones that are too wide.

@@ -20,6 +20,10 @@ class Problem(ABC):
         return "auto"
 
     @property
+    def is_tunable(self) -> bool:
+        return False
+
+    @property
     def flops(self) -> int:
         return 0
 
@@ -73,19 +77,20 @@ ProblemT = TypeVar("ProblemT", bound=Problem)
 
 @dataclass(frozen=True)
 class Algorithm(Generic[ProblemT]):
-    """One way to solve a kind of problem. `configs` lists its tiles, the heuristic's choice first."""
+    """One way to solve a kind of problem. `configs` lists its tiles, and `cost` estimates each one's time."""
 
     name: str
     plan: Callable[[ProblemT, Any], Plan]
     refusal: Callable[[ProblemT], str | None] = lambda problem: None
     configs: Callable[[ProblemT], Sequence[Any]] = lambda problem: (None,)
+    cost: Callable[[ProblemT, Any], float] = lambda problem, config: 0
 
 
 class Backend(ABC):
     """One device's memory and kernels."""
 
     has_float64: bool
-    # Per kind of problem, in order of preference: "auto" takes the first that doesn't refuse.
+    # Per kind of problem, in the order that settles equal costs.
     algorithms: Mapping[type[Problem], Sequence[Algorithm[Any]]]
 
     @property

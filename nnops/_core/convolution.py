@@ -39,10 +39,15 @@ class Convolution(Problem):
     activation: Activation | None
     algorithm: str = "auto"
     precision: str = "default"
+    keeps_weights: bool = False  # they are packed once for many calls, so packing costs nothing
 
     @property
     def requested_algorithm(self) -> str:
         return self.algorithm
+
+    @property
+    def is_tunable(self) -> bool:
+        return True
 
     @property
     def flops(self) -> int:
@@ -66,6 +71,19 @@ class Convolution(Problem):
     def pixels(self) -> int:
         """Output positions, over the whole batch."""
         return math.prod(self.y.shape[:3])
+
+    @property
+    def plane(self) -> int:
+        """From one filter of the result to the next: an image's pixels with channels first, or else 1."""
+        flat = self.y.reshaped((self.pixels, self.y.shape[3]))
+        return 1 if flat is not None and flat.is_contiguous else self.rows.out * self.columns.out
+
+    def window_sizes(self) -> dict[str, int]:
+        """The window's geometry as kernel arguments: ``rows_size``, ``columns_stride`` and so on."""
+        axes = dict(rows=self.rows, columns=self.columns)
+        return {
+            f"{name}_{key}": value for name, axis in axes.items() for key, value in axis._asdict().items()
+        }
 
     @property
     def taps(self) -> int:
@@ -219,7 +237,9 @@ def _groups(x: Operand, channels: int, layer: Filters, depthwise: bool) -> int:
     raise ShapeError(f"x has {channels} channels (shape {x.shape}, layout {layout}) but w {wanted}.{hint}")
 
 
-def convolution(operands: Sequence[Operand], options: ConvOptions) -> Convolution:
+def convolution(
+    operands: Sequence[Operand], options: ConvOptions, keeps_weights: bool = False
+) -> Convolution:
     x, layer = operands[0], filters(operands[1:], options)
     images = as_images(x, 2, layer.channels_last)
     if x.ndim == 2 and operands[1].ndim != 2:
@@ -236,7 +256,7 @@ def convolution(operands: Sequence[Operand], options: ConvOptions) -> Convolutio
     y = y.split(math.prod(y.shape[:-3]), *y.shape[-3:])
     return Convolution(
         result, images, layer.w, layer.bias, y, rows, columns, groups, layer.activation, layer.algorithm,
-        layer.precision,
+        layer.precision, keeps_weights,
     )  # fmt: skip
 
 
@@ -250,7 +270,9 @@ def linear_filters(weights: Sequence[Operand], activation: Any) -> Filters:
     )
 
 
-def linear(operands: Sequence[Operand], activation: Any, groups: int = 1) -> Convolution:
+def linear(
+    operands: Sequence[Operand], activation: Any, groups: int = 1, keeps_weights: bool = False
+) -> Convolution:
     """A 1x1 convolution of images that have one pixel each. With groups, it is a batch of matrix products."""
     x, layer = operands[0], linear_filters(operands[1:], activation)
     outputs, inputs = layer.w.shape[0], layer.w.shape[3] * groups
@@ -261,4 +283,15 @@ def linear(operands: Sequence[Operand], activation: Any, groups: int = 1) -> Con
     images = x.split(*x.shape[:-1], 1, 1, inputs)
     y = result.split(math.prod(x.shape[:-1]), 1, 1, outputs)
     rows, columns = layer.window.slide((1, 1))
-    return Convolution(result, images, layer.w, layer.bias, y, rows, columns, groups, layer.activation)
+    return Convolution(
+        result,
+        images,
+        layer.w,
+        layer.bias,
+        y,
+        rows,
+        columns,
+        groups,
+        layer.activation,
+        keeps_weights=keeps_weights,
+    )

@@ -75,7 +75,7 @@ def _spec(value: Any) -> Any:
     return value
 
 
-def _trace(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, list[Record]]:
+def trace(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, list[Record]]:
     records: list[Record] = []
     with recording_to(records):
         result = function(*map_leaves(_stand_in, args), **map_leaves(_stand_in, kwargs))
@@ -94,7 +94,7 @@ def infer(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     >>> nn.infer(nn.conv2d, x, w, stride=2, padding="same")
     ArraySpec((1, 112, 112, 64), float32, device='cpu')
     """
-    return _trace(function, args, kwargs)[0]
+    return trace(function, args, kwargs)[0]
 
 
 def validate(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Status:
@@ -106,7 +106,7 @@ def validate(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Stat
     'softmax: axis 1 is out of range for an array of 1 axes'
     """
     try:
-        _trace(function, args, kwargs)
+        trace(function, args, kwargs)
     except BAD_PROBLEM as error:
         return Status(False, str(error))
     return Status(True)
@@ -121,4 +121,4 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     >>> report.flops
     16000
     """
-    return explanation(_trace(function, args, kwargs)[1])
+    return explanation(trace(function, args, kwargs)[1])

@@ -103,7 +103,7 @@ class _ConvLayer(_Layer):
         filters([operand_of(part) for part in self._weights], options)
         if not pads_with_zeros(options):
             self._padding_options, options = options, options._replace(padding=0)
-        return BoundWeights(self._device, convolution, (options,), self._weights)
+        return BoundWeights(self._device, convolution, (options, True), self._weights)
 
 
 class Conv2d(_ConvLayer):
@@ -218,7 +218,7 @@ class Linear(_Layer):
     def _bind(self) -> BoundWeights:
         activation = self._keywords["activation"]
         linear_filters([operand_of(part) for part in self._weights], activation)
-        return BoundWeights(self._device, linear, (activation,), self._weights)
+        return BoundWeights(self._device, linear, (activation, 1, True), self._weights)
 
     @named
     def __call__(self, x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:

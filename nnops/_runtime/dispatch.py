@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nnops._core.activations import Activation
-from nnops._core.backend import Algorithm, Plan, Problem, WeightedPlan
+from nnops._core.backend import Plan, Problem, WeightedPlan
 from nnops._core.dtypes import DType
 from nnops._core.elementwise import elementwise, identity
 from nnops._core.errors import DTypeError, ShapeError, UnsupportedError, current_operator
@@ -25,6 +25,7 @@ from nnops._core.tensor import (
     operand_of,
     same_elements,
 )
+from nnops._runtime.choice import choose
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.plan_cache import Step
 
@@ -81,19 +82,6 @@ _SELF_DESCRIBING = frozenset({int, str, type(None), type(_typed), Activation})
 _IMMUTABLE = (int, float, str, np.generic, np.dtype, range)
 
 
-def _choose(device: Device, problem: Problem) -> Algorithm[Any]:
-    candidates = device._backend.algorithms[type(problem)]
-    wanted = problem.requested_algorithm
-    if wanted == "auto":
-        return next(algorithm for algorithm in candidates if algorithm.refusal(problem) is None)
-    reasons = [(a, a.refusal(problem)) for a in candidates if a.name == wanted]
-    for algorithm, reason in reasons:
-        if reason is None:
-            return algorithm
-    why = reasons[0][1] if reasons else "this device has no such kernel"
-    raise UnsupportedError(f"algorithm {wanted!r} does not apply: {why}")
-
-
 def check_out(out: Tensor, shape: Shape, dtype: DType) -> None:
     if out.shape != shape:
         raise ShapeError(f"out has shape {out.shape}, but the result has shape {shape}")
@@ -121,11 +109,10 @@ def _make_step(
 
 
 def _plan(device: Device, problem: Problem) -> Step:
-    algorithm = _choose(device, problem)
-    if problem.result.size == 0:
-        return Step(problem, algorithm.name, None, NO_WORK)
-    config = algorithm.configs(problem)[0]
-    return Step(problem, algorithm.name, config, algorithm.plan(problem, config))
+    algorithm, config = choose(device, problem)
+    return Step(
+        problem, algorithm.name, config, algorithm.plan(problem, config) if problem.result.size else NO_WORK
+    )
 
 
 def find_step(

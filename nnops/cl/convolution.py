@@ -52,11 +52,8 @@ class ConvolutionPlan(WeightedPlan):
 
     def window_sizes(self) -> dict[str, int | Field]:
         problem = self.problem
-        axes = dict(rows=problem.rows, columns=problem.columns)
         return {
-            **{
-                f"{name}_{key}": value for name, axis in axes.items() for key, value in axis._asdict().items()
-            },
+            **problem.window_sizes(),
             **dict(zip(("x_image", "x_row", "x_column", "x_channel"), self.x.strides, strict=True)),
             "pixels": problem.pixels,
             "taps": problem.taps,
@@ -83,8 +80,6 @@ class ConvolutionPlan(WeightedPlan):
             problem.sum_dtype(self.context.has_float64),
         )
         value = language.value_type(dtype)
-        flat = problem.y.reshaped((problem.pixels, problem.y.shape[3]))
-        is_dense = flat is not None and flat.is_contiguous
         common = {
             "x_t": language.stored_type(x_dtype),
             "y_t": language.stored_type(y_dtype),
@@ -98,8 +93,8 @@ class ConvolutionPlan(WeightedPlan):
             "group_filters": problem.group_filters,
             "group_channels": divisor(problem.group_channels),
             "depth": problem.depth,
-            "plane": divisor(1 if is_dense else problem.rows.out * problem.columns.out),
-            "y_has_quads": is_dense and (filter_run or problem.group_filters) % 4 == 0,
+            "plane": divisor(problem.plane),
+            "y_has_quads": problem.plane == 1 and (filter_run or problem.group_filters) % 4 == 0,
             "bias_step": problem.bias is not None,
         }
         return Kernel(

@@ -1,5 +1,7 @@
 """The CPU backend. Modules here plan the work; `kernels` holds the Numba code that does it."""
 
+import math
+
 import numpy as np
 
 from nnops._core.backend import Backend
@@ -9,7 +11,21 @@ from nnops._core.operand import Operand, memory_order
 from nnops._core.rearrange import Copy
 from nnops._core.reduction import Reduce
 from nnops._core.tensor import HostArray, Tensor
-from nnops.cpu import copy, depthwise, elementwise, indirect, reduction, routines, target
+from nnops.cpu import (
+    copy,
+    depthwise,
+    elementwise,
+    gemm,
+    indirect,
+    planar,
+    reduction,
+    routines,
+    target,
+    winograd,
+)
+from nnops.cpu.memory import aligned_empty
+
+_WORTH_ALIGNING = 2**15  # bytes
 
 
 class CpuBackend(Backend):
@@ -17,7 +33,13 @@ class CpuBackend(Backend):
 
     def __init__(self) -> None:
         self.algorithms = {
-            Convolution: (depthwise.DIRECT, indirect.INDIRECT),
+            Convolution: (
+                gemm.GEMM,
+                winograd.WINOGRAD,
+                depthwise.DEPTHWISE,
+                planar.PLANAR,
+                indirect.INDIRECT,
+            ),
             Copy: (copy.COPY,),
             Map: (elementwise.FUSED, elementwise.NUMPY),
             Reduce: (reduction.NUMPY, reduction.WINDOWS),
@@ -30,8 +52,10 @@ class CpuBackend(Backend):
         return f"{host.cpu}, {8 * host.vector_bytes}-bit vectors"
 
     def empty(self, layout: Operand) -> HostArray:
-        array = np.empty(layout.shape, layout.dtype)
-        if list(layout.strides) == sorted(layout.strides, reverse=True):
+        shape, dtype, strides, _ = layout
+        nbytes = math.prod(shape) * dtype.itemsize
+        array = np.empty(shape, dtype) if nbytes < _WORTH_ALIGNING else aligned_empty(shape, dtype, nbytes)
+        if list(strides) == sorted(strides, reverse=True):
             return array
         order = memory_order(layout.strides)
         return array.reshape([layout.shape[axis] for axis in order]).transpose(np.argsort(order))

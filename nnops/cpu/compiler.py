@@ -76,8 +76,16 @@ def _toolchain_digest() -> bytes:
     import llvmlite
 
     here = Path(__file__).parent
-    sources = [here / "compiler.py", here / "target.py", here / "pool.py", *sorted(here.glob("kernels/*.py"))]
-    sources += [here.parent / "_core" / name for name in ("arguments.py", "dtypes.py", "expression.py")]
+    sources = [
+        here / "compiler.py",
+        here / "target.py",
+        here / "pool.py",
+        here / "memory.py",
+        *sorted(here.glob("kernels/*.py")),
+    ]
+    sources += [
+        here.parent / "_core" / name for name in ("arguments.py", "dtypes.py", "expression.py", "winograd.py")
+    ]
     numba = importlib.util.find_spec("numba")
     if numba is not None and numba.origin is not None:
         sources += Path(numba.origin).parent.glob("_version.py")

@@ -5,8 +5,20 @@ import numpy as np
 from nnops._core.backend import Algorithm, Plan
 from nnops._core.rearrange import Copy
 from nnops._core.tensor import HostArray
-from nnops.cpu.pool import aligned_empty
+from nnops._core.walk import Walk
+from nnops.cpu.memory import aligned_empty
 from nnops.cpu.walk import WalkingKernel
+
+_BLOCK = 4
+_CHUNK = 64  # of a transposition: so many lines of the source stay in the first-level cache
+
+
+def _crossing(walk: Walk) -> tuple[int, int] | None:
+    """The axes along which the target and the source lie in memory, if they differ."""
+    target, source = (stream.steps for stream in walk.streams[:2])
+    if target[-1] == 1 and source[-1] != 1 and 1 in source:
+        return len(target) - 1, source.index(1)
+    return None
 
 
 class CopyPlan(Plan):
@@ -17,11 +29,32 @@ class CopyPlan(Plan):
         if source == target:  # only the size matters, so dtypes share kernels
             source = target = np.dtype(f"V{target.itemsize}")
         constants = dict(source_dtype=source, target_dtype=target, guards=len(problem.guards))
-        sizes = dict(fills=problem.fill is not None)
-        self._kernel = WalkingKernel("copy.copy", constants, problem.walk(), problem.guards, sizes=sizes)
+        sizes, walk = dict(fills=int(problem.fill is not None)), problem.walk()
+        crossing = _crossing(walk) if target.itemsize <= 8 else None
+        if crossing is None:
+            self._across = self._fill
+            self._kernel = WalkingKernel("copy.copy", constants, walk, problem.guards, sizes=sizes)
+            return
+
+        # Rows run along the target's memory unless that is short, and the kernel loops over the other axis.
+        gathers = walk.shape[crossing[0]] > _BLOCK or walk.shape[crossing[1]] <= _BLOCK
+        along, across = crossing if gathers else crossing[::-1]
+        height, others = walk.shape[across], [axis for axis in range(len(walk.shape)) if axis not in crossing]
+        others.sort(key=lambda axis: -min(abs(step) for step in walk.steps(axis)[:2]))
+        self._across = np.array(walk.steps(across), np.int64)
+        self._kernel = WalkingKernel(
+            "copy.transpose",
+            {**constants, "block_rows": min(height, _BLOCK), "gathers": gathers},
+            walk.along([*others, along]),
+            problem.guards,
+            sizes={**sizes, "height": height},
+            element_cost=height,
+            max_chunk=_CHUNK if height > _BLOCK else 2**12,
+            reorders=False,
+        )
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
-        self._kernel(out, inputs[0], self._fill)
+        self._kernel(out, inputs[0], self._fill, self._across)
 
     def __call__(self, x: HostArray) -> HostArray:
         """The copy, in a new flat array."""

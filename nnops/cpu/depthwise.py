@@ -2,49 +2,74 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from nnops._core.backend import Algorithm
 from nnops._core.convolution import Convolution, unless_depthwise
-from nnops._core.operand import ceil_div
+from nnops._core.operand import ceil_div, round_up
 from nnops._core.tensor import HostArray
 from nnops.cpu import target
-from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, window_sizes
+from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, output_sizes
 from nnops.cpu.pool import Kernel
 
 
 class Tile(NamedTuple):
-    pixels: int
+    """One vector of channels for `rows` by `columns` outputs. If it `slides`, its outputs share their loads."""
+
+    rows: int
+    columns: int
     lanes: int
+    slides: bool
 
     def __str__(self) -> str:
-        return f"{self.pixels}x{self.lanes}"
+        return f"{self.rows}x{self.columns}x{self.lanes}{', sliding' if self.slides else ''}"
 
 
 def tiles(problem: Convolution) -> list[Tile]:
-    return [Tile(6, target.host().lanes(problem.sum_dtype()))]
+    host, axes = target.host(), (problem.rows, problem.columns)
+    lanes = host.lanes(problem.sum_dtype())
+    found = [Tile(1, 7, lanes, False)]
+    # Sliding compiles the window in, so it is kept to the windows that networks use.
+    if problem.group_filters == 1 and all(
+        a.kernel in (3, 5, 7) and a.stride <= 2 and a.dilation == 1 for a in axes
+    ):
+        for rows, columns in ((1, 7), (2, 4), (2, 7)):
+            if rows * (columns + problem.columns.kernel) + 1 <= host.vector_registers:
+                found.append(Tile(rows, columns, lanes, True))
+    return found
+
+
+def cycles(problem: Convolution, tile: Tile) -> float:
+    rows, columns, outputs = problem.rows, problem.columns, tile.rows * tile.columns
+    loads = outputs * problem.taps
+    if tile.slides:
+        loads = ((tile.rows - 1) * rows.stride + rows.kernel) * (
+            (tile.columns - 1) * columns.stride + columns.kernel
+        )
+    gathering = tile.lanes if problem.group_filters > 1 else 1
+    return ceil_div(problem.y.shape[3], tile.lanes) * (problem.taps / 2 + gathering * loads / outputs / 2 + 2)
 
 
 class DepthwisePlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
         super().__init__(problem, problem.depthwise_blocks(tile.lanes, problem.sum_dtype()), 1, tile.lanes)
-        rows, filters = problem.images * problem.rows.out, problem.y.shape[3]
-        row_cost = problem.columns.out * ceil_div(filters, tile.lanes) * (problem.taps + 4)
-        band = ceil_div(TASK_COST // 8, row_cost)
-        sizes = window_sizes(problem) | dict(
-            rows=rows, band=band, filters=filters, pixel_step=self.pixel_step
+        strips = ceil_div(problem.rows.out, tile.rows)
+        strip_cost = int(tile.rows * problem.columns.out * cycles(problem, tile))
+        band, count = ceil_div(TASK_COST // 8, strip_cost), problem.images * strips
+        sizes = (
+            problem.window_sizes() | output_sizes(problem) | dict(pixel_step=self.stage_by_pixels(problem))
         )
-        sizes |= dict(zip(("y_image", "y_row", "y_column", "y_filter"), problem.y.strides, strict=True))
-        sizes["multiplier"] = problem.group_filters
-        constants = self.constants | tile._asdict() | dict(has_multiplier=problem.group_filters > 1)
-        self._kernel = Kernel("depthwise.depthwise", constants, sizes, ceil_div(rows, band), rows * row_cost)
+        sizes |= dict(strips=count, image_strips=strips, band=band, multiplier=problem.group_filters)
+        window = tuple((axis.kernel, axis.stride) for axis in (problem.rows, problem.columns))
+        constants = self.constants | dict(rows=tile.rows, columns=tile.columns, lanes=tile.lanes)
+        constants |= dict(window=window if tile.slides else None, has_multiplier=problem.group_filters > 1)
+        self._kernel = Kernel(
+            "depthwise.depthwise", constants, sizes, ceil_div(count, band), count * strip_cost
+        )
+        self._zeros = np.zeros(round_up(problem.groups, tile.lanes), problem.x.dtype)
 
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
-        self._kernel(out, self.staged(x), *packed)
+        self._kernel(out, self.staged(x), *packed, self._zeros)
 
 
-def _refusal(problem: Convolution) -> str | None:
-    if problem.algorithm == "auto" and (problem.groups == 1 or problem.group_filters >= 8):
-        return "a group has enough filters to fill the indirect kernel's vectors"
-    return unless_depthwise(problem)
-
-
-DIRECT = Algorithm[Convolution]("direct", DepthwisePlan, _refusal, tiles)
+DEPTHWISE = Algorithm[Convolution]("direct", DepthwisePlan, unless_depthwise, tiles, cycles)

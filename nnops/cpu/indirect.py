@@ -1,68 +1,54 @@
 """Indirect convolution: a table of input positions feeds a register-tiled product. It takes every problem."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from nnops._core.backend import Algorithm
 from nnops._core.convolution import Convolution
 from nnops._core.indirection import table_size
-from nnops._core.operand import MAX_ELEMENTS, ceil_div, round_up
+from nnops._core.operand import MAX_ELEMENTS, ceil_div
 from nnops._core.tensor import HostArray
-from nnops.cpu import target
-from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, window_sizes
+from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, output_sizes
 from nnops.cpu.pool import Kernel
+from nnops.cpu.tiles import Tile, product_tiles
 
 _FEW_CHANNELS = 16
 _BLOCK_BYTES = 2**17  # the input that a block of tiles reads stays in the second-level cache
 _TABLE_TILES_PER_TASK = 256
 
 
-class Tile(NamedTuple):
-    """The outputs that are summed in registers: `pixels` by `vectors` * `lanes` filters."""
-
-    pixels: int
-    vectors: int
-    lanes: int
-
-    @property
-    def filters(self) -> int:
-        return self.vectors * self.lanes
-
-    def __str__(self) -> str:
-        return f"{self.pixels}x{self.filters}"
-
-
-def tiles(problem: Convolution) -> list[Tile]:
-    """The tiles that fit in the registers, beside a row of weights and one input; the cheapest first."""
-    host = target.host()
-    lanes = host.lanes(problem.sum_dtype())
-    shapes = [(6, 4), (8, 2), (8, 1)] if host.vector_registers == 32 else [(6, 2), (8, 1)]
-
-    def cost(tile: Tile) -> float:
-        loads_per_product = 1 / tile.pixels + 1 / tile.vectors
-        return round_up(problem.group_filters, tile.filters) * (2 + loads_per_product)
-
-    return sorted((Tile(pixels, vectors, lanes) for pixels, vectors in shapes), key=cost)
+def _could_fold_rows(problem: Convolution) -> bool:
+    columns = problem.columns
+    return (
+        problem.groups == 1
+        and columns.kernel > 1
+        and columns.dilation == 1
+        and problem.group_channels < _FEW_CHANNELS
+    )
 
 
 def _folds_rows(problem: Convolution) -> bool:
     """Whether to treat each row of the window as one long tap, which takes a copy padded left and right."""
-    columns, channels = problem.columns, problem.group_channels
-    if problem.groups > 1 or columns.kernel == 1 or columns.dilation > 1 or channels >= _FEW_CHANNELS:
-        return False
-    margins = problem.images * problem.rows.size * (columns.before + columns.after) * channels
+    columns = problem.columns
+    margins = problem.images * problem.rows.size * (columns.before + columns.after) * problem.group_channels
     fits = margins * problem.x.dtype.itemsize <= problem.result.nbytes // 2 + 2**17
-    return fits and problem.x.size + margins <= MAX_ELEMENTS
+    return _could_fold_rows(problem) and fits and problem.x.size + margins <= MAX_ELEMENTS
+
+
+def cycles(problem: Convolution, tile: Tile) -> float:
+    taps = problem.rows.kernel if _could_fold_rows(problem) else problem.taps
+    look_ups = (taps + 2) * ceil_div(problem.group_filters, tile.filters)
+    return problem.groups * (problem.depth * tile.cycles(problem.group_filters) + look_ups)
 
 
 class IndirectPlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
-        folds = _folds_rows(problem)
         super().__init__(
-            problem, problem.panels(tile.filters, problem.sum_dtype()), problem.groups, tile.filters, folds
+            problem, problem.panels(tile.filters, problem.sum_dtype()), problem.groups, tile.filters
         )
+        folds = _folds_rows(problem)
+        self._pixel_step = self.stage_by_pixels(problem, folds)
         self._tile, self._depth = tile, problem.depth
         run = problem.group_channels
         if folds:
@@ -72,15 +58,14 @@ class IndirectPlan(ConvolutionPlan):
             problem = replace(problem, columns=columns._replace(size=whole, kernel=1, before=0, after=0))
         self._problem, self._run = problem, run
         self._size = table_size(problem, tile.pixels, problem.taps, self.workspace)
-        self._zeros_shape = max(run, problem.x.shape[-1])
         self.resident = self._size.nbytes if self._size.is_whole else 0
-        self.workspace += self._size.nbytes + self._zeros_shape * problem.x.dtype.itemsize
+        self.workspace += self._size.nbytes + run * problem.x.dtype.itemsize
         self._ready: tuple[HostArray, HostArray, Kernel] | None = None
 
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
         x = self.staged(x)
         if self._ready is None:
-            table, zeros = np.empty(self._size.entries, np.int32), np.zeros(self._zeros_shape, x.dtype)
+            table, zeros = np.empty(self._size.entries, np.int32), np.zeros(self._run, x.dtype)
             if not self._size.is_whole:
                 for first in range(0, self._size.tiles, self._size.band):
                     self._fill_kernel(first)(table)
@@ -96,7 +81,7 @@ class IndirectPlan(ConvolutionPlan):
         return dict(first_tile=first, tiles=count, pixels=self._problem.pixels, taps=self._problem.taps)
 
     def _fill_kernel(self, first: int) -> Kernel:
-        sizes = self._band(first) | window_sizes(self._problem)
+        sizes = self._band(first) | self._problem.window_sizes()
         sizes |= dict(tile_pixels=self._tile.pixels, block=_TABLE_TILES_PER_TASK)
         tasks = ceil_div(sizes["tiles"], _TABLE_TILES_PER_TASK)
         return Kernel("indirect.fill_table", {}, sizes, tasks, 3 * self._size.entries)
@@ -112,9 +97,7 @@ class IndirectPlan(ConvolutionPlan):
         tile_block = ceil_div(count, tile_blocks)
         panel_block = min(panels, ceil_div(TASK_COST, tile_block * tile_cost))
         panel_blocks = ceil_div(panels, panel_block)
-
-        flat = problem.y.reshaped((problem.pixels, problem.y.shape[3]))
-        sizes |= dict(
+        sizes |= output_sizes(problem) | dict(
             tile_block=tile_block,
             tile_blocks=ceil_div(count, tile_block),
             panels=panels,
@@ -126,10 +109,7 @@ class IndirectPlan(ConvolutionPlan):
             group_filters=problem.group_filters,
             group_channels=problem.group_channels,
             run=self._run,
-            pixel_step=self.pixel_step,
-            is_dense=flat is not None and flat.is_contiguous,
-            filters=problem.y.shape[3],
-            image_pixels=problem.rows.out * problem.columns.out,
+            pixel_step=self._pixel_step,
         )
         tasks = sizes["tile_blocks"] * panel_blocks
         return Kernel(
@@ -137,4 +117,4 @@ class IndirectPlan(ConvolutionPlan):
         )
 
 
-INDIRECT = Algorithm[Convolution]("indirect", IndirectPlan, configs=tiles)
+INDIRECT = Algorithm[Convolution]("indirect", IndirectPlan, configs=product_tiles, cost=cycles)

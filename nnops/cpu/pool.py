@@ -14,9 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from nnops._core.operand import round_up
 from nnops._core.settings import MAX_THREADS, threads
 from nnops._core.tensor import HostArray
 from nnops.cpu.compiler import Recipe, keep_forever, load
+from nnops.cpu.memory import CACHE_LINE, aligned_empty, borrow, give_back
 
 # The shared block is int64 words. Its parts are two cache lines apart, so that they don't share one.
 MAX_BUFFERS = 32
@@ -35,14 +37,6 @@ _SLICE_COST = 300_000_000  # Python gets a turn about this often, to see Ctrl-C
 
 def _python_api(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
-
-
-def aligned_empty(size: int, dtype: Any) -> HostArray:
-    """A flat array that starts on a cache line."""
-    nbytes = size * np.dtype(dtype).itemsize
-    raw = np.empty(nbytes + 64, np.uint8)
-    start = -raw.__array_interface__["data"][0] % 64
-    return np.ndarray(size, dtype, raw, start)
 
 
 class _Pool:
@@ -65,6 +59,7 @@ class _Pool:
 
     @cached_property
     def launch(self) -> Callable[..., None]:
+        load(Recipe("pool", "serve"))  # now, so that a larger image later compiles nothing
         prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, ctypes.py_object)
         return prototype(load(Recipe("pool", "launch")))
 
@@ -86,6 +81,7 @@ class _Pool:
         return min(size, self.size)
 
 
+_NO_SCRATCH = np.empty(0, np.uint8)
 _pool = _Pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.reset)
@@ -102,12 +98,23 @@ class Kernel:
         Integers that the kernel reads as attributes of its argument ``p``.
     tasks, cost
         The number of independent tasks, and about how many cycles they take together.
+    scratch
+        The bytes that each thread needs for itself. They are the last buffer, and each thread's part is preceded
+        by a cache line whose first word is zero at the start of a call.
     """
 
     def __init__(
-        self, name: str, constants: Mapping[str, Any], sizes: Mapping[str, int], tasks: int, cost: int
-    ):
+        self,
+        name: str,
+        constants: Mapping[str, Any],
+        sizes: Mapping[str, int],
+        tasks: int,
+        cost: int,
+        scratch: int = 0,
+    ) -> None:
         module, function = name.split(".")
+        self._scratch_bytes = scratch and round_up(scratch, CACHE_LINE) + CACHE_LINE
+        sizes = {**sizes, "scratch_bytes": self._scratch_bytes}
         self.recipe = Recipe(module, function, tuple(constants.items()), tuple(sizes))
         self._sizes = np.array(list(sizes.values()), np.int64)
         self._tasks = tasks
@@ -115,14 +122,25 @@ class Kernel:
         self._tasks_per_slice = max(1, _SLICE_COST * tasks // max(cost, 1))
         self._address = 0
 
+    @property
+    def workspace(self) -> int:
+        return self._scratch_bytes * min(self._useful_threads, threads.count)
+
     def __call__(self, *buffers: HostArray) -> None:
-        self._address = self._address or load(self.recipe)
-        count = min(self._useful_threads, threads.count)
-        if count > _pool.size:
-            count = _pool.grow(count)
-        first, step, tasks = 0, self._tasks_per_slice * count, self._tasks
+        address = self._address = self._address or load(self.recipe)
+        count, tasks = self._useful_threads, self._tasks
+        if count > 1:
+            count = min(count, threads.count)
+            count = count if count <= _pool.size else _pool.grow(count)
+        scratch = _NO_SCRATCH
+        if self._scratch_bytes:
+            scratch = borrow(count * self._scratch_bytes)
+            scratch[: count * self._scratch_bytes].view(np.int64)[:: self._scratch_bytes // 8] = 0
+        arrays, first, step = (self._sizes, *buffers, scratch), 0, self._tasks_per_slice * count
         while first < tasks:
             _pool.launch(
-                _pool.address, self._address, first, min(first + step, tasks), count, (self._sizes, *buffers)
+                _pool.address, address, first, first + step if first + step < tasks else tasks, count, arrays
             )
             first += step
+        if self._scratch_bytes:
+            give_back(scratch)

@@ -25,6 +25,10 @@ class Target(NamedTuple):
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def has_fused_multiply_add(self) -> bool:
+        return self.has("fma") or self.is_arm
+
+    @property
     def converts_float16(self) -> bool:
         return self.has("f16c") or self.is_arm
 

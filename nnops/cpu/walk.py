@@ -34,13 +34,14 @@ class WalkingKernel:
         sizes: Mapping[str, int] | None = None,
         element_cost: int = 1,
         max_chunk: int = _TASK_ELEMENTS,
+        reorders: bool = True,
     ) -> None:
         *outer, inner = range(len(walk.shape))
-        if outer and walk.shape[inner] < min(_SHORT_ROW, walk.shape[outer[-1]]):
+        if reorders and outer and walk.shape[inner] < min(_SHORT_ROW, walk.shape[outer[-1]]):
             outer[-1], inner = inner, outer[-1]
         source_steps = walk.streams[1].steps
         nearest = min(outer, key=lambda axis: abs(source_steps[axis]) or math.inf, default=inner)
-        if abs(source_steps[inner]) >= _SHORT_ROW * abs(source_steps[nearest]) > 0:
+        if reorders and abs(source_steps[inner]) >= _SHORT_ROW * abs(source_steps[nearest]) > 0:
             outer.append(outer.pop(outer.index(nearest)))
             max_chunk = min(max_chunk, _TRANSPOSE_CHUNK)
 

@@ -1,12 +1,14 @@
-"""Depthwise convolution on weights packed in blocks of one vector."""
+"""Depthwise convolution on weights packed in blocks of one vector. Padding reads from a row of zeros."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
-from nnops._core.dtypes import DType, int32
+from nnops._core.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
-from nnops.cpu.kernels.epilogue import finish_tile
-from nnops.cpu.kernels.functions import convert, maximum, minimum
+from nnops.cpu.kernels.blocks import copy_matrix
+from nnops.cpu.kernels.epilogue import store_tile
+from nnops.cpu.kernels.functions import convert, minimum
 from nnops.cpu.kernels.vectors import (
     Pointer,
     Value,
@@ -17,95 +19,138 @@ from nnops.cpu.kernels.vectors import (
     lane_numbers,
     loop,
     pointers,
+    stack,
     when,
-)
+)  # fmt: skip
 
-
-def _taps_inside(start: Value, size: Value, kernel: Value, dilation: Value) -> tuple[Value, Value]:
-    """The taps of a window at `start` that fall on the input rather than on padding."""
-    return maximum((dilation - 1 - start) // dilation, 0), minimum(
-        (size - start + dilation - 1) // dilation, kernel
-    )
+Window = tuple[tuple[int, int], tuple[int, int]]  # the kernel's size and the stride, for rows and for columns
 
 
 def depthwise(
-    x_dtype: DType, y_dtype: DType, activation: Expr, pixels: int, lanes: int, has_multiplier: bool
+    x_dtype: DType,
+    y_dtype: DType,
+    activation: Expr,
+    rows: int,
+    columns: int,
+    lanes: int,
+    window: Window | None,
+    has_multiplier: bool,
 ) -> Callable[..., None]:
     dtype = activation.dtype
 
-    def convolve(count: int, p: Any, buffers: Pointer, image: Value, row: Value, column: Value) -> None:
-        """Every channel of `count` neighbouring outputs. If there are several, no column is padding."""
-        y, x, w, bias = pointers(buffers, y_dtype, x_dtype, dtype, dtype)
-        top, left = row * p.rows_stride - p.rows_before, column * p.columns_stride - p.columns_before
-        tap_rows = _taps_inside(top, p.rows_size, p.rows_kernel, p.rows_dilation)
-        tap_columns = _taps_inside(left, p.columns_size, p.columns_kernel, p.columns_dilation)
-        x += ((image * p.rows_size + top) * p.columns_size + left) * p.pixel_step
-        y += image * p.y_image + row * p.y_row + column * p.y_column
-        row_step, column_step = (
-            p.rows_dilation * p.columns_size * p.pixel_step,
-            p.columns_dilation * p.pixel_step,
+    @emitted
+    def convolve_tile(p: Any, buffers: Pointer, image: Value, first_row: Value, first_column: Value) -> None:
+        y, x, w, bias, zeros = pointers(buffers, y_dtype, x_dtype, dtype, dtype, x_dtype)
+        top, left = (
+            first_row * p.rows_stride - p.rows_before,
+            first_column * p.columns_stride - p.columns_before,
         )
-        output_step, filters = p.columns_stride * p.pixel_step, p.filters
+        y += image * p.y_image + first_row * p.y_row + first_column * p.y_column
+        height, width, pixel_step, filters = p.rows_size, p.columns_size, p.pixel_step, p.filters
+        y_row, y_column, y_filter, taps = p.y_row, p.y_column, p.y_filter, p.rows_kernel * p.columns_kernel
+        count, row_count = (
+            minimum(p.columns_out - first_column, columns),
+            minimum(p.rows_out - first_row, rows),
+        )
 
-        def block(first: Value, load: Callable[[Pointer], Value]) -> None:
-            sums = [Variable(constant(0, dtype, lanes)) for _ in range(count)]
-            weights = w + first * p.rows_kernel * p.columns_kernel
-            with loop(*tap_rows) as tap_row, loop(*tap_columns) as tap_column:
-                weight = (weights + (tap_row * p.columns_kernel + tap_column) * lanes).load(lanes)
-                source = x + tap_row * row_step + tap_column * column_step
-                for pixel, total in enumerate(sums):
-                    total.value = convert(load(source + output_step * pixel), dtype).times_plus(
-                        weight, total.value
-                    )
-            to = y + first * p.y_filter
-            finish_tile(
-                [[total.value] for total in sums],
-                bias + first,
-                activation,
-                to=to,
-                pixel_step=p.y_column,
-                is_dense=p.y_filter.equals(1),
-                locate=lambda pixel: to + pixel * p.y_column,
-                filter_step=p.y_filter,
-                pixels=constant(count),
-                filters=minimum(filters - first, lanes),
+        def pixel(row: Value, column: Value) -> Pointer:
+            source = x + ((image * height + row) * width + column) * pixel_step
+            return zeros.unless(row.below(height) & column.below(width), source)
+
+        def new_sums() -> list[Variable]:
+            return [Variable(constant(0, dtype, lanes)) for _ in range(columns)]
+
+        def finish(sums: list[Variable], row: "Value | int", first: Value) -> None:
+            to, shift, present = (
+                y + y_row * row + first * y_filter,
+                (bias + first).load(lanes),
+                minimum(filters - first, lanes),
             )
+            fits = y_filter.equals(1) & count.equals(columns) & present.equals(lanes)
+            store_tile(
+                [[total.value + shift] for total in sums],
+                activation,
+                to,
+                y_column,
+                fits,
+                lambda spilled, step: copy_matrix(to, y_column, y_filter, spilled, step, count, present),
+            )
+
+        def tap_by_tap(first: Value, load: Callable[[Pointer], Value]) -> None:
+            with loop(0, row_count) as row:
+                sums = new_sums()
+                with loop(0, p.rows_kernel) as i, loop(0, p.columns_kernel) as j:
+                    weight = (w + first * taps + (i * p.columns_kernel + j) * lanes).load(lanes)
+                    down, across = (
+                        top + row * p.rows_stride + i * p.rows_dilation,
+                        left + j * p.columns_dilation,
+                    )
+                    for column, total in enumerate(sums):
+                        value = convert(load(pixel(down, across + p.columns_stride * column)), dtype)
+                        total.value = value.times_plus(weight, total.value)
+                finish(sums, row, first)
+
+        def sliding(end: Value, kernel_rows: int, row_stride: int, kernel_columns: int, stride: int) -> None:
+            """Each input is loaded once, and feeds every output of the tile whose window holds it."""
+            reach, span = (rows - 1) * row_stride + kernel_rows, (columns - 1) * stride + kernel_columns
+            sources = stack(int64, reach * span)
+            with loop(0, reach) as i:
+                for j in range(span):
+                    (sources + i * span + j).store(pixel(top + i, left + j).address)
+
+            def add_row(i: "Value | int", users: list[tuple[list[Variable], Pointer]], first: Value) -> None:
+                weights = [
+                    [(start + k * lanes).load(lanes) for k in range(kernel_columns)] for _, start in users
+                ]
+                for j in range(span):
+                    value = convert((Pointer(sources[i * span + j], x_dtype) + first).load(lanes), dtype)
+                    for (sums, _), row_weights in zip(users, weights, strict=True):
+                        for column, total in enumerate(sums):
+                            if 0 <= j - column * stride < kernel_columns:
+                                total.value = value.times_plus(row_weights[j - column * stride], total.value)
+
+            with loop(0, end, lanes) as first:
+                tile, block = [new_sums() for _ in range(rows)], w + first * (kernel_rows * kernel_columns)
+                # The rows of input come in runs that the same rows of output use. Each run is one loop.
+                edges = sorted(
+                    {edge for r in range(rows) for edge in (r * row_stride, r * row_stride + kernel_rows)}
+                )
+                for start, stop in itertools.pairwise(edges):
+                    with loop(start, stop) as i:
+                        using = [
+                            r for r in range(rows) if r * row_stride <= start < r * row_stride + kernel_rows
+                        ]
+                        add_row(
+                            i,
+                            [
+                                (tile[r], block + (i - r * row_stride) * (kernel_columns * lanes))
+                                for r in using
+                            ],
+                            first,
+                        )
+                for row, sums in enumerate(tile):
+                    with when(row_count > row):
+                        finish(sums, row, first)
 
         if has_multiplier:
             with loop(0, filters, lanes) as first:
                 channels = [minimum(first + lane, filters - 1) // p.multiplier for lane in range(lanes)]
-                block(first, lambda source: from_lanes([source[channel] for channel in channels]))
+                tap_by_tap(first, lambda source: from_lanes([source[channel] for channel in channels]))
             return
-        rest = filters & -lanes
-        with loop(0, rest, lanes) as first:
-            block(first, lambda source: (source + first).load(lanes))
-        with when(rest < filters):
-            block(
-                rest,
-                lambda source: (source + rest).load(
-                    lanes, lane_numbers(lanes) < convert(filters - rest, int32)
-                ),
-            )
-
-    @emitted
-    def convolve_tile(p: Any, buffers: Pointer, image: Value, row: Value, column: Value) -> None:
-        convolve(pixels, p, buffers, image, row, column)
-
-    @emitted
-    def convolve_pixel(p: Any, buffers: Pointer, image: Value, row: Value, column: Value) -> None:
-        convolve(1, p, buffers, image, row, column)
+        whole = filters & -lanes
+        if window is None:
+            with loop(0, whole, lanes) as first:
+                tap_by_tap(first, lambda source: (source + first).load(lanes))
+        else:
+            sliding(whole, *window[0], *window[1])
+        with when(whole < filters):
+            mask = lane_numbers(lanes) < convert(filters - whole, int32)
+            tap_by_tap(whole, lambda source: (source + whole).load(lanes, mask))
 
     def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
-        tile_reach = (pixels - 1) * p.columns_stride + (p.columns_kernel - 1) * p.columns_dilation
-        for line in range(task * p.band, min((task + 1) * p.band, p.rows)):
-            image, row, column = line // p.rows_out, line % p.rows_out, 0
-            while column < p.columns_out:
-                left = column * p.columns_stride - p.columns_before
-                if left >= 0 and left + tile_reach < p.columns_size:
-                    convolve_tile(p, buffers, image, row, column)
-                    column += pixels
-                else:
-                    convolve_pixel(p, buffers, image, row, column)
-                    column += 1
+        for strip in range(task * p.band, min((task + 1) * p.band, p.strips)):
+            image, row = strip // p.image_strips, strip % p.image_strips * rows
+            for column in range(0, p.columns_out, columns):  # the last tile overlaps the one before
+                convolve_tile(p, buffers, image, row, max(min(column, p.columns_out - columns), 0))
 
     return kernel

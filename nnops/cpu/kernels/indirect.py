@@ -7,18 +7,16 @@ import numpy as np
 
 from nnops._core.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
-from nnops.cpu.kernels.epilogue import finish_tile
-from nnops.cpu.kernels.functions import convert, minimum
+from nnops.cpu.kernels.epilogue import biased, store_pixels
+from nnops.cpu.kernels.functions import convert
+from nnops.cpu.kernels.product import Sums
 from nnops.cpu.kernels.vectors import (
     Pointer,
     Value,
-    Variable,
     as_pointer,
-    constant,
     emitted,
     loop,
     pointers,
-    select,
 )
 
 PADDING = -1
@@ -60,41 +58,16 @@ def product(
             w + panel * taps * run * width,
         )
 
-        sums = [[Variable(constant(0, dtype, lanes)) for _ in range(vectors)] for _ in range(pixels)]
+        sums = Sums(dtype, pixels, vectors, lanes)
         with loop(0, taps) as tap:
             positions = [convert(table[tap * pixels + pixel], int64) for pixel in range(pixels)]
             inputs = [(x + position * pixel_step).unless(position < 0, zeros) for position in positions]
-            with loop(0, run) as channel:
-                row = w + (tap * run + channel) * width
-                weights = [(row + vector * lanes).load(lanes) for vector in range(vectors)]
-                for source, totals in zip(inputs, sums, strict=True):
-                    value = convert(source[channel], dtype).broadcast(lanes)
-                    for weight, total in zip(weights, totals, strict=True):
-                        total.value = value.times_plus(weight, total.value)
+            sums.add_products(inputs, w + tap * run * width, run)
 
-        first_pixel, in_group = (p.first_tile + tile) * pixels, (panel - group * p.group_panels) * width
-        filter_step = select(p.is_dense > 0, 1, p.image_pixels)
-        first_filter: Value = group * p.group_filters + in_group
-        y += first_filter * filter_step
-
-        def locate(slot: Value) -> Pointer:
-            pixel = first_pixel + slot
-            in_image = pixel % filter_step  # channels first: a plane per filter. Channels last: zero.
-            offset: Value = (pixel - in_image) * p.filters + in_image
-            return y + offset
-
-        finish_tile(
-            [[total.value for total in totals] for totals in sums],
-            bias + panel * width,
-            activation,
-            to=y + first_pixel * p.filters,
-            pixel_step=p.filters,
-            is_dense=p.is_dense > 0,
-            locate=locate,
-            filter_step=filter_step,
-            pixels=minimum(p.pixels - first_pixel, pixels),
-            filters=minimum(p.group_filters - in_group, width),
-        )
+        in_group = (panel - group * p.group_panels) * width
+        filters = group * p.group_filters + in_group, p.group_filters - in_group
+        results = biased(sums.values, bias + panel * width)
+        store_pixels(p, results, activation, y, (p.first_tile + tile) * pixels, p.pixels, filters)
 
     def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
         first_tile = (task % p.tile_blocks if p.by_panel else task // p.panel_blocks) * p.tile_block

@@ -145,6 +145,18 @@ class Value:
     def equals(self, other: Number) -> "Value":
         return self.compare("==", other)
 
+    def below(self, limit: "Value") -> "Value":
+        """``0 <= self < limit``, in one comparison."""
+        return Value(builder().icmp_unsigned("<", self.raw, limit.raw), bool_)
+
+    def any(self) -> "Value":
+        return Value(
+            call_llvm("vector.reduce.or", llvm_type(bool_), self.raw, overloads=[self.raw.type]), bool_
+        )
+
+    def lane(self, index: int) -> "Value":
+        return Value(builder().extract_element(self.raw, _I32(index)), self.dtype)
+
     def times_plus(self, factor: Number, addend: Number) -> "Value":
         return self.call("fmuladd", factor, addend) if self.dtype.kind == "f" else self * factor + addend
 
@@ -161,7 +173,7 @@ def lane_numbers(lanes: int) -> Value:
 
 
 def select(condition: Value, if_true: Number, if_false: Number) -> Value:
-    model = if_true if isinstance(if_true, Value) else cast(Value, if_false)
+    model = next((value for value in (if_true, if_false) if isinstance(value, Value)), constant(0))
     return Value(
         builder().select(condition.raw, model.like(if_true).raw, model.like(if_false).raw), model.dtype
     )
@@ -248,22 +260,29 @@ class Variable:
 
 
 @contextlib.contextmanager
-def loop(start: "Value | int", stop: "Value | int", step: int = 1, unroll: int = 1) -> Iterator[Value]:
+def loop_while(condition: Callable[[], Value], unroll: int = 1) -> Iterator[None]:
     """A run-time loop. LLVM is told to leave it alone: it is already as wide as it should be."""
-    b, index = builder(), Variable(constant(0).like(start))
+    b = builder()
     test, body, done = (b.append_basic_block(name) for name in ("test", "body", "done"))
     b.branch(test)
     b.position_at_end(test)
-    current = index.value
-    b.cbranch((current < stop).raw, body, done)
+    b.cbranch(condition().raw, body, done)
     b.position_at_end(body)
-    yield current
-    index.value = Value(b.add(current.raw, constant(step).raw, flags=["nsw"]), int64)
+    yield
     hints = [("llvm.loop.unroll.count", unroll), ("llvm.loop.isvectorized", 1)]
     node = ir.MDValue(b.module, (), name=str(len(b.module.metadata)))
     node.operands = (node, *(b.module.add_metadata([name, _I32(value)]) for name, value in hints))
     b.branch(test).set_metadata("llvm.loop", node)
     b.position_at_end(done)
+
+
+@contextlib.contextmanager
+def loop(start: "Value | int", stop: "Value | int", step: int = 1, unroll: int = 1) -> Iterator[Value]:
+    index = Variable(constant(0).like(start))
+    with loop_while(lambda: index.value < stop, unroll):
+        current = index.value
+        yield current
+        index.value = Value(builder().add(current.raw, constant(step).raw, flags=["nsw"]), int64)
 
 
 def when(condition: Value) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnops._core.arguments import MAX_RANK
-from nnops._core.dtypes import int64
+from nnops._core.dtypes import DType, int64
 from nnops.cpu.kernels.functions import convert, maximum, minimum
 from nnops.cpu.kernels.vectors import (
     Pointer,
@@ -22,6 +22,12 @@ from nnops.cpu.kernels.vectors import (
     target,
     when,
 )
+from nnops.cpu.memory import CACHE_LINE
+
+
+def scratch_of(p: Any, buffers: Pointer, index: int, worker: Value, dtype: DType) -> Pointer:
+    """A thread's own part of the scratch buffer."""
+    return Pointer(buffers[index] + worker * p.scratch_bytes + CACHE_LINE, dtype)
 
 
 def odometer(streams: int) -> Callable[..., None]:
@@ -71,13 +77,13 @@ class Row:
     def __init__(self, buffers: Pointer, streams: int) -> None:
         self.buffers, self._streams = buffers + 2, streams
         self.steps = Pointer(buffers[0], int64) + streams
-        self._limits = self.steps + streams
+        self.limits = self.steps + streams
 
     def guarded(self, at: Pointer, length: Value, guards: int) -> tuple[Value, Value]:
         """The part of the row where every guard holds."""
         low, high = Variable(constant(0)), Variable(length)
         for stream in range(self._streams - guards, self._streams):
-            start, step, limit = at[stream], self.steps[stream], self._limits[stream]
+            start, step, limit = at[stream], self.steps[stream], self.limits[stream]
             with when((start < 0) | (start + (length - 1) * step >= limit)):
                 stride = maximum(step, 1)
                 low.value = maximum(low.value, (stride - 1 - start) // stride)

@@ -1,0 +1,68 @@
+"""1x1 convolution and `linear`, as a matrix product on packed weights that is blocked for the caches."""
+
+from nnops._core.backend import Algorithm
+from nnops._core.convolution import Convolution
+from nnops._core.operand import ceil_div, round_up
+from nnops._core.tensor import HostArray
+from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, output_sizes
+from nnops.cpu.pool import Kernel
+from nnops.cpu.tiles import Tile, product_tiles
+
+_SLICE_BYTES = 2**16  # of one panel of weights: the part of the depth that is summed at a time
+_BLOCK_BYTES = 2**17  # of input: it stays in the second-level cache while the panels pass by
+_OUTPUT_BYTES = 2**14  # of a block's rows of output, so that shallow products write memory nearly in order
+_MAX_BLOCK_FILTERS = 256
+
+
+def cycles(problem: Convolution, tile: Tile) -> float:
+    return problem.depth * tile.cycles(problem.group_filters) + ceil_div(problem.group_filters, tile.filters)
+
+
+class GemmPlan(ConvolutionPlan):
+    def __init__(self, problem: Convolution, tile: Tile) -> None:
+        dtype, depth = problem.sum_dtype(), problem.depth
+        super().__init__(problem, problem.panels(tile.filters, dtype), 1, tile.filters)
+        pixel_step, panels = self.stage_by_pixels(problem), ceil_div(problem.group_filters, tile.filters)
+        slices = max(1, ceil_div(depth * tile.filters * dtype.itemsize, _SLICE_BYTES))
+        slice_depth = max(1, ceil_div(depth, slices))
+
+        most_pixels = min(_BLOCK_BYTES // (slice_depth * dtype.itemsize), 16 * tile.pixels)
+        if problem.w.size * dtype.itemsize <= _BLOCK_BYTES and problem.plane == 1:
+            most_pixels = min(most_pixels, _OUTPUT_BYTES // (problem.group_filters * dtype.itemsize))
+        block = round_up(max(most_pixels, 1), tile.pixels)
+        block = round_up(ceil_div(problem.pixels, ceil_div(problem.pixels, block)), tile.pixels)
+        panel_cost = (depth + 8) * block * tile.vectors // 2
+        panel_block = min(
+            panels, _MAX_BLOCK_FILTERS // tile.filters, max(ceil_div(TASK_COST, panel_cost), 4 * (slices > 1))
+        )
+        blocks, panel_blocks = ceil_div(problem.pixels, block), ceil_div(panels, panel_block)
+
+        sizes = output_sizes(problem) | dict(
+            depth=depth,
+            slices=slices,
+            slice_depth=slice_depth,
+            pixel_step=pixel_step,
+            block=block,
+            blocks=blocks,
+            panels=panels,
+            panel_block=panel_block,
+            panel_blocks=panel_blocks,
+            by_panel=problem.w.size > problem.x.size,
+        )
+        partial_sums = (block + tile.pixels) * panel_block * tile.filters * dtype.itemsize * (slices > 1)
+        constants, cost = self.constants | tile._asdict(), blocks * panels * panel_cost
+        self._kernel = Kernel("gemm.gemm", constants, sizes, blocks * panel_blocks, cost, partial_sums)
+        self.workspace += self._kernel.workspace
+
+    def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
+        self._kernel(out, self.staged(x), *packed)
+
+
+def _refusal(problem: Convolution) -> str | None:
+    axes = problem.rows, problem.columns
+    if problem.groups > 1 or any((a.kernel, a.stride, a.before, a.after) != (1, 1, 0, 0) for a in axes):
+        return "on the CPU it needs a 1x1 kernel, with no stride, padding or groups"
+    return None
+
+
+GEMM = Algorithm[Convolution]("gemm", GemmPlan, _refusal, product_tiles, cycles)

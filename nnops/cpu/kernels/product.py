@@ -1,0 +1,62 @@
+"""The inner loop of every dense algorithm: a tile of sums in registers, fed by rows of input and a panel."""
+
+from collections.abc import Callable, Sequence
+
+from nnops._core.dtypes import DType, uint8
+from nnops.cpu.kernels.functions import convert, maximum
+from nnops.cpu.kernels.vectors import Pointer, Value, Variable, constant, loop, select, when
+
+
+class Sums:
+    def __init__(self, dtype: DType, rows: int, vectors: int, lanes: int) -> None:
+        self._dtype, self._lanes, self.width = dtype, lanes, vectors * lanes
+        self._totals = [[Variable(constant(0, dtype, lanes)) for _ in range(vectors)] for _ in range(rows)]
+
+    @property
+    def values(self) -> list[list[Value]]:
+        return [[total.value for total in row] for row in self._totals]
+
+    def add_products(
+        self,
+        inputs: Sequence[Pointer],
+        panel: Pointer,
+        depth: Value,
+        prefetch: tuple[Pointer, Value] | None = None,
+    ) -> None:
+        """``sums[row] += inputs[row][k] * panel[k]`` for each k. `prefetch` is an address and its bytes per k."""
+        with loop(0, depth, unroll=2) as k:
+            if prefetch is not None:
+                (Pointer(prefetch[0].address, uint8) + k * prefetch[1]).prefetch()
+            weights = [
+                (panel + k * self.width + at).load(self._lanes) for at in range(0, self.width, self._lanes)
+            ]
+            for source, totals in zip(inputs, self._totals, strict=True):
+                value = convert(source[k], self._dtype).broadcast(self._lanes)
+                for weight, total in zip(weights, totals, strict=True):
+                    total.value = value.times_plus(weight, total.value)
+
+    def load(self, source: Pointer, row_step: Value) -> None:
+        for row, totals in enumerate(self._totals):
+            for vector, total in enumerate(totals):
+                total.value = (source + row_step * row + vector * self._lanes).load(self._lanes)
+
+    def store(self, to: Pointer, row_step: Value) -> None:
+        for row, values in enumerate(self.values):
+            for vector, value in enumerate(values):
+                (to + row_step * row + vector * self._lanes).store(value)
+
+
+def in_row_tiles(count: Value, most: int, body: Callable[[int, Value, Value, Value], None]) -> None:
+    """Cover `count` rows by ``body(rows, first, tile, tiles)``, with tiles of `most` rows or up to two fewer.
+
+    Nearly equal tiles waste less than full ones and a remainder. The last may still overhang.
+    """
+    tiles, first = (count + (most - 1)) // most, Variable(constant(0))
+    spare = Variable(tiles * most - count)
+    with loop(0, tiles) as tile:
+        left = tiles - tile
+        short = select(spare.value > left, 2, select(spare.value > 0, 1, 0))
+        for fewer in range(3):
+            with when(short.equals(fewer)):
+                body(most - fewer, first.value, tile, tiles)
+        first.value, spare.value = first.value + most - short, maximum(spare.value - short, 0)

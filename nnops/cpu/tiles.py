@@ -1,0 +1,43 @@
+"""The register tile of a matrix product, which the dense algorithms share."""
+
+from typing import NamedTuple
+
+from nnops._core.convolution import Convolution
+from nnops._core.operand import round_up
+from nnops.cpu import target
+
+
+class Tile(NamedTuple):
+    """The outputs that are summed in registers: `pixels` by `vectors` * `lanes` filters."""
+
+    pixels: int
+    vectors: int
+    lanes: int
+
+    @property
+    def filters(self) -> int:
+        return self.vectors * self.lanes
+
+    def cycles(self, filters: int) -> float:
+        """Per pixel and term of the dot product. A core does two multiply-adds and two loads in a cycle."""
+        loads_per_product = 1 / self.pixels + 1 / self.vectors
+        return (
+            round_up(filters, self.filters)
+            / self.lanes
+            * max(1 + loads_per_product / 8, loads_per_product)
+            / 2
+        )
+
+    def __str__(self) -> str:
+        return f"{self.pixels}x{self.filters}"
+
+
+def product_tiles(problem: Convolution) -> list[Tile]:
+    """The tiles that fit in the registers, beside a row of weights and one input."""
+    host = target.host()
+    shapes = [(6, 4), (8, 2), (8, 1)] if host.vector_registers == 32 else [(6, 2), (8, 1)]
+    if host.is_arm:  # it multiplies by a lane, and so keeps each pixel's input in a register of its own
+        shapes[0] = (5, 4)
+    if not host.has_fused_multiply_add:  # each product passes through one more register
+        shapes[0] = (5, 2)
+    return [Tile(pixels, vectors, host.lanes(problem.sum_dtype())) for pixels, vectors in shapes]

@@ -1,0 +1,163 @@
+"""Winograd convolution. A task transforms a block of tiles, multiplies, and transforms back, all in cache."""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from nnops._core import winograd
+from nnops._core.backend import Algorithm
+from nnops._core.convolution import Convolution
+from nnops._core.operand import ceil_div, round_up
+from nnops._core.tensor import HostArray
+from nnops.cpu.convolution import ConvolutionPlan, output_sizes
+from nnops.cpu.indirect import IndirectPlan
+from nnops.cpu.memory import aligned_empty
+from nnops.cpu.pool import Kernel
+from nnops.cpu.tiles import Tile, product_tiles
+
+_SCRATCH_BYTES = 2**20 - 2**16  # for each thread
+_TRANSFORMED_BYTES = (
+    2**18
+)  # of a block's transformed input, unless that leaves too few tiles to share the weights
+_BLOCK_FILTERS = 32
+_CACHED_WEIGHTS = 2**24  # bytes; more come from main memory
+
+
+class Config(NamedTuple):
+    outputs: tuple[int, int]
+    kernel: tuple[int, int]
+    tile: Tile
+
+    @property
+    def points(self) -> int:
+        return math.prod(m + k - 1 for m, k in zip(self.outputs, self.kernel, strict=True))
+
+    def __str__(self) -> str:
+        return "F({}x{}, {}x{}), {}".format(*self.outputs, *self.kernel, self.tile)
+
+
+def _tiles(problem: Convolution, config: Config) -> tuple[int, int]:
+    return winograd.tile_count(problem.rows, config.outputs[0]), winograd.tile_count(
+        problem.columns, config.outputs[1]
+    )
+
+
+def _most_tiles(problem: Convolution, config: Config) -> int:
+    """As many as a thread's scratch memory holds."""
+    per_tile = config.points * (problem.group_channels + 32 + max(_BLOCK_FILTERS, config.tile.filters))
+    return _SCRATCH_BYTES // (per_tile * problem.sum_dtype().itemsize) - 1
+
+
+def _block(problem: Convolution, config: Config) -> int:
+    tiles, rows = problem.images * math.prod(_tiles(problem, config)), config.tile.pixels
+    in_cache = _TRANSFORMED_BYTES // (config.points * problem.group_channels * problem.sum_dtype().itemsize)
+    most = max(min(max(min(in_cache, 4 * rows), 3 * rows), _most_tiles(problem, config)), 1)
+    return ceil_div(tiles, ceil_div(tiles, most)) if tiles else 1
+
+
+def configs(problem: Convolution) -> list[Config]:
+    kernel, filters = (problem.rows.kernel, problem.columns.kernel), problem.group_filters
+    tile = min(product_tiles(problem), key=lambda tile: tile.cycles(filters))
+    found = [Config(outputs, kernel, tile) for outputs in winograd.output_tiles(problem)]
+    return sorted(found, key=lambda config: _sized_cycles(problem, config))
+
+
+def _sized_cycles(problem: Convolution, config: Config) -> float:
+    """Small images waste much of a large tile, and use each of its many weights only a few times."""
+    tiles, block = problem.images * math.prod(_tiles(problem, config)), _block(problem, config)
+    weight_bytes = (
+        config.points * problem.group_channels * problem.group_filters * problem.sum_dtype().itemsize
+    )
+    fetching = weight_bytes / (12 if weight_bytes <= _CACHED_WEIGHTS else 5)
+    arithmetic = max(block, config.tile.pixels - 2) * _tile_cycles(problem, config)
+    return ceil_div(tiles, block) * max(arithmetic, fetching) + (0 if problem.keeps_weights else 2 * fetching)
+
+
+def _tile_cycles(problem: Convolution, config: Config) -> float:
+    channels, filters = problem.group_channels, problem.group_filters
+    transforms = 5 * (channels + filters) / config.tile.lanes + 6
+    return config.points * (channels * config.tile.cycles(filters) + transforms)
+
+
+def cycles(problem: Convolution, config: Config) -> float:
+    """The same for every config, which then keep their order. They share one compiled kernel."""
+    return min(_tile_cycles(problem, c) / math.prod(c.outputs) for c in configs(problem))
+
+
+class WinogradPlan(ConvolutionPlan):
+    def __init__(self, problem: Convolution, config: Config) -> None:
+        dtype, tile, channels = problem.sum_dtype(), config.tile, problem.group_channels
+        super().__init__(problem, problem.panels(tile.filters, dtype), 1, tile.filters)
+        self._problem, self._tile = problem, tile
+        self.packing = self.packing, config.outputs
+        shapes = tuple(winograd.output_tiles(problem))
+        shared = dict(shapes=shapes, kernel=config.kernel, vectors=tile.vectors, lanes=tile.lanes)
+        panels, block, (down, across) = (
+            ceil_div(problem.group_filters, tile.filters),
+            _block(problem, config),
+            _tiles(problem, config),
+        )
+        common = dict(
+            shape=shapes.index(config.outputs), points=config.points, channels=channels, panels=panels
+        )
+
+        self._weights_size = size = panels * config.points * channels * tile.filters
+        self._transform = Kernel(
+            "winograd.transform_weights", shared | dict(dtype=dtype), common, panels, size // 2
+        )
+
+        # Rows and planes are an odd number of cache lines apart, so that they spread over the cache's sets.
+        line, tiles = 64 // dtype.itemsize, problem.images * down * across
+        panel_block = min(panels, max(1, _BLOCK_FILTERS // tile.filters))
+        rows, input_row = max(block + 1, tile.pixels), (ceil_div(channels, line) | 1) * line
+        input_plane, sums_row = (rows | 1) * input_row, panel_block * tile.filters
+        sums_plane = (ceil_div(rows * sums_row, line) | 1) * line
+        panel_blocks = ceil_div(panels, panel_block)
+        sizes = common | problem.window_sizes() | output_sizes(problem)
+        sizes |= dict(
+            pixel_step=self.stage_by_pixels(problem), tiles=tiles, tiles_down=down, tiles_across=across
+        )
+        sizes |= dict(block=block, panel_block=panel_block, panel_blocks=panel_blocks)
+        sizes |= dict(input_row=input_row, input_plane=input_plane, sums_row=sums_row, sums_plane=sums_plane)
+        self._kernel = Kernel(
+            "winograd.winograd",
+            self.constants | shared | dict(pixels=tile.pixels, is_narrow=channels < tile.lanes),
+            sizes,
+            ceil_div(tiles, block) * panel_blocks,
+            int(tiles * _tile_cycles(problem, config)),
+            config.points * (input_plane + sums_plane) * dtype.itemsize,
+        )
+        self.workspace += self._kernel.workspace
+        self._zeros = np.zeros(round_up(channels, tile.lanes), problem.x.dtype)
+
+    def pack(self, *weights: HostArray) -> tuple[HostArray, ...]:
+        panels, bias = super().pack(*weights)
+        transformed = aligned_empty(self._weights_size, panels.dtype)
+        self._transform(transformed, panels)
+        return transformed, bias, *weights
+
+    @cached_property
+    def _exact(self) -> IndirectPlan:
+        return IndirectPlan(self._problem, self._tile)
+
+    def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
+        met_non_finite = np.zeros(1, np.int64)
+        self._kernel(out, self.staged(x), packed[0], packed[1], self._zeros, met_non_finite)
+        if met_non_finite[0]:  # the transforms have spread it over whole tiles
+            self._exact.run(out, x, *packed[2:])
+
+
+def _refusal(problem: Convolution) -> str | None:
+    reason = winograd.refusal(problem)
+    if (
+        reason is None
+        and problem.algorithm == "auto"
+        and max(_most_tiles(problem, c) for c in configs(problem)) < 6
+    ):
+        return "too few tiles fit in a thread's scratch memory"
+    return reason
+
+
+WINOGRAD = Algorithm[Convolution]("winograd", WinogradPlan, _refusal, configs, cycles)
