@@ -9,7 +9,6 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.creation import asarray, dtype_on
 from nnops._api.indexing import take
-from nnops._api.operands import as_array
 from nnops._core import arguments
 from nnops._core.arguments import Ints
 from nnops._core.dtypes import DType, float64, int64, widened
@@ -162,10 +161,12 @@ class Generator:
         )
 
     @named
-    def shuffle(self, x: Array, axis: int = 0) -> None:
+    def shuffle(self, x: ArrayLike, axis: int = 0) -> None:
         """Shuffle an array along an axis, in place."""
-        x = as_array(x)
-        x[...] = self.permutation(x, axis)
+        if isinstance(x, Array):
+            x[...] = self.permutation(x, axis)
+        else:
+            self._source.shuffle(x, axis)
 
     @named
     def choice(

@@ -19,7 +19,9 @@ def with_each_config(function, device, *arrays, **options):
     problem = record.step.problem
     for choice in candidates(record.device, problem):
         out = poisoned(problem.result.shape, problem.result.dtype, device)
-        choice.algorithm.plan(problem, choice.config).run(out._tensor, *(operand._tensor for operand in operands))
+        choice.algorithm.plan(problem, choice.config).run(
+            out._tensor, *(operand._tensor for operand in operands)
+        )
         yield str(choice), np.asarray(out)
 
 

@@ -125,9 +125,46 @@ def test_numpy_serves_the_rest_on_the_host(cl):
     ):
         assert type(call(x)) is np.ndarray
         assert_equal(call(x), call(a))
-    for write in (lambda: np.fill_diagonal(x, 0), lambda: np.cbrt(x, out=x), lambda: np.add.at(x, [0], 1)):
-        with pytest.raises((ValueError, nn.UnsupportedError), match=r"read-only|host only"):
+    for write in (lambda: np.fill_diagonal(x, 0), lambda: np.copyto(x, 0), lambda: np.add.at(x, [0], 1)):
+        with pytest.raises(nn.UnsupportedError, match="host only"):
             write()
+    assert np.cbrt(x, out=x) is x
+    assert_equal(x, np.cbrt(a))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: np.float64(2) < x,
+        lambda x: np.sort(x, axis=None),
+        lambda x: np.clip(x.astype("i1"), x.astype("i8") * 300, None),
+        lambda x: np.clip(x, 1, 2, out=x),
+        lambda x: np.nanstd(1 / (x - 1)),
+        lambda x: np.isclose(x.astype("f2") / 10, 0.1),
+        lambda x: divmod(x, 2)[1],
+        lambda x: round(x.mean(), 1),
+        lambda x: f"{x.sum()}",
+        lambda x: x.astype("u8") * (2**64 - 1) < 2**64,
+    ],
+)
+def test_numpy_idioms(device, call):
+    assert_equal(call(*put(device, seq(2, 3))), call(seq(2, 3)))
+
+
+def test_edges_of_creation_and_assignment(device):
+    x = nn.arange(3.0, device=device)
+    assert nn.asarray([x[0], x[1]]).device == nn.full(2, x[1]).device == device
+    assert_equal(nn.arange(-2000, 2000, dtype=nn.float16, device=device), np.arange(-2000, 2000))
+    assert nn.searchsorted(nn.asarray([0.7], dtype=nn.float32, device=device), 0.7).item() == 0
+    z = x * 1j
+    z.real += 1
+    assert z.tolist() == [1, 1 + 1j, 1 + 2j]
+    with pytest.raises(IndexError):
+        x[[2**70]]
+    items = [1, 2, 3, 4, 5]
+    nn.random.default_rng(0).shuffle(items)
+    assert items == np.random.default_rng(0).permutation([1, 2, 3, 4, 5]).tolist()
 
 
 def test_dlpack_shares_memory_on_the_host():

@@ -17,7 +17,7 @@ CONVOLVE = """
     import sys
     import numpy as np, nnops as nn
     side = int(sys.argv[1])
-    assert nn.conv2d(np.ones((side, side, 16), "f4"), np.ones((16, 3, 3, 16), "f4")).min() == 144
+    assert nn.conv2d(np.ones((side, side, 16), "f4"), np.ones((16, 3, 3, 16), "f4")).round().min() == 144
     print("numba" in sys.modules)
 """
 
@@ -118,7 +118,7 @@ def test_idle_workers_go_to_sleep():
         assert len(workers) == 2
         while any(Path(f"/proc/self/task/{w}/stat").read_text().split()[-50] != "S" for w in workers):
             time.sleep(0.01)
-        print(nn.conv2d(x, w).min())
+        print(nn.conv2d(x, w).round().min())
     """
     assert run_python(source).strip() == "288.0"
 

@@ -1,7 +1,22 @@
-"""python -m peers [cpu | gpu], from asv_bench/."""
+"""python -m peers [cpu [SECTION ...] | gpu], from asv_bench/.
+
+A whole run replaces that device's tables in docs/. Named sections are only printed.
+"""
 
 import importlib
+import os
 import sys
+import tempfile
+from pathlib import Path
 
-for section in importlib.import_module(f"peers.{sys.argv[1] if sys.argv[1:] else 'cpu'}").report():
-    print(section, end="\n\n", flush=True)
+device = sys.argv[1] if sys.argv[1:] else "cpu"
+sections = []
+with tempfile.TemporaryDirectory() as cache:
+    os.environ["NNOPS_CACHE_DIR"] = cache  # so that no earlier tuning counts
+    for section in importlib.import_module(f"peers.{device}").report():
+        print(section, end="\n\n", flush=True)
+        sections.append(section)
+if not sys.argv[2:]:
+    heading = f"# Measured on the {device.upper()}\n\nWritten by `make bench`. [Performance](performance.md) has the method."
+    page = Path(__file__).resolve().parents[2] / "docs" / f"measured-{device}.md"
+    page.write_text("\n\n".join([heading, *sections]) + "\n", encoding="utf-8")

@@ -1,22 +1,41 @@
-"""The CPU: layer objects beside the inference engines."""
+"""The CPU: each of the project's targets, beside its peers."""
 
 import statistics
+import sys
 
-from benchmarks.layers import DENSE, DEPTHWISE
+import numpy as np
+import torch
+import torch.nn.functional as F
+from benchmarks.layers import DENSE, DEPTHWISE, FILTERS, REARRANGEMENTS, Layer
 
 import nnops as nn
 
-from . import engines
-from .method import check, exact, microseconds, race, table
+from . import arrays, chart, engines, processes
+from .method import channels_first, check, exact, microseconds, race, table
+
+LARGE = [layer for layer in DENSE if layer.flops(1) > 2e8]
 
 
-def measure(layer):
-    """Seconds for nnops, and for each peer in its fastest form."""
-    arrays = x, w, bias = layer.data(batch=1)
-    expected = exact(layer, *arrays)
+def mean_row(columns, *ratios):
+    return [
+        "**geometric mean**",
+        *[""] * columns,
+        *(f"**{statistics.geometric_mean(r):.2f}**" for r in ratios),
+    ]
+
+
+def layer_call(layer, batch=1):
+    x, w, bias = layer.data(batch)
     ours, image = nn.Conv2d(w, bias, activation="relu", **layer.options), nn.asarray(x)
+    return ours, image
+
+
+def against_engines(layer):
+    """Seconds for nnops, and for each peer in its fastest form."""
+    data, (ours, image) = layer.data(batch=1), layer_call(layer)
     forms = [("nnops", lambda: ours(image), lambda y: y)]
-    forms += [form for engine in engines.installed() for form in engine(layer, *arrays, nn.get_num_threads())]
+    forms += [form for engine in engines.installed() for form in engine(layer, *data, nn.get_num_threads())]
+    expected = exact(layer, *data)
     for name, call, to_nhwc in forms:
         check(f"{name} on {layer}", to_nhwc(call()), expected)
     best = {}
@@ -25,23 +44,152 @@ def measure(layer):
     return best
 
 
+def tuned_gain(layer):
+    """How many times faster `nn.tune` makes a layer. Its winners go to this run's own cache folder."""
+    ours, image = layer_call(layer)
+    before = nn.explain(ours, image)
+    seconds = race({"before": lambda: ours(image)}, pause=0)["before"]
+    after = nn.tune(ours, image)
+    if (after.algorithm, after.tile) == (before.algorithm, before.tile):
+        return before.algorithm, 1.0
+    return before.algorithm, seconds / race({"after": lambda: ours(image)}, pause=0)["after"]
+
+
+def layers():
+    ratios = {}
+    for family, members in (("dense", DENSE), ("depthwise", DEPTHWISE)):
+        times, rows = {layer: against_engines(layer) for layer in members}, []
+        names = list(times[members[0]])
+        ratios[family] = {
+            layer: min(t[name] for name in names[1:]) / t["nnops"] for layer, t in times.items()
+        }
+        tuned = []
+        for layer, t in times.items():
+            algorithm, gain = tuned_gain(layer)
+            tuned.append(ratios[family][layer] * gain)
+            rate = f"{layer.flops(1) / t['nnops'] / 1e9:.0f}"
+            rows.append(
+                [
+                    layer,
+                    algorithm,
+                    rate,
+                    *map(microseconds, t.values()),
+                    f"{ratios[family][layer]:.2f}",
+                    f"{tuned[-1]:.2f}",
+                ]
+            )
+        header = [family, "algorithm", "GFLOP/s", *(f"{name}, µs" for name in names), "ratio", "tuned"]
+        yield table(header, [*rows, mean_row(2 + len(names), ratios[family].values(), tuned)])
+    plain = [r for layer, r in ratios["dense"].items() if layer[3:] == ((3, 3), 1, 1, 1)]
+    yield f"The {len(plain)} undilated, ungrouped 3x3 layers of stride 1: {statistics.geometric_mean(plain):.2f}."
+    chart.draw(ratios)
+
+
+def plain_ratio(layer, layout):
+    data = x, w, bias = layer.data(batch=1)
+    tensors = [channels_first(x), channels_first(w)]
+    if layout == "NCHW":
+        tensors = [tensor.contiguous() for tensor in tensors]
+        x, w = (tensor.numpy() for tensor in tensors)
+    tensors.append(torch.from_numpy(bias))
+    contenders = {
+        "nnops": lambda: nn.conv2d(x, w, bias, layout=layout, **layer.options),
+        "PyTorch": lambda: F.conv2d(*tensors, **layer.options),
+    }
+    result = contenders["nnops"]()
+    check(
+        f"{layer}, {layout}",
+        result if layout == "NHWC" else np.moveaxis(result, 1, 3),
+        exact(layer, *data, relu=False),
+    )
+    times = race(contenders)
+    return times["PyTorch"] / times["nnops"]
+
+
+def functions():
+    ratios = {layer: [plain_ratio(layer, layout) for layout in ("NHWC", "NCHW")] for layer in DENSE}
+    rows = [[layer, *(f"{ratio:.2f}" for ratio in pair)] for layer, pair in ratios.items()]
+    header = ["`nn.conv2d` over `torch.nn.functional.conv2d`", "NHWC", "NCHW"]
+    yield table(header, [*rows, mean_row(0, *zip(*ratios.values(), strict=True))])
+
+
+def filters():
+    rows = []
+    for layer in FILTERS:
+        x, w, bias = layer.data(batch=1)
+        w, bias = (
+            (np.repeat(w[:1], len(w), axis=0) if layer.groups > 1 else w),
+            0 * bias,
+        )  # as OpenCV filters a photo
+        contenders = {"nnops": lambda x=x, w=w, layer=layer: nn.conv2d(x, w, **layer.options)}
+        contenders |= engines.image_filters(layer, x[0], w, nn.get_num_threads())
+        expected = exact(layer, x, w, bias, relu=False)
+        for name, call in contenders.items():
+            check(f"{name} on {layer}", call() if name == "nnops" else np.dstack(call()), expected)
+        times = race(contenders, rounds=5)
+        ours = times.pop("nnops")
+        rows.append([layer, microseconds(ours), *(f"{seconds / ours:.1f}" for seconds in times.values())])
+    yield table(["image filter", "nnops, µs", *(f"ratio to {name}" for name in times)], rows)
+
+
+def rearranging_row(name, layout):
+    side, channels, block, margins = REARRANGEMENTS[name]
+    space = np.random.default_rng(0).random(
+        (1, side, side, channels) if layout == "NHWC" else (1, channels, side, side), np.float32
+    )
+    arguments = (block, block), margins
+    batch = nn.space_to_batch_nd(space, *arguments, layout=layout)
+    back, batch_twin, space_twin = np.empty_like(space), batch.copy(), space.copy()
+    times = race(
+        {
+            "there": lambda: nn.space_to_batch_nd(space, *arguments, layout=layout, out=batch),
+            "copy there": lambda: np.copyto(batch_twin, batch),
+            "back": lambda: nn.batch_to_space_nd(batch, *arguments, layout=layout, out=back),
+            "copy back": lambda: np.copyto(space_twin, space),
+        },
+        pause=0,
+    )
+    check(name, back, space)
+    return [f"{name}, {layout}", *(f"{times[f'copy {way}'] / times[way]:.2f}" for way in ("there", "back"))]
+
+
+def rearranging():
+    rows = [rearranging_row(name, layout) for name in REARRANGEMENTS for layout in ("NHWC", "NCHW")]
+    yield table(["speed over `numpy.copyto`", "`space_to_batch_nd`", "`batch_to_space_nd`"], rows)
+
+
+def with_threads(count, call):
+    def run():
+        nn.set_num_threads(count)
+        return call()
+
+    return run
+
+
+def scaling():
+    times = against_engines(Layer(4, 8, 8, (3, 3)))
+    yield f"A tiny layer (4, 8>8, 3x3) takes {microseconds(times['nnops'])} µs, and {microseconds(times['PyTorch'])} in PyTorch."
+    threads, gains = nn.get_num_threads(), []
+    for layer in LARGE:
+        ours, image = layer_call(layer)
+        times = race(
+            {n: with_threads(n, lambda ours=ours, image=image: ours(image)) for n in (1, threads)}, pause=0
+        )
+        gains.append(times[1] / times[threads])
+    yield (
+        f"On the {len(LARGE)} layers of over 0.2 GFLOP, {threads} threads are {statistics.geometric_mean(gains):.2f} "
+        f"times as fast as one (from {min(gains):.2f} to {max(gains):.2f})."
+    )
+
+
+SECTIONS = {
+    "layers": layers, "functions": functions, "filters": filters, "rearranging": rearranging, "scaling": scaling,
+    "processes": processes.report, "arrays": arrays.report,
+}  # fmt: skip
+
+
 def report():
-    for family, layers in (("dense", DENSE), ("depthwise", DEPTHWISE)):
-        times = {layer: measure(layer) for layer in layers}
-        names = list(times[layers[0]])
-        ratios = {layer: min(t[name] for name in names[1:]) / t["nnops"] for layer, t in times.items()}
-        rows = [
-            [
-                layer,
-                f"{layer.flops(1) / t['nnops'] / 1e9:.0f}",
-                *map(microseconds, t.values()),
-                f"{ratios[layer]:.2f}",
-            ]
-            for layer, t in times.items()
-        ]
-        means = [
-            statistics.geometric_mean(t[name] / t["nnops"] for t in times.values()) for name in names[1:]
-        ]
-        means.append(statistics.geometric_mean(ratios.values()))
-        rows.append(["**geometric mean of the ratios**", "", "", *(f"**{mean:.2f}**" for mean in means)])
-        yield table([family, "GFLOP/s", *(f"{name}, µs" for name in names), "ratio to the fastest"], rows)
+    torch.set_num_threads(nn.get_num_threads())
+    yield f"{nn.Device('cpu').description}, {nn.get_num_threads()} threads; {engines.versions()}."
+    for name in sys.argv[2:] or SECTIONS:
+        yield from SECTIONS[name]()

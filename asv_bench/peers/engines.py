@@ -1,5 +1,6 @@
 """Each CPU peer's best way to run one layer. A peer that isn't installed is left out."""
 
+import importlib.metadata
 import importlib.util
 
 import numpy as np
@@ -90,3 +91,31 @@ def openvino(layer, x, w, bias, threads):
 def installed():
     needs = {pytorch: ["torch"], onnx_runtime: ["onnx", "onnxruntime"], openvino: ["onnx", "openvino"]}
     return [engine for engine, modules in needs.items() if all(map(importlib.util.find_spec, modules))]
+
+
+def image_filters(layer, image, w, threads):
+    """Calls that give a list of filtered planes, or of one image with all its channels."""
+    calls, kernels = {}, w[..., 0]
+    planes = [np.ascontiguousarray(image[..., o * layer.groups // len(w)]) for o in range(len(w))]
+    if importlib.util.find_spec("scipy"):
+        from scipy import ndimage
+
+        calls["scipy.ndimage"] = lambda: [
+            ndimage.correlate(*pair, mode="constant") for pair in zip(planes, kernels, strict=True)
+        ]
+    if importlib.util.find_spec("cv2"):
+        import cv2
+
+        cv2.setNumThreads(threads)
+        distinct = kernels[:1] if layer.groups > 1 else kernels
+        calls["OpenCV"] = lambda: [
+            cv2.filter2D(image, -1, kernel, borderType=cv2.BORDER_CONSTANT) for kernel in distinct
+        ]
+    return calls
+
+
+def versions():
+    names = {"torch", "onnxruntime", "openvino", "opencv-python-headless", "scipy", "numpy", "numba"}
+    return ", ".join(
+        sorted(f"{d.name} {d.version}" for d in importlib.metadata.distributions() if d.name in names)
+    )

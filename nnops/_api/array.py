@@ -91,9 +91,19 @@ class Array(Operators):
     def real(self) -> "Array":
         return _api.arithmetic.real(self)
 
+    @real.setter
+    def real(self, value: ArrayLike) -> None:
+        self.real[...] = value
+
     @property
     def imag(self) -> "Array":
         return _api.arithmetic.imag(self)
+
+    @imag.setter
+    def imag(self, value: ArrayLike) -> None:
+        if self.dtype.kind != "c":
+            raise TypeError(f"a {self.dtype} array has no imaginary part to set")
+        self.imag[...] = value
 
     def to_device(self, device: DeviceLike, /, *, stream: None = None) -> "Array":
         """Return a copy on `device`, or the array itself if it is there already."""
@@ -211,6 +221,12 @@ class Array(Operators):
     def __complex__(self) -> complex:
         return complex(self.item())
 
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item(), ndigits)
+
+    def __divmod__(self, other: ArrayLike) -> tuple["Array", "Array"]:
+        return self // other, self % other
+
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":
             raise TypeError(f"only an integer array with no axes is an index, not {self.dtype} {self.shape}")
@@ -225,7 +241,7 @@ class Array(Operators):
         return f"Array({text}{shape}, dtype={self.dtype}, device='{self._device}')"
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec and not self.ndim else super().__format__(spec)
+        return format(self.item(), spec) if not self.ndim else super().__format__(spec)
 
     def __copy__(self) -> "Array":
         return self.copy()

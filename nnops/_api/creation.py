@@ -33,6 +33,13 @@ def copied(x: Array, dtype: DType | None = None, c_order: bool = False) -> Array
     return wrap(x._device, run(x._device, elementwise, (identity, dtype, None, c_order), (x._tensor,)))
 
 
+def _home_of_items(value: Any) -> Device | None:
+    """The device of the arrays in a nested sequence, judged by the first."""
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return value._device if type(value) is Array else None
+
+
 def _adopted(array: Any) -> Array | None:
     for device in open_devices():
         if (tensor := device._backend.adopt(array)) is not None:
@@ -72,7 +79,7 @@ def asarray(
     if type(obj) is Array:
         target, is_shared = obj._device if device is None else Device(device), True
     else:
-        target = chosen_device(device)
+        target = chosen_device(_home_of_items(obj) if device is None else device)
         view = host_view(obj, None if dtype is None else as_dtype(dtype))
         is_shared = is_clean(view) and (is_foreign_array(obj) or not view.flags.owndata)
         obj = wrap(CPU, cleaned(view).view())
@@ -139,7 +146,7 @@ def full(shape: Ints, fill_value: Any, *, dtype: Any = None, device: DeviceLike 
     device : Device or str, optional
         By default, the default device.
     """
-    target = chosen_device(device)
+    target = chosen_device(_home_of_items(fill_value) if device is None else device)
     value = host_view(fill_value, None if dtype is None else as_dtype(dtype))
     value = value.astype(dtype_on(target, dtype, value.dtype))
     source = transfer(value, CPU, target) if value.ndim else value[()]

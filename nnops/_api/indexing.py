@@ -13,7 +13,7 @@ from nnops._api.searching import nonzero
 from nnops._core import arguments, routines
 from nnops._core.dtypes import int64, uint64
 from nnops._core.elementwise import elementwise, identity
-from nnops._core.errors import ShapeError, named
+from nnops._core.errors import DTypeError, ShapeError, named
 from nnops._core.expression import Expr, where
 from nnops._core.tensor import Tensor, may_overlap, reshape_view
 from nnops._runtime.devices import CPU
@@ -74,7 +74,12 @@ def _item(x: Array, item: Any) -> Any:
             return operator.index(item)
         except TypeError:
             raise IndexError(f"{item!r} is not an integer, a slice, an ellipsis, None or an array") from None
-    index = as_arrays(x, item)[1]
+    try:
+        index = as_arrays(x, item)[1]
+    except DTypeError as error:
+        raise IndexError(
+            f"an index array must hold integers of up to 64 bits, or booleans ({error})"
+        ) from None
     if index.size == 0 and isinstance(item, list | tuple):
         return index.astype(int64)
     if index.dtype.kind not in "biu":

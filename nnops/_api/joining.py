@@ -168,7 +168,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> A
         spread = broadcast_to(expand_dims(x, axis + 1), (*before, size, count, *after))
         return reshape(spread, (*before, size * count, *after), copy=True)
     counts = as_arrays(x, repeats)[1]
-    if counts.dtype.kind not in "iu":
+    if counts.dtype.kind not in "iu" and counts.size:
         raise DTypeError(f"repeats must be integers, but has dtype {counts.dtype}")
     counts = broadcast_to(counts.astype(int64, copy=False), (size,))
     if size and int(counts.min()) < 0:

@@ -7,8 +7,9 @@ import numpy as np
 
 from nnops._api.array import Array, wrap
 from nnops._api.host import cleaned, host_view, is_clean, is_foreign_array
-from nnops._core.dtypes import DType, as_dtype, int64, with_scalar
+from nnops._core.dtypes import DType, as_dtype, float16, float32, int64, with_scalar
 from nnops._core.elementwise import Formula, elementwise, in_place
+from nnops._core.errors import TwoDevicesError
 from nnops._core.operand import Shape
 from nnops._core.routines import count
 from nnops._core.tensor import Tensor, is_placeholder
@@ -17,6 +18,7 @@ from nnops._runtime.dispatch import Rule, recording, run, run_binary, transfer
 from nnops._runtime.host import call_on_host
 
 PYTHON_SCALARS = (bool, int, float, complex)
+_FLOATS = (float16, float32)
 # These don't keep an integer array's dtype, so a Python integer beside one needn't fit it.
 _TAKE_ANY_INTEGER = frozenset({
     "divide", "arctan2", "copysign", "hypot", "logaddexp", "nextafter", "logical_and", "logical_or", "logical_xor",
@@ -50,7 +52,7 @@ def gather(values: Sequence[Any], immediates: bool = False) -> tuple[Device, lis
 
 def two_devices(first: Device, second: Device | None) -> ValueError:
     target = second if first is CPU else first
-    return ValueError(
+    return TwoDevicesError(
         f"the operands are on two devices, {first} and {second}. "
         f'Move them together with x.to_device("{target}") or nn.asarray(x, device="{target}").'
     )
@@ -94,6 +96,12 @@ def as_arrays(*values: Any) -> list[Array]:
     ]
 
 
+def as_operands(*values: Any) -> list[Array]:
+    """Like `as_arrays`, but a Python float beside a float array takes its dtype, as in arithmetic."""
+    floats = [x.dtype for x in values if isinstance(x, Array | np.ndarray) and x.dtype in _FLOATS]
+    return as_arrays(*(floats[0].type(x) if floats and type(x) is float else x for x in values))
+
+
 def is_on_host(*arrays: Array) -> bool:
     """Whether NumPy can be handed the arrays' tensors right now: they are in host memory, and nothing is traced."""
     return recording.get() is None and all(x._device is CPU and not is_placeholder(x._tensor) for x in arrays)
@@ -126,7 +134,7 @@ def _pair(op: str, x1: Any, x2: Any) -> tuple[Device, list[Tensor]]:
     except OverflowError:
         if op not in _TAKE_ANY_INTEGER:
             raise
-        device, tensors = gather([_as_wide_scalar(x) if type(x) is int else x for x in (x1, x2)], True)
+        device, tensors = gather([_as_wide_scalar(x, op) if type(x) is int else x for x in (x1, x2)], True)
     base, exponent = tensors
     if (
         op == "power"
@@ -141,14 +149,11 @@ def _pair(op: str, x1: Any, x2: Any) -> tuple[Device, list[Tensor]]:
     return device, tensors
 
 
-def _as_wide_scalar(value: int) -> Tensor:
-    return (
-        np.int64(value)
-        if -(2**63) <= value < 2**63
-        else np.uint64(value)
-        if 0 <= value < 2**64
-        else np.float64(value)
-    )
+def _as_wide_scalar(value: int, op: str) -> Tensor:
+    if -(2**63) <= value < 2**64:
+        return np.int64(value) if value < 2**63 else np.uint64(value)
+    # Doubling keeps it clear of the 64-bit integers, which could round to the same float.
+    return np.float64(value) * (2 if op.startswith(("equal", "not_equal", "less", "greater")) else 1)
 
 
 def binary(op: str, x1: Any, x2: Any) -> Array:

@@ -10,7 +10,7 @@ from nnops._api.creation import dtype_on, zeros
 from nnops._api.manipulation import broadcast_arrays, reshape
 from nnops._api.operands import as_array, as_arrays, counting, mapped, on_host
 from nnops._core import arguments
-from nnops._core.dtypes import complex128, float64, int64
+from nnops._core.dtypes import complex128, float64, int64, widened
 from nnops._core.errors import ShapeError, named
 from nnops._core.expression import Expr, where
 from nnops._runtime.devices import CPU, DeviceLike, chosen_device, default_dtype
@@ -22,7 +22,8 @@ def _number(value: Any) -> Any:
 
 
 def _line(index: Expr, start: Expr, step: Expr) -> Expr:
-    return index.astype(step.dtype) * step + start
+    dtype = widened(step.dtype)
+    return index.astype(dtype) * step.astype(dtype) + start.astype(dtype)
 
 
 @named

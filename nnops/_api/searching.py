@@ -4,7 +4,16 @@ import numpy as np
 
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.manipulation import reshape
-from nnops._api.operands import as_array, as_arrays, counting, is_on_host, mapped, on_host, primitive
+from nnops._api.operands import (
+    as_array,
+    as_arrays,
+    as_operands,
+    counting,
+    is_on_host,
+    mapped,
+    on_host,
+    primitive,
+)
 from nnops._api.statistics import cumulative_sum, reduced
 from nnops._core import arguments, expression, routines
 from nnops._core.arguments import Ints
@@ -114,10 +123,11 @@ def searchsorted(x1: ArrayLike, x2: ArrayLike, /, *, side: str = "left", sorter:
         Indices that put `x1` in order, if it isn't.
     """
     after_equals = arguments.choice("side", side, ("left", "right")) == "right"
-    ordered, values = as_arrays(x1, x2)
+    ordered, values = as_operands(x1, x2)
     if sorter is not None:
-        if as_array(sorter).shape != ordered.shape:
-            raise ShapeError(f"sorter must have the shape of x1, {ordered.shape}")
+        sorter = as_arrays(ordered, sorter)[1]
+        if sorter.shape != ordered.shape or sorter.dtype.kind not in "iu":
+            raise ShapeError(f"sorter must be integers in the shape of x1, {ordered.shape}")
         ordered = ordered[sorter]
     dtype = default_dtype(ordered._device, np.result_type(ordered.dtype, values.dtype))
     return primitive(

@@ -9,7 +9,7 @@ from nnops._api.creation import empty_like, full, ones
 from nnops._api.joining import concat
 from nnops._api.manipulation import reshape
 from nnops._api.operands import as_array, as_arrays, is_on_host, mapped, on_host
-from nnops._api.searching import nonzero, searchsorted
+from nnops._api.searching import argmax, nonzero, searchsorted, where
 from nnops._api.sorting import argsort, sort
 from nnops._api.statistics import cumulative_sum
 from nnops._core import arguments
@@ -137,7 +137,11 @@ def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
         "u",
     }:  # promotion to a float would blur large values
         lowest, highest = np.iinfo(elements.dtype).min, np.iinfo(elements.dtype).max
-        members = members[(members >= lowest) & (members <= highest)].astype(elements.dtype)
+        fits = reshape((members >= lowest) & (members <= highest), -1)
+        members = reshape(members, -1).astype(elements.dtype)
+        # Those that don't fit are replaced by one that does, if there is any.
+        members = where(fits, members, members[argmax(fits)]) if members.size else members
+        return (isin(elements, members) & fits.any()) ^ invert
     ordered = sort(reshape(members, -1))
     first, past = searchsorted(ordered, elements), searchsorted(ordered, elements, side="right")
     found = (past > first) & ~mapped("isnan", elements)

@@ -5,7 +5,7 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike
 from nnops._api.joining import concat
 from nnops._api.manipulation import along, broadcast_to
-from nnops._api.operands import as_array, as_arrays, mapped
+from nnops._api.operands import as_array, as_arrays, as_operands, mapped
 from nnops._api.statistics import reduced
 from nnops._core import arguments
 from nnops._core.arguments import Ints
@@ -103,7 +103,7 @@ def isclose(
     equal_nan : bool
         Whether NaN is close to NaN.
     """
-    a, b = as_arrays(a, b)
+    a, b = as_operands(a, b)
     with np.errstate(all="ignore"):
         close = mapped(_is_close, a, b, np.float64(rtol), np.float64(atol))
     return close | (mapped("isnan", a) & mapped("isnan", b)) if equal_nan else close

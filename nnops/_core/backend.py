@@ -1,8 +1,9 @@
 """The contract between the core and a backend: problems, algorithms and plans."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from nnops._core.operand import Operand
@@ -60,7 +61,7 @@ class Plan(ABC):
 class WeightedPlan(Plan):
     """A plan whose inputs after the first are weights, which a layer packs once and keeps."""
 
-    packing: Hashable  # plans with equal values can share packed weights
+    packing: str  # plans with equal ones can share packed weights
 
     @abstractmethod
     def pack(self, *weights: Tensor) -> tuple[Tensor, ...]: ...
@@ -100,6 +101,10 @@ class Backend(ABC):
     @abstractmethod
     def empty(self, layout: Operand) -> Tensor:
         """Uninitialised memory for a dense layout."""
+
+    def allocator(self, layout: Operand) -> Callable[[], Tensor]:
+        """`empty` for one layout, with whatever can be worked out beforehand."""
+        return partial(self.empty, layout)
 
     @abstractmethod
     def upload(self, array: HostArray) -> Tensor: ...

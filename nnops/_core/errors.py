@@ -24,6 +24,10 @@ class DeviceError(RuntimeError):
     """A device is missing or broken."""
 
 
+class TwoDevicesError(ValueError):
+    """The operands are not all in one place."""
+
+
 BAD_PROBLEM = (ValueError, TypeError, IndexError, OverflowError, UnsupportedError, DeviceError)
 
 

@@ -29,10 +29,11 @@ from nnops._api.elementwise import arithmetic
 from nnops._api.host import is_clean
 from nnops._api.operands import as_arrays, binary, is_on_host, mapped
 from nnops._api.operators import is_operand
-from nnops._core.errors import DTypeError, UnsupportedError
+from nnops._core.errors import DTypeError, TwoDevicesError, UnsupportedError
 from nnops._core.nesting import map_leaves
 from nnops._runtime.devices import CPU
 
+_HOST_ONLY = 'writes to arrays on the host only. Assign to the array instead, or use x.to_device("cpu").'
 # Each of these is one operation of an expression, under its own name.
 _ELEMENTWISE = frozenset({
     np.absolute, np.add, np.arccos, np.arccosh, np.arcsin, np.arcsinh, np.arctan, np.arctan2, np.arctanh,
@@ -65,7 +66,8 @@ def _nanmean(a: Array, axis: Any = None, dtype: Any = None, keepdims: bool = Fal
 
 
 def _nanvar(a: Array, axis: Any = None, ddof: float = 0, keepdims: bool = False) -> Array:
-    squares = _without_nan(abs(a - _nanmean(a, axis, keepdims=True)) ** 2, 0).sum(axis, keepdims=keepdims)
+    distances = searching.where(mapped("isnan", a), 0, abs(a - _nanmean(a, axis, keepdims=True)))
+    squares = (distances**2).sum(axis, keepdims=keepdims)
     freedom = (~mapped("isnan", a)).sum(axis, keepdims=keepdims) - ddof
     return mapped("divide", squares, searching.where(freedom > 0, freedom, np.nan), dtype=squares.dtype)
 
@@ -89,6 +91,12 @@ def _running(scan: Callable[..., Array]) -> Callable[..., Array]:
 def _dot(a: Any, b: Any) -> Array:
     a, b = as_arrays(a, b)
     return linear_algebra.tensordot(a, b, axes=(-1, -min(b.ndim, 2))) if a.ndim and b.ndim else a * b
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Array:
+    """NumPy promotes with the bounds, where the standard keeps the dtype."""
+    a = a if a_min is None else arithmetic.maximum(a, a_min)
+    return arithmetic.positive(a) if a_max is None else arithmetic.minimum(a, a_max)
 
 
 def _array_equal(a1: Any, a2: Any) -> bool:
@@ -135,9 +143,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.real: arithmetic.real,
     np.imag: arithmetic.imag,
     np.round: arithmetic.round,
-    np.clip: lambda a, a_min=None, a_max=None, **bounds: arithmetic.clip(
-        a, **{"min": a_min, "max": a_max, **bounds}
-    ),
+    np.clip: _clip,
     np.where: lambda condition, *choices: (
         searching.where(condition, *choices) if choices else searching.nonzero(condition)
     ),
@@ -210,16 +216,29 @@ def _by_numpy(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 
 def _on_copies(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Call NumPy on host copies. They are read-only, so that a write to one raises rather than being lost."""
+    """Call NumPy on host copies. Only `out` is copied back, so the rest are read-only: no write can be lost."""
+    outs = {id(x): (x, np.asarray(x)) for x in _arrays_in(kwargs.get("out"))}
 
     def copied(value: Any) -> Any:
+        if id(value) in outs:
+            return outs[id(value)][1]
         if type(value) is Array:
             value = np.asarray(value)
             value.flags.writeable = False
         return value
 
     args, kwargs = map_leaves(copied, (args, kwargs))
-    return function(*args, **kwargs)
+    try:
+        result = function(*args, **kwargs)
+    except ValueError as error:
+        if "read-only" not in str(error):
+            raise
+        raise UnsupportedError(f"numpy.{function.__name__} {_HOST_ONLY}") from None
+    for x, values in outs.values():
+        x[...] = creation.asarray(values, device=x.device)
+    return map_leaves(
+        lambda value: next((x for x, values in outs.values() if values is value), value), result
+    )
 
 
 def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -228,17 +247,24 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[st
         return NotImplemented
     if is_on_host(*_arrays_in((inputs, kwargs))):
         return _by_numpy(getattr(ufunc, method), inputs, kwargs)
+    # NumPy hands its scalars to a comparison as 0-d arrays.
+    inputs = tuple(x[()] if type(x) is np.ndarray and not x.ndim else x for x in inputs)
     keywords = {
         key: value for key, value in kwargs.items() if key != "out" and (key != "dtype" or value is not None)
     }
-    if method == "reduce" and ufunc in _REDUCTIONS and _accepts(_REDUCTIONS[ufunc], inputs, keywords):
+    if (
+        method == "reduce"
+        and ufunc in _REDUCTIONS
+        and np.ndim(inputs[0])
+        and _accepts(_REDUCTIONS[ufunc], inputs, keywords)
+    ):
         result = _REDUCTIONS[ufunc](*inputs, **{"axis": 0, **keywords})
     elif method == "__call__" and ufunc in _PRODUCTS and not keywords:
         result = _PRODUCTS[ufunc](*inputs)
     elif method == "__call__" and ufunc in _ELEMENTWISE and not keywords:
         result = (binary if ufunc.nin == 2 else mapped)(ufunc.__name__, *inputs)
     elif method == "at":  # it would write even to a read-only copy
-        raise UnsupportedError(f'numpy.{ufunc.__name__}.at works on the host only. Use x.to_device("cpu").')
+        raise UnsupportedError(f"numpy.{ufunc.__name__}.at {_HOST_ONLY}")
     else:
         return _on_copies(getattr(ufunc, method), inputs, kwargs)
     if out is None:
@@ -260,8 +286,16 @@ def call_function(function: Callable[..., Any], types: Collection[type], args: A
         return _by_numpy(function, args, kwargs)
     if function in FUNCTIONS:
         positional, named = _translated(function, args, kwargs)
-        if _accepts(FUNCTIONS[function], positional, named):
+        try:
             return FUNCTIONS[function](*positional, **named)
+        except (
+            TypeError,
+            ValueError,
+            IndexError,
+            OverflowError,
+        ) as error:  # NumPy takes more than we do, or will say why not
+            if isinstance(error, TwoDevicesError):
+                raise
     return _on_copies(function, args, kwargs)
 
 

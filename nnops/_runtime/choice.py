@@ -8,7 +8,9 @@ import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nnops._core import winograd
 from nnops._core.backend import Algorithm, Problem
+from nnops._core.convolution import Convolution
 from nnops._core.errors import UnsupportedError
 from nnops._core.settings import cache_dir
 from nnops._runtime.devices import Device
@@ -30,6 +32,10 @@ def candidates(device: Device, problem: Problem) -> list[Choice]:
     usable = [algorithm for algorithm, reason in zip(allowed, reasons, strict=True) if reason is None]
     if not usable:
         why = reasons[0] if reasons else "this device has no such kernel"
+        if wanted == "winograd" and isinstance(
+            problem, Convolution
+        ):  # what rules it out on every device comes first
+            why = winograd.refusal(problem) or why
         raise UnsupportedError(f"algorithm {wanted!r} does not apply: {why}")
     if problem.result.size == 0:
         return [Choice(usable[0], None)]

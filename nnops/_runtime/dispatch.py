@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nnops._core.activations import Activation
-from nnops._core.backend import Plan, Problem, WeightedPlan
+from nnops._core.backend import Plan, Problem
 from nnops._core.dtypes import DType
 from nnops._core.elementwise import elementwise, identity
 from nnops._core.errors import DTypeError, ShapeError, UnsupportedError, current_operator
@@ -110,9 +110,8 @@ def _make_step(
 
 def _plan(device: Device, problem: Problem) -> Step:
     algorithm, config = choose(device, problem)
-    return Step(
-        problem, algorithm.name, config, algorithm.plan(problem, config) if problem.result.size else NO_WORK
-    )
+    plan = algorithm.plan(problem, config) if problem.result.size else NO_WORK
+    return Step(problem, algorithm.name, config, plan, device._backend.allocator(problem.result))
 
 
 def find_step(
@@ -154,7 +153,7 @@ def run(
     if out is None:
         if step.plan.make is not None:
             return step.plan.make(*inputs)
-        out = device._backend.empty(step.problem.result)
+        out = step.allocate()
     step.plan.run(out, *inputs)
     return out
 
@@ -205,20 +204,22 @@ class BoundWeights:
         step = device._plans.get(key := (self._key, x.shape, x.strides, x.dtype))
         if step is None:
             step = device._plans.keep(key, find_step(device, self._rule, self._options, (x, *self._weights)))
-        plan, problem = step.plan, step.problem
-        if recording.get() is not None or not isinstance(plan, WeightedPlan):
+        plan: Any = step.plan
+        problem = step.problem
+        if recording.get() is not None or plan is NO_WORK:
             return run(device, self._rule, self._options, (x, *self._weights), out)
         if out is not None:
             check_out(out, problem.result.shape, problem.result.dtype)
             if problem.into(operand_of(out)) is None or may_overlap(out, x):
                 return assign(device, out, self(x))
-        require_data((x,) if out is None else (x, out))
+        if out is not None or type(x) is Strided:
+            require_data((x, out))
         packed = self._packed.get(plan.packing)
         if packed is None:
             require_data(self._weights)
             packed = self._packed[plan.packing] = plan.pack(*self._weights)
         if out is None:
-            out = device._backend.empty(problem.result)
+            out = step.allocate()
         plan.run_packed(out, x, packed)
         return out
 

@@ -28,7 +28,13 @@ def call_on_host(
     records = recording.get()
     if records is not None:
         operator, outputs = current_operator(), [Strided(None, layout) for layout in layouts]
-        step = Step(HostCall(layouts[0], operator), "numpy" if device is CPU else "host", None, NO_WORK)
+        step = Step(
+            HostCall(layouts[0], operator),
+            "numpy" if device is CPU else "host",
+            None,
+            NO_WORK,
+            lambda: outputs[0],
+        )
         records.append(Record(operator, device, step, inputs, outputs[0]))
         return outputs
     values = function(*(download(device, tensor) for tensor in inputs))

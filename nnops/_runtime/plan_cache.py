@@ -1,10 +1,11 @@
 """A bounded cache from a call's key to its planned step."""
 
 import contextlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from nnops._core.backend import Plan, Problem
+from nnops._core.tensor import Tensor
 
 _MAX_STEPS = 2048
 _MAX_RESIDENT_BYTES = 2**28
@@ -17,6 +18,7 @@ class Step(NamedTuple):
     algorithm: str
     config: Any
     plan: Plan
+    allocate: Callable[[], Tensor]  # the result
     writes_out: bool = False  # whether the plan can write straight into the caller's `out`
 
 

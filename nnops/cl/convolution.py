@@ -22,7 +22,7 @@ class ConvolutionPlan(WeightedPlan):
 
     def __init__(self, context: Context, problem: Convolution, packing: Copy) -> None:
         self.context, self.problem = context, problem
-        self.packing = packing, problem.result.dtype
+        self.packing = repr((packing, problem.result.dtype))
         self._pack_weights = CopyPlan(context, packing)
         bias, dtype = problem.bias, problem.result.dtype
         self._cast_bias = None

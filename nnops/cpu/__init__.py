@@ -1,6 +1,7 @@
 """The CPU backend. Modules here plan the work; `kernels` holds the Numba code that does it."""
 
-import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -23,9 +24,7 @@ from nnops.cpu import (
     target,
     winograd,
 )
-from nnops.cpu.memory import aligned_empty
-
-_WORTH_ALIGNING = 2**15  # bytes
+from nnops.cpu.memory import WORTH_ALIGNING, aligned_empty
 
 
 class CpuBackend(Backend):
@@ -51,14 +50,19 @@ class CpuBackend(Backend):
         host = target.host()
         return f"{host.cpu}, {8 * host.vector_bytes}-bit vectors"
 
-    def empty(self, layout: Operand) -> HostArray:
-        shape, dtype, strides, _ = layout
-        nbytes = math.prod(shape) * dtype.itemsize
-        array = np.empty(shape, dtype) if nbytes < _WORTH_ALIGNING else aligned_empty(shape, dtype, nbytes)
-        if list(strides) == sorted(strides, reverse=True):
-            return array
+    def empty(self, layout: Operand) -> Tensor:
+        return self.allocator(layout)()
+
+    def allocator(self, layout: Operand) -> Callable[[], Tensor]:
         order = memory_order(layout.strides)
-        return array.reshape([layout.shape[axis] for axis in order]).transpose(np.argsort(order))
+        shape = tuple(layout.shape[axis] for axis in order)
+        dense = partial(np.empty, shape, layout.dtype)
+        if layout.nbytes >= WORTH_ALIGNING:
+            dense = partial(aligned_empty, shape, layout.dtype, layout.nbytes)
+        if order == sorted(order):
+            return dense
+        inverse = sorted(range(len(order)), key=order.__getitem__)
+        return lambda: dense().transpose(inverse)
 
     def upload(self, array: HostArray) -> Tensor:
         return array

@@ -18,7 +18,7 @@ class ConvolutionPlan(WeightedPlan):
     """Packs the weights by `packing`, and the bias in the same blocks of `lanes` for each of `groups`."""
 
     def __init__(self, problem: Convolution, packing: Copy, groups: int, lanes: int) -> None:
-        self.packing = packing, problem.result.dtype
+        self.packing = repr((packing, problem.result.dtype))
         self._pack_weights = CopyPlan(packing)
         self._bias_shape = groups, packing.result.shape[0] // groups * lanes
         self._result_dtype = problem.result.dtype
@@ -53,6 +53,11 @@ class ConvolutionPlan(WeightedPlan):
             by_group = weights[1].astype(self._result_dtype, copy=False).reshape(len(bias), -1)
             bias[:, : by_group.shape[1]] = by_group
         return self._pack_weights(weights[0]), bias
+
+
+def layout_cycles(problem: Convolution) -> float:
+    """What a kernel with channels in its lanes pays, per pixel, to transpose channels-first images."""
+    return 0 if problem.plane == 1 else problem.x.shape[-1] / 2 + problem.y.shape[3]
 
 
 def output_sizes(problem: Convolution) -> dict[str, int]:

@@ -1,15 +1,19 @@
 """The plan of a strided copy."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from nnops._core.backend import Algorithm, Plan
 from nnops._core.rearrange import Copy
 from nnops._core.tensor import HostArray
 from nnops._core.walk import Walk
-from nnops.cpu.memory import aligned_empty
+from nnops.cpu.memory import WORTH_ALIGNING, aligned_empty
 from nnops.cpu.walk import WalkingKernel
 
 _BLOCK = 4
+_RUN_CHUNK = 512
 _CHUNK = 64  # of a transposition: so many lines of the source stay in the first-level cache
 
 
@@ -24,6 +28,8 @@ def _crossing(walk: Walk) -> tuple[int, int] | None:
 class CopyPlan(Plan):
     def __init__(self, problem: Copy, config: None = None) -> None:
         self.result = problem.result
+        empty = aligned_empty if self.result.nbytes >= WORTH_ALIGNING else np.empty
+        self._allocate: Callable[[], HostArray] = partial(empty, self.result.size, self.result.dtype)
         source, target = problem.source_dtype, problem.result.dtype
         self._fill = np.asarray(problem.fill or 0, target)
         if source == target:  # only the size matters, so dtypes share kernels
@@ -40,16 +46,28 @@ class CopyPlan(Plan):
         gathers = walk.shape[crossing[0]] > _BLOCK or walk.shape[crossing[1]] <= _BLOCK
         along, across = crossing if gathers else crossing[::-1]
         height, others = walk.shape[across], [axis for axis in range(len(walk.shape)) if axis not in crossing]
-        others.sort(key=lambda axis: -min(abs(step) for step in walk.steps(axis)[:2]))
+        others.sort(
+            key=lambda axis: -abs(walk.steps(axis)[gathers])
+        )  # in the order of the side that lies across
         self._across = np.array(walk.steps(across), np.int64)
+        name, chunk, shape = "copy.transpose", _CHUNK, dict(block_rows=min(height, _BLOCK))
+        run_steps = [stream.steps for stream in (walk.streams[gathers], *walk.streams[2:])]
+        is_one_run = all(steps[along] == height * steps[across] for steps in run_steps)
+        if (
+            height <= _BLOCK
+            and is_one_run
+            and source == target
+            and (not problem.guards or gathers == sizes["fills"])
+        ):
+            name, chunk, shape = "copy.interleave", _RUN_CHUNK, dict(ways=height, chunk=_RUN_CHUNK)
         self._kernel = WalkingKernel(
-            "copy.transpose",
-            {**constants, "block_rows": min(height, _BLOCK), "gathers": gathers},
+            name,
+            {**constants, **shape, "gathers": gathers},
             walk.along([*others, along]),
             problem.guards,
             sizes={**sizes, "height": height},
             element_cost=height,
-            max_chunk=_CHUNK if height > _BLOCK else 2**12,
+            max_chunk=chunk,
             reorders=False,
         )
 
@@ -58,8 +76,8 @@ class CopyPlan(Plan):
 
     def __call__(self, x: HostArray) -> HostArray:
         """The copy, in a new flat array."""
-        out = aligned_empty(self.result.size, self.result.dtype)
-        self.run(out, x)
+        out = self._allocate()
+        self._kernel(out, x, self._fill, self._across)
         return out
 
 

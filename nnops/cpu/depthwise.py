@@ -9,7 +9,7 @@ from nnops._core.convolution import Convolution, unless_depthwise
 from nnops._core.operand import ceil_div, round_up
 from nnops._core.tensor import HostArray
 from nnops.cpu import target
-from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, output_sizes
+from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, layout_cycles, output_sizes
 from nnops.cpu.pool import Kernel
 
 
@@ -46,8 +46,10 @@ def cycles(problem: Convolution, tile: Tile) -> float:
         loads = ((tile.rows - 1) * rows.stride + rows.kernel) * (
             (tile.columns - 1) * columns.stride + columns.kernel
         )
+    loads += tile.rows * problem.taps  # of weights
     gathering = tile.lanes if problem.group_filters > 1 else 1
-    return ceil_div(problem.y.shape[3], tile.lanes) * (problem.taps / 2 + gathering * loads / outputs / 2 + 2)
+    per_vector = problem.taps / 2 + gathering * loads / outputs / 2 + 2
+    return ceil_div(problem.y.shape[3], tile.lanes) * per_vector + layout_cycles(problem)
 
 
 class DepthwisePlan(ConvolutionPlan):

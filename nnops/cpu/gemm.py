@@ -4,7 +4,7 @@ from nnops._core.backend import Algorithm
 from nnops._core.convolution import Convolution
 from nnops._core.operand import ceil_div, round_up
 from nnops._core.tensor import HostArray
-from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, output_sizes
+from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, layout_cycles, output_sizes
 from nnops.cpu.pool import Kernel
 from nnops.cpu.tiles import Tile, product_tiles
 
@@ -15,7 +15,8 @@ _MAX_BLOCK_FILTERS = 256
 
 
 def cycles(problem: Convolution, tile: Tile) -> float:
-    return problem.depth * tile.cycles(problem.group_filters) + ceil_div(problem.group_filters, tile.filters)
+    stores = ceil_div(problem.group_filters, tile.filters)
+    return problem.depth * tile.cycles(problem.group_filters) + stores + layout_cycles(problem)
 
 
 class GemmPlan(ConvolutionPlan):

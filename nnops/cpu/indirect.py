@@ -9,11 +9,11 @@ from nnops._core.convolution import Convolution
 from nnops._core.indirection import table_size
 from nnops._core.operand import MAX_ELEMENTS, ceil_div
 from nnops._core.tensor import HostArray
-from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, output_sizes
+from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, layout_cycles, output_sizes
 from nnops.cpu.pool import Kernel
 from nnops.cpu.tiles import Tile, product_tiles
 
-_FEW_CHANNELS = 16
+_FEW_CHANNELS = 8
 _BLOCK_BYTES = 2**17  # the input that a block of tiles reads stays in the second-level cache
 _TABLE_TILES_PER_TASK = 256
 
@@ -39,7 +39,9 @@ def _folds_rows(problem: Convolution) -> bool:
 def cycles(problem: Convolution, tile: Tile) -> float:
     taps = problem.rows.kernel if _could_fold_rows(problem) else problem.taps
     look_ups = (taps + 2) * ceil_div(problem.group_filters, tile.filters)
-    return problem.groups * (problem.depth * tile.cycles(problem.group_filters) + look_ups)
+    return problem.groups * (problem.depth * tile.cycles(problem.group_filters) + look_ups) + layout_cycles(
+        problem
+    )
 
 
 class IndirectPlan(ConvolutionPlan):

@@ -8,6 +8,7 @@ import numpy as np
 from nnops._core.tensor import HostArray
 
 CACHE_LINE = 64
+WORTH_ALIGNING = 2**15  # bytes; for less, finding the address costs more than it saves
 _MAX_SPARE = 4
 _spare: list[HostArray] = []
 

@@ -4,6 +4,7 @@ A task copies a patch of input into planes of its own: padded, and split by the 
 that every term of a dot product is one contiguous load.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +20,17 @@ from nnops.cpu.convolution import ConvolutionPlan, output_sizes
 from nnops.cpu.pool import Kernel
 
 _FEW = 4
+_SHALLOW = 64  # up to so many channels, transposing a pointwise layer's images costs more than empty lanes do
 _PATCH_BYTES = 2**17
 _MAX_PATCH_BYTES = 2**19
-_MAX_CHUNK, _MAX_BAND = 512, 32
+_MAX_CHUNK, _MAX_BAND = 512, 48
 
 
 class Tile(NamedTuple):
+    """Several filters, or several rows of one filter, by `vectors` of columns."""
+
     filters: int
+    rows: int
     vectors: int
     lanes: int
 
@@ -34,24 +39,47 @@ class Tile(NamedTuple):
         return self.vectors * self.lanes
 
     def __str__(self) -> str:
-        return f"{self.filters} filters by {self.columns} columns"
+        return f"{self.rows}x{self.columns}, {self.filters} filters"
 
 
 def tiles(problem: Convolution) -> list[Tile]:
-    lanes = target.host().lanes(problem.sum_dtype())
-    return [Tile(filters, vectors, lanes) for filters, vectors in ((1, 8), (2, 4), (3, 3), (4, 2))]
+    host, rows = target.host(), problem.rows
+    shapes = [(1, 1, 8), (2, 1, 4), (3, 1, 3), (4, 1, 2)]
+    if host.has_fused_multiply_add:
+        shapes.append((6, 1, 2))
+    if rows.kernel > 1 and rows.stride == rows.dilation == 1:
+        shapes.append((1, 3, 4 if host.has_fused_multiply_add else 3))
+    return [Tile(*shape, host.lanes(problem.sum_dtype())) for shape in shapes]
 
 
 def cycles(problem: Convolution, tile: Tile) -> float:
-    blocks, x = ceil_div(problem.group_filters, tile.filters), problem.x
-    term = max(0.53 * tile.filters * tile.vectors, 0.75 * tile.vectors + 0.5 * tile.filters)
+    # Half of the loads straddle two cache lines, and part of each row's last tile is wasted.
+    reloads = (problem.rows.kernel + tile.rows - 1) / problem.rows.kernel / tile.rows
+    term = max(0.58 * tile.filters * tile.vectors, tile.vectors * reloads + tile.filters / 2)
+    arithmetic = ceil_div(problem.group_filters, tile.filters) * (problem.depth * term + 20) / tile.columns
     staging = problem.group_channels * problem.rows.stride * problem.columns.stride
-    scattering = problem.group_filters * (
-        1 if problem.y.shape[3] > 1 and problem.y.strides[3] == 1 else 1 / tile.lanes
+    if problem.x.strides[-2] == problem.columns.stride == 1:
+        staging = ceil_div(staging, tile.lanes)
+    storing = problem.group_filters / (tile.lanes if problem.y.strides[2] == 1 else 1)
+    return problem.groups * (arithmetic + staging + storing)
+
+
+def _is_pointwise(problem: Convolution) -> bool:
+    return all(
+        (a.kernel, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in (problem.rows, problem.columns)
     )
-    is_dense = x.strides[-2] == problem.columns.stride == 1
-    arithmetic = blocks * (problem.depth * term + 20) / tile.columns
-    return problem.groups * (arithmetic + staging / (tile.lanes if is_dense else 1) + scattering)
+
+
+def _as_one_row(problem: Convolution) -> Convolution:
+    """A pointwise layer has no use for rows, and one long one fills the vectors better."""
+    if not _is_pointwise(problem):
+        return problem
+    length = problem.rows.size * problem.columns.size
+    x, y = (a.reshaped((*a.shape[:-3], 1, length, a.shape[-1])) for a in (problem.x, problem.y))
+    if x is None or y is None:
+        return problem
+    rows, columns = problem.rows._replace(size=1, out=1), problem.columns._replace(size=length, out=length)
+    return replace(problem, x=x, y=y, rows=rows, columns=columns)
 
 
 def _span(axis: Axis, outputs: int) -> int:
@@ -65,6 +93,7 @@ def _patch_bytes(problem: Convolution, rows: int, columns: int) -> int:
 
 class PlanarPlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
+        problem = _as_one_row(problem)
         dtype, rows, columns = problem.sum_dtype(), problem.rows, problem.columns
         super().__init__(problem, problem.panels(tile.filters, dtype), problem.groups, tile.filters)
         shape = (problem.images, *problem.x.shape[-3:])
@@ -79,10 +108,12 @@ class PlanarPlan(ConvolutionPlan):
                 chunk = round_up(chunk // 2, tile.columns) if chunk > 2 * tile.columns else tile.columns
             else:
                 band = max(1, band // 2)
+        band = round_up(band, tile.rows)
         height, pitch = (
             _span(rows, band),
             round_up(ceil_div(_span(columns, chunk), columns.stride), tile.lanes),
         )
+        pitch += 2 * tile.lanes * (pitch % 64 == 0)  # or its rows would crowd a few sets of the cache
         row_step = columns.stride * pitch
         down, across, channel = np.ogrid[: rows.kernel, : columns.kernel, : problem.group_channels]
         shift, phase = np.divmod(across * columns.dilation, columns.stride)
@@ -123,13 +154,15 @@ class PlanarPlan(ConvolutionPlan):
 
 
 def _refusal(problem: Convolution) -> str | None:
-    if problem.group_channels > _FEW and (problem.y.shape[3] > _FEW or problem.taps == 1):
+    has_planes = _is_pointwise(problem) and problem.plane > 1 and problem.groups == 1
+    has_planes &= problem.group_channels <= _SHALLOW
+    if problem.group_channels > _FEW and not has_planes and (problem.y.shape[3] > _FEW or problem.taps == 1):
         return (
             f"it needs at most {_FEW} input channels per group, and this layer has {problem.group_channels}"
         )
-    if problem.algorithm == "auto" and (problem.groups > 2 * _FEW or problem.taps == 1):
+    if problem.algorithm == "auto" and not has_planes and (problem.groups > 2 * _FEW or problem.taps == 1):
         return "such layers have narrow images, which would leave its vectors empty"
-    if not problem.depth or _patch_bytes(problem, 1, 128) > _MAX_PATCH_BYTES:
+    if not problem.depth or _patch_bytes(problem, 3, 128) > _MAX_PATCH_BYTES:
         return "the window is too large for a thread's scratch memory"
     return None
 

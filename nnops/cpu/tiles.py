@@ -39,5 +39,5 @@ def product_tiles(problem: Convolution) -> list[Tile]:
     if host.is_arm:  # it multiplies by a lane, and so keeps each pixel's input in a register of its own
         shapes[0] = (5, 4)
     if not host.has_fused_multiply_add:  # each product passes through one more register
-        shapes[0] = (5, 2)
+        shapes[0] = (4, 2)
     return [Tile(pixels, vectors, host.lanes(problem.sum_dtype())) for pixels, vectors in shapes]

@@ -11,7 +11,7 @@ from nnops._core.backend import Algorithm
 from nnops._core.convolution import Convolution
 from nnops._core.operand import ceil_div, round_up
 from nnops._core.tensor import HostArray
-from nnops.cpu.convolution import ConvolutionPlan, output_sizes
+from nnops.cpu.convolution import ConvolutionPlan, layout_cycles, output_sizes
 from nnops.cpu.indirect import IndirectPlan
 from nnops.cpu.memory import aligned_empty
 from nnops.cpu.pool import Kernel
@@ -83,7 +83,9 @@ def _tile_cycles(problem: Convolution, config: Config) -> float:
 
 def cycles(problem: Convolution, config: Config) -> float:
     """The same for every config, which then keep their order. They share one compiled kernel."""
-    return min(_tile_cycles(problem, c) / math.prod(c.outputs) for c in configs(problem))
+    return min(_tile_cycles(problem, c) / math.prod(c.outputs) for c in configs(problem)) + layout_cycles(
+        problem
+    )
 
 
 class WinogradPlan(ConvolutionPlan):
@@ -91,7 +93,7 @@ class WinogradPlan(ConvolutionPlan):
         dtype, tile, channels = problem.sum_dtype(), config.tile, problem.group_channels
         super().__init__(problem, problem.panels(tile.filters, dtype), 1, tile.filters)
         self._problem, self._tile = problem, tile
-        self.packing = self.packing, config.outputs
+        self.packing += str(config.outputs)
         shapes = tuple(winograd.output_tiles(problem))
         shared = dict(shapes=shapes, kernel=config.kernel, vectors=tile.vectors, lanes=tile.lanes)
         panels, block, (down, across) = (

@@ -8,7 +8,7 @@ import numpy as np
 from llvmlite import binding
 from numba import types
 
-from nnops.cpu.compiler import ENTRY, Recipe
+from nnops.cpu.compiler import ENTRY, Recipe, target_machine
 from nnops.cpu.kernels.vectors import compiled, compiling_for
 from nnops.cpu.target import Target
 
@@ -30,7 +30,7 @@ def llvm_module(recipe: Recipe, target: Target) -> Any:
     entry = binding.parse_assembly(_c_entry([str(argument.type) for argument in body.arguments]))
     entry.triple, entry.data_layout = module.triple, module.data_layout
     module.link_in(entry)
-    module.triple = target.triple
+    module.triple, module.data_layout = target.triple, str(target_machine(target).target_data)
     for symbol in module.functions:
         if not symbol.is_declaration and symbol.name != ENTRY:
             symbol.linkage = "internal"

@@ -16,9 +16,11 @@ from nnops.cpu.kernels.vectors import (
     loop,
     loop_while,
     pointers,
+    stack,
+    target,
     when,
 )
-from nnops.cpu.kernels.walk import Row, along_row, copy_row, walking
+from nnops.cpu.kernels.walk import Row, along_row, copy_row, in_vectors, walking
 
 
 def copy(source_dtype: DType, target_dtype: DType, guards: int) -> Callable[..., None]:
@@ -87,5 +89,50 @@ def transpose(
                                 with outside, when(fills):
                                     (to + place(0, *here)).store(fill[0])
                         j.value += 1
+
+    return walking(streams, visit_rows)
+
+
+def interleave(
+    source_dtype: DType, target_dtype: DType, guards: int, ways: int, gathers: bool, chunk: int
+) -> Callable[..., None]:
+    """A copy between `ways` rows and one run that takes an element from each in turn.
+
+    If it `gathers`, the run is the source. The guards cut only the run's ends, and a run that they do cut passes
+    through the stack.
+    """
+    streams, lanes = 2 + guards, min(8, max(2, target().vector_bytes // target_dtype.itemsize))
+
+    @emitted
+    def visit_rows(p: Any, buffers: Pointer, at: Pointer, length: Value) -> None:
+        row = Row(buffers, streams)
+        to, source, fill, across = pointers(row.buffers, target_dtype, source_dtype, target_dtype, int64)
+        to, source, one = to + at[0], source + at[1], constant(1)
+        run, rows, step = (source, to, across[0]) if gathers else (to, source, across[1])
+        row.steps = across
+        low, high = row.guarded(at, length * ways, guards)
+        is_cut, spare = (high - low) < length * ways, stack(run.dtype, chunk * ways)
+        whole = run.unless(is_cut, spare)
+
+        def move(column: Value, count: int) -> None:
+            if gathers:
+                values = (whole + column * ways).load(count * ways)
+                for way in range(ways):
+                    (rows + step * way + column).store(values.shuffle(range(way, count * ways, ways)))
+            else:
+                parts = [(rows + step * way + column).load(count) for way in (*range(ways), 0, 0)[:4]]
+                low, high = (parts[i].shuffle(range(2 * count), parts[i + 1]) for i in (0, 2))
+                picks = [way * count + i for i in range(count) for way in range(ways)]
+                (whole + column * ways).store(low.shuffle(picks, high))
+
+        if gathers and guards:
+            with when(is_cut):
+                with loop(0, length * ways, lanes) as index:
+                    (spare + index).store(fill[0].broadcast(lanes))
+                copy_row(spare, one, run, one, low, high)
+        in_vectors(constant(0), length, lanes, lambda column, count: move(column, count or 1))
+        if not gathers and guards:
+            with when(is_cut):
+                copy_row(run, one, spare, one, low, high)
 
     return walking(streams, visit_rows)

@@ -14,6 +14,7 @@ from nnops.cpu.kernels.vectors import (
     Value,
     Variable,
     constant,
+    either,
     emitted,
     from_lanes,
     lane_numbers,
@@ -22,6 +23,7 @@ from nnops.cpu.kernels.vectors import (
     stack,
     when,
 )  # fmt: skip
+from nnops.cpu.memory import CACHE_LINE
 
 Window = tuple[tuple[int, int], tuple[int, int]]  # the kernel's size and the stride, for rows and for columns
 
@@ -85,9 +87,21 @@ def depthwise(
                         top + row * p.rows_stride + i * p.rows_dilation,
                         left + j * p.columns_dilation,
                     )
-                    for column, total in enumerate(sums):
-                        value = convert(load(pixel(down, across + p.columns_stride * column)), dtype)
-                        total.value = value.times_plus(weight, total.value)
+                    start, step = (
+                        x + ((image * height + down) * width + across) * pixel_step,
+                        p.columns_stride,
+                    )
+                    is_inside = down.below(height) & (across >= 0) & (across + step * (columns - 1) < width)
+                    with either(is_inside) as branches:
+                        for branch, checks in zip(branches, (False, True), strict=True):
+                            with branch:
+                                for column, total in enumerate(sums):
+                                    source = (
+                                        pixel(down, across + step * column)
+                                        if checks
+                                        else start + step * pixel_step * column
+                                    )
+                                    total.value = convert(load(source), dtype).times_plus(weight, total.value)
                 finish(sums, row, first)
 
         def sliding(end: Value, kernel_rows: int, row_stride: int, kernel_columns: int, stride: int) -> None:
@@ -109,7 +123,18 @@ def depthwise(
                             if 0 <= j - column * stride < kernel_columns:
                                 total.value = value.times_plus(row_weights[j - column * stride], total.value)
 
+            # A tile walks many short streams at once, which hardware prefetchers don't follow. So each block of
+            # channels fetches its share of what is new to the next tile.
+            ahead = [
+                (x + ((image * height + top + i) * width + left + span) * pixel_step, columns * stride)
+                for i in range(reach - rows * row_stride, reach)
+            ]
+            ahead += [(y + y_row * i + y_column * columns, columns) for i in range(rows)]
+
             with loop(0, end, lanes) as first:
+                for base, length in ahead:
+                    for offset in range(0, length * lanes, CACHE_LINE // base.dtype.itemsize):
+                        (base + first * length + offset).prefetch()
                 tile, block = [new_sums() for _ in range(rows)], w + first * (kernel_rows * kernel_columns)
                 # The rows of input come in runs that the same rows of output use. Each run is one loop.
                 edges = sorted(

@@ -1,7 +1,10 @@
 """Convolution with vectors along the width, on a patch of shape (channels, rows, phases, pitch)."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from nnops._core.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
@@ -10,10 +13,11 @@ from nnops.cpu.kernels.epilogue import store_tile
 from nnops.cpu.kernels.functions import convert, maximum, minimum
 from nnops.cpu.kernels.vectors import Pointer, Value, Variable, constant, emitted, loop, pointers, select
 from nnops.cpu.kernels.walk import copy_row, in_vectors, scratch_of
+from nnops.cpu.memory import CACHE_LINE
 
 
 def planar(
-    x_dtype: DType, y_dtype: DType, activation: Expr, filters: int, vectors: int, lanes: int
+    x_dtype: DType, y_dtype: DType, activation: Expr, filters: int, rows: int, vectors: int, lanes: int
 ) -> Callable[..., None]:
     dtype, width = activation.dtype, vectors * lanes
 
@@ -50,7 +54,7 @@ def planar(
                     in_vectors(start, stop, lanes, lambda i, n: (to + i).store(constant(0, dtype, n)))
 
     @emitted
-    def convolve_row(
+    def convolve_rows(
         p: Any,
         buffers: Pointer,
         worker: Value,
@@ -60,7 +64,7 @@ def planar(
         line: Value,
         first_column: Value,
     ) -> None:
-        y, _, w, bias, terms = pointers(buffers, y_dtype, x_dtype, dtype, dtype, int32)
+        y, x, w, bias, terms = pointers(buffers, y_dtype, x_dtype, dtype, dtype, int32)
         patch = scratch_of(p, buffers, 5, worker, dtype) + line * p.rows_stride * p.columns_stride * p.pitch
         y += (
             image * p.y_image
@@ -76,34 +80,90 @@ def planar(
             p.y_column,
         )
 
+        below = (
+            x
+            + image * p.x_image
+            + (row + p.band + p.rows_kernel - 1 - p.rows_before) * p.x_row
+            + first_column * p.x_column
+        )
+        row_step, across = p.columns_stride * p.pitch, depth // p.rows_kernel
+
+        def add_term(source: Pointer, users: Sequence[tuple[list[Variable], Value]]) -> None:
+            """Each user is a row of sums, and the place of its weight."""
+            # Whichever are fewer, the weights or the inputs, stay in registers while the others pass through.
+            weight = functools.cache(lambda user: w[users[user][1]].broadcast(lanes))
+            value = functools.cache(lambda vector: (source + vector * lanes).load(lanes))
+            for user, vector in sorted(
+                np.ndindex(len(users), vectors), key=lambda pair: pair[len(users) <= vectors]
+            ):
+                total = users[user][0][vector]
+                total.value = value(vector).times_plus(weight(user), total.value)
+
+        def sum_filters(sums: Sequence[list[Variable]], origin: Pointer, block: Value) -> None:
+            with loop(0, depth) as term:
+                users = [(totals, block * depth + term * filters + f) for f, totals in enumerate(sums)]
+                add_term(origin + convert(terms[term], int64), users)
+
+        def sum_rows(sums: Sequence[list[Variable]], origin: Pointer, block: Value) -> None:
+            """Go down each column of the window. A row of input serves every row of output that overlaps it."""
+            height = p.rows_kernel
+            with loop(0, across) as term:
+                top = origin + convert(terms[term], int64)
+
+                def add_row(i: Value, users: range) -> None:
+                    add_term(
+                        top + i * row_step,
+                        [(sums[r], block * depth + (i - r) * across + term) for r in users],
+                    )
+
+                for i in range(rows - 1):
+                    add_row(constant(i), range(i + 1))
+                with loop(rows - 1, height) as middle:
+                    add_row(middle, range(rows))
+                for i in range(rows - 1):
+                    add_row(height + i, range(i + 1, rows))
+
         with loop(0, length, width) as column, loop(0, p.group_filters, filters) as first:
             block = group * padded + first
-            sums = [[Variable(constant(0, dtype, lanes)) for _ in range(vectors)] for _ in range(filters)]
-            with loop(0, depth) as term:
-                source = patch + column + convert(terms[term], int64)
-                weights = [w[block * depth + term * filters + f].broadcast(lanes) for f in range(filters)]
-                for vector in range(vectors):
-                    value = (source + vector * lanes).load(lanes)
-                    for weight, totals in zip(weights, sums, strict=True):
-                        totals[vector].value = value.times_plus(weight, totals[vector].value)
+            # Filling a patch does no arithmetic to hide memory behind, so fetch for the next one down now.
+            for r, part in np.ndindex(rows, max(1, width * x_dtype.itemsize // CACHE_LINE)):
+                at = column * p.x_column + group * width + part * CACHE_LINE // x_dtype.itemsize
+                (below + p.x_row * r + at).prefetch()
+                (
+                    y
+                    + p.y_row * (r + rows)
+                    + column * y_column
+                    + group * width
+                    + part * CACHE_LINE // y_dtype.itemsize
+                ).prefetch()
+            sums = [
+                [Variable(constant(0, dtype, lanes)) for _ in range(vectors)] for _ in range(filters * rows)
+            ]
+            (sum_filters if rows == 1 else sum_rows)(sums, patch + column, block)
 
-            to = y + column * y_column + first * y_filter
-            present, count = minimum(p.group_filters - first, filters), minimum(length - column, width)
+            to, count = y + column * y_column + first * y_filter, minimum(length - column, width)
+            step, left = (y_filter, p.group_filters - first) if rows == 1 else (p.y_row, p.rows_out - row)
+            present = minimum(left, len(sums))
             store_tile(
-                [[total.value + bias[block + f] for total in totals] for f, totals in enumerate(sums)],
+                [
+                    [total.value + bias[block + i // rows] for total in totals]
+                    for i, totals in enumerate(sums)
+                ],
                 activation,
                 to,
-                y_filter,
-                y_column.equals(1) & present.equals(filters) & count.equals(width),
-                lambda spilled, step: copy_matrix(to, y_filter, y_column, spilled, step, present, count),
+                step,
+                y_column.equals(1) & present.equals(len(sums)) & count.equals(width),
+                lambda spilled, spilled_step: copy_matrix(
+                    to, step, y_column, spilled, spilled_step, present, count
+                ),
             )
 
     def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
-        band, column = task // p.chunks, task % p.chunks * p.chunk
-        image, first_row = band // p.bands, band % p.bands * p.band
+        strip, first_row = task // p.bands, task % p.bands * p.band
+        image, column = strip // p.chunks, strip % p.chunks * p.chunk
         for group in range(p.groups):
             fill_patch(p, buffers, worker, image, group, first_row, column)
-            for line in range(min(p.band, p.rows_out - first_row)):
-                convolve_row(p, buffers, worker, image, group, first_row + line, line, column)
+            for line in range(0, min(p.band, p.rows_out - first_row), rows):
+                convolve_rows(p, buffers, worker, image, group, first_row + line, line, column)
 
     return kernel

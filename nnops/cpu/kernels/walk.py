@@ -85,11 +85,12 @@ class Row:
         for stream in range(self._streams - guards, self._streams):
             start, step, limit = at[stream], self.steps[stream], self.limits[stream]
             with when((start < 0) | (start + (length - 1) * step >= limit)):
-                stride = maximum(step, 1)
-                low.value = maximum(low.value, (stride - 1 - start) // stride)
-                high.value = minimum(high.value, select(step > 0, (limit - start + stride - 1) // stride, 0))
-        first = minimum(low.value, length)
-        return first, maximum(high.value, first)
+                first, end = Variable(-start), Variable(select(step > 0, limit - start, 0))
+                with when(step > 1):
+                    first.value, end.value = (first.value + step - 1) // step, (end.value + step - 1) // step
+                low.value, high.value = maximum(low.value, first.value), minimum(high.value, end.value)
+        begin = minimum(low.value, length)
+        return begin, maximum(high.value, begin)
 
 
 def in_vectors(start: Value, stop: Value, lanes: int, body: Callable[[Value, int], None]) -> None:
@@ -113,8 +114,12 @@ def along_row(
 
 
 def copy_row(to: Pointer, to_step: Value, source: Pointer, step: Value, start: Value, stop: Value) -> None:
-    def move(index: Value, lanes: int) -> None:
-        value = (source + (index if lanes else index * step)).load(lanes)
-        (to + (index if lanes else index * to_step)).store(convert(value, to.dtype))
-
-    along_row(start, stop, to_step.equals(1) & step.equals(1), to.dtype.itemsize, move)
+    """The two must not overlap, as some elements are copied twice."""
+    lanes = max(target().vector_bytes // to.dtype.itemsize, 1)
+    with either(to_step.equals(1) & step.equals(1) & (stop - start >= lanes)) as (dense, strided):
+        with dense:
+            with loop(start, stop - lanes, lanes) as index:
+                (to + index).store(convert((source + index).load(lanes), to.dtype))
+            (to + (stop - lanes)).store(convert((source + (stop - lanes)).load(lanes), to.dtype))
+        with strided, loop(start, stop, unroll=4) as index:
+            (to + index * to_step).store(convert(source[index * step], to.dtype))

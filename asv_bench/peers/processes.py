@@ -1,0 +1,62 @@
+"""What only a fresh process shows: start-up time, and peak memory."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+from benchmarks.overhead import FIRST_CONVOLUTION
+
+from .method import table
+
+IN_PYTORCH = """
+import torch
+torch.nn.functional.conv2d(torch.ones(1, 64, 56, 56), torch.ones(64, 64, 3, 3), padding=1)
+"""
+GROWTH = """
+import statistics, sys, timeit, tracemalloc, numpy as np, nnops as nn
+rng = np.random.default_rng(0)
+layer = nn.Conv2d(rng.random((64, 3, 3, 64), np.float32), padding=1)
+layer(rng.random((8, 8, 64), np.float32))
+tracemalloc.start()
+x = rng.random((int(sys.argv[1]), 400, 64), np.float32)
+layer(x)
+peak = tracemalloc.get_traced_memory()[1]
+tracemalloc.stop()
+print(statistics.median(timeit.repeat(lambda: layer(x), number=1, repeat=15)), peak)
+"""
+
+
+def python(source, *arguments, **environment):
+    command = [sys.executable, "-c", source, *arguments]
+    return subprocess.run(
+        command, env=os.environ | environment, check=True, capture_output=True, text=True
+    ).stdout
+
+
+def seconds(source, cold=False):
+    with tempfile.TemporaryDirectory() as empty:
+        start = time.perf_counter()
+        python(source, **({"NNOPS_CACHE_DIR": empty} if cold else {}))
+        return time.perf_counter() - start
+
+
+def report():
+    scripts = {
+        "`import numpy`": ("import numpy", False),
+        "`import nnops`": ("import nnops", False),
+        "the first convolution in PyTorch": (IN_PYTORCH, False),
+        "in nnops, with a warm disk cache": (FIRST_CONVOLUTION, False),
+        "in nnops, with an empty one": (FIRST_CONVOLUTION, True),
+    }
+    python(FIRST_CONVOLUTION)
+    rounds = [[seconds(*script) for script in scripts.values()] for _ in range(5)]
+    medians = [f"{statistics.median(samples):.2f}" for samples in zip(*rounds, strict=True)]
+    yield table(["from the start of a process", "seconds"], zip(scripts, medians, strict=True))
+    small, large = ([float(word) for word in python(GROWTH, str(rows)).split()] for rows in (400, 4000))
+    yield (
+        f"Ten times the pixels (400x400 to 4000x400, 64>64, 3x3) take {large[0] / small[0]:.1f} times the time and "
+        f"{large[1] / small[1]:.1f} times the peak memory ({large[1] / 1e6:.0f} MB, of which the images are 819)."
+    )

@@ -1,0 +1,76 @@
+"""The inner loops, compiled for other CPUs, keep their tiles in registers."""
+
+import re
+
+import pytest
+
+import nnops as nn
+from nnops._ops.asking import trace
+from nnops._runtime.choice import candidates
+from nnops.cpu import target
+from nnops.cpu.compiler import Recipe, target_machine
+from nnops.cpu.kernels.build import llvm_module
+
+X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+TARGETS = {
+    "avx2": target.described(X86, "haswell", "+avx,+avx2,+fma,+f16c"),
+    "avx512": target.described(X86, "skylake-avx512", "+avx,+avx2,+avx512f,+fma,+f16c"),
+    "neon": target.described(ARM, "neoverse-n1", "+neon"),
+    "sse2": target.described(X86, "x86-64", ""),
+}
+LAYERS = {
+    "indirect": (64, (64, 3, 3, 64), dict(algorithm="indirect")),
+    "gemm": (64, (64, 1, 1, 64), {}),
+    "winograd": (64, (64, 3, 3, 64), {}),
+    "depthwise": (64, (64, 3, 3, 1), dict(groups=64)),
+    "planar": (1, (1, 5, 5, 1), {}),
+}
+PRODUCT = re.compile(r"\b(vfmadd\w+ps|mulps|fmla)\b")
+VECTOR_ON_STACK = re.compile(
+    r"(\(%r[sb]p\).*%[xyz]mm|%[xyz]mm.*\(%r[sb]p\)|\b(ld|st)u?[rp]\s+q\d+.*\[(sp|x29))"
+)
+
+
+def tightest_loops(recipe, machine):
+    """Each loop of one block that multiplies and broadcasts or loads, as its lines of assembly."""
+    assembly = target_machine(machine).emit_assembly(llvm_module(recipe, machine))
+    for label, block in re.findall(r"^(\.LBB\w+):\n(.*?)(?=^\.LBB)", assembly, re.DOTALL | re.MULTILINE):
+        body, jump, _ = block.partition(f"{label}\n")
+        if jump and PRODUCT.search(body):
+            yield body.splitlines()
+
+
+def spills(loop):
+    return [line for line in loop if VECTOR_ON_STACK.search(line)]
+
+
+def recipe_for(machine, name, monkeypatch):
+    channels, weights, options = LAYERS[name]
+    with monkeypatch.context() as patch:
+        patch.setattr(target, "host", lambda: machine)
+        patch.setattr(nn.Device("cpu"), "_plans", type(nn.Device("cpu")._plans)())
+        (record,) = trace(nn.conv2d, (nn.ArraySpec((64, 64, channels)), nn.ArraySpec(weights)), options)[1]
+        algorithm, config = candidates(record.device, record.step.problem)[0]
+        plan = algorithm.plan(record.step.problem, config)
+        return (plan._product_kernel(0) if name == "indirect" else plan._kernel).recipe
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("machine", TARGETS)
+def test_the_product_does_not_spill(machine, name, monkeypatch):
+    loops = list(tightest_loops(recipe_for(TARGETS[machine], name, monkeypatch), TARGETS[machine]))
+    if name == "winograd":  # its transforms hold 36 vectors at once, and only they subtract
+        loops = [
+            loop
+            for loop in loops
+            if not any("sub" in line and re.search(r"mm\d|\.4s", line) for line in loop)
+        ]
+    assert max(len(PRODUCT.findall("\n".join(loop))) for loop in loops) >= 7
+    assert [line for loop in loops for line in spills(loop)] == []
+
+
+@pytest.mark.parametrize("machine", TARGETS)
+def test_a_tile_that_is_too_large_is_caught(machine, monkeypatch):
+    recipe = recipe_for(TARGETS[machine], "indirect", monkeypatch)
+    oversized = Recipe(*recipe[:2], tuple((dict(recipe.constants) | {"vectors": 8}).items()), recipe.sizes)
+    assert any(map(spills, tightest_loops(oversized, TARGETS[machine])))
