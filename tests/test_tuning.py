@@ -32,7 +32,10 @@ def test_tuning_times_real_candidates_and_touches_no_argument(device, cache):
 def test_a_winner_beats_the_cost_model_until_it_is_damaged(cache, monkeypatch):
     monkeypatch.setattr(tuning, "_fastest", lambda record: candidates(record.device, record.step.problem)[-1])
     specs = nn.ArraySpec((20, 20, 64)), nn.ArraySpec((64, 3, 3, 64))
-    source = "import nnops as nn; print(nn.explain(nn.conv2d, nn.ArraySpec((20, 20, 64)), nn.ArraySpec((64, 3, 3, 64))).algorithm)"
+    source = """
+        import nnops as nn
+        print(nn.explain(nn.conv2d, nn.ArraySpec((20, 20, 64)), nn.ArraySpec((64, 3, 3, 64))).algorithm)
+    """
     assert nn.explain(nn.conv2d, *specs).algorithm == "winograd"
     assert nn.tune(nn.conv2d, *specs).algorithm == "indirect"
     assert nn.explain(nn.conv2d, *specs, algorithm="winograd").algorithm == "winograd"

@@ -17,6 +17,7 @@ with tempfile.TemporaryDirectory() as cache:
         print(section, end="\n\n", flush=True)
         sections.append(section)
 if not sys.argv[2:]:
-    heading = f"# Measured on the {device.upper()}\n\nWritten by `make bench`. [Performance](performance.md) has the method."
+    note = "Written by `make bench`. [Performance](performance.md) has the method."
+    heading = f"# Measured on the {device.upper()}\n\n{note}"
     page = Path(__file__).resolve().parents[2] / "docs" / f"measured-{device}.md"
     page.write_text("\n\n".join([heading, *sections]) + "\n", encoding="utf-8")

@@ -1,5 +1,6 @@
 """The CPU: each of the project's targets, beside its peers."""
 
+import math
 import statistics
 import sys
 
@@ -31,58 +32,60 @@ def layer_call(layer, batch=1):
 
 
 def against_engines(layer):
-    """Seconds for nnops, and for each peer in its fastest form."""
+    """The algorithm; seconds for nnops and for each peer in its fastest form; and the ratio after `nn.tune`."""
     data, (ours, image) = layer.data(batch=1), layer_call(layer)
     forms = [("nnops", lambda: ours(image), lambda y: y)]
     forms += [form for engine in engines.installed() for form in engine(layer, *data, nn.get_num_threads())]
     expected = exact(layer, *data)
     for name, call, to_nhwc in forms:
         check(f"{name} on {layer}", to_nhwc(call()), expected)
-    best = {}
-    for (name, _), seconds in race({(name, i): call for i, (name, call, _) in enumerate(forms)}).items():
-        best[name] = min(seconds, best.get(name, seconds))
-    return best
+    times, best = race({index: call for index, (_, call, _) in enumerate(forms)}), {}
+    for index, (name, _, _) in enumerate(forms):
+        best[name] = min(times[index], best.get(name, math.inf))
+
+    before, after = nn.explain(ours, image), nn.tune(ours, image)
+    rival = min(range(1, len(forms)), key=times.get)
+    if (before.algorithm, before.tile) != (after.algorithm, after.tile):
+        check(f"tuned nnops on {layer}", ours(image), expected)
+        times = race({index: forms[index][1] for index in (0, rival)})
+    return before.algorithm, best, times[rival] / times[0]
 
 
-def tuned_gain(layer):
-    """How many times faster `nn.tune` makes a layer. Its winners go to this run's own cache folder."""
-    ours, image = layer_call(layer)
-    before = nn.explain(ours, image)
-    seconds = race({"before": lambda: ours(image)}, pause=0)["before"]
-    after = nn.tune(ours, image)
-    if (after.algorithm, after.tile) == (before.algorithm, before.tile):
-        return before.algorithm, 1.0
-    return before.algorithm, seconds / race({"after": lambda: ours(image)}, pause=0)["after"]
+def ceiling():
+    """The rate of a large product in NumPy's BLAS, which is near the limit of the multiply-add units."""
+    a = np.random.default_rng(0).random((2048, 2048), np.float32)
+    return 2 * 2048**3 / race({"product": lambda: a @ a}, pause=0)["product"]
 
 
 def layers():
-    ratios = {}
+    ratios, limit = {}, ceiling()
+    yield f"A large matrix product in NumPy runs at {limit / 1e9:.0f} GFLOP/s. Winograd can pass that, by doing less."
     for family, members in (("dense", DENSE), ("depthwise", DEPTHWISE)):
-        times, rows = {layer: against_engines(layer) for layer in members}, []
-        names = list(times[members[0]])
-        ratios[family] = {
-            layer: min(t[name] for name in names[1:]) / t["nnops"] for layer, t in times.items()
-        }
-        tuned = []
-        for layer, t in times.items():
-            algorithm, gain = tuned_gain(layer)
-            tuned.append(ratios[family][layer] * gain)
-            rate = f"{layer.flops(1) / t['nnops'] / 1e9:.0f}"
+        rows, tuned, ratios[family], over_pytorch = [], [], {}, []
+        for layer in members:
+            algorithm, times, tuned_ratio = against_engines(layer)
+            ours, *peers = times.values()
+            ratio = ratios[family][layer] = min(peers) / ours
+            tuned.append(tuned_ratio)
+            over_pytorch.append(times["PyTorch"] / ours)
+            rate = f"{layer.flops(1) / ours / 1e9:.0f}"
             rows.append(
                 [
                     layer,
                     algorithm,
                     rate,
-                    *map(microseconds, t.values()),
-                    f"{ratios[family][layer]:.2f}",
-                    f"{tuned[-1]:.2f}",
+                    *map(microseconds, times.values()),
+                    f"{ratio:.2f}",
+                    f"{tuned_ratio:.2f}",
                 ]
             )
-        header = [family, "algorithm", "GFLOP/s", *(f"{name}, µs" for name in names), "ratio", "tuned"]
-        yield table(header, [*rows, mean_row(2 + len(names), ratios[family].values(), tuned)])
+        header = [family, "algorithm", "GFLOP/s", *(f"{name}, µs" for name in times), "ratio", "tuned"]
+        yield table(header, [*rows, mean_row(2 + len(times), ratios[family].values(), tuned)])
+        yield f"Against PyTorch alone, the mean is {statistics.geometric_mean(over_pytorch):.2f}."
     plain = [r for layer, r in ratios["dense"].items() if layer[3:] == ((3, 3), 1, 1, 1)]
-    yield f"The {len(plain)} undilated, ungrouped 3x3 layers of stride 1: {statistics.geometric_mean(plain):.2f}."
-    chart.draw(ratios)
+    yield f"On the {len(plain)} plain 3x3 dense layers of stride 1, the mean is {statistics.geometric_mean(plain):.2f}."
+    if not sys.argv[2:]:
+        chart.draw(ratios)
 
 
 def plain_ratio(layer, layout):
@@ -167,8 +170,9 @@ def with_threads(count, call):
 
 
 def scaling():
-    times = against_engines(Layer(4, 8, 8, (3, 3)))
-    yield f"A tiny layer (4, 8>8, 3x3) takes {microseconds(times['nnops'])} µs, and {microseconds(times['PyTorch'])} in PyTorch."
+    times = against_engines(Layer(4, 8, 8, (3, 3)))[1]
+    ours, theirs = (microseconds(times[name]) for name in ("nnops", "PyTorch"))
+    yield f"A tiny layer (4, 8>8, 3x3) takes {ours} µs, and {theirs} in PyTorch."
     threads, gains = nn.get_num_threads(), []
     for layer in LARGE:
         ours, image = layer_call(layer)
@@ -182,8 +186,9 @@ def scaling():
     )
 
 
+# Scaling comes before the layers, which leave their winners in this run's cache.
 SECTIONS = {
-    "layers": layers, "functions": functions, "filters": filters, "rearranging": rearranging, "scaling": scaling,
+    "scaling": scaling, "layers": layers, "functions": functions, "filters": filters, "rearranging": rearranging,
     "processes": processes.report, "arrays": arrays.report,
 }  # fmt: skip
 

@@ -16,7 +16,7 @@ _spare: list[HostArray] = []
 def aligned_empty(shape: Any, dtype: Any, nbytes: int | None = None) -> HostArray:
     """An array that starts on a cache line, so that no vector straddles two. A flat one needs no `nbytes`."""
     raw = np.empty((shape * np.dtype(dtype).itemsize if nbytes is None else nbytes) + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % CACHE_LINE)
+    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % CACHE_LINE)
 
 
 def borrow(nbytes: int) -> HostArray:

@@ -224,10 +224,10 @@ def winograd(
                     across.output,
                     lambda i, j: (totals + plane * (i * size + j) + at).load(lanes),
                 )
-                for i, row in enumerate(rows):
+                for line, row in enumerate(rows):
                     zero_or_nan.value = sum(row[1:], row[0]).times_plus(0, zero_or_nan.value)
-                    for j, value in enumerate(row):
-                        (results + (i * length + j) * most + at).store(value + shift)
+                    for column, value in enumerate(row):
+                        (results + (line * length + column) * most + at).store(value + shift)
             with when(zero_or_nan.value.compare("!=", 0).any()):
                 met_non_finite.store(constant(1))
 
