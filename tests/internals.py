@@ -9,7 +9,26 @@ from helpers import poisoned, put
 import nnops as nn
 from nnops._ops.asking import trace
 from nnops._runtime.choice import candidates
-from nnops.cpu import target
+from nnops.cpu import pool, target
+
+
+@contextlib.contextmanager
+def checked_scratch():
+    """Run on one thread, whose scratch memory starts out as NaN and is followed by bytes that must not change."""
+    margins = []
+
+    def borrow(nbytes):
+        memory = np.full(nbytes + 4096, 0xFF, np.uint8)
+        memory[nbytes:] = 0x5A
+        margins.append(memory[nbytes:])
+        return memory[:nbytes]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pool, "borrow", borrow)
+        patch.setattr(pool, "give_back", lambda scratch: None)
+        patch.setattr(pool.threads, "count", 1)
+        yield
+    assert all((margin == 0x5A).all() for margin in margins), "a kernel wrote past its scratch memory"
 
 
 def with_each_config(function, device, *arrays, **options):
@@ -19,9 +38,10 @@ def with_each_config(function, device, *arrays, **options):
     problem = record.step.problem
     for choice in candidates(record.device, problem):
         out = poisoned(problem.result.shape, problem.result.dtype, device)
-        choice.algorithm.plan(problem, choice.config).run(
-            out._tensor, *(operand._tensor for operand in operands)
-        )
+        with checked_scratch():
+            choice.algorithm.plan(problem, choice.config).run(
+                out._tensor, *(operand._tensor for operand in operands)
+            )
         yield str(choice), np.asarray(out)
 
 

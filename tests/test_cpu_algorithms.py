@@ -73,8 +73,43 @@ def test_winograd_keeps_the_error_bound(channels, kernel, dtype):
     if nn.validate(nn.conv2d, x, w, algorithm="winograd"):
         check("winograd", x, w, assert_close)
     else:
-        assert channels > 2048
+        assert channels >= 1024
     assert_close(nn.conv2d(x, w), reference.conv2d(x, w), dtype)
+
+
+@pytest.mark.parametrize("machine", VECTOR_SHAPES)
+@pytest.mark.parametrize("filters", [8, 16, 64])
+def test_winograd_with_every_count_of_tiles(machine, filters):
+    w = small_integers((filters, 3, 3, 16))
+    with pretending(machine):
+        for tiles in range(1, 36):
+            check("winograd", small_integers((tiles, 4, 4, 16)), w, assert_rounds_to)
+
+
+@pytest.mark.parametrize("kernel", [(3, 3), (5, 5), (7, 7), (1, 7), (7, 3), (5, 7)], ids=str)
+def test_the_error_bound_holds_when_windows_are_mostly_padding(kernel):
+    for channels, side in itertools.product([16, 64, 128, 512, 1024, 2048], [1, 2, 3]):
+        x, w = normal((8, side, side, channels)), normal((16, *kernel, channels))
+        for margin in (lambda k: k // 2, lambda k: k - 1):
+            check("auto", x, w, assert_close, padding=tuple((margin(k), margin(k)) for k in kernel))
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "winograd"])
+@pytest.mark.parametrize("channels", [512, 1024, 1500, 8000])
+def test_winograd_keeps_to_a_megabyte_a_thread(algorithm, channels):
+    call = (
+        nn.conv2d,
+        nn.ArraySpec((14, 14, channels), nn.float64),
+        nn.ArraySpec((64, 3, 3, channels), nn.float64),
+    )
+    status = nn.validate(*call, algorithm=algorithm)
+    assert status or (algorithm == "winograd" and channels > 512)
+    assert not status or nn.explain(*call, algorithm=algorithm).workspace < 2**20 * nn.get_num_threads()
+
+
+def test_an_empty_slice_of_channels_first():
+    y = nn.conv2d(np.ones((1, 4, 5, 7), "f4")[:, :0], np.ones((2, 0, 3, 3), "f4"), padding=1, layout="NCHW")
+    assert_equal(y, np.zeros((1, 2, 5, 7)))
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])

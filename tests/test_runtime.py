@@ -56,13 +56,23 @@ def restoring_threads():
 
 
 @pytest.mark.usefixtures("restoring_threads")
-@pytest.mark.parametrize("groups", [1, 48])
-def test_the_same_bits_at_any_thread_count(groups):
-    x, w, results = normal((2, 40, 40, 48)), normal((48, 3, 3, 48 // groups)), []
+@pytest.mark.parametrize(
+    ("side", "channels", "filters", "size", "groups"),
+    [
+        (40, 48, 48, 3, 1),
+        (40, 48, 48, 3, 2),
+        (40, 48, 48, 3, 48),
+        (6, 64, 104, 3, 1),
+        (20, 2500, 48, 1, 1),
+        (300, 3, 3, 5, 3),
+    ],
+)
+def test_the_same_bits_at_any_thread_count(side, channels, filters, size, groups):
+    x, w, results = normal((1, side, side, channels)), normal((filters, size, size, channels // groups)), []
     for count in (1, 2, 3, 7):
         nn.set_num_threads(count)
         assert nn.get_num_threads() == count
-        results += [nn.conv2d(x, w, groups=groups, padding=1) for _ in range(5)]
+        results += [nn.conv2d(x, w, groups=groups, padding="same") for _ in range(20)]
     for result in results:
         assert_equal(result, results[0])
 

@@ -62,7 +62,15 @@ def onnx_runtime(layer, x, w, bias, threads):
     options.intra_op_num_threads = threads
     for model, image, to_nhwc in onnx_forms(layer, x, w, bias):
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        yield "ONNX Runtime", lambda session=session, image=image: session.run(None, {"x": image})[0], to_nhwc
+        binding, result = session.io_binding(), session.run(None, {"x": image})[0] * 0
+        binding.bind_cpu_input("x", image)
+        binding.bind_output("y", "cpu", 0, result.dtype, result.shape, result.ctypes.data)
+
+        def run(session=session, binding=binding, result=result, image=image):
+            session.run_with_iobinding(binding)
+            return result
+
+        yield "ONNX Runtime", run, to_nhwc
 
 
 def openvino(layer, x, w, bias, threads):

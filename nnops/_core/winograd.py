@@ -20,7 +20,7 @@ MIN_CHANNELS = 16  # below this, "auto" keeps to plain dot products, and so imag
 # reciprocals have less than half the rounding error of the textbook's 1 and 2.
 _POINTS = {4: (1.0,), 6: (0.625, 1.5), 8: (0.5, 1.0, 2.0)}
 _OUTPUTS = {1: (1,), 3: (4, 2), 5: (2,), 7: (2,)}  # by the kernel's size
-_ERROR_LIMIT = 7e-6  # leaves room under the documented 1e-5
+_ERROR_LIMIT = 8e-6  # leaves room under the documented 1e-5
 
 
 class Transform(NamedTuple):
@@ -49,9 +49,13 @@ def transform(outputs: int, taps: int) -> Transform:
 
 @functools.cache
 def _amplification(outputs: int, taps: int) -> float:
-    """How much larger the products are than the outputs, on random data. Rounding errors grow by as much."""
+    """How much larger the products can be than the outputs, on random data. Rounding errors grow by as much.
+
+    The worst case is a single input amid padding, whose products with every tap have to cancel but for one.
+    """
     inputs, weights, output = (np.square(matrix) for matrix in transform(outputs, taps))
-    return math.sqrt((output @ (inputs.sum(1) * weights.sum(1))).mean() / taps)
+    by_output_and_input = output @ (inputs * weights.sum(1, keepdims=True))
+    return math.sqrt((by_output_and_input.sum(0) / np.convolve(np.ones(outputs), np.ones(taps))).max())
 
 
 def output_tiles(problem: Convolution) -> list[tuple[int, int]]:

@@ -20,7 +20,7 @@ _CHUNK = 64  # of a transposition: so many lines of the source stay in the first
 def _crossing(walk: Walk) -> tuple[int, int] | None:
     """The axes along which the target and the source lie in memory, if they differ."""
     target, source = (stream.steps for stream in walk.streams[:2])
-    if target[-1] == 1 and source[-1] != 1 and 1 in source:
+    if target[-1] == 1 and source[-1] != 1 and 1 in source and 0 not in walk.shape:
         return len(target) - 1, source.index(1)
     return None
 

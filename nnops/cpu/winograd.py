@@ -44,16 +44,22 @@ def _tiles(problem: Convolution, config: Config) -> tuple[int, int]:
     )
 
 
+def _rows(block: int, tile: Tile) -> int:
+    """The rows of scratch that a block's register tiles touch. The smallest tile has two fewer than the largest."""
+    return max(block, ceil_div(block, tile.pixels) * (tile.pixels - 2))
+
+
 def _most_tiles(problem: Convolution, config: Config) -> int:
     """As many as a thread's scratch memory holds."""
     per_tile = config.points * (problem.group_channels + 32 + max(_BLOCK_FILTERS, config.tile.filters))
-    return _SCRATCH_BYTES // (per_tile * problem.sum_dtype().itemsize) - 1
+    rows = min(_SCRATCH_BYTES // (per_tile * problem.sum_dtype().itemsize) - 1, 4 * config.tile.pixels)
+    return next((block for block in range(rows, 0, -1) if _rows(block, config.tile) <= rows), 0)
 
 
 def _block(problem: Convolution, config: Config) -> int:
-    tiles, rows = problem.images * math.prod(_tiles(problem, config)), config.tile.pixels
-    in_cache = _TRANSFORMED_BYTES // (config.points * problem.group_channels * problem.sum_dtype().itemsize)
-    most = max(min(max(min(in_cache, 4 * rows), 3 * rows), _most_tiles(problem, config)), 1)
+    tiles = problem.images * math.prod(_tiles(problem, config))
+    tile_bytes = config.points * problem.group_channels * problem.sum_dtype().itemsize
+    most = min(max(_TRANSFORMED_BYTES // tile_bytes, 3 * config.tile.pixels), _most_tiles(problem, config))
     return ceil_div(tiles, ceil_div(tiles, most)) if tiles else 1
 
 
@@ -61,7 +67,8 @@ def configs(problem: Convolution) -> list[Config]:
     kernel, filters = (problem.rows.kernel, problem.columns.kernel), problem.group_filters
     tile = min(product_tiles(problem), key=lambda tile: tile.cycles(filters))
     found = [Config(outputs, kernel, tile) for outputs in winograd.output_tiles(problem)]
-    return sorted(found, key=lambda config: _sized_cycles(problem, config))
+    fitting = [config for config in found if _most_tiles(problem, config)]
+    return sorted(fitting, key=lambda config: _sized_cycles(problem, config))
 
 
 def _sized_cycles(problem: Convolution, config: Config) -> float:
@@ -113,7 +120,7 @@ class WinogradPlan(ConvolutionPlan):
         # Rows and planes are an odd number of cache lines apart, so that they spread over the cache's sets.
         line, tiles = 64 // dtype.itemsize, problem.images * down * across
         panel_block = min(panels, max(1, _BLOCK_FILTERS // tile.filters))
-        rows, input_row = max(block + 1, tile.pixels), (ceil_div(channels, line) | 1) * line
+        rows, input_row = _rows(block, tile), (ceil_div(channels, line) | 1) * line
         input_plane, sums_row = (rows | 1) * input_row, panel_block * tile.filters
         sums_plane = (ceil_div(rows * sums_row, line) | 1) * line
         panel_blocks = ceil_div(panels, panel_block)
@@ -152,14 +159,13 @@ class WinogradPlan(ConvolutionPlan):
 
 
 def _refusal(problem: Convolution) -> str | None:
-    reason = winograd.refusal(problem)
-    if (
-        reason is None
-        and problem.algorithm == "auto"
-        and max(_most_tiles(problem, c) for c in configs(problem)) < 6
-    ):
-        return "too few tiles fit in a thread's scratch memory"
-    return reason
+    if reason := winograd.refusal(problem):
+        return reason
+    return (
+        None
+        if configs(problem)
+        else f"{problem.group_channels} channels don't fit in a thread's scratch memory"
+    )
 
 
 WINOGRAD = Algorithm[Convolution]("winograd", WinogradPlan, _refusal, configs, cycles)

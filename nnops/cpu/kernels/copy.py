@@ -111,7 +111,7 @@ def interleave(
         run, rows, step = (source, to, across[0]) if gathers else (to, source, across[1])
         row.steps = across
         low, high = row.guarded(at, length * ways, guards)
-        is_cut, spare = (high - low) < length * ways, stack(run.dtype, chunk * ways)
+        is_cut, spare = (high - low) < length * ways, stack(run.dtype, chunk * ways + lanes)
         whole = run.unless(is_cut, spare)
 
         def move(column: Value, count: int) -> None:
@@ -127,8 +127,9 @@ def interleave(
 
         if gathers and guards:
             with when(is_cut):
-                with loop(0, length * ways, lanes) as index:
-                    (spare + index).store(fill[0].broadcast(lanes))
+                for start, stop in ((constant(0), low), (high, length * ways)):
+                    with loop(start, stop, lanes) as index:
+                        (spare + index).store(fill[0].broadcast(lanes))
                 copy_row(spare, one, run, one, low, high)
         in_vectors(constant(0), length, lanes, lambda column, count: move(column, count or 1))
         if not gathers and guards:
