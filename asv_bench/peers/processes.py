@@ -1,13 +1,17 @@
 """What only a fresh process shows: start-up time, and peak memory."""
 
+import compileall
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from benchmarks.overhead import FIRST_CONVOLUTION
+
+import nnops as nn
 
 from .method import table
 
@@ -51,6 +55,7 @@ def report():
         "in nnops, with a warm disk cache": (FIRST_CONVOLUTION, False),
         "in nnops, with an empty one": (FIRST_CONVOLUTION, True),
     }
+    compileall.compile_dir(Path(nn.__file__).parent, quiet=1)  # as pip does, and has done for the peers
     python(FIRST_CONVOLUTION)
     rounds = [[seconds(*script) for script in scripts.values()] for _ in range(5)]
     medians = [f"{statistics.median(samples):.2f}" for samples in zip(*rounds, strict=True)]

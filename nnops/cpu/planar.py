@@ -55,7 +55,8 @@ def tiles(problem: Convolution) -> list[Tile]:
 def cycles(problem: Convolution, tile: Tile) -> float:
     # Half of the loads straddle two cache lines, and part of each row's last tile is wasted.
     reloads = (problem.rows.kernel + tile.rows - 1) / problem.rows.kernel / tile.rows
-    term = max(0.58 * tile.filters * tile.vectors, tile.vectors * reloads + tile.filters / 2)
+    products = max(tile.filters * tile.vectors, 9 / tile.rows)  # fewer sums than this wait on each other
+    term = max(0.58 * products, tile.vectors * reloads + tile.filters / 2)
     arithmetic = ceil_div(problem.group_filters, tile.filters) * (problem.depth * term + 20) / tile.columns
     staging = problem.group_channels * problem.rows.stride * problem.columns.stride
     if problem.x.strides[-2] == problem.columns.stride == 1:
