@@ -3,6 +3,7 @@
 import math
 import statistics
 import sys
+from functools import partial
 
 import numpy as np
 import torch
@@ -161,9 +162,9 @@ def rearranging():
     yield table(["speed over `numpy.copyto`", "`space_to_batch_nd`", "`batch_to_space_nd`"], rows)
 
 
-def with_threads(count, call):
+def with_threads(set_threads, count, call):
     def run():
-        nn.set_num_threads(count)
+        set_threads(count)
         return call()
 
     return run
@@ -173,17 +174,21 @@ def scaling():
     times = against_engines(Layer(4, 8, 8, (3, 3)))[1]
     ours, theirs = (microseconds(times[name]) for name in ("nnops", "PyTorch"))
     yield f"A tiny layer (4, 8>8, 3x3) takes {ours} µs, and {theirs} in PyTorch."
-    threads, gains = nn.get_num_threads(), []
+    threads, gains = nn.get_num_threads(), {"nnops": [], "PyTorch": []}
     for layer in LARGE:
-        ours, image = layer_call(layer)
-        times = race(
-            {n: with_threads(n, lambda ours=ours, image=image: ours(image)) for n in (1, threads)}, pause=0
-        )
-        gains.append(times[1] / times[threads])
-    yield (
-        f"On the {len(LARGE)} layers of over 0.2 GFLOP, {threads} threads are {statistics.geometric_mean(gains):.2f} "
-        f"times as fast as one (from {min(gains):.2f} to {max(gains):.2f})."
+        ours, contenders = partial(*layer_call(layer)), {}
+        for n in (1, threads):  # PyTorch packs its weights for one thread count
+            *_, (_, peer, _) = engines.pytorch(layer, *layer.data(batch=1), n)
+            contenders["nnops", n] = with_threads(nn.set_num_threads, n, ours)
+            contenders["PyTorch", n] = with_threads(torch.set_num_threads, n, peer)
+        times = race(contenders, rounds=15)
+        for name, values in gains.items():
+            values.append(times[name, 1] / times[name, threads])
+    summary = (
+        f"{statistics.geometric_mean(g):.2f} in {name} ({min(g):.2f} to {max(g):.2f})"
+        for name, g in gains.items()
     )
+    yield f"On the {len(LARGE)} layers of over 0.2 GFLOP, {threads} threads over one give {' and '.join(summary)}."
 
 
 # Scaling comes before the layers, which leave their winners in this run's cache.

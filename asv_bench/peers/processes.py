@@ -20,21 +20,25 @@ import torch
 torch.nn.functional.conv2d(torch.ones(1, 64, 56, 56), torch.ones(64, 64, 3, 3), padding=1)
 """
 GROWTH = """
-import statistics, sys, timeit, tracemalloc, numpy as np, nnops as nn
+import statistics, timeit, tracemalloc, numpy as np, nnops as nn
 rng = np.random.default_rng(0)
 layer = nn.Conv2d(rng.random((64, 3, 3, 64), np.float32), padding=1)
 layer(rng.random((8, 8, 64), np.float32))
-tracemalloc.start()
-x = rng.random((int(sys.argv[1]), 400, 64), np.float32)
-layer(x)
-peak = tracemalloc.get_traced_memory()[1]
-tracemalloc.stop()
-print(statistics.median(timeit.repeat(lambda: layer(x), number=1, repeat=15)), peak)
+images, peaks = [], []
+for rows in (400, 4000):
+    tracemalloc.start()
+    images.append(rng.random((rows, 400, 64), np.float32))
+    layer(images[-1])
+    peaks.append(tracemalloc.get_traced_memory()[1])
+    tracemalloc.stop()
+rounds = [[timeit.timeit(lambda: layer(x), number=n) / n for x, n in zip(images, (10, 1))] for _ in range(11)]
+for samples, peak in zip(zip(*rounds), peaks):
+    print(statistics.median(samples), peak)
 """
 
 
-def python(source, *arguments, **environment):
-    command = [sys.executable, "-c", source, *arguments]
+def python(source, **environment):
+    command = [sys.executable, "-c", source]
     return subprocess.run(
         command, env=os.environ | environment, check=True, capture_output=True, text=True
     ).stdout
@@ -60,7 +64,7 @@ def report():
     rounds = [[seconds(*script) for script in scripts.values()] for _ in range(5)]
     medians = [f"{statistics.median(samples):.2f}" for samples in zip(*rounds, strict=True)]
     yield table(["from the start of a process", "seconds"], zip(scripts, medians, strict=True))
-    small, large = ([float(word) for word in python(GROWTH, str(rows)).split()] for rows in (400, 4000))
+    small, large = ([float(word) for word in line.split()] for line in python(GROWTH).splitlines())
     yield (
         f"Ten times the pixels (400x400 to 4000x400, 64>64, 3x3) take {large[0] / small[0]:.1f} times the time and "
         f"{large[1] / small[1]:.1f} times the peak memory ({large[1] / 1e6:.0f} MB, of which the images are 819)."
