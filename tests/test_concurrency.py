@@ -56,6 +56,15 @@ def test_threads_share_a_layer(device):
             assert_equal(y, exact)
 
 
+def test_threads_transfer_at_once(cl):
+    """On NVIDIA, transfers that overlap have crashed the process."""
+
+    def work(i):
+        return [nn.asarray(np.full(100 + n, i), device=cl).tolist()[-1] for n in range(500)]
+
+    assert at_once(work) == [[i] * 500 for i in range(THREADS)]
+
+
 FORK = """
     import multiprocessing
     import sys

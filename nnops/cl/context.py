@@ -48,8 +48,9 @@ class Context:
         # Without the second flag, PoCL finds out that memory is short only when a kernel touches it.
         self._flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if self.is_cpu else 0)
         self._pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(self.queue, self._flags))
-        self.lock = threading.RLock()  # a kernel's arguments are shared state from setting them to the launch
-        self._building = threading.Lock()
+        # Every call into the driver holds this. A kernel's arguments are shared until it is launched, and on
+        # NVIDIA, transfers from several threads at once crash the process.
+        self.lock = threading.RLock()
         self.compiled = functools.lru_cache(_MAX_PROGRAMS)(self._compile)
 
     def algorithm(self, name: str, plan: Callable[..., Plan], **questions: Any) -> Algorithm[Any]:
@@ -72,12 +73,13 @@ class Context:
                 f"{nbytes} bytes are over this device's limit of {self._max_buffer} for one array"
             )
         try:
-            if pool.managed_bytes - pool.active_bytes > self._max_idle_bytes:
-                pool.free_held()
-            if nbytes > self._max_buffer // 2:  # the pool rounds sizes up, which could pass the limit
-                pool.free_held()
-                return Strided(cl.Buffer(self._context, self._flags, nbytes), layout)
-            return Strided(pool.allocate(nbytes), layout)
+            with self.lock:
+                if pool.managed_bytes - pool.active_bytes > self._max_idle_bytes:
+                    pool.free_held()
+                if nbytes > self._max_buffer // 2:  # the pool rounds sizes up, which could pass the limit
+                    pool.free_held()
+                    return Strided(cl.Buffer(self._context, self._flags, nbytes), layout)
+                return Strided(pool.allocate(nbytes), layout)
         except cl.Error as error:
             raise self.failure(error) from error
 
@@ -97,7 +99,8 @@ class Context:
     def _copy(self, to: Any, source: Any, **offsets: int) -> None:
         refuse_after_fork()
         try:
-            cl.enqueue_copy(self.queue, to, source, **offsets)
+            with self.lock:
+                cl.enqueue_copy(self.queue, to, source, **offsets)
         except cl.Error as error:
             raise self.failure(error) from error
 
@@ -105,7 +108,8 @@ class Context:
         if is_forked():  # nothing was queued by this process
             return
         try:
-            self.queue.finish()
+            with self.lock:
+                self.queue.finish()
         except cl.Error as error:
             raise self.failure(error) from error
 
@@ -113,8 +117,8 @@ class Context:
         options = ["-cl-std=CL1.2", "-w"]
         if self.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        with self._building, warnings.catch_warnings():
+        with self.lock, warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)  # NVIDIA's log is never empty
             # Drivers keep their own caches, and PyOpenCL's raises once it is corrupt.
             program = cl.Program(self._context, source).build(options, cache_dir=False)
-        return cl.Kernel(program, name)
+            return cl.Kernel(program, name)
