@@ -13,7 +13,8 @@ from nnops._api.operands import as_array, as_arrays, mapped, on_host, primitive
 from nnops._core import arguments
 from nnops._core.convolution import linear
 from nnops._core.dtypes import DType, widened
-from nnops._core.errors import DTypeError, ShapeError, named
+from nnops._core.elementwise import require_storable
+from nnops._core.errors import ShapeError, named
 from nnops._core.expression import Expr, apply
 from nnops._core.operand import MAX_ELEMENTS, Shape, broadcast_shapes
 from nnops._runtime.devices import CPU, default_dtype
@@ -80,10 +81,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def matmul_in_place(x: Array, other: ArrayLike) -> Array:
     result = matmul(x, other)
-    if result.shape != x.shape:
-        raise ShapeError(f"the result has shape {result.shape}, so it can't be stored in shape {x.shape}")
-    if not np.can_cast(result.dtype, x.dtype, "same_kind"):
-        raise DTypeError(f"the result has dtype {result.dtype}, so it can't be stored in place as {x.dtype}")
+    require_storable(result.shape, result.dtype, x.shape, x.dtype)
     x[...] = result
     return x
 

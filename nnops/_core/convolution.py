@@ -73,6 +73,11 @@ class Convolution(Problem):
         return math.prod(self.y.shape[:3])
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether each output pixel reads just the input pixel at its own place."""
+        return all((a.kernel, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in (self.rows, self.columns))
+
+    @property
     def plane(self) -> int:
         """From one filter of the result to the next: an image's pixels with channels first, or else 1."""
         flat = self.y.reshaped((self.pixels, self.y.shape[3]))

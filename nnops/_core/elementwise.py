@@ -68,13 +68,18 @@ def elementwise(
     return Map(result, inputs, expression, is_natural)
 
 
+def require_storable(shape: Shape, dtype: DType, target_shape: Shape, target_dtype: DType) -> None:
+    """Check that the result of an in-place operator can replace its left operand."""
+    if shape != target_shape:
+        raise ShapeError(f"the result has shape {shape}, so it can't be stored in shape {target_shape}")
+    if not np.can_cast(dtype, target_dtype, "same_kind"):
+        raise DTypeError(f"the result has dtype {dtype}, so it can't be stored in place as {target_dtype}")
+
+
 def in_place(operands: Sequence[Operand], formula: Formula) -> Map:
     """The rule of ``x += y`` and its kin, whose result keeps the shape and dtype of `x`."""
     x, natural = operands[0], elementwise(operands, formula).result
-    if natural.shape != x.shape:
-        raise ShapeError(f"the result has shape {natural.shape}, so it can't be stored in shape {x.shape}")
-    if not np.can_cast(natural.dtype, x.dtype, "same_kind"):
-        raise DTypeError(f"the result has dtype {natural.dtype}, so it can't be stored in place as {x.dtype}")
+    require_storable(natural.shape, natural.dtype, x.shape, x.dtype)
     return elementwise(operands, formula, x.dtype)
 
 

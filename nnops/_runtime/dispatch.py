@@ -82,13 +82,17 @@ _SELF_DESCRIBING = frozenset({int, str, type(None), type(_typed), Activation})
 _IMMUTABLE = (int, float, str, np.generic, np.dtype, range)
 
 
+def _require_writable(out: Tensor) -> None:
+    if not is_writable(out):
+        raise ValueError("the array to be written is read-only")
+
+
 def check_out(out: Tensor, shape: Shape, dtype: DType) -> None:
     if out.shape != shape:
         raise ShapeError(f"out has shape {out.shape}, but the result has shape {shape}")
     if out.dtype != dtype:
         raise DTypeError(f"out has dtype {out.dtype}, but the result has dtype {dtype}")
-    if not is_writable(out):
-        raise ValueError("the array to be written is read-only")
+    _require_writable(out)
 
 
 def _make_step(
@@ -140,8 +144,7 @@ def run(
     """Make a call, and return its result: `out`, if that is given."""
     step = find_step(device, rule, options, inputs, out)
     if out is not None:
-        if not is_writable(out):
-            raise ValueError("the array to be written is read-only")
+        _require_writable(out)  # the plan's key doesn't hold this
         if not step.writes_out or _clobbers(step.problem, out, inputs):
             return assign(device, out, run(device, rule, options, inputs))
     records = recording.get()
@@ -196,7 +199,7 @@ class BoundWeights:
 
     def __init__(self, device: Device, rule: Rule, options: Sequence[Any], weights: Sequence[Tensor]) -> None:
         self._device, self._rule, self._options, self._weights = device, rule, options, weights
-        self._packed: dict[Hashable, tuple[Tensor, ...]] = {}
+        self._packed: dict[str, tuple[Tensor, ...]] = {}
         self._key = object()  # cheaper to hash than the options, and doesn't keep the weights alive
 
     def __call__(self, x: Tensor, out: Tensor = None) -> Tensor:

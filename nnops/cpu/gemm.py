@@ -60,8 +60,7 @@ class GemmPlan(ConvolutionPlan):
 
 
 def _refusal(problem: Convolution) -> str | None:
-    axes = problem.rows, problem.columns
-    if problem.groups > 1 or any((a.kernel, a.stride, a.before, a.after) != (1, 1, 0, 0) for a in axes):
+    if problem.groups > 1 or not problem.is_pointwise:
         return "on the CPU it needs a 1x1 kernel, with no stride, padding or groups"
     return None
 

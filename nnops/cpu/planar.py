@@ -65,15 +65,9 @@ def cycles(problem: Convolution, tile: Tile) -> float:
     return problem.groups * (arithmetic + staging + storing)
 
 
-def _is_pointwise(problem: Convolution) -> bool:
-    return all(
-        (a.kernel, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in (problem.rows, problem.columns)
-    )
-
-
 def _as_one_row(problem: Convolution) -> Convolution:
     """A pointwise layer has no use for rows, and one long one fills the vectors better."""
-    if not _is_pointwise(problem):
+    if not problem.is_pointwise:
         return problem
     length = problem.rows.size * problem.columns.size
     x, y = (a.reshaped((*a.shape[:-3], 1, length, a.shape[-1])) for a in (problem.x, problem.y))
@@ -155,7 +149,7 @@ class PlanarPlan(ConvolutionPlan):
 
 
 def _refusal(problem: Convolution) -> str | None:
-    has_planes = _is_pointwise(problem) and problem.plane > 1 and problem.groups == 1
+    has_planes = problem.is_pointwise and problem.plane > 1 and problem.groups == 1
     has_planes &= problem.group_channels <= _SHALLOW
     if problem.group_channels > _FEW and not has_planes and (problem.y.shape[3] > _FEW or problem.taps == 1):
         return (
