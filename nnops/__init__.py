@@ -131,6 +131,8 @@ from nnops._core.dtypes import (
     uint64,
 )
 from nnops._core.errors import DeviceError, DTypeError, ShapeError, UnsupportedError
+from nnops._core.quantization import Quantization
+from nnops._interop.quantized import QuantizedArray
 from nnops._ops.activations import (
     affine,
     elu,
@@ -151,6 +153,7 @@ from nnops._ops.explanation import Explanation
 from nnops._ops.layers import Conv2d, DepthwiseConv2d, Linear
 from nnops._ops.normalization import batch_norm, softmax
 from nnops._ops.pooling import avg_pool2d, max_pool2d
+from nnops._ops.quantization import dequantize, quantize
 from nnops._ops.rearrange import batch_to_space_nd, reshape_depthwise_weights, space_to_batch_nd
 from nnops._ops.tuning import tune
 from nnops._runtime.devices import Device, default_device, devices, synchronize
@@ -171,6 +174,8 @@ __all__ = [
     "DeviceError",
     "Explanation",
     "Linear",
+    "Quantization",
+    "QuantizedArray",
     "ShapeError",
     "Status",
     "UnsupportedError",
@@ -225,6 +230,7 @@ __all__ = [
     "cumulative_sum",
     "default_device",
     "depthwise_conv2d",
+    "dequantize",
     "devices",
     "diff",
     "divide",
@@ -309,6 +315,7 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "quantize",
     "random",
     "real",
     "reciprocal",

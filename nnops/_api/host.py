@@ -51,6 +51,8 @@ def host_view(value: Any, dtype: DType | None = None) -> HostArray:
             if hasattr(value, "__array__") or not hasattr(value, "__dlpack__")
             else np.from_dlpack(value)
         )
+    except DTypeError:  # one of ours, which has said why
+        raise
     except (BufferError, RuntimeError, TypeError) as error:
         raise DTypeError(
             f"this {type(value).__name__} can't be read as an array on the host: {error}"

@@ -1,0 +1,182 @@
+"""Quantized arrays, and their way into and out of an operator."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.creation import asarray
+from nnops._api.host import is_foreign_array
+from nnops._core.dtypes import DType
+from nnops._core.errors import DTypeError, named
+from nnops._core.operand import Shape
+from nnops._core.quantization import (
+    Quantization,
+    as_quantization,
+    parameter_shape,
+    per_tensor,
+    require_quantizes,
+)
+from nnops._core.tensor import Tensor
+from nnops._interop.call import Call
+from nnops._runtime.devices import Device, DeviceLike
+from nnops._runtime.dispatch import recording_to
+
+PICKLE_FORMAT = 1
+
+
+class QuantizedArray:
+    """Integers that stand for real numbers, with the `Quantization` that says how.
+
+    Parameters
+    ----------
+    values : array_like
+        Of the dtype of `quant`. Memory is shared, as by `asarray`.
+    quant : Quantization
+        Per tensor, or with a scale for each channel of `values`.
+
+    Examples
+    --------
+    >>> q = nn.QuantizedArray([-5, 15], nn.Quantization(0.5, -5))
+    >>> nn.dequantize(q)
+    Array([ 0., 10.], dtype=float32, device='cpu')
+    """
+
+    __slots__ = ("_quant", "_values")
+
+    @named
+    def __init__(self, values: ArrayLike, quant: Quantization) -> None:
+        self._quant = as_quantization("quant", quant)
+        if not is_foreign_array(values) and np.asarray(values).dtype.kind in "iu":
+            values = asarray(values, dtype=quant.dtype)
+        self._values = asarray(values)
+        require_quantizes(quant, self.shape, self.dtype)
+
+    @property
+    def values(self) -> Array:
+        """The integers."""
+        return self._values
+
+    @property
+    def quant(self) -> Quantization:
+        return self._quant
+
+    @property
+    def shape(self) -> Shape:
+        return self._values.shape
+
+    @property
+    def dtype(self) -> DType:
+        """That of the integers."""
+        return self._values.dtype
+
+    @property
+    def device(self) -> Device:
+        return self._values.device
+
+    @property
+    def ndim(self) -> int:
+        return self._values.ndim
+
+    @property
+    def size(self) -> int:
+        return self._values.size
+
+    def to_device(self, device: DeviceLike, /) -> "QuantizedArray":
+        """Return a copy on `device`, or the array itself if it is there already."""
+        return (
+            self if Device(device) is self.device else with_quant(self._values.to_device(device), self._quant)
+        )
+
+    @named
+    def reshape(self, *shape: Any) -> "QuantizedArray":
+        """As `Array.reshape`, for an array that is quantized per tensor."""
+        return with_quant(self._values.reshape(*shape), per_tensor("the array", self._quant))
+
+    @named
+    def __getitem__(self, key: Any, /) -> "QuantizedArray":
+        return with_quant(self._values[key], per_tensor("the array", self._quant))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        """Whatever doesn't know quantized arrays ends up here."""
+        raise DTypeError(
+            "a QuantizedArray is not taken here. Pass nn.dequantize(q) for its real numbers, or q.values for its "
+            "integers."
+        )
+
+    def __repr__(self) -> str:
+        return f"QuantizedArray({self._values!r}, {self._quant})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": PICKLE_FORMAT, "values": self._values, "quant": self._quant}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > PICKLE_FORMAT:
+            raise ValueError(
+                f"this quantized array was pickled in format {state['format']}, by a newer nnops"
+            )
+        self._values, self._quant = state["values"], state["quant"]
+
+
+def with_quant(values: Array, quant: Quantization) -> QuantizedArray:
+    """A quantized array of parts that are known to fit."""
+    array = object.__new__(QuantizedArray)
+    array._values, array._quant = values, quant
+    return array
+
+
+def quant_of(value: ArrayLike) -> Quantization | None:
+    return value._quant if isinstance(value, QuantizedArray) else None
+
+
+def values_of(value: ArrayLike) -> ArrayLike:
+    return value._values if isinstance(value, QuantizedArray) else value
+
+
+class QuantizedCall(Call):
+    """A call whose required operands may be quantized: `tensors` holds their integers, and `quants` the rest.
+
+    The result is quantized by `out_quant`, or is a plain array if that is None. `out` must be the same.
+    """
+
+    __slots__ = ("_given_out", "out_quant", "quants")
+
+    def __init__(
+        self,
+        required: Sequence[ArrayLike],
+        *optional: ArrayLike,
+        out: ArrayLike = None,
+        out_quant: Quantization | None = None,
+    ) -> None:
+        self.quants = [quant_of(value) for value in required]
+        self.out_quant, self._given_out = out_quant, out
+        if out_quant is not None:
+            as_quantization("out_quant", out_quant)
+        if out is not None and quant_of(out) != out_quant:
+            found, wanted = (
+                f"has {quant}" if quant else "is not quantized" for quant in (quant_of(out), out_quant)
+            )
+            raise DTypeError(f"out {found}, but the result {wanted}")
+        super().__init__([values_of(value) for value in required], *optional, out=values_of(out))
+
+    def answer(self, result: Tensor) -> ArrayLike:
+        if self.out_quant is None:
+            return super().answer(result)
+        return self._given_out or with_quant(wrap(self.device, result), self.out_quant)
+
+    def parameters(self, quant: Quantization, shape: Shape, dtype: DType) -> tuple[Tensor, Tensor]:
+        """The scale, as `dtype`, and the zero point, as operands of a map over an array of `shape`."""
+        if quant.axis is None:
+            return dtype.type(quant.scale), quant.dtype.type(quant.zero_point)
+        return _uploaded(self.device, quant, parameter_shape(quant, shape), dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _uploaded(device: Device, quant: Quantization, shape: Shape, dtype: DType) -> tuple[Tensor, Tensor]:
+    with recording_to(None):  # they are constants, and outlive a trace
+        scale = asarray(quant.scale.reshape(shape), dtype=dtype, device=device)
+        return scale._tensor, asarray(
+            quant.zero_point.reshape(shape), dtype=quant.dtype, device=device
+        )._tensor

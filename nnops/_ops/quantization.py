@@ -1,0 +1,63 @@
+"""Going between real numbers and quantized ones."""
+
+from nnops._api.array import ArrayLike
+from nnops._core.dtypes import float32, float64, require_real
+from nnops._core.elementwise import elementwise
+from nnops._core.errors import DTypeError, named
+from nnops._core.operand import require_indexable
+from nnops._core.quantization import Quantization, as_quantization, dequantized, quantized
+from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
+
+
+@named
+def quantize(x: ArrayLike, quant: Quantization, *, out: QuantizedArray | None = None) -> QuantizedArray:
+    """Return ``round(x / scale) + zero_point``, with ties rounded to even, saturated to the dtype of `quant`.
+
+    Parameters
+    ----------
+    x : array_like
+        Real numbers. float64 is divided in float64, and the rest in float32. NaN becomes the zero point.
+    quant : Quantization
+        Of the result.
+    out : QuantizedArray, optional
+        Receives the result.
+
+    Examples
+    --------
+    >>> nn.quantize([-100.0, 0.25, 0.75, 2.0], nn.Quantization(0.5)).values
+    Array([-128,    0,    2,    4], dtype=int8, device='cpu')
+    """
+    if quant_of(x) is not None:
+        raise DTypeError("x is quantized already. To change its parameters, pass nn.dequantize(x).")
+    call = QuantizedCall((x,), out=out, out_quant=as_quantization("quant", quant))
+    (x,) = call.tensors
+    require_real(x=x.dtype)
+    require_indexable(x=x.shape)
+    parameters = call.parameters(quant, x.shape, float64 if x.dtype == float64 else float32)
+    result: QuantizedArray = call.finish(elementwise, (quantized,), (x, *parameters))
+    return result
+
+
+@named
+def dequantize(q: QuantizedArray, *, out: ArrayLike = None) -> ArrayLike:
+    """Return ``scale * (values - zero_point)``, in float32.
+
+    Parameters
+    ----------
+    q : QuantizedArray
+        The input.
+    out : array, optional
+        Receives the result.
+
+    Examples
+    --------
+    >>> nn.dequantize(nn.QuantizedArray([[2, 2]], nn.Quantization([0.5, 4.0], axis=1)))
+    Array([[1., 8.]], dtype=float32, device='cpu')
+    """
+    if not isinstance(q, QuantizedArray):
+        raise DTypeError(f"q must be a QuantizedArray, got {type(q).__name__}")
+    call = QuantizedCall((q,), out=out)
+    require_indexable(q=q.shape)
+    return call.finish(
+        elementwise, (dequantized,), (*call.tensors, *call.parameters(q.quant, q.shape, float32))
+    )
