@@ -20,7 +20,10 @@ TARGETS = {
 }
 LAYERS = {
     "indirect": (64, (64, 3, 3, 64), dict(algorithm="indirect")),
+    "first layer": (3, (64, 3, 3, 3), dict(algorithm="indirect")),
     "gemm": (64, (64, 1, 1, 64), {}),
+    "three vectors": (64, (3, 1, 1, 64), dict(algorithm="gemm")),
+    "five vectors": (64, (5, 1, 1, 64), dict(algorithm="gemm")),
     "winograd": (64, (64, 3, 3, 64), {}),
     "depthwise": (64, (64, 3, 3, 1), dict(groups=64)),
     "planar": (1, (1, 5, 5, 1), {}),
@@ -46,13 +49,15 @@ def spills(loop):
 
 def recipe_for(machine, name, monkeypatch):
     channels, weights, options = LAYERS[name]
+    if name.endswith("vectors"):
+        weights = (weights[0] * machine.vector_bytes // 4, *weights[1:])
     with monkeypatch.context() as patch:
         patch.setattr(target, "host", lambda: machine)
         patch.setattr(nn.Device("cpu"), "_plans", type(nn.Device("cpu")._plans)())
         (record,) = trace(nn.conv2d, (nn.ArraySpec((64, 64, channels)), nn.ArraySpec(weights)), options)[1]
         algorithm, config = candidates(record.device, record.step.problem)[0]
         plan = algorithm.plan(record.step.problem, config)
-        return (plan._product_kernel(0) if name == "indirect" else plan._kernel).recipe
+        return (plan._product_kernel(0) if algorithm.name == "indirect" else plan._kernel).recipe
 
 
 @pytest.mark.parametrize("name", LAYERS)

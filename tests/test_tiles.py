@@ -63,6 +63,16 @@ def test_opencl_depthwise_tiles(cl):
     sweep_depthwise(cl)
 
 
+@pytest.mark.parametrize("width", [1, 2, 3, 9])
+@pytest.mark.parametrize("sides", [(0, 0), (0, 4), (4, 0), (1, 2), (2, 2), (7, 5)])
+def test_windows_on_a_colour_image_may_overhang_either_end_or_both(width, sides):
+    for kernel, stride in [(2, 1), (3, 1), (3, 2), (5, 3)]:
+        if kernel <= width + sum(sides):
+            x, w = small_integers((2, 3, width, 3)), small_integers((5, 2, kernel, 3))
+            options = dict(padding=((1, 1), sides), stride=(1, stride))
+            assert_equal(nn.conv2d(x, w, algorithm="indirect", **options), reference.conv2d(x, w, **options))
+
+
 def test_every_float16_survives_a_cpu_without_conversion_instructions():
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(-1, 1, 1)
     with pretending("portable"), np.errstate(all="ignore"):

@@ -29,16 +29,16 @@ class ConvolutionPlan(WeightedPlan):
             activation=epilogue(problem.activation, packing.result.dtype),
         )
 
-    def stage_by_pixels(self, problem: Convolution, pad_columns: bool = False) -> int:
+    def stage_by_pixels(self, problem: Convolution, dense: bool = False) -> int:
         """Arrange for `staged` to give adjacent channels and evenly spaced pixels. Returns that spacing."""
-        x, sides = problem.x, (problem.columns.before, problem.columns.after) if pad_columns else (0, 0)
+        x = problem.x
         pixels = x.reshaped((problem.images * problem.rows.size * problem.columns.size, x.shape[-1]))
-        if pixels is not None and not any(sides):
+        if pixels is not None:
             if pixels.is_contiguous:
                 return x.shape[-1]
-            if pixels.strides[1] == 1 and not pad_columns:
+            if pixels.strides[1] == 1 and not dense:
                 return pixels.strides[0]
-        self.stage_as(padded(x, ((0, 0),) * (x.ndim - 2) + (sides, (0, 0))))
+        self.stage_as(padded(x))
         return x.shape[-1]
 
     def stage_as(self, copy: Copy) -> None:

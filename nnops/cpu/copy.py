@@ -59,7 +59,7 @@ class CopyPlan(Plan):
             and source == target
             and (not problem.guards or gathers == sizes["fills"])
         ):
-            name, chunk, shape = "copy.interleave", _RUN_CHUNK, dict(ways=height, chunk=_RUN_CHUNK)
+            name, chunk, shape = "copy.interleave", _RUN_CHUNK, dict(ways=height)
         self._kernel = WalkingKernel(
             name,
             {**constants, **shape, "gathers": gathers},

@@ -1,21 +1,25 @@
 """Indirect convolution: a table of input positions feeds a register-tiled product. It takes every problem."""
 
-from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from nnops._core.backend import Algorithm
 from nnops._core.convolution import Convolution
 from nnops._core.indirection import table_size
-from nnops._core.operand import MAX_ELEMENTS, ceil_div
+from nnops._core.operand import MAX_ELEMENTS, ceil_div, contiguous
+from nnops._core.rearrange import Copy
 from nnops._core.tensor import HostArray
+from nnops._core.walk import Stream, guard
 from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, layout_cycles, output_sizes
+from nnops.cpu.copy import CopyPlan
 from nnops.cpu.pool import Kernel
 from nnops.cpu.tiles import Tile, product_tiles
 
 _FEW_CHANNELS = 8
 _BLOCK_BYTES = 2**17  # the input that a block of tiles reads stays in the second-level cache
 _TABLE_TILES_PER_TASK = 256
+_SHORT_RUNS = (9, 12, 15)  # rows of the small windows on a colour image
 
 
 def _could_fold_rows(problem: Convolution) -> bool:
@@ -24,16 +28,28 @@ def _could_fold_rows(problem: Convolution) -> bool:
         problem.groups == 1
         and columns.kernel > 1
         and columns.dilation == 1
-        and problem.group_channels < _FEW_CHANNELS
+        and 0 < problem.group_channels < _FEW_CHANNELS
     )
 
 
-def _folds_rows(problem: Convolution) -> bool:
-    """Whether to treat each row of the window as one long tap, which takes a copy padded left and right."""
-    columns = problem.columns
-    margins = problem.images * problem.rows.size * (columns.before + columns.after) * problem.group_channels
-    fits = margins * problem.x.dtype.itemsize <= problem.result.nbytes // 2 + 2**17
-    return _could_fold_rows(problem) and fits and problem.x.size + margins <= MAX_ELEMENTS
+def _border(problem: Convolution) -> Copy | None:
+    """To treat each row of the window as one long tap, the windows that overhang need a padded copy.
+
+    It holds a strip from both ends of every row of the input, and then a row of zeros.
+    """
+    columns, channels, lines = problem.columns, problem.group_channels, problem.images * problem.rows.size
+    strip = max(columns.before, columns.after) + columns.kernel - 1
+    strip = min(strip, columns.before + columns.size + columns.after)
+    result = contiguous((lines + 1, 2, strip, channels), problem.x.dtype)
+    fits = result.nbytes <= problem.result.nbytes // 2 + 2**17 and result.size <= MAX_ELEMENTS
+    if not (_could_fold_rows(problem) and fits):
+        return None
+    shape = lines + 1, 2, strip * channels
+    line, start = columns.size * channels, -columns.before * channels
+    across = line - start + (columns.after - strip) * channels
+    guards = guard(shape, {0: 1}, 0, lines) + guard(shape, {1: across, 2: 1}, start, line)
+    target = Stream(result.split(*shape).strides)
+    return Copy(result, result.dtype, shape, target, Stream((line, across, 1), start), guards)
 
 
 def cycles(problem: Convolution, tile: Tile) -> float:
@@ -49,42 +65,54 @@ class IndirectPlan(ConvolutionPlan):
         super().__init__(
             problem, problem.panels(tile.filters, problem.sum_dtype()), problem.groups, tile.filters
         )
-        folds = _folds_rows(problem)
-        self._pixel_step = self.stage_by_pixels(problem, folds)
-        self._tile, self._depth = tile, problem.depth
-        run = problem.group_channels
-        if folds:
-            columns = problem.columns
-            run *= columns.kernel
-            whole = columns.before + columns.size + columns.after
-            problem = replace(problem, columns=columns._replace(size=whole, kernel=1, before=0, after=0))
-        self._problem, self._run = problem, run
-        self._size = table_size(problem, tile.pixels, problem.taps, self.workspace)
+        border = _border(problem)
+        self._pixel_step = self.stage_by_pixels(problem, dense=border is not None)
+        self._problem, self._tile = problem, tile
+        self._run_columns = 1 if border is None else problem.columns.kernel
+        self._run, self._taps = problem.group_channels * self._run_columns, problem.taps // self._run_columns
+        self._copy_border, self._strip, self._border_pixels = None, 0, self._run_columns
+        if border is not None and (problem.columns.before or problem.columns.after):
+            self._copy_border, self._strip = CopyPlan(border), border.result.shape[2]
+            self._border_pixels = border.result.size // problem.group_channels
+            self.workspace += border.result.nbytes
+        self._size = table_size(problem, tile.pixels, self._taps, self.workspace)
         self.resident = self._size.nbytes if self._size.is_whole else 0
-        self.workspace += self._size.nbytes + run * problem.x.dtype.itemsize
-        self._ready: tuple[HostArray, HostArray, Kernel] | None = None
+        self.workspace += self._size.nbytes + self._run * problem.x.dtype.itemsize
+        self._ready: tuple[HostArray, Kernel] | None = None
+
+    @cached_property
+    def _zeros(self) -> HostArray:
+        return np.zeros(self._run, self._problem.x.dtype)
 
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
         x = self.staged(x)
+        border = self._zeros if self._copy_border is None else self._copy_border(x)
         if self._ready is None:
-            table, zeros = np.empty(self._size.entries, np.int32), np.zeros(self._run, x.dtype)
+            table = np.empty(self._size.entries, np.int32)
             if not self._size.is_whole:
                 for first in range(0, self._size.tiles, self._size.band):
                     self._fill_kernel(first)(table)
-                    self._product_kernel(first)(out, x, *packed, table, zeros)
+                    self._product_kernel(first)(out, x, *packed, table, border)
                 return
             self._fill_kernel(0)(table)
-            self._ready = table, zeros, self._product_kernel(0)
-        table, zeros, product = self._ready
-        product(out, x, *packed, table, zeros)
+            self._ready = table, self._product_kernel(0)
+        table, product = self._ready
+        product(out, x, *packed, table, border)
 
     def _band(self, first: int) -> dict[str, int]:
         count = min(self._size.band, self._size.tiles - first)
-        return dict(first_tile=first, tiles=count, pixels=self._problem.pixels, taps=self._problem.taps)
+        return dict(
+            first_tile=first,
+            tiles=count,
+            pixels=self._problem.pixels,
+            taps=self._taps,
+            border_pixels=self._border_pixels,
+        )
 
     def _fill_kernel(self, first: int) -> Kernel:
         sizes = self._band(first) | self._problem.window_sizes()
         sizes |= dict(tile_pixels=self._tile.pixels, block=_TABLE_TILES_PER_TASK)
+        sizes |= dict(run_columns=self._run_columns, strip=self._strip)
         tasks = ceil_div(sizes["tiles"], _TABLE_TILES_PER_TASK)
         return Kernel("indirect.fill_table", {}, sizes, tasks, 3 * self._size.entries)
 
@@ -92,7 +120,7 @@ class IndirectPlan(ConvolutionPlan):
         problem, tile, sizes = self._problem, self._tile, self._band(first)
         count, group_panels = sizes["tiles"], ceil_div(problem.group_filters, tile.filters)
         panels = problem.groups * group_panels
-        tile_cost = (self._depth + 16) * tile.pixels * tile.vectors // 2
+        tile_cost = (problem.depth + 16) * tile.pixels * tile.vectors // 2
 
         tile_bytes = tile.pixels * max(problem.x.shape[-1] * problem.x.dtype.itemsize, 1024)
         tile_blocks = ceil_div(count, max(4, _BLOCK_BYTES // tile_bytes))
@@ -114,9 +142,8 @@ class IndirectPlan(ConvolutionPlan):
             pixel_step=self._pixel_step,
         )
         tasks = sizes["tile_blocks"] * panel_blocks
-        return Kernel(
-            "indirect.product", self.constants | tile._asdict(), sizes, tasks, count * panels * tile_cost
-        )
+        constants = self.constants | tile._asdict() | dict(short_run=self._run * (self._run in _SHORT_RUNS))
+        return Kernel("indirect.product", constants, sizes, tasks, count * panels * tile_cost)
 
 
 INDIRECT = Algorithm[Convolution]("indirect", IndirectPlan, configs=product_tiles, cost=cycles)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from nnops._core.convolution import Convolution
-from nnops._core.operand import round_up
+from nnops._core.operand import ceil_div, round_up
 from nnops.cpu import target
 
 
@@ -36,8 +36,12 @@ def product_tiles(problem: Convolution) -> list[Tile]:
     """The tiles that fit in the registers, beside a row of weights and one input."""
     host = target.host()
     shapes = [(6, 4), (8, 2), (8, 1)] if host.vector_registers == 32 else [(6, 2), (8, 1)]
+    odd_shapes = [(6, 3), (4, 5)] if host.vector_registers == 32 else [(4, 3), (2, 5)]
     if host.is_arm:  # it multiplies by a lane, and so keeps each pixel's input in a register of its own
         shapes[0] = (5, 4)
     if not host.has_fused_multiply_add:  # each product passes through one more register
-        shapes[0] = (4, 2)
-    return [Tile(pixels, vectors, host.lanes(problem.sum_dtype())) for pixels, vectors in shapes]
+        shapes[0], odd_shapes = (4, 2), []
+    lanes = host.lanes(problem.sum_dtype())
+    needed = ceil_div(problem.group_filters, lanes)
+    shapes += [shape for shape in odd_shapes if needed % shape[1] == 0 and needed % shapes[0][1]]
+    return [Tile(pixels, vectors, lanes) for pixels, vectors in shapes]

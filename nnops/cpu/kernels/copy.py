@@ -5,7 +5,7 @@ from typing import Any
 
 from nnops._core.dtypes import DType, bool_, int64
 from nnops.cpu.kernels.blocks import BLOCK, transpose_block
-from nnops.cpu.kernels.functions import convert, minimum
+from nnops.cpu.kernels.functions import convert, maximum, minimum
 from nnops.cpu.kernels.vectors import (
     Pointer,
     Value,
@@ -16,11 +16,10 @@ from nnops.cpu.kernels.vectors import (
     loop,
     loop_while,
     pointers,
-    stack,
     target,
     when,
 )
-from nnops.cpu.kernels.walk import Row, along_row, copy_row, in_vectors, walking
+from nnops.cpu.kernels.walk import Row, along_row, copy_row, walking
 
 
 def copy(source_dtype: DType, target_dtype: DType, guards: int) -> Callable[..., None]:
@@ -94,12 +93,11 @@ def transpose(
 
 
 def interleave(
-    source_dtype: DType, target_dtype: DType, guards: int, ways: int, gathers: bool, chunk: int
+    source_dtype: DType, target_dtype: DType, guards: int, ways: int, gathers: bool
 ) -> Callable[..., None]:
     """A copy between `ways` rows and one run that takes an element from each in turn.
 
-    If it `gathers`, the run is the source. The guards cut only the run's ends, and a run that they do cut passes
-    through the stack.
+    If it `gathers`, the run is the source. The guards cut only the run's ends.
     """
     streams, lanes = 2 + guards, min(8, max(2, target().vector_bytes // target_dtype.itemsize))
 
@@ -107,33 +105,40 @@ def interleave(
     def visit_rows(p: Any, buffers: Pointer, at: Pointer, length: Value) -> None:
         row = Row(buffers, streams)
         to, source, fill, across = pointers(row.buffers, target_dtype, source_dtype, target_dtype, int64)
-        to, source, one = to + at[0], source + at[1], constant(1)
+        to, source = to + at[0], source + at[1]
         run, rows, step = (source, to, across[0]) if gathers else (to, source, across[1])
         row.steps = across
         low, high = row.guarded(at, length * ways, guards)
-        is_cut, spare = (high - low) < length * ways, stack(run.dtype, chunk * ways + lanes)
-        whole = run.unless(is_cut, spare)
+        first, end = (low + (ways - 1)) // ways, high // ways  # the columns that no guard cuts
 
         def move(column: Value, count: int) -> None:
             if gathers:
-                values = (whole + column * ways).load(count * ways)
+                values = (run + column * ways).load(count * ways)
                 for way in range(ways):
                     (rows + step * way + column).store(values.shuffle(range(way, count * ways, ways)))
             else:
                 parts = [(rows + step * way + column).load(count) for way in (*range(ways), 0, 0)[:4]]
-                low, high = (parts[i].shuffle(range(2 * count), parts[i + 1]) for i in (0, 2))
+                left, right = (parts[i].shuffle(range(2 * count), parts[i + 1]) for i in (0, 2))
                 picks = [way * count + i for i in range(count) for way in range(ways)]
-                (whole + column * ways).store(low.shuffle(picks, high))
+                (run + column * ways).store(left.shuffle(picks, right))
 
-        if gathers and guards:
-            with when(is_cut):
-                for start, stop in ((constant(0), low), (high, length * ways)):
-                    with loop(start, stop, lanes) as index:
-                        (spare + index).store(fill[0].broadcast(lanes))
-                copy_row(spare, one, run, one, low, high)
-        in_vectors(constant(0), length, lanes, lambda column, count: move(column, count or 1))
-        if not gathers and guards:
-            with when(is_cut):
-                copy_row(run, one, spare, one, low, high)
+        def move_cut(column: Value) -> None:
+            for way in range(ways):
+                index, in_row = column * ways + way, rows + step * way + column
+                holds = (index - low).below(high - low)
+                if gathers:
+                    in_row.store(fill.unless(holds, run + index).load())
+                else:
+                    with when(holds):
+                        (run + index).store(in_row.load())
+
+        with either(end - first >= lanes) as (long, short):
+            with long, loop(first, end, lanes) as column:
+                move(minimum(column, end - lanes), lanes)  # the last vector overlaps the one before
+            with short, loop(first, end) as column:
+                move(column, 1)
+        for start, stop in ((constant(0), first), (maximum(first, end), length)) if guards else ():
+            with loop(start, stop) as column:
+                move_cut(column)
 
     return walking(streams, visit_rows)

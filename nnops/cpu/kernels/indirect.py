@@ -14,15 +14,26 @@ from nnops.cpu.kernels.vectors import (
     Pointer,
     Value,
     as_pointer,
+    compiled,
     emitted,
     loop,
     pointers,
 )
 
-PADDING = -1
-
 
 def fill_table() -> Callable[..., None]:
+    """An entry is a pixel of the input or, counted back from its end, of the border, which ends in zeros."""
+
+    @compiled
+    def position(p: Any, image: int, y: int, x: int) -> int:
+        line, is_inside = image * p.rows_size + y, 0 <= x <= p.columns_size - p.run_columns
+        if not (0 <= y < p.rows_size and (is_inside or p.strip)):
+            return int(-p.run_columns)
+        if is_inside:
+            return int(line * p.columns_size + x)
+        in_strips = x + p.columns_before if x < 0 else x - p.columns_size - p.columns_after + 2 * p.strip
+        return int(line * 2 * p.strip + in_strips - p.border_pixels)
+
     def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
         table = as_pointer(buffers[0], np.int32)
         for tile in range(task * p.block, min((task + 1) * p.block, p.tiles)):
@@ -34,23 +45,23 @@ def fill_table() -> Callable[..., None]:
                 entry = tile * p.taps * p.tile_pixels + slot
                 for tap_row in range(p.rows_kernel):
                     y = row * p.rows_stride - p.rows_before + tap_row * p.rows_dilation
-                    for tap_column in range(p.columns_kernel):
+                    for tap_column in range(p.columns_kernel // p.run_columns):
                         x = column * p.columns_stride - p.columns_before + tap_column * p.columns_dilation
-                        inside = 0 <= y < p.rows_size and 0 <= x < p.columns_size
-                        table[entry] = (image * p.rows_size + y) * p.columns_size + x if inside else PADDING
+                        table[entry] = position(p, image, y, x)
                         entry += p.tile_pixels
 
     return kernel
 
 
 def product(
-    x_dtype: DType, y_dtype: DType, activation: Expr, pixels: int, vectors: int, lanes: int
+    x_dtype: DType, y_dtype: DType, activation: Expr, pixels: int, vectors: int, lanes: int, short_run: int
 ) -> Callable[..., None]:
+    """A `short_run`, if not zero, is `p.run` as a constant, which spares its loop a remainder."""
     dtype, width = activation.dtype, vectors * lanes
 
     @emitted
     def multiply_tile(p: Any, buffers: Pointer, tile: Value, panel: Value, group: Value) -> None:
-        y, x, w, bias, table, zeros = pointers(buffers, y_dtype, x_dtype, dtype, dtype, int32, x_dtype)
+        y, x, w, bias, table, border = pointers(buffers, y_dtype, x_dtype, dtype, dtype, int32, x_dtype)
         taps, run, pixel_step = p.taps, p.run, p.pixel_step
         x, table, w = (
             x + group * p.group_channels,
@@ -58,11 +69,13 @@ def product(
             w + panel * taps * run * width,
         )
 
+        border += p.border_pixels * pixel_step
+
         sums = Sums(dtype, pixels, vectors, lanes)
         with loop(0, taps) as tap:
             positions = [convert(table[tap * pixels + pixel], int64) for pixel in range(pixels)]
-            inputs = [(x + position * pixel_step).unless(position < 0, zeros) for position in positions]
-            sums.add_products(inputs, w + tap * run * width, run)
+            inputs = [x.unless(position < 0, border) + position * pixel_step for position in positions]
+            sums.add_products(inputs, w + tap * run * width, short_run or run)
 
         in_group = (panel - group * p.group_panels) * width
         filters = group * p.group_filters + in_group, p.group_filters - in_group

@@ -1,6 +1,9 @@
 """The inner loop of every dense algorithm: a tile of sums in registers, fed by rows of input and a panel."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import product
+from operator import itemgetter
 
 from nnops._core.dtypes import DType, uint8
 from nnops.cpu.kernels.functions import convert, maximum
@@ -11,6 +14,8 @@ class Sums:
     def __init__(self, dtype: DType, rows: int, vectors: int, lanes: int) -> None:
         self._dtype, self._lanes, self.width = dtype, lanes, vectors * lanes
         self._totals = [[Variable(constant(0, dtype, lanes)) for _ in range(vectors)] for _ in range(rows)]
+        # The operands of the shorter side stay in registers, while those of the other pass through one.
+        self._order = sorted(product(range(rows), range(vectors)), key=itemgetter(rows < vectors))
 
     @property
     def values(self) -> list[list[Value]]:
@@ -20,20 +25,18 @@ class Sums:
         self,
         inputs: Sequence[Pointer],
         panel: Pointer,
-        depth: Value,
+        depth: "Value | int",
         prefetch: tuple[Pointer, Value] | None = None,
     ) -> None:
         """``sums[row] += inputs[row][k] * panel[k]`` for each k. `prefetch` is an address and its bytes per k."""
-        with loop(0, depth, unroll=2) as k:
+        with loop(0, depth, unroll=3 if isinstance(depth, int) else 2) as k:
             if prefetch is not None:
                 (Pointer(prefetch[0].address, uint8) + k * prefetch[1]).prefetch()
-            weights = [
-                (panel + k * self.width + at).load(self._lanes) for at in range(0, self.width, self._lanes)
-            ]
-            for source, totals in zip(inputs, self._totals, strict=True):
-                value = convert(source[k], self._dtype).broadcast(self._lanes)
-                for weight, total in zip(weights, totals, strict=True):
-                    total.value = value.times_plus(weight, total.value)
+            value = cache(lambda row: convert(inputs[row][k], self._dtype).broadcast(self._lanes))
+            weight = cache(lambda vector: (panel + k * self.width + vector * self._lanes).load(self._lanes))
+            for row, vector in self._order:
+                total = self._totals[row][vector]
+                total.value = value(row).times_plus(weight(vector), total.value)
 
     def load(self, source: Pointer, row_step: Value) -> None:
         for row, totals in enumerate(self._totals):
@@ -56,7 +59,7 @@ def in_row_tiles(count: Value, most: int, body: Callable[[int, Value, Value, Val
     with loop(0, tiles) as tile:
         left = tiles - tile
         short = select(spare.value > left, 2, select(spare.value > 0, 1, 0))
-        for fewer in range(3):
+        for fewer in range(min(3, most)):
             with when(short.equals(fewer)):
                 body(most - fewer, first.value, tile, tiles)
         first.value, spare.value = first.value + most - short, maximum(spare.value - short, 0)
