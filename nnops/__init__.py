@@ -157,6 +157,7 @@ from nnops._ops.quantization import dequantize, quantize
 from nnops._ops.rearrange import batch_to_space_nd, reshape_depthwise_weights, space_to_batch_nd
 from nnops._ops.tuning import tune
 from nnops._runtime.devices import Device, default_device, devices, synchronize
+from nnops._runtime.profiling import Profile, profile
 from nnops._runtime.threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
@@ -174,6 +175,7 @@ __all__ = [
     "DeviceError",
     "Explanation",
     "Linear",
+    "Profile",
     "Quantization",
     "QuantizedArray",
     "ShapeError",
@@ -315,6 +317,7 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "profile",
     "quantize",
     "random",
     "real",

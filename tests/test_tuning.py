@@ -25,7 +25,7 @@ def test_tuning_times_real_candidates_and_touches_no_argument(device, cache):
     report = nn.tune(lambda x, w: nn.relu(nn.conv2d(x[:, ::-1], w), out=out), ours, weights)
     assert_untouched(out)
     (winner,) = (cache / "tuning").iterdir()
-    assert winner.read_text() == f"{report.algorithm} {report.tile}"
+    assert winner.read_bytes().endswith(f"{report.algorithm} {report.tile}".encode())
     assert_close(nn.conv2d(ours[:, ::-1], weights), reference.conv2d(x[:, ::-1], w))
 
 

@@ -1,10 +1,12 @@
 """The contract between the core and a backend: problems, algorithms and plans."""
 
+import contextlib
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from nnops._core.operand import Operand
 from nnops._core.tensor import HostArray, Tensor
@@ -87,6 +89,13 @@ class Algorithm(Generic[ProblemT]):
     cost: Callable[[ProblemT, Any], float] = lambda problem, config: 0
 
 
+class Timing(NamedTuple):
+    """`interval` waits for a kernel, and gives its start on the host's clock and its length, in nanoseconds."""
+
+    kernel: str
+    interval: Callable[[], tuple[int, int]]
+
+
 class Backend(ABC):
     """One device's memory and kernels."""
 
@@ -114,6 +123,15 @@ class Backend(ABC):
 
     @abstractmethod
     def synchronize(self) -> None: ...
+
+    @contextlib.contextmanager
+    def timing(self, kernel: str) -> Iterator[list[Timing]]:
+        """A list that ends up with the kernels started inside the block. On the host, the block is the kernel."""
+        timings: list[Timing] = []
+        start = time.perf_counter_ns()
+        yield timings
+        length = time.perf_counter_ns() - start
+        timings.append(Timing(kernel, lambda: (start, length)))
 
     @property
     def queue(self) -> Any:

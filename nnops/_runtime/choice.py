@@ -1,18 +1,11 @@
 """The choice of algorithm and config: the user's, then a stored measurement, then the backend's cost model."""
 
-import contextlib
-import hashlib
-import os
 import sys
-import threading
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from nnops._core import winograd
 from nnops._core.backend import Algorithm, Problem
-from nnops._core.convolution import Convolution
+from nnops._core.disk_cache import Entry
 from nnops._core.errors import UnsupportedError
-from nnops._core.settings import cache_dir
 from nnops._runtime.devices import Device
 
 
@@ -32,10 +25,6 @@ def candidates(device: Device, problem: Problem) -> list[Choice]:
     usable = [algorithm for algorithm, reason in zip(allowed, reasons, strict=True) if reason is None]
     if not usable:
         why = reasons[0] if reasons else "this device has no such kernel"
-        if wanted == "winograd" and isinstance(
-            problem, Convolution
-        ):  # what rules it out on every device comes first
-            why = winograd.refusal(problem) or why
         raise UnsupportedError(f"algorithm {wanted!r} does not apply: {why}")
     if problem.result.size == 0:
         return [Choice(usable[0], None)]
@@ -45,23 +34,19 @@ def candidates(device: Device, problem: Problem) -> list[Choice]:
 
 def choose(device: Device, problem: Problem) -> Choice:
     found = candidates(device, problem)
-    if problem.is_tunable:
-        with contextlib.suppress(OSError):
-            winner = _winner_file(device, problem).read_bytes()
-            return next((choice for choice in found if str(choice).encode() == winner), found[0])
-    return found[0]
+    winner = _winner(device, problem).read() if problem.is_tunable else None
+    return (
+        next((choice for choice in found if str(choice).encode() == winner), found[0]) if winner else found[0]
+    )
 
 
-def _winner_file(device: Device, problem: Problem) -> Path:
-    """It holds the name of a candidate, so a damaged one matches none and is ignored."""
-    key = repr((sys.modules["nnops"].__version__, device.description, problem))
-    return cache_dir() / "tuning" / hashlib.sha256(key.encode()).hexdigest()[:40]
+def _winner(device: Device, problem: Problem) -> Entry:
+    """It holds the name of a candidate."""
+    return Entry(
+        "tuning", "winner", repr((sys.modules["nnops"].__version__, device.description, problem)).encode()
+    )
 
 
 def keep_winner(device: Device, problem: Problem, choice: Choice) -> None:
-    path = _winner_file(device, problem)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.tmp")
-    draft.write_bytes(str(choice).encode())
-    draft.replace(path)
+    _winner(device, problem).write(str(choice).encode())
     device._plans.clear()

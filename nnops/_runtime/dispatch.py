@@ -28,6 +28,7 @@ from nnops._core.tensor import (
 from nnops._runtime.choice import choose
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.plan_cache import Step
+from nnops._runtime.profiling import listening, timed
 
 Rule: TypeAlias = Callable[..., Problem]
 
@@ -153,6 +154,8 @@ def run(
         records.append(Record(current_operator(), device, step, inputs, out))
         return out
     require_data(inputs if out is None else (*inputs, out))
+    if listening.get():
+        return timed(device, step.algorithm, run, device, rule, options, inputs, out)
     if out is None:
         if step.plan.make is not None:
             return step.plan.make(*inputs)
@@ -163,7 +166,7 @@ def run(
 
 def run_binary(device: Device, op: str, a: Tensor, b: Tensor) -> Tensor:
     """`run` for one operation on two arrays. On the host its plan is a ufunc, which serves every shape."""
-    if type(a) is type(b) is np.ndarray and a.ndim and recording.get() is None:
+    if type(a) is type(b) is np.ndarray and a.ndim and recording.get() is None and not listening.get():
         step = device._plans.get(key := (op, a.dtype, b.dtype))
         if step is None or step.plan.make is None:
             step = device._plans.keep(key, find_step(device, elementwise, (op,), (a, b)))
@@ -208,14 +211,16 @@ class BoundWeights:
         if step is None:
             step = device._plans.keep(key, find_step(device, self._rule, self._options, (x, *self._weights)))
         plan: Any = step.plan
-        problem = step.problem
         if recording.get() is not None or plan is NO_WORK:
             return run(device, self._rule, self._options, (x, *self._weights), out)
+        if listening.get():
+            return timed(device, step.algorithm, self, x, out)
         if out is not None:
+            problem = step.problem
             check_out(out, problem.result.shape, problem.result.dtype)
             if problem.into(operand_of(out)) is None or may_overlap(out, x):
                 return assign(device, out, self(x))
-        if out is not None or type(x) is Strided:
+        if out is not None or (type(x) is Strided and x.buffer is None):
             require_data((x, out))
         packed = self._packed.get(plan.packing)
         if packed is None:
@@ -230,7 +235,9 @@ class BoundWeights:
 def download(device: Device, tensor: Tensor) -> Any:
     """A tensor's values as a NumPy array."""
     require_data([tensor])
-    return device._backend.download(tensor)
+    return (
+        np.asarray(tensor) if device is CPU else timed(device, "download", device._backend.download, tensor)
+    )
 
 
 def transfer(tensor: Tensor, source: Device, target: Device) -> Tensor:
@@ -239,4 +246,5 @@ def transfer(tensor: Tensor, source: Device, target: Device) -> Tensor:
         require_indexable(x=tensor.shape)
     if recording.get() is not None:
         return allocate(target, contiguous(tensor.shape, tensor.dtype))
-    return target._backend.upload(download(source, tensor))
+    array = download(source, tensor)
+    return array if target is CPU else timed(target, "upload", target._backend.upload, array)

@@ -1,9 +1,13 @@
 """The OpenCL backend. Modules here plan the work; `kernels` holds the OpenCL C that does it."""
 
+import contextlib
+import ctypes
+import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
-from nnops._core.backend import Backend
+from nnops._core.backend import Backend, Timing
 from nnops._core.convolution import Convolution
 from nnops._core.elementwise import Map
 from nnops._core.operand import Operand
@@ -46,6 +50,9 @@ class OpenClBackend(Backend):
     def empty(self, layout: Operand) -> Tensor:
         return self.context.empty(layout)
 
+    def allocator(self, layout: Operand) -> Callable[[], Tensor]:
+        return self.context.allocator(layout)
+
     def upload(self, array: HostArray) -> Tensor:
         return self.context.upload(array)
 
@@ -57,6 +64,9 @@ class OpenClBackend(Backend):
 
     def synchronize(self) -> None:
         self.context.finish()
+
+    def timing(self, kernel: str) -> contextlib.AbstractContextManager[list[Timing]]:  # type: ignore[override]
+        return self.context.timing()
 
     @property
     def queue(self) -> Any:
@@ -71,6 +81,8 @@ class OpenClBackend(Backend):
 
 _opened: dict[int, Backend] = {}
 _opening = threading.Lock()  # two contexts on one device could not share buffers
+if hasattr(os, "register_at_fork"):  # freeing a queued transfer waits for it, which in a child is for ever
+    os.register_at_fork(after_in_child=lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(_opened)))
 
 
 def open_backend(index: int) -> Backend:

@@ -1,5 +1,7 @@
 """`Kernel`: a kernel's source, sizes and grid, ready to be launched on any buffers."""
 
+import contextlib
+import ctypes
 import functools
 import struct
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +13,18 @@ import pyopencl as cl
 from nnops._core.operand import ceil_div
 from nnops._core.tensor import Strided
 from nnops.cl.context import Context
-from nnops.cl.platforms import refuse_after_fork
+from nnops.cl.platforms import process, refuse_after_fork
+
+
+def _find_enqueue() -> Any:
+    """The driver's own launch. PyOpenCL's always asks for an event, which costs a GPU 2 us a kernel."""
+    for library in (None, cl._cl.__file__):  # in the order in which PyOpenCL's own symbols were found
+        with contextlib.suppress(OSError, AttributeError, TypeError):
+            return ctypes.CDLL(library).clEnqueueNDRangeKernel
+    return None
+
+
+_enqueue = _find_enqueue()
 
 
 class Field(NamedTuple):
@@ -81,9 +94,8 @@ class Kernel:
         fields = {key: v if isinstance(v, Field) else Field("int", [v]) for key, v in sizes.items()}
         self._members = [f"int {buffer}_offset;" for buffer in buffers]
         self._members += [f"{field.c_type} {key};" for key, field in fields.items()]
-        words = [word % 2**32 for field in fields.values() for word in field.words]
+        words = [0] * len(buffers) + [word % 2**32 for field in fields.values() for word in field.words]
         self._sizes = struct.pack(f"{len(words)}I", *words)
-        self._pack_offsets = struct.Struct(f"{len(buffers)}i").pack
         self._compiled: Any = None
 
     def source(self) -> str:
@@ -94,18 +106,38 @@ class Kernel:
         return "\n".join([*parts, _read(self._name)])
 
     def __call__(self, *tensors: Strided, scalars: Sequence[Any] = ()) -> None:
-        refuse_after_fork()
+        if process.is_forked:
+            refuse_after_fork()
         if not self._global[0]:
             return
-        context = self._context
-        sizes = self._pack_offsets(*[tensor.offset for tensor in tensors]) + self._sizes
+        context, kernel, index, sizes = self._context, self._compiled or self._compile(), 0, self._sizes
         try:
-            kernel = self._compiled = self._compiled or context.compiled(self._name, self.source())
             with context.lock:
-                for index, tensor in enumerate(tensors):
+                for tensor in tensors:
                     kernel.set_arg(index, tensor.buffer)
-                for index, value in enumerate((*scalars, sizes), len(tensors)):
+                    index += 1
+                    if tensor.offset:
+                        sizes = (
+                            struct.pack(f"{len(tensors)}i", *[t.offset for t in tensors])
+                            + sizes[4 * len(tensors) :]
+                        )
+                for value in (*scalars, sizes):
                     kernel._set_arg_buf(index, value)  # set_arg gets here by way of two C++ exceptions
-                cl.enqueue_nd_range_kernel(context.queue, kernel, self._global, self._local)
+                    index += 1
+                if _enqueue is None or context.timings is not None:
+                    context.note(
+                        self._name,
+                        cl.enqueue_nd_range_kernel(context.queue, kernel, self._global, self._local),
+                    )
+                elif code := _enqueue(*self._launch):
+                    raise context.failure(code, f"{self._name} gave {cl.status_code.to_string(code, '%d')}")
         except cl.Error as error:
-            raise context.failure(error) from error
+            raise context.failure(error.code, error) from error
+
+    def _compile(self) -> Any:
+        kernel = self._context.compiled(self._name, self.source())
+        handles = (ctypes.c_void_p(owner.int_ptr) for owner in (self._context.queue, kernel))
+        grid = (ctypes.byref(ctypes.c_size_t(*size)) for size in (self._global, self._local))
+        self._launch = (*handles, 1, None, *grid, 0, None, None)
+        self._compiled = kernel
+        return kernel

@@ -17,24 +17,20 @@ _INSTALL = (
 
 class _Process:
     devices: list[Any] | None = None
-    inherited_driver = False
+    is_forked = False
 
     def after_fork(self) -> None:
-        self.inherited_driver = self.devices is not None
+        self.is_forked = self.devices is not None
 
 
-_process = _Process()
+process = _Process()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_process.after_fork)
-
-
-def is_forked() -> bool:
-    return _process.inherited_driver
+    os.register_at_fork(after_in_child=process.after_fork)
 
 
 def refuse_after_fork() -> None:
     """A driver's threads don't survive a fork, and any call into it would then hang."""
-    if _process.inherited_driver:
+    if process.is_forked:
         raise DeviceError(
             "OpenCL does not work in a process that was forked after its parent used it. "
             'Start workers with multiprocessing.get_context("spawn").'
@@ -43,15 +39,15 @@ def refuse_after_fork() -> None:
 
 def all_devices() -> list[Any]:
     refuse_after_fork()
-    if _process.devices is None:
+    if process.devices is None:
         platforms, found = [], []
         with contextlib.suppress(cl.Error):  # there is no platform at all
             platforms = cl.get_platforms()
         for platform in dict.fromkeys(platforms):  # one driver can be registered twice
             with contextlib.suppress(cl.Error):
                 found += [device for device in platform.get_devices() if device.available]
-        _process.devices = found
-    return _process.devices
+        process.devices = found
+    return process.devices
 
 
 def device_count() -> int:

@@ -4,7 +4,6 @@ Numba's own cache can return stale code, and loading from it imports Numba. This
 under a hash of everything that went into it, so a warm start needs only llvmlite.
 """
 
-import contextlib
 import ctypes
 import functools
 import hashlib
@@ -15,12 +14,11 @@ import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nnops._core.settings import cache_dir
+from nnops._core.disk_cache import Entry
 from nnops.cpu import target as targets
 from nnops.cpu.target import Target
 
 ENTRY = "entry"
-_DIGEST_BYTES = 32
 
 
 class Recipe(NamedTuple):
@@ -50,24 +48,12 @@ def load(recipe: Recipe) -> int:
 
 
 def _object_code(recipe: Recipe, target: Target) -> bytes:
-    name = hashlib.sha256(_toolchain_digest() + repr((recipe, target)).encode()).hexdigest()[:40]
-    path = cache_dir() / "cpu" / f"{recipe.function}-{name}.bin"
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:_DIGEST_BYTES] == _checksum(name, stored[_DIGEST_BYTES:]):
-            return stored[_DIGEST_BYTES:]
-    module = importlib.import_module("nnops.cpu.kernels.build").llvm_module(recipe, target)
-    code: bytes = target_machine(target).emit_object(module)
-    with contextlib.suppress(OSError):  # a read-only cache only costs time
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}.tmp")
-        draft.write_bytes(_checksum(name, code) + code)
-        draft.replace(path)
+    entry = Entry("cpu", recipe.function, _toolchain_digest() + repr((recipe, target)).encode())
+    code = entry.read()
+    if code is None:
+        module = importlib.import_module("nnops.cpu.kernels.build").llvm_module(recipe, target)
+        entry.offer(code := bytes(target_machine(target).emit_object(module)))
     return code
-
-
-def _checksum(name: str, code: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + code).digest()
 
 
 @functools.cache

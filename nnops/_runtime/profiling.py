@@ -1,0 +1,128 @@
+"""`profile`: the time that each kernel takes, by its device's own clock."""
+
+import json
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeVar
+
+from nnops._core.backend import Timing
+from nnops._core.errors import current_operator
+from nnops._runtime.devices import Device
+
+T = TypeVar("T")
+
+
+class ProfileEvent(NamedTuple):
+    """One run of a kernel, or one transfer. `start` is in seconds from the profile's first event."""
+
+    operator: str
+    kernel: str
+    device: str
+    start: float
+    seconds: float
+
+
+class Profile:
+    """What `profile` returns. Printing it gives the time per kernel, the longest first.
+
+    Reading it waits for the work that it has seen.
+    """
+
+    def __init__(self) -> None:
+        self._seen: list[tuple[str, str, Timing]] = []
+        self._outer: dict[int, list[tuple[Profile, ...]]] = defaultdict(list)
+
+    def __enter__(self) -> Self:
+        self._outer[threading.get_ident()].append(listening.get())
+        listening.set(tuple({*listening.get(), self}))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        listening.set(self._outer[threading.get_ident()].pop())
+
+    @property
+    def events(self) -> tuple[ProfileEvent, ...]:
+        """In the order of the calls. Each has ``operator``, ``kernel``, ``device``, ``start`` and ``seconds``."""
+        intervals = [timing.interval() for _, _, timing in self._seen]
+        first = min((start for start, _ in intervals), default=0)
+        return tuple(
+            ProfileEvent(operator, timing.kernel, device, (start - first) / 1e9, length / 1e9)
+            for (operator, device, timing), (start, length) in zip(self._seen, intervals, strict=False)
+        )
+
+    @property
+    def seconds(self) -> float:
+        """The time of all the events, added up."""
+        return sum(event.seconds for event in self.events)
+
+    def __repr__(self) -> str:
+        times: dict[tuple[str, ...], list[float]] = defaultdict(list)
+        for event in self.events:
+            times[event[:3]].append(event.seconds)
+        total = sum(map(sum, times.values()))
+        rows = [("operator", "kernel", "device", "calls", "each, us", "total, ms", "share")]
+        for (operator, kernel, device), runs in sorted(times.items(), key=lambda item: -sum(item[1])):
+            spent = sum(runs)
+            figures = f"{spent / len(runs) * 1e6:.1f}", f"{spent * 1e3:.3f}", f"{spent / (total or 1):.0%}"
+            rows.append((operator, kernel, device, str(len(runs)), *figures))
+        rows.append(("all", "", "", str(sum(map(len, times.values()))), "", f"{total * 1e3:.3f}", ""))
+        formats = [
+            f"{'<' if i < 3 else '>'}{max(map(len, column))}"
+            for i, column in enumerate(zip(*rows, strict=True))
+        ]
+        return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write the events as Chrome's trace JSON, which Perfetto opens. Each device has a track."""
+        events = self.events
+        tracks = {device: track for track, device in enumerate(sorted({e.device for e in events}), 1)}
+        trace: list[dict[str, Any]] = [
+            dict(ph="M", name="thread_name", pid=1, tid=track, args={"name": device})
+            for device, track in tracks.items()
+        ]
+        for operator, kernel, device, start, seconds in events:
+            name = f"{operator}: {kernel}"
+            trace.append(
+                dict(ph="X", name=name, pid=1, tid=tracks[device], ts=start * 1e6, dur=seconds * 1e6)
+            )
+        Path(path).write_text(json.dumps({"traceEvents": trace}), encoding="utf-8")
+
+
+listening: ContextVar[tuple[Profile, ...]] = ContextVar("listening", default=())
+
+
+def profile() -> Profile:
+    """Time the kernels and transfers that this thread starts inside a ``with`` block.
+
+    OpenCL work is timed by the device and stays asynchronous. On the CPU, a kernel's first run includes the time to
+    compile or load it.
+
+    Examples
+    --------
+    >>> with nn.profile() as p:
+    ...     y = nn.conv2d(np.ones((8, 8, 3)), np.ones((4, 3, 3, 3)))
+    >>> [event.operator for event in p.events]
+    ['conv2d']
+    """
+    return Profile()
+
+
+def timed(device: Device, kernel: str, work: Callable[..., T], *args: Any) -> T:
+    """``work(*args)``, reported to the profiles that are listening."""
+    profiles = listening.get()
+    if not profiles:
+        return work(*args)
+    token = listening.set(())  # it is reported as a whole
+    try:
+        with device._backend.timing(kernel) as timings:
+            result = work(*args)
+    finally:
+        listening.reset(token)
+    operator = current_operator() or "Array"  # its methods and operators have no name of their own
+    for listener in profiles:
+        listener._seen += [(operator, device.name, timing) for timing in timings]
+    return result
