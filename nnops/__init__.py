@@ -148,13 +148,23 @@ from nnops._ops.activations import (
     softplus,
 )
 from nnops._ops.asking import ArraySpec, Status, explain, infer, validate
-from nnops._ops.convolution import conv2d, depthwise_conv2d, linear
+from nnops._ops.convolution import conv1d, conv2d, conv3d, depthwise_conv2d, linear
 from nnops._ops.explanation import Explanation
-from nnops._ops.layers import Conv2d, DepthwiseConv2d, Linear
+from nnops._ops.layers import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+    DepthwiseConv2d,
+    Linear,
+)
 from nnops._ops.normalization import batch_norm, softmax
 from nnops._ops.pooling import avg_pool2d, max_pool2d
 from nnops._ops.quantization import dequantize, quantize
 from nnops._ops.rearrange import batch_to_space_nd, reshape_depthwise_weights, space_to_batch_nd
+from nnops._ops.transposed import conv_transpose1d, conv_transpose2d, conv_transpose3d
 from nnops._ops.tuning import tune
 from nnops._runtime.devices import Device, default_device, devices, synchronize
 from nnops._runtime.profiling import Profile, profile
@@ -168,7 +178,12 @@ __all__ = [
     "Activation",
     "Array",
     "ArraySpec",
+    "Conv1d",
     "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
     "DTypeError",
     "DepthwiseConv2d",
     "Device",
@@ -223,7 +238,12 @@ __all__ = [
     "concat",
     "concatenate",
     "conj",
+    "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "copysign",
     "cos",
     "cosh",

@@ -34,12 +34,12 @@ VECTOR_ON_STACK = re.compile(
 )
 
 
-def tightest_loops(recipe, machine):
+def tightest_loops(recipe, machine, product=PRODUCT):
     """Each loop of one block that multiplies and broadcasts or loads, as its lines of assembly."""
     assembly = target_machine(machine).emit_assembly(llvm_module(recipe, machine))
     for label, block in re.findall(r"^(\.LBB\w+):\n(.*?)(?=^\.LBB)", assembly, re.DOTALL | re.MULTILINE):
         body, jump, _ = block.partition(f"{label}\n")
-        if jump and PRODUCT.search(body):
+        if jump and product.search(body):
             yield body.splitlines()
 
 
@@ -47,14 +47,16 @@ def spills(loop):
     return [line for line in loop if VECTOR_ON_STACK.search(line)]
 
 
-def recipe_for(machine, name, monkeypatch):
+def recipe_for(machine, name, monkeypatch, w_quant=None):
     channels, weights, options = LAYERS[name]
     if name.endswith("vectors"):
         weights = (weights[0] * machine.vector_bytes // 4, *weights[1:])
+    quant = w_quant and nn.Quantization(0.5, 3)
+    specs = nn.ArraySpec((64, 64, channels), quant=quant), nn.ArraySpec(weights, quant=w_quant)
     with monkeypatch.context() as patch:
         patch.setattr(target, "host", lambda: machine)
         patch.setattr(nn.Device("cpu"), "_plans", type(nn.Device("cpu")._plans)())
-        (record,) = trace(nn.conv2d, (nn.ArraySpec((64, 64, channels)), nn.ArraySpec(weights)), options)[1]
+        (record,) = trace(nn.conv2d, specs, dict(options, out_quant=quant))[1]
         algorithm, config = candidates(record.device, record.step.problem)[0]
         plan = algorithm.plan(record.step.problem, config)
         return (plan._product_kernel(0) if algorithm.name == "indirect" else plan._kernel).recipe
@@ -79,3 +81,23 @@ def test_a_tile_that_is_too_large_is_caught(machine, monkeypatch):
     recipe = recipe_for(TARGETS[machine], "indirect", monkeypatch)
     oversized = Recipe(*recipe[:2], tuple((dict(recipe.constants) | {"vectors": 8}).items()), recipe.sizes)
     assert any(map(spills, tightest_loops(oversized, TARGETS[machine])))
+
+
+@pytest.mark.parametrize(
+    ("machine", "features", "name", "zero_point", "instruction"),
+    [
+        ("avx2", "", "indirect", 0, "vpmaddwd"),
+        ("avx2", ",+avxvnni", "indirect", 0, "vpdpbusd"),
+        ("avx512", ",+avx512bw", "gemm", 0, "vpmaddwd"),
+        ("avx512", ",+avx512bw,+avx512vnni", "gemm", 0, "vpdpbusd"),
+        ("avx512", ",+avx512bw,+avx512vnni", "indirect", 7, "vpdpwssd"),
+        ("neon", ",+dotprod", "indirect", 0, "sdot"),
+        ("sse2", "", "indirect", 0, "pmaddwd"),
+    ],
+)
+def test_int8_layers_use_the_dot_product(machine, features, name, zero_point, instruction, monkeypatch):
+    machine = TARGETS[machine]._replace(features=(TARGETS[machine].features + features))
+    recipe = recipe_for(machine, name, monkeypatch, nn.Quantization(0.5, zero_point))
+    loops = list(tightest_loops(recipe, machine, re.compile(instruction)))
+    assert max("\n".join(loop).count(instruction) for loop in loops) >= 8
+    assert [line for loop in loops for line in spills(loop)] == []

@@ -1,9 +1,9 @@
-"""The convolution problem, and the rules of the three operators that are one: dense, depthwise, linear."""
+"""The convolution problem, and the rules of the operators that are one: dense, depthwise and linear."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from nnops._core.activations import Activation, as_activation, epilogue
 from nnops._core.backend import Problem
 from nnops._core.dtypes import DType, float64, int32, int64, require_real, widened
 from nnops._core.errors import DTypeError, ShapeError, UnsupportedError
-from nnops._core.operand import Operand, contiguous, require_indexable
+from nnops._core.operand import Operand, Shape, contiguous, require_indexable
+from nnops._core.quantization import Quantization
 from nnops._core.rearrange import Copy, packed_weights
-from nnops._core.window import Axis, Window, as_images, describe, result_images, window
+from nnops._core.rescaling import Quants, for_filters, require_fusable
+from nnops._core.window import UNIT, Axis, Window, as_images, describe, result_images, window
 
 ALGORITHMS = ("auto", "indirect", "winograd", "gemm", "direct")
 PRECISIONS = ("default", "strict", "fast")
@@ -26,7 +28,8 @@ _LONG_SUM = 2**15  # a longer dot product in float32 would drift towards the err
 class Convolution(Problem):
     """``y = activation(correlate(x, w) + bias)``, with zeros for padding.
 
-    Whatever the user's layouts, the views here have one order of axes and only their strides differ.
+    Whatever the user's layouts, the views here have one order of axes and only their strides differ. A 1-D
+    layer has one row. In a 3-D one, `x`, `w` and `y` have an axis of `slices` before their height.
     """
 
     x: Operand  # (*batch, height, width, channels)
@@ -40,6 +43,9 @@ class Convolution(Problem):
     algorithm: str = "auto"
     precision: str = "default"
     keeps_weights: bool = False  # they are packed once for many calls, so packing costs nothing
+    slices: Axis = UNIT
+    spatial_axes: int = 2  # as the user counts them
+    quants: Quants | None = field(default=None, repr=False)  # with them, padding is the input's zero point
 
     @property
     def requested_algorithm(self) -> str:
@@ -54,7 +60,10 @@ class Convolution(Problem):
         return 2 * self.y.size * self.depth
 
     def parameters(self) -> dict[str, object]:
-        return describe((self.rows, self.columns)) | {"groups": self.groups, "activation": self.activation}
+        out_quant = self.quants and self.quants.out
+        return describe(self.user_axes) | dict(
+            groups=self.groups, activation=self.activation, out_quant=out_quant
+        )
 
     def without_float64(self) -> Problem:
         if self.result.dtype == float64:
@@ -64,39 +73,56 @@ class Convolution(Problem):
         return self
 
     @property
+    def is_3d(self) -> bool:
+        return self.y.ndim == 5
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """Those that the views have."""
+        return (self.slices, self.rows, self.columns)[not self.is_3d :]
+
+    @property
+    def user_axes(self) -> tuple[Axis, ...]:
+        return (self.slices, self.rows, self.columns)[-self.spatial_axes :]
+
+    @property
+    def filters(self) -> int:
+        return self.y.shape[-1]
+
+    @property
     def images(self) -> int:
         return self.y.shape[0]
 
     @property
     def pixels(self) -> int:
         """Output positions, over the whole batch."""
-        return math.prod(self.y.shape[:3])
+        return math.prod(self.y.shape[:-1])
 
     @property
     def is_pointwise(self) -> bool:
         """Whether each output pixel reads just the input pixel at its own place."""
-        return all((a.kernel, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in (self.rows, self.columns))
+        return all((a.kernel, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in self.axes)
 
     @property
     def plane(self) -> int:
         """From one filter of the result to the next: an image's pixels with channels first, or else 1."""
-        flat = self.y.reshaped((self.pixels, self.y.shape[3]))
-        return 1 if flat is not None and flat.is_contiguous else self.rows.out * self.columns.out
+        flat = self.y.reshaped((self.pixels, self.filters))
+        return 1 if flat is not None and flat.is_contiguous else math.prod(self.y.shape[1:-1])
 
     def window_sizes(self) -> dict[str, int]:
         """The window's geometry as kernel arguments: ``rows_size``, ``columns_stride`` and so on."""
-        axes = dict(rows=self.rows, columns=self.columns)
+        axes = dict(slices=self.slices, rows=self.rows, columns=self.columns)
         return {
             f"{name}_{key}": value for name, axis in axes.items() for key, value in axis._asdict().items()
         }
 
     @property
     def taps(self) -> int:
-        return self.rows.kernel * self.columns.kernel
+        return self.slices.kernel * self.rows.kernel * self.columns.kernel
 
     @property
     def group_channels(self) -> int:
-        return self.w.shape[3]
+        return self.w.shape[-1]
 
     @property
     def group_filters(self) -> int:
@@ -108,6 +134,8 @@ class Convolution(Problem):
         return self.taps * self.group_channels
 
     def sum_dtype(self, has_float64: bool = True) -> DType:
+        if self.quants is not None:
+            return int32 if self.quants.largest_sum(self.depth) < 2**31 else int64
         dtype = widened(self.result.dtype)
         return float64 if dtype.kind == "f" and self.depth > _LONG_SUM and has_float64 else dtype
 
@@ -117,7 +145,13 @@ class Convolution(Problem):
 
     def depthwise_blocks(self, lanes: int, dtype: DType) -> Copy:
         """Packs one-channel filters as `reshape_depthwise_weights` does, with ``c0=lanes``."""
-        return packed_weights(self.w.split(1, *self.w.shape[:3]), lanes, dtype)
+        return packed_weights(self.w.split(1, *self.w.shape[:-1]), lanes, dtype)
+
+
+def unless_plain_2d(problem: Convolution) -> str | None:
+    if problem.quants is not None:
+        return "it takes no quantized operands"
+    return "it takes no 3-D windows" if problem.is_3d else None
 
 
 def unless_depthwise(problem: Convolution) -> str | None:
@@ -129,7 +163,8 @@ def unless_depthwise(problem: Convolution) -> str | None:
 class ConvOptions(NamedTuple):
     """The options of a convolution call, as the user gave them."""
 
-    depthwise: bool
+    kind: str  # "dense", "depthwise" or "transposed"
+    axes: int
     stride: Any
     padding: Any
     dilation: Any
@@ -140,77 +175,128 @@ class ConvOptions(NamedTuple):
     activation: Any
     algorithm: Any
     precision: Any
+    output_padding: Any = 0
 
 
 class Filters(NamedTuple):
     """The part of a convolution that can be checked without an input."""
 
-    w: Operand  # OHWI
+    w: Operand  # (groups, filters of a group, *kernel, channels of a group)
     bias: Operand | None
+    quant: Quantization | None  # per tensor or per filter
     window: Window
-    groups: int
     channels_last: bool
     activation: Activation | None
-    algorithm: str
-    precision: str
+    algorithm: str = "auto"
+    precision: str = "default"
+    output_padding: Shape = ()
+
+    @property
+    def total(self) -> int:
+        return self.w.shape[0] * self.w.shape[1]
 
 
-def filters(weights: Sequence[Operand], options: ConvOptions) -> Filters:
-    channels_last = arguments.is_channels_last(options.layout)
-    arguments.choice("padding_mode", options.padding_mode, PADDING_MODES)
-    w = _as_ohwi(weights[0], options, channels_last)
-    if 0 in w.shape[1:3]:
+def filters(weights: Sequence[Operand], options: ConvOptions, quant: Quantization | None = None) -> Filters:
+    channels_last, is_transposed = arguments.is_channels_last(options.layout), options.kind == "transposed"
+    arguments.choice("padding_mode", options.padding_mode, PADDING_MODES[: 1 if is_transposed else None])
+    w, letters = _as_ohwi(weights[0], options, channels_last)
+    kernel = w.shape[1:-1]
+    if 0 in kernel:
         raise ShapeError(f"the kernel is empty: w has shape {weights[0].shape}")
     groups = arguments.integer("groups", options.groups, minimum=1)
-    if w.shape[0] % groups:
-        raise ShapeError(f"w has {w.shape[0]} output channels, which {groups} groups do not divide")
+    w = _grouped(w, groups, is_transposed and "I" in letters.partition("O")[0])
+    count, sliding = groups * w.shape[1], window(kernel, options.stride, options.dilation, options.padding)
     return Filters(
         w,
-        _bias(weights, w),
-        window(w.shape[1:3], options.stride, options.dilation, options.padding),
-        groups,
+        _bias(weights, count),
+        quant and _per_filter(quant, letters, count),
+        sliding,
         channels_last,
         as_activation(options.activation),
         arguments.choice("algorithm", options.algorithm, ALGORITHMS),
         arguments.choice("precision", options.precision, PRECISIONS),
+        _output_padding(options.output_padding, sliding),
     )
 
 
-def _as_ohwi(w: Operand, options: ConvOptions, channels_last: bool) -> Operand:
-    letters = options.weight_layout
+def _as_ohwi(w: Operand, options: ConvOptions, channels_last: bool) -> tuple[Operand, str]:
+    """`w` as (outputs, *kernel, inputs), and a letter for each axis that it had."""
+    spatial, is_depthwise, letters = (
+        "DHW"[-options.axes :],
+        options.kind == "depthwise",
+        options.weight_layout,
+    )
+    ordered = f"O{spatial}I"
     if letters is None:
-        letters = "IHWO" if options.depthwise else "OHWI" if channels_last else "OIHW"
-    if not isinstance(letters, str) or sorted(letters.upper()) != sorted("OHWI"):
-        raise ValueError(f"weight_layout must be an order of the letters O, H, W and I, got {letters!r}")
+        channels_first = f"IO{spatial}" if options.kind == "transposed" else f"OI{spatial}"
+        letters = "IHWO" if is_depthwise else ordered if channels_last else channels_first
+    if not isinstance(letters, str) or sorted(letters.upper()) != sorted(ordered):
+        raise ValueError(
+            f"weight_layout must be an order of the letters {', '.join(ordered[:-1])} and I, got {letters!r}"
+        )
     letters = letters.upper()
     # Shorter weights leave out the channel axes that would have size 1.
-    present = {2: "HW", 3: "HWO" if options.depthwise else "", 4: "OHWI"}.get(w.ndim)
+    present = {0: spatial, 1: "HWO" if is_depthwise else "", 2: ordered}.get(w.ndim - options.axes)
     if not present:
-        raise ShapeError(f"w must have 4 axes ({letters}), or 2 for a 2-D kernel; got shape {w.shape}")
+        raise ShapeError(
+            f"w must have {len(letters)} axes ({letters}), or {options.axes} for a {options.axes}-D kernel; "
+            f"got shape {w.shape}"
+        )
     sizes = iter(w.shape)
     full = w.split(*(next(sizes) if letter in present else 1 for letter in letters))
-    ohwi = full.permuted([letters.index(letter) for letter in "OHWI"])
-    if options.depthwise and ohwi.shape[3] != 1:
+    ohwi = full.permuted([letters.index(letter) for letter in ordered])
+    if is_depthwise and ohwi.shape[-1] != 1:
         raise ShapeError(
             f"depthwise weights in layout {letters} need I = 1, as in (1, kh, kw, C*M), but w has shape "
             f'{w.shape}. For PyTorch\'s (C*M, 1, kh, kw), pass weight_layout="OIHW".'
         )
-    return ohwi
+    return ohwi, "".join(letter for letter in letters if letter in present)
 
 
-def _bias(weights: Sequence[Operand], w: Operand) -> Operand | None:
+def _grouped(w: Operand, groups: int, by_inputs: bool) -> Operand:
+    """Split the groups off the axis that holds them all: the outputs or, `by_inputs`, the inputs."""
+    name, whole = ("input", w.shape[-1]) if by_inputs else ("output", w.shape[0])
+    if whole % groups:
+        raise ShapeError(f"w has {whole} {name} channels, which {groups} groups do not divide")
+    if by_inputs:
+        return w.split(*w.shape[:-1], groups, whole // groups).moved(-2, 0)
+    return w.split(groups, whole // groups, *w.shape[1:])
+
+
+def _bias(weights: Sequence[Operand], count: int) -> Operand | None:
     require_real(**{name: operand.dtype for name, operand in zip(("w", "bias"), weights, strict=False)})
     if len(weights) == 1:
         return None
-    if weights[1].shape != w.shape[:1]:
-        raise ShapeError(
-            f"bias must have shape {w.shape[:1]}, one per output channel; got {weights[1].shape}"
-        )
+    if weights[1].shape != (count,):
+        raise ShapeError(f"bias must have shape {(count,)}, one per output channel; got {weights[1].shape}")
     return weights[1]
 
 
-def _result_dtype(x: Operand, layer: Filters) -> DType:
+def _per_filter(quant: Quantization, letters: str, count: int) -> Quantization:
+    if quant.axis is not None and letters[quant.axis] != "O" and len(quant.scale) != 1:
+        raise UnsupportedError(
+            f"w must be quantized per tensor or per output channel, but its axis {quant.axis} is the "
+            f"{letters[quant.axis]} of {letters}"
+        )
+    return for_filters(quant, np.arange(count))
+
+
+def _output_padding(value: Any, sliding: Window) -> Shape:
+    extras = arguments.per_axis("output_padding", value, len(sliding.kernel), minimum=0)
+    if any(
+        extra >= max(steps) for extra, *steps in zip(extras, sliding.stride, sliding.dilation, strict=True)
+    ):
+        raise ValueError(
+            f"output_padding {extras} must be below the stride {sliding.stride} or the dilation {sliding.dilation}"
+        )
+    return extras
+
+
+def _result_dtype(x: Operand, layer: Filters, quants: Quants | None) -> DType:
     require_real(x=x.dtype)
+    if quants is not None:
+        require_fusable(layer.activation, quants.out)
+        return quants.result_dtype(math.prod(layer.w.shape[2:]))
     if "f" in (x.dtype.kind, layer.w.dtype.kind):
         return np.result_type(x.dtype, layer.w.dtype)
     dtype = int32 if x.dtype.itemsize == layer.w.dtype.itemsize == 1 else int64
@@ -222,81 +308,116 @@ def _result_dtype(x: Operand, layer: Filters) -> DType:
     return dtype
 
 
-def _groups(x: Operand, channels: int, layer: Filters, depthwise: bool) -> int:
-    filter_count, expected = layer.w.shape[0], layer.w.shape[3] * layer.groups
-
-    def fits(count: int) -> bool:
-        return count > 0 and filter_count % count == 0 if depthwise else count == expected
-
-    if fits(channels):
-        return channels if depthwise else layer.groups
-    layout, other = ("NHWC", "NCHW") if layer.channels_last else ("NCHW", "NHWC")
-    wanted = (
-        f"has {filter_count} output channels, no multiple of that" if depthwise else f"expects {expected}"
+def checked_images(operands: Sequence[Operand], layer: Filters, options: ConvOptions) -> Operand:
+    """`x` as (*batch, *spatial, channels), if it has the channels that the filters take."""
+    (x, w, *_), axes, is_depthwise = operands, options.axes, options.kind == "depthwise"
+    images, groups, group_channels = (
+        as_images(x, axes, layer.channels_last),
+        layer.w.shape[0],
+        layer.w.shape[-1],
     )
-    if layer.groups > 1:
-        wanted += f" ({layer.groups} groups of {layer.w.shape[3]})"
-    hint = ""
-    if fits(as_images(x, 2, not layer.channels_last).shape[-1]):
-        hint = f' Is x {other}? Pass layout="{other}".'
-    raise ShapeError(f"x has {channels} channels (shape {x.shape}, layout {layout}) but w {wanted}.{hint}")
-
-
-def convolution(
-    operands: Sequence[Operand], options: ConvOptions, keeps_weights: bool = False
-) -> Convolution:
-    x, layer = operands[0], filters(operands[1:], options)
-    images = as_images(x, 2, layer.channels_last)
-    if x.ndim == 2 and operands[1].ndim != 2:
+    require_indexable(x=x.shape, w=w.shape)
+    if x.ndim == axes != w.ndim:
         raise ShapeError(
-            f"a 2-D x (shape {x.shape}) takes a 2-D kernel, but w has shape {operands[1].shape}. "
+            f"a {axes}-D x (shape {x.shape}) takes a {axes}-D kernel, but w has shape {w.shape}. "
             "Give x a channel axis."
         )
-    groups = _groups(x, images.shape[-1], layer, options.depthwise)
-    rows, columns = layer.window.slide(images.shape[-3:-1])
-    shape = result_images(x, (rows, columns), layer.w.shape[0], layer.channels_last).shape
-    result = contiguous(shape, _result_dtype(x, layer))
-    require_indexable(x=x.shape, w=operands[1].shape, result=shape)
-    y = as_images(result, 2, layer.channels_last)
-    y = y.split(math.prod(y.shape[:-3]), *y.shape[-3:])
-    return Convolution(
-        result, images, layer.w, layer.bias, y, rows, columns, groups, layer.activation, layer.algorithm,
-        layer.precision, keeps_weights,
+
+    def fits(count: int) -> bool:
+        return count > 0 and layer.total % count == 0 if is_depthwise else count == groups * group_channels
+
+    if fits(images.shape[-1]):
+        return images
+    first, last = f"NC{'DHW'[-axes:]}", f"N{'DHW'[-axes:]}C"
+    layout, other = (last, first) if layer.channels_last else (first, last)
+    wanted = f"expects {groups * group_channels}" + f" ({groups} groups of {group_channels})" * (groups > 1)
+    if is_depthwise:
+        wanted = f"has {layer.total} output channels, no multiple of that"
+    hint = ""
+    if fits(as_images(x, axes, not layer.channels_last).shape[-1]):
+        hint = f' Is x {other}? Pass layout="{other}".'
+    raise ShapeError(
+        f"x has {images.shape[-1]} channels (shape {x.shape}, layout {layout}) but w {wanted}.{hint}"
+    )
+
+
+ProblemT = TypeVar("ProblemT", bound=Convolution)
+
+
+def problem_of(
+    kind: type[ProblemT],
+    x: Operand,
+    images: Operand,
+    layer: Filters,
+    axes: Sequence[Axis],
+    keeps_weights: bool,
+    quants: Quants | None,
+) -> ProblemT:
+    """The problem, with its views in two spatial axes wherever two will do: those have the most kernels."""
+    shape = result_images(x, axes, layer.total, layer.channels_last).shape
+    result = contiguous(shape, _result_dtype(x, layer, quants))
+    require_indexable(result=shape)
+    w = layer.w.split(layer.total, *layer.w.shape[2:]) if kind is Convolution else layer.w
+    y, (slices, rows, columns) = as_images(result, len(axes), layer.channels_last), (UNIT, UNIT, *axes)[-3:]
+    y = y.split(math.prod(y.shape[: -len(axes) - 1]), *y.shape[-len(axes) - 1 :])
+    if len(axes) == 1:
+        images, w, y = (view.split(*view.shape[:-2], 1, *view.shape[-2:]) for view in (images, w, y))
+    elif len(axes) == 3 and slices == UNIT._replace(size=slices.size, out=slices.size):
+        stacked = y.reshaped((y.shape[0] * y.shape[1], *y.shape[2:]))
+        if stacked is not None and (y.is_contiguous or slices.size == 1):  # then each slice is an image
+            w, y, slices = w.split(*w.shape[:-4], *w.shape[-3:]), stacked, UNIT
+    return kind(
+        result, images, w, layer.bias, y, rows, columns, layer.w.shape[0], layer.activation, layer.algorithm,
+        layer.precision, keeps_weights, slices, len(axes), _with_filters(quants, layer),
     )  # fmt: skip
 
 
-def linear_filters(weights: Sequence[Operand], activation: Any) -> Filters:
+def _with_filters(quants: Quants | None, layer: Filters) -> Quants | None:
+    return None if quants is None or layer.quant is None else quants._replace(w=layer.quant)
+
+
+def convolution(
+    operands: Sequence[Operand],
+    options: ConvOptions,
+    keeps_weights: bool = False,
+    quants: Quants | None = None,
+) -> Convolution:
+    layer = filters(operands[1:], options, quants and quants.w)
+    images = checked_images(operands, layer, options)
+    if options.kind == "depthwise":
+        layer = layer._replace(w=_grouped(layer.w.split(*layer.w.shape[1:]), images.shape[-1], False))
+    axes = layer.window.slide(images.shape[-options.axes - 1 : -1])
+    return problem_of(Convolution, operands[0], images, layer, axes, keeps_weights, quants)
+
+
+def linear_filters(weights: Sequence[Operand], activation: Any, quant: Quantization | None = None) -> Filters:
     w = weights[0]
     if w.ndim != 2:
         raise ShapeError(f"w must have shape (out, in), got {w.shape}")
-    w = w.split(w.shape[0], 1, 1, w.shape[1])
+    outputs, inputs = w.shape
     return Filters(
-        w, _bias(weights, w), window((1, 1), 1, 1, 0), 1, True, as_activation(activation), "auto", "default"
-    )
+        w.split(1, outputs, 1, 1, inputs), _bias(weights, outputs), quant and _per_filter(quant, "OI", outputs),
+        window((1, 1), 1, 1, 0), True, as_activation(activation),
+    )  # fmt: skip
 
 
 def linear(
-    operands: Sequence[Operand], activation: Any, groups: int = 1, keeps_weights: bool = False
+    operands: Sequence[Operand],
+    activation: Any,
+    groups: int = 1,
+    keeps_weights: bool = False,
+    quants: Quants | None = None,
 ) -> Convolution:
     """A 1x1 convolution of images that have one pixel each. With groups, it is a batch of matrix products."""
-    x, layer = operands[0], linear_filters(operands[1:], activation)
-    outputs, inputs = layer.w.shape[0], layer.w.shape[3] * groups
+    x, layer = operands[0], linear_filters(operands[1:], activation, quants and quants.w)
+    w = layer.w.split(*layer.w.shape[1:])
+    outputs, inputs = w.shape[0], w.shape[3] * groups
     if x.shape[-1:] != (inputs,):
         raise ShapeError(f"x has shape {x.shape}, but w (shape {(outputs, inputs)}) expects (..., {inputs})")
-    result = contiguous((*x.shape[:-1], outputs), _result_dtype(x, layer))
+    result = contiguous((*x.shape[:-1], outputs), _result_dtype(x, layer, quants))
     require_indexable(x=x.shape, w=operands[1].shape, result=result.shape)
-    images = x.split(*x.shape[:-1], 1, 1, inputs)
-    y = result.split(math.prod(x.shape[:-1]), 1, 1, outputs)
-    rows, columns = layer.window.slide((1, 1))
+    images, y = x.split(*x.shape[:-1], 1, 1, inputs), result.split(math.prod(x.shape[:-1]), 1, 1, outputs)
     return Convolution(
-        result,
-        images,
-        layer.w,
-        layer.bias,
-        y,
-        rows,
-        columns,
-        groups,
-        layer.activation,
-        keeps_weights=keeps_weights,
-    )
+        result, images, w, layer.bias, y, UNIT, UNIT, groups, layer.activation, keeps_weights=keeps_weights,
+        quants=_with_filters(quants, layer),
+    )  # fmt: skip

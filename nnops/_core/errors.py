@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -45,7 +45,7 @@ def named(function: F) -> F:
         try:
             return function(*args, **kwargs)
         except BAD_PROBLEM as error:
-            blame(error, operator_name(function))
+            blame(error, operator_name(function, args))
             raise
 
     return cast(F, call)
@@ -56,15 +56,12 @@ def current_operator() -> str:
     wrapper, name, frame = named(print).__code__, "", inspect.currentframe()
     while frame is not None:
         if frame.f_code is wrapper:
-            name = operator_name(frame.f_locals["function"])
+            name = operator_name(frame.f_locals["function"], frame.f_locals["args"])
         frame = frame.f_back
     return name
 
 
-def operator_name(function: Callable[..., object]) -> str:
-    return (
-        function.__qualname__.removesuffix(".__call__")
-        .removesuffix(".__init__")
-        .rpartition(".")[2]
-        .strip("_")
-    )
+def operator_name(function: Callable[..., object], args: Sequence[object]) -> str:
+    if function.__name__ in ("__call__", "__init__") and args:
+        return type(args[0]).__name__
+    return function.__name__.strip("_")

@@ -25,6 +25,9 @@ class Axis(NamedTuple):
     out: int
 
 
+UNIT = Axis(1, 1, 1, 1, 0, 0, 1)  # stands in for an axis that a problem lacks
+
+
 class Window(NamedTuple):
     """A window before it has met an input."""
 
@@ -65,6 +68,30 @@ class Window(NamedTuple):
         sides = {"valid": (0, 0), "same": (less, more), "same_lower": (more, less), "causal": (reach - 1, 0)}
         return sides[self.padding]
 
+    def spread(self, sizes: Shape, output_padding: Shape) -> tuple[Axis, ...]:
+        """For a transposed convolution, whose windows lie on its result, and whose padding is cut from that."""
+        return tuple(map(self._spread_axis, range(len(sizes)), sizes, output_padding))
+
+    def _spread_axis(self, axis: int, size: int, extra: int) -> Axis:
+        kernel, stride, dilation = self.kernel[axis], self.stride[axis], self.dilation[axis]
+        extent = (size - 1) * stride + dilation * (kernel - 1) + 1 + extra
+        if isinstance(self.padding, str):
+            total = 0 if self.padding == "valid" else extent - size * stride
+            before = max(0, {"same": total // 2, "same_lower": total - total // 2}.get(self.padding, 0))
+            after = total - before
+        else:
+            before, after = self.padding[axis]
+        out = extent - before - after
+        if out < 1:
+            raise ShapeError(
+                f"padding {(before, after)} leaves nothing of the {extent} outputs of spatial axis {axis} "
+                f"(size {size}, kernel {kernel}, stride {stride}, dilation {dilation})"
+            )
+        longest = max(extent, out)
+        if longest > MAX_ELEMENTS:
+            raise ShapeError(f"spatial axis {axis} is spread to {longest}, over the limit of 2**31 - 1")
+        return Axis(size, kernel, min(stride, longest), min(dilation, longest), before, after, out)
+
 
 def window(kernel: Shape, stride: Any, dilation: Any, padding: Any) -> Window:
     axes = len(kernel)
@@ -81,7 +108,8 @@ def window(kernel: Shape, stride: Any, dilation: Any, padding: Any) -> Window:
 def as_images(x: Operand, axes: int, channels_last: bool) -> Operand:
     """`x` as (*batch, *spatial, channels). With spatial axes alone, it is one image of one channel."""
     if x.ndim < axes:
-        wanted = "(..., H, W, C)" if channels_last else "(..., C, H, W)"
+        spatial = ", ".join("DHW"[-axes:])
+        wanted = f"(..., {spatial}, C)" if channels_last else f"(..., C, {spatial})"
         raise ShapeError(f"x must have shape {wanted}, got {x.shape}")
     if x.ndim == axes:
         return x.split(*x.shape, 1)

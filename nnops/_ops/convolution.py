@@ -8,36 +8,72 @@ from nnops._core.activations import Activation
 from nnops._core.arguments import Ints
 from nnops._core.convolution import Convolution, ConvOptions, convolution
 from nnops._core.convolution import linear as linear_rule
-from nnops._core.errors import named
+from nnops._core.errors import UnsupportedError, named
+from nnops._core.quantization import Quantization
+from nnops._core.rescaling import rule_for
 from nnops._core.tensor import Tensor
+from nnops._core.transposed import transposed
 from nnops._core.window import Padding
 from nnops._interop.call import Call
+from nnops._interop.quantized import QuantizedCall, quant_of
 from nnops._ops.padding import extended
-from nnops._runtime.dispatch import find_step
+from nnops._runtime.devices import CPU, Device
+from nnops._runtime.dispatch import Rule, find_step
 
 
 def pads_with_zeros(options: ConvOptions) -> bool:
     return isinstance(options.padding_mode, str) and options.padding_mode.lower() == "zeros"
 
 
-def padded_input(call: Call, weights: Sequence[Tensor], options: ConvOptions) -> Tensor:
+def require_kernels(device: Device, options: ConvOptions | None, is_quantized: bool) -> None:
+    if device is not CPU and (
+        is_quantized or (options and (options.axes == 3 or options.kind == "transposed"))
+    ):
+        raise UnsupportedError("3-D, transposed and quantized convolutions run only on the CPU")
+
+
+def rule_of(options: ConvOptions) -> Rule:
+    return transposed if options.kind == "transposed" else convolution
+
+
+def padded_input(call: Call, rule: Rule, weights: Sequence[Tensor], options: ConvOptions) -> Tensor:
     """Validate a call whose padding isn't zeros, and return its input with that padding made real."""
     x = call.tensors[0]
-    problem = find_step(call.device, convolution, (options,), (x, *weights), call.out).problem
+    problem = find_step(call.device, rule, (options,), (x, *weights), call.out).problem
     assert isinstance(problem, Convolution)
-    margins = tuple((axis.before, axis.after) for axis in (problem.rows, problem.columns))
-    if x.ndim > 2 and arguments.is_channels_last(options.layout):
+    margins = tuple((axis.before, axis.after) for axis in problem.user_axes)
+    if x.ndim > options.axes and arguments.is_channels_last(options.layout):
         margins += ((0, 0),)
     padding = ((0, 0),) * (x.ndim - len(margins)) + margins
     return extended(wrap(call.device, x), padding, options.padding_mode.lower())._tensor
 
 
-def _convolve(call: Call, options: ConvOptions) -> ArrayLike:
+def _call(
+    rule: Rule, x: ArrayLike, w: ArrayLike, bias: ArrayLike, out_quant: Quantization | None, out: ArrayLike
+) -> tuple[Call, Rule]:
+    x_quant, w_quant = quant_of(x), quant_of(w)
+    if x_quant is w_quant is out_quant is None:
+        return Call((x, w), bias, out=out), rule
+    return QuantizedCall((x, w), bias, out=out, out_quant=out_quant), rule_for(
+        rule, x_quant, w_quant, out_quant
+    )
+
+
+def convolve(
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike,
+    options: ConvOptions,
+    out_quant: Quantization | None,
+    out: ArrayLike,
+) -> ArrayLike:
+    call, rule = _call(rule_of(options), x, w, bias, out_quant, out)
+    require_kernels(call.device, options, isinstance(call, QuantizedCall))
     if pads_with_zeros(options):
-        return call.finish(convolution, (options,))
+        return call.finish(rule, (options,))
     weights = call.tensors[1:]
-    x = padded_input(call, weights, options)
-    return call.finish(convolution, (options._replace(padding=0),), (x, *weights))
+    x = padded_input(call, rule, weights, options)
+    return call.finish(rule, (options._replace(padding=0),), (x, *weights))
 
 
 @named
@@ -56,6 +92,7 @@ def conv2d(
     activation: str | Activation | None = None,
     algorithm: str = "auto",
     precision: str = "default",
+    out_quant: Quantization | None = None,
     out: ArrayLike = None,
 ) -> ArrayLike:
     """Cross-correlate images with filters, add a bias and apply an activation, in one kernel.
@@ -91,6 +128,9 @@ def conv2d(
         One that doesn't apply raises `UnsupportedError`. ``"indirect"`` always applies.
     precision : {"default", "strict", "fast"}
         How much accuracy an algorithm may trade for speed. ``"strict"`` allows only ordinary dot products.
+    out_quant : Quantization, optional
+        If `x` and `w` are quantized, that of the result, which is otherwise float32. An integer bias then has the
+        scale of `x` times that of `w`. A float bias and the activation, which must be a clamp, are in real units.
     out : array, optional
         Of the result's shape and dtype. It may overlap an input.
 
@@ -108,9 +148,100 @@ def conv2d(
            [24., 28.]])
     """
     options = ConvOptions(
-        False, stride, padding, dilation, groups, layout, weight_layout, padding_mode, activation, algorithm, precision
+        "dense", 2, stride, padding, dilation, groups, layout, weight_layout, padding_mode, activation, algorithm,
+        precision,
     )  # fmt: skip
-    return _convolve(Call((x, w), bias, out=out), options)
+    return convolve(x, w, bias, options, out_quant, out)
+
+
+@named
+def conv1d(
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike = None,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    layout: str = "NHWC",
+    weight_layout: str | None = None,
+    padding_mode: str = "zeros",
+    activation: str | Activation | None = None,
+    algorithm: str = "auto",
+    precision: str = "default",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """Cross-correlate sequences with filters: `conv2d` along one axis.
+
+    Parameters
+    ----------
+    x : array_like
+        ``(..., W, C)`` or, with channels first, ``(..., C, W)``; or a 1-D signal.
+    w : array_like
+        ``(O, k, C / groups)`` or, with channels first, ``(O, C / groups, k)``; or a 1-D kernel.
+    padding : int, (before, after) or str
+        The names are those of `conv2d`. With ``"causal"``, no output depends on a later input.
+    weight_layout : str, optional
+        Any order of the letters ``OWI``.
+
+    The other parameters are those of `conv2d`.
+
+    Examples
+    --------
+    >>> nn.conv1d(np.array([1.0, 2.0, 3.0]), np.array([10.0, 1.0]), padding="causal")
+    array([ 1., 12., 23.])
+    """
+    options = ConvOptions(
+        "dense", 1, stride, padding, dilation, groups, layout, weight_layout, padding_mode, activation, algorithm,
+        precision,
+    )  # fmt: skip
+    return convolve(x, w, bias, options, out_quant, out)
+
+
+@named
+def conv3d(
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike = None,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    layout: str = "NHWC",
+    weight_layout: str | None = None,
+    padding_mode: str = "zeros",
+    activation: str | Activation | None = None,
+    algorithm: str = "auto",
+    precision: str = "default",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """Cross-correlate volumes with filters: `conv2d` along three axes, of which depth comes first.
+
+    Parameters
+    ----------
+    x : array_like
+        ``(..., D, H, W, C)`` or, with channels first, ``(..., C, D, H, W)``; or a 3-D volume.
+    w : array_like
+        ``(O, kd, kh, kw, C / groups)`` or, with channels first, ``(O, C / groups, kd, kh, kw)``; or a 3-D kernel.
+    weight_layout : str, optional
+        Any order of the letters ``ODHWI``.
+
+    The other parameters are those of `conv2d`.
+
+    Examples
+    --------
+    >>> nn.conv3d(np.ones((4, 8, 8, 3)), np.ones((16, 3, 3, 3, 3)), stride=(1, 2, 2), padding="same").shape
+    (4, 4, 4, 16)
+    """
+    options = ConvOptions(
+        "dense", 3, stride, padding, dilation, groups, layout, weight_layout, padding_mode, activation, algorithm,
+        precision,
+    )  # fmt: skip
+    return convolve(x, w, bias, options, out_quant, out)
 
 
 @named
@@ -128,6 +259,7 @@ def depthwise_conv2d(
     activation: str | Activation | None = None,
     algorithm: str = "auto",
     precision: str = "default",
+    out_quant: Quantization | None = None,
     out: ArrayLike = None,
 ) -> ArrayLike:
     """Cross-correlate each channel with its own M filters. Output channel ``o`` reads input channel ``o // M``.
@@ -146,9 +278,10 @@ def depthwise_conv2d(
     (8, 8, 6)
     """
     options = ConvOptions(
-        True, stride, padding, dilation, 1, layout, weight_layout, padding_mode, activation, algorithm, precision
+        "depthwise", 2, stride, padding, dilation, 1, layout, weight_layout, padding_mode, activation, algorithm,
+        precision,
     )  # fmt: skip
-    return _convolve(Call((x, w), bias, out=out), options)
+    return convolve(x, w, bias, options, out_quant, out)
 
 
 @named
@@ -158,6 +291,7 @@ def linear(
     bias: ArrayLike = None,
     *,
     activation: str | Activation | None = None,
+    out_quant: Quantization | None = None,
     out: ArrayLike = None,
 ) -> ArrayLike:
     """Return ``activation(x @ w.T + bias)``, for `x` of shape ``(..., in)`` and `w` of shape ``(out, in)``.
@@ -174,6 +308,8 @@ def linear(
         Of shape ``(out,)``.
     activation : str or Activation, optional
         Applied after the bias.
+    out_quant : Quantization, optional
+        As for `conv2d`.
     out : array, optional
         Receives the result.
 
@@ -182,4 +318,6 @@ def linear(
     >>> nn.linear(np.array([1.0, 2.0]), np.array([[3.0, 4.0], [1.0, -1.0]]), activation="relu")
     array([11.,  0.])
     """
-    return Call((x, w), bias, out=out).finish(linear_rule, (activation,))
+    call, rule = _call(linear_rule, x, w, bias, out_quant, out)
+    require_kernels(call.device, None, isinstance(call, QuantizedCall))
+    return call.finish(rule, (activation,))

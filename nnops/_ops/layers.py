@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,40 +12,71 @@ from nnops._api.creation import asarray
 from nnops._api.operands import gather, two_devices
 from nnops._core.activations import Activation
 from nnops._core.arguments import Ints
-from nnops._core.convolution import ConvOptions, convolution, filters, linear, linear_filters
+from nnops._core.convolution import ConvOptions, Filters, filters, linear, linear_filters
 from nnops._core.errors import named
+from nnops._core.operand import Operand
+from nnops._core.quantization import Quantization
+from nnops._core.rescaling import require_fusable, rule_for
 from nnops._core.tensor import Tensor, is_placeholder, operand_of
 from nnops._core.window import Padding
 from nnops._interop.call import Call
-from nnops._ops.convolution import padded_input, pads_with_zeros
+from nnops._interop.quantized import QuantizedCall, quant_of, values_of, with_quant
+from nnops._ops.convolution import padded_input, pads_with_zeros, require_kernels, rule_of
 from nnops._runtime.devices import Device, DeviceLike
-from nnops._runtime.dispatch import BoundWeights, recording, recording_to
+from nnops._runtime.dispatch import BoundWeights, Rule, recording, recording_to
 
 PICKLE_FORMAT = 1
+_MAX_BOUND = 4
 
 
 class _Layer(ABC):
     _device: Device
     _weights: list[Tensor]
+    _quant: Quantization | None  # of the weights
     _keywords: dict[str, Any]
-    _bound: BoundWeights
+    _rule: Rule
+    _options: tuple[Any, ...]
+    _bound: dict[
+        Quantization | None, BoundWeights
+    ]  # by the input's quantization, which the packing depends on
+    _direct: BoundWeights | None  # set if a plain array can go straight to the kernel
     _padding_options: ConvOptions | None = None  # set if the input has to be padded beforehand
+
+    def _create(self, w: ArrayLike, bias: ArrayLike, device: DeviceLike | None, **keywords: Any) -> None:
+        self._set_up((w, bias), device, keywords)
 
     def _set_up(
         self, weights: Sequence[ArrayLike], device: DeviceLike | None, keywords: dict[str, Any]
     ) -> None:
-        weights = [weights[0], *(part for part in weights[1:] if part is not None)]
+        self._quant = quant_of(weights[0])
+        weights = [values_of(weights[0]), *(part for part in weights[1:] if part is not None)]
         # A layer that is made lazily, during `infer`, has to work afterwards.
         are_real = not any(type(part) is Array and is_placeholder(part._tensor) for part in weights)
         with recording_to(None if are_real else recording.get()):
             self._device = gather(weights)[0] if device is None else Device(device)
             self._weights = [asarray(part, device=self._device, copy=True)._tensor for part in weights]
-        self._keywords = copy.deepcopy(keywords)
-        self._bound = self._bind()
+        self._keywords, self._bound = copy.deepcopy(keywords), {}
+        layer = self._check([operand_of(part) for part in self._weights])
+        require_kernels(self._device, None, self._quant is not None)
+        require_fusable(layer.activation, keywords.get("out_quant"))
+        plain = self._bind(None) if self._quant is None else None
+        self._direct = plain if self._padding_options is None else None
 
     @abstractmethod
-    def _bind(self) -> BoundWeights:
-        """Check the weights and keywords."""
+    def _check(self, weights: Sequence[Operand]) -> Filters:
+        """Check the weights and keywords, and set the rule and its options."""
+
+    def _rule_for(self, x_quant: Quantization | None) -> Rule:
+        return rule_for(self._rule, x_quant, self._quant, self._keywords.get("out_quant"))
+
+    def _bind(self, x_quant: Quantization | None) -> BoundWeights:
+        bound = BoundWeights(self._device, self._rule_for(x_quant), self._options, self._weights)
+        self._bound = dict([*self._bound.items(), (x_quant, bound)][-_MAX_BOUND:])
+        return bound
+
+    def _arrays(self) -> list[ArrayLike]:
+        w, *bias = (wrap(self._device, part) for part in self._weights)
+        return [w if self._quant is None else with_quant(w, self._quant), *bias]
 
     @property
     def device(self) -> Device:
@@ -58,19 +89,30 @@ class _Layer(ABC):
             return self
         moved = object.__new__(type(self))
         vars(moved).update(vars(self))
-        moved._set_up([wrap(self._device, part) for part in self._weights], device, self._keywords)
+        moved._set_up(self._arrays(), device, self._keywords)
         return moved
 
-    def _apply(self, x: ArrayLike, out: ArrayLike) -> ArrayLike:
+    @named
+    def __call__(self, x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
+        """Apply the layer to `x`, which must be on its device."""
         device = self._device
-        if type(x) is Array and x._device is device and out is None and self._padding_options is None:
-            return wrap(device, self._bound(x._tensor))
-        call = Call((asarray(x, device=device) if isinstance(x, list | tuple) else x,), out=out)
+        if type(x) is Array and x._device is device and out is None and self._direct is not None:
+            return wrap(device, self._direct(x._tensor))
+        x = asarray(x, device=device) if isinstance(x, list | tuple) else x
+        quant, options = quant_of(x), self._padding_options
+        bound = self._bound.get(quant) or self._bind(quant)
+        if quant is None:
+            call = Call((x,), out=out)
+        else:
+            call = QuantizedCall((x,), out=out, out_quant=self._keywords.get("out_quant"))
         if call.device is not device:
             raise two_devices(call.device, device)
-        options = self._padding_options
-        tensor = call.tensors[0] if options is None else padded_input(call, self._weights, options)
-        return call.answer(self._bound(tensor, call.out))
+        x = (
+            call.tensors[0]
+            if options is None
+            else padded_input(call, self._rule_for(quant), self._weights, options)
+        )
+        return call.answer(bound(x, call.out))
 
     def __repr__(self) -> str:
         w = self._weights[0]
@@ -80,7 +122,9 @@ class _Layer(ABC):
     def __getstate__(self) -> dict[str, Any]:
         return {
             "format": PICKLE_FORMAT,
-            "weights": [np.asarray(wrap(self._device, part)) for part in self._weights],
+            "weights": [
+                part.to_device("cpu") if quant_of(part) else np.asarray(part) for part in self._arrays()
+            ],
             "device": self._device,
             "keywords": self._keywords,
             "attributes": {
@@ -96,32 +140,22 @@ class _Layer(ABC):
 
 
 class _ConvLayer(_Layer):
-    def _bind(self) -> BoundWeights:
-        options = ConvOptions(
-            **{"depthwise": isinstance(self, DepthwiseConv2d), "groups": 1, **self._keywords}
-        )
-        filters([operand_of(part) for part in self._weights], options)
+    _kind: ClassVar[str]
+    _axes: ClassVar[int]
+
+    def _check(self, weights: Sequence[Operand]) -> Filters:
+        keywords = {key: value for key, value in self._keywords.items() if key != "out_quant"}
+        options = ConvOptions(self._kind, self._axes, **{"groups": 1, **keywords})
+        require_kernels(self._device, options, False)
+        layer = filters(weights, options, self._quant)
         if not pads_with_zeros(options):
             self._padding_options, options = options, options._replace(padding=0)
-        return BoundWeights(self._device, convolution, (options, True), self._weights)
+        self._rule, self._options = rule_of(options), (options, True)
+        return layer
 
 
-class Conv2d(_ConvLayer):
-    """`conv2d` with fixed weights, which are copied now and packed once. It takes inputs of any size.
-
-    Parameters
-    ----------
-    device : Device or str, optional
-        By default, that of the weights.
-
-    The other parameters are those of `conv2d`.
-
-    Examples
-    --------
-    >>> layer = nn.Conv2d(np.ones((16, 3, 3, 3), np.float32), stride=2, padding="same", activation="relu")
-    >>> layer(np.ones((32, 32, 3), np.float32)).shape
-    (16, 16, 16)
-    """
+class _DenseLayer(_ConvLayer):
+    _kind = "dense"
 
     @named
     def __init__(
@@ -140,29 +174,91 @@ class Conv2d(_ConvLayer):
         activation: str | Activation | None = None,
         algorithm: str = "auto",
         precision: str = "default",
+        out_quant: Quantization | None = None,
     ) -> None:
-        options = (
-            stride,
-            padding,
-            dilation,
-            groups,
-            layout,
-            weight_layout,
-            padding_mode,
-            activation,
-            algorithm,
-            precision,
-        )
-        self._set_up((w, bias), device, dict(zip(ConvOptions._fields[1:], options, strict=True)))
+        _Layer._create(**locals())
+
+
+class _TransposedLayer(_ConvLayer):
+    _kind = "transposed"
 
     @named
-    def __call__(self, x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
-        """Convolve `x`, which must be on the layer's device."""
-        return self._apply(x, out)
+    def __init__(
+        self,
+        w: ArrayLike,
+        bias: ArrayLike = None,
+        *,
+        device: DeviceLike | None = None,
+        stride: Ints = 1,
+        padding: Padding = 0,
+        output_padding: Ints = 0,
+        dilation: Ints = 1,
+        groups: int = 1,
+        layout: str = "NHWC",
+        weight_layout: str | None = None,
+        padding_mode: str = "zeros",
+        activation: str | Activation | None = None,
+        algorithm: str = "auto",
+        precision: str = "default",
+        out_quant: Quantization | None = None,
+    ) -> None:
+        _Layer._create(**locals())
+
+
+class Conv2d(_DenseLayer):
+    """`conv2d` with fixed weights, which are copied now and packed once. It takes inputs of any size.
+
+    Parameters
+    ----------
+    device : Device or str, optional
+        By default, that of the weights.
+
+    The other parameters are those of `conv2d`.
+
+    Examples
+    --------
+    >>> layer = nn.Conv2d(np.ones((16, 3, 3, 3), np.float32), stride=2, padding="same", activation="relu")
+    >>> layer(np.ones((32, 32, 3), np.float32)).shape
+    (16, 16, 16)
+    """
+
+    _axes = 2
+
+
+class Conv1d(_DenseLayer):
+    """`conv1d` with fixed weights. See `Conv2d`."""
+
+    _axes = 1
+
+
+class Conv3d(_DenseLayer):
+    """`conv3d` with fixed weights. See `Conv2d`."""
+
+    _axes = 3
+
+
+class ConvTranspose1d(_TransposedLayer):
+    """`conv_transpose1d` with fixed weights. See `Conv2d`."""
+
+    _axes = 1
+
+
+class ConvTranspose2d(_TransposedLayer):
+    """`conv_transpose2d` with fixed weights. See `Conv2d`."""
+
+    _axes = 2
+
+
+class ConvTranspose3d(_TransposedLayer):
+    """`conv_transpose3d` with fixed weights. See `Conv2d`."""
+
+    _axes = 3
 
 
 class DepthwiseConv2d(_ConvLayer):
     """`depthwise_conv2d` with fixed weights. See `Conv2d`."""
+
+    _kind, _axes = "depthwise", 2
 
     @named
     def __init__(
@@ -180,25 +276,9 @@ class DepthwiseConv2d(_ConvLayer):
         activation: str | Activation | None = None,
         algorithm: str = "auto",
         precision: str = "default",
+        out_quant: Quantization | None = None,
     ) -> None:
-        options = (
-            stride,
-            padding,
-            dilation,
-            layout,
-            weight_layout,
-            padding_mode,
-            activation,
-            algorithm,
-            precision,
-        )
-        names = [name for name in ConvOptions._fields[1:] if name != "groups"]
-        self._set_up((w, bias), device, dict(zip(names, options, strict=True)))
-
-    @named
-    def __call__(self, x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
-        """Convolve `x`, which must be on the layer's device."""
-        return self._apply(x, out)
+        _Layer._create(**locals())
 
 
 class Linear(_Layer):
@@ -212,15 +292,11 @@ class Linear(_Layer):
         *,
         device: DeviceLike | None = None,
         activation: str | Activation | None = None,
+        out_quant: Quantization | None = None,
     ) -> None:
-        self._set_up((w, bias), device, {"activation": activation})
+        _Layer._create(**locals())
 
-    def _bind(self) -> BoundWeights:
+    def _check(self, weights: Sequence[Operand]) -> Filters:
         activation = self._keywords["activation"]
-        linear_filters([operand_of(part) for part in self._weights], activation)
-        return BoundWeights(self._device, linear, (activation, 1, True), self._weights)
-
-    @named
-    def __call__(self, x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
-        """Multiply `x`, which must be on the layer's device."""
-        return self._apply(x, out)
+        self._rule, self._options = linear, (activation, 1, True)
+        return linear_filters(weights, activation, self._quant)

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from nnops._core import phases
 from nnops._core.backend import Backend
 from nnops._core.convolution import Convolution
 from nnops._core.elementwise import Map
@@ -44,6 +45,7 @@ class CpuBackend(Backend):
             Reduce: (reduction.NUMPY, reduction.WINDOWS),
             **routines.ALGORITHMS,
         }
+        phases.add_algorithms(self, few_filters=16)
 
     @property
     def description(self) -> str:

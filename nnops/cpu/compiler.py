@@ -66,6 +66,8 @@ def _toolchain_digest() -> bytes:
         here / "compiler.py",
         here / "target.py",
         here / "pool.py",
+        here / "dots.py",
+        here / "quantized.py",
         here / "memory.py",
         *sorted(here.glob("kernels/*.py")),
     ]

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from nnops._core.backend import Algorithm
 from nnops._core.convolution import Convolution, unless_depthwise
 from nnops._core.operand import ceil_div, round_up
@@ -11,6 +9,9 @@ from nnops._core.tensor import HostArray
 from nnops.cpu import target
 from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, layout_cycles, output_sizes
 from nnops.cpu.pool import Kernel
+from nnops.cpu.quantized import QuantizedOperands, float_sums
+
+_MIN_CHUNK = 16  # in tiles
 
 
 class Tile(NamedTuple):
@@ -26,8 +27,8 @@ class Tile(NamedTuple):
 
 
 def tiles(problem: Convolution) -> list[Tile]:
-    host, axes = target.host(), (problem.rows, problem.columns)
-    lanes = host.lanes(problem.sum_dtype())
+    host, axes = target.host(), problem.axes
+    lanes = host.lanes(float_sums(problem))
     found = [Tile(1, 7, lanes, False)]
     # Sliding compiles the window in, so it is kept to the windows that networks use.
     if problem.group_filters == 1 and all(
@@ -43,32 +44,44 @@ def cycles(problem: Convolution, tile: Tile) -> float:
     rows, columns, outputs = problem.rows, problem.columns, tile.rows * tile.columns
     loads = outputs * problem.taps
     if tile.slides:
-        loads = ((tile.rows - 1) * rows.stride + rows.kernel) * (
-            (tile.columns - 1) * columns.stride + columns.kernel
+        loads = (
+            problem.slices.kernel
+            * ((tile.rows - 1) * rows.stride + rows.kernel)
+            * ((tile.columns - 1) * columns.stride + columns.kernel)
         )
     loads += tile.rows * problem.taps  # of weights
     gathering = tile.lanes if problem.group_filters > 1 else 1
     per_vector = problem.taps / 2 + gathering * loads / outputs / 2 + 2
-    return ceil_div(problem.y.shape[3], tile.lanes) * per_vector + layout_cycles(problem)
+    return ceil_div(problem.filters, tile.lanes) * per_vector + layout_cycles(problem)
 
 
 class DepthwisePlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
-        super().__init__(problem, problem.depthwise_blocks(tile.lanes, problem.sum_dtype()), 1, tile.lanes)
-        strips = ceil_div(problem.rows.out, tile.rows)
-        strip_cost = int(tile.rows * problem.columns.out * cycles(problem, tile))
-        band, count = ceil_div(TASK_COST // 8, strip_cost), problem.images * strips
+        operands = problem.quants and QuantizedOperands(problem, 1, tile.lanes, tile.lanes)
+        super().__init__(problem, 1, tile.lanes, operands)
+        # A strip is a row of tiles or, if that is long, a chunk of one.
+        tile_cost = tile.rows * tile.columns * cycles(problem, tile)
+        chunks = ceil_div(problem.columns.out, tile.columns * max(_MIN_CHUNK, int(TASK_COST / tile_cost)))
+        chunk = round_up(ceil_div(problem.columns.out, chunks), tile.columns)
+        chunks, down = ceil_div(problem.columns.out, chunk), ceil_div(problem.rows.out, tile.rows)
+        strip_cost = int(chunk // tile.columns * tile_cost)
+        band, count = (
+            ceil_div(TASK_COST // 8, strip_cost),
+            problem.images * problem.slices.out * down * chunks,
+        )
         sizes = (
             problem.window_sizes() | output_sizes(problem) | dict(pixel_step=self.stage_by_pixels(problem))
         )
-        sizes |= dict(strips=count, image_strips=strips, band=band, multiplier=problem.group_filters)
-        window = tuple((axis.kernel, axis.stride) for axis in (problem.rows, problem.columns))
+        sizes |= dict(
+            strips=count, down=down, chunk=chunk, chunks=chunks, band=band, multiplier=problem.group_filters
+        )
+        window = tuple((axis.kernel, axis.stride) for axis in (problem.slices, problem.rows, problem.columns))
         constants = self.constants | dict(rows=tile.rows, columns=tile.columns, lanes=tile.lanes)
         constants |= dict(window=window if tile.slides else None, has_multiplier=problem.group_filters > 1)
         self._kernel = Kernel(
             "depthwise.depthwise", constants, sizes, ceil_div(count, band), count * strip_cost
         )
-        self._zeros = np.zeros(round_up(problem.groups, tile.lanes), problem.x.dtype)
+        self._zeros = self.padding(round_up(problem.groups, tile.lanes))
 
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
         self._kernel(out, self.staged(x), *packed, self._zeros)

@@ -4,9 +4,11 @@ from nnops._core.backend import Algorithm
 from nnops._core.convolution import Convolution
 from nnops._core.operand import ceil_div, round_up
 from nnops._core.tensor import HostArray
+from nnops.cpu import target
 from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, layout_cycles, output_sizes
 from nnops.cpu.pool import Kernel
-from nnops.cpu.tiles import Tile, product_tiles
+from nnops.cpu.quantized import dense_operands, dense_tiles
+from nnops.cpu.tiles import Tile
 
 _SLICE_BYTES = 2**16  # of one panel of weights: the part of the depth that is summed at a time
 _BLOCK_BYTES = 2**17  # of input: it stays in the second-level cache while the panels pass by
@@ -21,15 +23,15 @@ def cycles(problem: Convolution, tile: Tile) -> float:
 
 class GemmPlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
-        dtype, depth = problem.sum_dtype(), problem.depth
-        super().__init__(problem, problem.panels(tile.filters, dtype), 1, tile.filters)
+        super().__init__(problem, 1, tile.filters, dense_operands(problem, tile, problem.depth))
+        itemsize, depth = target.host().vector_bytes // tile.lanes, ceil_div(problem.depth, self.terms)
         pixel_step, panels = self.stage_by_pixels(problem), ceil_div(problem.group_filters, tile.filters)
-        slices = max(1, ceil_div(depth * tile.filters * dtype.itemsize, _SLICE_BYTES))
+        slices = max(1, ceil_div(depth * tile.filters * itemsize, _SLICE_BYTES))
         slice_depth = max(1, ceil_div(depth, slices))
 
-        most_pixels = min(_BLOCK_BYTES // (slice_depth * dtype.itemsize), 16 * tile.pixels)
-        if problem.w.size * dtype.itemsize <= _BLOCK_BYTES and problem.plane == 1:
-            most_pixels = min(most_pixels, _OUTPUT_BYTES // (problem.group_filters * dtype.itemsize))
+        most_pixels = min(_BLOCK_BYTES // (slice_depth * itemsize), 16 * tile.pixels)
+        if problem.w.size * itemsize <= _BLOCK_BYTES and problem.plane == 1:
+            most_pixels = min(most_pixels, _OUTPUT_BYTES // (problem.group_filters * itemsize))
         block = round_up(max(most_pixels, 1), tile.pixels)
         block = round_up(ceil_div(problem.pixels, ceil_div(problem.pixels, block)), tile.pixels)
         panel_cost = (depth + 8) * block * tile.vectors // 2
@@ -50,7 +52,7 @@ class GemmPlan(ConvolutionPlan):
             panel_blocks=panel_blocks,
             by_panel=problem.w.size > problem.x.size,
         )
-        partial_sums = (block + tile.pixels) * panel_block * tile.filters * dtype.itemsize * (slices > 1)
+        partial_sums = (block + tile.pixels) * panel_block * tile.filters * itemsize * (slices > 1)
         constants, cost = self.constants | tile._asdict(), blocks * panels * panel_cost
         self._kernel = Kernel("gemm.gemm", constants, sizes, blocks * panel_blocks, cost, partial_sums)
         self.workspace += self._kernel.workspace
@@ -65,4 +67,4 @@ def _refusal(problem: Convolution) -> str | None:
     return None
 
 
-GEMM = Algorithm[Convolution]("gemm", GemmPlan, _refusal, product_tiles, cycles)
+GEMM = Algorithm[Convolution]("gemm", GemmPlan, _refusal, dense_tiles, cycles)

@@ -1,5 +1,7 @@
 """Indirect convolution: a table of input positions feeds a register-tiled product. It takes every problem."""
 
+import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -14,12 +16,13 @@ from nnops._core.walk import Stream, guard
 from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, layout_cycles, output_sizes
 from nnops.cpu.copy import CopyPlan
 from nnops.cpu.pool import Kernel
-from nnops.cpu.tiles import Tile, product_tiles
+from nnops.cpu.quantized import dense_operands, dense_tiles
+from nnops.cpu.tiles import Tile
 
 _FEW_CHANNELS = 8
 _BLOCK_BYTES = 2**17  # the input that a block of tiles reads stays in the second-level cache
 _TABLE_TILES_PER_TASK = 256
-_SHORT_RUNS = (9, 12, 15)  # rows of the small windows on a colour image
+_SHORT_RUNS = (3, 9, 12, 15)  # rows of the small windows on a grey or a colour image
 
 
 def _could_fold_rows(problem: Convolution) -> bool:
@@ -37,7 +40,7 @@ def _border(problem: Convolution) -> Copy | None:
 
     It holds a strip from both ends of every row of the input, and then a row of zeros.
     """
-    columns, channels, lines = problem.columns, problem.group_channels, problem.images * problem.rows.size
+    columns, channels, lines = problem.columns, problem.group_channels, math.prod(problem.x.shape[:-2])
     strip = max(columns.before, columns.after) + columns.kernel - 1
     strip = min(strip, columns.before + columns.size + columns.after)
     result = contiguous((lines + 1, 2, strip, channels), problem.x.dtype)
@@ -53,7 +56,7 @@ def _border(problem: Convolution) -> Copy | None:
 
 
 def cycles(problem: Convolution, tile: Tile) -> float:
-    taps = problem.rows.kernel if _could_fold_rows(problem) else problem.taps
+    taps = problem.taps // problem.columns.kernel if _could_fold_rows(problem) else problem.taps
     look_ups = (taps + 2) * ceil_div(problem.group_filters, tile.filters)
     return problem.groups * (problem.depth * tile.cycles(problem.group_filters) + look_ups) + layout_cycles(
         problem
@@ -62,19 +65,18 @@ def cycles(problem: Convolution, tile: Tile) -> float:
 
 class IndirectPlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
-        super().__init__(
-            problem, problem.panels(tile.filters, problem.sum_dtype()), problem.groups, tile.filters
-        )
         border = _border(problem)
-        self._pixel_step = self.stage_by_pixels(problem, dense=border is not None)
         self._problem, self._tile = problem, tile
         self._run_columns = 1 if border is None else problem.columns.kernel
         self._run, self._taps = problem.group_channels * self._run_columns, problem.taps // self._run_columns
+        super().__init__(problem, problem.groups, tile.filters, dense_operands(problem, tile, self._run))
+        self._pixel_step = self.stage_by_pixels(problem, dense=border is not None)
         self._copy_border, self._strip, self._border_pixels = None, 0, self._run_columns
         if border is not None and (problem.columns.before or problem.columns.after):
-            self._copy_border, self._strip = CopyPlan(border), border.result.shape[2]
+            self._copy_border = CopyPlan(self.as_input(replace(border, source_dtype=self.x_dtype)))
+            self._strip = border.result.shape[2]
             self._border_pixels = border.result.size // problem.group_channels
-            self.workspace += border.result.nbytes
+            self.workspace += self._copy_border.result.nbytes
         self._size = table_size(problem, tile.pixels, self._taps, self.workspace)
         self.resident = self._size.nbytes if self._size.is_whole else 0
         self.workspace += self._size.nbytes + self._run * problem.x.dtype.itemsize
@@ -82,7 +84,7 @@ class IndirectPlan(ConvolutionPlan):
 
     @cached_property
     def _zeros(self) -> HostArray:
-        return np.zeros(self._run, self._problem.x.dtype)
+        return self.padding(self._run)
 
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
         x = self.staged(x)
@@ -120,9 +122,10 @@ class IndirectPlan(ConvolutionPlan):
         problem, tile, sizes = self._problem, self._tile, self._band(first)
         count, group_panels = sizes["tiles"], ceil_div(problem.group_filters, tile.filters)
         panels = problem.groups * group_panels
-        tile_cost = (problem.depth + 16) * tile.pixels * tile.vectors // 2
+        run = ceil_div(self._run, self.terms)
+        tile_cost = (self._taps * run + 16) * tile.pixels * tile.vectors // 2
 
-        tile_bytes = tile.pixels * max(problem.x.shape[-1] * problem.x.dtype.itemsize, 1024)
+        tile_bytes = tile.pixels * max(problem.x.shape[-1] * self.x_dtype.itemsize, 1024)
         tile_blocks = ceil_div(count, max(4, _BLOCK_BYTES // tile_bytes))
         tile_block = ceil_div(count, tile_blocks)
         panel_block = min(panels, ceil_div(TASK_COST, tile_block * tile_cost))
@@ -138,12 +141,12 @@ class IndirectPlan(ConvolutionPlan):
             group_panels=group_panels,
             group_filters=problem.group_filters,
             group_channels=problem.group_channels,
-            run=self._run,
+            run=run,
             pixel_step=self._pixel_step,
         )
         tasks = sizes["tile_blocks"] * panel_blocks
-        constants = self.constants | tile._asdict() | dict(short_run=self._run * (self._run in _SHORT_RUNS))
+        constants = self.constants | tile._asdict() | dict(short_run=run * (run in _SHORT_RUNS))
         return Kernel("indirect.product", constants, sizes, tasks, count * panels * tile_cost)
 
 
-INDIRECT = Algorithm[Convolution]("indirect", IndirectPlan, configs=product_tiles, cost=cycles)
+INDIRECT = Algorithm[Convolution]("indirect", IndirectPlan, configs=dense_tiles, cost=cycles)

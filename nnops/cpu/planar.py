@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnops._core.backend import Algorithm
-from nnops._core.convolution import Convolution
+from nnops._core.convolution import Convolution, unless_plain_2d
 from nnops._core.operand import ceil_div, round_up
 from nnops._core.rearrange import padded
 from nnops._core.tensor import HostArray
@@ -90,7 +90,7 @@ class PlanarPlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
         problem = _as_one_row(problem)
         dtype, rows, columns = problem.sum_dtype(), problem.rows, problem.columns
-        super().__init__(problem, problem.panels(tile.filters, dtype), problem.groups, tile.filters)
+        super().__init__(problem, problem.groups, tile.filters)
         shape = (problem.images, *problem.x.shape[-3:])
         x = problem.x.reshaped(shape)
         if x is None:
@@ -149,6 +149,8 @@ class PlanarPlan(ConvolutionPlan):
 
 
 def _refusal(problem: Convolution) -> str | None:
+    if reason := unless_plain_2d(problem):
+        return reason
     has_planes = problem.is_pointwise and problem.plane > 1 and problem.groups == 1
     has_planes &= problem.group_channels <= _SHALLOW
     if problem.group_channels > _FEW and not has_planes and (problem.y.shape[3] > _FEW or problem.taps == 1):

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnops._core import winograd
 from nnops._core.backend import Algorithm
-from nnops._core.convolution import Convolution
+from nnops._core.convolution import Convolution, unless_plain_2d
 from nnops._core.operand import ceil_div, round_up
 from nnops._core.tensor import HostArray
 from nnops.cpu.convolution import ConvolutionPlan, layout_cycles, output_sizes
@@ -98,7 +98,7 @@ def cycles(problem: Convolution, config: Config) -> float:
 class WinogradPlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, config: Config) -> None:
         dtype, tile, channels = problem.sum_dtype(), config.tile, problem.group_channels
-        super().__init__(problem, problem.panels(tile.filters, dtype), 1, tile.filters)
+        super().__init__(problem, 1, tile.filters)
         self._problem, self._tile = problem, tile
         self.packing += str(config.outputs)
         shapes = tuple(winograd.output_tiles(problem))
@@ -159,7 +159,7 @@ class WinogradPlan(ConvolutionPlan):
 
 
 def _refusal(problem: Convolution) -> str | None:
-    if reason := winograd.refusal(problem):
+    if reason := unless_plain_2d(problem) or winograd.refusal(problem):
         return reason
     return (
         None

@@ -9,6 +9,7 @@ from llvmlite import binding
 from numba import types
 
 from nnops.cpu.compiler import ENTRY, Recipe, target_machine
+from nnops.cpu.kernels.dots import DISGUISE
 from nnops.cpu.kernels.vectors import compiled, compiling_for
 from nnops.cpu.target import Target
 
@@ -24,7 +25,7 @@ def llvm_module(recipe: Recipe, target: Target) -> Any:
         dispatcher: Any = compiled(function)
         dispatcher.compile(parameters)
 
-    module = binding.parse_assembly(dispatcher.inspect_llvm(parameters))
+    module = binding.parse_assembly(dispatcher.inspect_llvm(parameters).replace(DISGUISE, "llvm."))
     body = module.get_function(dispatcher.overloads[parameters].fndesc.mangled_name)
     body.name = "body"
     entry = binding.parse_assembly(_c_entry([str(argument.type) for argument in body.arguments]))

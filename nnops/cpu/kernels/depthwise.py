@@ -7,7 +7,7 @@ from typing import Any
 from nnops._core.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
 from nnops.cpu.kernels.blocks import copy_matrix
-from nnops.cpu.kernels.epilogue import store_tile
+from nnops.cpu.kernels.epilogue import finisher, store_tile
 from nnops.cpu.kernels.functions import convert, minimum
 from nnops.cpu.kernels.vectors import (
     Pointer,
@@ -20,12 +20,15 @@ from nnops.cpu.kernels.vectors import (
     lane_numbers,
     loop,
     pointers,
+    select,
     stack,
     when,
 )  # fmt: skip
 from nnops.cpu.memory import CACHE_LINE
+from nnops.cpu.quantized import Exact
 
-Window = tuple[tuple[int, int], tuple[int, int]]  # the kernel's size and the stride, for rows and for columns
+Window = tuple[tuple[int, int], ...]  # the kernel's size and the stride, for slices, rows and columns
+Load = Callable[[Pointer], Value]  # a vector of channels, from a pixel
 
 
 def depthwise(
@@ -37,80 +40,93 @@ def depthwise(
     lanes: int,
     window: Window | None,
     has_multiplier: bool,
+    exact: Exact | None = None,
 ) -> Callable[..., None]:
-    dtype = activation.dtype
+    dtype = (exact or activation).dtype
 
     @emitted
-    def convolve_tile(p: Any, buffers: Pointer, image: Value, first_row: Value, first_column: Value) -> None:
+    def convolve_tile(
+        p: Any, buffers: Pointer, image: Value, at_slice: Value, first_row: Value, first_column: Value
+    ) -> None:
         y, x, w, bias, zeros = pointers(buffers, y_dtype, x_dtype, dtype, dtype, x_dtype)
         top, left = (
             first_row * p.rows_stride - p.rows_before,
             first_column * p.columns_stride - p.columns_before,
         )
-        y += image * p.y_image + first_row * p.y_row + first_column * p.y_column
-        height, width, pixel_step, filters = p.rows_size, p.columns_size, p.pixel_step, p.filters
-        y_row, y_column, y_filter, taps = p.y_row, p.y_column, p.y_filter, p.rows_kernel * p.columns_kernel
+        y += image * p.y_image + at_slice * p.y_slice + first_row * p.y_row + first_column * p.y_column
+        width, pixel_step, filters = p.columns_size, p.pixel_step, p.filters
+        y_row, y_column, y_filter = p.y_row, p.y_column, p.y_filter
+        taps = p.slices_kernel * p.rows_kernel * p.columns_kernel
         count, row_count = (
             minimum(p.columns_out - first_column, columns),
             minimum(p.rows_out - first_row, rows),
         )
 
-        def pixel(row: Value, column: Value) -> Pointer:
-            source = x + ((image * height + row) * width + column) * pixel_step
-            return zeros.unless(row.below(height) & column.below(width), source)
+        def sheet(tap: Value) -> tuple[Pointer, Value]:
+            """The slice of the input that meets one of the window, and its height: zero, if it is padding."""
+            z = at_slice * p.slices_stride - p.slices_before + tap * p.slices_dilation
+            start = x + (image * p.slices_size + z) * p.rows_size * width * pixel_step
+            return start, select(z.below(p.slices_size), p.rows_size, 0)
+
+        def pixel(origin: Pointer, height: Value, row: Value, column: Value) -> Pointer:
+            return zeros.unless(
+                row.below(height) & column.below(width), origin + (row * width + column) * pixel_step
+            )
 
         def new_sums() -> list[Variable]:
             return [Variable(constant(0, dtype, lanes)) for _ in range(columns)]
 
         def finish(sums: list[Variable], row: "Value | int", first: Value) -> None:
-            to, shift, present = (
-                y + y_row * row + first * y_filter,
-                (bias + first).load(lanes),
-                minimum(filters - first, lanes),
-            )
+            to, present = y + y_row * row + first * y_filter, minimum(filters - first, lanes)
             fits = y_filter.equals(1) & count.equals(columns) & present.equals(lanes)
             store_tile(
-                [[total.value + shift] for total in sums],
-                activation,
+                [[total.value] for total in sums],
+                finisher(activation, exact, bias, first, y_dtype),
                 to,
                 y_column,
                 fits,
                 lambda spilled, step: copy_matrix(to, y_column, y_filter, spilled, step, count, present),
             )
 
-        def tap_by_tap(first: Value, load: Callable[[Pointer], Value]) -> None:
+        def add_tap(
+            sums: list[Variable], weight: Value, load: Load, at: tuple[Pointer, Value, Value, Value]
+        ) -> None:
+            (origin, height, down, across), step = at, p.columns_stride
+            start = origin + (down * width + across) * pixel_step
+            is_inside = down.below(height) & (across >= 0) & (across + step * (columns - 1) < width)
+            with either(is_inside) as branches:
+                for branch, checks in zip(branches, (False, True), strict=True):
+                    with branch:
+                        for column, total in enumerate(sums):
+                            source = (
+                                pixel(origin, height, down, across + step * column)
+                                if checks
+                                else start + step * pixel_step * column
+                            )
+                            total.value = convert(load(source), dtype).times_plus(weight, total.value)
+
+        def tap_by_tap(first: Value, load: Load) -> None:
             with loop(0, row_count) as row:
-                sums = new_sums()
-                with loop(0, p.rows_kernel) as i, loop(0, p.columns_kernel) as j:
-                    weight = (w + first * taps + (i * p.columns_kernel + j) * lanes).load(lanes)
-                    down, across = (
-                        top + row * p.rows_stride + i * p.rows_dilation,
-                        left + j * p.columns_dilation,
-                    )
-                    start, step = (
-                        x + ((image * height + down) * width + across) * pixel_step,
-                        p.columns_stride,
-                    )
-                    is_inside = down.below(height) & (across >= 0) & (across + step * (columns - 1) < width)
-                    with either(is_inside) as branches:
-                        for branch, checks in zip(branches, (False, True), strict=True):
-                            with branch:
-                                for column, total in enumerate(sums):
-                                    source = (
-                                        pixel(down, across + step * column)
-                                        if checks
-                                        else start + step * pixel_step * column
-                                    )
-                                    total.value = convert(load(source), dtype).times_plus(weight, total.value)
+                sums, tap = new_sums(), Variable(first * taps)
+                with loop(0, p.slices_kernel) as k:
+                    origin, height = sheet(k)
+                    with loop(0, p.rows_kernel) as i, loop(0, p.columns_kernel) as j:
+                        down, across = (
+                            top + row * p.rows_stride + i * p.rows_dilation,
+                            left + j * p.columns_dilation,
+                        )
+                        add_tap(sums, (w + tap.value).load(lanes), load, (origin, height, down, across))
+                        tap.value += lanes
                 finish(sums, row, first)
 
-        def sliding(end: Value, kernel_rows: int, row_stride: int, kernel_columns: int, stride: int) -> None:
+        def sliding(end: Value, window: Window) -> None:
             """Each input is loaded once, and feeds every output of the tile whose window holds it."""
+            (kernel_slices, _), (kernel_rows, row_stride), (kernel_columns, stride) = window
             reach, span = (rows - 1) * row_stride + kernel_rows, (columns - 1) * stride + kernel_columns
-            sources = stack(int64, reach * span)
-            with loop(0, reach) as i:
+            sources = stack(int64, kernel_slices * reach * span)
+            with loop(0, kernel_slices) as k, loop(0, reach) as i:
                 for j in range(span):
-                    (sources + i * span + j).store(pixel(top + i, left + j).address)
+                    (sources + (k * reach + i) * span + j).store(pixel(*sheet(k), top + i, left + j).address)
 
             def add_row(i: "Value | int", users: list[tuple[list[Variable], Pointer]], first: Value) -> None:
                 weights = [
@@ -125,8 +141,9 @@ def depthwise(
 
             # A tile walks many short streams at once, which hardware prefetchers don't follow. So each block of
             # channels fetches its share of what is new to the next tile.
+            last = sheet(constant(kernel_slices - 1))[0]
             ahead = [
-                (x + ((image * height + top + i) * width + left + span) * pixel_step, columns * stride)
+                (last + ((top + i) * width + left + span) * pixel_step, columns * stride)
                 for i in range(reach - rows * row_stride, reach)
             ]
             ahead += [(y + y_row * i + y_column * columns, columns) for i in range(rows)]
@@ -135,24 +152,21 @@ def depthwise(
                 for base, length in ahead:
                     for offset in range(0, length * lanes, CACHE_LINE // base.dtype.itemsize):
                         (base + first * length + offset).prefetch()
-                tile, block = [new_sums() for _ in range(rows)], w + first * (kernel_rows * kernel_columns)
+                tile = [new_sums() for _ in range(rows)]
                 # The rows of input come in runs that the same rows of output use. Each run is one loop.
                 edges = sorted(
                     {edge for r in range(rows) for edge in (r * row_stride, r * row_stride + kernel_rows)}
                 )
-                for start, stop in itertools.pairwise(edges):
-                    with loop(start, stop) as i:
-                        using = [
-                            r for r in range(rows) if r * row_stride <= start < r * row_stride + kernel_rows
-                        ]
-                        add_row(
-                            i,
-                            [
+                with loop(0, kernel_slices) as k:
+                    block = w + (first * kernel_slices + k * lanes) * (kernel_rows * kernel_columns)
+                    for start, stop in itertools.pairwise(edges):
+                        using = [r for r in range(rows) if 0 <= start - r * row_stride < kernel_rows]
+                        with loop(start, stop) as i:
+                            users = [
                                 (tile[r], block + (i - r * row_stride) * (kernel_columns * lanes))
                                 for r in using
-                            ],
-                            first,
-                        )
+                            ]
+                            add_row(k * reach + i, users, first)
                 for row, sums in enumerate(tile):
                     with when(row_count > row):
                         finish(sums, row, first)
@@ -167,15 +181,18 @@ def depthwise(
             with loop(0, whole, lanes) as first:
                 tap_by_tap(first, lambda source: (source + first).load(lanes))
         else:
-            sliding(whole, *window[0], *window[1])
+            sliding(whole, window)
         with when(whole < filters):
             mask = lane_numbers(lanes) < convert(filters - whole, int32)
             tap_by_tap(whole, lambda source: (source + whole).load(lanes, mask))
 
     def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
         for strip in range(task * p.band, min((task + 1) * p.band, p.strips)):
-            image, row = strip // p.image_strips, strip % p.image_strips * rows
-            for column in range(0, p.columns_out, columns):  # the last tile overlaps the one before
-                convolve_tile(p, buffers, image, row, max(min(column, p.columns_out - columns), 0))
+            line, start = strip // p.chunks, strip % p.chunks * p.chunk
+            sheet, row = line // p.down, line % p.down * rows
+            image, at_slice = sheet // p.slices_out, sheet % p.slices_out
+            for column in range(start, min(start + p.chunk, p.columns_out), columns):
+                # The last tile overlaps the one before.
+                convolve_tile(p, buffers, image, at_slice, row, max(min(column, p.columns_out - columns), 0))
 
     return kernel

@@ -1,37 +1,73 @@
 """The end of every convolution tile: add the bias, activate, and store."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
+from nnops._core.dtypes import DType, float32, float64, int32, int64
 from nnops._core.expression import Expr
 from nnops.cpu.kernels.blocks import copy_matrix
 from nnops.cpu.kernels.functions import convert, evaluate, minimum
 from nnops.cpu.kernels.vectors import Pointer, Value, Variable, constant, loop_while, select, stack, when
+from nnops.cpu.quantized import ROUNDER, TERMS, Exact
+
+Finish = Callable[[Sequence[Value]], Sequence[Value]]  # from a row of sums to a row of results
 
 
-def biased(sums: Sequence[Sequence[Value]], bias: Pointer) -> list[list[Value]]:
-    """For a tile whose lanes are filters."""
-    lanes = sums[0][0].lanes
-    biases = [(bias + vector * lanes).load(lanes) for vector in range(len(sums[0]))]
-    return [[total + b for total, b in zip(row, biases, strict=True)] for row in sums]
+def activated(activation: Expr, dtype: DType) -> Finish:
+    return lambda row: [convert(evaluate(activation, value), dtype) for value in row]
+
+
+def finisher(activation: Expr, exact: Exact | None, bias: Pointer, first: Value, dtype: DType) -> Finish:
+    """For a tile whose lanes are the filters from `first`. For `exact` sums, `bias` holds all their terms."""
+    activate = activated(activation, dtype)
+
+    def finish(row: Sequence[Value]) -> Sequence[Value]:
+        lanes = row[0].lanes
+        if exact is None:
+            return activate([total + (bias + first + i * lanes).load(lanes) for i, total in enumerate(row)])
+        terms = [bias.view(float64) + (first + i * lanes) * TERMS for i in range(len(row))]
+        if dtype.kind == "f":
+            return activate(list(map(_real, row, terms)))
+        zero_point = convert(convert(terms[0][(TERMS - 1) * lanes], int32), dtype)
+        return [convert(reduce(_joined, map(_steps, row, terms)), dtype) + zero_point]
+
+    return finish
+
+
+def _real(total: Value, terms: Pointer) -> Value:
+    bias, scale, real_bias = ((terms + term * total.lanes).load(total.lanes) for term in range(3))
+    return convert((convert(total, float64) + bias).times_plus(scale, real_bias), float32)
+
+
+def _steps(total: Value, terms: Pointer) -> Value:
+    """A fused multiply-add rounds the exact product once, to even: the bits of `requantized`, in less time."""
+    bias, ratio, low, high = ((terms + term * total.lanes).load(total.lanes) for term in range(4))
+    steps = (convert(total, float64) + bias).call("fma", ratio, ROUNDER)
+    steps = select(steps > low, steps, low)
+    return convert(select(steps < high, steps, high).view(int64), int32)
+
+
+def _joined(a: Value, b: Value) -> Value:
+    return a.shuffle(range(a.lanes + b.lanes), b.shuffle([lane % b.lanes for lane in range(a.lanes)]))
 
 
 def store_tile(
     tile: Sequence[Sequence[Value]],
-    activation: Expr,
+    finish: Finish,
     to: Pointer,
     row_step: Value,
     fits: Value,
     copy_out: Callable[[Pointer, Value], None],
 ) -> None:
-    """Activate rows of vectors. If they fit they go straight to `to`; if not, to the stack, for `copy_out`."""
+    """Finish rows of vectors. If they fit they go straight to `to`; if not, to the stack, for `copy_out`."""
     lanes = tile[0][0].lanes
     width = constant(lanes * len(tile[0]))
     spilled = stack(to.dtype, len(tile) * len(tile[0]) * lanes)
     base, step = spilled.unless(fits, to), select(fits, row_step, width)
     for row, values in enumerate(tile):
-        for vector, value in enumerate(values):
-            (base + step * row + vector * lanes).store(convert(evaluate(activation, value), to.dtype))
+        for vector, value in enumerate(finish(values)):
+            (base + step * row + vector * lanes).store(value)
     with when(fits.equals(0)):
         copy_out(spilled, width)
 
@@ -39,7 +75,7 @@ def store_tile(
 def store_pixels(
     p: Any,
     tile: Sequence[Sequence[Value]],
-    activation: Expr,
+    finish: Finish,
     y: Pointer,
     pixel: Value,
     end: Value,
@@ -72,4 +108,4 @@ def store_pixels(
             done.value += count
 
     fits = plane.equals(1) & rows.equals(len(tile)) & (remaining >= width)
-    store_tile(tile, activation, y + pixel * p.filters + first, p.filters, fits, copy_out)
+    store_tile(tile, finish, y + pixel * p.filters + first, p.filters, fits, copy_out)

@@ -5,17 +5,25 @@ from typing import Any
 
 from nnops._core.dtypes import DType
 from nnops._core.expression import Expr
-from nnops.cpu.kernels.epilogue import biased, store_pixels
+from nnops.cpu.kernels.epilogue import finisher, store_pixels
 from nnops.cpu.kernels.functions import minimum
 from nnops.cpu.kernels.product import Sums, in_row_tiles
 from nnops.cpu.kernels.vectors import Pointer, Value, either, emitted, pointers, when
 from nnops.cpu.kernels.walk import scratch_of
+from nnops.cpu.quantized import Exact
 
 
 def gemm(
-    x_dtype: DType, y_dtype: DType, activation: Expr, pixels: int, vectors: int, lanes: int
+    x_dtype: DType,
+    y_dtype: DType,
+    activation: Expr,
+    pixels: int,
+    vectors: int,
+    lanes: int,
+    exact: Exact | None = None,
 ) -> Callable[..., None]:
-    dtype, width = activation.dtype, vectors * lanes
+    (dtype, dot), width = exact or (activation.dtype, None), vectors * lanes
+    terms = 1 if dot is None else dot.terms
 
     @emitted
     def multiply_block(
@@ -31,17 +39,18 @@ def gemm(
         )
 
         def multiply_tile(rows: int, offset: Value, tile: Value, tiles: Value) -> None:
-            sums, pixel = Sums(dtype, rows, vectors, lanes), start + offset
+            sums, pixel = Sums(dtype, rows, vectors, lanes, dot), start + offset
             with when(part > 0):
                 sums.load(partial_sums + offset * row_step, row_step)
-            inputs = [x + minimum(pixel + row, end - 1) * pixel_step + first_term for row in range(rows)]
+            inputs = [
+                x + minimum(pixel + row, end - 1) * pixel_step + first_term * terms for row in range(rows)
+            ]
             sums.add_products(inputs, weights, depth)
             with either(is_last) as (finish, keep):
                 with finish:
                     filters = panel * width, p.filters - panel * width
-                    store_pixels(
-                        p, biased(sums.values, bias + panel * width), activation, y, pixel, end, filters
-                    )
+                    finish_row = finisher(activation, exact, bias, panel * width, y_dtype)
+                    store_pixels(p, sums.values, finish_row, y, pixel, end, filters)
                 with keep:
                     sums.store(partial_sums + offset * row_step, row_step)
 

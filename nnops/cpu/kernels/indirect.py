@@ -7,7 +7,7 @@ import numpy as np
 
 from nnops._core.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
-from nnops.cpu.kernels.epilogue import biased, store_pixels
+from nnops.cpu.kernels.epilogue import finisher, store_pixels
 from nnops.cpu.kernels.functions import convert
 from nnops.cpu.kernels.product import Sums
 from nnops.cpu.kernels.vectors import (
@@ -19,15 +19,19 @@ from nnops.cpu.kernels.vectors import (
     loop,
     pointers,
 )
+from nnops.cpu.quantized import Exact
 
 
 def fill_table() -> Callable[..., None]:
     """An entry is a pixel of the input or, counted back from its end, of the border, which ends in zeros."""
 
     @compiled
-    def position(p: Any, image: int, y: int, x: int) -> int:
-        line, is_inside = image * p.rows_size + y, 0 <= x <= p.columns_size - p.run_columns
-        if not (0 <= y < p.rows_size and (is_inside or p.strip)):
+    def position(p: Any, image: int, z: int, y: int, x: int) -> int:
+        line, is_inside = (
+            (image * p.slices_size + z) * p.rows_size + y,
+            0 <= x <= p.columns_size - p.run_columns,
+        )
+        if not (0 <= z < p.slices_size and 0 <= y < p.rows_size and (is_inside or p.strip)):
             return int(-p.run_columns)
         if is_inside:
             return int(line * p.columns_size + x)
@@ -41,23 +45,32 @@ def fill_table() -> Callable[..., None]:
                 # The last tile's spare slots repeat the last pixel, so that they read valid memory.
                 pixel = min((p.first_tile + tile) * p.tile_pixels + slot, p.pixels - 1)
                 line, column = pixel // p.columns_out, pixel % p.columns_out
-                image, row = line // p.rows_out, line % p.rows_out
+                sheet, row = line // p.rows_out, line % p.rows_out
+                image, front = sheet // p.slices_out, sheet % p.slices_out * p.slices_stride - p.slices_before
                 entry = tile * p.taps * p.tile_pixels + slot
-                for tap_row in range(p.rows_kernel):
-                    y = row * p.rows_stride - p.rows_before + tap_row * p.rows_dilation
+                for tap_line in range(p.slices_kernel * p.rows_kernel):
+                    z = front + tap_line // p.rows_kernel * p.slices_dilation
+                    y = row * p.rows_stride - p.rows_before + tap_line % p.rows_kernel * p.rows_dilation
                     for tap_column in range(p.columns_kernel // p.run_columns):
                         x = column * p.columns_stride - p.columns_before + tap_column * p.columns_dilation
-                        table[entry] = position(p, image, y, x)
+                        table[entry] = position(p, image, z, y, x)
                         entry += p.tile_pixels
 
     return kernel
 
 
 def product(
-    x_dtype: DType, y_dtype: DType, activation: Expr, pixels: int, vectors: int, lanes: int, short_run: int
+    x_dtype: DType,
+    y_dtype: DType,
+    activation: Expr,
+    pixels: int,
+    vectors: int,
+    lanes: int,
+    short_run: int,
+    exact: Exact | None = None,
 ) -> Callable[..., None]:
     """A `short_run`, if not zero, is `p.run` as a constant, which spares its loop a remainder."""
-    dtype, width = activation.dtype, vectors * lanes
+    (dtype, dot), width = exact or (activation.dtype, None), vectors * lanes
 
     @emitted
     def multiply_tile(p: Any, buffers: Pointer, tile: Value, panel: Value, group: Value) -> None:
@@ -71,7 +84,7 @@ def product(
 
         border += p.border_pixels * pixel_step
 
-        sums = Sums(dtype, pixels, vectors, lanes)
+        sums = Sums(dtype, pixels, vectors, lanes, dot)
         with loop(0, taps) as tap:
             positions = [convert(table[tap * pixels + pixel], int64) for pixel in range(pixels)]
             inputs = [x.unless(position < 0, border) + position * pixel_step for position in positions]
@@ -79,8 +92,8 @@ def product(
 
         in_group = (panel - group * p.group_panels) * width
         filters = group * p.group_filters + in_group, p.group_filters - in_group
-        results = biased(sums.values, bias + panel * width)
-        store_pixels(p, results, activation, y, (p.first_tile + tile) * pixels, p.pixels, filters)
+        finish = finisher(activation, exact, bias, panel * width, y_dtype)
+        store_pixels(p, sums.values, finish, y, (p.first_tile + tile) * pixels, p.pixels, filters)
 
     def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
         first_tile = (task % p.tile_blocks if p.by_panel else task // p.panel_blocks) * p.tile_block

@@ -9,7 +9,7 @@ import numpy as np
 from nnops._core.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
 from nnops.cpu.kernels.blocks import copy_matrix
-from nnops.cpu.kernels.epilogue import store_tile
+from nnops.cpu.kernels.epilogue import activated, store_tile
 from nnops.cpu.kernels.functions import convert, maximum, minimum
 from nnops.cpu.kernels.vectors import Pointer, Value, Variable, constant, emitted, loop, pointers, select
 from nnops.cpu.kernels.walk import copy_row, in_vectors, scratch_of
@@ -149,7 +149,7 @@ def planar(
                     [total.value + bias[block + i // rows] for total in totals]
                     for i, totals in enumerate(sums)
                 ],
-                activation,
+                activated(activation, y_dtype),
                 to,
                 step,
                 y_column.equals(1) & present.equals(len(sums)) & count.equals(width),

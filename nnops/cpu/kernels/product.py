@@ -1,18 +1,21 @@
 """The inner loop of every dense algorithm: a tile of sums in registers, fed by rows of input and a panel."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from operator import itemgetter
 
 from nnops._core.dtypes import DType, uint8
+from nnops.cpu.dots import Dot
+from nnops.cpu.kernels.dots import dot_plus
 from nnops.cpu.kernels.functions import convert, maximum
 from nnops.cpu.kernels.vectors import Pointer, Value, Variable, constant, loop, select, when
 
 
 class Sums:
-    def __init__(self, dtype: DType, rows: int, vectors: int, lanes: int) -> None:
-        self._dtype, self._lanes, self.width = dtype, lanes, vectors * lanes
+    def __init__(self, dtype: DType, rows: int, vectors: int, lanes: int, dot: Dot | None = None) -> None:
+        """With a `dot`, each input and weight is a word of several."""
+        self._dtype, self._lanes, self.width, self._dot = dtype, lanes, vectors * lanes, dot
         self._totals = [[Variable(constant(0, dtype, lanes)) for _ in range(vectors)] for _ in range(rows)]
         # The operands of the shorter side stay in registers, while those of the other pass through one.
         self._order = sorted(product(range(rows), range(vectors)), key=itemgetter(rows < vectors))
@@ -29,14 +32,17 @@ class Sums:
         prefetch: tuple[Pointer, Value] | None = None,
     ) -> None:
         """``sums[row] += inputs[row][k] * panel[k]`` for each k. `prefetch` is an address and its bytes per k."""
-        with loop(0, depth, unroll=3 if isinstance(depth, int) else 2) as k:
+        times_plus = Value.times_plus if self._dot is None else partial(dot_plus, self._dot)
+        if self._dot is not None:
+            inputs = [source.view(self._dtype) for source in inputs]
+        with loop(0, depth, unroll=3 if isinstance(depth, int) else 1 if self._dot else 2) as k:
             if prefetch is not None:
                 (Pointer(prefetch[0].address, uint8) + k * prefetch[1]).prefetch()
             value = cache(lambda row: convert(inputs[row][k], self._dtype).broadcast(self._lanes))
             weight = cache(lambda vector: (panel + k * self.width + vector * self._lanes).load(self._lanes))
             for row, vector in self._order:
                 total = self._totals[row][vector]
-                total.value = value(row).times_plus(weight(vector), total.value)
+                total.value = times_plus(value(row), weight(vector), total.value)
 
     def load(self, source: Pointer, row_step: Value) -> None:
         for row, totals in enumerate(self._totals):

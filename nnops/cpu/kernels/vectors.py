@@ -211,6 +211,9 @@ class Pointer:
     def address(self) -> Value:
         return Value(builder().ptrtoint(self._raw, llvm_type(int64)), int64)
 
+    def view(self, dtype: DType) -> "Pointer":
+        return Pointer(Value(self._raw, int64), dtype)
+
     def unless(self, condition: Value, other: "Pointer") -> "Pointer":
         return Pointer(Value(builder().select(condition.raw, other._raw, self._raw), int64), self.dtype)
 

@@ -1,0 +1,145 @@
+"""Transposed convolution, as functions."""
+
+from nnops._api.array import ArrayLike
+from nnops._core.activations import Activation
+from nnops._core.arguments import Ints
+from nnops._core.convolution import ConvOptions
+from nnops._core.errors import named
+from nnops._core.quantization import Quantization
+from nnops._core.window import Padding
+from nnops._ops.convolution import convolve
+
+
+@named
+def conv_transpose2d(
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike = None,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    output_padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    layout: str = "NHWC",
+    weight_layout: str | None = None,
+    padding_mode: str = "zeros",
+    activation: str | Activation | None = None,
+    algorithm: str = "auto",
+    precision: str = "default",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """Add a copy of the kernel to the result for each input pixel, scaled by it and `stride` from the next.
+
+    On each axis, ``out = (in - 1) * stride + dilation * (k - 1) + 1 + output_padding - before - after``.
+
+    Parameters
+    ----------
+    w : array_like
+        ``(O, kh, kw, C / groups)`` with NHWC, as in TFLite, and PyTorch's ``(C, O / groups, kh, kw)`` with NCHW.
+    padding : int, (int, int), ((top, bottom), (left, right)) or str
+        What is cut from the result. ``"same"`` leaves ``in * stride`` outputs, and cuts any odd one after;
+        ``"same_lower"`` cuts it before; ``"causal"`` cuts only after.
+    output_padding : int or (int, int)
+        More outputs at the end of each axis. It must be below the stride or the dilation.
+    weight_layout : str, optional
+        Any order of the letters ``OHWI``. Whichever of ``O`` and ``I`` comes first holds all the groups.
+    padding_mode : {"zeros"}
+        There is no other.
+
+    The other parameters are those of `conv2d`.
+
+    Examples
+    --------
+    >>> nn.conv_transpose2d(np.array([[1.0, 2.0]]), np.ones((2, 2)), stride=2)
+    array([[1., 1., 2., 2.],
+           [1., 1., 2., 2.]])
+    """
+    options = ConvOptions(
+        "transposed", 2, stride, padding, dilation, groups, layout, weight_layout, padding_mode, activation, algorithm,
+        precision, output_padding,
+    )  # fmt: skip
+    return convolve(x, w, bias, options, out_quant, out)
+
+
+@named
+def conv_transpose1d(
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike = None,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    output_padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    layout: str = "NHWC",
+    weight_layout: str | None = None,
+    padding_mode: str = "zeros",
+    activation: str | Activation | None = None,
+    algorithm: str = "auto",
+    precision: str = "default",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`conv_transpose2d` along one axis.
+
+    Parameters
+    ----------
+    w : array_like
+        ``(O, k, C / groups)`` or, with channels first, ``(C, O / groups, k)``.
+
+    The other parameters are those of `conv_transpose2d`.
+
+    Examples
+    --------
+    >>> nn.conv_transpose1d(np.array([1.0, 10.0]), np.array([1.0, 2.0, 3.0]), stride=2)
+    array([ 1.,  2., 13., 20., 30.])
+    """
+    options = ConvOptions(
+        "transposed", 1, stride, padding, dilation, groups, layout, weight_layout, padding_mode, activation, algorithm,
+        precision, output_padding,
+    )  # fmt: skip
+    return convolve(x, w, bias, options, out_quant, out)
+
+
+@named
+def conv_transpose3d(
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike = None,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    output_padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    layout: str = "NHWC",
+    weight_layout: str | None = None,
+    padding_mode: str = "zeros",
+    activation: str | Activation | None = None,
+    algorithm: str = "auto",
+    precision: str = "default",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`conv_transpose2d` along three axes, of which depth comes first.
+
+    Parameters
+    ----------
+    w : array_like
+        ``(O, kd, kh, kw, C / groups)`` or, with channels first, ``(C, O / groups, kd, kh, kw)``.
+
+    The other parameters are those of `conv_transpose2d`.
+
+    Examples
+    --------
+    >>> nn.conv_transpose3d(np.ones((2, 3, 4, 8)), np.ones((5, 3, 3, 3, 8)), stride=2, padding="same").shape
+    (4, 6, 8, 5)
+    """
+    options = ConvOptions(
+        "transposed", 3, stride, padding, dilation, groups, layout, weight_layout, padding_mode, activation, algorithm,
+        precision, output_padding,
+    )  # fmt: skip
+    return convolve(x, w, bias, options, out_quant, out)

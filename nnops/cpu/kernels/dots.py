@@ -1,0 +1,49 @@
+"""Dot products within 32-bit lanes: one instruction where the target has it, and spelled out elsewhere."""
+
+from llvmlite import binding, ir
+from numba.core import cgutils
+
+from nnops._core.dtypes import DType, int32
+from nnops.cpu.dots import MIXED_BYTES, PAIRS, SIGNED_BYTES, Dot, has_vnni
+from nnops.cpu.kernels.functions import convert
+from nnops.cpu.kernels.vectors import Value, builder, llvm_type, target
+
+# Numba compiles each kernel for the host first, and aborts at another CPU's intrinsic. So until `build` has the
+# module, such a call goes by a name with this prefix.
+DISGUISE = "nnops.intrinsic."
+
+
+def _instruction(name: str, lanes: int, *args: Value) -> Value:
+    signature = ir.FunctionType(llvm_type(int32, lanes), [arg.raw.type for arg in args])
+    function = cgutils.get_or_insert_function(builder().module, signature, DISGUISE + name)
+    function.attributes.add("readnone")
+    function.attributes.add("nounwind")
+    binding.add_symbol(function.name, 1)  # the host's copy is linked, but never run
+    return Value(builder().call(function, [arg.raw for arg in args]), int32)
+
+
+def _unpacked(words: Value, dtype: DType) -> Value:
+    return Value(builder().bitcast(words.raw, llvm_type(dtype, words.lanes * 4 // dtype.itemsize)), dtype)
+
+
+def dot_plus(dot: Dot, x: Value, w: Value, total: Value) -> Value:
+    """Each lane of `x` and of `w` holds `dot.terms` numbers."""
+    machine, lanes, bits = target(), total.lanes, 32 * total.lanes
+    xs, ws = _unpacked(x, dot.x), _unpacked(w, dot.w)
+    if dot != SIGNED_BYTES and has_vnni(machine) and (bits < 512 or machine.has("avx512vnni")):
+        # LLVM upgrades this older signature, in which the operands are words.
+        name = "vpdpbusd" if dot == MIXED_BYTES else "vpdpwssd"
+        return _instruction(f"x86.avx512.{name}.{bits}", lanes, total, x, w)
+    if dot == SIGNED_BYTES and machine.has("dotprod") and bits == 128:
+        return _instruction("aarch64.neon.sdot.v4i32.v16i8", lanes, total, ws, xs)
+    if (
+        dot == PAIRS
+        and machine.is_x86
+        and (bits == 128 or machine.has("avx2" if bits == 256 else "avx512bw"))
+    ):
+        name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
+        return total + _instruction(f"x86.{name}", lanes, xs, ws)
+    for term in range(dot.terms):
+        picks = range(term, xs.lanes, dot.terms)
+        total += convert(xs.shuffle(picks), int32) * convert(ws.shuffle(picks), int32)
+    return total
