@@ -74,6 +74,16 @@ class WeightedPlan(Plan):
     def run(self, out: Tensor, /, *inputs: Tensor) -> None:
         self.run_packed(out, inputs[0], self.pack(*inputs[1:]))
 
+    def bound(self, packed: tuple[Tensor, ...], allocate: Callable[[], Tensor]) -> Callable[[Tensor], Tensor]:
+        """The function from an input to a new result. It keeps `packed` alive."""
+
+        def call(x: Tensor) -> Tensor:
+            out = allocate()
+            self.run_packed(out, x, packed)
+            return out
+
+        return call
+
 
 ProblemT = TypeVar("ProblemT", bound=Problem)
 

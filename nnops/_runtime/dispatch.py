@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nnops._core.activations import Activation
-from nnops._core.backend import Plan, Problem
+from nnops._core.backend import Plan, Problem, WeightedPlan
 from nnops._core.dtypes import DType
 from nnops._core.elementwise import elementwise, identity
 from nnops._core.errors import DTypeError, ShapeError, UnsupportedError, current_operator
@@ -31,6 +31,8 @@ from nnops._runtime.plan_cache import Step
 from nnops._runtime.profiling import listening, timed
 
 Rule: TypeAlias = Callable[..., Problem]
+
+_MAX_BOUND_CALLS = 8  # of a layer; making one takes as long as a hundred calls, so none is ever replaced
 
 
 class Record(NamedTuple):
@@ -203,31 +205,38 @@ class BoundWeights:
     def __init__(self, device: Device, rule: Rule, options: Sequence[Any], weights: Sequence[Tensor]) -> None:
         self._device, self._rule, self._options, self._weights = device, rule, options, weights
         self._packed: dict[str, tuple[Tensor, ...]] = {}
+        self._calls: dict[Plan, Callable[[Tensor], Tensor]] = {}
         self._key = object()  # cheaper to hash than the options, and doesn't keep the weights alive
 
     def __call__(self, x: Tensor, out: Tensor = None) -> Tensor:
-        device = self._device
-        step = device._plans.get(key := (self._key, x.shape, x.strides, x.dtype))
-        if step is None:
-            step = device._plans.keep(key, find_step(device, self._rule, self._options, (x, *self._weights)))
-        plan: Any = step.plan
-        if recording.get() is not None or plan is NO_WORK:
-            return run(device, self._rule, self._options, (x, *self._weights), out)
-        if listening.get():
-            return timed(device, step.algorithm, self, x, out)
+        step = self._device._plans.get(key := (self._key, x.shape, x.strides, x.dtype))
+        call = step and out is None and self._calls.get(step.plan)
+        if (
+            call
+            and recording.get() is None
+            and not listening.get()
+            and (type(x) is not Strided or x.buffer is not None)
+        ):
+            return call(x)
+        device, inputs = self._device, (x, *self._weights)
+        step = step or device._plans.keep(key, find_step(device, self._rule, self._options, inputs))
+        plan, problem = step.plan, step.problem
+        if recording.get() is not None or not isinstance(plan, WeightedPlan):
+            return run(device, self._rule, self._options, inputs, out)
         if out is not None:
-            problem = step.problem
             check_out(out, problem.result.shape, problem.result.dtype)
             if problem.into(operand_of(out)) is None or may_overlap(out, x):
                 return assign(device, out, self(x))
-        if out is not None or (type(x) is Strided and x.buffer is None):
-            require_data((x, out))
-        packed = self._packed.get(plan.packing)
-        if packed is None:
-            require_data(self._weights)
-            packed = self._packed[plan.packing] = plan.pack(*self._weights)
-        if out is None:
-            out = step.allocate()
+        require_data((*inputs, out))
+        if listening.get():
+            return timed(device, step.algorithm, self, x, out)
+        if plan.packing not in self._packed:
+            self._packed[plan.packing] = plan.pack(*self._weights)
+        packed = self._packed[plan.packing]
+        if out is None and len(self._calls) < _MAX_BOUND_CALLS:
+            call = self._calls[plan] = plan.bound(packed, step.allocate)
+            return call(x)
+        out = step.allocate() if out is None else out
         plan.run_packed(out, x, packed)
         return out
 

@@ -15,7 +15,20 @@ from nnops._core.rearrange import Copy, padded
 from nnops._core.reduction import Reduce
 from nnops._core.routines import Count, Gather, Scan, Scatter, Search, Sort
 from nnops._core.tensor import HostArray, Tensor, operand_of
-from nnops.cl import depthwise, elementwise, exchange, gemm, indexing, indirect, ordering, reduction, scan
+from nnops.cl import (
+    depthwise,
+    direct,
+    elementwise,
+    exchange,
+    gemm,
+    indexing,
+    indirect,
+    ordering,
+    reduction,
+    scan,
+    tensor_cores,
+    winograd,
+)
 from nnops.cl.context import Context
 from nnops.cl.platforms import all_devices, device_count, device_index
 
@@ -26,12 +39,11 @@ class OpenClBackend(Backend):
     def __init__(self, context: Context) -> None:
         self.context = context
         self.has_float64 = context.has_float64
-        dense = [gemm.algorithm(context), indirect.algorithm(context)]
         self.algorithms = {
-            Convolution: (
-                depthwise.algorithm(context),
-                *(dense if context.has_fast_local_memory else dense[::-1]),
-            ),
+            Convolution: [
+                module.algorithm(context)
+                for module in (depthwise, indirect, gemm, tensor_cores, direct, winograd)
+            ],
             Copy: (context.algorithm("copy", elementwise.CopyPlan),),
             Map: (context.algorithm("map", elementwise.MapPlan),),
             Reduce: (context.algorithm("reduce", reduction.ReducePlan),),

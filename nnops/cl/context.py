@@ -49,7 +49,7 @@ class Context:
         # Every call into the driver holds this. A kernel's arguments are shared until it is launched, and on
         # NVIDIA, transfers from several threads at once crash the process.
         self.lock = threading.RLock()
-        with self._driver():
+        with self.driver():
             self._context = cl.Context([device])
             self.queue = cl.CommandQueue(
                 self._context, properties=cl.command_queue_properties.PROFILING_ENABLE
@@ -62,9 +62,15 @@ class Context:
         self.compiled = functools.lru_cache(_MAX_PROGRAMS)(self._compile)
         self.timings: list[Timing] | None = None  # while a profile is listening
 
-    def algorithm(self, name: str, plan: Callable[..., Plan], **questions: Any) -> Algorithm[Any]:
-        """An algorithm whose plans are made on this device."""
-        return Algorithm(name, functools.partial(plan, self), **questions)
+    def algorithm(
+        self, name: str, plan: Callable[..., Plan], **questions: Callable[..., Any]
+    ) -> Algorithm[Any]:
+        """An algorithm on this device, whose plans and `questions` all take the context first."""
+        return Algorithm(
+            name,
+            functools.partial(plan, self),
+            **{key: functools.partial(ask, self) for key, ask in questions.items()},
+        )
 
     def failure(self, code: int, message: object) -> Exception:
         """The library's exception for one of OpenCL's errors."""
@@ -73,7 +79,8 @@ class Context:
         return DeviceError(f"{self.name} failed: {message}")
 
     @contextlib.contextmanager
-    def _driver(self) -> Iterator[None]:
+    def driver(self) -> Iterator[None]:
+        """Wraps calls into the driver."""
         refuse_after_fork()
         try:
             with self.lock:
@@ -87,7 +94,7 @@ class Context:
             return functools.partial(self._outside_the_pool, layout)
         on = Strided(None, layout).on
 
-        def allocate() -> Strided:  # every call comes this way, and `_driver` takes a microsecond
+        def allocate() -> Strided:  # every call comes this way, and `driver` takes a microsecond
             if process.is_forked:
                 refuse_after_fork()
             try:
@@ -108,7 +115,7 @@ class Context:
             raise MemoryError(
                 f"{layout.nbytes} bytes are over this device's limit of {self._max_buffer} for one array"
             )
-        with self._driver():
+        with self.driver():
             self.pool.free_held()
             return Strided(cl.Buffer(self._context, self._flags, layout.nbytes), layout)
 
@@ -117,30 +124,30 @@ class Context:
 
     def upload(self, array: HostArray) -> Strided:
         tensor = self.empty(contiguous(array.shape, array.dtype))
-        with self._driver():
+        with self.driver():
             self._transfers.upload(tensor.buffer, array)
         return tensor
 
     def download(self, tensor: Strided) -> HostArray:
         """The values of a contiguous tensor."""
         array = np.empty(tensor.shape, tensor.dtype)
-        with self._driver():
+        with self.driver():
             self._transfers.download(array, tensor.buffer, tensor.offset * array.itemsize)
         return array
 
     def finish(self) -> None:
         if not process.is_forked:  # else nothing was queued by this process
-            with self._driver():
+            with self.driver():
                 self.queue.finish()
 
     def _compile(self, name: str, source: str) -> Any:
-        with self._driver():
+        with self.driver():
             return programs.build(self._context, self.device, name, source, self.keeps_binaries)
 
     @contextlib.contextmanager
     def timing(self) -> Iterator[list[Timing]]:
         """Collects what this thread queues meanwhile. The lock keeps other threads' work out."""
-        with self._driver():
+        with self.driver():
             self.timings = []
             try:
                 yield self.timings
@@ -154,7 +161,7 @@ class Context:
         now = time.perf_counter_ns()
 
         def interval() -> tuple[int, int]:
-            with self._driver():
+            with self.driver():
                 event.wait()
                 return (
                     now + event.profile.start - event.profile.queued,

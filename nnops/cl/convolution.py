@@ -1,6 +1,6 @@
-"""What the convolution plans share: packed weights, the window's geometry and the epilogue."""
+"""What the convolution plans share: packed weights, a suitable input, the window's geometry and the epilogue."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,48 +9,109 @@ from nnops._core.activations import epilogue
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution import Convolution
 from nnops._core.dtypes import float16
+from nnops._core.operand import Operand, contiguous
 from nnops._core.rearrange import Copy, padded
-from nnops._core.tensor import Strided
+from nnops._core.tensor import Strided, operand_of, span
 from nnops.cl import language
 from nnops.cl.context import Context
 from nnops.cl.elementwise import CopyPlan
-from nnops.cl.launch import Field, Kernel, divisor
+from nnops.cl.launch import Kernel, Sizes, divisor
+
+
+def merged_images(problem: Convolution) -> Operand | None:
+    """`x` with one batch axis, if that needs no copy."""
+    return problem.x.reshaped((problem.images, *problem.x.shape[1 - problem.y.ndim :]))
+
+
+def has_runs(x: Operand, run: int) -> bool:
+    """Whether `run` channels can be one aligned load, if the tensor also starts on such a boundary."""
+    steps_align = all(n == 1 or step % run == 0 for n, step in zip(x.shape[:-1], x.strides, strict=False))
+    return steps_align and x.strides[-1] == 1 and x.shape[-1] % run == 0
+
+
+def _changes_nothing(copy: Copy) -> bool:
+    target, source, *guards = copy.walk().streams
+    return copy.source_dtype == copy.result.dtype and target == source and not guards
 
 
 class ConvolutionPlan(WeightedPlan):
-    """Kernels read `x` through its strides, so only batch axes that don't merge into one need a copy."""
+    """Kernels read `x` through its strides, and the weights from the start of their buffer.
 
-    def __init__(self, context: Context, problem: Convolution, packing: Copy) -> None:
+    A `stage` is a copy that makes `problem.x`. Otherwise only batch axes that don't merge into one need a copy.
+    """
+
+    launch: Callable[..., None]  # takes the result, x and what `pack` gave
+
+    def __init__(
+        self, context: Context, problem: Convolution, packing: Copy, stage: Copy | None = None
+    ) -> None:
         self.context, self.problem = context, problem
-        self.packing = repr((packing, problem.result.dtype))
-        self._pack_weights = CopyPlan(context, packing)
-        bias, dtype = problem.bias, problem.result.dtype
-        self._cast_bias = None
-        if bias is not None and not (bias.dtype == dtype and bias.is_contiguous):
-            self._cast_bias = CopyPlan(context, padded(bias, dtype=dtype))
+        self.sum_dtype = problem.sum_dtype(context.has_float64)
+        self.packing = repr((type(self).__name__, packing, problem.result.dtype))
+        self._pack_weights, self._are_packed = CopyPlan(context, packing), _changes_nothing(packing)
+        self._pack_bias, self._bias_is_packed = None, False
+        if problem.bias is not None:
+            cast = padded(problem.bias, dtype=problem.result.dtype)
+            self._pack_bias, self._bias_is_packed = CopyPlan(context, cast), _changes_nothing(cast)
 
-        shape = (problem.images, *problem.x.shape[-3:])
-        x, self._stage = problem.x.reshaped(shape), None
+        self._x_run = self._y_run = 1  # how many elements the kernel loads and stores at once
+        x, self._stage = merged_images(problem), None
         if x is None:
-            self._stage = CopyPlan(context, padded(problem.x))
-            x, self.workspace = self._stage.result.split(*shape), problem.x.nbytes
+            stage = padded(problem.x)
+            x = stage.result.split(problem.images, *problem.x.shape[1 - problem.y.ndim :])
+        if stage is not None:
+            self._stage, self.workspace = CopyPlan(context, stage), stage.result.nbytes
         self.x = x
-        steps_align = all(n == 1 or step % 4 == 0 for n, step in zip(x.shape[:3], x.strides, strict=False))
-        # Whether four channels can be one aligned load, if the tensor also starts on such a boundary.
-        self.x_has_quads = steps_align and x.strides[3] == 1 and x.shape[3] % 4 == 0
+        self.stores_runs(problem.group_filters)
+
+    def loads_runs(self, run: int, wanted: bool = True) -> bool:
+        """Whether the kernel can load `run` channels at once. If so, `x` will be aligned for that."""
+        if wanted and has_runs(self.x, run):
+            self._x_run = run
+        return self._x_run == run
+
+    def stores_runs(self, filters: int, runs: Sequence[int] = (4,)) -> None:
+        """Have the kernel store the first of `runs` at once that divides these neighbouring `filters`."""
+        self._y_run = next((run for run in runs if self.problem.plane == 1 and filters % run == 0), 1)
 
     @cached_property
     def _no_bias(self) -> Strided:
-        return self.context.upload(np.zeros(1, self.problem.result.dtype))
+        return self.context.upload(np.zeros(4, self.problem.result.dtype))
 
     def pack(self, *weights: Strided) -> tuple[Strided, ...]:
-        bias = weights[1] if len(weights) > 1 else self._no_bias
-        return self._pack_weights(weights[0]), bias if self._cast_bias is None else self._cast_bias(bias)
+        w = weights[0] if self._are_packed and not weights[0].offset else self._pack_weights(weights[0])
+        if self._pack_bias is None:
+            return w, self._no_bias
+        return w, weights[1] if self._bias_is_packed and not weights[1].offset else self._pack_bias(
+            weights[1]
+        )
 
-    def staged(self, x: Strided) -> Strided:
-        return x if self._stage is None else self._stage(x)
+    def run_packed(self, out: Strided, x: Strided, packed: tuple[Strided, ...]) -> None:
+        if out.offset % self._y_run:
+            aligned = self.context.empty(self.problem.result)
+            self.run_packed(aligned, x, packed)
+            return CopyPlan(self.context, padded(self.problem.result)).run(out, aligned)
+        if self._stage is not None:
+            x = self._stage(x)
+        elif x.offset % self._x_run:
+            x = self._moved_to_start(x)
+        return self.launch(out, x, *packed)
 
-    def window_sizes(self) -> dict[str, int | Field]:
+    def bound(
+        self, packed: tuple[Strided, ...], allocate: Callable[[], Strided]
+    ) -> Callable[[Strided], Strided]:
+        general = super().bound(packed, allocate)
+        is_one_launch = isinstance(self.launch, Kernel) and self._stage is None
+        return self.launch.bound(allocate, packed, general) if is_one_launch else general  # type: ignore[attr-defined]
+
+    def _moved_to_start(self, x: Strided) -> Strided:
+        """The same view of a copy of the memory that it spans."""
+        start, end = (nbytes // x.dtype.itemsize for nbytes in span(x))
+        memory = contiguous((end - start,), x.dtype)
+        copy = CopyPlan(self.context, padded(memory))(x.viewed(memory, start))
+        return copy.viewed(operand_of(x), x.offset - start)
+
+    def window_sizes(self) -> Sizes:
         problem = self.problem
         return {
             **problem.window_sizes(),
@@ -66,43 +127,41 @@ class ConvolutionPlan(WeightedPlan):
         self,
         name: str,
         macros: Mapping[str, object],
-        sizes: Mapping[str, int | Field],
+        sizes: Sizes,
         items: int,
         group: int = 0,
-        extra_buffers: Sequence[str] = (),
-        filter_run: int = 0,
+        *,
+        headers: Sequence[str] = (),
+        buffers: Sequence[str] = ("y", "x", "w", "bias"),
     ) -> Kernel:
-        """A kernel that takes y, x, w and bias. It stores runs of `filter_run` filters, by default a group's."""
-        problem = self.problem
-        x_dtype, y_dtype, dtype = (
-            problem.x.dtype,
-            problem.result.dtype,
-            problem.sum_dtype(self.context.has_float64),
-        )
-        value = language.value_type(dtype)
+        problem, dtype = self.problem, self.sum_dtype
+        x_dtype, y_dtype, value = problem.x.dtype, problem.result.dtype, language.value_type(dtype)
         common = {
             "x_t": language.stored_type(x_dtype),
             "y_t": language.stored_type(y_dtype),
             "sum_t": value if dtype.kind == "f" else f"u{value}",  # unsigned, so that overflow wraps
             "X_IS_HALF": x_dtype == float16,
             "Y_IS_HALF": y_dtype == float16,
+            "Y_RUN": self._y_run,
             "ACTIVATE": language.function("activate", epilogue(problem.activation, dtype), [dtype]),
         }
-        output: dict[str, int | Field] = {
-            "filters": problem.y.shape[3],
+        output: Sizes = {
+            "filters": problem.y.shape[-1],
             "group_filters": problem.group_filters,
             "group_channels": divisor(problem.group_channels),
             "depth": problem.depth,
             "plane": divisor(problem.plane),
-            "y_has_quads": problem.plane == 1 and (filter_run or problem.group_filters) % 4 == 0,
             "bias_step": problem.bias is not None,
         }
         return Kernel(
             self.context,
             name,
-            headers=([], ["window", "convolution"]),
+            headers=(
+                [],
+                ["window", *["input"] * ("x" in buffers), *["epilogue"] * ("y" in buffers), *headers],
+            ),
             macros={**common, **macros},
-            buffers=["y", "x", "w", "bias", *extra_buffers],
+            buffers=buffers,
             sizes={**self.window_sizes(), **output, **sizes},
             items=items,
             group=group,

@@ -1,43 +1,59 @@
-"""Depthwise convolution: a work-item computes four channels of a few neighbouring outputs."""
+"""Depthwise convolution: a work-item computes four channels of a patch of outputs."""
+
+from typing import NamedTuple
 
 from nnops._core.backend import Algorithm
 from nnops._core.convolution import Convolution, unless_depthwise
 from nnops._core.operand import ceil_div
-from nnops._core.tensor import Strided
 from nnops.cl.context import Context
 from nnops.cl.convolution import ConvolutionPlan
-from nnops.cl.indirect import Tile
-from nnops.cl.launch import Field, divisor
+from nnops.cl.launch import divisor
+from nnops.cl.patches import Patches, can_share_inputs
+
+
+class Tile(NamedTuple):
+    """One work-item's outputs."""
+
+    rows: int
+    columns: int
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.columns}, 4 channels"
+
+
+def _patches(problem: Convolution, tile: Tile) -> Patches:
+    rows, columns = problem.rows, problem.columns
+    is_square = (rows.kernel, rows.stride) == (columns.kernel, columns.stride)
+    return Patches(
+        problem, *tile, is_square and all(can_share_inputs(problem, axis) for axis in (rows, columns))
+    )
+
+
+def _tiles(context: Context, problem: Convolution) -> list[Tile]:
+    """The best first. Large windows want large patches, but on a GPU, halves want more work-items."""
+    if not _patches(problem, Tile(1, 1)).share:
+        return [Tile(1, 4)]
+    if context.is_cpu or (problem.taps > 9 and problem.x.dtype.itemsize > 2):
+        return [Tile(2, 4), Tile(2, 2), Tile(1, 4)]
+    return [Tile(1, 4), Tile(2, 2), Tile(2, 4)] if problem.taps > 9 else [Tile(2, 2), Tile(2, 4), Tile(1, 4)]
 
 
 class DepthwisePlan(ConvolutionPlan):
     def __init__(self, context: Context, problem: Convolution, tile: Tile) -> None:
+        filters, patches = problem.y.shape[-1], _patches(problem, tile)
+        blocks = ceil_div(filters, 4)
         super().__init__(
-            context, problem, problem.depthwise_blocks(tile.filters, problem.sum_dtype(context.has_float64))
+            context, problem, problem.depthwise_blocks(4 * blocks, problem.sum_dtype(context.has_float64))
         )
-        filters = problem.y.shape[3]
-        blocks, row_tiles = ceil_div(filters, tile.filters), ceil_div(problem.columns.out, tile.pixels)
-        items = problem.images * problem.rows.out * row_tiles * blocks
-        sizes: dict[str, int | Field] = {
-            "items": items,
-            "blocks": divisor(blocks),
-            "row_tiles": divisor(row_tiles),
-            "multiplier": divisor(problem.group_filters),
-        }
-        self._quads = self.x_has_quads and problem.group_filters == 1
-        self._kernels = {
-            quads: self.kernel(
-                "depthwise", {"TILE_PIXELS": tile.pixels, "X_QUADS": quads}, sizes, items, filter_run=filters
-            )
-            for quads in {False, self._quads}
-        }
-
-    def run_packed(self, out: Strided, x: Strided, packed: tuple[Strided, ...]) -> None:
-        x = self.staged(x)
-        self._kernels[self._quads and x.offset % 4 == 0](out, x, *packed)
+        macros = patches.window_macros() | {"X_QUADS": self.loads_runs(4, problem.group_filters == 1)}
+        self.stores_runs(filters)
+        items = patches.total * blocks
+        sizes = {**patches.sizes(problem.group_filters), "items": items, "blocks": divisor(blocks)}
+        group = min(128, context.group_size)
+        self.launch = self.kernel("depthwise", macros, sizes, items, group, headers=["patch"])
 
 
 def algorithm(context: Context) -> Algorithm[Convolution]:
     return context.algorithm(
-        "direct", DepthwisePlan, refusal=unless_depthwise, configs=lambda _: [Tile(4, 4)]
+        "direct", DepthwisePlan, refusal=lambda _, problem: unless_depthwise(problem), configs=_tiles
     )

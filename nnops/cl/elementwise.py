@@ -15,7 +15,7 @@ from nnops._core.walk import Guard, Stream, Walk
 from nnops.cl import language
 from nnops.cl.context import Context
 from nnops.cl.launch import Kernel
-from nnops.cl.walk import crossing_axis, units, walk_macros
+from nnops.cl.walk import by_locality, crossing_axis, stacked_units, units, walk_macros
 
 
 def _map_kernel(
@@ -39,8 +39,12 @@ def _map_kernel(
         for stream, (name, kind) in enumerate(arrays.items(), 3)
     ]
     arguments = ", ".join(f"x{i}" if x.immediate else f"x{i}_run[i]" for i, x in enumerate(inputs))
-    run = 8 if max(kind.itemsize for kind in (dtype, *arrays.values())) < 4 else 4
-    layout = units(walk, run, guards, crossing_axis(walk, 1 + len(arrays)))
+    run = 8 if guards or max(kind.itemsize for kind in (dtype, *arrays.values())) < 4 else 4
+    crossing = crossing_axis(walk, 1 + len(arrays))
+    if crossing is None and arrays and (stacked := by_locality(walk, run)):
+        layout = stacked_units(stacked[0], run, guards, stacked[1])
+    else:
+        layout = units(walk, run, guards, crossing)
     macros = walk_macros(1 + len(arrays), len(guards), layout)
     return Kernel(
         context,

@@ -1,5 +1,6 @@
 """Indirect convolution. It takes every problem and uses no local memory, which suits CPUs and mobile GPUs."""
 
+import math
 from typing import NamedTuple
 
 from nnops._core.backend import Algorithm
@@ -23,7 +24,7 @@ class Tile(NamedTuple):
         return f"{self.pixels}x{self.filters}"
 
 
-def tiles(context: Context, problem: Convolution) -> list[Tile]:
+def _tiles(context: Context, problem: Convolution) -> list[Tile]:
     def cost(tile: Tile) -> float:
         return round_up(problem.group_filters, tile.filters) * (1 + 4 / tile.filters)
 
@@ -40,9 +41,9 @@ class IndirectPlan(ConvolutionPlan):
         self.workspace += self._size.nbytes
         self.resident = self._size.nbytes if self._size.is_whole else 0
         self._ready: tuple[Strided, Kernel] | None = None
+        self.launch = self._launch_bands
 
-    def run_packed(self, out: Strided, x: Strided, packed: tuple[Strided, ...]) -> None:
-        x = self.staged(x)
+    def _launch_bands(self, out: Strided, x: Strided, *packed: Strided) -> None:
         if self._ready is not None:
             table, product = self._ready
             product(out, x, *packed, table)
@@ -65,7 +66,7 @@ class IndirectPlan(ConvolutionPlan):
             headers=([], ["window"]),
             macros={"TILE_PIXELS": tile.pixels},
             buffers=["table"],
-            sizes=self.window_sizes() | band,
+            sizes={**self.window_sizes(), **band},
             items=count * tile.pixels,
         )
         group_panels = ceil_div(self.problem.group_filters, tile.filters)
@@ -76,10 +77,15 @@ class IndirectPlan(ConvolutionPlan):
             {**band, "panels": divisor(panels), "group_panels": divisor(group_panels)},
             items=count * panels,
             group=min(16 if self.context.is_cpu else 64, self.context.group_size),
-            extra_buffers=["table"],
+            buffers=["y", "x", "w", "bias", "table"],
         )
         return fill, product
 
 
+def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
+    """The last resort with fast local memory, and the first choice without."""
+    return math.inf if context.has_fast_local_memory else 0
+
+
 def algorithm(context: Context) -> Algorithm[Convolution]:
-    return context.algorithm("indirect", IndirectPlan, configs=lambda problem: tiles(context, problem))
+    return context.algorithm("indirect", IndirectPlan, configs=_tiles, cost=_cost)

@@ -4,9 +4,9 @@ import contextlib
 import ctypes
 import functools
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import resources
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pyopencl as cl
 
@@ -32,6 +32,9 @@ class Field(NamedTuple):
 
     c_type: str
     words: Sequence[int]
+
+
+Sizes: TypeAlias = Mapping[str, int | Field]
 
 
 def divisor(value: int) -> Field:
@@ -83,7 +86,7 @@ class Kernel:
         headers: tuple[Sequence[str], Sequence[str]] = ((), ()),
         macros: Mapping[str, object],
         buffers: Sequence[str],
-        sizes: Mapping[str, int | Field],
+        sizes: Sizes,
         items: int,
         group: int = 0,
     ) -> None:
@@ -96,7 +99,7 @@ class Kernel:
         self._members += [f"{field.c_type} {key};" for key, field in fields.items()]
         words = [0] * len(buffers) + [word % 2**32 for field in fields.values() for word in field.words]
         self._sizes = struct.pack(f"{len(words)}I", *words)
-        self._compiled: Any = None
+        self._ready: tuple[Any, tuple[Any, ...]] | None = None
 
     def source(self) -> str:
         macros = [f"#define {key} {int(v) if isinstance(v, bool) else v}" for key, v in self._macros.items()]
@@ -110,34 +113,64 @@ class Kernel:
             refuse_after_fork()
         if not self._global[0]:
             return
-        context, kernel, index, sizes = self._context, self._compiled or self._compile(), 0, self._sizes
+        context, (kernel, launch) = self._context, self._ready or self.compile()
         try:
             with context.lock:
-                for tensor in tensors:
-                    kernel.set_arg(index, tensor.buffer)
-                    index += 1
-                    if tensor.offset:
-                        sizes = (
-                            struct.pack(f"{len(tensors)}i", *[t.offset for t in tensors])
-                            + sizes[4 * len(tensors) :]
-                        )
-                for value in (*scalars, sizes):
-                    kernel._set_arg_buf(index, value)  # set_arg gets here by way of two C++ exceptions
-                    index += 1
+                self._set_arguments(kernel, tensors, scalars)
                 if _enqueue is None or context.timings is not None:
-                    context.note(
-                        self._name,
-                        cl.enqueue_nd_range_kernel(context.queue, kernel, self._global, self._local),
-                    )
-                elif code := _enqueue(*self._launch):
-                    raise context.failure(code, f"{self._name} gave {cl.status_code.to_string(code, '%d')}")
+                    event = cl.enqueue_nd_range_kernel(context.queue, kernel, self._global, self._local)
+                    context.note(self._name, event)
+                elif code := _enqueue(*launch):
+                    raise self._failure(code)
         except cl.Error as error:
             raise context.failure(error.code, error) from error
 
-    def _compile(self) -> Any:
-        kernel = self._context.compiled(self._name, self.source())
+    def bound(
+        self,
+        allocate: Callable[[], Strided],
+        fixed: Sequence[Strided],
+        otherwise: Callable[[Strided], Strided],
+    ) -> Callable[[Strided], Strided]:
+        """``self(allocate(), x, *fixed)`` in half the host's time: its own kernel object keeps what is fixed."""
+        if _enqueue is None:
+            return otherwise
+        context, enqueue, stand_in = self._context, _enqueue, fixed[0].on(fixed[0].buffer)
+        with context.driver():
+            kernel, launch = self._launchable(cl.Kernel(self.compile()[0].program, self._name))
+            self._set_arguments(kernel, (stand_in, stand_in, *fixed), ())
+
+        def call(x: Strided) -> Strided:
+            if x.offset or context.timings is not None:
+                return otherwise(x)
+            out = allocate()  # it refuses after a fork
+            with context.lock:
+                kernel._set_arg_multi((0, out.buffer, 1, x.buffer))
+                if code := enqueue(*launch):
+                    raise self._failure(code)
+            return out
+
+        return call
+
+    def compile(self) -> tuple[Any, tuple[Any, ...]]:
+        self._ready = self._launchable(self._context.compiled(self._name, self.source()))
+        return self._ready
+
+    def _launchable(self, kernel: Any) -> tuple[Any, tuple[Any, ...]]:
+        """The kernel, and the arguments of `_enqueue`."""
         handles = (ctypes.c_void_p(owner.int_ptr) for owner in (self._context.queue, kernel))
         grid = (ctypes.byref(ctypes.c_size_t(*size)) for size in (self._global, self._local))
-        self._launch = (*handles, 1, None, *grid, 0, None, None)
-        self._compiled = kernel
-        return kernel
+        return kernel, (*handles, 1, None, *grid, 0, None, None)
+
+    def _set_arguments(self, kernel: Any, tensors: Sequence[Strided], scalars: Sequence[Any]) -> None:
+        index, sizes = 0, self._sizes
+        for tensor in tensors:
+            kernel.set_arg(index, tensor.buffer)
+            if tensor.offset:
+                sizes = sizes[: 4 * index] + struct.pack("i", tensor.offset) + sizes[4 * index + 4 :]
+            index += 1
+        for value in (*scalars, sizes):
+            kernel._set_arg_buf(index, value)  # set_arg gets here by way of two C++ exceptions
+            index += 1
+
+    def _failure(self, code: int) -> Exception:
+        return self._context.failure(code, f"{self._name} gave {cl.status_code.to_string(code, '%d')}")

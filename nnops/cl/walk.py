@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nnops._core.operand import Shape, ceil_div
+from nnops._core.operand import Shape, ceil_div, round_up
 from nnops._core.walk import Guard, Walk
 from nnops.cl.launch import Field, divisor
 
 _USUAL_RANK = 10  # one program serves every shape up to here
 _MAX_GAP = 256
+_WARP = 32
 # A transposing tile, as (columns, rows) of work-items. Each piece spans whole sectors of both memory orders.
 _PIECE, _PIECES = (8, 4), (8, 4)
 
@@ -38,6 +39,32 @@ def crossing_axis(walk: Walk, operands: int) -> int | None:
         if 8 * steps[axis] <= steps[-1] < math.inf and min(walk.shape[axis], walk.shape[-1]) >= 8:
             return axis
     return None
+
+
+def by_locality(walk: Walk, run: int) -> tuple[Walk, int] | None:
+    """For rows that are short or that the source lacks: a better order of axes, and the axis for runs.
+
+    Neighbouring work-items still follow the target. After that come the axes that stay nearest in either operand, so
+    that the rest of each sector is used while it is in the cache.
+    """
+    rank, source = len(walk.shape), walk.streams[1].steps
+    if walk.shape[-1] >= _WARP * run and abs(source[-1]) <= 1:
+        return None
+    inner = next((axis for axis in reversed(range(rank)) if math.prod(walk.shape[axis:]) >= _WARP), 0)
+    outer = sorted(
+        range(inner), key=lambda axis: -min(abs(step) or math.inf for step in walk.steps(axis)[:2])
+    )
+    walk = walk.along([*outer, *range(inner, rank)])
+    fill = {axis: walk.shape[axis] / round_up(walk.shape[axis], run) for axis in range(inner)}
+    return next(((walk, axis) for axis in reversed(fill) if fill[axis] >= 0.8), None)
+
+
+def stacked_units(walk: Walk, run: int, guards: Sequence[Guard], row_axis: int) -> Units:
+    """Runs lie along `row_axis`, which is not the innermost."""
+    row, rows = (0, 1, *walk.steps(row_axis)), walk.shape[row_axis]
+    axes = [(extent, (0, 0, *walk.steps(axis))) for axis, extent in enumerate(walk.shape)]
+    axes[row_axis] = ceil_div(rows, run), _scaled(row, run)
+    return _units(walk, guards, axes[::-1], row, (1, rows))
 
 
 def units(walk: Walk, run: int, guards: Sequence[Guard] = (), row_axis: int | None = None) -> Units:
@@ -73,10 +100,15 @@ def units(walk: Walk, run: int, guards: Sequence[Guard] = (), row_axis: int | No
     axes += [
         (outer[axis], (0, 0, *walk.steps(axis))) for axis in reversed(range(len(outer))) if axis != row_axis
     ]
+    return _units(walk, guards, axes, run_step, (columns, rows))
 
+
+def _units(
+    walk: Walk, guards: Sequence[Guard], axes: list[tuple[int, Shape]], run_step: Shape, bounds: Shape
+) -> Units:
     total = math.prod(extent for extent, _ in axes)
     starts = [0, 0, *(stream.start for stream in walk.streams)]
-    limits = [columns, rows] + [0] * (len(walk.streams) - len(guards)) + [guard.limit for guard in guards]
+    limits = [*bounds] + [0] * (len(walk.streams) - len(guards)) + [guard.limit for guard in guards]
     words = [len(axes), total, *starts, *run_step, *limits]
     return Units(words, [[*divisor(extent).words, *steps] for extent, steps in axes], total)
 

@@ -4,9 +4,12 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
+#ifndef INLINE  // Oclgrind cannot run what is inlined by force
 #define INLINE static inline __attribute__((always_inline))
+#endif
 #define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+#define REQUIRE(condition) typedef char JOIN(required_, __LINE__)[(condition) ? 1 : -1]
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)
 

@@ -1,38 +1,35 @@
-// Depthwise convolution. A work-item computes a quad of filters for TILE_PIXELS neighbours in one row.
-// The weights are packed as reshape_depthwise_weights(w, c0=4) packs them.
+// Depthwise convolution. A work-item computes a quad of filters over a patch. It takes TAPS x TAPS taps at a time,
+// which is one or all, and loads each input once for them. The weights are a matrix of (taps, filters).
+
+#define ROWS_READ ((PATCH_ROWS - 1) * STRIDE + TAPS)
+#define COLUMNS_READ ((PATCH_COLUMNS - 1) * STRIDE + TAPS)
 
 KERNEL depthwise(__global y_t *restrict y, __global const x_t *restrict x, __global const sum4 *restrict w,
                  __global const y_t *restrict bias, const Sizes p) {
-    uint line = get_global_id(0);
-    if (line >= p.items) return;
-    const uint block = split_off(&line, p.blocks), filter = 4 * block;
-    const uint column = split_off(&line, p.row_tiles) * TILE_PIXELS, pixel = line * p.columns_out + column;
-    const Point origin = window_origin(pixel, p);
-    x += p.x_offset;
-    w += (size_t)block * p.taps;
+    uint index = get_global_id(0);
+    if (index >= p.items) return;
+    const uint block = split_off(&index, p.blocks), filter = 4 * block;
+    const Patch patch = patch_at(index, 0, p);
 
-#if X_QUADS
-#define load_channels(at) load_x_quad((at) + filter)
-#else
-    uint channel[4];
-    UNROLLED(i, 4) channel[i] = quotient(min(filter + i, (uint)p.filters - 1), p.multiplier) * p.x_channel;
-#define load_channels(at) \
-    (sum4)(load_x((at) + channel[0]), load_x((at) + channel[1]), load_x((at) + channel[2]), load_x((at) + channel[3]))
-#endif
-
-    sum4 sums[TILE_PIXELS];
-    UNROLLED(i, TILE_PIXELS) sums[i] = 0;
-    for (int tap = 0; tap < p.taps; tap++) {
-        Point offset = tap_offset(tap, p);
-        UNROLLED(i, TILE_PIXELS) {
-            const sum4 input = is_inside(origin, offset, p) ? load_channels(origin.position + offset.position) : (sum4)0;
-            sums[i] += input * w[tap];
-            offset.column += p.columns_stride;
-            offset.position += (uint)p.columns_stride * p.x_column;
+    sum4 sums[PATCH_ROWS][PATCH_COLUMNS];
+    UNROLLED(i, PATCH_ROWS) UNROLLED(j, PATCH_COLUMNS) sums[i][j] = 0;
+    for (int tap = 0; tap < (TAPS > 1 ? 1 : p.taps); tap++) {
+        const Point corner = tap_offset(tap, p);
+        UNROLLED(row, ROWS_READ) {
+            sum4 inputs[COLUMNS_READ];
+            UNROLLED(column, COLUMNS_READ)
+                inputs[column] = load_channels(x, patch, stepped(corner, row, column, p), filter, p.filters, p);
+            UNROLLED(i, PATCH_ROWS) UNROLLED(across, TAPS) {
+                const int down = row - i * STRIDE;
+                if (down < 0 || down >= TAPS) continue;
+                const sum4 weight = w[(tap + down * TAPS + across) * p.blocks.value + block];
+                UNROLLED(j, PATCH_COLUMNS) sums[i][j] += inputs[j * STRIDE + across] * weight;
+            }
         }
     }
 
     const sum4 shift = load_bias(bias, filter, p.filters - filter, p);
-    UNROLLED(i, TILE_PIXELS)
-        if (column + i < p.columns_out) store_quad(sums[i] + shift, y, pixel + i, filter, p.filters - filter, p);
+    UNROLLED(i, PATCH_ROWS) UNROLLED(j, PATCH_COLUMNS)
+        if (has_output(patch, i, j, p))
+            store_quad(sums[i][j] + shift, y, output_pixel(patch, i, j, p), filter, p.filters - filter, p);
 }

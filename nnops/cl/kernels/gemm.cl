@@ -1,79 +1,77 @@
 // Implicit GEMM. A group computes TILE_PIXELS x TILE_FILTERS outputs, taking TILE_DEPTH terms of each dot product
 // at a time. While it multiplies one slice from local memory, the next is on its way from global memory.
+// For a small output, TEAMS teams share out the slices, and their sums are added in a fixed order.
 // The weights of each group of filters are a matrix of (depth, w_row).
 
+#define TEAM (GROUP / TEAMS)
 #define ITEMS_ACROSS (TILE_FILTERS / ITEM_FILTERS)
 #define ITEMS_DOWN (TILE_PIXELS / ITEM_PIXELS)
-#define W_QUADS (TILE_DEPTH * TILE_FILTERS / 4)
-#define W_LOADS ((W_QUADS + GROUP - 1) / GROUP)
+#define ROW_QUADS (TILE_FILTERS / 4)
+#define W_QUADS (TILE_DEPTH * ROW_QUADS)
+#define W_LOADS ((W_QUADS + TEAM - 1) / TEAM)
 
 // How a slice of inputs is shared out: each work-item fetches X_TERMS terms for each of X_PIXELS pixels.
 #if X_QUADS  // neighbours fetch neighbouring quads of channels
 #define X_TERMS 4
-#define X_PIXELS (TILE_PIXELS * TILE_DEPTH / 4 / GROUP)
-#define X_PIXEL(i) ((item + (i) * GROUP) / (TILE_DEPTH / 4))
+#define X_PIXELS (TILE_PIXELS * TILE_DEPTH / 4 / TEAM)
+#define X_PIXEL(i) ((item + (i) * TEAM) / (TILE_DEPTH / 4))
 #define X_FIRST_TERM (item % (TILE_DEPTH / 4) * 4)
 #else  // neighbours fetch neighbouring pixels
-#define X_PIXELS ((TILE_PIXELS + GROUP - 1) / GROUP)
-#define X_TERMS (TILE_PIXELS * TILE_DEPTH / GROUP / X_PIXELS)
-#define X_PIXEL(i) ((item + (i) * GROUP) % TILE_PIXELS)
+#define X_PIXELS ((TILE_PIXELS + TEAM - 1) / TEAM)
+#define X_TERMS (TILE_PIXELS * TILE_DEPTH / TEAM / X_PIXELS)
+#define X_PIXEL(i) ((item + (i) * TEAM) % TILE_PIXELS)
 #define X_FIRST_TERM (item / TILE_PIXELS * X_TERMS)
 #endif
 
-// From a window's first element to the one that a term of the dot product reads.
-INLINE Point term_offset(uint term, const Sizes p) {
-    const uint channel = split_off(&term, p.group_channels);
-    Point offset = tap_offset(term, p);
-    offset.position += channel * p.x_channel;
-    return offset;
-}
+// The spare quad in each row of inputs spreads the transposing writes over the banks.
+typedef struct { sum4 inputs[TILE_DEPTH][TILE_PIXELS / 4 + 1], weights[TILE_DEPTH][ROW_QUADS]; } Slice;
+REQUIRE(TEAMS == 1 || TILE_PIXELS * ROW_QUADS * sizeof(sum4) <= 2 * sizeof(Slice));  // for a team's sums
 
 KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global const sum4 *restrict w,
             __global const y_t *restrict bias, const Sizes p) {
-    // The spare quad in each row of inputs spreads the transposing writes over the banks.
-    __local sum4 inputs[2][TILE_DEPTH][TILE_PIXELS / 4 + 1], weights[2][TILE_DEPTH][TILE_FILTERS / 4];
-    const uint item = get_local_id(0), across = item % ITEMS_ACROSS, down = item / ITEMS_ACROSS;
+    __local Slice slices[TEAMS][2];
+    const uint item = get_local_id(0) % TEAM, team = TEAMS > 1 ? get_local_id(0) / TEAM : 0;
+    const uint across = item % ITEMS_ACROSS, down = item / ITEMS_ACROSS;
     uint tile = get_group_id(0), group = split_off(&tile, p.panels);
     const int in_group = split_off(&group, p.group_panels) * TILE_FILTERS;
-    x += p.x_offset + (int)(group * p.group_channels.value * p.x_channel);
-    w += ((size_t)group * p.depth * p.w_row + in_group) / 4;
+    const uint w_start = (group * p.depth * p.w_row + in_group) / 4;
 
     Point origins[X_PIXELS];
-    UNROLLED(i, X_PIXELS) origins[i] = window_origin(tile * TILE_PIXELS + X_PIXEL(i), p);
+    UNROLLED(i, X_PIXELS) origins[i] = input_origin(tile * TILE_PIXELS + X_PIXEL(i), group, p);
     sum4 sums[ITEM_PIXELS][ITEM_FILTERS / 4];
     UNROLLED(i, ITEM_PIXELS) UNROLLED(j, ITEM_FILTERS / 4) sums[i][j] = 0;
 
-    const uint slices = ((uint)p.depth + TILE_DEPTH - 1) / TILE_DEPTH;
-    for (uint slice = 0; slice <= slices; slice++) {
+    const uint turns = ((uint)p.depth + TEAMS * TILE_DEPTH - 1) / (TEAMS * TILE_DEPTH);
+    for (uint turn = 0; turn <= turns; turn++) {
+        const uint first_term = (turn * TEAMS + team) * TILE_DEPTH;
         sum_t next_inputs[X_PIXELS][X_TERMS];
         sum4 next_weights[W_LOADS];
         UNROLLED(k, X_QUADS ? 1 : X_TERMS) {
-            const uint term = slice * TILE_DEPTH + X_FIRST_TERM + k;
+            const uint term = first_term + X_FIRST_TERM + k;
             const Point offset = term_offset(term, p);
             UNROLLED(i, X_PIXELS) {
-                const bool inside = term < p.depth && is_inside(origins[i], offset, p);
+                const bool inside = (term < p.depth) & is_inside(origins[i], offset, p);
 #if X_QUADS
-                const sum4 quad = inside ? load_x_quad(origins[i].position + offset.position) : (sum4)0;
+                const sum4 quad = load_x_quad(inside, origins[i].position + offset.position);
                 next_inputs[i][0] = quad.x, next_inputs[i][1] = quad.y;
                 next_inputs[i][2] = quad.z, next_inputs[i][3] = quad.w;
 #else
-                next_inputs[i][k] = inside ? load_x(origins[i].position + offset.position) : 0;
+                next_inputs[i][k] = load_x(inside, origins[i].position + offset.position);
 #endif
             }
         }
         UNROLLED(i, W_LOADS) {
-            const uint index = item + i * GROUP, quad = index % (TILE_FILTERS / 4);
-            const uint term = slice * TILE_DEPTH + index / (TILE_FILTERS / 4);
-            const bool inside = index < W_QUADS && term < p.depth && in_group + 4 * quad < p.w_row;
-            next_weights[i] = inside ? w[term * (p.w_row / 4) + quad] : (sum4)0;
+            const uint index = item + i * TEAM, quad = index % ROW_QUADS, term = first_term + index / ROW_QUADS;
+            const bool inside = (index < W_QUADS) & (term < p.depth) & (in_group + 4 * quad < p.w_row);
+            next_weights[i] = inside ? w[w_start + term * (p.w_row / 4) + quad] : (sum4)0;
         }
 
-        const uint filling = slice % 2, ready = 1 - filling;
-        if (slice > 0) UNROLLED(k, TILE_DEPTH) {
+        __local Slice *filling = &slices[team][turn % 2], *ready = &slices[team][1 - turn % 2];
+        if (turn > 0) UNROLLED(k, TILE_DEPTH) {
             sum4 row[ITEM_FILTERS / 4];
-            UNROLLED(j, ITEM_FILTERS / 4) row[j] = weights[ready][k][across + j * ITEMS_ACROSS];
+            UNROLLED(j, ITEM_FILTERS / 4) row[j] = ready->weights[k][across + j * ITEMS_ACROSS];
             UNROLLED(i, ITEM_PIXELS / 4) {
-                const sum4 column = inputs[ready][k][down + i * ITEMS_DOWN];
+                const sum4 column = ready->inputs[k][down + i * ITEMS_DOWN];
                 UNROLLED(j, ITEM_FILTERS / 4) {
                     sums[4 * i + 0][j] += column.x * row[j];
                     sums[4 * i + 1][j] += column.y * row[j];
@@ -84,19 +82,33 @@ KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global c
         }
 
         UNROLLED(i, X_PIXELS) UNROLLED(k, X_TERMS)
-            ((__local sum_t *)inputs[filling][X_FIRST_TERM + k])[X_PIXEL(i)] = next_inputs[i][k];
+            ((__local sum_t *)filling->inputs[X_FIRST_TERM + k])[X_PIXEL(i)] = next_inputs[i][k];
         UNROLLED(i, W_LOADS)
-            if (item + i * GROUP < W_QUADS) ((__local sum4 *)weights[filling])[item + i * GROUP] = next_weights[i];
+            if (item + i * TEAM < W_QUADS) ((__local sum4 *)filling->weights)[item + i * TEAM] = next_weights[i];
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
+#define OWN_PIXEL(i) (4 * (down + (i) / 4 * ITEMS_DOWN) + (i) % 4)
+#if TEAMS == 1
     UNROLLED(j, ITEM_FILTERS / 4) {
         const int first = in_group + 4 * (across + j * ITEMS_ACROSS), count = p.group_filters - first;
         const int filter = group * p.group_filters + first;
         const sum4 shift = load_bias(bias, filter, count, p);
         UNROLLED(i, ITEM_PIXELS) {
-            const uint pixel = tile * TILE_PIXELS + 4 * (down + i / 4 * ITEMS_DOWN) + i % 4;
+            const uint pixel = tile * TILE_PIXELS + OWN_PIXEL(i);
             if (pixel < p.pixels) store_quad(sums[i][j] + shift, y, pixel, filter, count, p);
         }
     }
+#else
+    UNROLLED(i, ITEM_PIXELS) UNROLLED(j, ITEM_FILTERS / 4)
+        ((__local sum4 *)slices[team])[OWN_PIXEL(i) * ROW_QUADS + across + j * ITEMS_ACROSS] = sums[i][j];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (uint quad = get_local_id(0); quad < TILE_PIXELS * ROW_QUADS; quad += GROUP) {
+        const int first = in_group + 4 * (quad % ROW_QUADS), count = p.group_filters - first;
+        const uint pixel = tile * TILE_PIXELS + quad / ROW_QUADS, filter = group * p.group_filters + first;
+        sum4 total = 0;
+        UNROLLED(t, TEAMS) total += ((__local sum4 *)slices[t])[quad];
+        if (pixel < p.pixels) store_quad(total + load_bias(bias, filter, count, p), y, pixel, filter, count, p);
+    }
+#endif
 }

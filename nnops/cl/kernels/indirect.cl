@@ -23,10 +23,10 @@ KERNEL indirect(__global y_t *restrict y, __global const x_t *restrict x, __glob
         UNROLLED(i, TILE_PIXELS) any_padding |= (positions[i] = table[i]) == PADDING;
         if (any_padding) {
             for (int c = 0; c < channels; c++)
-                UNROLLED(i, TILE_PIXELS) if (positions[i] != PADDING) sums[i] += load_x(positions[i] + c * p.x_channel) * w[c];
+                UNROLLED(i, TILE_PIXELS) if (positions[i] != PADDING) sums[i] += load_x(true, positions[i] + c * p.x_channel) * w[c];
         } else {
             for (int c = 0; c < channels; c++)
-                UNROLLED(i, TILE_PIXELS) sums[i] += load_x(positions[i] + c * p.x_channel) * w[c];
+                UNROLLED(i, TILE_PIXELS) sums[i] += load_x(true, positions[i] + c * p.x_channel) * w[c];
         }
     }
 

@@ -19,5 +19,5 @@ INLINE Point tap_offset(uint tap, const Sizes p) {
 }
 
 INLINE bool is_inside(Point origin, Point offset, const Sizes p) {
-    return origin.row + offset.row < (uint)p.rows_size && origin.column + offset.column < (uint)p.columns_size;
+    return (origin.row + offset.row < (uint)p.rows_size) & (origin.column + offset.column < (uint)p.columns_size);
 }

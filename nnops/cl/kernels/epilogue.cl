@@ -1,0 +1,48 @@
+// How every convolution kernel ends: add the bias, activate, and store. Y_RUN filters make one aligned store.
+
+#if Y_IS_HALF
+#define load_y(from) vload_half(0, from)
+#define load_y_quad(from) to_sum4(half_values(*(__global const ushort4 *)(from)))
+#define store_y(value, to) vstore_half(value, 0, to)
+#define store_y_run(n, values, to) do {        \
+    ushort##n bits;                            \
+    vstorea_half##n(values, 0, (half *)&bits); \
+    *(__global ushort##n *)(to) = bits;        \
+} while (0)
+#else
+#define load_y(from) *(from)
+#define load_y_quad(from) to_sum4(*(__global const JOIN(y_t, 4) *)(from))
+#define store_y(value, to) *(to) = (value)
+#define store_y_run(n, values, to) *(__global JOIN(y_t, n) *)(to) = JOIN(JOIN(convert_, y_t), n)(values)
+#endif
+
+ACTIVATE
+
+INLINE sum4 activate_quad(sum4 v) { return (sum4)(activate(v.x), activate(v.y), activate(v.z), activate(v.w)); }
+
+// The bias of the `count` filters from `filter`. Without a bias, the step is zero and the buffer holds zeros.
+INLINE sum4 load_bias(__global const y_t *bias, int filter, int count, const Sizes p) {
+#if Y_RUN > 1
+    return load_y_quad(bias + (count > 0 ? filter * p.bias_step : 0));
+#else
+    sum_t quad[4];
+    UNROLLED(i, 4) quad[i] = load_y(bias + (i < count ? (filter + i) * p.bias_step : 0));
+    return (sum4)(quad[0], quad[1], quad[2], quad[3]);
+#endif
+}
+
+// Activates the quad of one output pixel, and stores its first `count` filters.
+INLINE void store_quad(sum4 sums, __global y_t *y, uint pixel, int filter, int count, const Sizes p) {
+    const sum4 quad = activate_quad(sums);
+#if Y_RUN > 1
+    if (count > 0) store_y_run(4, quad, y + (p.y_offset + pixel * p.filters + filter));
+#else
+    // With channels first, each filter has a plane of pixels. With channels last, a plane is one pixel.
+    const uint in_plane = split_off(&pixel, p.plane), plane = p.plane.value;
+    const uint at = p.y_offset + (pixel * p.filters + filter) * plane + in_plane;
+    if (count > 0) store_y(quad.x, y + at);
+    if (count > 1) store_y(quad.y, y + (at + plane));
+    if (count > 2) store_y(quad.z, y + (at + 2 * plane));
+    if (count > 3) store_y(quad.w, y + (at + 3 * plane));
+#endif
+}

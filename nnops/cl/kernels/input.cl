@@ -1,0 +1,34 @@
+// How every convolution kernel reads its input. A quad is four neighbouring channels or filters.
+
+#define sum4 JOIN(sum_t, 4)
+#define to_sum4 JOIN(convert_, sum4)
+
+// Halves move as bits, which some compilers would otherwise fetch one by one.
+INLINE float half_value(ushort bits) { return vload_half(0, (const half *)&bits); }
+INLINE float4 half_values(ushort4 bits) { return vloada_half4(0, (const half *)&bits); }
+
+// Zero unless `inside`. The conversion comes after the choice, so that one load needn't wait for the one before.
+#define LOAD_IF(inside, type, at) ((inside) ? *(__global const type *)(x + (int)(at)) : (type)0)
+#if X_IS_HALF
+#define load_x(inside, at) (sum_t)half_value(LOAD_IF(inside, ushort, at))
+#define load_x_quad(inside, at) to_sum4(half_values(LOAD_IF(inside, ushort4, at)))
+#else
+#define load_x(inside, at) (sum_t)LOAD_IF(inside, x_t, at)
+#define load_x_quad(inside, at) to_sum4(LOAD_IF(inside, JOIN(x_t, 4), at))
+#endif
+
+// The first element that a group of filters reads for an output. It counts from the start of the buffer, because
+// moving the pointer instead would make every address a 64-bit sum.
+INLINE Point input_origin(uint pixel, uint group, const Sizes p) {
+    Point origin = window_origin(pixel, p);
+    origin.position += p.x_offset + group * p.group_channels.value * p.x_channel;
+    return origin;
+}
+
+// From a window's first element to the one that a term of the dot product reads.
+INLINE Point term_offset(uint term, const Sizes p) {
+    const uint channel = split_off(&term, p.group_channels);
+    Point offset = tap_offset(term, p);
+    offset.position += channel * p.x_channel;
+    return offset;
+}

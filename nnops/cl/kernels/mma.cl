@@ -1,0 +1,43 @@
+// A slice's products by mma.sync, with both operands in registers.
+
+#if X_IS_HALF
+#define MMA "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
+#else
+#define MMA "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+#endif
+
+INLINE void multiply_block(float *sums, const uint *a, const uint *b) {
+    asm volatile(MMA " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+INLINE void copy_weights(Stage to, __global const uint4 *from, Stage signal) {
+    REQUIRE(WEIGHTS_BYTES % (16 * GROUP) == 0);
+    UNROLLED(i, WEIGHTS_BYTES / 16 / GROUP) {
+        const uint chunk = get_local_id(0) + i * GROUP;
+        copy_chunk(to + 16 * chunk, from + chunk, true);
+    }
+}
+
+// Nothing here runs in the background but the copies of chunks.
+#define prepare_signals(first, count)
+#define await_signal(signal, lap)
+#define publish_copies()
+#define start_products(sums, stage)
+#define await_products(sums)
+
+INLINE void finish_products(Sums sums, Stage stage) {
+    if (SPLITS) EACH_SUM(i, j, k) sums[i][j][k] = 0;
+    UNROLLED(step, 4) {
+        uint inputs[BLOCKS_DOWN][PARTS][4], weights[PARTS][BLOCKS_ACROSS * 2];
+        UNROLLED(i, BLOCKS_DOWN) load_inputs(inputs[i], stage, i, step);
+        UNROLLED(part, PARTS) UNROLLED(j, BLOCKS_ACROSS / 2) {
+            const uint row = FIRST_COLUMN + 16 * j + LANE / 16 * 8 + LANE % 8;
+            load_matrices(weights[part] + 4 * j, stage + WEIGHTS_AT(part) + CHUNK_AT(row, 2 * step + LANE / 8 % 2));
+        }
+        // Split, the products are low by high, high by low, and high by high.
+        UNROLLED(product, 1 + 2 * SPLITS) UNROLLED(i, BLOCKS_DOWN) UNROLLED(j, BLOCKS_ACROSS)
+            multiply_block(sums[i][j], inputs[i][SPLITS && product == 0], weights[product == 1] + 2 * j);
+    }
+}

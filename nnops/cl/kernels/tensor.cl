@@ -1,0 +1,108 @@
+// Implicit GEMM on tensor cores. Slices of the depth stream into a ring of stages, AHEAD of the one being multiplied.
+// A group's channels are whole chunks, unless X_GATHERS. `parts` has the weights from tensor_weights.cl.
+//
+// With SPLITS, a float32 product is three TF32 ones. Tensor cores round their sums towards zero, which would add up,
+// so each slice is then summed apart.
+
+#define ROWS_AT_ONCE (GROUP / 8)
+#define X_ROWS (TILE_PIXELS / ROWS_AT_ONCE)
+#define AHEAD (STAGES - 1 - LAG)
+REQUIRE(TILE_PIXELS % ROWS_AT_ONCE == 0 && BLOCKS_ACROSS % 4 == 0 && AHEAD > 0);
+
+// A lane's outputs, as 2 * BLOCKS_DOWN pixels by BLOCKS_ACROSS / 2 quads of filters.
+#define OWN_PIXEL(i) (tile * TILE_PIXELS + BLOCK_ROW((i) / 2) + (i) % 2 * 8 + LANE / 4)
+#define OWN_FILTER(quad) (in_group + FIRST_COLUMN + ((quad) * 4 / CHUNK * 4 + LANE % 4) * CHUNK + (quad) * 4 % CHUNK)
+#define OWN_SUM(i, quad, k) sums[(i) / 2][2 * (quad) + (k) / 2][(i) % 2 * 2 + (k) % 2]
+#define OWN_QUAD(i, quad) (float4)(OWN_SUM(i, quad, 0), OWN_SUM(i, quad, 1), OWN_SUM(i, quad, 2), OWN_SUM(i, quad, 3))
+
+// Each work-item fetches the same chunk of X_ROWS rows.
+INLINE void fetch_inputs(Stage stage, uint slice, __global const x_t *x, const Point *origins, const Sizes p) {
+    const uint item = get_local_id(0), term = (slice * 8 + item % 8) * CHUNK;
+    stage += CHUNK_AT(item / 8, item % 8);
+#if X_GATHERS
+    uint chunks[X_ROWS][4] = {{0}};
+    UNROLLED(k, CHUNK) {
+        const Point offset = term_offset(term + k, p);
+        bits_t elements[X_ROWS];
+        UNROLLED(i, X_ROWS) {
+            const bool inside = (term + k < p.depth) & is_inside(origins[i], offset, p);
+            elements[i] = inside ? ((__global const bits_t *)x)[origins[i].position + offset.position] : 0;
+        }
+        UNROLLED(i, X_ROWS) put_element(chunks[i], k, elements[i]);
+    }
+    UNROLLED(i, X_ROWS) store_chunk(stage + i * GROUP * 16, chunks[i]);
+#else
+    const Point offset = term_offset(term, p);
+    UNROLLED(i, X_ROWS) {
+        const bool inside = (term < p.depth) & is_inside(origins[i], offset, p);
+        copy_chunk(stage + i * GROUP * 16, x + (origins[i].position + offset.position), inside);
+    }
+#endif
+}
+
+KERNEL tensor(__global y_t *restrict y, __global const x_t *restrict x, __global const x_t *restrict w,
+              __global const y_t *restrict bias, __global const uint4 *restrict parts, const Sizes p) {
+    __local uint4 memory[STAGES_USED * STAGE_BYTES / 16 + STAGES_USED] __attribute__((aligned(1024)));
+#define STAGE(slot) stage_at(memory, (slot) * STAGE_BYTES)
+#define SIGNAL(slot) stage_at(memory, STAGES_USED * STAGE_BYTES + (slot) * 16)  // tells that the weights have come
+#define FETCH(slot, slice) do {                                                                   \
+    copy_weights(STAGE(slot) + WEIGHTS_AT(0), parts + (slice) * (WEIGHTS_BYTES / 16), SIGNAL(slot)); \
+    fetch_inputs(STAGE(slot), slice, x, origins, p);                                               \
+} while (0)
+
+    uint tile = get_group_id(0), group = split_off(&tile, p.panels);
+    parts += (size_t)group * p.slices * (WEIGHTS_BYTES / 16);
+    const int in_group = split_off(&group, p.group_panels) * TILE_FILTERS, first_filter = group * p.group_filters;
+    Point origins[X_ROWS];
+    UNROLLED(i, X_ROWS) origins[i] = input_origin(tile * TILE_PIXELS + get_local_id(0) / 8 + i * ROWS_AT_ONCE, group, p);
+    prepare_signals(SIGNAL(0), STAGES_USED);
+    UNROLLED(slice, AHEAD) {
+        if (slice < STAGES_USED) FETCH(slice, slice);
+        end_copies();
+    }
+
+    float sums[BLOCKS_DOWN][BLOCKS_ACROSS][4], of_slice[BLOCKS_DOWN][BLOCKS_ACROSS][4] = {{{0}}};
+    UNROLLED(quad, BLOCKS_ACROSS / 2) {
+        float shift[4];
+        vstore4(load_bias(bias, first_filter + OWN_FILTER(quad), p.group_filters - OWN_FILTER(quad), p), 0, shift);
+        UNROLLED(i, 2 * BLOCKS_DOWN) UNROLLED(k, 4) OWN_SUM(i, quad, k) = shift[k];
+    }
+    uint ready = 0, filling = AHEAD, lap = 0;
+    _Pragma("unroll 1") for (uint slice = 0; slice < p.slices; slice++) {
+        await_copies(AHEAD - 1);
+        publish_copies();
+        barrier(CLK_LOCAL_MEM_FENCE);
+        await_signal(SIGNAL(ready), lap);
+        start_products(SPLITS ? of_slice : sums, STAGE(ready));
+        if (STAGES_USED > AHEAD && slice + AHEAD < p.slices) FETCH(filling, slice + AHEAD);
+        end_copies();
+        finish_products(SPLITS ? of_slice : sums, STAGE(ready));
+        if (SPLITS) EACH_SUM(i, j, k) sums[i][j][k] += of_slice[i][j][k];
+        if (++filling == STAGES) filling = 0;
+        if (++ready == STAGES) ready = 0, lap ^= 1;
+    }
+    if (LAG) await_products(sums);
+
+#if SPLITS
+    float check = 0;
+    EACH_SUM(i, j, k) check += 0 * sums[i][j][k];
+    if (!isfinite(check)) {
+        _Pragma("unroll 1") for (int at = 0; at < BLOCKS_DOWN * BLOCKS_ACROSS; at++) {
+            const uint pixel = OWN_PIXEL(at % (2 * BLOCKS_DOWN));
+            const int first = OWN_FILTER(at / (2 * BLOCKS_DOWN)), count = p.group_filters - first;
+            if (pixel < p.pixels) store_plain_quad(y, x, w, bias, pixel, group, first_filter + first, count, p);
+        }
+        return;
+    }
+#endif
+    UNROLLED(i, 2 * BLOCKS_DOWN) if (OWN_PIXEL(i) < p.pixels) UNROLLED(quad, BLOCKS_ACROSS / 2) {
+        const int filter = first_filter + OWN_FILTER(quad), count = p.group_filters - OWN_FILTER(quad);
+#if Y_RUN == 8
+        if (quad % 2 || count <= 0) continue;
+        const float8 values = (float8)(activate_quad(OWN_QUAD(i, quad)), activate_quad(OWN_QUAD(i, quad | 1)));
+        store_y_run(8, values, y + (p.y_offset + OWN_PIXEL(i) * p.filters + filter));
+#else
+        store_quad(OWN_QUAD(i, quad), y, OWN_PIXEL(i), filter, count, p);
+#endif
+    }
+}
