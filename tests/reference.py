@@ -4,7 +4,7 @@ Floats are computed in float64 and integers in int64. Images are (..., H, W, C),
 and `padding` is ((top, bottom), (left, right)).
 """
 
-import itertools
+import functools
 import math
 
 import numpy as np
@@ -105,28 +105,44 @@ def pooling_windows(size, window, stride, padding, dilation=1, ceil_mode=False):
 
 
 @np.errstate(invalid="ignore")
-def _pool(reduce, x, window, stride, padding, dilation, ceil_mode):
-    axes = zip(x.shape[-3:-1], window, stride or window, padding, dilation, strict=True)
-    rows, columns = (pooling_windows(*axis, ceil_mode) for axis in axes)
-    y = np.empty((*x.shape[:-3], len(rows), len(columns), x.shape[-1]), x.dtype)
-    for (i, (ys, height)), (j, (xs, width)) in itertools.product(enumerate(rows), enumerate(columns)):
-        y[..., i, j, :] = reduce(x.take(ys, axis=-3).take(xs, axis=-2), height * width)
+def pool(kind, x, windows, counted=False):
+    """`windows` holds `pooling_windows` for each spatial axis. `kind` is "max", "mean", "norm" or "rms"."""
+    x, axes = widen(x) if kind == "max" else np.asarray(x, np.float64), tuple(range(-1 - len(windows), -1))
+    y = np.empty((*x.shape[: axes[0]], *map(len, windows), x.shape[-1]), x.dtype)
+    for position in np.ndindex(*map(len, windows)):
+        inputs, padded_sides = zip(*(axis[i] for axis, i in zip(windows, position, strict=True)), strict=True)
+        patch = x[(..., *np.ix_(*inputs), slice(None))]
+        area = math.prod(padded_sides if counted else map(len, inputs))
+        y[(..., *position, slice(None))] = {
+            "max": lambda patch, area: patch.max(axes),
+            "mean": lambda patch, area: patch.sum(axes) / area,
+            "norm": lambda patch, area: np.sqrt((patch**2).sum(axes)),
+            "rms": lambda patch, area: np.sqrt((patch**2).sum(axes) / area),
+        }[kind](patch, area)
     return y
 
 
-def max_pool2d(x, window, *, stride=None, padding=NO_PADDING, dilation=(1, 1), ceil_mode=False):
-    def largest(patch, _):
-        return patch.max(axis=(-3, -2))
+def sliding_pool(
+    kind, x, window, *, stride=None, padding=None, dilation=None, ceil_mode=False, count_include_pad=False
+):
+    rank = len(window)
+    options = window, stride or window, padding or [(0, 0)] * rank, dilation or [1] * rank
+    axes = zip(x.shape[-1 - rank : -1], *options, strict=True)
+    return pool(kind, x, [pooling_windows(*axis, ceil_mode) for axis in axes], count_include_pad)
 
-    return _pool(largest, widen(x), window, stride, padding, dilation, ceil_mode)
+
+def adaptive_pool(kind, x, size):
+    def shares(n, out):
+        return [
+            ([p for p in range(n) if p * out < (i + 1) * n and (p + 1) * out > i * n], 0) for i in range(out)
+        ]
+
+    return pool(kind, x, list(map(shares, x.shape[-1 - len(size) : -1], size)))
 
 
-def avg_pool2d(x, window, *, stride=None, padding=NO_PADDING, ceil_mode=False, count_include_pad=False):
-    def average(patch, padded_area):
-        area = padded_area if count_include_pad else patch.shape[-3] * patch.shape[-2]
-        return patch.sum(axis=(-3, -2)) / area
-
-    return _pool(average, np.asarray(x, np.float64), window, stride, padding, (1, 1), ceil_mode)
+max_pool2d, avg_pool2d, l2_pool2d = (
+    functools.partial(sliding_pool, kind) for kind in ("max", "mean", "norm")
+)
 
 
 def _phases(block):

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import operator_reference
 import pytest
 import reference
 from helpers import assert_close, normal, positive
@@ -34,7 +35,8 @@ class Sample(NamedTuple):
 
 
 def _sample(name, *arrays, **options):
-    return Sample(getattr(nn, name), partial(getattr(reference, name), **options), arrays, options)
+    exact = getattr(reference, name, None) or getattr(operator_reference, name)
+    return Sample(getattr(nn, name), partial(exact, **options), arrays, options)
 
 
 _image = normal((4, 6, 8, 5))
@@ -55,6 +57,17 @@ SAMPLES = {
         _sample(
             "batch_norm", _image, normal((5,)), positive((5,)), normal((5,), seed=1), normal((5,), seed=2)
         ),
+        _sample("l2_pool2d", _image, window=(3, 3), stride=(1, 1), padding=_padding),
+        _sample("layer_norm", _image, normal((5,)), normal((5,), seed=1)),
+        _sample("group_norm", _image, groups=1),
+        _sample("instance_norm", _image, normal((5,)), normal((5,), seed=1)),
+        _sample("l2_normalize", _image),
+        _sample("local_response_norm", _image, size=3, alpha=0.5),
+        _sample("log_softmax", normal((6, 20))),
+        _sample("prelu", _image, normal((5,))),
+        _sample("resize_image", _image, size=(12, 4)),
+        _sample("space_to_depth", _image, block=2),
+        _sample("channel_shuffle", normal((6, 20)), groups=4),
         _sample("softmax", normal((6, 20))),
         Sample(nn.relu, partial(reference.activate, name="relu"), (_image,), {}),
     ]

@@ -115,3 +115,32 @@ def test_8_bit_products_do_not_saturate(engine):
     for shape in [(1, 1, 1, 2), (1, 2, 1, 1)]:  # As two taps, and as two channels.
         y = conv(device, x.reshape(shape), w.reshape(shape), algorithm=algorithm)
         assert_equal(y, row([64770]), np.int32)
+
+
+@pytest.mark.parametrize(
+    ("coordinates", "expected"),
+    [("half_pixel", [5, 4, 2, 1]), ("align_corners", [5, 11 / 3, 7 / 3, 1]), ("asymmetric", [5, 3, 1, 1])],
+)
+def test_resize_coordinates(device, coordinates, expected):
+    options = {"coordinates": coordinates, "layout": "NCHW"}
+    assert_close(run(nn.resize_image, device, row([5, 1]), size=(1, 4), **options), row(expected, np.float64))
+    assert_close(
+        run(nn.resize_image, device, row([5, 1])[0], size=(4,), **options), row(expected, np.float64)[0]
+    )
+
+
+def test_pooling_faults_in_one_dimension(device):
+    options = {"window": 7, "stride": 3, "padding": 3, "ceil_mode": True, "count_include_pad": True}
+    assert_close(
+        run(nn.avg_pool1d, device, ones(1, 1, 9), layout="NCW", **options), [[[4 / 7, 1, 6 / 7, 1 / 2]]]
+    )
+    x = row([NAN, NAN, 0, NAN, NAN, 0, -INF, -INF])[0]
+    assert_equal(run(nn.max_pool1d, device, x, window=2, layout="NCW"), [[[NAN, NAN, NAN, -INF]]])
+
+
+def test_quantized_padding(device):
+    quant = nn.Quantization(0.5, -5)
+    x = nn.QuantizedArray(*put(device, np.int8([10, 20, 30, 40]).reshape(1, 4, 1)), quant)
+    y = nn.space_to_batch_nd(x, (2,), ((1, 1),))
+    assert y.quant == quant
+    assert_equal(y.values[..., 0], [[-5, 20, 40], [10, 30, -5]], np.int8)

@@ -1,11 +1,13 @@
-"""max_pool2d and avg_pool2d."""
+"""Max, average and L2 pooling: sliding, adaptive and global."""
 
 import numpy as np
 import pytest
 import reference
-from helpers import FLOATS, any_values, assert_close, assert_equal, in_layout, normal, positive, run, seq
-from hypothesis import assume, given
+from helpers import FLOATS, any_values, assert_close, assert_equal, normal, positive, run, seq
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from internals import checked_scratch, pretending
+from operator_reference import in_layout
 from strategies import batch_shapes, geometries, layouts
 
 import nnops as nn
@@ -123,3 +125,97 @@ def test_in_ceil_mode_the_only_window_may_overhang(device):
     assert run(nn.avg_pool2d, device, x, window=3, stride=2, ceil_mode=True).tolist() == [[1.5]]
     with pytest.raises(ValueError, match="ceil_mode"):  # though the warm cache has seen True
         run(nn.max_pool2d, device, x, window=3, stride=2, ceil_mode=np.array(True))
+
+
+KINDS = {"max": ("max", {}), "mean": ("avg", {}), "rms": ("l2", {"average": True})}
+each_kind = pytest.mark.parametrize("kind", ["max", "mean", "rms"])
+channel_counts = st.sampled_from([1, 2, 3, 5, 16, 43, 70])
+
+
+@st.composite
+def sliding_axes(draw, longest):
+    """(size, window, stride, padding, dilation)"""
+    window, stride, dilation = (draw(st.integers(1, most)) for most in (longest, 4, 2))
+    reach = reference.span(window, dilation)
+    padding = draw(st.tuples(st.integers(0, reach - 1), st.integers(0, reach - 1)))
+    return (
+        max(dilation, reach - sum(padding)) + draw(st.integers(0, 2 * longest)),
+        window,
+        stride,
+        padding,
+        dilation,
+    )
+
+
+@each_kind
+@settings(max_examples=30)
+@given(data=st.data(), rank=st.integers(1, 3), flags=st.tuples(st.booleans(), st.booleans()), **images)
+def test_any_rank(device, kind, data, rank, flags, batch, channels, layout):
+    axes = data.draw(st.lists(sliding_axes([40, 5, 3][rank - 1]), min_size=rank, max_size=rank))
+    size, window, stride, padding, dilation = zip(*axes, strict=True)
+    options = dict(window=window, stride=stride, padding=padding, dilation=dilation, ceil_mode=flags[0])
+    options |= {} if kind == "max" else {"count_include_pad": flags[1]}
+    (name, extra), x = KINDS[kind], -positive((*batch, *size, channels))
+    y = run(
+        getattr(nn, f"{name}_pool{rank}d"),
+        device,
+        in_layout(x, layout, rank),
+        layout=layout,
+        **options,
+        **extra,
+    )
+    assert_close(y, in_layout(reference.sliding_pool(kind, x, **options), layout, rank), np.float32)
+
+
+@each_kind
+@settings(max_examples=15)
+@given(data=st.data(), rank=st.integers(1, 3), batch=batch_shapes, channels=channel_counts, layout=layouts)
+def test_adaptive(device, kind, data, rank, batch, channels, layout):
+    sizes, size = (
+        data.draw(st.tuples(*[st.integers(1, most)] * rank)) for most in ([200, 20, 7][rank - 1], 6)
+    )
+    (name, extra), x = KINDS[kind], -positive((*batch, *sizes, channels))
+    function = getattr(nn, f"adaptive_{name}_pool{rank}d")
+    y = run(function, device, in_layout(x, layout, rank), size=size, layout=layout, **extra)
+    assert_close(y, in_layout(reference.adaptive_pool(kind, x, size), layout, rank), np.float32)
+
+
+@each_kind
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize("shape", [(2, 77, 70), (5, 7, 7, 9), (1, 4, 5, 6, 1), (0, 3, 3, 2)], ids=str)
+def test_global(device, kind, layout, shape):
+    (name, extra), x, rank = KINDS[kind], -positive(shape), len(shape) - 2
+    function, exact = getattr(nn, f"global_{name}_pool"), reference.adaptive_pool(kind, x, (1,) * rank)
+    x = in_layout(x, layout, rank)
+    assert_close(
+        run(function, device, x, layout=layout, **extra), exact.reshape(shape[0], shape[-1]), np.float32
+    )
+    assert_close(
+        run(function, device, x, layout=layout, keepdims=True, **extra), in_layout(exact, layout, rank)
+    )
+
+
+def test_l2_pooling_sums_by_default(device):
+    for rank, x in enumerate([positive((1, *[2] * rank, 8)) for rank in (1, 2, 3)], 1):
+        exact = reference.adaptive_pool("norm", x, (1,) * rank)
+        assert_close(run(getattr(nn, f"l2_pool{rank}d"), device, x, window=2), exact)
+        assert_close(run(getattr(nn, f"adaptive_l2_pool{rank}d"), device, x, size=1), exact)
+        assert_close(run(nn.global_l2_pool, device, x, keepdims=True), exact)
+
+
+@pytest.mark.parametrize("shape", [(1, 1_000_000, 1), (1, 700, 700, 5)], ids=str)
+def test_a_long_average_does_not_drift(device, shape):
+    y = nn.global_avg_pool(nn.full(shape, 0.1, dtype=nn.float32, device=device))
+    assert_close(y, np.full((1, shape[-1]), 0.1), np.float32)
+
+
+def test_max_pool_of_booleans(device):
+    x = any_values(IMAGE, bool)
+    assert_equal(run(nn.max_pool2d, device, x, window=(1, 2)), reference.max_pool2d(x, (1, 2)), bool)
+
+
+@pytest.mark.parametrize("vectors", ["avx512", "portable"])
+def test_other_instruction_sets_stay_inside_their_scratch_memory(vectors):
+    x, options = positive((2, 9, 37, 3), np.float16), dict(window=(2, 5), padding=PADDING, dilation=(1, 3))
+    with pretending(vectors), checked_scratch():
+        assert_close(run(nn.avg_pool2d, "cpu", x, **options), reference.avg_pool2d(x, **options), np.float16)

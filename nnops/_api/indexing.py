@@ -17,7 +17,9 @@ from nnops._core.errors import DTypeError, ShapeError, named
 from nnops._core.expression import Expr, where
 from nnops._core.tensor import Tensor, may_overlap, reshape_view
 from nnops._runtime.devices import CPU
-from nnops._runtime.dispatch import assign, recording, run
+from nnops._runtime.dispatch import assign, download, recording, run
+
+_FEW = 2**16  # indices, that are quicker to fetch than to reduce on their device
 
 
 class Selection(NamedTuple):
@@ -33,8 +35,10 @@ class Selection(NamedTuple):
         for index, axis, size in zip(
             self.indices, self.named_axes, self.view.shape[self.axis :], strict=False
         ):
-            for extreme in (index.min, index.max) if index.size and recording.get() is None else ():
-                _check_index(int(extreme()), axis, size)
+            if index.size and recording.get() is None:
+                values = download(index._device, index._tensor) if index.size <= _FEW else index
+                for extreme in (values.min(), values.max()):
+                    _check_index(int(extreme), axis, size)
 
     def run(self, rule: Any, *values: Tensor) -> Tensor:
         """Gather, or with `values` scatter. NumPy checks its own indices, if it has work to do and they are signed."""
@@ -46,7 +50,9 @@ class Selection(NamedTuple):
         ):
             self.check_bounds()
         indices = [
-            i.astype(int64, copy=bool(values) and may_overlap(i._tensor, tensor))._tensor
+            i.astype(int64)._tensor
+            if i.dtype != int64 or (values and may_overlap(i._tensor, tensor))
+            else i._tensor
             for i in self.indices
         ]
         try:

@@ -17,7 +17,21 @@ from nnops._core import arguments
 from nnops._core.arguments import Ints
 from nnops._core.dtypes import int64
 from nnops._core.errors import DTypeError, ShapeError, named
+from nnops._core.operand import Shape
 from nnops._runtime.devices import CPU, default_dtype
+
+
+def joined_shape(shapes: Sequence[Shape], axis: int) -> tuple[int, Shape]:
+    """The axis, counted from the front, and the shape of arrays that are joined along it."""
+    if not shapes:
+        raise ValueError("there must be at least one array")
+    first = shapes[0]
+    axis = arguments.axis_index(axis, len(first))
+    before, after = first[:axis], first[axis + 1 :]
+    for shape in shapes:
+        if (len(shape), shape[:axis], shape[axis + 1 :]) != (len(first), before, after):
+            raise ShapeError(f"shapes {first} and {shape} may differ only along axis {axis}")
+    return axis, (*before, sum(shape[axis] for shape in shapes), *after)
 
 
 @named
@@ -37,19 +51,9 @@ def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
     (3, 3)
     """
     parts = [reshape(x, -1) if axis is None else x for x in as_arrays(*arrays)]
-    if not parts:
-        raise ValueError("there must be at least one array")
-    first = parts[0]
-    axis = arguments.axis_index(0 if axis is None else axis, first.ndim)
-    before, after = first.shape[:axis], first.shape[axis + 1 :]
-    for x in parts:
-        if (x.ndim, x.shape[:axis], x.shape[axis + 1 :]) != (first.ndim, before, after):
-            raise ShapeError(f"shapes {first.shape} and {x.shape} may differ only along axis {axis}")
-    edges = [0, *itertools.accumulate(x.shape[axis] for x in parts)]
-    shape, dtype = (
-        (*before, edges[-1], *after),
-        default_dtype(first._device, np.result_type(*{x.dtype for x in parts})),
-    )
+    axis, shape = joined_shape([x.shape for x in parts], 0 if axis is None else axis)
+    first, edges = parts[0], [0, *itertools.accumulate(x.shape[axis] for x in parts)]
+    dtype = default_dtype(first._device, np.result_type(*{x.dtype for x in parts}))
     if first._device is CPU:
         return on_host(lambda *members: np.concatenate(members, axis), parts, shape, dtype)
     result = empty(shape, dtype=dtype, device=first._device)

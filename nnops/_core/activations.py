@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from nnops._core import arguments
+from nnops._core.channels import channel_axis, require_per_channel
 from nnops._core.dtypes import DType, extremes, floating, require_real, widened
 from nnops._core.elementwise import Map, elementwise
 from nnops._core.errors import DTypeError
@@ -136,3 +137,19 @@ def activation_map(operands: Sequence[Operand], name: str) -> Map:
     dtype = x.dtype if row.is_clamp else floating(x.dtype)
     working = dtype if row.is_clamp else widened(dtype)
     return elementwise(operands, lambda *terms: row.formula(*(term.astype(working) for term in terms)), dtype)
+
+
+def prelu_map(operands: Sequence[Operand], dtype: DType, layout: Any) -> Map:
+    x, alpha = operands
+    require_real(x=x.dtype, alpha=alpha.dtype)
+    require_indexable(x=x.shape)
+    arguments.is_channels_last(layout)
+    if alpha.shape == (1,):
+        alpha = alpha.split()
+    elif alpha.ndim == 1:
+        require_per_channel("alpha", alpha.shape, x.shape, layout)
+        alpha = alpha.split(alpha.size, *[1] * (x.ndim - 1 - channel_axis(x.shape, layout)))
+    formula, working = TABLE["leaky_relu"].formula, widened(dtype)
+    return elementwise(
+        (x, alpha), lambda *terms: formula(*(t.astype(working) for t in terms)), dtype, x.shape
+    )

@@ -14,11 +14,14 @@ Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | HostArray
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 MAX_RANK = 64  # NumPy's
+_BOOLEANS = (bool, np.bool_)
 _CHANNELS_LAST = ("NHWC", "NWC", "NDHWC", "channels_last")
 _CHANNELS_FIRST = ("NCHW", "NCW", "NCDHW", "channels_first")
 
 
 def is_sequence(value: object) -> bool:
+    if type(value) in (int, tuple):  # the abstract class takes far longer to ask
+        return type(value) is tuple
     if isinstance(value, np.ndarray):
         return value.ndim > 0
     return isinstance(value, Sequence) and not isinstance(value, str | bytes)
@@ -26,7 +29,7 @@ def is_sequence(value: object) -> bool:
 
 def integer(name: str, value: Any, minimum: int | None = None) -> int:
     try:
-        if isinstance(value, bool | np.bool_):
+        if type(value) in _BOOLEANS:
             raise TypeError
         number = operator.index(value)
     except TypeError:
@@ -78,6 +81,8 @@ def real(name: str, value: Any) -> int | float:
 
 def choice(name: str, value: object, allowed: Collection[str]) -> str:
     """The allowed spelling of a string option, whatever its letter case."""
+    if type(value) is str and value in allowed:
+        return value
     for option in allowed:
         if isinstance(value, str) and value.lower() == option.lower():
             return option

@@ -1,4 +1,4 @@
-"""The reduce primitive: combine the elements along some axes, or those under a sliding window."""
+"""The reduce primitive: combine the elements along some axes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,23 +10,16 @@ from nnops._core.dtypes import SINGLE_PRECISION, DType, Scalar, extremes
 from nnops._core.errors import ShapeError
 from nnops._core.expression import Expr, apply, placeholder
 from nnops._core.operand import Operand, Shape, contiguous, memory_order
-from nnops._core.walk import Guard, Stream, Walk
+from nnops._core.walk import Stream, Walk
 
 
 @dataclass(frozen=True)
 class Reduce(Problem):
-    """Combines the elements of `x` along `axes` with a binary operation, in the result's dtype.
-
-    A windowed `x` has more axes than its tensor and begins `start` elements into it. Elements where a guard
-    fails are left out.
-    """
+    """Combines the elements of `x` along `axes` with a binary operation, in the result's dtype."""
 
     op: str
     x: Operand
     axes: Shape
-    windowed: bool = False
-    start: int = 0
-    guards: tuple[Guard, ...] = ()
 
     @property
     def flops(self) -> int:
@@ -53,9 +46,9 @@ class Reduce(Problem):
         return {"maximum": lowest, "minimum": highest, "multiply": 1, "logical_and": 1}.get(self.op, 0)
 
     def walks(self) -> tuple[Walk, Walk]:
-        """The source and the guards' coordinates: over the kept axes in C order, and over the reduced ones."""
+        """The source, and any flat index: over the kept axes in C order, and over the reduced ones."""
         kept = [axis for axis in range(self.x.ndim) if axis not in self.axes]
-        streams = [Stream(self.x.strides, self.start), *(g.coordinate for g in self.guards)]
+        streams = [Stream(self.x.strides)]
         if self.finds_position:
             flat = contiguous(tuple(1 if a in kept else n for a, n in enumerate(self.x.shape)), self.x.dtype)
             streams.append(Stream(flat.broadcast(self.x.shape).strides))

@@ -10,6 +10,7 @@ import numpy as np
 from nnops._core.backend import Problem
 from nnops._core.dtypes import DType, int64
 from nnops._core.errors import ShapeError
+from nnops._core.expression import Expr, apply, placeholder
 from nnops._core.operand import Operand, Shape, broadcast_shapes, contiguous
 from nnops._core.tensor import HostArray
 
@@ -161,3 +162,29 @@ def scatter(operands: Sequence[Operand], axis: int) -> Scatter:
     x, values, *indices = operands
     selection = gather((x, *indices), axis)
     return Scatter(x, selection, values.broadcast(selection.selected_shape))
+
+
+@dataclass(frozen=True)
+class Accumulate(Problem):
+    """``x[places[i]] = op(x[places[i]], updates[i])`` for each i in order, in place.
+
+    The inputs are contiguous: `x` and the updates as matrices, and the places, which are in range.
+    """
+
+    op: str
+    updates: int
+
+    def parameters(self) -> dict[str, object]:
+        return {"routine": "scatter", "op": self.op}
+
+    @property
+    def works_in_place(self) -> bool:
+        return True
+
+    def combine(self) -> Expr:
+        return apply(self.op, placeholder(0, self.result.dtype), placeholder(1, self.result.dtype))
+
+
+def accumulation(operands: Sequence[Operand], op: str) -> Accumulate:
+    x, _, places = operands
+    return Accumulate(x, op, places.size)

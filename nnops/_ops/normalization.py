@@ -1,20 +1,26 @@
-"""Normalisation and softmax, built from maps and reductions."""
+"""Normalisation and softmax."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from nnops._api.array import ArrayLike
-from nnops._api.statistics import reduced
 from nnops._core import arguments
+from nnops._core.arguments import Ints
+from nnops._core.channels import channel_axis, require_per_channel
 from nnops._core.dtypes import floating, require_real, widened
-from nnops._core.elementwise import elementwise, identity
-from nnops._core.errors import ShapeError, named
+from nnops._core.elementwise import elementwise
+from nnops._core.errors import named
 from nnops._core.expression import Expr, apply
+from nnops._core.normalization import along_axes, epsilon, in_groups
 from nnops._core.operand import require_indexable
-from nnops._core.reduction import reduction
+from nnops._core.pooling import channel_energy
 from nnops._core.tensor import reshape_view
 from nnops._interop.call import Call
+from nnops._ops.staging import dense, float_dtype
 from nnops._runtime.devices import default_dtype
-from nnops._runtime.dispatch import run
+from nnops._runtime.dispatch import Rule, run
 
 
 def _gain(var: Expr, scale: Expr, eps: Expr) -> Expr:
@@ -61,18 +67,10 @@ def batch_norm(
     given = dict(zip(names, call.tensors, strict=True))
     require_real(**{name: tensor.dtype for name, tensor in given.items()})
     x = given.pop("x")
-    channels_last = arguments.is_channels_last(layout)
-    if arguments.real("eps", eps) < 0:
-        raise ValueError(f"eps must not be negative, got {eps}")
-    if x.ndim < 2 - channels_last:
-        raise ShapeError(f"x has shape {x.shape}, which has no channel axis in layout {layout}")
+    axis, eps = channel_axis(x.shape, layout), epsilon(eps)
     require_indexable(x=x.shape)
-    axis = x.ndim - 1 if channels_last else 1
     for name, tensor in given.items():
-        if tensor.shape != (x.shape[axis],):
-            raise ShapeError(
-                f"x has {x.shape[axis]} channels (shape {x.shape}, layout {layout}) but {name} has shape {tensor.shape}"
-            )
+        require_per_channel(name, tensor.shape, x.shape, layout)
         given[name] = reshape_view(tensor, (*tensor.shape, *[1] * (x.ndim - 1 - axis)))
     promoted = floating(np.result_type(*(tensor.dtype for tensor in call.tensors)))
     dtype = x.dtype if x.dtype.kind == "f" else default_dtype(call.device, promoted)
@@ -85,20 +83,163 @@ def batch_norm(
     )
 
 
-def _shifted_exponential(x: Expr, peak: Expr) -> Expr:
-    return apply("exp", x.astype(peak.dtype) - peak)
+def _normalize(
+    rule: Rule, options: Sequence[Any], x: ArrayLike, scale: ArrayLike, bias: ArrayLike, out: ArrayLike
+) -> ArrayLike:
+    call = Call((x,), scale, bias, out=out)
+    x, *others = call.tensors
+    names, dtype = ("scale",) * (scale is not None) + ("bias",) * (bias is not None), float_dtype(call)
+    for index, tensor in enumerate(others):
+        others[index] = dense(call.device, tensor, widened(dtype), names[index])
+    return call.finish(rule, (dtype, names, *options), (dense(call.device, x), *others))
 
 
 @named
-def softmax(x: ArrayLike, axis: int = -1, *, out: ArrayLike = None) -> ArrayLike:
+def layer_norm(
+    x: ArrayLike,
+    scale: ArrayLike = None,
+    bias: ArrayLike = None,
+    *,
+    axis: Ints = -1,
+    eps: float = 1e-5,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """Return ``(x - mean) / sqrt(var + eps) * scale + bias``, with the mean and variance taken along `axis`.
+
+    Parameters
+    ----------
+    x : array_like
+        The result has its dtype. Integers give the default float.
+    scale, bias : array_like, optional
+        Of the shape that `x` has along `axis`.
+    axis : int or sequence of int
+        One axis, or several neighbouring ones.
+
+    Examples
+    --------
+    >>> nn.layer_norm(np.array([[1.0, 3.0], [10.0, 0.0]]), eps=0)
+    array([[-1.,  1.],
+           [ 1., -1.]])
+    """
+    return _normalize(along_axes, ("standard", axis, eps), x, scale, bias, out)
+
+
+@named
+def group_norm(
+    x: ArrayLike,
+    groups: int,
+    scale: ArrayLike = None,
+    bias: ArrayLike = None,
+    *,
+    eps: float = 1e-5,
+    layout: str = "NHWC",
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """Like `layer_norm`, with a mean and a variance for each group of neighbouring channels in each image.
+
+    Parameters
+    ----------
+    x : array_like
+        ``(N, ..., C)`` or ``(N, C, ...)``.
+    groups : int
+        It must divide the number of channels.
+    scale, bias : array_like, optional
+        One value per channel.
+
+    Examples
+    --------
+    >>> nn.group_norm(np.array([[1.0, 3.0, 10.0, 0.0]]), 2, eps=0)
+    array([[-1.,  1.,  1., -1.]])
+    """
+    groups = arguments.integer("groups", groups)
+    return _normalize(in_groups, (groups, eps, layout), x, scale, bias, out)
+
+
+@named
+def instance_norm(
+    x: ArrayLike,
+    scale: ArrayLike = None,
+    bias: ArrayLike = None,
+    *,
+    eps: float = 1e-5,
+    layout: str = "NHWC",
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`group_norm` with each channel in a group of its own.
+
+    Examples
+    --------
+    >>> nn.instance_norm(np.array([[[1.0, 3.0], [10.0, 0.0]]]), eps=0, layout="NCHW")
+    array([[[-1.,  1.],
+            [ 1., -1.]]])
+    """
+    return _normalize(in_groups, (None, eps, layout), x, scale, bias, out)
+
+
+@named
+def l2_normalize(x: ArrayLike, axis: Ints = -1, *, eps: float = 1e-12, out: ArrayLike = None) -> ArrayLike:
+    """Return ``x / max(sqrt(sum(x * x)), eps)``, with the sum taken along one axis or several neighbouring ones.
+
+    Examples
+    --------
+    >>> nn.l2_normalize(np.array([3.0, 4.0]))
+    array([0.6, 0.8])
+    """
+    return _normalize(along_axes, ("l2", axis, eps), x, None, None, out)
+
+
+def _damped(x: Expr, energy: Expr, alpha: Expr, beta: Expr, bias: Expr) -> Expr:
+    return x.astype(energy.dtype) * apply("exp", -beta * apply("log", energy * alpha + bias))
+
+
+@named
+def local_response_norm(
+    x: ArrayLike,
+    size: int,
+    *,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    bias: float = 1.0,
+    layout: str = "NHWC",
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """Return ``x / (bias + alpha / size * sum(x * x)) ** beta``, with the sum taken over nearby channels.
+
+    Parameters
+    ----------
+    x : array_like
+        Its channels are the last axis (NHWC), or axis 1 (NCHW).
+    size : int
+        The sum covers ``size // 2`` channels before each one, and ``(size - 1) // 2`` after it.
+
+    Examples
+    --------
+    >>> nn.local_response_norm(np.array([3.0, 4.0]), 3, alpha=3, beta=0.5, bias=0)
+    array([0.6, 0.8])
+    """
+    call = Call((x,), out=out)
+    (x,), dtype = call.tensors, float_dtype(call)
+    axis, size = channel_axis(x.shape, layout), arguments.integer("size", size, minimum=1)
+    numbers = (
+        arguments.real("alpha", alpha) / size,
+        arguments.real("beta", beta),
+        arguments.real("bias", bias),
+    )
+    call.expect(x.shape, dtype)
+    energy = run(call.device, channel_energy, (widened(dtype), axis, size), (dense(call.device, x),))
+    return call.finish(elementwise, (_damped, dtype), (x, energy, *map(energy.dtype.type, numbers)))
+
+
+@named
+def softmax(x: ArrayLike, axis: Ints = -1, *, out: ArrayLike = None) -> ArrayLike:
     """Return ``exp(x) / sum(exp(x))`` along `axis`, without overflow. Integers give the default float.
 
     Parameters
     ----------
     x : array_like
         The input.
-    axis : int
-        The axis whose results add up to 1.
+    axis : int or sequence of int
+        The axis, or the neighbouring axes, whose results add up to 1.
     out : array, optional
         Receives the result.
 
@@ -107,15 +248,16 @@ def softmax(x: ArrayLike, axis: int = -1, *, out: ArrayLike = None) -> ArrayLike
     >>> nn.softmax(np.array([1000.0, 1000.0]))
     array([0.5, 0.5])
     """
-    call = Call((x,), out=out)
-    (x,) = call.arrays
-    require_real(x=x.dtype)
-    require_indexable(x=x.shape)
-    axis, dtype = arguments.axis_index(axis, x.ndim), default_dtype(call.device, floating(x.dtype))
-    call.expect(x.shape, dtype)
-    if x.size == 0:
-        return call.finish(elementwise, (identity, dtype))
-    peak = reduced(x, "maximum", axis, True, widened(dtype))
-    weights = run(call.device, elementwise, (_shifted_exponential,), (x._tensor, peak._tensor))
-    totals = run(call.device, reduction, ("add", axis, True, weights.dtype), (weights,))
-    return call.finish(elementwise, ("divide", dtype), (weights, totals))
+    return _normalize(along_axes, ("softmax", axis, 0), x, None, None, out)
+
+
+@named
+def log_softmax(x: ArrayLike, axis: Ints = -1, *, out: ArrayLike = None) -> ArrayLike:
+    """Return ``log(softmax(x, axis))``, also where the softmax itself would round to zero.
+
+    Examples
+    --------
+    >>> nn.log_softmax(np.array([0.0, -1000.0]))
+    array([    0., -1000.])
+    """
+    return _normalize(along_axes, ("log_softmax", axis, 0), x, None, None, out)

@@ -1,54 +1,134 @@
-"""Padding that repeats an array's own elements, as `numpy.pad` does."""
+"""Padding, as `numpy.pad` does it."""
 
-from collections.abc import Iterator
+import contextlib
+import functools
+from typing import Any
 
 import numpy as np
 
-from nnops._api.array import Array
-from nnops._api.creation import empty
+from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.manipulation import along
+from nnops._core import arguments
 from nnops._core.arguments import Pairs
-from nnops._core.errors import ShapeError
-from nnops._core.operand import require_indexable
+from nnops._core.dtypes import DType, extremes
+from nnops._core.errors import ShapeError, named
+from nnops._core.operand import Shape, require_indexable
+from nnops._core.picking import extension
+from nnops._core.quantization import per_tensor
+from nnops._core.rearrange import constant_padding
+from nnops._core.resampling import RANK
+from nnops._core.tensor import Tensor
+from nnops._ops.requantization import finish_padded, moving
+from nnops._ops.staging import dense
+from nnops._runtime.dispatch import assign, run
+
+_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
-def _runs(size: int, before: int, after: int, mode: str) -> Iterator[tuple[slice, slice]]:
-    """The margins of one padded axis as (to, from) slices of it, each of which reads only what is filled."""
-    first, last = before, before + size  # the filled part, which grows outwards
-    total, skip = last + after, int(mode == "reflect")
-    if mode == "edge" or size == 1:
-        yield slice(0, first), slice(first, first + 1)
-        yield slice(last, total), slice(last - 1, last)
-        return
-    period = size - skip
-    while first > 0 or last < total:
-        reach = (last - first - skip) // period * period
-        left, right = min(reach, first), min(reach, total - last)
-        if mode == "wrap":
-            yield slice(first - left, first), slice(first + reach - left, first + reach)
-            yield slice(last, last + right), slice(last - reach, last - reach + right)
-        else:
-            yield _backwards(first - left, first), slice(first + skip, first + skip + left)
-            yield _backwards(last, last + right), slice(last - skip - right, last - skip)
-        first, last = first - left, last + right
+@functools.lru_cache(maxsize=256)
+def _passes(shape: Shape, padding: Pairs, mode: str) -> list[tuple[int, Pairs, str]]:
+    """The options of each `extension`, which takes RANK neighbouring axes."""
+    require_indexable(**{"the padded x": tuple(n + a + b for n, (a, b) in zip(shape, padding, strict=True))})
+    axes, passes = [axis for axis, sides in enumerate(padding) if any(sides)], []
+    if any(shape[axis] == 0 for axis in axes):
+        raise ShapeError(f"padding mode {mode!r} can't extend an empty axis, and x has shape {shape}")
+    while axes:
+        first = min(axis for axis in axes if axis > axes[-1] - RANK)
+        passes.append((first, padding[first : axes[-1] + 1], mode))
+        axes = [axis for axis in axes if axis < first]
+    return passes or [(0, (), mode)]
 
 
-def _backwards(start: int, stop: int) -> slice:
-    return slice(stop - 1, start - 1 if start else None, -1) if stop > start else slice(0, 0)
-
-
-def extended(x: Array, padding: Pairs, mode: str) -> Array:
+def extended(x: Array, padding: Pairs, mode: str, out: Tensor = None) -> Array:
     """`x` with a (before, after) margin on each axis: "reflect", "symmetric", "edge" or "wrap"."""
-    shape = tuple(n + sum(sides) for n, sides in zip(x.shape, padding, strict=True))
-    require_indexable(**{"the padded x": shape})
-    if any(n == 0 and any(sides) for n, sides in zip(x.shape, padding, strict=True)):
-        raise ShapeError(f"padding mode {mode!r} can't extend an empty axis, and x has shape {x.shape}")
-    result = empty(shape, dtype=x.dtype, device=x.device)
-    filled = [np.s_[before : before + n] for n, (before, _) in zip(x.shape, padding, strict=True)]
-    result[tuple(filled)] = x
-    for axis, (before, after) in enumerate(padding):
-        for to, source in _runs(x.shape[axis], before, after, mode) if before or after else ():
-            result[(*filled[:axis], to, *filled[axis + 1 :])] = result[
-                (*filled[:axis], source, *filled[axis + 1 :])
-            ]
-        filled[axis] = slice(None)
-    return result
+    *passes, last = _passes(x.shape, padding, mode)
+    device, tensor = x._device, dense(x._device, x._tensor)
+    for options in passes:
+        tensor = run(device, extension, options, (tensor,))
+    return wrap(device, run(device, extension, last, (tensor,), out))
+
+
+def _for_each_side(name: str, value: Any, ndim: int) -> list[list[Any]]:
+    """A value, or a pair, for all axes or for each one."""
+    rows = value if arguments.is_sequence(value) else [value]
+    rows = rows if any(map(arguments.is_sequence, rows)) or not len(rows) else [rows]
+    if len(rows) not in (1, ndim) or not all(arguments.is_sequence(row) and 0 < len(row) < 3 for row in rows):
+        raise ValueError(
+            f"{name} takes a number, a (before, after), or one for each of {ndim} axes; got {value!r}"
+        )
+    return [[row[0], row[-1]] for row in rows] * (ndim if len(rows) == 1 else 1)
+
+
+def _padding(pad_width: Any, ndim: int) -> Pairs:
+    if isinstance(pad_width, dict):
+        by_axis = {arguments.axis_index(axis, ndim): sides for axis, sides in pad_width.items()}
+        pad_width = [arguments.per_axis("pad_width", by_axis.get(axis, 0), 2, 0) for axis in range(ndim)]
+    return tuple(
+        (arguments.integer("pad_width", before, 0), arguments.integer("pad_width", after, 0))
+        for before, after in _for_each_side("pad_width", pad_width, ndim)
+    )
+
+
+def _fill(value: Any, dtype: DType) -> Tensor:
+    number = np.asarray(value)
+    if number.dtype.kind in ("biufc" if dtype.kind == "c" else "biuf") and not number.ndim:
+        with contextlib.suppress(OverflowError, ValueError):
+            return dtype.type(number.item())
+    raise ValueError(f"constant_values must be numbers that {dtype} holds, got {value!r}")
+
+
+@named
+def pad(
+    x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0, out: ArrayLike = None
+) -> ArrayLike:
+    """Add margins to an array of any dtype, as `numpy.pad` does.
+
+    Parameters
+    ----------
+    x : array_like or QuantizedArray
+        The input.
+    pad_width : int, (before, after), or one (before, after) per axis
+        A dictionary from axes to either of the first two leaves the other axes alone.
+    mode : {"constant", "edge", "reflect", "symmetric", "wrap"}
+        ``"symmetric"`` repeats the element at the edge, and ``"reflect"`` does not.
+    constant_values : number, (before, after), or one (before, after) per axis
+        For a quantized array they are real numbers, so the default is its zero point.
+
+    Examples
+    --------
+    >>> nn.pad(np.array([1, 2, 3]), (2, 1), "reflect")
+    array([3, 2, 1, 2, 3, 2])
+    """
+    call = moving(
+        x, out, changed=lambda: [a for a, sides in enumerate(_padding(pad_width, x.ndim)) if any(sides)]
+    )
+    (x,), quant = call.arrays, call.out_quant
+    padding = _padding(pad_width, x.ndim)
+    mode = arguments.choice("mode", mode, _MODES)
+    if mode != "constant":
+        if arguments.is_sequence(constant_values) or constant_values != 0:
+            raise ValueError(f"constant_values {constant_values!r} has no use in mode {mode!r}")
+        return call.answer(extended(x, padding, mode, call.out)._tensor)
+    if type(constant_values) is int and constant_values == 0:
+        return finish_padded(call, constant_padding, (padding,))
+
+    def filling(value: Any) -> Tensor:
+        if quant is not None:
+            steps = (
+                np.rint(arguments.real("constant_values", value) / per_tensor("x", quant).scale)
+                + quant.zero_point
+            )
+            value = steps.clip(*extremes(quant.dtype))
+        return _fill(value, x.dtype)
+
+    if not arguments.is_sequence(constant_values):
+        return call.finish(constant_padding, (padding, filling(constant_values).tobytes().hex()))
+    fills = [list(map(filling, pair)) for pair in _for_each_side("constant_values", constant_values, x.ndim)]
+    tensor = run(call.device, constant_padding, (padding, 0), call.tensors, call.out)
+    result = wrap(call.device, tensor)
+    for axis, ((before, _), pair) in enumerate(
+        zip(padding, fills, strict=True)
+    ):  # later axes win the corners
+        for part, fill in zip((slice(before), slice(before + x.shape[axis], None)), pair, strict=True):
+            assign(call.device, result[along(axis, part)]._tensor, fill)
+    return call.answer(tensor)

@@ -1,21 +1,42 @@
-"""Pooling."""
+"""Pooling with sliding windows."""
 
-import math
+from collections.abc import Sequence
+from typing import Any
 
 from nnops._api.array import ArrayLike
-from nnops._api.creation import ones
-from nnops._api.manipulation import broadcast_to
 from nnops._core import arguments
 from nnops._core.arguments import Ints
-from nnops._core.dtypes import floating, widened
-from nnops._core.elementwise import elementwise
-from nnops._core.errors import named
-from nnops._core.pooling import PoolOptions, pool_axes, pooling
-from nnops._core.tensor import Tensor, operand_of, reshape_view
+from nnops._core.errors import DTypeError, named
+from nnops._core.pooling import PoolOptions, pooling
+from nnops._core.quantization import Quantization, per_tensor
 from nnops._core.window import Padding
-from nnops._interop.call import Call
-from nnops._runtime.devices import default_dtype
-from nnops._runtime.dispatch import find_step, run
+from nnops._interop.quantized import QuantizedCall, quant_of
+from nnops._ops.requantization import requantize, target_of
+from nnops._ops.staging import dense
+from nnops._runtime.dispatch import Rule, run
+
+
+def pool(
+    x: ArrayLike,
+    rule: Rule,
+    kind: str,
+    options: Sequence[Any],
+    out_quant: Quantization | None,
+    out: ArrayLike,
+) -> ArrayLike:
+    quant = quant_of(x)
+    if quant is None and out_quant is not None:
+        raise DTypeError("out_quant needs a quantized x. To quantize the result, use nn.quantize.")
+    call = QuantizedCall((x,), out=out, out_quant=quant if out_quant is None else out_quant)
+    step = rule, (kind, target_of(call), *options), (dense(call.device, call.tensors[0]),)
+    if kind != "max" or quant is None or quant == call.out_quant:
+        return call.finish(*step)
+    largest = run(call.device, *step)
+    return call.answer(requantize(call.device, largest, quant, per_tensor("out_quant", out_quant), call.out))
+
+
+def l2_kind(average: bool) -> str:
+    return "rms" if arguments.flag("average", average) else "norm"
 
 
 @named
@@ -28,18 +49,23 @@ def max_pool2d(
     dilation: Ints = 1,
     ceil_mode: bool = False,
     layout: str = "NHWC",
+    out_quant: Quantization | None = None,
     out: ArrayLike = None,
 ) -> ArrayLike:
     """Take the largest element of each window. Padding never wins, and any NaN gives NaN.
 
     Parameters
     ----------
+    x : array_like or QuantizedArray
+        ``(..., H, W, C)`` or ``(..., C, H, W)``, with any number of batch axes; or a 2-D image.
     window : int or (int, int)
         Height first.
     stride : int or (int, int), optional
         By default, the window.
     ceil_mode : bool
         Whether a last, partial window counts, if it starts inside the input.
+    out_quant : Quantization, optional
+        Of the result, for a quantized `x`. By default that of `x`.
 
     The other parameters are those of `conv2d`. Every window must hold at least one element of `x`.
 
@@ -48,9 +74,56 @@ def max_pool2d(
     >>> nn.max_pool2d(np.arange(8).reshape(2, 4), 2)
     array([[5, 7]])
     """
-    call = Call((x,), out=out)
-    options = PoolOptions(2, window, stride, padding, dilation, ceil_mode, layout)
-    return call.finish(pooling, ("maximum", call.tensors[0].dtype, options))
+    options = PoolOptions(2, window, stride, padding, dilation, ceil_mode, False, layout)
+    return pool(x, pooling, "max", (options,), out_quant, out)
+
+
+@named
+def max_pool1d(
+    x: ArrayLike,
+    window: Ints,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`max_pool2d` for ``(..., W, C)`` or ``(..., C, W)``.
+
+    Examples
+    --------
+    >>> nn.max_pool1d(np.array([1, 3, 2, 0]), 2)
+    array([3, 2])
+    """
+    options = PoolOptions(1, window, stride, padding, dilation, ceil_mode, False, layout)
+    return pool(x, pooling, "max", (options,), out_quant, out)
+
+
+@named
+def max_pool3d(
+    x: ArrayLike,
+    window: Ints,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`max_pool2d` for ``(..., D, H, W, C)`` or ``(..., C, D, H, W)``.
+
+    Examples
+    --------
+    >>> nn.max_pool3d(np.arange(8).reshape(2, 2, 2), 2)
+    array([[[7]]])
+    """
+    options = PoolOptions(3, window, stride, padding, dilation, ceil_mode, False, layout)
+    return pool(x, pooling, "max", (options,), out_quant, out)
 
 
 @named
@@ -60,9 +133,11 @@ def avg_pool2d(
     *,
     stride: Ints | None = None,
     padding: Padding = 0,
+    dilation: Ints = 1,
     ceil_mode: bool = False,
     count_include_pad: bool = False,
     layout: str = "NHWC",
+    out_quant: Quantization | None = None,
     out: ArrayLike = None,
 ) -> ArrayLike:
     """Average each window. Integers give the default float, and float16 is summed in float32.
@@ -79,29 +154,140 @@ def avg_pool2d(
     >>> nn.avg_pool2d(np.arange(8).reshape(2, 4), 2)
     array([[2.5, 4.5]])
     """
-    call = Call((x,), out=out)
-    options = PoolOptions(2, window, stride, padding, 1, ceil_mode, layout)
-    counts_padding = arguments.flag("count_include_pad", count_include_pad)
-    dtype = default_dtype(call.device, floating(call.tensors[0].dtype))
-    summing = pooling, ("add", widened(dtype), options), call.tensors
-    call.expect(find_step(call.device, *summing).problem.result.shape, dtype)
-    totals = run(call.device, *summing)
-    return call.finish(
-        elementwise, ("divide", dtype), (totals, _divisors(call, totals, options, counts_padding))
-    )
+    options = PoolOptions(2, window, stride, padding, dilation, ceil_mode, count_include_pad, layout)
+    return pool(x, pooling, "mean", (options,), out_quant, out)
 
 
-def _divisors(call: Call, totals: Tensor, options: PoolOptions, counts_padding: bool) -> Tensor:
-    """How many elements each window holds: what pooling an image of ones would add up to."""
-    axes = pool_axes(operand_of(call.tensors[0]), options)
-    if counts_padding:
-        axes = tuple(a._replace(size=a.before + a.size + a.after, before=0, after=0) for a in axes)
-    overhangs = [max(0, (a.out - 1) * a.stride + a.kernel - a.before - a.size) for a in axes]
-    if not any(overhangs) and not any(a.before for a in axes):
-        return totals.dtype.type(math.prod(a.kernel for a in axes))
-    padding = tuple((a.before, overhang) for a, overhang in zip(axes, overhangs, strict=True))
-    plain = options._replace(padding=padding, ceil_mode=False)
-    image = broadcast_to(ones((), dtype=totals.dtype, device=call.device), tuple(a.size for a in axes))
-    counts = run(call.device, pooling, ("add", totals.dtype, plain), (image._tensor,))
-    has_trailing_channels = totals.ndim > len(axes) and arguments.is_channels_last(options.layout)
-    return reshape_view(counts, (*counts.shape, 1)) if has_trailing_channels else counts
+@named
+def avg_pool1d(
+    x: ArrayLike,
+    window: Ints,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`avg_pool2d` for ``(..., W, C)`` or ``(..., C, W)``.
+
+    Examples
+    --------
+    >>> nn.avg_pool1d(np.array([1, 3, 2, 0]), 2)
+    array([2., 1.])
+    """
+    options = PoolOptions(1, window, stride, padding, dilation, ceil_mode, count_include_pad, layout)
+    return pool(x, pooling, "mean", (options,), out_quant, out)
+
+
+@named
+def avg_pool3d(
+    x: ArrayLike,
+    window: Ints,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`avg_pool2d` for ``(..., D, H, W, C)`` or ``(..., C, D, H, W)``.
+
+    Examples
+    --------
+    >>> nn.avg_pool3d(np.arange(8).reshape(2, 2, 2), 2)
+    array([[[3.5]]])
+    """
+    options = PoolOptions(3, window, stride, padding, dilation, ceil_mode, count_include_pad, layout)
+    return pool(x, pooling, "mean", (options,), out_quant, out)
+
+
+@named
+def l2_pool2d(
+    x: ArrayLike,
+    window: Ints,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    average: bool = False,
+    count_include_pad: bool = False,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """Take the square root of each window's sum of squares, as PyTorch and ONNX do.
+
+    Parameters
+    ----------
+    average : bool
+        Whether to take the root of the squares' mean instead, as Arm NN and TFLite do.
+
+    The other parameters are those of `avg_pool2d`.
+
+    Examples
+    --------
+    >>> nn.l2_pool2d(np.array([[3.0, 4.0]]), (1, 2))
+    array([[5.]])
+    """
+    options = PoolOptions(2, window, stride, padding, dilation, ceil_mode, count_include_pad, layout)
+    return pool(x, pooling, l2_kind(average), (options,), out_quant, out)
+
+
+@named
+def l2_pool1d(
+    x: ArrayLike,
+    window: Ints,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    average: bool = False,
+    count_include_pad: bool = False,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`l2_pool2d` for ``(..., W, C)`` or ``(..., C, W)``.
+
+    Examples
+    --------
+    >>> nn.l2_pool1d(np.array([3.0, 4.0, 0.0, 2.0]), 2)
+    array([5., 2.])
+    """
+    options = PoolOptions(1, window, stride, padding, dilation, ceil_mode, count_include_pad, layout)
+    return pool(x, pooling, l2_kind(average), (options,), out_quant, out)
+
+
+@named
+def l2_pool3d(
+    x: ArrayLike,
+    window: Ints,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    average: bool = False,
+    count_include_pad: bool = False,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`l2_pool2d` for ``(..., D, H, W, C)`` or ``(..., C, D, H, W)``.
+
+    Examples
+    --------
+    >>> nn.l2_pool3d(np.ones((1, 2, 2)), (1, 2, 2))
+    array([[[2.]]])
+    """
+    options = PoolOptions(3, window, stride, padding, dilation, ceil_mode, count_include_pad, layout)
+    return pool(x, pooling, l2_kind(average), (options,), out_quant, out)

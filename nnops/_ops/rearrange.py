@@ -1,11 +1,11 @@
-"""Operators that only move elements."""
+"""Operators that only move elements. A quantized array keeps its parameters, and is padded with its zero point."""
 
 from nnops._api.array import ArrayLike
 from nnops._core import rearrange
 from nnops._core.arguments import Ints
 from nnops._core.errors import named
 from nnops._core.window import Padding
-from nnops._interop.call import Call
+from nnops._ops.requantization import finish_padded, moving
 
 
 @named
@@ -17,7 +17,7 @@ def space_to_batch_nd(
     layout: str = "NHWC",
     out: ArrayLike = None,
 ) -> ArrayLike:
-    """Pad the spatial axes with zeros, and deal each block's elements out to separate images.
+    """Pad the spatial axes with zeros (or the zero point), and deal each block's elements out to separate images.
 
     With two blocked axes, the element at padded position ``(y, x)`` of image ``n`` goes to image
     ``((y % bh) * bw + x % bw) * N + n``, position ``(y // bh, x // bw)``.
@@ -38,7 +38,8 @@ def space_to_batch_nd(
     array([[1, 3],
            [2, 0]])
     """
-    return Call((x,), out=out).finish(rearrange.space_to_batch, (block_shape, paddings, layout))
+    call = moving(x, out, changed=lambda: rearrange.batch_axes(block_shape, layout))
+    return finish_padded(call, rearrange.space_to_batch, (block_shape, paddings, layout))
 
 
 @named
@@ -70,7 +71,8 @@ def batch_to_space_nd(
     >>> nn.batch_to_space_nd(np.array([[[1], [3]], [[2], [0]]]), (2,), ((0, 1),))[..., 0]
     array([[1, 2, 3]])
     """
-    return Call((x,), out=out).finish(rearrange.batch_to_space, (block_shape, crops, layout))
+    call = moving(x, out, changed=lambda: rearrange.batch_axes(block_shape, layout))
+    return call.finish(rearrange.batch_to_space, (block_shape, crops, layout))
 
 
 @named
@@ -92,7 +94,8 @@ def reshape_depthwise_weights(
     -------
     array
         ``(ceil(C / c0), kh * kw * c0)``. With tap ``t = ky * kw + kx``, ``w[ky, kx, b * c0 + l]`` lands at
-        ``[b, t * c0 + l]``, or with `transpose` at ``[b, l * kh * kw + t]``. Spare lanes hold zero.
+        ``[b, t * c0 + l]``, or with `transpose` at ``[b, l * kh * kw + t]``. Spare lanes hold zero, or
+        the zero point.
 
     Examples
     --------
@@ -100,4 +103,60 @@ def reshape_depthwise_weights(
     array([[1, 2, 4, 5],
            [3, 0, 6, 0]])
     """
-    return Call((w,), out=out).finish(rearrange.reshape_depthwise_weights, (c0, transpose))
+    return finish_padded(moving(w, out, "w"), rearrange.reshape_depthwise_weights, (c0, transpose))
+
+
+@named
+def depth_to_space(
+    x: ArrayLike, block: Ints, *, mode: str = "DCR", layout: str = "NHWC", out: ArrayLike = None
+) -> ArrayLike:
+    """Spread each pixel's channels over a block of pixels.
+
+    Parameters
+    ----------
+    x : array_like or QuantizedArray
+        ``(..., H, W, C)`` or ``(..., C, H, W)``, of any dtype.
+    block : int or (int, int)
+        Height first. Its area must divide the number of channels.
+    mode : {"DCR", "CRD"}
+        Whether the channels are ordered as (row, column, new channel), as in TensorFlow, or as (new channel,
+        row, column), as in PyTorch's ``pixel_shuffle``.
+
+    Examples
+    --------
+    >>> nn.depth_to_space(np.array([[[1, 2, 3, 4]]]), 2)[..., 0]
+    array([[1, 2],
+           [3, 4]])
+    """
+    return moving(x, out).finish(rearrange.depth_to_space, (block, mode, layout))
+
+
+@named
+def space_to_depth(
+    x: ArrayLike, block: Ints, *, mode: str = "DCR", layout: str = "NHWC", out: ArrayLike = None
+) -> ArrayLike:
+    """Undo `depth_to_space`: gather each block of pixels into the channels of one.
+
+    Examples
+    --------
+    >>> nn.space_to_depth(np.array([[[1], [2]], [[3], [4]]]), 2)
+    array([[[1, 2, 3, 4]]])
+    """
+    return moving(x, out).finish(rearrange.space_to_depth, (block, mode, layout))
+
+
+@named
+def channel_shuffle(x: ArrayLike, groups: int, *, layout: str = "NHWC", out: ArrayLike = None) -> ArrayLike:
+    """Split the channels into `groups`, and take one from each group in turn.
+
+    Parameters
+    ----------
+    x : array_like or QuantizedArray
+        Of any dtype. Its channels are the last axis (NHWC), or axis 1 (NCHW).
+
+    Examples
+    --------
+    >>> nn.channel_shuffle(np.arange(6), 2)
+    array([0, 3, 1, 4, 2, 5])
+    """
+    return moving(x, out).finish(rearrange.channel_shuffle, (groups, layout))

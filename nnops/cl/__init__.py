@@ -10,10 +10,15 @@ from typing import Any
 from nnops._core.backend import Backend, Timing
 from nnops._core.convolution import Convolution
 from nnops._core.elementwise import Map
+from nnops._core.normalization import Normalize
 from nnops._core.operand import Operand
+from nnops._core.picking import Pick
 from nnops._core.rearrange import Copy, padded
+from nnops._core.recurrence import Recurrence
 from nnops._core.reduction import Reduce
-from nnops._core.routines import Count, Gather, Scan, Scatter, Search, Sort
+from nnops._core.resampling import Resample
+from nnops._core.routines import Accumulate, Count, Gather, Scan, Scatter, Search, Sort
+from nnops._core.selection import Suppress, TopK
 from nnops._core.tensor import HostArray, Tensor, operand_of
 from nnops.cl import (
     depthwise,
@@ -23,9 +28,13 @@ from nnops.cl import (
     gemm,
     indexing,
     indirect,
+    normalization,
     ordering,
+    recurrence,
     reduction,
+    resampling,
     scan,
+    selection,
     tensor_cores,
     winograd,
 )
@@ -47,6 +56,13 @@ class OpenClBackend(Backend):
             Copy: (context.algorithm("copy", elementwise.CopyPlan),),
             Map: (context.algorithm("map", elementwise.MapPlan),),
             Reduce: (context.algorithm("reduce", reduction.ReducePlan),),
+            Resample: (context.algorithm("resample", resampling.ResamplePlan),),
+            Pick: (context.algorithm("pick", resampling.PickPlan),),
+            Normalize: (context.algorithm("normalize", normalization.NormalizePlan),),
+            Recurrence: (context.algorithm("fused steps", recurrence.RecurrencePlan),),
+            TopK: (context.algorithm("radix select", selection.TopKPlan),),
+            Suppress: (context.algorithm("greedy", selection.SuppressPlan),),
+            Accumulate: (context.algorithm("sorted scatter", indexing.AccumulatePlan),),
             Count: (context.algorithm("count", scan.CountPlan),),
             Scan: (context.algorithm("scan", scan.ScanPlan),),
             Sort: (context.algorithm("merge", ordering.SortPlan),),

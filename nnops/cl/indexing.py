@@ -3,14 +3,15 @@
 import math
 
 from nnops._core.backend import Plan
-from nnops._core.dtypes import int32
+from nnops._core.dtypes import int32, int64
 from nnops._core.operand import Shape, contiguous
-from nnops._core.routines import Gather, Scatter
+from nnops._core.routines import Accumulate, Gather, Scatter, sort
 from nnops._core.tensor import Strided
 from nnops._core.walk import Stream, Walk
 from nnops.cl import language
 from nnops.cl.context import Context
-from nnops.cl.launch import Kernel
+from nnops.cl.launch import Kernel, divisor
+from nnops.cl.ordering import SortPlan
 from nnops.cl.walk import units, walk_macros
 
 _GATHER, _CLEAR, _CLAIM, _SCATTER = range(4)
@@ -72,3 +73,31 @@ class ScatterPlan(Plan):
         owners = self._context.empty(self._owners)
         for kernel in self._kernels:
             kernel(out, inputs[1], owners, *inputs[2:])
+
+
+class AccumulatePlan(Plan):
+    """Sorting the updates, unlike atomics, combines them in the same order every time."""
+
+    def __init__(self, context: Context, problem: Accumulate, config: None) -> None:
+        dtype, width, places = (
+            problem.result.dtype,
+            problem.result.shape[1],
+            contiguous((problem.updates,), int64),
+        )
+        self._sort = SortPlan(context, sort([places], gives_indices=True, stable=True), None)
+        self._places, self.workspace = places, self._sort.workspace + places.nbytes
+        self._kernel = Kernel(
+            context,
+            "accumulate",
+            macros={
+                "value_t": language.value_type(dtype),
+                "COMBINE": language.function("combine", problem.combine(), [dtype, dtype]),
+            },
+            buffers=["x", "updates", "places", "order"],
+            sizes={"updates": problem.updates, "width": divisor(width)},
+            items=problem.updates * width,
+        )
+
+    def run(self, out: Strided, /, *inputs: Strided) -> None:
+        _, updates, places = inputs
+        self._kernel(out, updates, places, self._sort.sorted(places.viewed(self._places, places.offset)))

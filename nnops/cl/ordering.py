@@ -41,9 +41,9 @@ class SortPlan(Plan):
             sizes={"size": x.size, "length": divisor(x.shape[-1]), "has_indices": problem.gives_indices},
             items=x.size,
         )
-        self.make = self._sorted
+        self.make = self.sorted
 
-    def _sorted(self, x: Strided) -> Strided:
+    def sorted(self, x: Strided) -> Strided:
         empty = self._context.empty
         source, target = (
             (self._stage(x), empty(self._indices)),
@@ -56,7 +56,7 @@ class SortPlan(Plan):
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
         layout = self._indices if self._gives_indices else self._stage.result
-        CopyPlan(self._context, padded(layout)).run(out, self._sorted(*inputs))
+        CopyPlan(self._context, padded(layout)).run(out, self.sorted(*inputs))
 
 
 class SearchPlan(Plan):

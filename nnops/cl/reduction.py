@@ -1,26 +1,21 @@
-"""Reductions, along axes or over sliding windows. No atomics are used, so results repeat bit for bit."""
+"""Reductions along axes. No atomics are used, so results repeat bit for bit."""
 
 from nnops._core.backend import Plan
 from nnops._core.dtypes import complex128, extremes, widened
 from nnops._core.operand import ceil_div, contiguous
 from nnops._core.reduction import Reduce
 from nnops._core.tensor import Strided
-from nnops._core.walk import Stream, Walk
 from nnops.cl import language
 from nnops.cl.context import Context
 from nnops.cl.launch import Kernel, divisor
+from nnops.cl.teams import WARP, power_of_two
 from nnops.cl.walk import units, walk_macros
 
-_RUN, _WINDOW_RUN, _POSITION_RUN = 8, 4, 16
+_RUN, _POSITION_RUN = 8, 16
 _ITEMS_PER_UNIT = 8192  # of a GPU: a few rounds of all that it can hold
-_WARP = 32
 _MIN_LANES = 4
 _MAX_UNITS_PER_ITEM = 128  # keeps each running sum short, and so accurate
 _MIN_UNITS_PER_ITEM = 4
-
-
-def _power_of_two(at_least: int) -> int:
-    return 1 << (max(at_least, 1) - 1).bit_length()
 
 
 def _total_macros(problem: Reduce, is_first: bool, is_last: bool) -> dict[str, str]:
@@ -62,11 +57,8 @@ class ReducePlan(Plan):
     ) -> None:
         self._context = context
         kept_walk, reduced_walk = problem.walks()
-        reduced_walk = Walk(
-            reduced_walk.shape, tuple(Stream(stream.steps) for stream in reduced_walk.streams)
-        )
-        run = _WINDOW_RUN if problem.windowed else _POSITION_RUN if problem.finds_position else _RUN
-        kept, reduced = units(kept_walk, 1, problem.guards), units(reduced_walk, run, problem.guards)
+        run = _POSITION_RUN if problem.finds_position else _RUN
+        kept, reduced = units(kept_walk, 1), units(reduced_walk, run)
         results, group = kept.total, context.group_size
 
         to_fill_device = ceil_div(
@@ -78,16 +70,16 @@ class ReducePlan(Plan):
         if along_rows:  # neighbouring lanes read neighbouring elements
             lanes = min(
                 group,
-                _power_of_two(
+                power_of_two(
                     max(
                         sharing,
-                        min(reduced.total // _MIN_UNITS_PER_ITEM, _WARP),
+                        min(reduced.total // _MIN_UNITS_PER_ITEM, WARP),
                         min(reduced.total, _MIN_LANES),
                     )
                 ),
             )
         else:
-            lanes = min(_power_of_two(sharing), max(1, group // min(_WARP, _power_of_two(results))))
+            lanes = min(power_of_two(sharing), max(1, group // min(WARP, power_of_two(results))))
         splits, groups = ceil_div(sharing, lanes), ceil_div(results, group // lanes)
 
         self._second_pass = None
@@ -99,7 +91,7 @@ class ReducePlan(Plan):
             merging = Reduce(problem.result, problem.op, self._partials, (0,))
             self._second_pass = ReducePlan(context, merging, original=original or problem)
         spell = _position_macros if problem.finds_position else _total_macros
-        macros = walk_macros(1 + problem.finds_position, len(problem.guards), kept, reduced)
+        macros = walk_macros(1 + problem.finds_position, 0, kept, reduced)
         self._kernel = Kernel(
             context,
             "reduce",

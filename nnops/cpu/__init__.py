@@ -9,9 +9,14 @@ from nnops._core import phases
 from nnops._core.backend import Backend
 from nnops._core.convolution import Convolution
 from nnops._core.elementwise import Map
+from nnops._core.normalization import Normalize
 from nnops._core.operand import Operand, memory_order
+from nnops._core.picking import Pick
 from nnops._core.rearrange import Copy
+from nnops._core.recurrence import Recurrence
 from nnops._core.reduction import Reduce
+from nnops._core.resampling import Resample
+from nnops._core.selection import Suppress, TopK
 from nnops._core.tensor import HostArray, Tensor
 from nnops.cpu import (
     copy,
@@ -19,9 +24,13 @@ from nnops.cpu import (
     elementwise,
     gemm,
     indirect,
+    normalization,
     planar,
+    recurrence,
     reduction,
+    resampling,
     routines,
+    selection,
     target,
     winograd,
 )
@@ -42,7 +51,13 @@ class CpuBackend(Backend):
             ),
             Copy: (copy.COPY,),
             Map: (elementwise.FUSED, elementwise.NUMPY),
-            Reduce: (reduction.NUMPY, reduction.WINDOWS),
+            Normalize: (normalization.NORMALIZE,),
+            Pick: (resampling.PICK,),
+            Reduce: (reduction.NUMPY,),
+            Resample: (resampling.RESAMPLE,),
+            Recurrence: (recurrence.RECURRENCE,),
+            Suppress: (selection.SUPPRESS,),
+            TopK: (selection.TOP_K,),
             **routines.ALGORITHMS,
         }
         phases.add_algorithms(self, few_filters=16)

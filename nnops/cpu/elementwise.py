@@ -16,8 +16,14 @@ from nnops.cpu.walk import WalkingKernel
 # What `kernels/functions.py` can compute on vectors of floats.
 VECTOR_OPS = frozenset({
     "add", "subtract", "multiply", "divide", "negative", "absolute", "maximum", "minimum", "less", "greater",
-    "where", "sqrt", "exp", "expm1", "log1p", "tanh", "erf",
+    "where", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "erf", "rint", "isnan",
 })  # fmt: skip
+# And on vectors of signed integers, which is what requantization needs.
+INTEGER_OPS = frozenset(
+    {"add", "subtract", "multiply", "maximum", "minimum", "bitwise_and", "left_shift", "right_shift"}
+)
+
+_LONG_ROW = 1024
 
 
 def _operations(expression: Expr) -> set[Expr]:
@@ -73,25 +79,53 @@ class NumpyPlan(Plan):
             np.copyto(out, self._compute(*inputs), casting="unsafe")
 
 
+def _with_longer_rows(walk: Walk) -> tuple[Walk, int]:
+    """Join short rows, and say how many. Streams that repeat one row, such as a bias, then read copies of it."""
+    if len(walk.shape) != 2:
+        return walk, 1
+    rows, columns = walk.shape
+    if any(stream.steps not in ((columns, 1), (0, 1), (0, 0)) for stream in walk.streams) or rows < _LONG_ROW:
+        return walk, 1
+    joined = max(n for n in range(1, 2 + _LONG_ROW // columns) if rows % n == 0)
+    streams = tuple(Stream((stream.steps[0] * joined, stream.steps[1])) for stream in walk.streams)
+    return Walk((rows // joined, columns * joined), streams), joined
+
+
 class FusedPlan(Plan):
     def __init__(self, problem: Map, config: None) -> None:
         streams = tuple(Stream(operand.strides) for operand in (problem.result, *problem.inputs))
         walk = Walk(problem.result.shape, streams).along(memory_order(problem.result.strides)).simplified()
-        constants = dict(expression=problem.expression, dtypes=tuple(x.dtype for x in problem.inputs))
+        walk, self._joined = _with_longer_rows(walk)
+        self._repeated = [i for i, s in enumerate(walk.streams[1:]) if self._joined > 1 and s.steps == (0, 1)]
+        constants = dict(
+            expression=problem.expression,
+            dtypes=tuple(x.dtype for x in problem.inputs),
+            immediates=tuple(x.immediate for x in problem.inputs),
+        )
         cost = 1 + len(_operations(problem.expression)) // 2
         self._kernel = WalkingKernel("elementwise.fused", constants, walk, element_cost=cost)
 
     def run(self, out: HostArray, /, *inputs: Tensor) -> None:
-        self._kernel(out, *map(np.asarray, inputs))
+        arrays = list(map(np.asarray, inputs))
+        for index in self._repeated:
+            array = arrays[index]
+            row = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+            arrays[index] = row.ravel("K")[None].repeat(self._joined, 0)
+        self._kernel(out, *arrays)
 
 
 def _unless_fusable(problem: Map) -> str | None:
     operations = _operations(problem.expression)
     if len(operations) < 2:
         return "there is nothing to fuse"
-    is_float = all(node.op in VECTOR_OPS and node.args[-1].dtype.char in "fd" for node in operations)
-    if not is_float or problem.result.dtype.kind != "f" or any(x.dtype.kind == "c" for x in problem.inputs):
-        return "it takes real floating-point arithmetic only"
+    is_known = all(
+        node.op in (VECTOR_OPS if dtype.char in "fd" else INTEGER_OPS if dtype.kind == "i" else ())
+        for node in operations
+        for dtype in [node.args[-1].dtype]
+    )
+    dtypes = (problem.result.dtype, *(x.dtype for x in problem.inputs))
+    if not is_known or dtypes[0].char in "?ILQ" or any(dtype.kind == "c" for dtype in dtypes):
+        return "it takes arithmetic on floats and signed integers only"
     return None
 
 

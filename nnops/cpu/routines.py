@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from nnops._core.backend import Algorithm, Plan
-from nnops._core.routines import Count, Gather, Routine, Scan, Scatter, Search, Sort
+from nnops._core.routines import Accumulate, Count, Gather, Routine, Scan, Scatter, Search, Sort
 from nnops._core.tensor import HostArray
+from nnops.cpu import scattering
 
 
 class RoutinePlan(Plan):
@@ -27,7 +28,10 @@ class ScatterPlan(Plan):
         out[(*self._leading, *inputs[2:])] = inputs[1]
 
 
+_NUMPY = Algorithm[Routine]("numpy", RoutinePlan)
 ALGORITHMS: dict[Any, Sequence[Algorithm[Any]]] = {
-    **dict.fromkeys((Count, Gather, Scan, Search, Sort), (Algorithm[Routine]("numpy", RoutinePlan),)),
+    **dict.fromkeys((Count, Scan, Search, Sort), (_NUMPY,)),
     Scatter: (Algorithm[Scatter]("numpy", ScatterPlan),),
+    Accumulate: (scattering.ACCUMULATE,),
+    Gather: (scattering.TAKE_ROWS, _NUMPY),
 }

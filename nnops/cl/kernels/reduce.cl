@@ -3,7 +3,7 @@
 #ifdef BEATS  // the position of the first maximum or minimum; NaN beats any number
 typedef struct __attribute__((aligned(16))) { value_t value; uint ordinal; } Best;
 
-INLINE Best combine(Best a, Best b) {
+static inline Best combine(Best a, Best b) {
     const bool a_is_nan = a.value != a.value, b_is_nan = b.value != b.value;
     const bool is_tie = a.value == b.value || (a_is_nan && b_is_nan);
     return (is_tie ? a.ordinal < b.ordinal : a_is_nan || a.value BEATS b.value) ? a : b;
@@ -30,8 +30,7 @@ KERNEL reduce(__global y_t *y, __global const x_t *x, const Sizes p) {
             LOCATE(p.reduced, unit, at);
             total_t run[RUN];
             UNROLLED(i, RUN) {
-                bool inside = HOLDS(p.reduced, at, 0, i);
-                FOR_GUARDS(stream) inside &= HOLDS(p.reduced, at, stream, i);
+                const bool inside = HOLDS(p.reduced, at, 0, i);
                 const int index = STREAM(p.reduced, at, 2, i);
                 run[i] = inside ? LOAD(index, STREAM(p.reduced, at, 3, i)) : IDENTITY;
             }

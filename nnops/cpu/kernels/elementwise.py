@@ -5,62 +5,56 @@ from typing import Any
 
 from nnops._core.dtypes import DType
 from nnops._core.expression import Expr
-from nnops.cpu.kernels.functions import evaluate
-from nnops.cpu.kernels.vectors import (
-    Pointer,
-    Value,
-    Variable,
-    constant,
-    either,
-    emitted,
-    from_lanes,
-    loop,
-    pointers,
-    stack,
-    target,
-    when,
-)
-from nnops.cpu.kernels.walk import Row, in_vectors, walking
+from nnops.cpu.kernels.functions import evaluate, minimum
+from nnops.cpu.kernels.lanes import Mask, masked_vectors
+from nnops.cpu.kernels.vectors import Pointer, Value, emitted, loop, pointers, select, stack, target, when
+from nnops.cpu.kernels.walk import Row, walking
+
+_PIECE = 1024
+_POLYNOMIALS = ("exp", "expm1", "log", "log1p", "tanh", "erf")  # long chains, best run several at a time
 
 
-def _load(source: Pointer, step: Value, lanes: int) -> Value:
-    """The branches go the same way for a whole call, so they cost little, and one kernel fits every shape."""
-    if not lanes:
-        return source.load()
-    result = Variable(source.load().broadcast(lanes))
-    with when(step.equals(1)):
-        result.value = source.load(lanes)
-    with when((step < 0) | (step > 1)):
-        result.value = from_lanes([source[step * lane] for lane in range(lanes)])
-    return result.value
-
-
-def _store(to: Pointer, step: Value, value: Value) -> None:
-    with either(step.equals(1)) as (dense, strided):
-        with dense:
-            to.store(value)
-        with strided:
-            lanes = max(value.lanes, 1)
-            spilled = stack(to.dtype, lanes)
-            spilled.store(value)
-            with loop(0, lanes) as lane:
-                (to + lane * step).store(spilled[lane])
-
-
-def fused(expression: Expr, dtypes: tuple[DType, ...]) -> Callable[..., None]:
+def fused(expression: Expr, dtypes: tuple[DType, ...], immediates: tuple[bool, ...]) -> Callable[..., None]:
+    """An operand whose elements aren't adjacent passes through the stack, so the inner loop has no branches."""
     streams = 1 + len(dtypes)
+    wide = 4 if any(node.op in _POLYNOMIALS for node in expression.nodes()) else 2
+    lanes = target().vector_bytes // max(node.dtype.itemsize for node in expression.nodes())
+
+    def reader(source: Pointer, step: Value, length: Value) -> Callable[[Value, int, Mask], Value]:
+        spare = stack(source.dtype, _PIECE)
+        with when(step.equals(0)):
+            spare.store(source.load().broadcast(wide * lanes))
+        with when((step < 0) | (step > 1)), loop(0, length, unroll=4) as index:
+            (spare + index).store(source[index * step])
+        start, moves = spare.unless(step.equals(1), source), select(step.equals(0), 0, -1)
+        return lambda index, width, mask: (start + (index & moves)).load(width, mask)
+
+    def repeated(value: Value) -> Callable[[Value, int, Mask], Value]:
+        return lambda index, width, mask: value.broadcast(width)
 
     @emitted
     def visit_row(p: Any, buffers: Pointer, at: Pointer, length: Value) -> None:
         row = Row(buffers, streams)
-        starts = [base + at[i] for i, base in enumerate(pointers(row.buffers, expression.dtype, *dtypes))]
-        (to, to_step), *sources = [(start, row.steps[i]) for i, start in enumerate(starts)]
+        bases, steps = (
+            pointers(row.buffers, expression.dtype, *dtypes),
+            [row.steps[i] for i in range(streams)],
+        )
+        with loop(0, length, _PIECE) as first:
+            to, *sources = (base + (at[i] + first * steps[i]) for i, base in enumerate(bases))
+            count, spare = minimum(length - first, _PIECE), stack(to.dtype, _PIECE)
+            inputs = [
+                repeated(source.load()) if is_immediate else reader(source, step, count)
+                for source, step, is_immediate in zip(sources, steps[1:], immediates, strict=True)
+            ]
+            results = spare.unless(steps[0].equals(1), to)
 
-        def compute(index: Value, lanes: int) -> None:
-            inputs = [_load(source + index * step, step, lanes) for source, step in sources]
-            _store(to + index * to_step, to_step, evaluate(expression, *inputs))
+            def compute(index: Value, width: int, mask: Mask) -> None:
+                (results + index).store(
+                    evaluate(expression, *(read(index, width, mask) for read in inputs)), mask
+                )
 
-        widest = max(node.dtype.itemsize for node in expression.nodes())
-        in_vectors(constant(0), length, 2 * target().vector_bytes // widest, compute)
+            masked_vectors(count, lanes, compute, wide)
+            with when(steps[0].compare("!=", 1)), loop(0, count, unroll=4) as index:
+                (to + index * steps[0]).store(spare[index])
 
     return walking(streams, visit_row)

@@ -22,6 +22,8 @@ def convert(x: Value, dtype: DType) -> Value:
     if dtype == bool_:
         return x.compare("!=", 0)
     grows, signed = dtype.itemsize > x.dtype.itemsize or x.dtype == bool_, x.dtype.kind == "i"
+    if x.dtype.kind == "f" and dtype.kind != "f" and dtype.itemsize < 4:  # the top of uint8 is no int8
+        return convert(convert(x, int32), dtype)
     if x.dtype.kind == "f":
         name = ("fpext" if grows else "fptrunc") if dtype.kind == "f" else "fptosi"
     elif dtype.kind == "f":
@@ -83,21 +85,28 @@ def _format(x: Value) -> tuple[DType, int, int]:
     return (int32, 23, 127) if x.dtype == float32 else (int64, 52, 1023)
 
 
-def _exponential(x: Value) -> tuple[Value, Value, Value]:
-    """(p, a, b) with exp(x) = (1 + p) * a * b. Two powers of two let the product overflow and underflow."""
-    integer, fraction_bits, bias = _format(x)
-    bound = (bias + fraction_bits + 3) * math.log(2)
-    x = minimum(maximum(x, -bound), bound)
+def _reduced(x: Value) -> tuple[Value, Value]:
+    """(p, n) with exp(x) = (1 + p) * 2**n."""
+    integer, fraction_bits, _ = _format(x)
     shifter = x.like(1.5 * 2.0**fraction_bits)  # adding it rounds to a whole number, left in the low bits
     shifted = x.times_plus(1 / math.log(2), shifter)
     whole, exponent = shifted - shifter, shifted.view(integer) - shifter.view(integer)
     # ln 2 is split so that its first part times `whole` is exact.
     r = whole.times_plus(2.1219444005469058277e-4, whole.times_plus(-355 / 512, x))
     series = [1 / math.factorial(k) for k in range(2, 8 if x.dtype == float32 else 14)]
-    a, b = (
-        ((part + bias) << fraction_bits).view(x.dtype) for part in (exponent >> 1, exponent - (exponent >> 1))
-    )
-    return (r * r).times_plus(_polynomial(r, series), r), a, b
+    return (r * r).times_plus(_polynomial(r, series), r), exponent
+
+
+def _power_of_two(exponent: Value, model: Value) -> Value:
+    _, fraction_bits, bias = _format(model)
+    return ((exponent + bias) << fraction_bits).view(model.dtype)
+
+
+def _exponential(x: Value) -> tuple[Value, Value, Value]:
+    """(p, a, b) with exp(x) = (1 + p) * a * b. Two powers of two let the product overflow and underflow."""
+    bound = (sum(_format(x)[1:]) + 3) * math.log(2)
+    p, exponent = _reduced(minimum(maximum(x, -bound), bound))
+    return p, _power_of_two(exponent >> 1, x), _power_of_two(exponent - (exponent >> 1), x)
 
 
 def exp(x: Value) -> Value:
@@ -110,22 +119,38 @@ def expm1(x: Value) -> Value:
     return select(x > 40, (p + 1) * a * b, p.times_plus(a * b, a * b - 1))
 
 
+def _moderate_expm1(x: Value) -> Value:
+    """For an `x` from -80 to 80."""
+    p, exponent = _reduced(x)
+    power = _power_of_two(exponent, x)
+    return p.times_plus(power, power - 1)
+
+
 def tanh(x: Value) -> Value:
-    grown = expm1(minimum(x.call("fabs") * 2, 40))
+    grown = _moderate_expm1(minimum(x.call("fabs") * 2, 40))
     return (grown / (grown + 2)).call("copysign", x)
 
 
-def log1p(x: Value) -> Value:
-    integer, fraction_bits, _ = _format(x)
-    u = x + 1
-    exponent = (u.view(integer) - x.like(math.sqrt(0.5)).view(integer)) >> fraction_bits
-    m = (u.view(integer) - (exponent << fraction_bits)).view(x.dtype)  # within a factor of sqrt 2 of one
+def _logarithm(u: Value, correction: Value) -> Value:
+    """log(u) + correction, for a `u` that is not subnormal."""
+    integer, fraction_bits, _ = _format(u)
+    exponent = (u.view(integer) - u.like(math.sqrt(0.5)).view(integer)) >> fraction_bits
+    m = (u.view(integer) - (exponent << fraction_bits)).view(u.dtype)  # within a factor of sqrt 2 of one
     s = (m - 1) / (m + 1)
-    log_m = s * _polynomial(s * s, [2 / k for k in range(1, 11 if x.dtype == float32 else 23, 2)])
-    lost = (x - (u - 1)) / u  # what rounding 1 + x took away
-    result = convert(exponent, x.dtype).times_plus(math.log(2), log_m + lost)
+    log_m = s * _polynomial(s * s, [2 / k for k in range(1, 11 if u.dtype == float32 else 23, 2)])
+    result = convert(exponent, u.dtype).times_plus(math.log(2), log_m + correction)
     edge = select(u.equals(0), -math.inf, select(u < 0, math.nan, u))
     return select((u > 0) & (u < math.inf), result, edge)
+
+
+def log(x: Value) -> Value:
+    is_tiny = x < 2.0**-64
+    return _logarithm(select(is_tiny, x * 2.0**64, x), select(is_tiny, x.like(-64 * math.log(2)), 0))
+
+
+def log1p(x: Value) -> Value:
+    u = x + 1
+    return _logarithm(u, (x - (u - 1)) / u)  # what rounding 1 + x took away
 
 
 def erf(x: Value) -> Value:
@@ -138,7 +163,26 @@ def erf(x: Value) -> Value:
 
     fit = np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(np.vectorize(g), degree))
     size = minimum(x.call("fabs"), end)
-    return expm1(-size * _polynomial(size.times_plus(2 / end, -1), list(fit))).call("copysign", x)
+    return _moderate_expm1(-size * _polynomial(size.times_plus(2 / end, -1), list(fit))).call("copysign", x)
+
+
+def rint(x: Value) -> Value:
+    """By adding a number too large to have a fraction: not every target has the instruction."""
+    size, shifter = x.call("fabs"), 2.0 ** _format(x)[1]
+    return select(size < shifter, (size + shifter - shifter).call("copysign", x), x)
+
+
+def _has_bits(x: Value, count: Value) -> Value:
+    return count.below(count.like(8 * x.dtype.itemsize))
+
+
+def left_shift(x: Value, count: Value) -> Value:
+    return select(_has_bits(x, count), x << count, 0)
+
+
+def right_shift(x: Value, count: Value) -> Value:
+    """Of a signed integer."""
+    return x >> select(_has_bits(x, count), count, 8 * x.dtype.itemsize - 1)
 
 
 OPERATIONS: dict[str, Callable[..., Value]] = {
@@ -152,7 +196,12 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "absolute": lambda x: x.call("fabs"),
     "sqrt": lambda x: x.call("sqrt"),
     "where": select,
-    **{function.__name__: function for function in (maximum, minimum, exp, expm1, log1p, tanh, erf)},
+    "rint": rint,
+    "isnan": lambda x: x.compare("!=", x),
+    "bitwise_and": operator.and_,
+    "left_shift": left_shift,
+    "right_shift": right_shift,
+    **{function.__name__: function for function in (maximum, minimum, exp, expm1, log, log1p, tanh, erf)},
 }
 
 

@@ -8,6 +8,7 @@ import contextlib
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from types import SimpleNamespace
 from typing import Any, TypeAlias, cast
 
 import numba
@@ -228,9 +229,14 @@ class Pointer:
         value = Value(raw, self._stored)
         return value.compare("!=", 0) if self.dtype == bool_ else value
 
-    def store(self, value: Value) -> None:
+    def store(self, value: Value, mask: Value | None = None) -> None:
         raw = builder().zext(value.raw, llvm_type(uint8, value.lanes)) if self.dtype == bool_ else value.raw
-        builder().store(raw, self._typed(self._stored, value.lanes), align=1)
+        pointer = self._typed(self._stored, value.lanes)
+        if mask is None:
+            builder().store(raw, pointer, align=1)
+        else:
+            name = f"masked.store.v{value.lanes}{raw.type.element.intrinsic_name}.p0"
+            call_llvm(name, ir.VoidType(), raw, pointer, _I32(1), mask.raw)
 
     def prefetch(self) -> None:
         call_llvm("prefetch.p0", ir.VoidType(), self._typed(uint8, 0), _I32(0), _I32(3), _I32(1))
@@ -242,9 +248,10 @@ def pointers(buffers: Pointer, *dtypes: DType) -> list[Pointer]:
 
 
 def stack(dtype: DType, size: int) -> Pointer:
-    slot = cgutils.alloca_once(builder(), ir.ArrayType(llvm_type(uint8), size * dtype.itemsize))
+    """Uninitialised. As an array type it would be zeroed, which takes LLVM seconds if it is large."""
+    slot = cgutils.alloca_once(builder(), llvm_type(uint8), size * dtype.itemsize)
     slot.align = 64
-    return Pointer(Value(builder().bitcast(slot, llvm_type(uint8).as_pointer()), int64), dtype)
+    return Pointer(Value(slot, int64), dtype)
 
 
 class Variable:
@@ -330,6 +337,16 @@ def emitted(function: Callable[..., Value | None]) -> Callable[..., Any]:
     first = inspect.Parameter("typing_context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
     typer.__signature__ = signature.replace(parameters=[first, *signature.parameters.values()])  # type: ignore[attr-defined]
     return cast(Callable[..., Any], intrinsic(typer))
+
+
+def emitted_kernel(function: Callable[[Value, Value, Any, Pointer], None]) -> Callable[..., None]:
+    """A kernel whose outer loops are emitted too. It reads its sizes once, as any store might have changed them."""
+
+    @emitted
+    def body(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
+        function(task, worker, SimpleNamespace(**{name: getattr(p, name) for name in p._names}), buffers)
+
+    return lambda task, worker, p, buffers: body(task, worker, p, buffers)
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,0 +1,258 @@
+"""Pooling whose windows follow from the size of the input."""
+
+from nnops._api.array import ArrayLike
+from nnops._core.arguments import Ints
+from nnops._core.errors import named
+from nnops._core.pooling import adaptive_pooling, global_pooling
+from nnops._core.quantization import Quantization
+from nnops._ops.pooling import l2_kind, pool
+
+
+@named
+def global_avg_pool(
+    x: ArrayLike,
+    *,
+    keepdims: bool = False,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """Average each channel of each image, giving ``(N, C)``.
+
+    Parameters
+    ----------
+    x : array_like or QuantizedArray
+        ``(N, ..., C)`` or ``(N, C, ...)``, with one to three spatial axes.
+    keepdims : bool
+        Whether the spatial axes stay, with size 1.
+
+    The other parameters are those of `avg_pool2d`.
+
+    Examples
+    --------
+    >>> nn.global_avg_pool(np.array([[[3.0], [4.0]]]))
+    array([[3.5]])
+    """
+    return pool(x, global_pooling, "mean", (keepdims, layout), out_quant, out)
+
+
+@named
+def global_max_pool(
+    x: ArrayLike,
+    *,
+    keepdims: bool = False,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`max_pool2d` over each whole image. It takes what `global_avg_pool` takes.
+
+    Examples
+    --------
+    >>> nn.global_max_pool(np.array([[[3.0], [4.0]]]))
+    array([[4.]])
+    """
+    return pool(x, global_pooling, "max", (keepdims, layout), out_quant, out)
+
+
+@named
+def global_l2_pool(
+    x: ArrayLike,
+    *,
+    average: bool = False,
+    keepdims: bool = False,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`l2_pool2d` over each whole image. It takes what `global_avg_pool` takes.
+
+    Examples
+    --------
+    >>> nn.global_l2_pool(np.array([[[3.0], [4.0]]]))
+    array([[5.]])
+    """
+    return pool(x, global_pooling, l2_kind(average), (keepdims, layout), out_quant, out)
+
+
+@named
+def adaptive_avg_pool2d(
+    x: ArrayLike,
+    size: Ints,
+    *,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """Average over windows that are chosen to give a result of the given size.
+
+    Along an axis of ``n`` inputs, output ``i`` covers ``floor(i * n / size)`` up to ``ceil((i + 1) * n / size)``.
+
+    Parameters
+    ----------
+    size : int or (int, int)
+        Of the result, height first.
+
+    The other parameters are those of `avg_pool2d`.
+
+    Examples
+    --------
+    >>> nn.adaptive_avg_pool2d(np.array([[0.0, 3.0, 4.0]]), (1, 2))
+    array([[1.5, 3.5]])
+    """
+    return pool(x, adaptive_pooling, "mean", (2, size, layout), out_quant, out)
+
+
+@named
+def adaptive_avg_pool1d(
+    x: ArrayLike,
+    size: Ints,
+    *,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`avg_pool1d` over the windows of `adaptive_avg_pool2d`.
+
+    Examples
+    --------
+    >>> nn.adaptive_avg_pool1d(np.array([0.0, 3.0, 4.0]), 2)
+    array([1.5, 3.5])
+    """
+    return pool(x, adaptive_pooling, "mean", (1, size, layout), out_quant, out)
+
+
+@named
+def adaptive_avg_pool3d(
+    x: ArrayLike,
+    size: Ints,
+    *,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`avg_pool3d` over the windows of `adaptive_avg_pool2d`.
+
+    Examples
+    --------
+    >>> nn.adaptive_avg_pool3d(np.array([[[0.0, 3.0, 4.0]]]), (1, 1, 2))
+    array([[[1.5, 3.5]]])
+    """
+    return pool(x, adaptive_pooling, "mean", (3, size, layout), out_quant, out)
+
+
+@named
+def adaptive_max_pool2d(
+    x: ArrayLike,
+    size: Ints,
+    *,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`max_pool2d` over the windows of `adaptive_avg_pool2d`.
+
+    Examples
+    --------
+    >>> nn.adaptive_max_pool2d(np.array([[0.0, 3.0, 4.0]]), (1, 2))
+    array([[3., 4.]])
+    """
+    return pool(x, adaptive_pooling, "max", (2, size, layout), out_quant, out)
+
+
+@named
+def adaptive_max_pool1d(
+    x: ArrayLike,
+    size: Ints,
+    *,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`max_pool1d` over the windows of `adaptive_avg_pool2d`.
+
+    Examples
+    --------
+    >>> nn.adaptive_max_pool1d(np.array([0.0, 3.0, 4.0]), 2)
+    array([3., 4.])
+    """
+    return pool(x, adaptive_pooling, "max", (1, size, layout), out_quant, out)
+
+
+@named
+def adaptive_max_pool3d(
+    x: ArrayLike,
+    size: Ints,
+    *,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`max_pool3d` over the windows of `adaptive_avg_pool2d`.
+
+    Examples
+    --------
+    >>> nn.adaptive_max_pool3d(np.array([[[0.0, 3.0, 4.0]]]), (1, 1, 2))
+    array([[[3., 4.]]])
+    """
+    return pool(x, adaptive_pooling, "max", (3, size, layout), out_quant, out)
+
+
+@named
+def adaptive_l2_pool2d(
+    x: ArrayLike,
+    size: Ints,
+    *,
+    average: bool = False,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`l2_pool2d` over the windows of `adaptive_avg_pool2d`.
+
+    Examples
+    --------
+    >>> nn.adaptive_l2_pool2d(np.array([[0.0, 3.0, 4.0]]), (1, 2))
+    array([[3., 5.]])
+    """
+    return pool(x, adaptive_pooling, l2_kind(average), (2, size, layout), out_quant, out)
+
+
+@named
+def adaptive_l2_pool1d(
+    x: ArrayLike,
+    size: Ints,
+    *,
+    average: bool = False,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`l2_pool1d` over the windows of `adaptive_avg_pool2d`.
+
+    Examples
+    --------
+    >>> nn.adaptive_l2_pool1d(np.array([0.0, 3.0, 4.0]), 2)
+    array([3., 5.])
+    """
+    return pool(x, adaptive_pooling, l2_kind(average), (1, size, layout), out_quant, out)
+
+
+@named
+def adaptive_l2_pool3d(
+    x: ArrayLike,
+    size: Ints,
+    *,
+    average: bool = False,
+    layout: str = "NHWC",
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """`l2_pool3d` over the windows of `adaptive_avg_pool2d`.
+
+    Examples
+    --------
+    >>> nn.adaptive_l2_pool3d(np.array([[[0.0, 3.0, 4.0]]]), (1, 1, 2))
+    array([[[3., 5.]]])
+    """
+    return pool(x, adaptive_pooling, l2_kind(average), (3, size, layout), out_quant, out)

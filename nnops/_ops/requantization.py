@@ -1,0 +1,211 @@
+"""Joining quantized arrays that each have their own parameters, and carrying parameters through operators."""
+
+import functools
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnops._api.array import ArrayLike
+from nnops._api.joining import joined_shape
+from nnops._core.activations import TABLE, Activation, as_activation
+from nnops._core.dtypes import DType, float32, int32, int64
+from nnops._core.elementwise import elementwise
+from nnops._core.errors import DTypeError, UnsupportedError, named
+from nnops._core.expression import Expr
+from nnops._core.operand import broadcast_shapes, contiguous, require_indexable
+from nnops._core.quantization import (
+    Quantization,
+    dequantized,
+    fixed_point,
+    per_tensor,
+    requantized,
+    shifted_half_to_even,
+)
+from nnops._core.resampling import Rescaling
+from nnops._core.rescaling import bounds, require_fusable
+from nnops._core.tensor import Tensor
+from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
+from nnops._ops.staging import float_dtype
+from nnops._runtime.devices import Device
+from nnops._runtime.dispatch import Rule, allocate, assign, run
+
+_FARTHEST = 2.0**60  # a ratio of scales beyond this gives the same results, but could overflow float32
+
+
+def moving(
+    x: ArrayLike, out: ArrayLike, name: str = "x", changed: Callable[[], Collection[int]] | None = None
+) -> QuantizedCall:
+    """The call of an operator whose result is quantized if `x` is, and in the same way.
+
+    Parameters per channel are taken if `changed` is given, and doesn't name their axis.
+    """
+    quant = quant_of(x)
+    if quant is not None and quant.axis is not None and (changed is None or quant.axis % x.ndim in changed()):
+        raise UnsupportedError(
+            f"{name} has parameters along axis {quant.axis}, which this would move. Quantize it per tensor, or "
+            f"pass {name}.values."
+        )
+    return QuantizedCall((x,), out=out, out_quant=quant)
+
+
+def finish_padded(call: QuantizedCall, rule: Rule, options: Sequence[Any]) -> ArrayLike:
+    """Finish with a rule whose last option is the integer to pad with: 0, or the zero point."""
+    quant, (x,) = call.out_quant, call.tensors
+    if quant is None or quant.axis is None:
+        return call.finish(rule, (*options, 0 if quant is None else quant.zero_point))
+    zero_points = call.parameters(quant, x.shape, float32)[1]
+    centered = run(
+        call.device, elementwise, ("subtract",), (x, zero_points)
+    )  # it wraps around, and back again
+    return call.finish(
+        elementwise, ("add",), (run(call.device, rule, (*options, 0), (centered,)), zero_points)
+    )
+
+
+def target_of(call: QuantizedCall) -> DType | Rescaling:
+    """What the sums of a resampling become."""
+    if call.out_quant is None:
+        return float_dtype(call)
+    source, target = per_tensor("x", call.quants[0]), per_tensor("out_quant", call.out_quant)
+    step = min(max(target.scale / source.scale, 1 / _FARTHEST), _FARTHEST)
+    return Rescaling(target.dtype, source.zero_point, step, target.zero_point)
+
+
+def _rescaled(values: Expr, zero_point: Expr, multiplier: Expr, shift: Expr, out_zero_point: Expr) -> Expr:
+    return requantized(values.astype(int32) - zero_point, multiplier, shift, out_zero_point)
+
+
+@functools.lru_cache(maxsize=256)
+def _rescaling(source: Quantization, target: Quantization) -> tuple[Tensor, ...]:
+    multiplier, shift = fixed_point(source.scale / target.scale)
+    return np.int32(source.zero_point), multiplier[()], shift[()], target.dtype.type(target.zero_point)
+
+
+def requantize(
+    device: Device, values: Tensor, source: Quantization, target: Quantization | None, out: Tensor
+) -> Tensor:
+    """The same real numbers under other parameters, or with none in float32."""
+    if target is None:
+        parameters = np.float32(source.scale), source.dtype.type(source.zero_point)
+        return run(device, elementwise, (dequantized,), (values, *parameters), out)
+    if source == target:
+        return assign(device, out, values)
+    return run(device, elementwise, (_rescaled,), (values, *_rescaling(source, target)), out)
+
+
+def _quants(**arrays: ArrayLike) -> list[Quantization]:
+    for name, array in arrays.items():
+        if not isinstance(array, QuantizedArray):
+            raise DTypeError(f"{name} must be a QuantizedArray, got {type(array).__name__}")
+    return [per_tensor(name, array.quant) for name, array in arrays.items()]
+
+
+def _weighted_sum(a: Expr, b: Expr, a_zero: Expr, b_zero: Expr, a_weight: Expr, b_weight: Expr) -> Expr:
+    a, b = ((x.astype(int32) - zero).astype(int64) for x, zero in ((a, a_zero), (b, b_zero)))
+    return a * a_weight + b * b_weight
+
+
+@functools.cache
+def _real_sum(activation: str | None) -> Callable[..., Expr]:
+    def formula(*terms: Expr) -> Expr:
+        total = _weighted_sum(*terms[:6]).astype(float32) * terms[6]
+        return total if activation is None else TABLE[activation].formula(total, *terms[7:])
+
+    return formula
+
+
+def _quantized_sum(*terms: Expr) -> Expr:
+    shift, zero_point, low, high = (term.astype(int64) for term in terms[6:])
+    steps = shifted_half_to_even(_weighted_sum(*terms[:6]), shift)
+    return TABLE["clip"].formula(steps + zero_point, low, high).astype(terms[-1].dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _addition(
+    a: Quantization, b: Quantization, target: Quantization | None, activation: Activation | None
+) -> tuple[Callable[..., Expr], tuple[Tensor, ...]]:
+    """The formula, and its operands after the two arrays. The larger scale gets a weight of 31 bits."""
+    require_fusable(activation, target)
+    largest = max(a.scale, b.scale)
+    multiplier, shift = fixed_point(largest / target.scale) if target else (2**30, 30)
+    weights = (np.rint(quant.scale / largest * multiplier) for quant in (a, b))
+    terms = tuple(map(np.int32, (a.zero_point, b.zero_point, *weights)))
+    if target is None:
+        name, parameters = (activation.name, activation.parameters) if activation else (None, {})
+        return _real_sum(name), (*terms, *map(np.float32, (largest / 2**30, *parameters.values())))
+    ends = map(target.dtype.type, (target.zero_point, *bounds(activation, target)))
+    return _quantized_sum, (*terms, np.int32(min(int(shift), 63)), *ends)
+
+
+@named
+def quantized_add(
+    a: QuantizedArray,
+    b: QuantizedArray,
+    *,
+    activation: str | Activation | None = None,
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """Add two quantized arrays, which broadcast and may each have their own parameters. The sum is rounded once.
+
+    Parameters
+    ----------
+    a, b : QuantizedArray
+        Quantized per tensor.
+    activation : str or Activation, optional
+        In real numbers. With `out_quant` it must be a clamp.
+    out_quant : Quantization, optional
+        Of the result. Without it, the result is float32.
+
+    Examples
+    --------
+    >>> a, b = nn.quantize([1.0, -2.0], nn.Quantization(0.5)), nn.quantize([0.25], nn.Quantization(0.25, 3))
+    >>> nn.quantized_add(a, b, out_quant=nn.Quantization(0.125)).values
+    Array([ 10, -14], dtype=int8, device='cpu')
+    """
+    quants, call = _quants(a=a, b=b), QuantizedCall((a, b), out=out, out_quant=out_quant)
+    require_indexable(result=a.shape if a.shape == b.shape else broadcast_shapes(a.shape, b.shape))
+    formula, parameters = _addition(*quants, out_quant, as_activation(activation))
+    return call.finish(elementwise, (formula,), (*call.tensors, *parameters))
+
+
+@named
+def quantized_concat(
+    arrays: Sequence[QuantizedArray],
+    axis: int = 0,
+    *,
+    out_quant: Quantization | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """Join quantized arrays, which may each have their own parameters, along an axis that they have.
+
+    Parameters
+    ----------
+    arrays : sequence of QuantizedArray
+        Quantized per tensor.
+    out_quant : Quantization, optional
+        Of the result. By default it is the one that all the arrays share; if they differ, the result is float32.
+
+    Examples
+    --------
+    >>> parts = [nn.quantize([1.0], nn.Quantization(0.5)), nn.quantize([0.25], nn.Quantization(0.25, 3))]
+    >>> nn.quantized_concat(parts, out_quant=nn.Quantization(0.125)).values
+    Array([8, 2], dtype=int8, device='cpu')
+    """
+    arrays = list(arrays)
+    quants = _quants(**{f"arrays[{index}]": array for index, array in enumerate(arrays)})
+    axis, shape = joined_shape([array.shape for array in arrays], axis)
+    if out_quant is None and len(set(quants)) == 1:
+        out_quant = quants[0]
+    call = QuantizedCall(arrays, out=out, out_quant=out_quant)
+    dtype = float32 if out_quant is None else per_tensor("out_quant", out_quant).dtype
+    require_indexable(result=shape)
+    call.expect(shape, dtype)
+    result = allocate(call.device, contiguous(shape, dtype))
+    edges = itertools.pairwise([0, *itertools.accumulate(array.shape[axis] for array in arrays)])
+    for values, quant, edge in zip(call.tensors, quants, edges, strict=True):
+        part = result[(*(slice(*edge) if a == axis else slice(None) for a in range(len(shape))), ...)]
+        requantize(call.device, values, quant, out_quant, part)
+    return call.answer(result if call.out is None else assign(call.device, call.out, result))

@@ -1,0 +1,53 @@
+"""Resizing images."""
+
+from collections.abc import Sequence
+
+from nnops._api.array import ArrayLike
+from nnops._core.arguments import Ints
+from nnops._core.errors import named
+from nnops._core.resizing import ResizeOptions, resizing
+from nnops._ops.requantization import moving, target_of
+from nnops._ops.staging import dense
+
+
+@named
+def resize_image(
+    x: ArrayLike,
+    size: Ints | None = None,
+    *,
+    scale: float | Sequence[float] | None = None,
+    method: str = "bilinear",
+    coordinates: str = "half_pixel",
+    rounding: str | None = None,
+    cubic_a: float = -0.75,
+    layout: str = "NHWC",
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """Resize one to three spatial axes, without antialiasing. Beyond its edges the image repeats them.
+
+    Parameters
+    ----------
+    x : array_like or QuantizedArray
+        ``(..., H, W, C)`` or ``(..., C, H, W)``, with any number of batch axes; or spatial axes alone.
+    size : int or sequence of int
+        Of each spatial axis of the result. One integer serves both the height and the width.
+    scale : float or sequence of float
+        Instead of `size`. An axis of ``n`` gets ``floor(n * scale)`` outputs.
+    method : {"bilinear", "nearest", "bicubic"}
+        ``"nearest"`` keeps any dtype. The others turn integers into the default float, unless they are quantized.
+    coordinates : {"half_pixel", "align_corners", "asymmetric"}
+        Output ``i`` lies at ``(i + 0.5) / scale - 0.5``, at ``i * (n - 1) / (size - 1)``, or at ``i / scale``.
+        Given a size, the scale is ``size / n``.
+    rounding : {"half_up", "half_down", "floor", "ceil"}, optional
+        How ``"nearest"`` rounds a position. By default ``"floor"`` if it is asymmetric, and else ``"half_up"``.
+    cubic_a : float
+        The parameter of Keys' cubic, from -1 to 0. The default is PyTorch's and OpenCV's.
+
+    Examples
+    --------
+    >>> nn.resize_image(np.array([[5.0, 1.0]]), (1, 4))
+    array([[5., 4., 2., 1.]])
+    """
+    call = moving(x, out)
+    options = ResizeOptions(size, scale, method, coordinates, rounding, cubic_a, layout)
+    return call.finish(resizing, (target_of(call), options), (dense(call.device, call.tensors[0]),))

@@ -1,0 +1,144 @@
+"""Reading and writing at positions that the last axis of an index array spells out."""
+
+import functools
+
+from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.indexing import Selection
+from nnops._api.manipulation import reshape
+from nnops._api.operands import counting
+from nnops._core import arguments, routines
+from nnops._core.dtypes import DType, int64, widened
+from nnops._core.elementwise import elementwise
+from nnops._core.errors import DTypeError, ShapeError, named
+from nnops._core.expression import Expr, apply, constant
+from nnops._core.operand import Shape, require_indexable
+from nnops._core.rearrange import duplicate
+from nnops._core.tensor import reshape_view
+from nnops._interop.call import Call
+from nnops._ops.staging import dense
+from nnops._runtime.dispatch import assign, run
+
+_REDUCTIONS = {"add": "add", "multiply": "multiply", "max": "maximum", "min": "minimum"}
+
+
+@functools.lru_cache(maxsize=256)
+def _selected_shape(x: Shape, indices: Shape, index_dtype: DType, batch_dims: int) -> Shape:
+    if index_dtype.kind not in "iu":
+        raise DTypeError(f"indices must be integers, but have dtype {index_dtype}")
+    if len(indices) <= batch_dims or indices[:batch_dims] != x[:batch_dims]:
+        raise ShapeError(
+            f"indices (shape {indices}) must share {batch_dims} batch axes with x (shape {x}), and have one more"
+        )
+    if not 1 <= indices[-1] <= len(x) - batch_dims:
+        raise ShapeError(
+            f"indices (shape {indices}) name {indices[-1]} axes, but x (shape {x}) has {len(x) - batch_dims} to index"
+        )
+    shape = indices[:-1] + x[batch_dims + indices[-1] :]
+    require_indexable(x=x, indices=indices, selection=shape)
+    return shape
+
+
+def _selection(x: Array, indices: Array, batch_dims: int) -> Selection:
+    device, leading = x._device, [slice(None)] * (indices.ndim - 1)
+    coordinates = [wrap(device, indices._tensor[(*leading, axis, ...)]) for axis in range(indices.shape[-1])]
+    batches = [
+        reshape(counting(size, device), (size, *[1] * (indices.ndim - 2 - axis)))
+        for axis, size in enumerate(x.shape[:batch_dims])
+    ]
+    return Selection(x, 0, (*batches, *coordinates), tuple(range(x.ndim)))
+
+
+@named
+def gather_nd(x: ArrayLike, indices: ArrayLike, *, batch_dims: int = 0, out: ArrayLike = None) -> ArrayLike:
+    """Return ``x[tuple(position)]`` for each position along the last axis of `indices`.
+
+    Parameters
+    ----------
+    x : array_like
+        Of any dtype. The axes that a position doesn't name ride along.
+    indices : array_like
+        Integers. Negative ones count from the end, and one out of range raises `IndexError`.
+    batch_dims : int
+        So many leading axes of `x` and `indices` pair up, and a position names the axes after them.
+
+    Examples
+    --------
+    >>> nn.gather_nd(np.array([[1, 2], [3, 4]]), [[1, 0], [0, -1]])
+    array([3, 2])
+    """
+    call = Call((x, indices), out=out)
+    (x, indices), batch_dims = call.arrays, arguments.integer("batch_dims", batch_dims, minimum=0)
+    call.expect(_selected_shape(x.shape, indices.shape, indices.dtype, batch_dims), x.dtype)
+    result = _selection(x, indices, batch_dims).run(routines.gather)
+    return call.answer(result if call.out is None else assign(call.device, call.out, result))
+
+
+def _flat_place(*terms: Expr) -> Expr:
+    """Of each axis's index and size in turn."""
+    place = constant(0, int64)
+    for given, size in zip(terms[::2], terms[1::2], strict=True):
+        index = given.astype(int64)
+        place = (
+            place * size + index + apply("bitwise_and", apply("right_shift", index, 63), size)
+        )  # if negative
+    return place
+
+
+@named
+def scatter_nd(
+    x: ArrayLike,
+    indices: ArrayLike,
+    updates: ArrayLike,
+    *,
+    reduction: str | None = None,
+    out: ArrayLike = None,
+) -> ArrayLike:
+    """Return a copy of `x` with `updates` at the positions that `gather_nd` would read.
+
+    Parameters
+    ----------
+    x, indices : array_like
+        As in `gather_nd`.
+    updates : array_like
+        Of the shape of ``gather_nd(x, indices)``. They are cast to the dtype of `x`.
+    reduction : {"add", "multiply", "max", "min"}, optional
+        Combines each update with what is there, in order. Without it, the last update of a position stays.
+
+    Examples
+    --------
+    >>> nn.scatter_nd(np.zeros(3), [[2], [0], [2]], [1.0, 2.0, 3.0], reduction="add")
+    array([2., 0., 4.])
+    """
+    call = Call((x, indices, updates), out=out)
+    (x, indices, updates), device = call.arrays, call.device
+    shape = _selected_shape(x.shape, indices.shape, indices.dtype, 0)
+    if updates.shape != shape:
+        raise ShapeError(
+            f"indices (shape {indices.shape}) select shape {shape} of x (shape {x.shape}), but updates have "
+            f"shape {updates.shape}"
+        )
+    if "biufc".index(updates.dtype.kind.replace("u", "i")) > "biufc".index(x.dtype.kind):
+        raise DTypeError(f"updates of dtype {updates.dtype} can't be stored in x of dtype {x.dtype}")
+    op = None if reduction is None else _REDUCTIONS[arguments.choice("reduction", reduction, _REDUCTIONS)]
+    if op and x.dtype.kind not in "iuf":
+        raise DTypeError(f"a reduction needs real numbers, but x has dtype {x.dtype}")
+    call.expect(x.shape, x.dtype)
+
+    dtype = widened(x.dtype) if op else x.dtype
+    result = run(device, duplicate, (dtype,), (x._tensor,))
+    selection, values = (
+        _selection(wrap(device, result), indices, 0),
+        updates.astype(dtype, copy=False)._tensor,
+    )
+    if op is None or not updates.size:
+        selection.run(routines.scatter, values)
+    else:
+        selection.check_bounds()
+        sizes = zip(selection.indices, x.shape, strict=False)
+        terms = [term for index, size in sizes for term in (index._tensor, int64.type(size))]
+        places = run(device, elementwise, (_flat_place, None, None, True), terms)
+        rows = reshape_view(result, (x.size // (width := updates.size // places.size), width))
+        run(device, routines.accumulation, (op,), (rows, dense(device, values), places), rows)
+    if call.out is not None:
+        return call.answer(assign(device, call.out, result))
+    return call.answer(wrap(device, result).astype(x.dtype, copy=False)._tensor)

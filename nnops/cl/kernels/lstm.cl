@@ -1,0 +1,65 @@
+// Steps of an LSTM. A team multiplies out the four gates of one hidden unit for ROWS sequences, and applies them.
+// A work-group that has all the units can go on to the next step. Otherwise each step is a launch.
+
+NEW_CELL
+NEW_OUTPUT
+
+typedef JOIN(value_t, 4) Gates;
+typedef struct { Gates of[ROWS]; } Sums;
+
+static inline Sums add_sums(Sums a, Sums b) {
+    UNROLLED(i, ROWS) a.of[i] += b.of[i];
+    return a;
+}
+
+#define SLOT(time, row) ((((time) * p.batch + (row)) * p.directions + direction) * p.hidden)
+
+KERNEL lstm(__global value_t *y, __global const Gates *weights, __global const value_t *gates,
+            __global const value_t *first_output, __global const value_t *first_cell, __global const long *lengths,
+            const value_t bound, const int first_step, const Sizes p) {
+    __local Sums slots[GROUP];
+    const Seat seat = take_seat(p);
+    uint direction = get_group_id(0);
+    const int first_unit = split_off(&direction, p.slices) * p.slice, top = split_off(&direction, p.bands) * ROWS;
+    const bool is_reversed = direction >= p.first_reversed;
+    y += p.y_offset, gates += p.gates_offset, weights += direction * p.hidden * p.hidden;
+    first_output += p.first_output_offset + direction * p.batch * p.hidden;
+    first_cell += p.first_cell_offset + direction * p.batch * p.hidden;
+
+    const int rounds = (p.slice + p.teams.value - 1) / p.teams.value;
+    for (int turn = 0; turn < p.at_once * rounds; turn++) {
+        const int step = first_step + turn / rounds, unit = first_unit + turn % rounds * p.teams.value + seat.team;
+        int time[ROWS];
+        bool is_running[ROWS];
+        __global const value_t *output[ROWS];
+        Sums sums;
+        UNROLLED(i, ROWS) {
+            const int row = min(top + i, p.batch - 1);
+            const int length = p.has_lengths ? lengths[p.lengths_offset + row] : p.steps;
+            is_running[i] = step < length;
+            time[i] = is_running[i] && is_reversed ? length - 1 - step : step;
+            output[i] = is_running[i] && step ? y + SLOT(time[i] + (is_reversed ? 1 : -1), row) : first_output + row * p.hidden;
+            sums.of[i] = 0;
+        }
+        if (unit < p.hidden) _Pragma("unroll 8") for (int k = seat.lane; k < p.hidden; k += p.lanes) {
+            const Gates weight = weights[k * p.hidden + unit];
+            UNROLLED(i, ROWS) sums.of[i] += weight * output[i][k];
+        }
+        SHARE(slots, seat, sums, add_sums);
+
+        UNROLLED(i, ROWS) if (unit < p.hidden && top + i < p.batch && seat.lane == i % p.lanes) {
+            const int here = SLOT(time[i], top + i), last = SLOT(p.steps, top + i) + unit;
+            const int last_cell = SLOT(p.steps + 1, top + i) + unit;
+            __global const value_t *given = gates + 4 * here + unit;
+            const Gates z = sums.of[i] + (Gates)(given[0], given[p.hidden], given[2 * p.hidden], given[3 * p.hidden]);
+            const value_t old = step ? y[last_cell] : first_cell[(top + i) * p.hidden + unit];
+            const value_t cell = new_cell(z.x, z.y, z.z, old, bound), h = new_output(z.w, cell);
+            y[here + unit] = is_running[i] ? h : 0;
+            if (is_running[i] || step == 0) {
+                y[last] = is_running[i] ? h : output[i][unit];
+                y[last_cell] = is_running[i] ? cell : old;
+            }
+        }
+        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    }
+}

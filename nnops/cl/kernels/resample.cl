@@ -1,0 +1,73 @@
+// A team computes one position in RUN images, which share their taps. Its lanes take the columns' taps in turn.
+
+#define BLOCK 64  // taps are summed in blocks, which keeps long sums accurate
+#if SHARED
+#define UNROLL _Pragma("unroll 4")
+#else
+#define UNROLL _Pragma("unroll 2")  // most windows are narrow
+#endif
+
+TERM
+COMBINE
+FINISH
+
+typedef struct { total_t of[RUN]; } Totals;
+typedef struct { uint entry, first, length; } Taps;
+
+static inline Totals combine_all(Totals a, Totals b) {
+    UNROLLED(i, RUN) a.of[i] = combine(a.of[i], b.of[i]);
+    return a;
+}
+
+static inline Taps taps_at(__global const int *table, uint entry, const Sizes p) {
+    return (Taps){entry, table[entry], table[p.entries + entry]};
+}
+
+#define DIVISOR(taps) (total_t)table[2 * p.entries + taps.entry]
+#define WEIGHT(taps, tap) (WEIGHTED ? weights[tap * p.entries + taps.entry] : (total_t)1)
+
+KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *table,
+                __global const total_t *weights, const Sizes p) {
+    const Seat seat = SHARED ? take_seat(p) : (Seat){get_local_id(0), 0};
+    const uint unit = get_group_id(0) * p.teams.value + seat.team;
+    uint image = unit;
+    const uint position = split_off(&image, p.y_image);
+    image *= RUN;
+    const int images = unit < p.units ? p.images - image : 0;
+
+    uint rest = position;
+    const uint channel = split_off(&rest, p.channels);
+    const Taps columns = taps_at(table, p.depth_out + p.rows_out.value + split_off(&rest, p.columns_out), p);
+    const Taps rows = taps_at(table, p.depth_out + split_off(&rest, p.rows_out), p);
+    const Taps depth = taps_at(table, rest, p);
+
+    const uint lanes = SHARED ? p.lanes : 1;
+    Totals nothing;
+    UNROLLED(i, RUN) nothing.of[i] = IDENTITY;
+    Totals totals = nothing;
+    for (uint d = 0; d < depth.length; d++)
+    for (uint r = 0; r < rows.length; r++) {
+        const uint line = (depth.first + d * p.depth_step) * p.rows_size + rows.first + r * p.rows_step;
+        const uint start = image * p.x_image + (line * p.columns_size + columns.first) * p.channels.value + channel;
+        const total_t line_weight = WEIGHT(depth, d) * WEIGHT(rows, r);
+        for (uint block = seat.lane; block < columns.length; block += BLOCK * lanes) {
+            const uint end = min(block + BLOCK * lanes, columns.length);
+            Totals part = nothing;
+            UNROLL for (uint c = block; c < end; c += lanes) {
+                const uint index = p.x_offset + start + c * p.columns_step * p.channels.value;
+                const total_t weight = line_weight * WEIGHT(columns, c);
+                UNROLLED(i, RUN) if (i < images)
+                    part.of[i] = combine(part.of[i], weight * term(LOAD(index + i * p.x_image), p.a));
+            }
+            totals = combine_all(totals, part);
+        }
+    }
+
+#if SHARED
+    __local Totals slots[GROUP];
+    SHARE(slots, seat, totals, combine_all);
+#endif
+    const total_t divisor = DIVISOR(depth) * DIVISOR(rows) * DIVISOR(columns);
+    UNROLLED(i, RUN) if (i < images && seat.lane == 0)
+        STORE(p.y_offset + (image + i) * p.y_image.value + position, finish(totals.of[i], divisor, p.b, p.c));
+}

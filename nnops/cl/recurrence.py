@@ -1,0 +1,60 @@
+"""An LSTM's steps: all in one launch if a work-group reads the weights faster than the host can launch."""
+
+import struct
+
+import numpy as np
+
+from nnops._core.backend import Plan
+from nnops._core.operand import ceil_div
+from nnops._core.rearrange import padded
+from nnops._core.recurrence import GATES, Recurrence
+from nnops._core.tensor import Strided
+from nnops.cl import language
+from nnops.cl.context import Context
+from nnops.cl.elementwise import CopyPlan
+from nnops.cl.launch import Kernel, divisor
+from nnops.cl.teams import WARP, power_of_two, seating
+
+_SMALL_WEIGHTS = 3 * 2**19  # bytes
+_ROWS = 4
+
+
+class RecurrencePlan(Plan):
+    def __init__(self, context: Context, problem: Recurrence, config: None) -> None:
+        sizes, dtype, group = problem.sizes(), problem.result.dtype, context.group_size
+        batch, directions, hidden = problem.result.shape[1:]
+        by_unit = problem.weights.split(directions, GATES, hidden, hidden).permuted((0, 3, 2, 1))
+        self._packs = CopyPlan(context, padded(by_unit))
+        self.workspace, self._bound = by_unit.nbytes, np.asarray(problem.cell_clip, dtype).tobytes()
+        if by_unit.nbytes <= directions * _SMALL_WEIGHTS:
+            teams, piece, at_once = min(power_of_two(hidden), group), hidden, sizes["steps"]
+            rows = 1 if batch * directions <= 2 * context.compute_units else _ROWS
+        else:
+            teams = piece = min(WARP // 2, group)
+            at_once, rows = 1, 1 if batch == 1 else _ROWS
+        slices, bands = ceil_div(hidden, piece), ceil_div(batch, rows)
+        self._launches = range(0, sizes["steps"], at_once)
+        self._kernel = Kernel(
+            context,
+            "lstm",
+            headers=([], ["teams"]),
+            macros={
+                "ROWS": rows,
+                "value_t": language.value_type(dtype),
+                "NEW_CELL": language.function("new_cell", problem.new_cell(), [dtype] * 5),
+                "NEW_OUTPUT": language.function("new_output", problem.new_output(), [dtype] * 2),
+            },
+            buffers=["y", "weights", "gates", "first_output", "first_cell", "lengths"],
+            sizes={
+                **sizes,
+                **seating(context, group // teams, 1),
+                **dict(at_once=at_once, slice=piece, slices=divisor(slices), bands=divisor(bands)),
+            },
+            items=directions * bands * slices * group,
+        )
+
+    def run(self, out: Strided, /, *inputs: Strided) -> None:
+        gates, weights, output, cell = inputs[:4]
+        buffers = out, self._packs(weights), gates, output, cell, inputs[-1]
+        for step in self._launches:
+            self._kernel(*buffers, scalars=(self._bound, struct.pack("i", step)))

@@ -1,0 +1,103 @@
+"""Resampling and picking."""
+
+import struct
+from functools import cached_property
+
+from nnops._core.backend import Plan
+from nnops._core.dtypes import float32
+from nnops._core.operand import ceil_div
+from nnops._core.picking import Pick
+from nnops._core.resampling import Resample
+from nnops._core.tensor import Strided
+from nnops.cl import language
+from nnops.cl.context import Context
+from nnops.cl.launch import Field, Kernel, divisor
+from nnops.cl.teams import WARP, capacity, power_of_two, seating
+
+_RUN = 4
+_MIN_TAPS_PER_ITEM, _MAX_TAPS_PER_ITEM = 4, 64
+_SECTOR = 8  # elements: fewer neighbours than this waste bandwidth
+
+
+def _real(value: float) -> Field:
+    return Field("float", struct.unpack("I", struct.pack("f", value)))
+
+
+def _image_sizes(problem: Resample | Pick) -> tuple[dict[str, int | Field], int]:
+    """What both kernels need to know, and their units of work: one position in a run of images."""
+    sizes, y_image = problem.sizes(), problem.result.size // problem.images
+    units = ceil_div(problem.images, _RUN) * y_image
+    x_image = sizes["depth_size"] * sizes["rows_size"] * sizes["columns_size"] * problem.channels
+    divisors = dict(y_image=y_image, channels=problem.channels)
+    divisors |= {key: sizes[key] for key in ("rows_out", "columns_out")}
+    plain = dict(images=problem.images, units=units, x_image=x_image)
+    return {**sizes, **plain, **{key: divisor(value) for key, value in divisors.items()}}, units
+
+
+class ResamplePlan(Plan):
+    def __init__(self, context: Context, problem: Resample, config: None) -> None:
+        self._context, self._problem = context, (problem := problem.flattened())
+        self.resident = self.workspace = problem.table_bytes
+        formula, (sizes, units) = problem.formula, _image_sizes(problem)
+        taps, dtype = problem.spans[2].longest, formula.term.dtype
+
+        # Long windows are shared: to fill the device, and with one channel to read along memory.
+        wanted = max(capacity(context) // units, WARP * (problem.channels == 1))
+        lanes = power_of_two(max(min(wanted, taps // _MIN_TAPS_PER_ITEM), taps // _MAX_TAPS_PER_ITEM))
+        lanes = min(lanes, max(1, context.group_size // min(_SECTOR, power_of_two(problem.channels))))
+        self._kernel = Kernel(
+            context,
+            "resample",
+            headers=([], ["teams"]),
+            macros={
+                "RUN": _RUN,
+                "SHARED": lanes > 1,
+                "WEIGHTED": bool(formula.weight_sum),
+                "x_t": language.stored_type(problem.x_dtype),
+                "y_t": language.stored_type(problem.result.dtype),
+                "total_t": language.value_type(dtype),
+                "IDENTITY": language.literal(formula.identity, dtype),
+                "TERM": language.function("term", formula.term, [problem.x_dtype, float32]),
+                "COMBINE": language.function("combine", formula.combine(), [dtype, dtype]),
+                "FINISH": language.function("finish", formula.finish, [dtype, dtype, float32, float32]),
+                "LOAD(index)": language.load(problem.x_dtype, "x", "index"),
+                "STORE(index, value)": language.store(problem.result.dtype, "y", "index", "value"),
+            },
+            buffers=["y", "x", "table", "weights"],
+            sizes={
+                **sizes,
+                **seating(context, lanes, lanes if problem.channels == 1 else 1),
+                "entries": problem.entries,
+                **{name: _real(value) for name, value in zip("abc", formula.parameters, strict=True)},
+            },
+            items=units * lanes,
+        )
+
+    @cached_property
+    def _tables(self) -> list[Strided]:
+        return [self._context.upload(table) for table in self._problem.tables()]
+
+    def run(self, out: Strided, /, *inputs: Strided) -> None:
+        self._kernel(out, inputs[0], *self._tables)
+
+
+class PickPlan(Plan):
+    def __init__(self, context: Context, problem: Pick, config: None) -> None:
+        self._context, self._problem = context, problem
+        self.resident = self.workspace = problem.table_bytes
+        sizes, units = _image_sizes(problem)
+        self._kernel = Kernel(
+            context,
+            "pick",
+            macros={"RUN": _RUN, "item_t": language.stored_type(language.bits_dtype(problem.result.dtype))},
+            buffers=["y", "x", "table"],
+            sizes=sizes | {"depth_out": divisor(problem.axes[0].out)},
+            items=units,
+        )
+
+    @cached_property
+    def _table(self) -> Strided:
+        return self._context.upload(self._problem.table())
+
+    def run(self, out: Strided, /, *inputs: Strided) -> None:
+        self._kernel(out, inputs[0], self._table)

@@ -1,0 +1,21 @@
+"""Teams of work-items that share a result, as `kernels/teams.cl` seats them."""
+
+from nnops.cl.context import Context
+from nnops.cl.launch import Field, divisor
+
+WARP = 32
+_ITEMS_PER_UNIT = 2048  # of a GPU: all that it can hold
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << (max(at_least, 1) - 1).bit_length()
+
+
+def capacity(context: Context) -> int:
+    """The work-items that keep a device busy."""
+    return context.compute_units * (context.group_size if context.is_cpu else _ITEMS_PER_UNIT)
+
+
+def seating(context: Context, lanes: int, near: int) -> dict[str, int | Field]:
+    """A team has `lanes` items, which sit `near` in a row. Both are powers of two."""
+    return dict(lanes=lanes, near=divisor(near), teams=divisor(context.group_size // lanes))

@@ -1,0 +1,165 @@
+"""layer_norm, group_norm, instance_norm, l2_normalize, local_response_norm, log_softmax and prelu."""
+
+import numpy as np
+import operator_reference as reference
+import pytest
+from helpers import assert_close, assert_equal, normal, positive, put, run
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from operator_reference import in_layout
+from reference import softmax
+from strategies import layouts
+
+import nnops as nn
+
+sizes = st.sampled_from([1, 2, 3, 7, 8, 19, 45])
+shapes = st.lists(sizes, min_size=1, max_size=3).map(tuple)
+images = st.lists(st.integers(1, 9), max_size=3).map(tuple)
+ALONG_AXES = {
+    nn.layer_norm: reference.layer_norm,
+    nn.l2_normalize: reference.l2_normalize,
+    nn.softmax: softmax,
+    nn.log_softmax: reference.log_softmax,
+}
+each_method = pytest.mark.parametrize("function", ALONG_AXES, ids=lambda function: function.__name__)
+
+
+def neighbouring_axes(data, shape):
+    first = data.draw(st.integers(0, len(shape) - 1))
+    return tuple(range(first, data.draw(st.integers(first + 1, len(shape)))))
+
+
+def some_of(data, *arrays):
+    return [array if data.draw(st.booleans()) else None for array in arrays]
+
+
+def group_norm(x, scale, bias, *, groups, **options):
+    return nn.group_norm(x, groups, scale, bias, **options)
+
+
+@each_method
+@settings(max_examples=30)
+@given(shape=shapes, data=st.data())
+def test_along_any_axes(device, function, shape, data):
+    axis, x = neighbouring_axes(data, shape), normal(shape) * 2
+    within = [shape[a] for a in axis]
+    affine = some_of(data, positive(within), normal(within, seed=1)) if function is nn.layer_norm else []
+    assert_close(
+        run(function, device, x, *affine, axis=axis), ALONG_AXES[function](x, *affine, axis=axis), np.float32
+    )
+
+
+@settings(max_examples=50)
+@given(
+    batch=st.integers(1, 3),
+    image=images,
+    groups=sizes,
+    members=st.integers(1, 11),
+    layout=layouts,
+    data=st.data(),
+)
+def test_group_norm(device, batch, image, groups, members, layout, data):
+    channels, rank = groups * members, len(image)
+    x, affine = normal((batch, *image, channels)), some_of(data, positive((channels,)), normal((channels,)))
+    y = run(group_norm, device, in_layout(x, layout, rank), *affine, groups=groups, eps=0.01, layout=layout)
+    assert_close(
+        y, in_layout(reference.group_norm(x, *affine, groups=groups, eps=0.01), layout, rank), np.float32
+    )
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize("shape", [(1, 190, 200, 3), (2, 30, 41, 70)], ids=str)
+def test_instance_norm_of_large_images(device, layout, shape):
+    x, scale, bias = normal(shape) + normal(shape[1:2])[:, None, None], normal(shape[3:]), positive(shape[3:])
+    y = run(nn.instance_norm, device, in_layout(x, layout), scale, bias, layout=layout)
+    assert_close(y, in_layout(reference.instance_norm(x, scale, bias), layout), np.float32)
+
+
+def test_group_norm_of_a_large_image(device):
+    x, scale = normal((2, 61, 60, 30)) + normal((61, 1, 1)), normal((30,))
+    assert_close(run(group_norm, device, x, scale, None, groups=3), reference.group_norm(x, scale, groups=3))
+
+
+@each_method
+@pytest.mark.parametrize("shape", [(700_001,), (40_003, 2)], ids=str)
+def test_a_long_set_stays_accurate(device, function, shape):
+    x = np.sort(positive(shape), axis=0)  # so that its parts differ
+    assert_close(run(function, device, x, axis=0), ALONG_AXES[function](x, axis=(0,)), np.float32)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_large_mean_costs_no_accuracy(device, axis):
+    x = normal((300, 300)) + np.float32(1e5)
+    assert_close(run(nn.layer_norm, device, x, axis=axis), reference.layer_norm(x, axis=(axis,)), np.float32)
+    assert_equal(run(nn.layer_norm, device, np.full_like(x, 1000.1), axis=axis), np.zeros_like(x))
+
+
+@each_method
+@pytest.mark.parametrize("axis", [0, 1])
+def test_nan_and_infinity_stay_in_their_set(device, function, axis):
+    x = normal((41, 43))
+    x[0, 0], x[5, 42], x[40, 7], x[9, 9], x[11, 11] = np.nan, np.nan, np.nan, np.inf, -np.inf
+    x[20, :], x[:, 21] = -np.inf, -np.inf
+    x = np.ascontiguousarray(np.delete(x, 21 if axis else 20, axis))
+    assert_close(run(function, device, x, axis=axis), ALONG_AXES[function](x, axis=(axis,)), np.float32)
+
+
+def test_a_long_row_that_is_mostly_masked(device):
+    x = np.full(600_000, -np.inf, np.float32)
+    x[[123_456, -1]] = 1e30
+    assert_equal(run(nn.softmax, device, x), (x > 0) / 2)
+
+
+@pytest.mark.parametrize(("dtype", "axis"), [("float16", 0), ("uint8", 1)])
+def test_other_dtypes(device, dtype, axis):
+    x, scale = (positive((37, 37)) * 100).astype(dtype), positive((37,), np.float64)
+    y = run(nn.layer_norm, device, x, scale, axis=axis)
+    assert_close(y, reference.layer_norm(x, scale, axis=(axis,)), "float64" if dtype == "uint8" else dtype)
+
+
+def test_l2_normalize_leaves_zeros_alone(device):
+    assert_equal(run(nn.l2_normalize, device, np.float32([[0, 0], [0, -2]])), [[0, 0], [0, -1]])
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 4), (2, 0, 4), (2, 3, 0)], ids=str)
+def test_empty(device, shape):
+    for function in (*ALONG_AXES, nn.instance_norm, lambda x, **out: nn.local_response_norm(x, 3, **out)):
+        assert run(function, device, normal(shape)).shape == shape
+
+
+@settings(max_examples=20)
+@given(
+    image=images, channels=sizes, size=st.integers(1, 9), beta=st.sampled_from([0.5, 0.75, 2]), layout=layouts
+)
+def test_local_response_norm(device, image, channels, size, beta, layout):
+    x, options = normal((2, *image, channels)), dict(size=size, alpha=0.7, beta=beta, bias=1e-3)
+    y = run(nn.local_response_norm, device, in_layout(x, layout, len(image)), layout=layout, **options)
+    assert_close(y, in_layout(reference.local_response_norm(x, **options), layout, len(image)), np.float32)
+
+
+@settings(max_examples=30)
+@given(image=images, channels=sizes, layout=layouts)
+def test_prelu_per_channel(device, image, channels, layout):
+    x, alpha = normal((2, *image, channels)), normal((channels,))
+    y = run(nn.prelu, device, in_layout(x, layout, len(image)), alpha, layout=layout)
+    assert_close(y, in_layout(reference.prelu(x, alpha), layout, len(image)), np.float32)
+
+
+@pytest.mark.parametrize("channels", [3, 20])
+def test_prelu_of_many_short_rows(device, channels):
+    x, alpha = normal((2, 30, 35, channels)), normal((channels,))
+    assert_close(run(nn.prelu, device, x, alpha), reference.prelu(x, alpha), np.float32)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (3, 1), (1, 3, 4)], ids=str)
+def test_prelu_broadcasts_other_shapes_and_keeps_nan(device, shape):
+    x, alpha = normal((2, 3, 4)), normal(shape)
+    x[0, 0, 0] = np.nan
+    assert_close(run(nn.prelu, device, x, alpha), reference.prelu(x, alpha), np.float32)
+
+
+def test_a_list_does_not_widen_the_result(device):
+    (x,) = put(device, normal((3, 2)))
+    assert (
+        nn.infer(nn.prelu, x, [0.5, 0.25]).dtype == nn.infer(nn.layer_norm, x, [1.0, 2.0]).dtype == np.float32
+    )
