@@ -20,6 +20,7 @@ _LONG_SUM = 256  # beyond this, adding one float32 at a time loses too much
 _MIN_CHANNELS, _MIN_TAPS = 4, 16  # to be worth a vector
 _WIDE = 64  # channels, that are worth a pass of their own
 _ENOUGH_TASKS = 8
+_DIRECT_ROWS = 4
 _SLACK = 64  # elements: the widest vector
 
 
@@ -43,7 +44,11 @@ class ResamplePlan(Plan):
         elif channels == columns.step == 1 and columns.longest >= _MIN_TAPS:
             lanes_hold, run = "taps", run // _MIN_TAPS
         dtype = formula.term.dtype
-        if formula.op == "add" and dtype == float32 and max(height // 4, run) > _LONG_SUM:
+        if (
+            formula.op == "add"
+            and dtype == float32
+            and max(height // 4, run * min(height, _DIRECT_ROWS)) > _LONG_SUM
+        ):
             dtype = float64
 
         self._problem, self._repeats = problem, channels if lanes_hold == "outputs" else 1
@@ -64,6 +69,8 @@ class ResamplePlan(Plan):
         if columns is UNIT and channels >= _WIDE and tasks < _ENOUGH_TASKS:
             strip = round_up(ceil_div(channels * tasks, _ENOUGH_TASKS), _WIDE)
         sizes |= dict(strip=strip, strips=ceil_div(channels, strip))
+        overlaps = columns.out * columns.longest > columns.size  # if not, combining rows first saves nothing
+        sizes["direct_rows"] = _DIRECT_ROWS if lanes_hold == "channels" and not overlaps else 1
         entries = depth.out + rows.out + columns.out * self._repeats + _SLACK
         sizes |= problem.sizes() | dict(channels=channels, entries=entries, longest=columns.longest)
         line = (columns.size + columns.longest * columns.step * (lanes_hold == "outputs")) * channels + _SLACK

@@ -1,6 +1,6 @@
 """Covering a row of any length with vectors, and combining a vector's lanes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from nnops._core.dtypes import int32
@@ -50,3 +50,23 @@ def fold_row(
     return fold_lanes(
         combine, combine(fold_lanes(combine, totals[4 * lanes].value, lanes), totals[lanes].value)
     )
+
+
+def transposed(runs: Sequence[Value]) -> list[Value]:
+    """Four vectors, which hold the first to the fourth element of each run. The runs come in fours too."""
+    rows = [runs[i::4] for i in range(4)]
+    while len(rows[0]) > 1:
+        rows = [
+            [a.shuffle(range(2 * a.lanes), b) for a, b in zip(row[::2], row[1::2], strict=True)]
+            for row in rows
+        ]
+    (a,), (b,), (c,), (d,) = rows
+
+    def mixed(x: Value, y: Value, picks: Sequence[int]) -> Value:
+        """The same shuffle in each group of four lanes, which every target does in one instruction."""
+        return x.shuffle(
+            [at + pick % 4 + pick // 4 * x.lanes for at in range(0, x.lanes, 4) for pick in picks], y
+        )
+
+    pairs = [(mixed(a, b, picks), mixed(c, d, picks)) for picks in ((0, 4, 1, 5), (2, 6, 3, 7))]
+    return [mixed(*pair, picks) for pair in pairs for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]

@@ -8,7 +8,7 @@ from typing import Any
 from nnops._core.dtypes import DType, bool_, float32, int32, int64
 from nnops._core.expression import Expr
 from nnops.cpu.kernels.functions import OPERATIONS, convert, evaluate, minimum
-from nnops.cpu.kernels.lanes import Mask, fold_row, masked_vectors
+from nnops.cpu.kernels.lanes import Mask, fold_row, masked_vectors, transposed
 from nnops.cpu.kernels.vectors import (
     Pointer,
     Value,
@@ -18,6 +18,7 @@ from nnops.cpu.kernels.vectors import (
     emitted_kernel,
     from_lanes,
     loop,
+    loop_while,
     pointers,
     select,
     target,
@@ -65,7 +66,7 @@ def resample(
     An image of one column may be cut into strips of channels.
     """
     row_lanes = target().lanes(term.dtype)
-    lanes = target().lanes(int32 if lanes_hold == "outputs" and dtype.itemsize < 4 else dtype)
+    lanes = target().lanes(int32 if lanes_hold == "outputs" else dtype)
     join = OPERATIONS[op]
     # Neighbouring outputs read past their last taps, which only the scratch memory has room for.
     reads_in_place = x_dtype == dtype and term.op == "input" and not is_weighted and lanes_hold != "outputs"
@@ -124,19 +125,27 @@ def resample(
             def across_outputs(index: Value, width: int, mask: Mask) -> None:
                 entry, total = columns + index, Variable(constant(identity, dtype, width))
                 starts = [line + taps(entry + lane)[0] for lane in range(width)]
-                with loop(0, p.longest) as tap:
-                    value = from_lanes([start[tap * step] for start in starts])
+
+                def add(tap: Value, value: Value) -> None:
                     grown = added(total.value, value, lambda: weight(entry, tap, width))
-                    total.value = select(
-                        (lengths + entry).load(width) > convert(tap, int32), grown, total.value
-                    )
+                    is_tap = (lengths + entry).load(width) > convert(tap, int32)
+                    total.value = select(is_tap, grown, total.value)
+
+                done = Variable(constant(0))
+                with loop_while(lambda: step.equals(1) & (done.value + 2 < p.longest)):
+                    for i, value in enumerate(transposed([(start + done.value).load(4) for start in starts])):
+                        with when(done.value + i < p.longest):
+                            add(done.value + i, value)
+                    done.value += 4
+                with loop(done.value, p.longest) as tap:
+                    add(tap, from_lanes([start[tap * step] for start in starts]))
                 store(to + index, total.value, entry, mask, width)
 
             def across_channels(column: Value, index: Value, width: int, mask: Mask) -> None:
                 entry, total = columns + column, Variable(constant(identity, dtype, width))
                 first, length = taps(entry)
-                with loop(0, length) as tap:
-                    value = (line + (first * channels + tap * step + index)).load(width, mask)
+                with loop(0, select(is_ready, height, 1)) as j, loop(0, length) as tap:
+                    value = (line + (j * row_step + first * channels + tap * step + index)).load(width, mask)
                     total.value = added(total.value, value, lambda: weight(entry, tap))
                 store(to + (column * channels + index), total.value, entry, mask)
 
@@ -148,7 +157,7 @@ def resample(
                 )
                 store(to + column, total, columns + column, None)
 
-            is_ready = (planes * height).equals(1) & constant(reads_in_place, bool_)
+            is_ready = planes.equals(1) & (height <= p.direct_rows) & constant(reads_in_place, bool_)
             with when(is_ready.equals(0)), loop(0, planes) as plane, loop(0, height, _BLOCK_ROWS) as start:
                 masked_vectors(p.columns_size * strip, row_lanes, partial(combine_rows, plane, start), wide=4)
             line = scratch.unless(is_ready, corner)
