@@ -22,16 +22,20 @@ import nnops as nn
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
 
+def folded(weights, conv, bn):
+    """The weights and bias of a convolution, with the batch norm after it folded in."""
+    gain = weights[f"{bn}.weight"] / np.sqrt(weights[f"{bn}.running_var"] + 1e-5)
+    bias = weights[f"{bn}.bias"] - weights[f"{bn}.running_mean"] * gain
+    return weights[f"{conv}.weight"] * gain[:, None, None, None], bias
+
+
 def resnet18(weights, device):
     """Return a function from NHWC images to class probabilities."""
 
     def conv_bn(conv, bn, stride=1, activation=None):
-        """A convolution with the batch norm after it folded into its weights."""
-        w = weights[f"{conv}.weight"]
-        gain = weights[f"{bn}.weight"] / np.sqrt(weights[f"{bn}.running_var"] + 1e-5)
-        bias = weights[f"{bn}.bias"] - weights[f"{bn}.running_mean"] * gain
+        w, bias = folded(weights, conv, bn)
         options = dict(stride=stride, padding=w.shape[-1] // 2, activation=activation, weight_layout="OIHW")
-        return nn.Conv2d(w * gain[:, None, None, None], bias, device=device, **options)
+        return nn.Conv2d(w, bias, device=device, **options)
 
     def block(name, stride):
         first = conv_bn(f"{name}.conv1", f"{name}.bn1", stride, "relu")
@@ -55,8 +59,13 @@ def resnet18(weights, device):
 
 
 def load_photo(path):
+    return prepared(
+        ImageOps.exif_transpose(Image.open(path)) if path else Image.fromarray(skimage.data.chelsea())
+    )
+
+
+def prepared(photo):
     """The middle of the photo as a normalised batch of one 224x224 image, as the weights were trained."""
-    photo = ImageOps.exif_transpose(Image.open(path)) if path else Image.fromarray(skimage.data.chelsea())
     if photo.mode.startswith("I"):  # 16-bit grey, which converting would clip
         photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
     square = ImageOps.fit(photo.convert("RGB"), (236, 236), Image.Resampling.BICUBIC).crop((6, 6, 230, 230))

@@ -6,8 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import reference
 import reference_convolutions
+from helpers import poisoned
+from internals import checked_scratch
 
 import nnops as nn
+from nnops._ops.asking import trace
+from nnops._runtime.choice import candidates
 
 NAMES = ["conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
 
@@ -93,3 +97,16 @@ def random_case(name, seed):
         dict(shared, padding=written, layout=str(rng.choice(["NHWC", "NCHW"]))),
         partial(exact, padding=padding, **shared),
     )
+
+
+def with_each_algorithm(function, *operands, **options):
+    """Yield the values of the result by each algorithm. OpenCL's many tiles are slow to compile, so it takes one."""
+    (record,) = trace(function, operands, options)[1]
+    problem, choices = record.step.problem, candidates(record.device, record.step.problem)
+    if record.device.name != "cpu":
+        choices = dict(reversed(choices)).items()
+    for algorithm, config in choices:
+        out = poisoned(problem.result.shape, problem.result.dtype, record.device)
+        with checked_scratch():
+            algorithm.plan(problem, config).run(out._tensor, *record.inputs)
+        yield out

@@ -5,9 +5,8 @@ import pickle
 import numpy as np
 import pytest
 import reference_convolutions as exact
-from convolution_cases import NAMES, random_case
+from convolution_cases import NAMES, random_case, with_each_algorithm
 from helpers import any_values, assert_close, assert_equal, normal, numbers_in, put, run, seq, small_integers
-from internals import with_each_config
 
 import nnops as nn
 
@@ -66,13 +65,13 @@ def test_layer_objects_and_specs_agree_with_the_function(device, name):
         (nn.conv_transpose2d, (2, 6, 7, 16), (16, 3, 3, 16), plain(2)),
     ],
 )
-def test_every_algorithm_and_tile(device, function, x_shape, w_shape, options):
+def test_every_algorithm(device, function, x_shape, w_shape, options):
     x, w, bias = normal(x_shape), normal(w_shape), normal(w_shape[:1])
     if function is nn.conv_transpose2d:
         expected = exact.conv_transpose(x, w, bias, output_padding=(0, 0), **options)
     else:
         expected = exact.conv(x, w, bias, **options)
-    for _, result in with_each_config(function, device, x, w, bias, **options):
+    for result in with_each_algorithm(function, *put(device, x, w, bias), **options):
         assert_close(result, expected, np.float32)
 
 
@@ -171,8 +170,3 @@ def test_errors_name_the_rule_and_the_numbers(
     with pytest.raises(error, match=f"^{function.__name__}: .*{words}") as caught:
         function(*put(device, normal(x_shape), normal(w_shape)), **options)
     assert numbers <= numbers_in(caught.value)
-
-
-@pytest.fixture
-def device():
-    return "cpu"

@@ -35,10 +35,10 @@ def test_manual_page(page):
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
 
 
-def classify(*arguments, **environment):
+def classify(*arguments, script="classify.py", **environment):
     if not all(map(importlib.util.find_spec, ["huggingface_hub", "safetensors", "skimage"])):
         pytest.skip("needs the demo extra")
-    command = [sys.executable, ROOT / "examples" / "classify.py", *arguments]
+    command = [sys.executable, ROOT / "examples" / script, *arguments]
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=900)
 
 
@@ -70,3 +70,15 @@ def test_the_demo_refuses_a_file_that_is_no_photo():
     process = classify(__file__)
     assert process.returncode == 2
     assert "can't read the photo" in process.stderr
+
+
+@pytest.mark.usefixtures("cl")
+def test_resnet18_in_int8_keeps_its_classes_and_has_the_same_bits_on_every_device():
+    process = classify(script="quantize.py")
+    if "Could not download" in process.stderr and not os.environ.get("CI"):
+        pytest.skip("the weights could not be downloaded")
+    assert process.returncode == 0, process.stderr
+    for report, name in zip(process.stdout.split("coffee\n", 1), ("Egyptian cat", "espresso"), strict=True):
+        assert re.findall(r"% +\d+ +(\w[\w ]*\w)(?=  |\n)", report) == [name] * (1 + len(nn.devices()))
+        digests = re.findall(r"bits (\w+)", report)
+        assert digests == digests[:1] * len(nn.devices())

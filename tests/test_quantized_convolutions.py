@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import reference
-from convolution_cases import NAMES, random_case
+from convolution_cases import NAMES, Case, random_case, with_each_algorithm
 from helpers import any_values, assert_close, assert_equal, normal, poisoned, positive, put
-from internals import checked_scratch, pretending
+from internals import pretending
 from reference_convolutions import quantized
 
 import nnops as nn
-from nnops._ops.asking import trace
-from nnops._runtime.choice import candidates
+from nnops._core.convolution import Convolution
+from nnops.cl import gemm
+from nnops.cl.quantized import adapted
 from nnops.cpu import dots
 
 X = nn.Quantization(0.02, -37)
@@ -77,22 +78,6 @@ def test_other_dtypes(device, x_dtype, w_dtype):
         check_case(device, case, x_quant, w_quant, normal(case.w_shape[:1]), x_dtype)
 
 
-def each_config_is_exact(device, x_shape, w_shape, w_quant, x_quant=X, **options):
-    x, w, bias = any_values(x_shape, x_quant.dtype), any_values(w_shape, w_quant.dtype), normal(w_shape[:1])
-    exact = partial(quantized, partial(reference.conv2d, **options), x, x_quant, w, w_quant, bias)
-    out_quant = fitting(exact())
-    operands, expected = (
-        (on(device, x, x_quant), on(device, w, w_quant), *put(device, bias)),
-        exact(out_quant),
-    )
-    (record,) = trace(nn.conv2d, operands, dict(options, out_quant=out_quant))[1]
-    for algorithm, config in candidates(record.device, record.step.problem):
-        out = poisoned(expected.shape, np.int8, device)
-        with checked_scratch():
-            algorithm.plan(record.step.problem, config).run(out._tensor, *record.inputs)
-        assert_equal(out, expected)
-
-
 @pytest.mark.parametrize(
     ("x_shape", "w_shape", "options"),
     [
@@ -101,8 +86,13 @@ def each_config_is_exact(device, x_shape, w_shape, w_quant, x_quant=X, **options
         ((1, 5, 5, 2301), (21, 1, 1, 2301), {}),
     ],
 )
-def test_every_algorithm_and_tile(device, x_shape, w_shape, options):
-    each_config_is_exact(device, x_shape, w_shape, per_channel(w_shape[0]), **options)
+def test_every_algorithm(device, x_shape, w_shape, options):
+    x, w, bias = any_values(x_shape, "int8"), any_values(w_shape, "int8"), normal(w_shape[:1])
+    w_quant = per_channel(len(w))
+    exact = partial(quantized, partial(reference.conv2d, **options), x, X, w, w_quant, bias)
+    operands, out_quant = (on(device, x, X), on(device, w, w_quant), *put(device, bias)), fitting(exact())
+    for result in with_each_algorithm(nn.conv2d, *operands, out_quant=out_quant, **options):
+        assert_equal(result, exact(out_quant))
 
 
 @pytest.mark.parametrize("machine", ["avx512", "portable"])
@@ -124,6 +114,24 @@ def test_the_byte_products_of_other_cpus(dot, monkeypatch):
             options=dict(options, layout="NHWC"), reference=partial(reference.conv2d, **options)
         )
         check_case("cpu", case, x_quant, w_quant, None, "int8")
+
+
+@pytest.mark.parametrize(("channels", "dtype"), [(3, "int8"), (32, "uint8")])
+def test_the_byte_products_of_gpus(cl, channels, dtype, monkeypatch):
+    """Likewise."""
+    backend = nn.Device(cl)._backend
+    in_words = adapted(backend.context, gemm.algorithm(backend.context), takes_words=True)
+    monkeypatch.setattr(backend, "algorithms", {**backend.algorithms, Convolution: [in_words]})
+    monkeypatch.setattr(nn.Device(cl), "_plans", type(nn.Device(cl)._plans)())
+    options = dict(padding=SAME, groups=2)
+    case = Case(
+        "conv2d",
+        (2, 7, 6, 2 * channels),
+        (16, 3, 2, channels),
+        dict(options, layout="NHWC"),
+        partial(reference.conv2d, **options),
+    )
+    check_case(cl, case, nn.Quantization(0.02, 101, dtype=dtype), per_channel(16), normal((16,)), "int8")
 
 
 def test_depthwise_weights_have_their_channels_last(device):
@@ -196,7 +204,7 @@ def test_sums_and_biases_beyond_32_bits(device):
     assert dot(device, [127], [127], None, 1e30) == 127
 
 
-@pytest.mark.parametrize("dtype", ["float32"])
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_dilation_equals_space_to_batch_and_back(device, dtype):
     x, w = put(device, normal((2, 11, 10, 6)), normal((8, 3, 3, 6)) / 4)
     options, values = {}, lambda y: y
@@ -250,8 +258,3 @@ def test_what_cannot_be_done_says_why(device):
     ]:
         with pytest.raises(error, match=f"^linear: .*{words}"):
             nn.linear(*arrays, **options)
-
-
-@pytest.fixture
-def device():
-    return "cpu"

@@ -10,7 +10,7 @@ import numpy as np
 from nnops._core import arguments
 from nnops._core.activations import Activation, as_activation, epilogue
 from nnops._core.backend import Problem
-from nnops._core.dtypes import DType, float64, int32, int64, require_real, widened
+from nnops._core.dtypes import DType, extremes, float64, int16, int32, int64, require_real, widened
 from nnops._core.errors import DTypeError, ShapeError, UnsupportedError
 from nnops._core.operand import Operand, Shape, contiguous, require_indexable
 from nnops._core.quantization import Quantization
@@ -132,6 +132,14 @@ class Convolution(Problem):
     def depth(self) -> int:
         """The length of each dot product."""
         return self.taps * self.group_channels
+
+    @property
+    def has_byte_products(self) -> bool:
+        """Whether it is quantized to bytes that stay bytes as weights without their zero point, with 32-bit sums."""
+        if self.quants is None or int16 in (self.quants.x.dtype, self.quants.w.dtype):
+            return False
+        w = self.quants.w
+        return self.sum_dtype() == int32 and bool(np.all(w.zero_point == extremes(w.dtype)[0] + 128))
 
     def sum_dtype(self, has_float64: bool = True) -> DType:
         if self.quants is not None:

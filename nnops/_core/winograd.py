@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nnops._core.convolution import Convolution
+from nnops._core.convolution import Convolution, unless_plain_2d
 from nnops._core.window import Axis
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
@@ -78,6 +78,8 @@ def refusal(problem: Convolution) -> str | None:
         (problem.rows.kernel, problem.columns.kernel),
         (problem.rows.stride, problem.columns.stride),
     )
+    if reason := unless_plain_2d(problem):
+        return reason
     if stride != (1, 1):
         return f"it needs stride 1, and this layer has {stride}"
     if problem.groups != 1:

@@ -8,7 +8,7 @@ from nnops._core.activations import Activation
 from nnops._core.arguments import Ints
 from nnops._core.convolution import Convolution, ConvOptions, convolution
 from nnops._core.convolution import linear as linear_rule
-from nnops._core.errors import UnsupportedError, named
+from nnops._core.errors import named
 from nnops._core.quantization import Quantization
 from nnops._core.rescaling import rule_for
 from nnops._core.tensor import Tensor
@@ -17,19 +17,11 @@ from nnops._core.window import Padding
 from nnops._interop.call import Call
 from nnops._interop.quantized import QuantizedCall, quant_of
 from nnops._ops.padding import extended
-from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import Rule, find_step
 
 
 def pads_with_zeros(options: ConvOptions) -> bool:
     return isinstance(options.padding_mode, str) and options.padding_mode.lower() == "zeros"
-
-
-def require_kernels(device: Device, options: ConvOptions | None, is_quantized: bool) -> None:
-    if device is not CPU and (
-        is_quantized or (options and (options.axes == 3 or options.kind == "transposed"))
-    ):
-        raise UnsupportedError("3-D, transposed and quantized convolutions run only on the CPU")
 
 
 def rule_of(options: ConvOptions) -> Rule:
@@ -68,7 +60,6 @@ def convolve(
     out: ArrayLike,
 ) -> ArrayLike:
     call, rule = _call(rule_of(options), x, w, bias, out_quant, out)
-    require_kernels(call.device, options, isinstance(call, QuantizedCall))
     if pads_with_zeros(options):
         return call.finish(rule, (options,))
     weights = call.tensors[1:]
@@ -319,5 +310,4 @@ def linear(
     array([11.,  0.])
     """
     call, rule = _call(linear_rule, x, w, bias, out_quant, out)
-    require_kernels(call.device, None, isinstance(call, QuantizedCall))
     return call.finish(rule, (activation,))

@@ -21,7 +21,7 @@ from nnops._core.tensor import Tensor, is_placeholder, operand_of
 from nnops._core.window import Padding
 from nnops._interop.call import Call
 from nnops._interop.quantized import QuantizedCall, quant_of, values_of, with_quant
-from nnops._ops.convolution import padded_input, pads_with_zeros, require_kernels, rule_of
+from nnops._ops.convolution import padded_input, pads_with_zeros, rule_of
 from nnops._runtime.devices import Device, DeviceLike
 from nnops._runtime.dispatch import BoundWeights, Rule, recording, recording_to
 
@@ -57,7 +57,6 @@ class _Layer(ABC):
             self._weights = [asarray(part, device=self._device, copy=True)._tensor for part in weights]
         self._keywords, self._bound = copy.deepcopy(keywords), {}
         layer = self._check([operand_of(part) for part in self._weights])
-        require_kernels(self._device, None, self._quant is not None)
         require_fusable(layer.activation, keywords.get("out_quant"))
         plain = self._bind(None) if self._quant is None else None
         self._direct = plain if self._padding_options is None else None
@@ -146,7 +145,6 @@ class _ConvLayer(_Layer):
     def _check(self, weights: Sequence[Operand]) -> Filters:
         keywords = {key: value for key, value in self._keywords.items() if key != "out_quant"}
         options = ConvOptions(self._kind, self._axes, **{"groups": 1, **keywords})
-        require_kernels(self._device, options, False)
         layer = filters(weights, options, self._quant)
         if not pads_with_zeros(options):
             self._padding_options, options = options, options._replace(padding=0)

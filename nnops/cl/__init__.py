@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from nnops._core import phases
 from nnops._core.backend import Backend, Timing
 from nnops._core.convolution import Convolution
 from nnops._core.elementwise import Map
@@ -30,6 +31,7 @@ from nnops.cl import (
     indirect,
     normalization,
     ordering,
+    quantized,
     recurrence,
     reduction,
     resampling,
@@ -50,7 +52,9 @@ class OpenClBackend(Backend):
         self.has_float64 = context.has_float64
         self.algorithms = {
             Convolution: [
-                module.algorithm(context)
+                quantized.adapted(
+                    context, module.algorithm(context), module is gemm and quantized.has_dp4a(context)
+                )
                 for module in (depthwise, indirect, gemm, tensor_cores, direct, winograd)
             ],
             Copy: (context.algorithm("copy", elementwise.CopyPlan),),
@@ -70,6 +74,7 @@ class OpenClBackend(Backend):
             Gather: (context.algorithm("gather", indexing.GatherPlan),),
             Scatter: (context.algorithm("scatter", indexing.ScatterPlan),),
         }
+        phases.add_algorithms(self, few_filters=16 if context.is_cpu else 128)
 
     @property
     def description(self) -> str:

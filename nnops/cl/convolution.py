@@ -12,7 +12,7 @@ from nnops._core.dtypes import float16
 from nnops._core.operand import Operand, contiguous
 from nnops._core.rearrange import Copy, padded
 from nnops._core.tensor import Strided, operand_of, span
-from nnops.cl import language
+from nnops.cl import language, quantized
 from nnops.cl.context import Context
 from nnops.cl.elementwise import CopyPlan
 from nnops.cl.launch import Kernel, Sizes, divisor
@@ -112,15 +112,17 @@ class ConvolutionPlan(WeightedPlan):
         return copy.viewed(operand_of(x), x.offset - start)
 
     def window_sizes(self) -> Sizes:
-        problem = self.problem
+        problem, (image, *slices, row, column, channel) = self.problem, self.x.strides
         return {
             **problem.window_sizes(),
-            **dict(zip(("x_image", "x_row", "x_column", "x_channel"), self.x.strides, strict=True)),
+            **dict(x_image=image, x_slice=sum(slices), x_row=row, x_column=column, x_channel=channel),
             "pixels": problem.pixels,
             "taps": problem.taps,
             "width": divisor(problem.columns.out),
             "height": divisor(problem.rows.out),
+            "thickness": divisor(problem.slices.out),
             "kernel_width": divisor(problem.columns.kernel),
+            "kernel_height": divisor(problem.rows.kernel),
         }
 
     def kernel(
@@ -143,8 +145,17 @@ class ConvolutionPlan(WeightedPlan):
             "X_IS_HALF": x_dtype == float16,
             "Y_IS_HALF": y_dtype == float16,
             "Y_RUN": self._y_run,
-            "ACTIVATE": language.function("activate", epilogue(problem.activation, dtype), [dtype]),
+            "IS_3D": problem.is_3d,
         }
+        if problem.quants is None:
+            common["ACTIVATE"] = language.function("activate", epilogue(problem.activation, dtype), [dtype])
+        else:
+            more_macros, more_sizes = quantized.kernel_arguments(self.context, problem)
+            macros, sizes, headers = (
+                {**macros, **more_macros},
+                {**sizes, **more_sizes},
+                ["quantized", *headers],
+            )
         output: Sizes = {
             "filters": problem.y.shape[-1],
             "group_filters": problem.group_filters,

@@ -64,7 +64,7 @@ class IndirectPlan(ConvolutionPlan):
             self.context,
             "fill_table",
             headers=([], ["window"]),
-            macros={"TILE_PIXELS": tile.pixels},
+            macros={"TILE_PIXELS": tile.pixels, "IS_3D": self.problem.is_3d},
             buffers=["table"],
             sizes={**self.window_sizes(), **band},
             items=count * tile.pixels,

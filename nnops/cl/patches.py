@@ -14,7 +14,9 @@ _COMMON_WINDOWS = {(taps, stride) for taps in (3, 5, 7) for stride in (1, 2)}
 def can_share_inputs(problem: Convolution, axis: Axis) -> bool:
     is_on_one_grid = 1 in (axis.stride, axis.dilation)
     return (
-        problem.result.dtype.kind == "f" and is_on_one_grid and (axis.kernel, axis.stride) in _COMMON_WINDOWS
+        (problem.result.dtype.kind == "f" or problem.quants is not None)
+        and is_on_one_grid
+        and (axis.kernel, axis.stride) in _COMMON_WINDOWS
     )
 
 
@@ -41,7 +43,7 @@ class Patches(NamedTuple):
             self._along(self.problem.rows, self.rows),
             self._along(self.problem.columns, self.columns),
         )
-        return self.problem.images * down[0] * across[0]
+        return self.problem.images * self.problem.slices.out * down[0] * across[0]
 
     def macros(self) -> dict[str, int]:
         return {"PATCH_ROWS": self.rows, "PATCH_COLUMNS": self.columns}

@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from nnops._core.convolution import Convolution
-from nnops._core.dtypes import DType, extremes, int8, int16, int32, uint8
+from nnops._core.dtypes import DType, int8, int16, int32, uint8
 from nnops.cpu import target
 from nnops.cpu.target import Target
 
@@ -37,8 +35,4 @@ def dot_for(problem: Convolution) -> Dot | None:
     """The widest product that is exact for a problem, if it is quantized to bytes and its sums fit in a lane."""
     if problem.quants is None or problem.sum_dtype() != int32 or int16 in (problem.x.dtype, problem.w.dtype):
         return None
-    w = problem.quants.w
-    is_centred = np.all(
-        w.zero_point == extremes(w.dtype)[0] + 128
-    )  # less their zero point, they are still bytes
-    return (is_centred and byte_dot(target.host())) or PAIRS
+    return (problem.has_byte_products and byte_dot(target.host())) or PAIRS

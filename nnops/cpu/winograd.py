@@ -8,7 +8,7 @@ import numpy as np
 
 from nnops._core import winograd
 from nnops._core.backend import Algorithm
-from nnops._core.convolution import Convolution, unless_plain_2d
+from nnops._core.convolution import Convolution
 from nnops._core.operand import ceil_div, round_up
 from nnops._core.tensor import HostArray
 from nnops.cpu.convolution import ConvolutionPlan, layout_cycles, output_sizes
@@ -159,7 +159,7 @@ class WinogradPlan(ConvolutionPlan):
 
 
 def _refusal(problem: Convolution) -> str | None:
-    if reason := unless_plain_2d(problem) or winograd.refusal(problem):
+    if reason := winograd.refusal(problem):
         return reason
     return (
         None

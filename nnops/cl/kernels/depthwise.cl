@@ -1,5 +1,5 @@
 // Depthwise convolution. A work-item computes a quad of filters over a patch. It takes TAPS x TAPS taps at a time,
-// which is one or all, and loads each input once for them. The weights are a matrix of (taps, filters).
+// which is one or a slice, and loads each input once for them. The weights are a matrix of (taps, filters).
 
 #define ROWS_READ ((PATCH_ROWS - 1) * STRIDE + TAPS)
 #define COLUMNS_READ ((PATCH_COLUMNS - 1) * STRIDE + TAPS)
@@ -13,7 +13,7 @@ KERNEL depthwise(__global y_t *restrict y, __global const x_t *restrict x, __glo
 
     sum4 sums[PATCH_ROWS][PATCH_COLUMNS];
     UNROLLED(i, PATCH_ROWS) UNROLLED(j, PATCH_COLUMNS) sums[i][j] = 0;
-    for (int tap = 0; tap < (TAPS > 1 ? 1 : p.taps); tap++) {
+    for (int tap = 0; tap < (TAPS > 1 && !IS_3D ? 1 : p.taps); tap += TAPS * TAPS) {
         const Point corner = tap_offset(tap, p);
         UNROLLED(row, ROWS_READ) {
             sum4 inputs[COLUMNS_READ];

@@ -18,6 +18,14 @@
 
 ACTIVATE
 
+#if QUANTIZED  // then the bias is added later, in 64 bits
+#define result4 JOIN(y_t, 4)
+#define load_bias(bias, filter, count, p) (sum4)0
+#define finish_quad(sums, filter, count) rescale_quad(sums, (__global const Terms *)bias, filter, count, p)
+#else
+#define result4 sum4
+#define finish_quad(sums, filter, count) activate_quad(sums)
+
 INLINE sum4 activate_quad(sum4 v) { return (sum4)(activate(v.x), activate(v.y), activate(v.z), activate(v.w)); }
 
 // The bias of the `count` filters from `filter`. Without a bias, the step is zero and the buffer holds zeros.
@@ -30,10 +38,12 @@ INLINE sum4 load_bias(__global const y_t *bias, int filter, int count, const Siz
     return (sum4)(quad[0], quad[1], quad[2], quad[3]);
 #endif
 }
+#endif
 
-// Activates the quad of one output pixel, and stores its first `count` filters.
-INLINE void store_quad(sum4 sums, __global y_t *y, uint pixel, int filter, int count, const Sizes p) {
-    const sum4 quad = activate_quad(sums);
+// Finishes the quad of one output pixel, and stores its first `count` filters.
+#define store_quad(sums, y, pixel, filter, count, p) store_results(finish_quad(sums, filter, count), y, pixel, filter, count, p)
+
+INLINE void store_results(result4 quad, __global y_t *y, uint pixel, int filter, int count, const Sizes p) {
 #if Y_RUN > 1
     if (count > 0) store_y_run(4, quad, y + (p.y_offset + pixel * p.filters + filter));
 #else

@@ -73,10 +73,10 @@ KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global c
             UNROLLED(i, ITEM_PIXELS / 4) {
                 const sum4 column = ready->inputs[k][down + i * ITEMS_DOWN];
                 UNROLLED(j, ITEM_FILTERS / 4) {
-                    sums[4 * i + 0][j] += column.x * row[j];
-                    sums[4 * i + 1][j] += column.y * row[j];
-                    sums[4 * i + 2][j] += column.z * row[j];
-                    sums[4 * i + 3][j] += column.w * row[j];
+                    add_product(sums[4 * i + 0][j], column.x, row[j]);
+                    add_product(sums[4 * i + 1][j], column.y, row[j]);
+                    add_product(sums[4 * i + 2][j], column.z, row[j]);
+                    add_product(sums[4 * i + 3][j], column.w, row[j]);
                 }
             }
         }

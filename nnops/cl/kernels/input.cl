@@ -2,14 +2,19 @@
 
 #define sum4 JOIN(sum_t, 4)
 #define to_sum4 JOIN(convert_, sum4)
+#define add_product(sums, x, w) sums += (x) * (w)
 
 // Halves move as bits, which some compilers would otherwise fetch one by one.
 INLINE float half_value(ushort bits) { return vload_half(0, (const half *)&bits); }
 INLINE float4 half_values(ushort4 bits) { return vloada_half4(0, (const half *)&bits); }
 
 // Zero unless `inside`. The conversion comes after the choice, so that one load needn't wait for the one before.
-#define LOAD_IF(inside, type, at) ((inside) ? *(__global const type *)(x + (int)(at)) : (type)0)
-#if X_IS_HALF
+#define LOAD_OR(padding, inside, type, at) ((inside) ? *(__global const type *)(x + (int)(at)) : (type)(padding))
+#define LOAD_IF(inside, type, at) LOAD_OR(0, inside, type, at)
+#if QUANTIZED
+#define load_x(inside, at) ((sum_t)LOAD_OR(p.x_padding, inside, x_t, at) - (sum_t)p.x_zero_point)
+#define load_x_quad(inside, at) (to_sum4(LOAD_OR((x_t)p.x_padding, inside, JOIN(x_t, 4), at)) - (sum_t)p.x_zero_point)
+#elif X_IS_HALF
 #define load_x(inside, at) (sum_t)half_value(LOAD_IF(inside, ushort, at))
 #define load_x_quad(inside, at) to_sum4(half_values(LOAD_IF(inside, ushort4, at)))
 #else
