@@ -122,7 +122,7 @@ def assert_equal(actual, exact, dtype=None):
     np.testing.assert_array_equal(actual, exact)
 
 
-def assert_close(actual, exact, dtype=None):
+def assert_close(actual, exact, dtype=None, bound=None):
     """Within the bound for the dtype of `actual` (integers: equal), with NaN and infinity in the same places.
 
     The bound is on a norm, and a handful of sums can cancel and break it by chance. Give a small output
@@ -138,7 +138,7 @@ def assert_close(actual, exact, dtype=None):
     assert np.isfinite(actual[finite]).all(), "NaN or infinity where the exact result is finite"
     exact = exact[finite].astype(np.float64)
     error = np.linalg.norm(actual[finite] - exact)
-    assert error <= BOUNDS[actual.dtype.name] * np.linalg.norm(exact)
+    assert error <= (bound or BOUNDS[actual.dtype.name]) * np.linalg.norm(exact)
 
 
 def assert_untouched(out):

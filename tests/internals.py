@@ -1,6 +1,8 @@
 """The few ways in which tests reach behind the public API: to force a tile, or another instruction set."""
 
 import contextlib
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,12 +33,14 @@ def checked_scratch():
     assert all((margin == 0x5A).all() for margin in margins), "a kernel wrote past its scratch memory"
 
 
-def with_each_config(function, device, *arrays, **options):
-    """Yield (choice, result) for each algorithm and config that the call allows. Results start out poisoned."""
+def with_each_config(function, device, *arrays, only="", **options):
+    """Yield (choice, result) for each choice that the call allows and `only` matches. Results start out poisoned."""
     operands = put(device, *arrays)
     (record,) = trace(function, operands, options)[1]
     problem = record.step.problem
     for choice in candidates(record.device, problem):
+        if not re.search(only, str(choice)):
+            continue
         out = poisoned(problem.result.shape, problem.result.dtype, device)
         with checked_scratch():
             choice.algorithm.plan(problem, choice.config).run(
@@ -65,3 +69,24 @@ def pretending(name):
             yield
         finally:
             plans.clear()
+
+
+@contextlib.contextmanager
+def tensor_cores(device, stand_in=True):
+    """Plan as on an H100. Unless the device is one, `data/tensor_cores.cl` stands in for its instructions."""
+    from nnops.cl import launch
+    from nnops.cl import tensor_cores as module
+
+    backend, read = nn.Device(device)._backend, launch._read
+    if module.TensorCores(backend.context).instruction:
+        yield
+        return
+    files = {"ptx": (Path(__file__).parent / "data" / "tensor_cores.cl").read_text(), "mma": "", "wgmma": ""}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(module, "capability", lambda device: (9, 0))
+        if stand_in:
+            patch.setattr(launch, "_read", lambda name: files[name] if name in files else read(name))
+            patch.setattr(module.TensorCores, "instruction", "wgmma")
+        patch.setattr(backend, "algorithms", type(backend)(backend.context).algorithms)
+        patch.setattr(nn.Device(device), "_plans", type(nn.Device(device)._plans)())
+        yield

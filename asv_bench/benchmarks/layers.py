@@ -65,6 +65,17 @@ DENSE = [
     Layer(33, 256, 256, (3, 3), dilation=2),
     Layer(28, 256, 256, (3, 3), groups=32),
 ]
+MORE_DENSE = [  # from ResNet-50, MobileNet and their kin
+    Layer(224, 3, 32, (3, 3), stride=2),
+    Layer(112, 32, 32, (3, 3)),
+    Layer(40, 96, 160, (3, 3)),
+    Layer(14, 512, 512, (3, 3), stride=2),
+    Layer(56, 128, 128, (3, 3), groups=32),
+    Layer(56, 256, 64, (1, 1)),
+    Layer(56, 144, 24, (1, 1)),
+    Layer(28, 128, 512, (1, 1)),
+    Layer(7, 2048, 512, (1, 1)),
+]
 DEPTHWISE = [
     depthwise(112, 32, 3),
     depthwise(112, 96, 3, stride=2),

@@ -1,4 +1,4 @@
-"""python -m peers [cpu [SECTION ...] | gpu], from asv_bench/.
+"""python -m peers [cpu | gpu] [SECTION ...], from asv_bench/.
 
 A whole run replaces that device's tables in docs/. Named sections are only printed.
 """

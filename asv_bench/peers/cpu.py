@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import torch
 import torch.nn.functional as F
-from benchmarks.layers import DENSE, DEPTHWISE, FILTERS, REARRANGEMENTS, Layer
+from benchmarks.layers import DENSE, DEPTHWISE, FILTERS, MORE_DENSE, REARRANGEMENTS, Layer
 
 import nnops as nn
 
@@ -61,7 +61,7 @@ def ceiling():
 def layers():
     ratios, limit = {}, ceiling()
     yield f"A large matrix product in NumPy runs at {limit / 1e9:.0f} GFLOP/s. Winograd can pass that, by doing less."
-    for family, members in (("dense", DENSE), ("depthwise", DEPTHWISE)):
+    for family, members in (("dense", DENSE), ("depthwise", DEPTHWISE), ("other dense layers", MORE_DENSE)):
         rows, tuned, ratios[family], over_pytorch = [], [], {}, []
         for layer in members:
             algorithm, times, tuned_ratio = against_engines(layer)
@@ -86,7 +86,7 @@ def layers():
     plain = [r for layer, r in ratios["dense"].items() if layer[3:] == ((3, 3), 1, 1, 1)]
     yield f"On the {len(plain)} plain 3x3 dense layers of stride 1, the mean is {statistics.geometric_mean(plain):.2f}."
     if not sys.argv[2:]:
-        chart.draw(ratios)
+        chart.draw({family: ratios[family] for family in ("dense", "depthwise")})
 
 
 def plain_ratio(layer, layout):
@@ -162,6 +162,26 @@ def rearranging():
     yield table(["speed over `numpy.copyto`", "`space_to_batch_nd`", "`batch_to_space_nd`"], rows)
 
 
+def opencl_ratio(layer):
+    data = x, w, bias = layer.data(batch=1)
+    options = dict(activation="relu", **layer.options)
+    native, ours = (
+        nn.Conv2d(w, bias, algorithm="indirect", **options),
+        nn.Conv2d(w, bias, device="cl", **options),
+    )
+    image = nn.asarray(x, device="cl")
+    check(f"OpenCL on {layer}", ours(image), exact(layer, *data))
+    times = race({"cpu": lambda: native(x), "cl": lambda: ours(image)}, nn.synchronize, rounds=5)
+    return times["cpu"] / times["cl"]
+
+
+def opencl():
+    if nn.devices()[1:] and "Portable" in nn.Device("cl").queue.device.platform.name:
+        ratios = [opencl_ratio(layer) for layer in DENSE]
+        spread = f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        yield f'On the dense layers, PoCL has {spread} of the speed of `"cpu"` with `algorithm="indirect"`.'
+
+
 def with_threads(set_threads, count, call):
     def run():
         set_threads(count)
@@ -194,7 +214,7 @@ def scaling():
 # Scaling comes before the layers, which leave their winners in this run's cache.
 SECTIONS = {
     "scaling": scaling, "layers": layers, "functions": functions, "filters": filters, "rearranging": rearranging,
-    "processes": processes.report, "arrays": arrays.report,
+    "opencl": opencl, "processes": processes.report, "arrays": arrays.report,
 }  # fmt: skip
 
 

@@ -1,10 +1,16 @@
 """An NVIDIA GPU: nnops through OpenCL, beside PyTorch with cuDNN."""
 
 import statistics
+import sys
+import time
+import warnings
+from typing import NamedTuple
 
+import numpy as np
+import pyopencl
 import torch
 import torch.nn.functional as F
-from benchmarks.layers import DENSE, DEPTHWISE
+from benchmarks.layers import DENSE, DEPTHWISE, MORE_DENSE, REARRANGEMENTS
 
 import nnops as nn
 
@@ -13,6 +19,21 @@ from .method import channels_first, check, exact, microseconds, race, table
 
 BATCH = 32
 REPLAYS = 20
+
+
+class Mode(NamedTuple):
+    dtype: str
+    precision: str = "default"
+    batch: int = BATCH
+
+
+MODES = {
+    "float32": Mode("float32"),
+    "float16": Mode("float16"),
+    '`"fast"`, against TF32': Mode("float32", "fast"),
+    "float32, batch 1": Mode("float32", batch=1),
+    '`"strict"`': Mode("float32", "strict"),
+}
 
 
 def wait():
@@ -31,44 +52,116 @@ def graphed(call):
     return graph.replay
 
 
-def measure(layer):
-    """Seconds for nnops and for the faster of cuDNN's fused and unfused calls."""
-    arrays = x, w, bias = layer.data(BATCH)
-    ours, on_device = (
-        nn.Conv2d(w, bias, activation="relu", device="cl", **layer.options),
-        nn.asarray(x, device="cl"),
-    )
-    check(f"nnops on {layer}", ours(on_device), exact(layer, *arrays, device="cuda"))
+def measure(layer, mode, tunes):
+    """Seconds for nnops, its ratio to the faster of cuDNN's fused and unfused calls, and that after `nn.tune`."""
+    torch.backends.cudnn.allow_tf32 = mode.precision == "fast"
+    arrays = x, w, bias = layer.data(mode.batch, mode.dtype)
+    ours = nn.Conv2d(w, bias, activation="relu", device="cl", precision=mode.precision, **layer.options)
+    image, expected = nn.asarray(x, device="cl"), exact(layer, *arrays, device="cuda")
     tensors = channels_first(x).cuda(), channels_first(w).cuda(), torch.from_numpy(bias).cuda()
     geometry = (layer.stride,) * 2, layer.padding, (layer.dilation,) * 2, layer.groups
     contenders = {
-        "nnops": lambda: ours(on_device),
+        "nnops": lambda: ours(image),
         "unfused": graphed(lambda: F.conv2d(*tensors, *geometry).relu_()),
         "fused": graphed(lambda: torch.cudnn_convolution_relu(*tensors, *geometry)),
     }
-    times = race(contenders, wait, rounds=5, seconds=0.02, pause=0)
-    return times["nnops"], min(times["unfused"], times["fused"]) / REPLAYS
+
+    def contest():
+        check(f"nnops on {layer}", ours(image), expected, 5e-3 if mode.precision == "fast" else None)
+        times = race(contenders, wait, rounds=5, seconds=0.005, pause=0)
+        return times["nnops"], min(times["unfused"], times["fused"]) / REPLAYS / times["nnops"]
+
+    seconds, ratio = contest()
+    is_changed = tunes and nn.explain(ours, image).tile != nn.tune(ours, image).tile
+    return seconds, ratio, contest()[1] if is_changed else ratio
+
+
+def layer_table(family, layers, modes, tunes=False):
+    columns = [[measure(layer, MODES[name], tunes) for layer in layers] for name in modes]
+    rows = [
+        [layer, *(f"{ratio:.2f} ({microseconds(seconds)})" for seconds, ratio, _ in cells)]
+        for layer, *cells in zip(layers, *columns, strict=True)
+    ]
+    for label, which in [("**geometric mean**", 1), ("after `nn.tune`", 2)][: 1 + tunes]:
+        means = (statistics.geometric_mean(cell[which] for cell in column) for column in columns)
+        rows.append([label, *(f"**{mean:.2f}**" for mean in means)])
+    return table([family, *modes], rows)
+
+
+def layers():
+    yield "Each cell has cuDNN's time over ours, and our time in µs."
+    yield layer_table("dense", DENSE, list(MODES), tunes=True)
+    yield layer_table("other dense layers", MORE_DENSE, list(MODES)[:4])
+    yield layer_table("depthwise", DEPTHWISE, list(MODES)[:2])
+
+
+def rearranging_row(name, layout):
+    side, channels, block, margins = REARRANGEMENTS[name]
+    shape = (BATCH, side, side, channels) if layout == "NHWC" else (BATCH, channels, side, side)
+    values, arguments = np.random.default_rng(0).random(shape, np.float32), ((block, block), margins)
+    space = nn.asarray(values, device="cl")
+    batch = nn.space_to_batch_nd(space, *arguments, layout=layout)
+    check(name, batch, nn.space_to_batch_nd(values, *arguments, layout=layout))
+    check(name, nn.batch_to_space_nd(batch, *arguments, layout=layout), values)
+    source, target = nn.to_pyopencl(space), nn.to_pyopencl(nn.empty_like(space))
+    contenders = {
+        "there": lambda: nn.space_to_batch_nd(space, *arguments, layout=layout),
+        "back": lambda: nn.batch_to_space_nd(batch, *arguments, layout=layout),
+        "copy": lambda: pyopencl.enqueue_copy(
+            source.queue, target.base_data, source.base_data, byte_count=values.nbytes
+        ),
+    }
+    times = race(contenders, nn.synchronize, rounds=5, seconds=0.01, pause=0)
+    moved = {"there": (space.size + batch.size) / 2 / space.size, "back": 1}
+    return [f"{name}, {layout}", *(f"{times['copy'] / times[way] * moved[way]:.2f}" for way in moved)]
+
+
+def rearranging():
+    rows = [rearranging_row(name, layout) for name in REARRANGEMENTS for layout in ("NHWC", "NCHW")]
+    yield table(["bandwidth over a copy's", "`space_to_batch_nd`", "`batch_to_space_nd`"], rows)
+
+
+def host():
+    context = nn.Device("cl").queue.context
+    queue, buffer = (
+        pyopencl.CommandQueue(context),
+        pyopencl.Buffer(context, pyopencl.mem_flags.READ_WRITE, 64),
+    )
+    warnings.simplefilter("ignore", pyopencl.CompilerWarning)
+    bare = pyopencl.Kernel(pyopencl.Program(context, "kernel void bare(global int *a) {}").build(), "bare")
+    bare.set_arg(0, buffer)
+    start = time.perf_counter()
+    layer, image = (
+        nn.Conv2d(np.ones((8, 1, 1, 8), np.float32), device="cl"),
+        nn.asarray(np.ones((4, 4, 8), "f4"), device="cl"),
+    )
+    check("a tiny layer", layer(image), np.full((4, 4, 8), 8))
+    first = time.perf_counter() - start
+    contenders = {
+        "layer": lambda: layer(image),
+        "bare": lambda: pyopencl.enqueue_nd_range_kernel(queue, bare, (32,), (32,)),
+    }
+    times = race(contenders, lambda: (queue.finish(), nn.synchronize()), rounds=15, seconds=0.01, pause=0)
+    yield (
+        f"A warm call of a tiny layer takes {microseconds(times['layer'])} µs, which is {times['layer'] / times['bare']:.2f} "
+        f"times a bare launch from PyOpenCL. Its first call, which compiles, takes {first:.2f} s."
+    )
+
+
+SECTIONS = {
+    "host": host,
+    "layers": layers,
+    "rearranging": rearranging,
+    "arrays": lambda: [array_functions.on_gpu()],
+}
 
 
 def report():
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    torch.backends.cudnn.benchmark = True
     card = nn.Device("cl").description
     if card != torch.cuda.get_device_name():
         raise SystemExit(f'"cl" is {card}, but PyTorch runs on {torch.cuda.get_device_name()}')
-    yield f"{card}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}; float32, batch {BATCH}."
-    for family, layers in (("dense", DENSE), ("depthwise", DEPTHWISE)):
-        times = {layer: measure(layer) for layer in layers}
-        rows = [
-            [
-                layer,
-                microseconds(ours),
-                f"{layer.flops(BATCH) / ours / 1e12:.1f}",
-                microseconds(peer),
-                f"{peer / ours:.2f}",
-            ]
-            for layer, (ours, peer) in times.items()
-        ]
-        mean = statistics.geometric_mean(peer / ours for ours, peer in times.values())
-        header = [family, "nnops, µs", "TFLOP/s", "cuDNN, µs", "ratio"]
-        yield table(header, [*rows, ["**geometric mean**", "", "", "", f"**{mean:.2f}**"]])
-    yield array_functions.on_gpu()
+    driver, cudnn = nn.Device("cl").queue.device.driver_version, torch.backends.cudnn.version()
+    yield f"{card}, driver {driver}, PyTorch {torch.__version__}, cuDNN {cudnn}; batch {BATCH}."
+    for name in sys.argv[2:] or SECTIONS:
+        yield from SECTIONS[name]()

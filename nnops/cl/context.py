@@ -117,7 +117,7 @@ class Context:
             )
         with self.driver():
             self.pool.free_held()
-            return Strided(cl.Buffer(self._context, self._flags, layout.nbytes), layout)
+            return Strided(cl.Buffer(self._context, self._flags, layout.nbytes or 1), layout)
 
     def empty(self, layout: Operand) -> Strided:
         return self.allocator(layout)()

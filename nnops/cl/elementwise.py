@@ -42,7 +42,8 @@ def _map_kernel(
     run = 8 if guards or max(kind.itemsize for kind in (dtype, *arrays.values())) < 4 else 4
     crossing = crossing_axis(walk, 1 + len(arrays))
     if crossing is None and arrays and (stacked := by_locality(walk, run)):
-        layout = stacked_units(stacked[0], run, guards, stacked[1])
+        walk, axis, run = stacked
+        layout = stacked_units(walk, run, guards, axis)
     else:
         layout = units(walk, run, guards, crossing)
     macros = walk_macros(1 + len(arrays), len(guards), layout)

@@ -35,12 +35,13 @@ def _total_macros(problem: Reduce, is_first: bool, is_last: bool) -> dict[str, s
 
 
 def _position_macros(problem: Reduce, is_first: bool, is_last: bool) -> dict[str, str]:
-    """Partial results are `Best` structs, which take the room of a complex128."""
+    """Partial results are `Best` structs, which have no padding and fit in the room of a complex128."""
     dtype, element = problem.x.dtype, language.load(problem.x.dtype, "x", "p.x_offset + index")
     return {
         "x_t": language.stored_type(dtype) if is_first else "Best",
         "y_t": "long" if is_last else "Best",
-        "value_t": language.value_type(dtype),
+        "value_t": "int" if dtype.kind != "f" and dtype.itemsize < 4 else language.value_type(dtype),
+        "ordinal_t": "ulong" if dtype.itemsize == 8 else "uint",
         "total_t": "Best",
         "BEATS": ">" if problem.op == "argmax" else "<",
         "IDENTITY": f"(Best){{{language.literal(extremes(dtype)[problem.op == 'argmin'], dtype)}, UINT_MAX}}",

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nnops._core.backend import Algorithm
 from nnops._core.convolution import Convolution, linear
@@ -173,14 +173,18 @@ class TensorPlan(ConvolutionPlan):
         return w if self._splits else parts, bias, parts  # only repairs read the plain weights
 
 
+def capability(device: Any) -> tuple[int, int]:
+    """NVIDIA's compute capability, if the device is behind NVIDIA's own driver."""
+    if "cl_nv_device_attribute_query" in device.extensions and "CUDA" in device.platform.name:
+        return device.compute_capability_major_nv, device.compute_capability_minor_nv
+    return 0, 0
+
+
 class TensorCores:
     """Which tiles a device can run."""
 
     def __init__(self, context: Context) -> None:
-        self._context, device = context, context.device
-        self.capability = (0, 0)
-        if "cl_nv_device_attribute_query" in device.extensions and "CUDA" in device.platform.name:
-            self.capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
+        self._context, self.capability = context, capability(context.device)
 
     def _builds(self, instruction: str) -> bool:
         """Tried on the tile that takes the most local memory, which is more than the driver admits to."""

@@ -41,22 +41,24 @@ def crossing_axis(walk: Walk, operands: int) -> int | None:
     return None
 
 
-def by_locality(walk: Walk, run: int) -> tuple[Walk, int] | None:
-    """For rows that are short or that the source lacks: a better order of axes, and the axis for runs.
+def by_locality(walk: Walk, run: int) -> tuple[Walk, int, int] | None:
+    """For rows that are short or that the source lacks: a better order of axes, the axis for runs, and their length.
 
-    Neighbouring work-items still follow the target. After that come the axes that stay nearest in either operand, so
-    that the rest of each sector is used while it is in the cache.
+    Neighbouring work-items still follow the target. The rest of each sector of the source is then read by the same
+    work-item, or else by one that comes while it is in the cache.
     """
     rank, source = len(walk.shape), walk.streams[1].steps
     if walk.shape[-1] >= _WARP * run and abs(source[-1]) <= 1:
         return None
     inner = next((axis for axis in reversed(range(rank)) if math.prod(walk.shape[axis:]) >= _WARP), 0)
+    if 1 in source[:inner] and walk.shape[source.index(1)] in (4, 8):
+        return walk, source.index(1), walk.shape[source.index(1)]
     outer = sorted(
         range(inner), key=lambda axis: -min(abs(step) or math.inf for step in walk.steps(axis)[:2])
     )
     walk = walk.along([*outer, *range(inner, rank)])
     fill = {axis: walk.shape[axis] / round_up(walk.shape[axis], run) for axis in range(inner)}
-    return next(((walk, axis) for axis in reversed(fill) if fill[axis] >= 0.8), None)
+    return next(((walk, axis, run) for axis in reversed(fill) if fill[axis] >= 0.8), None)
 
 
 def stacked_units(walk: Walk, run: int, guards: Sequence[Guard], row_axis: int) -> Units:

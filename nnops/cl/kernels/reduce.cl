@@ -1,7 +1,7 @@
 // Each result is shared by `lanes` work-items in each of `splits` groups. A group stores one total per result.
 
 #ifdef BEATS  // the position of the first maximum or minimum; NaN beats any number
-typedef struct __attribute__((aligned(16))) { value_t value; uint ordinal; } Best;
+typedef struct { value_t value; ordinal_t ordinal; } Best;
 
 static inline Best combine(Best a, Best b) {
     const bool a_is_nan = a.value != a.value, b_is_nan = b.value != b.value;

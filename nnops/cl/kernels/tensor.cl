@@ -99,8 +99,9 @@ KERNEL tensor(__global y_t *restrict y, __global const x_t *restrict x, __global
         const int filter = first_filter + OWN_FILTER(quad), count = p.group_filters - OWN_FILTER(quad);
 #if Y_RUN == 8
         if (quad % 2 || count <= 0) continue;
-        const float8 values = (float8)(activate_quad(OWN_QUAD(i, quad)), activate_quad(OWN_QUAD(i, quad | 1)));
-        store_y_run(8, values, y + (p.y_offset + OWN_PIXEL(i) * p.filters + filter));
+        uint4 bits;  // as eight ushorts, the compiler would store it in two halves
+        vstorea_half8((float8)(activate_quad(OWN_QUAD(i, quad)), activate_quad(OWN_QUAD(i, quad | 1))), 0, (half *)&bits);
+        *(__global uint4 *)(y + (p.y_offset + OWN_PIXEL(i) * p.filters + filter)) = bits;
 #else
         store_quad(OWN_QUAD(i, quad), y, OWN_PIXEL(i), filter, count, p);
 #endif

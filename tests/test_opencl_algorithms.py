@@ -1,0 +1,185 @@
+"""Each of OpenCL's convolution algorithms, with every tile forced in turn."""
+
+import numpy as np
+import pytest
+import reference
+from helpers import assert_close, assert_equal, in_layout, normal, poison, put, run, small_integers
+from internals import tensor_cores, with_each_config
+
+import nnops as nn
+from nnops.cl.tensor_cores import TensorCores
+
+UNEVEN = ((2, 1), (0, 3))
+
+
+def each_result(cl, x, w, bias, only, layout="NHWC", precision="default", **geometry):
+    """Yield (config, NHWC result, exact result)."""
+    with np.errstate(invalid="ignore"):
+        exact = reference.conv2d(x, w, bias, **geometry)
+    options = dict(geometry, layout=layout, weight_layout="OHWI", precision=precision, only=only)
+    results = dict(with_each_config(nn.conv2d, cl, in_layout(x, layout), w, bias, **options))
+    assert results
+    for config, y in results.items():
+        yield config, y if layout == "NHWC" else np.moveaxis(y, -3, -1), exact
+
+
+def check_exactly(cl, x_shape, w_shape, only, dtype=np.float32, **options):
+    x, w, bias = (small_integers(shape, dtype) for shape in (x_shape, w_shape, w_shape[:1]))
+    for config, y, exact in each_result(cl, x, w, bias, only, **options):
+        np.testing.assert_array_equal(
+            y.round() if "winograd" in config else y, exact.astype(dtype), err_msg=config
+        )
+
+
+def check_non_finite(cl, x_shape, w_shape, only, dtype=np.float32, **options):
+    x, w, bias = (normal(shape, dtype) for shape in (x_shape, w_shape, w_shape[:1]))
+    x[0, 0, 0, 0], x[0, 5, 6, 1], x[-1, -1, 3, -1] = np.inf, np.nan, -np.inf
+    for _, y, exact in each_result(cl, x, w, bias, only, **options):
+        assert 0 < np.isfinite(exact).mean() < 1
+        assert_close(y, exact, dtype, bound=5e-3 if options.get("precision") == "fast" else None)
+
+
+@pytest.mark.parametrize(("channels", "filters", "layout"), [(16, 8, "NHWC"), (19, 7, "NCHW")])
+def test_winograd_with_every_remainder(cl, channels, filters, layout):
+    for side in range(3, 12):
+        for dilation in (1, 1), (2, 3):
+            geometry = dict(padding=UNEVEN, dilation=dilation, layout=layout)
+            check_exactly(
+                cl, (2, side, 15 - side, channels), (filters, 3, 3, channels), "winograd", **geometry
+            )
+
+
+@pytest.mark.parametrize(
+    ("kernel", "channels", "dtype"),
+    [((3, 3), 512, "float32"), ((5, 5), 48, "float32"), ((1, 7), 128, "float16")],
+)
+def test_winograd_keeps_the_bound_and_the_nan_rule(cl, kernel, channels, dtype):
+    check_non_finite(cl, (2, 14, 13, channels), (8, *kernel, channels), "winograd", dtype, padding=UNEVEN)
+
+
+def test_winograd_takes_a_large_batch_in_bands(cl):
+    x, w = put(cl, normal((1, 30, 30, 16)), normal((8, 3, 3, 16)))
+    images = 100 if nn.Device(cl)._backend.context.is_cpu else 3000
+    batch, options = nn.broadcast_to(x, (images, 30, 30, 16)), dict(algorithm="winograd")
+    assert nn.explain(nn.conv2d, batch, w, **options).workspace < 2.25 * batch.size * 4
+    y = nn.conv2d(batch, w, **options)
+    assert_close(y[0], reference.conv2d(np.asarray(x)[0], np.asarray(w)))
+    assert bool(nn.all(y == y[0]))
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (8, 2), (1, 8)])
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (7, 2), (4, 3)])
+def test_direct_kernels_with_every_remainder(cl, channels, groups, size, stride):
+    filters = (12 if channels > 1 else 1) * groups
+    for width in range(size + 2, size + 2 + 9 * stride):
+        dilation = (1, 1) if stride > 1 else (1 + width % 3, 1 + width % 2)
+        geometry = dict(stride=(stride, stride), dilation=dilation, padding=UNEVEN, groups=groups)
+        shapes = (2, 6 + width % 4, width, channels * groups), (filters, size, size, channels)
+        check_exactly(cl, *shapes, "^direct", **geometry)
+    check_non_finite(cl, (2, 19, 18, channels * groups), shapes[1], "^direct", **geometry)
+
+
+def test_teams_share_out_any_depth_and_always_give_the_same_bits(cl):
+    for channels in (4, 60, 64, 68, 164, 1000):
+        check_exactly(cl, (1, 3, 7, channels), (20, 2, 3, channels), "teams", padding=UNEVEN)
+    x, w = normal((1, 7, 7, 512)), normal((64, 3, 3, 512))
+    first, second = (dict(with_each_config(nn.conv2d, cl, x, w, only="teams")) for _ in range(2))
+    for config, y in first.items():
+        assert_equal(y, second[config])
+
+
+@pytest.fixture
+def some_tensor_tiles(cl):
+    """All of them on a GPU that has them. The stand-in is slow to compile, and gets one of each kind."""
+    is_real = TensorCores(nn.Device(cl)._backend.context).instruction
+    with tensor_cores(cl):
+        yield lambda pattern: "mma" if is_real else pattern
+
+
+MODES = [
+    ("float16", "default", "64x64 by mma"),
+    ("float32", "fast", "64x128 by wgmma, 4 warps, 6 stages"),
+    ("float32", "default", "64x32 by wgmma in three"),
+]
+
+
+@pytest.mark.parametrize(("dtype", "precision", "tile"), MODES)
+def test_tensor_cores_with_every_remainder(cl, some_tensor_tiles, dtype, precision, tile):
+    options = dict(only=some_tensor_tiles(tile), dtype=dtype, precision=precision, padding=UNEVEN)
+    for width, filters in [(1, 16), (15, 24), (16, 64), (17, 72), (33, 136), (65, 264)]:
+        check_exactly(cl, (1, 2, width, 72), (filters, 2, 3, 72), **options)
+    for channels in (59, 60, 80):
+        check_exactly(
+            cl,
+            (2, 5, 9, 2 * channels),
+            (48, 3, 2, channels),
+            groups=2,
+            stride=(2, 1),
+            dilation=(1, 2),
+            **options,
+        )
+    check_non_finite(cl, (2, 11, 13, 72), (40, 3, 3, 72), **options)
+
+
+@pytest.mark.parametrize(("dtype", "precision", "tile"), MODES)
+def test_tensor_cores_on_first_layers_and_shallow_ones(cl, some_tensor_tiles, dtype, precision, tile):
+    options = dict(only=some_tensor_tiles(tile), dtype=dtype, precision=precision, padding=UNEVEN)
+    check_exactly(cl, (2, 9, 20, 3), (21, 7, 7, 3), stride=(2, 2), layout="NCHW", **options)
+    check_non_finite(cl, (2, 19, 20, 3), (21, 7, 7, 3), stride=(2, 2), **options)
+    check_exactly(cl, (2, 9, 20, 16), (20, 1, 1, 16), **options)
+
+
+def test_three_products_keep_the_bound_over_a_long_sum(cl, some_tensor_tiles):
+    x, w = normal((1, 4, 4, 3200)), normal((16, 3, 3, 3200))
+    for _, y, exact in each_result(cl, x, w, normal((16,)), some_tensor_tiles(MODES[-1][-1])):
+        assert_close(y, exact, np.float32)
+
+
+def test_what_may_use_tensor_cores(cl):
+    def tile(function, dtype, x, w, **options):
+        return nn.explain(
+            function, *(nn.ArraySpec(shape, dtype, device=cl) for shape in (x, w)), **options
+        ).tile
+
+    layer, matrices = [(32, 28, 28, 128), (128, 3, 3, 128)], [(2048, 2048)] * 2
+    with tensor_cores(cl):
+        assert "mma," in tile(nn.conv2d, "float16", *layer, algorithm="gemm", precision="strict")
+        assert "mma," in tile(nn.conv2d, "float32", *layer, algorithm="gemm", precision="fast")
+        assert "mma" not in tile(nn.conv2d, "float32", *layer, algorithm="gemm", precision="strict")
+        assert "mma" not in tile(nn.conv2d, "int8", *layer, algorithm="gemm")
+        assert "mma" not in tile(nn.conv2d, "float32", (1, 512, 512, 3), (3, 5, 5, 3), algorithm="gemm")
+        assert "mma" not in tile(nn.matmul, "float32", *matrices)
+
+
+def test_where_ptx_does_not_build_the_portable_kernels_serve(cl):
+    if TensorCores(nn.Device(cl)._backend.context).instruction:
+        pytest.skip("it builds on this device")
+    x, w = normal((8, 8, 16), np.float16), normal((16, 3, 3, 16), np.float16)
+    with tensor_cores(cl, stand_in=False):
+        assert "mma" not in nn.explain(nn.conv2d, *put(cl, x, w), algorithm="gemm").tile
+        assert_close(run(nn.conv2d, cl, x, w, algorithm="gemm"), reference.conv2d(x, w), np.float16)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(("algorithm", "groups"), [("gemm", 1), ("direct", 16)])
+def test_operands_may_start_anywhere_in_their_buffers(cl, algorithm, groups, dtype):
+    def shifted(array, offset):
+        memory = nn.asarray(poison(array.size + 16, dtype), device=cl)
+        view = memory[offset : offset + array.size].reshape(array.shape)
+        view[...] = nn.asarray(array, device=cl)
+        return view, memory
+
+    x, w, bias = (small_integers(shape, dtype) for shape in [(2, 6, 7, 16), (16, 3, 3, 16 // groups), (16,)])
+    exact, options = (
+        reference.conv2d(x[:, ::-1], w, bias, groups=groups),
+        dict(algorithm=algorithm, groups=groups),
+    )
+    layer = nn.Conv2d(w, bias, device=cl, **options)
+    for offset in (0, 1, 2, 4, 8):
+        (image, weights, shift), (out, memory) = (
+            (shifted(a, offset)[0] for a in (x, w, bias)),
+            shifted(exact * 0, offset),
+        )
+        assert_equal(nn.conv2d(image[:, ::-1], weights, shift, out=out, **options), exact)
+        assert int(nn.isnan(memory).sum()) == 16
+        assert_equal(layer(image), reference.conv2d(x, w, bias, groups=groups))
