@@ -96,8 +96,13 @@ def test_binaries_come_from_the_disk_and_the_cache_heals(cl, tmp_path):
     source = """
         import pyopencl, nnops as nn
         nn.Device("cl")._backend.context.keeps_binaries = True
-        program, sources = pyopencl._cl._Program, []
-        pyopencl._cl._Program = lambda context, *code: (sources.extend(code[:1] * (len(code) == 1)), program(context, *code))[1]
+        make_program, sources = pyopencl._cl._Program, []
+
+        def watched(context, *code):
+            sources.extend(part for part in code if isinstance(part, str))
+            return make_program(context, *code)
+
+        pyopencl._cl._Program = watched
         assert nn.arange(4, device="cl").tolist() == [0, 1, 2, 3]
         print(len(sources))
     """

@@ -142,9 +142,10 @@ def host():
         "bare": lambda: pyopencl.enqueue_nd_range_kernel(queue, bare, (32,), (32,)),
     }
     times = race(contenders, lambda: (queue.finish(), nn.synchronize()), rounds=15, seconds=0.01, pause=0)
+    warm, ratio = microseconds(times["layer"]), times["layer"] / times["bare"]
     yield (
-        f"A warm call of a tiny layer takes {microseconds(times['layer'])} µs, which is {times['layer'] / times['bare']:.2f} "
-        f"times a bare launch from PyOpenCL. Its first call, which compiles, takes {first:.2f} s."
+        f"A warm call of a tiny layer takes {warm} µs, which is {ratio:.2f} times a bare launch from PyOpenCL. "
+        f"Its first call, which compiles, takes {first:.2f} s."
     )
 
 
