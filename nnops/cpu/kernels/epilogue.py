@@ -1,7 +1,7 @@
 """The end of every convolution tile: add the bias, activate, and store."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 from nnops._core.dtypes import DType, float32, float64, int32, int64
@@ -22,6 +22,10 @@ def finisher(activation: Expr, exact: Exact | None, bias: Pointer, first: Value,
     """For a tile whose lanes are the filters from `first`. For `exact` sums, `bias` holds all their terms."""
     activate = activated(activation, dtype)
 
+    @cache
+    def zero_point(lanes: int) -> Value:
+        return convert(convert(bias.view(float64)[first * TERMS + (TERMS - 1) * lanes], int32), dtype)
+
     def finish(row: Sequence[Value]) -> Sequence[Value]:
         lanes = row[0].lanes
         if exact is None:
@@ -29,8 +33,7 @@ def finisher(activation: Expr, exact: Exact | None, bias: Pointer, first: Value,
         terms = [bias.view(float64) + (first + i * lanes) * TERMS for i in range(len(row))]
         if dtype.kind == "f":
             return activate(list(map(_real, row, terms)))
-        zero_point = convert(convert(terms[0][(TERMS - 1) * lanes], int32), dtype)
-        return [convert(reduce(_joined, map(_steps, row, terms)), dtype) + zero_point]
+        return [convert(reduce(_joined, map(_steps, row, terms)), dtype) + zero_point(lanes)]
 
     return finish
 
