@@ -83,7 +83,7 @@ def tensor_cores(device, stand_in=True):
         return
     files = {"ptx": (Path(__file__).parent / "data" / "tensor_cores.cl").read_text(), "mma": "", "wgmma": ""}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(module, "capability", lambda device: (9, 0))
+        patch.setattr(backend.context, "capability", (9, 0))
         if stand_in:
             patch.setattr(launch, "_read", lambda name: files[name] if name in files else read(name))
             patch.setattr(module.TensorCores, "instruction", "wgmma")

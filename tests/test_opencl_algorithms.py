@@ -149,6 +149,22 @@ def test_what_may_use_tensor_cores(cl):
         assert "mma" not in tile(nn.conv2d, "int8", *layer, algorithm="gemm")
         assert "mma" not in tile(nn.conv2d, "float32", (1, 512, 512, 3), (3, 5, 5, 3), algorithm="gemm")
         assert "mma" not in tile(nn.matmul, "float32", *matrices)
+        if nn.Device(cl)._backend.context.has_fast_local_memory:
+            assert "mma," in tile(nn.matmul, "float16", *matrices)
+            assert "mma," in tile(nn.linear, "float32", *matrices, precision="fast")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision", "bound"), [("float16", "default", None), ("float32", "fast", 5e-3)]
+)
+def test_linear_and_stacked_products(cl, dtype, precision, bound):
+    a, b = normal((3, 200, 264), dtype), normal((3, 264, 136), dtype)
+    exact = a.astype(np.float64) @ b
+    assert_close(nn.matmul(*put(cl, a, b)), exact, dtype)
+    assert_close(run(nn.linear, cl, a[0], b[0].T, precision=precision), exact[0], dtype, bound)
+    assert_close(nn.Linear(b[1].T, device=cl, precision=precision)(*put(cl, a[1])), exact[1], dtype, bound)
+    with pytest.raises(ValueError, match="precision"):
+        nn.Linear(b[0], precision="exact")
 
 
 def test_where_ptx_does_not_build_the_portable_kernels_serve(cl):

@@ -35,12 +35,12 @@ def _product(a: Array, b: Array, batch: Shape) -> Array:
         result.imag[...] = _product(a.real, b.imag, batch) + _product(a.imag, b.real, batch)
         return result
     if math.prod(b.shape[:-2]) == 1:
-        sums = primitive(linear, (None,), a, reshape(b, (depth, columns)).T)
+        sums = primitive(linear, (None, "strict"), a, reshape(b, (depth, columns)).T)
         return reshape(sums, (*batch, rows, columns)).astype(dtype, copy=False)
     count = math.prod(batch)
     a, b = (reshape(broadcast_to(x, (*batch, *x.shape[-2:])), (count, *x.shape[-2:])) for x in (a, b))
     side_by_side = reshape(permute_dims(a, (1, 0, 2)), (rows, count * depth))
-    sums = primitive(linear, (None, count), side_by_side, reshape(b.mT, (count * columns, depth)))
+    sums = primitive(linear, (None, "strict", count), side_by_side, reshape(b.mT, (count * columns, depth)))
     by_matrix = permute_dims(reshape(sums, (rows, count, columns)), (1, 0, 2))
     return reshape(by_matrix.astype(dtype, copy=False).copy(), (*batch, rows, columns))
 

@@ -398,26 +398,30 @@ def convolution(
     return problem_of(Convolution, operands[0], images, layer, axes, keeps_weights, quants)
 
 
-def linear_filters(weights: Sequence[Operand], activation: Any, quant: Quantization | None = None) -> Filters:
+def linear_filters(
+    weights: Sequence[Operand], activation: Any, precision: Any, quant: Quantization | None = None
+) -> Filters:
     w = weights[0]
     if w.ndim != 2:
         raise ShapeError(f"w must have shape (out, in), got {w.shape}")
     outputs, inputs = w.shape
     return Filters(
         w.split(1, outputs, 1, 1, inputs), _bias(weights, outputs), quant and _per_filter(quant, "OI", outputs),
-        window((1, 1), 1, 1, 0), True, as_activation(activation),
+        window((1, 1), 1, 1, 0), True, as_activation(activation), "auto",
+        arguments.choice("precision", precision, PRECISIONS),
     )  # fmt: skip
 
 
 def linear(
     operands: Sequence[Operand],
     activation: Any,
+    precision: Any = "strict",
     groups: int = 1,
     keeps_weights: bool = False,
     quants: Quants | None = None,
 ) -> Convolution:
     """A 1x1 convolution of images that have one pixel each. With groups, it is a batch of matrix products."""
-    x, layer = operands[0], linear_filters(operands[1:], activation, quants and quants.w)
+    x, layer = operands[0], linear_filters(operands[1:], activation, precision, quants and quants.w)
     w = layer.w.split(*layer.w.shape[1:])
     outputs, inputs = w.shape[0], w.shape[3] * groups
     if x.shape[-1:] != (inputs,):
@@ -426,6 +430,6 @@ def linear(
     require_indexable(x=x.shape, w=operands[1].shape, result=result.shape)
     images, y = x.split(*x.shape[:-1], 1, 1, inputs), result.split(math.prod(x.shape[:-1]), 1, 1, outputs)
     return Convolution(
-        result, images, w, layer.bias, y, UNIT, UNIT, groups, layer.activation, keeps_weights=keeps_weights,
-        quants=_with_filters(quants, layer),
+        result, images, w, layer.bias, y, UNIT, UNIT, groups, layer.activation, precision=layer.precision,
+        keeps_weights=keeps_weights, quants=_with_filters(quants, layer),
     )  # fmt: skip

@@ -31,6 +31,10 @@ class Copy(Problem):
     guards: tuple[Guard, ...] = ()
     fill: Scalar | None = 0
 
+    @property
+    def fill_value(self) -> Scalar:
+        return 0 if self.fill is None else self.fill
+
     def parameters(self) -> dict[str, object]:
         return {"over": self.shape, "guards": len(self.guards)}
 

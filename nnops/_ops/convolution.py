@@ -282,6 +282,7 @@ def linear(
     bias: ArrayLike = None,
     *,
     activation: str | Activation | None = None,
+    precision: str = "default",
     out_quant: Quantization | None = None,
     out: ArrayLike = None,
 ) -> ArrayLike:
@@ -299,6 +300,8 @@ def linear(
         Of shape ``(out,)``.
     activation : str or Activation, optional
         Applied after the bias.
+    precision : {"default", "strict", "fast"}
+        As for `conv2d`.
     out_quant : Quantization, optional
         As for `conv2d`.
     out : array, optional
@@ -310,4 +313,4 @@ def linear(
     array([11.,  0.])
     """
     call, rule = _call(linear_rule, x, w, bias, out_quant, out)
-    return call.finish(rule, (activation,))
+    return call.finish(rule, (activation, precision))

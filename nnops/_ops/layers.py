@@ -290,11 +290,12 @@ class Linear(_Layer):
         *,
         device: DeviceLike | None = None,
         activation: str | Activation | None = None,
+        precision: str = "default",
         out_quant: Quantization | None = None,
     ) -> None:
         _Layer._create(**locals())
 
     def _check(self, weights: Sequence[Operand]) -> Filters:
-        activation = self._keywords["activation"]
-        self._rule, self._options = linear, (activation, 1, True)
-        return linear_filters(weights, activation, self._quant)
+        options = self._keywords["activation"], self._keywords.get("precision", "default")
+        self._rule, self._options = linear, (*options, 1, True)
+        return linear_filters(weights, *options, self._quant)

@@ -35,6 +35,9 @@ class Context:
         self.has_fast_local_memory = (
             device.local_mem_type == cl.device_local_mem_type.LOCAL and not self.is_cpu
         )
+        self.capability = 0, 0  # NVIDIA's, if the device is behind the driver that takes inline PTX
+        if "cl_nv_device_attribute_query" in device.extensions and "CUDA" in device.platform.name:
+            self.capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
         self.compute_units: int = device.max_compute_units
         self.local_bytes: int = device.local_mem_size
         self.max_group: int = min(device.max_work_group_size, device.max_work_item_sizes[0])

@@ -1,5 +1,6 @@
 """Depthwise convolution: a work-item computes four channels of a patch of outputs."""
 
+import math
 from typing import NamedTuple
 
 from nnops._core.backend import Algorithm
@@ -9,6 +10,8 @@ from nnops.cl.context import Context
 from nnops.cl.convolution import ConvolutionPlan
 from nnops.cl.launch import divisor
 from nnops.cl.patches import Patches, can_share_inputs
+
+_MANY_FILTERS = 16
 
 
 class Tile(NamedTuple):
@@ -38,6 +41,11 @@ def _tiles(context: Context, problem: Convolution) -> list[Tile]:
     return [Tile(1, 4), Tile(2, 2), Tile(2, 4)] if problem.taps > 9 else [Tile(2, 2), Tile(2, 4), Tile(1, 4)]
 
 
+def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
+    """Nothing beats it, unless one channel feeds so many filters that the layer is better seen as dense."""
+    return math.inf if context.has_fast_local_memory and problem.group_filters >= _MANY_FILTERS else 0
+
+
 class DepthwisePlan(ConvolutionPlan):
     def __init__(self, context: Context, problem: Convolution, tile: Tile) -> None:
         filters, patches = problem.y.shape[-1], _patches(problem, tile)
@@ -55,5 +63,9 @@ class DepthwisePlan(ConvolutionPlan):
 
 def algorithm(context: Context) -> Algorithm[Convolution]:
     return context.algorithm(
-        "direct", DepthwisePlan, refusal=lambda _, problem: unless_depthwise(problem), configs=_tiles
+        "direct",
+        DepthwisePlan,
+        refusal=lambda _, problem: unless_depthwise(problem),
+        configs=_tiles,
+        cost=_cost,
     )

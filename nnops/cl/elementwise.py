@@ -93,9 +93,9 @@ class CopyPlan(Plan):
     def __init__(self, context: Context, problem: Copy, config: None = None) -> None:
         self._context, self.result = context, problem.result
         source, dtype = problem.source_dtype, problem.result.dtype
-        fill = _by_value(problem.fill or 0, dtype)
+        fill = _by_value(problem.fill_value, dtype)
         if source == dtype:
-            fill = np.asarray(problem.fill or 0, dtype).tobytes()
+            fill = np.asarray(problem.fill_value, dtype).tobytes()
             source = dtype = language.bits_dtype(dtype)
         self._scalars = [fill] if problem.guards else []
         expression, inputs = placeholder(0, source).astype(dtype), [Operand((), source, ())]

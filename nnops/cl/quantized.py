@@ -29,10 +29,7 @@ _WORD = 4  # bytes
 
 
 def has_dp4a(context: Context) -> bool:
-    device = context.device
-    if "cl_nv_device_attribute_query" not in device.extensions or "CUDA" not in device.platform.name:
-        return False
-    return (device.compute_capability_major_nv, device.compute_capability_minor_nv) >= (6, 1)
+    return context.capability >= (6, 1)
 
 
 def kernel_arguments(context: Context, problem: Convolution) -> tuple[dict[str, object], Sizes]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nnops._core.backend import Algorithm
 from nnops._core.convolution import Convolution, linear
@@ -173,18 +173,11 @@ class TensorPlan(ConvolutionPlan):
         return w if self._splits else parts, bias, parts  # only repairs read the plain weights
 
 
-def capability(device: Any) -> tuple[int, int]:
-    """NVIDIA's compute capability, if the device is behind NVIDIA's own driver."""
-    if "cl_nv_device_attribute_query" in device.extensions and "CUDA" in device.platform.name:
-        return device.compute_capability_major_nv, device.compute_capability_minor_nv
-    return 0, 0
-
-
 class TensorCores:
     """Which tiles a device can run."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self.capability = context, capability(context.device)
+        self._context = context
 
     def _builds(self, instruction: str) -> bool:
         """Tried on the tile that takes the most local memory, which is more than the driver admits to."""
@@ -201,7 +194,9 @@ class TensorCores:
 
     @cached_property
     def instruction(self) -> str | None:
-        offered = ["wgmma"] * (self.capability == (9, 0)) + ["mma"] * (self.capability >= (8, 0))
+        offered = ["wgmma"] * (self._context.capability == (9, 0)) + ["mma"] * (
+            self._context.capability >= (8, 0)
+        )
         return next(filter(self._builds, offered), None)
 
     def tiles(self, problem: Convolution) -> list[Tile]:
@@ -210,7 +205,7 @@ class TensorCores:
         if dtype not in (float16, float32) or problem.sum_dtype() != float32 or not problem.depth:
             return []
         # Other GPUs' tensor cores are not three times as fast as their float32 units.
-        may_split = self.capability in ((8, 0), (9, 0)) and problem.precision == "default"
+        may_split = self._context.capability in ((8, 0), (9, 0)) and problem.precision == "default"
         if splits and not (may_split and max(problem.group_channels, problem.group_filters) >= MIN_CHANNELS):
             return []
         growth = round_up(problem.group_channels, _chunk(dtype)) / problem.group_channels

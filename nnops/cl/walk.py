@@ -108,6 +108,7 @@ def units(walk: Walk, run: int, guards: Sequence[Guard] = (), row_axis: int | No
 def _units(
     walk: Walk, guards: Sequence[Guard], axes: list[tuple[int, Shape]], run_step: Shape, bounds: Shape
 ) -> Units:
+    axes = [axis for axis in axes if axis[0] != 1] or axes[:1]
     total = math.prod(extent for extent, _ in axes)
     starts = [0, 0, *(stream.start for stream in walk.streams)]
     limits = [*bounds] + [0] * (len(walk.streams) - len(guards)) + [guard.limit for guard in guards]

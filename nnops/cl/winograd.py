@@ -39,7 +39,7 @@ def _products(context: Context, problem: Convolution, tile: Tile) -> Convolution
     patches, band_bytes = Patches(problem, *tile, True).total, 2**23 if context.is_cpu else 2**28
     bands = ceil_div(patches, max(band_bytes // (points * (channels + filters) * dtype.itemsize), 1))
     x = contiguous((ceil_div(patches, bands), points * channels), dtype)
-    return linear([x, contiguous((points * filters, channels), dtype)], None, points)
+    return linear([x, contiguous((points * filters, channels), dtype)], None, groups=points)
 
 
 def _multiplier(context: Context, products: Convolution) -> tuple[Algorithm[Convolution], object]:

@@ -31,7 +31,7 @@ class CopyPlan(Plan):
         empty = aligned_empty if self.result.nbytes >= WORTH_ALIGNING else np.empty
         self._allocate: Callable[[], HostArray] = partial(empty, self.result.size, self.result.dtype)
         source, target = problem.source_dtype, problem.result.dtype
-        self._fill = np.asarray(problem.fill or 0, target)
+        self._fill = np.asarray(problem.fill_value, target)
         if source == target:  # only the size matters, so dtypes share kernels
             source = target = np.dtype(f"V{target.itemsize}")
         constants = dict(source_dtype=source, target_dtype=target, guards=len(problem.guards))

@@ -2,18 +2,18 @@
 
 #if Y_IS_HALF
 #define load_y(from) vload_half(0, from)
-#define load_y_quad(from) to_sum4(half_values(*(__global const ushort4 *)(from)))
+#define load_y_quad(from) to_sum4(half_values(*(__global const uint2 *)(from)))
 #define store_y(value, to) vstore_half(value, 0, to)
-#define store_y_run(n, values, to) do {        \
-    ushort##n bits;                            \
-    vstorea_half##n(values, 0, (half *)&bits); \
-    *(__global ushort##n *)(to) = bits;        \
+#define store_y_quad(values, to) do {        \
+    uint2 bits;                              \
+    vstorea_half4(values, 0, (half *)&bits); \
+    *(__global uint2 *)(to) = bits;          \
 } while (0)
 #else
 #define load_y(from) *(from)
 #define load_y_quad(from) to_sum4(*(__global const JOIN(y_t, 4) *)(from))
 #define store_y(value, to) *(to) = (value)
-#define store_y_run(n, values, to) *(__global JOIN(y_t, n) *)(to) = JOIN(JOIN(convert_, y_t), n)(values)
+#define store_y_quad(values, to) *(__global JOIN(y_t, 4) *)(to) = JOIN(JOIN(convert_, y_t), 4)(values)
 #endif
 
 ACTIVATE
@@ -45,7 +45,7 @@ INLINE sum4 load_bias(__global const y_t *bias, int filter, int count, const Siz
 
 INLINE void store_results(result4 quad, __global y_t *y, uint pixel, int filter, int count, const Sizes p) {
 #if Y_RUN > 1
-    if (count > 0) store_y_run(4, quad, y + (p.y_offset + pixel * p.filters + filter));
+    if (count > 0) store_y_quad(quad, y + (p.y_offset + pixel * p.filters + filter));
 #else
     // With channels first, each filter has a plane of pixels. With channels last, a plane is one pixel.
     const uint in_plane = split_off(&pixel, p.plane), plane = p.plane.value;

@@ -4,9 +4,9 @@
 #define to_sum4 JOIN(convert_, sum4)
 #define add_product(sums, x, w) sums += (x) * (w)
 
-// Halves move as bits, which some compilers would otherwise fetch one by one.
+// Halves move as whole words, or some compilers would fetch or unpack them one by one.
 INLINE float half_value(ushort bits) { return vload_half(0, (const half *)&bits); }
-INLINE float4 half_values(ushort4 bits) { return vloada_half4(0, (const half *)&bits); }
+INLINE float4 half_values(uint2 bits) { return vloada_half4(0, (const half *)&bits); }
 
 // Zero unless `inside`. The conversion comes after the choice, so that one load needn't wait for the one before.
 #define LOAD_OR(padding, inside, type, at) ((inside) ? *(__global const type *)(x + (int)(at)) : (type)(padding))
@@ -16,7 +16,7 @@ INLINE float4 half_values(ushort4 bits) { return vloada_half4(0, (const half *)&
 #define load_x_quad(inside, at) (to_sum4(LOAD_OR((x_t)p.x_padding, inside, JOIN(x_t, 4), at)) - (sum_t)p.x_zero_point)
 #elif X_IS_HALF
 #define load_x(inside, at) (sum_t)half_value(LOAD_IF(inside, ushort, at))
-#define load_x_quad(inside, at) to_sum4(half_values(LOAD_IF(inside, ushort4, at)))
+#define load_x_quad(inside, at) to_sum4(half_values(LOAD_IF(inside, uint2, at)))
 #else
 #define load_x(inside, at) (sum_t)LOAD_IF(inside, x_t, at)
 #define load_x_quad(inside, at) to_sum4(LOAD_IF(inside, JOIN(x_t, 4), at))
