@@ -20,7 +20,7 @@ def convolve(only, x_shape, w_shape, dtype=np.float32, poisoned=False, **options
 
 
 def gemm():
-    convolve("64x64x16|128x8x8|4 teams", (1, 2, 3, 4), (12, 2, 3, 4))
+    convolve("128x64x16|128x8x8|4 teams", (1, 2, 3, 4), (12, 2, 3, 4))
     convolve("32x32x16, 4x4 an item$|20 teams", (1, 2, 3, 6), (10, 2, 3, 3), np.float16, groups=2)
 
 
@@ -34,10 +34,18 @@ def windows():
     convolve("winograd 2", (1, 3, 5, 4), (4, 3, 3, 4), np.float16, algorithm="winograd")
 
 
+def ranks_and_integers():
+    x, w = put("cl", small_integers((1, 2, 2, 3, 2)), small_integers((3, 2, 2, 2, 2)))
+    nn.conv3d(x, w, padding=1), nn.conv_transpose2d(x[0], w[:, 0], stride=2, algorithm="indirect")
+    quant = nn.Quantization(0.5, 3)
+    qx, qw = nn.quantize(x[0], quant), nn.quantize(w[:, 0], quant)
+    nn.conv2d(qx, qw, padding=1, out_quant=quant), nn.depthwise_conv2d(qx, qw[:1], padding=1)
+
+
 def tensors():
     with tensor_cores("cl"):
-        convolve("64x32 by wgmma", (1, 1, 2, 3), (17, 2, 3, 3), poisoned=True)
-        convolve("64x32 by wgmma", (1, 1, 2, 16), (8, 3, 3, 16))
+        convolve("64x64 by mma", (1, 1, 2, 3), (8, 2, 3, 3), np.float16)
+        convolve("64x32 by wgmma", (1, 1, 2, 16), (5, 3, 3, 16), poisoned=True)
 
 
 def arrays():
@@ -61,7 +69,7 @@ def arrays():
 
 
 def operators():
-    image, rows, indices = put("cl", normal((1, 4, 5, 6)), normal((2, 300)), np.array([[1], [0], [1]]))
+    image, rows, indices = put("cl", normal((1, 4, 5, 6)), normal((2, 70)), np.array([[1], [0], [1]]))
     nn.layer_norm(rows), nn.softmax(image), nn.group_norm(image, 2), nn.group_norm(image, 2, layout="NCHW")
     nn.resize_image(image, (5, 3)), nn.resize_image(image, (3, 7), method="bicubic", layout="NCHW")
     (
@@ -79,7 +87,9 @@ def few():
     nn.space_to_batch_nd(*put("cl", normal((1, 3, 2))), (2,), ((0, 1),))
 
 
-GROUPS = {group.__name__: group for group in (gemm, windows, tensors, arrays, operators, few)}
+GROUPS = {
+    group.__name__: group for group in (gemm, windows, ranks_and_integers, tensors, arrays, operators, few)
+}
 
 
 def run_watched(group, fault=("", "")):

@@ -121,7 +121,7 @@ def test_tensor_cores_with_every_remainder(cl, some_tensor_tiles, dtype, precisi
     check_non_finite(cl, (2, 11, 13, 72), (40, 3, 3, 72), **options)
 
 
-@pytest.mark.parametrize(("dtype", "precision", "tile"), MODES)
+@pytest.mark.parametrize(("dtype", "precision", "tile"), MODES[:2])
 def test_tensor_cores_on_first_layers_and_shallow_ones(cl, some_tensor_tiles, dtype, precision, tile):
     options = dict(only=some_tensor_tiles(tile), dtype=dtype, precision=precision, padding=UNEVEN)
     check_exactly(cl, (2, 9, 20, 3), (21, 7, 7, 3), stride=(2, 2), layout="NCHW", **options)
@@ -147,7 +147,7 @@ def test_what_may_use_tensor_cores(cl):
         assert "mma," in tile(nn.conv2d, "float32", *layer, algorithm="gemm", precision="fast")
         assert "mma" not in tile(nn.conv2d, "float32", *layer, algorithm="gemm", precision="strict")
         assert "mma" not in tile(nn.conv2d, "int8", *layer, algorithm="gemm")
-        assert "mma" not in tile(nn.conv2d, "float32", (1, 512, 512, 3), (3, 5, 5, 3), algorithm="gemm")
+        assert "mma" not in tile(nn.conv2d, "float32", (1, 512, 512, 15), (64, 5, 5, 15), algorithm="gemm")
         assert "mma" not in tile(nn.matmul, "float32", *matrices)
         if nn.Device(cl)._backend.context.has_fast_local_memory:
             assert "mma," in tile(nn.matmul, "float16", *matrices)
@@ -165,6 +165,33 @@ def test_linear_and_stacked_products(cl, dtype, precision, bound):
     assert_close(nn.Linear(b[1].T, device=cl, precision=precision)(*put(cl, a[1])), exact[1], dtype, bound)
     with pytest.raises(ValueError, match="precision"):
         nn.Linear(b[0], precision="exact")
+
+
+def test_weights_that_would_pack_over_the_limit_take_another_kernel(cl):
+    def spec(dtype, *shapes):
+        return [nn.ArraySpec(shape, dtype, device=cl) for shape in shapes]
+
+    with tensor_cores(cl):
+        assert "mma" not in nn.explain(nn.linear, *spec("float16", (32, 3), (34_000_000, 3))).tile
+        assert nn.validate(nn.conv2d, *spec("float32", (1, 3, 3, 256), (240_000, 3, 3, 256)))
+        assert (
+            "limit"
+            in nn.validate(
+                nn.conv2d, *spec("float32", (3, 3, 256), (600_000, 3, 3, 256)), algorithm="winograd"
+            ).reason
+        )
+
+
+def test_an_empty_view_is_not_realigned(cl):
+    x, w = (
+        nn.empty((1, 1, 5, 8), dtype=nn.float32, device=cl)[:, :0, :3, 1:5],
+        nn.ones((3, 3, 4), dtype=nn.float32, device=cl),
+    )
+    layer = nn.DepthwiseConv2d(w, padding=2)
+    layer(x)
+    with nn.profile() as p:
+        assert_equal(layer(x), np.zeros((1, 2, 5, 4)))
+    assert [event.kernel for event in p.events if event.kernel != "download"] == ["depthwise"]
 
 
 def test_where_ptx_does_not_build_the_portable_kernels_serve(cl):

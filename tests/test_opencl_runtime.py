@@ -6,11 +6,12 @@ import threading
 
 import numpy as np
 import pyopencl
+import pyopencl.array
 import pytest
 from helpers import any_values, assert_equal, normal, put, run_python
 
 import nnops as nn
-from nnops.cl import transfers
+from nnops.cl import programs, transfers
 
 
 @pytest.mark.parametrize("nbytes", [0, 1, 2**21 - 1, 2**21 + 1, 2**24 + 2**21, 5 * 2**23 + 7])
@@ -117,6 +118,25 @@ def test_binaries_come_from_the_disk_and_the_cache_heals(cl, tmp_path):
     assert compiles()
     assert not compiles()
     assert compiles(folder=path)  # a file, where nothing can be written
+
+
+def test_a_buffer_on_the_users_own_memory_is_copied(cl):
+    queue, values = nn.Device(cl).queue, np.arange(65, dtype=np.float32)[1:]
+    flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.USE_HOST_PTR
+    theirs = pyopencl.array.Array(
+        queue, (64,), np.float32, data=pyopencl.Buffer(queue.context, flags, hostbuf=values)
+    )
+    ours = nn.asarray(theirs)
+    assert nn.to_pyopencl(ours).base_data.int_ptr != theirs.base_data.int_ptr
+    assert_equal(ours, values)
+
+
+def test_hopper_code_is_refused_unless_the_binary_shows_it(cl):
+    context = nn.Device(cl)._backend.context
+    with pytest.raises(nn.DeviceError, match="PTX"):
+        programs.build(
+            context.queue.context, context.device, "k", "kernel void k() {} //sm_90a lost", keeps_binary=True
+        )
 
 
 def test_a_layer_serves_more_shapes_than_it_keeps_ready(cl):

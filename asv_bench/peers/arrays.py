@@ -63,7 +63,7 @@ def on_cpu():
             [f"`{expression}`", *map(microseconds, times.values()), f"{times['nnops'] / times['NumPy']:.2f}"]
         )
     tiny = operands(2)
-    times = race({"nnops": checked("x + y", tiny, "cpu"), "NumPy": compiled("x + y", np, *tiny)}, pause=0)
+    times = race({"nnops": checked("x + y", tiny, "cpu"), "NumPy": compiled("x + y", np, *tiny)}, pause=False)
     rows.append(["`x + y`, 2x2", *map(microseconds, times.values()), ""])
     return table(["float32, 4096x4096", "nnops, µs", "NumPy, µs", "time over NumPy's"], rows)
 
@@ -77,7 +77,7 @@ def on_gpu():
     for expression in STREAMING:
         checked(expression, operands(2048), "cl")
         calls[expression] = compiled(expression, nn, nn.asarray(x), nn.asarray(y))
-    times = race(calls, nn.synchronize, rounds=5, seconds=0.02, pause=0)
+    times = race(calls, nn.synchronize, rounds=5, seconds=0.02, pause=False)
     ceiling = 2 * x.nbytes / times.pop("copy")
     rows = [
         [f"`{e}`", microseconds(t), f"{STREAMING[e] * x.nbytes / t / ceiling:.0%}"] for e, t in times.items()

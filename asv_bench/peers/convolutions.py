@@ -1,9 +1,8 @@
-"""Convolutions in one and three dimensions, transposed ones, and int8: ``python -m peers.convolutions cpu|cl``."""
+"""Convolutions in one and three dimensions, transposed ones, and int8. "cl" must be an NVIDIA GPU."""
 
 import importlib.util
 import math
 import statistics
-import sys
 from functools import partial
 from typing import NamedTuple
 
@@ -14,8 +13,7 @@ from benchmarks.layers import DENSE, DEPTHWISE
 
 import nnops as nn
 
-from . import gpu
-from .method import check, exact, microseconds, race, table
+from .method import BATCH, REPLAYS, check, exact, graphed, microseconds, race, table, wait
 
 HAS_ONNX_RUNTIME = all(map(importlib.util.find_spec, ["onnx", "onnxruntime"]))
 
@@ -180,7 +178,7 @@ def onnx_runtime_forms(layer, x, w, bias):
 def measure_float(layer, device):
     """Seconds for nnops, and for each peer in its fastest form."""
     on_gpu = device != "cpu"
-    data = layer.data(gpu.BATCH if on_gpu else 1)
+    data = layer.data(BATCH if on_gpu else 1)
     tensors = [tensor.cuda() if on_gpu else tensor for tensor in data]
     forms = [nnops_form(layer, *data, device)]
     forms += [("PyTorch", call, torch.Tensor.cpu) for call in pytorch_calls(layer, *tensors)]
@@ -190,10 +188,8 @@ def measure_float(layer, device):
     )
     for name, call, channels_first in forms:
         check(f"{name} on {layer.name} {layer}", channels_first(call()), expected)
-    replays = [gpu.REPLAYS if on_gpu and name != "nnops" else 1 for name, _, _ in forms]
-    calls = [
-        gpu.graphed(call) if count > 1 else call for (_, call, _), count in zip(forms, replays, strict=True)
-    ]
+    replays = [REPLAYS if on_gpu and name != "nnops" else 1 for name, _, _ in forms]
+    calls = [graphed(call) if count > 1 else call for (_, call, _), count in zip(forms, replays, strict=True)]
     best = {}
     for index, seconds in timed(dict(enumerate(calls)), device).items():
         best[forms[index][0]] = min(seconds / replays[index], best.get(forms[index][0], math.inf))
@@ -202,8 +198,8 @@ def measure_float(layer, device):
 
 def timed(calls, device):
     if device == "cpu":  # ONNX Runtime's threads spin for about 60 ms, and would slow whoever comes next
-        return race(calls, rounds=5, pause=0.08)
-    return race(calls, gpu.wait, rounds=5, seconds=0.02, pause=0)
+        return race(calls, rounds=5)
+    return race(calls, wait, rounds=5, seconds=0.02, pause=False)
 
 
 def ratio_table(title, times):
@@ -225,7 +221,7 @@ def float_table(device, layers=LAYERS):
 
 def measure_int8(layer, device):
     """The weights have 7 bits, without which ONNX Runtime's fastest AVX2 kernel saturates. Ours doesn't care."""
-    x, w, bias = layer.data(1 if device == "cpu" else gpu.BATCH)
+    x, w, bias = layer.data(1 if device == "cpu" else BATCH)
     x_quant = nn.Quantization(4 / 127, 128, dtype=nn.uint8)
     w_quant = nn.Quantization(abs(w).max((1, 2, 3)) / 63, axis=0)
     out_quant = nn.Quantization(4 * math.sqrt(w[0].size) / 255, dtype=nn.uint8)
@@ -264,7 +260,7 @@ def measure_int8(layer, device):
 
 def int8_tables(device):
     for family, layers in (("dense", DENSE), ("depthwise", DEPTHWISE)):
-        yield ratio_table(family, {layer: measure_int8(layer, device) for layer in layers})
+        yield ratio_table(f"{family}, int8", {layer: measure_int8(layer, device) for layer in layers})
 
 
 def report(device):
@@ -273,8 +269,3 @@ def report(device):
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     yield float_table(device)
     yield from int8_tables(device)
-
-
-if __name__ == "__main__":
-    for part in report(sys.argv[1]):
-        print(part, end="\n\n", flush=True)

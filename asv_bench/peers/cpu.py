@@ -12,7 +12,7 @@ from benchmarks.layers import DENSE, DEPTHWISE, FILTERS, MORE_DENSE, REARRANGEME
 
 import nnops as nn
 
-from . import arrays, chart, engines, processes
+from . import arrays, chart, convolutions, engines, operators, processes
 from .method import channels_first, check, exact, microseconds, race, table
 
 LARGE = [layer for layer in DENSE if layer.flops(1) > 2e8]
@@ -55,7 +55,7 @@ def against_engines(layer):
 def ceiling():
     """The rate of a large product in NumPy's BLAS, which is near the limit of the multiply-add units."""
     a = np.random.default_rng(0).random((2048, 2048), np.float32)
-    return 2 * 2048**3 / race({"product": lambda: a @ a}, pause=0)["product"]
+    return 2 * 2048**3 / race({"product": lambda: a @ a}, pause=False)["product"]
 
 
 def layers():
@@ -215,6 +215,7 @@ def scaling():
 SECTIONS = {
     "scaling": scaling, "layers": layers, "functions": functions, "filters": filters, "rearranging": rearranging,
     "opencl": opencl, "processes": processes.report, "arrays": arrays.report,
+    "operators": lambda: [operators.comparison("cpu")], "convolutions": lambda: convolutions.report("cpu"),
 }  # fmt: skip
 
 

@@ -15,10 +15,8 @@ from benchmarks.layers import DENSE, DEPTHWISE, MORE_DENSE, REARRANGEMENTS
 import nnops as nn
 
 from . import arrays as array_functions
-from .method import channels_first, check, exact, microseconds, race, table
-
-BATCH = 32
-REPLAYS = 20
+from . import convolutions, operators
+from .method import BATCH, REPLAYS, channels_first, check, exact, graphed, microseconds, race, table, wait
 
 
 class Mode(NamedTuple):
@@ -34,22 +32,6 @@ MODES = {
     "float32, batch 1": Mode("float32", batch=1),
     '`"strict"`': Mode("float32", "strict"),
 }
-
-
-def wait():
-    torch.cuda.synchronize()
-    nn.synchronize()
-
-
-def graphed(call):
-    """REPLAYS calls as a CUDA graph, which takes PyTorch's host time out of the figure."""
-    with torch.cuda.stream(torch.cuda.Stream()):
-        call()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for _ in range(REPLAYS):
-            call()
-    return graph.replay
 
 
 def measure(layer, mode, tunes):
@@ -68,7 +50,7 @@ def measure(layer, mode, tunes):
 
     def contest():
         check(f"nnops on {layer}", ours(image), expected, 5e-3 if mode.precision == "fast" else None)
-        times = race(contenders, wait, rounds=5, seconds=0.005, pause=0)
+        times = race(contenders, wait, rounds=5, seconds=0.005, pause=False)
         return times["nnops"], min(times["unfused"], times["fused"]) / REPLAYS / times["nnops"]
 
     seconds, ratio = contest()
@@ -111,7 +93,7 @@ def rearranging_row(name, layout):
             source.queue, target.base_data, source.base_data, byte_count=values.nbytes
         ),
     }
-    times = race(contenders, nn.synchronize, rounds=5, seconds=0.01, pause=0)
+    times = race(contenders, nn.synchronize, rounds=5, seconds=0.01, pause=False)
     moved = {"there": (space.size + batch.size) / 2 / space.size, "back": 1}
     return [f"{name}, {layout}", *(f"{times['copy'] / times[way] * moved[way]:.2f}" for way in moved)]
 
@@ -141,7 +123,7 @@ def host():
         "layer": lambda: layer(image),
         "bare": lambda: pyopencl.enqueue_nd_range_kernel(queue, bare, (32,), (32,)),
     }
-    times = race(contenders, lambda: (queue.finish(), nn.synchronize()), rounds=15, seconds=0.01, pause=0)
+    times = race(contenders, lambda: (queue.finish(), nn.synchronize()), rounds=15, seconds=0.01, pause=False)
     warm, ratio = microseconds(times["layer"]), times["layer"] / times["bare"]
     yield (
         f"A warm call of a tiny layer takes {warm} µs, which is {ratio:.2f} times a bare launch from PyOpenCL. "
@@ -150,11 +132,9 @@ def host():
 
 
 SECTIONS = {
-    "host": host,
-    "layers": layers,
-    "rearranging": rearranging,
-    "arrays": lambda: [array_functions.on_gpu()],
-}
+    "host": host, "layers": layers, "rearranging": rearranging, "arrays": lambda: [array_functions.on_gpu()],
+    "operators": lambda: [operators.comparison("cl")], "convolutions": lambda: convolutions.report("cl"),
+}  # fmt: skip
 
 
 def report():

@@ -7,7 +7,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+import nnops as nn
+
 BOUNDS = {"float32": 1e-5, "float16": 2e-3}
+BATCH = 32  # on a GPU
+REPLAYS = 20
 
 
 def channels_first(array):
@@ -31,7 +35,16 @@ def check(name, result, expected, bound=None):
         raise SystemExit(f"{name} is wrong: its relative error is {error:.2g}")
 
 
-def race(contenders, wait=lambda: None, rounds=7, seconds=0.04, pause=0.03):
+def settle():
+    """Wait until the process is idle. A peer's threads may spin for 60 ms after its last call."""
+    for _ in range(50):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.002:
+            return
+
+
+def race(contenders, wait=lambda: None, rounds=7, seconds=0.04, pause=True):
     """Each contender's median seconds per call. They take turns, with a pause for spinning threads to stop."""
 
     def burst(call, count):
@@ -49,10 +62,27 @@ def race(contenders, wait=lambda: None, rounds=7, seconds=0.04, pause=0.03):
     times = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, call in contenders.items():
-            time.sleep(pause)
+            if pause:
+                settle()
             burst(call, 1 + counts[name] // 4)
             times[name].append(burst(call, counts[name]))
     return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def wait():
+    torch.cuda.synchronize()
+    nn.synchronize()
+
+
+def graphed(call):
+    """REPLAYS calls as a CUDA graph, which takes PyTorch's host time out of the figure."""
+    with torch.cuda.stream(torch.cuda.Stream()):
+        call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(REPLAYS):
+            call()
+    return graph.replay
 
 
 def table(header, rows):

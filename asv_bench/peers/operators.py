@@ -14,9 +14,8 @@ import torch.nn.functional as F
 
 import nnops as nn
 
-from .method import check, microseconds, race, table
+from .method import BATCH, REPLAYS, check, graphed, microseconds, race, table, wait
 
-GPU_BATCH = 32
 LAYOUTS = ("NHWC", "NCHW")
 
 
@@ -213,7 +212,7 @@ def operands(case, batch):
 
 def measure(case, layout, device):
     """The shape of x, and seconds for nnops and for PyTorch."""
-    x, others = operands(case, 1 if device == "cpu" else GPU_BATCH)
+    x, others = operands(case, 1 if device == "cpu" else BATCH)
     x = np.moveaxis(x, -1, 1).copy() if layout == "NCHW" else x
     arrays, options = (
         [nn.asarray(a, device=device) for a in (x, *others)],
@@ -228,14 +227,12 @@ def measure(case, layout, device):
     check(f"{case.name} {layout}", contenders["nnops"](), exact)
     if device == "cpu":
         torch.set_num_threads(1)  # sometimes its best: on a small machine, its threads can end up on one core
-        alone = race({"PyTorch": contenders["PyTorch"]}, rounds=3, seconds=0.02, pause=0)["PyTorch"]
+        alone = race({"PyTorch": contenders["PyTorch"]}, rounds=3, seconds=0.02, pause=False)["PyTorch"]
         torch.set_num_threads(nn.get_num_threads())
         ours, peer = race(contenders, rounds=5, seconds=0.02).values()
         return x.shape, ours, min(peer, alone)
 
-    from .gpu import REPLAYS, graphed, wait
-
-    ours, peer = race(contenders | {"PyTorch": graphed(contenders["PyTorch"])}, wait, 5, 0.02, 0).values()
+    ours, peer = race(contenders | {"PyTorch": graphed(contenders["PyTorch"])}, wait, 5, 0.02, False).values()
     return x.shape, ours, peer / REPLAYS
 
 

@@ -24,7 +24,7 @@ def candidates(device: Device, problem: Problem) -> list[Choice]:
     reasons = [algorithm.refusal(problem) for algorithm in allowed]
     usable = [algorithm for algorithm, reason in zip(allowed, reasons, strict=True) if reason is None]
     if not usable:
-        why = reasons[0] if reasons else "this device has no such kernel"
+        why = reasons[-1] if reasons else "this device has no such kernel"
         raise UnsupportedError(f"algorithm {wanted!r} does not apply: {why}")
     if problem.result.size == 0:
         return [Choice(usable[0], None)]

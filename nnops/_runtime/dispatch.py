@@ -13,7 +13,7 @@ import numpy as np
 
 from nnops._core.activations import Activation
 from nnops._core.backend import Plan, Problem, WeightedPlan
-from nnops._core.dtypes import DType
+from nnops._core.dtypes import SUPPORTED, DType
 from nnops._core.elementwise import elementwise, identity
 from nnops._core.errors import DTypeError, ShapeError, UnsupportedError, current_operator
 from nnops._core.operand import Operand, Shape, contiguous, require_indexable
@@ -68,11 +68,20 @@ NO_WORK = _NoWork()
 
 def _fingerprint(options: Sequence[Any]) -> Hashable:
     """A key that tells apart what a rule tells apart, though Python hashes 1, 1.0 and True alike."""
-    return tuple([value if type(value) in _SELF_DESCRIBING else _typed(value) for value in options])
+    return tuple(
+        [
+            value
+            if (kind := type(value)) in _SELF_DESCRIBING
+            else (kind, value)
+            if kind in _COMMON
+            else _typed(value)
+            for value in options
+        ]
+    )
 
 
 def _typed(value: Any) -> object:
-    if isinstance(value, tuple | list):
+    if isinstance(value, _SEQUENCES):
         return _fingerprint(value)
     if isinstance(value, np.ndarray):
         return np.ndarray, value.dtype, _typed(value.tolist())
@@ -82,6 +91,10 @@ def _typed(value: Any) -> object:
 
 
 _SELF_DESCRIBING = frozenset({int, str, type(None), type(_typed), Activation})
+_COMMON = frozenset(
+    {bool, float, *map(type, SUPPORTED)}
+)  # of the immutable, those that are worth a short cut
+_SEQUENCES = (tuple, list)
 _IMMUTABLE = (int, float, str, np.generic, np.dtype, range)
 
 

@@ -55,7 +55,7 @@ class OpenClBackend(Backend):
                 quantized.adapted(
                     context, module.algorithm(context), module is gemm and quantized.has_dp4a(context)
                 )
-                for module in (depthwise, indirect, gemm, tensor_cores, direct, winograd)
+                for module in (depthwise, indirect, tensor_cores, gemm, direct, winograd)
             ],
             Copy: (context.algorithm("copy", elementwise.CopyPlan),),
             Map: (context.algorithm("map", elementwise.MapPlan),),

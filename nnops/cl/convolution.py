@@ -93,7 +93,7 @@ class ConvolutionPlan(WeightedPlan):
             return CopyPlan(self.context, padded(self.problem.result)).run(out, aligned)
         if self._stage is not None:
             x = self._stage(x)
-        elif x.offset % self._x_run:
+        elif x.offset % self._x_run and x.size:
             x = self._moved_to_start(x)
         return self.launch(out, x, *packed)
 

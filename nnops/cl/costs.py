@@ -14,6 +14,11 @@ def traffic(context: Context, nbytes: int) -> float:
     return nbytes / context.compute_units / _BYTES_PER_CYCLE
 
 
+def packing(context: Context, problem: Convolution, packed_bytes: int) -> float:
+    """What a call pays to pack its weights, unless a layer keeps them."""
+    return 0 if problem.keeps_weights else LAUNCH + traffic(context, problem.w.nbytes + packed_bytes)
+
+
 def duration(
     context: Context, problem: Convolution, groups: int, at_once: float, busy: float, latency: float
 ) -> float:

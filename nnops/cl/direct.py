@@ -31,8 +31,11 @@ def _patches(problem: Convolution, tile: Tile) -> Patches:
 
 
 def _refusal(context: Context, problem: Convolution) -> str | None:
-    if not 1 < problem.group_channels <= (_FEW if problem.groups == 1 else _SMALL_GROUP):
-        return f"it needs at most {_FEW} input channels, or groups of at most {_SMALL_GROUP}"
+    most = _FEW if problem.groups == 1 else _SMALL_GROUP
+    if not 1 < problem.group_channels <= most:
+        return (
+            f"it needs at most {most} input channels per group, and this layer has {problem.group_channels}"
+        )
     return None
 
 
@@ -47,8 +50,9 @@ def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     items = patches.total * problem.groups * ceil_div(problem.group_filters, tile.filters)
     loads = 6.5 * ((tile.columns - 1) * stride + taps) + terms * tile.filters**2 / 3.6
     instructions = problem.depth / terms * (terms * sums + loads)
-    return costs.duration(
-        context, problem, ceil_div(items, _GROUP), 4, instructions + 29 * sums, 4.7 * instructions + 1300
+    groups, busy, latency = ceil_div(items, _GROUP), instructions + 29 * sums, 4.7 * instructions + 1300
+    return costs.packing(context, problem, 4 * problem.w.size) + costs.duration(
+        context, problem, groups, 4, busy, latency
     )
 
 

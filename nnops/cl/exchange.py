@@ -27,6 +27,8 @@ def adopt(context: Context, array: Any) -> Strided | None:
     buffer, itemsize = array.base_data, array.dtype.itemsize
     if not isinstance(buffer, cl.MemoryObjectHolder) or array.context != context.queue.context:
         return None
+    if buffer.flags & cl.mem_flags.USE_HOST_PTR:  # it may be misaligned, or freed while our work is queued
+        return None
     is_whole = not any(nbytes % itemsize for nbytes in (array.offset, *array.strides))
     if array.dtype not in SUPPORTED or not is_whole or buffer.size // itemsize > MAX_ELEMENTS:
         return None

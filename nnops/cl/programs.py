@@ -7,6 +7,7 @@ from typing import Any
 import pyopencl as cl
 
 from nnops._core.disk_cache import Entry
+from nnops._core.errors import DeviceError
 
 # NVIDIA's compiler targets sm_90, which lacks wgmma. So that instruction passes through it as a comment that starts
 # with this mark. A binary is PTX text, which is then uncommented and built again for sm_90a.
@@ -38,6 +39,8 @@ def build(context: Any, device: Any, name: str, source: str, keeps_binary: bool)
     program = built(source)
     (binary,) = program.get_info(cl.program_info.BINARIES)
     if _HOPPER_ONLY in source:
+        if _HOPPER_ONLY.encode() not in binary:  # it would run, and multiply nothing
+            raise DeviceError("this driver's binaries are not PTX with its comments")
         binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(_HOPPER_ONLY.encode(), b"")
         program = built([device], [binary])
     entry.offer(binary)

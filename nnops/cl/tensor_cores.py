@@ -8,7 +8,7 @@ from nnops._core.backend import Algorithm
 from nnops._core.convolution import Convolution, linear
 from nnops._core.dtypes import DType, float16, float32
 from nnops._core.errors import DeviceError
-from nnops._core.operand import MAX_ELEMENTS, Operand, ceil_div, contiguous, round_up
+from nnops._core.operand import MAX_ELEMENTS, Operand, ceil_div, contiguous
 from nnops._core.rearrange import Copy, padded
 from nnops._core.tensor import Strided
 from nnops._core.winograd import MIN_CHANNELS
@@ -83,6 +83,14 @@ def _slices(problem: Convolution) -> int:
     return ceil_div(problem.depth * problem.result.dtype.itemsize, _ROW_BYTES)
 
 
+def _parts(problem: Convolution, tile: Tile) -> Operand:
+    """The packed weights."""
+    panels, dtype = problem.groups * ceil_div(problem.group_filters, tile.filters), problem.result.dtype
+    return contiguous(
+        (panels, _slices(problem), 1 + tile.splits, tile.filters, _ROW_BYTES // dtype.itemsize), dtype
+    )
+
+
 def _gathers(problem: Convolution) -> bool:
     """Whether to fetch the input element by element. Padding a few channels to whole chunks would waste more."""
     chunk, channels = _chunk(problem.result.dtype), problem.group_channels
@@ -132,8 +140,8 @@ class TensorPlan(ConvolutionPlan):
         panels = problem.groups * group_panels
 
         layout = {"TILE_FILTERS": tile.filters, "SPLITS": tile.splits, "X_IS_HALF": dtype == float16}
-        chunks = panels * slices * tile.filters * _ROW_BYTES // _CHUNK_BYTES
-        self._parts = contiguous((1 + tile.splits, chunks, _chunk(dtype)), dtype)
+        self._parts = _parts(problem, tile)
+        chunks = self._parts.nbytes // _CHUNK_BYTES // (1 + tile.splits)
         sizes: Sizes = {"chunks": chunks, "slices": divisor(slices), "group_panels": divisor(group_panels)}
         sizes = {**sizes, "group_filters": problem.group_filters, "depth": problem.depth}
         self._pack_parts = Kernel(
@@ -179,25 +187,23 @@ class TensorCores:
     def __init__(self, context: Context) -> None:
         self._context = context
 
-    def _builds(self, instruction: str) -> bool:
-        """Tried on the tile that takes the most local memory, which is more than the driver admits to."""
-        tile = max(
-            (t for t in TILES if t.instruction == instruction and not t.splits),
-            key=lambda t: t.stages * t.stage_bytes,
-        )
-        matrix = contiguous((1024, 1024), float16)
+    def _works(self, instruction: str) -> bool:
+        """Builds and queues the tile that takes the most local memory, which is more than the driver admits to."""
+        tiles = (tile for tile in TILES if tile.instruction == instruction and not tile.splits)
+        tile, matrix = max(tiles, key=lambda t: t.stages * t.stage_bytes), contiguous((64, 512), float16)
+        problem, context = linear([matrix, matrix], None), self._context
         try:
-            TensorPlan(self._context, linear([matrix, matrix], None), tile).launch.compile()
+            TensorPlan(context, problem, tile).run(*map(context.empty, (problem.result, matrix, matrix)))
         except DeviceError:
             return False
         return True
 
     @cached_property
     def instruction(self) -> str | None:
-        offered = ["wgmma"] * (self._context.capability == (9, 0)) + ["mma"] * (
-            self._context.capability >= (8, 0)
+        capability = self._context.capability
+        return next(
+            filter(self._works, ["wgmma"] * (capability == (9, 0)) + ["mma"] * (capability >= (8, 0))), None
         )
-        return next(filter(self._builds, offered), None)
 
     def tiles(self, problem: Convolution) -> list[Tile]:
         dtype = problem.result.dtype
@@ -206,30 +212,33 @@ class TensorCores:
             return []
         # Other GPUs' tensor cores are not three times as fast as their float32 units.
         may_split = self._context.capability in ((8, 0), (9, 0)) and problem.precision == "default"
-        if splits and not (may_split and max(problem.group_channels, problem.group_filters) >= MIN_CHANNELS):
+        if (
+            splits and not (may_split and problem.group_channels >= MIN_CHANNELS)
+        ) or self.instruction is None:
             return []
-        growth = round_up(problem.group_channels, _chunk(dtype)) / problem.group_channels
-        if max(problem.x.size, 2 * problem.w.size) * growth > MAX_ELEMENTS or self.instruction is None:
-            return []
-        return [t for t in TILES if t.splits == splits and t.instruction in (self.instruction, "mma")]
+        chunked = _in_chunks(problem)[0]
+        tiles = (
+            tile for tile in TILES if tile.splits == splits and tile.instruction in (self.instruction, "mma")
+        )
+        return [tile for tile in tiles if max(chunked.x.size, _parts(chunked, tile).size) <= MAX_ELEMENTS]
 
 
 def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     chunked, _, stage = _in_chunks(problem)
     slices, gathers, itemsize = _slices(chunked), _gathers(problem), problem.result.dtype.itemsize
     outputs, parts = tile.pixels * tile.filters, 1 + tile.splits
-    groups = (
-        ceil_div(problem.pixels, tile.pixels) * problem.groups * ceil_div(problem.group_filters, tile.filters)
-    )
+    panels = problem.groups * ceil_div(problem.group_filters, tile.filters)
     products = outputs * (1 + 2 * tile.splits) / (27.6 if tile.instruction == "wgmma" else 16)
     wastes_sectors = problem.groups > 1 and problem.group_channels * itemsize == _CHUNK_BYTES
     per_slice = products + tile.pixels * (2 + 18 / itemsize * gathers + 4 * wastes_sectors)
     by_memory = _UNIT_BYTES / (tile.stages_used(slices) * tile.stage_bytes + 2048)
     at_once = min(by_memory, costs.REGISTERS / (outputs * parts + tile.items * (96 if gathers else 56)))
+    busy = slices * per_slice + outputs / 20
     latency = slices * (0.43 * per_slice + (830 if tile.stages == 2 else 420)) + 4200
     copies = 0 if stage is None else costs.LAUNCH + costs.traffic(context, 2 * stage.result.nbytes)
-    return (
-        costs.duration(context, problem, groups, at_once, slices * per_slice + outputs / 20, latency) + copies
+    copies += costs.packing(context, problem, _parts(chunked, tile).nbytes)
+    return copies + costs.duration(
+        context, problem, ceil_div(problem.pixels, tile.pixels) * panels, at_once, busy, latency
     )
 
 

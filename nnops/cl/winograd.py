@@ -8,7 +8,7 @@ from nnops._core import winograd
 from nnops._core.backend import Algorithm, WeightedPlan
 from nnops._core.convolution import Convolution, linear
 from nnops._core.dtypes import DType
-from nnops._core.operand import ceil_div, contiguous, round_up
+from nnops._core.operand import MAX_ELEMENTS, ceil_div, contiguous, round_up
 from nnops._core.rearrange import padded
 from nnops._core.tensor import Strided
 from nnops.cl import costs, gemm, indirect, language
@@ -32,6 +32,17 @@ def _points(problem: Convolution, tile: Tile) -> int:
     return (tile.rows + problem.rows.kernel - 1) * (tile.columns + problem.columns.kernel - 1)
 
 
+def _tiles(context: Context, problem: Convolution) -> list[Tile]:
+    padded_size = round_up(problem.group_channels, 4) * round_up(problem.group_filters, 16)
+    tiles = (Tile(*shape) for shape in winograd.output_tiles(problem))
+    return [tile for tile in tiles if _points(problem, tile) * padded_size <= MAX_ELEMENTS]
+
+
+def _refusal(context: Context, problem: Convolution) -> str | None:
+    too_large = "the transformed weights would be over the limit of 2**31 - 1 elements"
+    return winograd.refusal(problem) or (None if _tiles(context, problem) else too_large)
+
+
 def _products(context: Context, problem: Convolution, tile: Tile) -> Convolution:
     """The products for one band of patches, as a `linear` with a group for each point."""
     points, dtype = _points(problem, tile), problem.sum_dtype(context.has_float64)
@@ -39,7 +50,9 @@ def _products(context: Context, problem: Convolution, tile: Tile) -> Convolution
     patches, band_bytes = Patches(problem, *tile, True).total, 2**23 if context.is_cpu else 2**28
     bands = ceil_div(patches, max(band_bytes // (points * (channels + filters) * dtype.itemsize), 1))
     x = contiguous((ceil_div(patches, bands), points * channels), dtype)
-    return linear([x, contiguous((points * filters, channels), dtype)], None, groups=points)
+    return linear(
+        [x, contiguous((points * filters, channels), dtype)], None, groups=points, keeps_weights=True
+    )
 
 
 def _multiplier(context: Context, products: Convolution) -> tuple[Algorithm[Convolution], object]:
@@ -54,7 +67,7 @@ def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     algorithm, config = _multiplier(context, products)
     transforms = costs.traffic(context, products.x.nbytes + products.result.nbytes) + 3 * costs.LAUNCH
     bands = ceil_div(Patches(problem, *tile, True).total, products.images)
-    packing = 0 if problem.keeps_weights else costs.traffic(context, 4 * products.w.nbytes) + costs.LAUNCH
+    packing = 2 * costs.packing(context, problem, 2 * products.w.nbytes)
     images = costs.traffic(context, problem.x.nbytes + problem.result.nbytes)
     return bands * (algorithm.cost(products, config) + transforms) + packing + images
 
@@ -128,10 +141,4 @@ class WinogradPlan(ConvolutionPlan):
 
 
 def algorithm(context: Context) -> Algorithm[Convolution]:
-    return context.algorithm(
-        "winograd",
-        WinogradPlan,
-        refusal=lambda _, problem: winograd.refusal(problem),
-        configs=lambda _, problem: [Tile(*shape) for shape in winograd.output_tiles(problem)],
-        cost=_cost,
-    )
+    return context.algorithm("winograd", WinogradPlan, refusal=_refusal, configs=_tiles, cost=_cost)

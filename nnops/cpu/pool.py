@@ -135,7 +135,7 @@ class Kernel:
         scratch = _NO_SCRATCH
         if self._scratch_bytes:
             scratch = borrow(count * self._scratch_bytes)
-            scratch[: count * self._scratch_bytes].view(np.int64)[:: self._scratch_bytes // 8] = 0
+            np.ndarray(count, np.int64, scratch, 0, self._scratch_bytes).fill(0)
         arrays, first, step = (self._sizes, *buffers, scratch), 0, self._tasks_per_slice * count
         while first < tasks:
             _pool.launch(

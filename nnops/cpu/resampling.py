@@ -74,6 +74,7 @@ class ResamplePlan(Plan):
         entries = depth.out + rows.out + columns.out * self._repeats + _SLACK
         sizes |= problem.sizes() | dict(channels=channels, entries=entries, longest=columns.longest)
         line = (columns.size + columns.longest * columns.step * (lanes_hold == "outputs")) * channels + _SLACK
+        sizes["last_start"] = problem.images * depth.size * rows.size * columns.size * channels - line
         self._kernel = Kernel(
             "resampling.resample", constants, sizes, tasks * sizes["strips"], cost, line * dtype.itemsize
         )

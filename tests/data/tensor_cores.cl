@@ -1,5 +1,5 @@
 // Stands in for ptx.cl, mma.cl and wgmma.cl, so that the rest of the tensor-core kernel runs on any device.
-// Copies land at once, which is the earliest that they can, and so a stage that is refilled too soon is a race.
+// Copies land at once, which is the earliest that they can. So do products, so only a real GPU tests LAG.
 
 typedef float Sums[BLOCKS_DOWN][BLOCKS_ACROSS][4];
 typedef __local uchar *Stage;

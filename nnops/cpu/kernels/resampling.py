@@ -68,8 +68,7 @@ def resample(
     row_lanes = target().lanes(term.dtype)
     lanes = target().lanes(int32 if lanes_hold == "outputs" else dtype)
     join = OPERATIONS[op]
-    # Neighbouring outputs read past their last taps, which only the scratch memory has room for.
-    reads_in_place = x_dtype == dtype and term.op == "input" and not is_weighted and lanes_hold != "outputs"
+    reads_in_place = x_dtype == dtype and term.op == "input" and not is_weighted
 
     @emitted_kernel
     def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
@@ -158,6 +157,10 @@ def resample(
                 store(to + column, total, columns + column, None)
 
             is_ready = planes.equals(1) & (height <= p.direct_rows) & constant(reads_in_place, bool_)
+            if (
+                lanes_hold == "outputs"
+            ):  # they read past their last taps, for which the input's end has no room
+                is_ready &= corner.address < (x + p.last_start).address
             with when(is_ready.equals(0)), loop(0, planes) as plane, loop(0, height, _BLOCK_ROWS) as start:
                 masked_vectors(p.columns_size * strip, row_lanes, partial(combine_rows, plane, start), wide=4)
             line = scratch.unless(is_ready, corner)
