@@ -71,6 +71,10 @@ def pretending(name):
             plans.clear()
 
 
+def has_tensor_cores(device):
+    return nn.Device(device)._backend.context.capability >= (8, 0)
+
+
 @contextlib.contextmanager
 def tensor_cores(device, stand_in=True):
     """Plan as on an H100. Unless the device is one, `data/tensor_cores.cl` stands in for its instructions."""
@@ -78,7 +82,7 @@ def tensor_cores(device, stand_in=True):
     from nnops.cl import tensor_cores as module
 
     backend, read = nn.Device(device)._backend, launch._read
-    if module.TensorCores(backend.context).instruction:
+    if has_tensor_cores(device):
         yield
         return
     files = {"ptx": (Path(__file__).parent / "data" / "tensor_cores.cl").read_text(), "mma": "", "wgmma": ""}
@@ -86,7 +90,7 @@ def tensor_cores(device, stand_in=True):
         patch.setattr(backend.context, "capability", (9, 0))
         if stand_in:
             patch.setattr(launch, "_read", lambda name: files[name] if name in files else read(name))
-            patch.setattr(module.TensorCores, "instruction", "wgmma")
+            patch.setattr(module.TensorCores, "works", lambda cores, instruction: True)
         patch.setattr(backend, "algorithms", type(backend)(backend.context).algorithms)
         patch.setattr(nn.Device(device), "_plans", type(nn.Device(device)._plans)())
         yield

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import reference
 from helpers import assert_close, assert_equal, in_layout, normal, poison, put, run, small_integers
-from internals import tensor_cores, with_each_config
+from internals import has_tensor_cores, tensor_cores, with_each_config
 
 import nnops as nn
-from nnops.cl.tensor_cores import TensorCores
 
 UNEVEN = ((2, 1), (0, 3))
 
@@ -91,7 +90,7 @@ def test_teams_share_out_any_depth_and_always_give_the_same_bits(cl):
 @pytest.fixture
 def some_tensor_tiles(cl):
     """All of them on a GPU that has them. The stand-in is slow to compile, and gets one of each kind."""
-    is_real = TensorCores(nn.Device(cl)._backend.context).instruction
+    is_real = has_tensor_cores(cl)
     with tensor_cores(cl):
         yield lambda pattern: "mma" if is_real else pattern
 
@@ -195,12 +194,14 @@ def test_an_empty_view_is_not_realigned(cl):
 
 
 def test_where_ptx_does_not_build_the_portable_kernels_serve(cl):
-    if TensorCores(nn.Device(cl)._backend.context).instruction:
+    if has_tensor_cores(cl):
         pytest.skip("it builds on this device")
-    x, w = normal((8, 8, 16), np.float16), normal((16, 3, 3, 16), np.float16)
+    x, w = normal((32, 32, 64), np.float16), normal((64, 3, 3, 64), np.float16)
     with tensor_cores(cl, stand_in=False):
-        assert "mma" not in nn.explain(nn.conv2d, *put(cl, x, w), algorithm="gemm").tile
-        assert_close(run(nn.conv2d, cl, x, w, algorithm="gemm"), reference.conv2d(x, w), np.float16)
+        layer, (image,) = nn.Conv2d(w, device=cl, algorithm="gemm"), put(cl, x)
+        for rows, instruction in enumerate(["by wgmma", "by mma", "an item"], 30):  # each is tried once
+            assert instruction in nn.explain(layer, image[:rows]).tile
+            assert_close(layer(image[:rows]), reference.conv2d(x[:rows], w), np.float16)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

@@ -80,6 +80,10 @@ def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     )
 
 
+def best_tile(context: Context, problem: Convolution) -> Tile:
+    return min(_tiles(context, problem), key=lambda tile: _cost(context, problem, tile))
+
+
 class GemmPlan(ConvolutionPlan):
     def __init__(self, context: Context, problem: Convolution, tile: Tile) -> None:
         row = round_up(problem.group_filters, 4)

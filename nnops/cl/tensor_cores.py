@@ -1,10 +1,13 @@
 """Implicit GEMM on NVIDIA's tensor cores, through inline PTX."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
-from nnops._core.backend import Algorithm
+import numpy as np
+
+from nnops._core.backend import Algorithm, WeightedPlan
 from nnops._core.convolution import Convolution, linear
 from nnops._core.dtypes import DType, float16, float32
 from nnops._core.errors import DeviceError
@@ -12,7 +15,7 @@ from nnops._core.operand import MAX_ELEMENTS, Operand, ceil_div, contiguous
 from nnops._core.rearrange import Copy, padded
 from nnops._core.tensor import Strided
 from nnops._core.winograd import MIN_CHANNELS
-from nnops.cl import costs
+from nnops.cl import costs, gemm
 from nnops.cl.context import Context
 from nnops.cl.convolution import ConvolutionPlan, has_runs, merged_images
 from nnops.cl.launch import Kernel, Sizes, divisor
@@ -182,28 +185,27 @@ class TensorPlan(ConvolutionPlan):
 
 
 class TensorCores:
-    """Which tiles a device can run."""
+    """Which tiles a device can run. Planning compiles nothing, so an instruction is trusted until it is first used."""
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self._context, capability = context, context.capability
+        self.instructions = {"wgmma": capability == (9, 0), "mma": capability >= (8, 0)}
+        self._tried: set[str] = set()
 
-    def _works(self, instruction: str) -> bool:
+    def works(self, instruction: str) -> bool:
         """Builds and queues the tile that takes the most local memory, which is more than the driver admits to."""
-        tiles = (tile for tile in TILES if tile.instruction == instruction and not tile.splits)
-        tile, matrix = max(tiles, key=lambda t: t.stages * t.stage_bytes), contiguous((64, 512), float16)
-        problem, context = linear([matrix, matrix], None), self._context
-        try:
-            TensorPlan(context, problem, tile).run(*map(context.empty, (problem.result, matrix, matrix)))
-        except DeviceError:
-            return False
-        return True
-
-    @cached_property
-    def instruction(self) -> str | None:
-        capability = self._context.capability
-        return next(
-            filter(self._works, ["wgmma"] * (capability == (9, 0)) + ["mma"] * (capability >= (8, 0))), None
-        )
+        if instruction not in self._tried:
+            tiles = (tile for tile in TILES if tile.instruction == instruction and not tile.splits)
+            tile, matrix = max(tiles, key=lambda t: t.stages * t.stage_bytes), contiguous((64, 512), float16)
+            problem, context = linear([matrix, matrix], None), self._context
+            try:
+                TensorPlan(context, problem, tile).run(
+                    *[context.upload(np.zeros(a.shape, a.dtype)) for a in (problem.result, matrix, matrix)]
+                )
+            except DeviceError:
+                self.instructions[instruction] = False
+            self._tried.add(instruction)
+        return self.instructions[instruction]
 
     def tiles(self, problem: Convolution) -> list[Tile]:
         dtype = problem.result.dtype
@@ -212,15 +214,35 @@ class TensorCores:
             return []
         # Other GPUs' tensor cores are not three times as fast as their float32 units.
         may_split = self._context.capability in ((8, 0), (9, 0)) and problem.precision == "default"
-        if (
-            splits and not (may_split and problem.group_channels >= MIN_CHANNELS)
-        ) or self.instruction is None:
+        if splits and not (may_split and problem.group_channels >= MIN_CHANNELS):
             return []
-        chunked = _in_chunks(problem)[0]
-        tiles = (
-            tile for tile in TILES if tile.splits == splits and tile.instruction in (self.instruction, "mma")
-        )
+        tiles = [tile for tile in TILES if tile.splits == splits and self.instructions[tile.instruction]]
+        chunked = _in_chunks(problem)[0] if tiles else problem
         return [tile for tile in tiles if max(chunked.x.size, _parts(chunked, tile).size) <= MAX_ELEMENTS]
+
+
+class _TensorsIfTheyWork(WeightedPlan):
+    def __init__(self, cores: TensorCores, context: Context, problem: Convolution, tile: Tile) -> None:
+        self._cores, self._context, self._problem, self._tile = cores, context, problem, tile
+        self._tensors = TensorPlan(context, problem, tile)
+        self.workspace, self.packing = self._tensors.workspace, self._tensors.packing + tile.instruction
+
+    @cached_property
+    def _plan(self) -> WeightedPlan:
+        if self._cores.works(self._tile.instruction):
+            return self._tensors
+        return gemm.GemmPlan(self._context, self._problem, gemm.best_tile(self._context, self._problem))
+
+    def pack(self, *weights: Strided) -> tuple[Strided, ...]:
+        return self._plan.pack(*weights)
+
+    def run_packed(self, out: Strided, x: Strided, packed: tuple[Strided, ...]) -> None:
+        self._plan.run_packed(out, x, packed)
+
+    def bound(
+        self, packed: tuple[Strided, ...], allocate: Callable[[], Strided]
+    ) -> Callable[[Strided], Strided]:
+        return self._plan.bound(packed, allocate)
 
 
 def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
@@ -246,7 +268,7 @@ def algorithm(context: Context) -> Algorithm[Convolution]:
     cores = TensorCores(context)
     return context.algorithm(
         "gemm",
-        TensorPlan,
+        partial(_TensorsIfTheyWork, cores),
         refusal=lambda _, problem: None if cores.tiles(problem) else "no tensor cores suit it",
         configs=lambda _, problem: cores.tiles(problem),
         cost=_cost,
