@@ -137,6 +137,44 @@ def test_parameters_per_channel_stay_if_their_axis_does(device):
         assert_equal(nn.dequantize(y), function(nn.dequantize(x)))
 
 
+def by_channel(device, zero_points, shape=SHAPE, layout="NHWC"):
+    quant = nn.Quantization(2.0 ** np.arange(-6, 6), zero_points, axis=3 if layout == "NHWC" else -3)
+    return nn.QuantizedArray(nn.asarray(in_layout(any_values(shape, np.int8), layout), device=device), quant)
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_parameters_follow_their_channels(device, layout):
+    x = by_channel(device, np.arange(-120, 120, 20), layout=layout)
+    shuffled = nn.channel_shuffle(x, 3, layout=layout)
+    assert_equal(nn.dequantize(shuffled), nn.channel_shuffle(nn.dequantize(x), 3, layout=layout))
+    for mode in ("DCR", "crd"):
+        deep = nn.space_to_depth(x, 2, mode=mode, layout=layout)
+        assert_equal(nn.dequantize(deep), nn.space_to_depth(nn.dequantize(x), 2, mode=mode, layout=layout))
+        assert nn.depth_to_space(deep, 2, mode=mode, layout=layout).quant == x.quant
+
+
+@pytest.mark.parametrize(("c0", "transpose"), [(1, False), (16, False), (16, True)])
+def test_packing_weights_that_are_quantized_per_channel(device, c0, transpose):
+    w = by_channel(device, np.arange(-120, 120, 20), (1, 3, 2, 12))
+    pack = partial(nn.reshape_depthwise_weights, c0=c0, transpose=transpose)
+    assert_equal(nn.dequantize(pack(w)), pack(nn.dequantize(w)))
+
+
+@pytest.mark.parametrize("zero_points", [-5, np.arange(-120, 120, 20)], ids=["shared", "own"])
+def test_resampling_keeps_parameters_per_channel(device, zero_points):
+    x = by_channel(device, zero_points)
+    real = np.asarray(nn.dequantize(x), np.float64)
+    for function, exact in [
+        POOLS["counted"],
+        (nn.global_avg_pool, partial(np.mean, axis=(1, 2))),
+        tuple(partial(m.resize_image, size=(16, 5), method="bicubic") for m in (nn, operator_reference)),
+    ]:
+        y = function(x)
+        assert_rounds(y, exact(real), y.quant, slack=0.15)
+        assert y.quant == nn.Quantization(x.quant.scale, zero_points, axis=y.ndim - 1)
+        assert nn.infer(function, x) == nn.ArraySpec(y.shape, device=device, quant=y.quant)
+
+
 def test_constant_values_are_real_numbers(device):
     x = nn.quantize(nn.ones(1, dtype=nn.float32, device=device), nn.Quantization(0.5, -5))
     assert_equal(nn.pad(x, 1, constant_values=(2.0, -np.inf)).values, [-1, -3, -128])
@@ -186,7 +224,8 @@ def test_concat_into_its_own_parts(device):
 
 def test_refusals():
     (x, _), plain = quantized("cpu", QUANTS["int8"]), np.ones(SHAPE, np.float32)
-    per_channel = nn.QuantizedArray(x.values, nn.Quantization([0.5] * 12, axis=3))
+    per_channel = nn.QuantizedArray(x.values, nn.Quantization(np.arange(1, 13), axis=3))
+    weights = nn.QuantizedArray(x.values[:1], per_channel.quant)
     for error, words, call in [
         (nn.DTypeError, "b must be a QuantizedArray", lambda: nn.quantized_add(x, plain)),
         (nn.DTypeError, "gelu", lambda: nn.quantized_add(x, x, activation="gelu", out_quant=x.quant)),
@@ -195,10 +234,14 @@ def test_refusals():
         (ValueError, "at least one", lambda: nn.quantized_concat([])),
         (nn.DTypeError, "needs a quantized x", lambda: nn.avg_pool2d(plain, 2, out_quant=x.quant)),
         (nn.DTypeError, "not quantized", lambda: nn.pad(x, 0, out=plain)),
-        (nn.UnsupportedError, "per tensor", lambda: nn.channel_shuffle(per_channel, 2)),
+        (nn.UnsupportedError, "axis 3", lambda: nn.depth_to_space(per_channel, 2)),
+        (nn.UnsupportedError, "axis 3", lambda: nn.space_to_depth(per_channel, 2, layout="NCHW")),
+        (nn.UnsupportedError, "axis 3", lambda: nn.resize_image(per_channel, 2, layout="NCHW")),
+        (nn.UnsupportedError, "axis 3", lambda: nn.global_max_pool(per_channel, layout="NCHW")),
+        (nn.UnsupportedError, "both axes", lambda: nn.reshape_depthwise_weights(weights, 4)),
         (nn.UnsupportedError, "axis 3", lambda: nn.pad(per_channel, 1)),
         (nn.UnsupportedError, "axis 3", lambda: nn.space_to_batch_nd(per_channel, (2, 2), layout="NCHW")),
-        (nn.UnsupportedError, "per tensor", lambda: nn.max_pool2d(per_channel, 2)),
+        (nn.UnsupportedError, "per tensor", lambda: nn.max_pool2d(per_channel, 2, out_quant=x.quant)),
         (nn.DTypeError, "dequantize", lambda: nn.layer_norm(x)),
     ]:
         with pytest.raises(error, match=words):

@@ -146,6 +146,13 @@ def global_pooling(
     return replace(problem, result=contiguous((x.shape[0], channels), problem.result.dtype))
 
 
+def pooled_axes(x: Operand, rank: int | None, layout: Any) -> range:
+    """Without a `rank`, all but the batch axis and the channel axis."""
+    rank = x.ndim - 2 if rank is None else rank
+    first = first_spatial_axis(x, rank, layout)
+    return range(first, first + rank)
+
+
 def channel_energy(operands: Sequence[Operand], dtype: DType, axis: int, size: int) -> Resample:
     """The sum of squares over `size` channels around each. With an even size, the extra one comes before."""
     (x,) = operands

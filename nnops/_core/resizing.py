@@ -83,7 +83,7 @@ class Interpolated(Span):
         return Taps(sources[0], sources[-1] - sources[0] + 1, np.ones(self.out), merged)
 
 
-def _axes(x: Operand, options: ResizeOptions) -> tuple[int, list[tuple[int, int, float | None]]]:
+def resized_axes(x: Operand, options: ResizeOptions) -> tuple[int, list[tuple[int, int, float | None]]]:
     """The first resized axis, and each one's size, new size and scale."""
     if (options.size is None) == (options.scale is None):
         raise ValueError("exactly one of size and scale must be given")
@@ -126,7 +126,7 @@ def resizing(
     cubic_a = arguments.real("cubic_a", options.cubic_a)
     if not -1 <= cubic_a <= 0:
         raise ValueError(f"cubic_a must be from -1 to 0, got {cubic_a}")
-    first, axes = _axes(x, options)
+    first, axes = resized_axes(x, options)
     if method == "nearest":
         return pick(x, first, [Nearest(n, out, 0, 0, scale, coordinates, rounding) for n, out, scale in axes])
     require_real(x=x.dtype)

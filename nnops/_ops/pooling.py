@@ -6,14 +6,44 @@ from typing import Any
 from nnops._api.array import ArrayLike
 from nnops._core import arguments
 from nnops._core.arguments import Ints
-from nnops._core.errors import DTypeError, named
-from nnops._core.pooling import PoolOptions, pooling
+from nnops._core.dtypes import float32
+from nnops._core.errors import DTypeError, UnsupportedError, named
+from nnops._core.operand import contiguous
+from nnops._core.pooling import PoolOptions, global_pooling, pooled_axes, pooling
 from nnops._core.quantization import Quantization, per_tensor
 from nnops._core.window import Padding
-from nnops._interop.quantized import QuantizedCall, quant_of
+from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
+from nnops._ops.per_channel import quantized_axis, require_untouched, resampled, result_shape
 from nnops._ops.requantization import requantize, target_of
 from nnops._ops.staging import dense
 from nnops._runtime.dispatch import Rule, run
+
+
+def _pool_channels(
+    x: QuantizedArray,
+    rule: Rule,
+    kind: str,
+    options: Sequence[Any],
+    out_quant: Quantization | None,
+    out: ArrayLike,
+) -> ArrayLike:
+    """Of an `x` that has parameters per channel."""
+    if rule is pooling:
+        rank, layout = options[0].rank, options[0].layout
+    else:
+        rank, layout = None if rule is global_pooling else options[0], options[-1]
+    quant, shape = x.quant, result_shape(x, rule, (kind, float32, *options))
+    require_untouched(x, pooled_axes(contiguous(x.shape, x.dtype), rank, layout))
+    if len(shape) < x.ndim and quant.axis not in (0, -1):  # only the batch and the channels are left
+        quant = Quantization(
+            quant.scale, quant.zero_point, dtype=quant.dtype, axis=int(quantized_axis(x) != 0)
+        )
+    if out_quant not in (None, quant):
+        raise UnsupportedError(
+            f"x has parameters along axis {x.quant.axis}, which the result keeps. For another out_quant, quantize "
+            "x per tensor."
+        )
+    return resampled(x, rule, (kind,), options, quant, out)
 
 
 def pool(
@@ -27,6 +57,8 @@ def pool(
     quant = quant_of(x)
     if quant is None and out_quant is not None:
         raise DTypeError("out_quant needs a quantized x. To quantize the result, use nn.quantize.")
+    if quantized_axis(x) is not None:
+        return _pool_channels(x, rule, kind, options, out_quant, out)
     call = QuantizedCall((x,), out=out, out_quant=quant if out_quant is None else out_quant)
     step = rule, (kind, target_of(call), *options), (dense(call.device, call.tensors[0]),)
     if kind != "max" or quant is None or quant == call.out_quant:

@@ -1,11 +1,22 @@
-"""Operators that only move elements. A quantized array keeps its parameters, and is padded with its zero point."""
+"""Operators that only move elements. Quantized ones keep their parameters, and padding is the zero point."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from nnops._api.array import ArrayLike
-from nnops._core import rearrange
+from nnops._core import arguments, rearrange
 from nnops._core.arguments import Ints
-from nnops._core.errors import named
+from nnops._core.channels import channel_groups
+from nnops._core.errors import UnsupportedError, named
+from nnops._core.tensor import HostArray
 from nnops._core.window import Padding
+from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
+from nnops._ops.per_channel import gathered, quantized_axis, refuse, require_untouched, result_shape
 from nnops._ops.requantization import finish_padded, moving
+from nnops._runtime.dispatch import Rule
 
 
 @named
@@ -75,6 +86,25 @@ def batch_to_space_nd(
     return call.finish(rearrange.batch_to_space, (block_shape, crops, layout))
 
 
+def _packed_channels(w: QuantizedArray, c0: int, transpose: bool, out: ArrayLike) -> ArrayLike:
+    """Of weights that have parameters per channel. Spare lanes take those of the first."""
+    rule, quant, channels = rearrange.reshape_depthwise_weights, w.quant, w.shape[-1]
+    blocks, width = result_shape(w, rule, (c0, transpose, 0))
+    if quantized_axis(w) != w.ndim - 1 or not w.size:
+        refuse(w, "w")
+    lanes = np.arange(blocks * c0).reshape(blocks, c0)
+    lanes[lanes >= channels] = 0
+    sources = lanes.repeat(width // c0, 1) if transpose else np.tile(lanes, width // c0)
+    packed = gathered(quant, sources, 0) or gathered(quant, sources.T, 1)
+    if packed is None:
+        raise UnsupportedError(
+            f"w has parameters for each of {channels} channels. In blocks of {c0} they would vary along both axes "
+            "of the result, and a Quantization has one. Pass w.values: lane l of row b is channel b * c0 + l."
+        )
+    call = QuantizedCall((w,), out=out, out_quant=packed)
+    return call.finish(rule, (c0, transpose, int(quant.zero_point[0])))
+
+
 @named
 def reshape_depthwise_weights(
     w: ArrayLike, c0: int = 4, *, transpose: bool = False, out: ArrayLike = None
@@ -95,7 +125,8 @@ def reshape_depthwise_weights(
     array
         ``(ceil(C / c0), kh * kw * c0)``. With tap ``t = ky * kw + kx``, ``w[ky, kx, b * c0 + l]`` lands at
         ``[b, t * c0 + l]``, or with `transpose` at ``[b, l * kh * kw + t]``. Spare lanes hold zero, or
-        the zero point.
+        the zero point. Parameters per channel must end up along one axis, as they do if `c0` is 1 or at least
+        ``C``. Otherwise pack ``w.values``, and keep ``w.quant`` beside them.
 
     Examples
     --------
@@ -103,7 +134,39 @@ def reshape_depthwise_weights(
     array([[1, 2, 4, 5],
            [3, 0, 6, 0]])
     """
-    return finish_padded(moving(w, out, "w"), rearrange.reshape_depthwise_weights, (c0, transpose))
+    if quantized_axis(w) is not None:
+        return _packed_channels(w, arguments.integer("c0", c0, minimum=1), transpose, out)
+    call = QuantizedCall((w,), out=out, out_quant=quant_of(w))
+    return finish_padded(call, rearrange.reshape_depthwise_weights, (c0, transpose))
+
+
+def _regrouping(
+    x: ArrayLike, out: ArrayLike, axis: int | None, sources: Callable[[], HostArray]
+) -> QuantizedCall:
+    """The call of an operator that puts the channels ``sources()[i]`` of `axis` in channel i."""
+    quant = quant_of(x)
+    if quant is not None and quant.axis is not None and quantized_axis(x) == axis:
+        quant = gathered(quant, sources(), quant.axis) or refuse(x)
+    return QuantizedCall((x,), out=out, out_quant=quant)
+
+
+def _between_space_and_depth(
+    x: ArrayLike, rule: Rule, options: tuple[Any, Any, Any], out: ArrayLike
+) -> ArrayLike:
+    (block, mode, layout), axis = options, None
+    if quantized_axis(x) is not None:
+        result_shape(x, rule, options)
+        axis = x.ndim - (1 if arguments.is_channels_last(layout) else 3)
+        require_untouched(x, set(range(x.ndim - 3, x.ndim)) - {axis})
+
+    def sources() -> HostArray:
+        area, channels = math.prod(arguments.per_axis("block", block, 2)), np.arange(x.shape[axis])
+        is_dcr = mode.upper() == "DCR"
+        if rule is rearrange.space_to_depth:
+            return (np.tile(channels, area) if is_dcr else channels.repeat(area))[:, None]
+        return channels.reshape(area, -1).T if is_dcr else channels.reshape(-1, area)
+
+    return _regrouping(x, out, axis, sources).finish(rule, options)
 
 
 @named
@@ -128,7 +191,7 @@ def depth_to_space(
     array([[1, 2],
            [3, 4]])
     """
-    return moving(x, out).finish(rearrange.depth_to_space, (block, mode, layout))
+    return _between_space_and_depth(x, rearrange.depth_to_space, (block, mode, layout), out)
 
 
 @named
@@ -142,7 +205,7 @@ def space_to_depth(
     >>> nn.space_to_depth(np.array([[[1], [2]], [[3], [4]]]), 2)
     array([[[1, 2, 3, 4]]])
     """
-    return moving(x, out).finish(rearrange.space_to_depth, (block, mode, layout))
+    return _between_space_and_depth(x, rearrange.space_to_depth, (block, mode, layout), out)
 
 
 @named
@@ -159,4 +222,6 @@ def channel_shuffle(x: ArrayLike, groups: int, *, layout: str = "NHWC", out: Arr
     >>> nn.channel_shuffle(np.arange(6), 2)
     array([0, 3, 1, 4, 2, 5])
     """
-    return moving(x, out).finish(rearrange.channel_shuffle, (groups, layout))
+    axis, *parts = (None,) if quantized_axis(x) is None else channel_groups(x.shape, groups, layout)
+    call = _regrouping(x, out, axis, lambda: np.arange(math.prod(parts)).reshape(parts).T.reshape(-1, 1))
+    return call.finish(rearrange.channel_shuffle, (groups, layout))

@@ -12,7 +12,7 @@ from nnops._api.joining import joined_shape
 from nnops._core.activations import TABLE, Activation, as_activation
 from nnops._core.dtypes import DType, float32, int32, int64
 from nnops._core.elementwise import elementwise
-from nnops._core.errors import DTypeError, UnsupportedError, named
+from nnops._core.errors import DTypeError, named
 from nnops._core.expression import Expr
 from nnops._core.operand import broadcast_shapes, contiguous, require_indexable
 from nnops._core.quantization import (
@@ -27,6 +27,7 @@ from nnops._core.resampling import Rescaling
 from nnops._core.rescaling import bounds, require_fusable
 from nnops._core.tensor import Tensor
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
+from nnops._ops.per_channel import quantized_axis, require_untouched
 from nnops._ops.staging import float_dtype
 from nnops._runtime.devices import Device
 from nnops._runtime.dispatch import Rule, allocate, assign, run
@@ -34,20 +35,14 @@ from nnops._runtime.dispatch import Rule, allocate, assign, run
 _FARTHEST = 2.0**60  # a ratio of scales beyond this gives the same results, but could overflow float32
 
 
-def moving(
-    x: ArrayLike, out: ArrayLike, name: str = "x", changed: Callable[[], Collection[int]] | None = None
-) -> QuantizedCall:
+def moving(x: ArrayLike, out: ArrayLike, changed: Callable[[], Collection[int]]) -> QuantizedCall:
     """The call of an operator whose result is quantized if `x` is, and in the same way.
 
-    Parameters per channel are taken if `changed` is given, and doesn't name their axis.
+    Parameters per channel are taken if `changed` doesn't name their axis.
     """
-    quant = quant_of(x)
-    if quant is not None and quant.axis is not None and (changed is None or quant.axis % x.ndim in changed()):
-        raise UnsupportedError(
-            f"{name} has parameters along axis {quant.axis}, which this would move. Quantize it per tensor, or "
-            f"pass {name}.values."
-        )
-    return QuantizedCall((x,), out=out, out_quant=quant)
+    if quantized_axis(x) is not None:
+        require_untouched(x, changed())
+    return QuantizedCall((x,), out=out, out_quant=quant_of(x))
 
 
 def finish_padded(call: QuantizedCall, rule: Rule, options: Sequence[Any]) -> ArrayLike:

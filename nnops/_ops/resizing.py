@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from nnops._api.array import ArrayLike
 from nnops._core.arguments import Ints
 from nnops._core.errors import named
-from nnops._core.resizing import ResizeOptions, resizing
-from nnops._ops.requantization import moving, target_of
+from nnops._core.operand import contiguous
+from nnops._core.resizing import ResizeOptions, resized_axes, resizing
+from nnops._interop.quantized import QuantizedCall, quant_of
+from nnops._ops.per_channel import quantized_axis, require_untouched, resampled
+from nnops._ops.requantization import target_of
 from nnops._ops.staging import dense
 
 
@@ -48,6 +51,10 @@ def resize_image(
     >>> nn.resize_image(np.array([[5.0, 1.0]]), (1, 4))
     array([[5., 4., 2., 1.]])
     """
-    call = moving(x, out)
     options = ResizeOptions(size, scale, method, coordinates, rounding, cubic_a, layout)
+    if quantized_axis(x) is not None:
+        first, axes = resized_axes(contiguous(x.shape, x.dtype), options)
+        require_untouched(x, range(first, first + len(axes)))
+        return resampled(x, resizing, (), (options,), x.quant, out)
+    call = QuantizedCall((x,), out=out, out_quant=quant_of(x))
     return call.finish(resizing, (target_of(call), options), (dense(call.device, call.tensors[0]),))

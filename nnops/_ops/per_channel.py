@@ -1,0 +1,78 @@
+"""Carrying parameters per channel through the operators that move or resample elements."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NoReturn
+
+from nnops._api.array import ArrayLike
+from nnops._core.dtypes import float32, int32
+from nnops._core.elementwise import elementwise
+from nnops._core.errors import UnsupportedError
+from nnops._core.expression import Expr
+from nnops._core.operand import Shape, contiguous
+from nnops._core.quantization import Quantization, saturated
+from nnops._core.resampling import Rescaling
+from nnops._core.tensor import HostArray
+from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
+from nnops._ops.staging import dense
+from nnops._runtime.dispatch import Rule, run
+
+
+def quantized_axis(x: ArrayLike) -> int | None:
+    """The axis, from 0, along which `x` has parameters per channel."""
+    quant = quant_of(x)
+    return None if quant is None or quant.axis is None else quant.axis % x.ndim
+
+
+def refuse(x: QuantizedArray, name: str = "x") -> NoReturn:
+    raise UnsupportedError(
+        f"{name} has parameters along axis {x.quant.axis}, and those of the result would not follow one axis. "
+        f"Quantize it per tensor, or pass {name}.values."
+    )
+
+
+def require_untouched(x: ArrayLike, axes: Collection[int]) -> None:
+    if quantized_axis(x) in axes:
+        refuse(x)
+
+
+def result_shape(x: QuantizedArray, rule: Rule, options: Sequence[Any]) -> Shape:
+    """This checks the options too."""
+    return rule((contiguous(x.shape, x.dtype),), *options).result.shape
+
+
+def gathered(quant: Quantization, sources: HostArray, axis: int) -> Quantization | None:
+    """The parameters of a result whose channel i holds the channels `sources[i]`, if theirs agree."""
+    parts = [values.take(sources, mode="wrap") for values in (quant.scale, quant.zero_point)]
+    if any((part != part[:, :1]).any() for part in parts):
+        return None
+    return Quantization(parts[0][:, 0], parts[1][:, 0], dtype=quant.dtype, axis=axis)
+
+
+def _centered(values: Expr, zero_point: Expr) -> Expr:
+    return values.astype(int32) - zero_point.astype(int32)
+
+
+def _uncentered(steps: Expr, zero_point: Expr) -> Expr:
+    return saturated(steps + zero_point.astype(int32), zero_point.dtype)
+
+
+def resampled(
+    x: QuantizedArray,
+    rule: Rule,
+    before: Sequence[Any],
+    after: Sequence[Any],
+    quant: Quantization,
+    out: ArrayLike,
+) -> ArrayLike:
+    """Run a rule whose target lies between those options. Each channel keeps its scale, which cancels out."""
+    call = QuantizedCall((x,), out=out, out_quant=quant)
+    device, (values,), zero_points = call.device, call.tensors, set(quant.zero_point.tolist())
+    if len(zero_points) == 1:
+        (zero_point,) = zero_points
+        target = Rescaling(quant.dtype, zero_point, 1.0, zero_point)
+        return call.finish(rule, (*before, target, *after), (dense(device, values),))
+    options = (*before, Rescaling(int32, 0, 1.0, 0), *after)
+    call.expect(result_shape(x, rule, options), quant.dtype)
+    steps = run(device, elementwise, (_centered,), (values, call.parameters(x.quant, x.shape, float32)[1]))
+    steps = run(device, rule, options, (dense(device, steps),))
+    return call.finish(elementwise, (_uncentered,), (steps, call.parameters(quant, steps.shape, float32)[1]))
