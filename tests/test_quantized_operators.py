@@ -135,6 +135,7 @@ def test_parameters_per_channel_stay_if_their_axis_does(device):
         y = function(x)
         assert y.quant == quant
         assert_equal(nn.dequantize(y), function(nn.dequantize(x)))
+    assert_equal(MOVES[0](x, constant_values=0.0).values, MOVES[0](x).values)
 
 
 def by_channel(device, zero_points, shape=SHAPE, layout="NHWC"):
@@ -194,6 +195,16 @@ def test_add(device, activation, low, high, scale):
     y = nn.quantized_add(a, b, activation=activation, out_quant=quant).to_device("cpu")
     assert_rounds(y[clear], exact[clear], quant, slack=1e-4)
     assert_close(nn.quantized_add(a, b, activation=activation), exact, np.float32)
+
+
+@pytest.mark.parametrize("large", [0.01, 1.0, 1e9])
+def test_add_keeps_an_operand_of_a_far_smaller_scale(device, large):
+    a, b = (
+        nn.QuantizedArray(nn.asarray(np.int8(values), device=device), nn.Quantization(scale))
+        for values, scale in (([0, 0, 0, 1, -1], large), ([1, 50, -100, -128, 127], 1e-6))
+    )
+    assert_equal(nn.quantized_add(a, b, out_quant=b.quant).values, [1, 50, -100, 127, -128])
+    assert_close(nn.quantized_add(a, b)[:3], [1e-6, 50e-6, -100e-6], np.float32)
 
 
 def test_add_rounds_ties_to_even(device):

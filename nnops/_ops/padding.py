@@ -109,7 +109,7 @@ def pad(
         if arguments.is_sequence(constant_values) or constant_values != 0:
             raise ValueError(f"constant_values {constant_values!r} has no use in mode {mode!r}")
         return call.answer(extended(x, padding, mode, call.out)._tensor)
-    if type(constant_values) is int and constant_values == 0:
+    if type(constant_values) in ((int,) if quant is None else (int, float)) and constant_values == 0:
         return finish_padded(call, constant_padding, (padding,))
 
     def filling(value: Any) -> Tensor:

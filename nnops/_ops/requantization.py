@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -33,6 +34,8 @@ from nnops._runtime.devices import Device
 from nnops._runtime.dispatch import Rule, allocate, assign, run
 
 _FARTHEST = 2.0**60  # a ratio of scales beyond this gives the same results, but could overflow float32
+_NARROW_RATIO = 64  # up to it, weights of 31 bits are off by less than a hundredth of a step
+_WIDE_BITS = 44  # two such weights, times 16-bit values, add up to less than 2**62
 
 
 def moving(x: ArrayLike, out: ArrayLike, changed: Callable[[], Collection[int]]) -> QuantizedCall:
@@ -97,41 +100,51 @@ def _quants(**arrays: ArrayLike) -> list[Quantization]:
     return [per_tensor(name, array.quant) for name, array in arrays.items()]
 
 
-def _weighted_sum(a: Expr, b: Expr, a_zero: Expr, b_zero: Expr, a_weight: Expr, b_weight: Expr) -> Expr:
-    a, b = ((x.astype(int32) - zero).astype(int64) for x, zero in ((a, a_zero), (b, b_zero)))
-    return a * a_weight + b * b_weight
-
-
 @functools.cache
 def _real_sum(activation: str | None) -> Callable[..., Expr]:
-    def formula(*terms: Expr) -> Expr:
-        total = _weighted_sum(*terms[:6]).astype(float32) * terms[6]
-        return total if activation is None else TABLE[activation].formula(total, *terms[7:])
+    def formula(
+        a: Expr, b: Expr, a_zero: Expr, b_zero: Expr, a_scale: Expr, b_scale: Expr, *rest: Expr
+    ) -> Expr:
+        total = dequantized(a, a_scale, a_zero) + dequantized(b, b_scale, b_zero)
+        return total if activation is None else TABLE[activation].formula(total, *rest)
 
     return formula
 
 
-def _quantized_sum(*terms: Expr) -> Expr:
-    shift, zero_point, low, high = (term.astype(int64) for term in terms[6:])
-    steps = shifted_half_to_even(_weighted_sum(*terms[:6]), shift)
-    return TABLE["clip"].formula(steps + zero_point, low, high).astype(terms[-1].dtype)
+def _quantized_sum(
+    a: Expr, b: Expr, a_zero: Expr, b_zero: Expr, a_weight: Expr, b_weight: Expr, *rest: Expr
+) -> Expr:
+    a, b = ((x.astype(int32) - zero).astype(int64) for x, zero in ((a, a_zero), (b, b_zero)))
+    shift, zero_point, low, high = (term.astype(int64) for term in rest)
+    steps = shifted_half_to_even(a * a_weight + b * b_weight, shift)
+    return TABLE["clip"].formula(steps + zero_point, low, high).astype(rest[-1].dtype)
+
+
+def _weights(*scales: float, step: float) -> tuple[Tensor, ...]:
+    """Two integers and a shift, for the scales over `step`."""
+    ratios = np.array(scales) / step
+    if ratios.max() <= _NARROW_RATIO:  # 32-bit factors multiply faster
+        multiplier, shift = fixed_point(ratios.max())
+        return *np.rint(ratios / ratios.max() * multiplier).astype(int32), np.int32(min(int(shift), 63))
+    # Past these limits a sum saturates either way, unless it all but cancels.
+    ratios /= max(ratios.min() / 2**24, 1)
+    ratios = ratios.clip(0, 2**17 * (1 + ratios.min()))
+    bits = _WIDE_BITS - math.frexp(ratios.max())[1]
+    return *np.rint(np.ldexp(ratios, bits)).astype(int64), np.int32(bits)
 
 
 @functools.lru_cache(maxsize=256)
 def _addition(
     a: Quantization, b: Quantization, target: Quantization | None, activation: Activation | None
 ) -> tuple[Callable[..., Expr], tuple[Tensor, ...]]:
-    """The formula, and its operands after the two arrays. The larger scale gets a weight of 31 bits."""
+    """The formula, and its operands after the two arrays."""
     require_fusable(activation, target)
-    largest = max(a.scale, b.scale)
-    multiplier, shift = fixed_point(largest / target.scale) if target else (2**30, 30)
-    weights = (np.rint(quant.scale / largest * multiplier) for quant in (a, b))
-    terms = tuple(map(np.int32, (a.zero_point, b.zero_point, *weights)))
+    zero_points = np.int32(a.zero_point), np.int32(b.zero_point)
     if target is None:
         name, parameters = (activation.name, activation.parameters) if activation else (None, {})
-        return _real_sum(name), (*terms, *map(np.float32, (largest / 2**30, *parameters.values())))
+        return _real_sum(name), (*zero_points, *map(np.float32, (a.scale, b.scale, *parameters.values())))
     ends = map(target.dtype.type, (target.zero_point, *bounds(activation, target)))
-    return _quantized_sum, (*terms, np.int32(min(int(shift), 63)), *ends)
+    return _quantized_sum, (*zero_points, *_weights(a.scale, b.scale, step=target.scale), *ends)
 
 
 @named
@@ -143,7 +156,7 @@ def quantized_add(
     out_quant: Quantization | None = None,
     out: ArrayLike = None,
 ) -> ArrayLike:
-    """Add two quantized arrays, which broadcast and may each have their own parameters. The sum is rounded once.
+    """Add two quantized arrays, which broadcast and may each have their own parameters.
 
     Parameters
     ----------
@@ -152,7 +165,7 @@ def quantized_add(
     activation : str or Activation, optional
         In real numbers. With `out_quant` it must be a clamp.
     out_quant : Quantization, optional
-        Of the result. Without it, the result is float32.
+        Of the result, which is rounded once. Without it, the real numbers are added in float32.
 
     Examples
     --------
