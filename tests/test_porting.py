@@ -79,6 +79,12 @@ def test_pytorchs_nearest_is_asymmetric(device):
     assert_equal(run(nn.resize_image, device, seq(5), **options), [1, 3, 5])
 
 
+def test_nearest_is_exact_at_a_boundary(device):
+    assert (
+        run(nn.resize_image, device, seq(14), size=(46,), method="nearest", coordinates="asymmetric")[23] == 8
+    )
+
+
 def test_every_name_of_ours_exists():
     page = (Path(__file__).resolve().parents[1] / "docs" / "porting.md").read_text()
     ours = [line.split("|")[-2] for line in page.splitlines() if line.startswith("| ")]
