@@ -163,3 +163,8 @@ def test_a_list_does_not_widen_the_result(device):
     assert (
         nn.infer(nn.prelu, x, [0.5, 0.25]).dtype == nn.infer(nn.layer_norm, x, [1.0, 2.0]).dtype == np.float32
     )
+
+
+def test_a_response_to_the_power_zero_changes_nothing(device):
+    x = np.float32([0, 0, 1])
+    assert_close(run(nn.local_response_norm, device, x, size=1, beta=0, bias=0), x)

@@ -14,6 +14,8 @@ HostArray: TypeAlias = NDArray[Any]
 # A NumPy array, a Strided, or a NumPy scalar (an immediate). Each has shape, dtype and strides in bytes.
 Tensor: TypeAlias = Any
 
+_new = object.__new__
+
 
 class Strided:
     """A view of a backend's buffer, with the part of NumPy's interface that makes other views.
@@ -42,7 +44,7 @@ class Strided:
 
     def on(self, buffer: Any) -> "Strided":
         """The same layout at the start of another buffer, in a third of the constructor's time."""
-        tensor = object.__new__(Strided)
+        tensor = _new(Strided)
         tensor.buffer, tensor.offset, tensor.writeable = buffer, 0, True
         tensor.shape, tensor.dtype, tensor.strides = self.shape, self.dtype, self.strides
         return tensor

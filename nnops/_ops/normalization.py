@@ -189,7 +189,8 @@ def l2_normalize(x: ArrayLike, axis: Ints = -1, *, eps: float = 1e-12, out: Arra
 
 
 def _damped(x: Expr, energy: Expr, alpha: Expr, beta: Expr, bias: Expr) -> Expr:
-    return x.astype(energy.dtype) * apply("exp", -beta * apply("log", energy * alpha + bias))
+    logarithm = apply("maximum", apply("log", energy * alpha + bias), -1e30)  # finite, so that 0 ** 0 is 1
+    return x.astype(energy.dtype) * apply("exp", -beta * logarithm)
 
 
 @named

@@ -91,9 +91,13 @@ class Context:
         except cl.Error as error:
             raise self.failure(error.code, error) from error
 
+    def is_pooled(self, layout: Operand) -> bool:
+        """The pool rounds sizes up, which could pass the device's limit."""
+        return layout.size <= MAX_ELEMENTS and layout.nbytes <= self._max_buffer // 2
+
     def allocator(self, layout: Operand) -> Callable[[], Strided]:
         nbytes, pool, lock = max(layout.nbytes, 16), self.pool, self.lock
-        if layout.size > MAX_ELEMENTS or nbytes > self._max_buffer // 2:
+        if not self.is_pooled(layout):
             return functools.partial(self._outside_the_pool, layout)
         on = Strided(None, layout).on
 
@@ -111,7 +115,6 @@ class Context:
         return allocate
 
     def _outside_the_pool(self, layout: Operand) -> Strided:
-        """The pool rounds sizes up, which could pass the device's limit."""
         if layout.size > MAX_ELEMENTS:  # packed weights or a workspace: operands have been checked already
             raise MemoryError(f"this needs a buffer of {layout.size} elements, over the limit of 2**31 - 1")
         if layout.nbytes > self._max_buffer:

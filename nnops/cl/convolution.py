@@ -102,7 +102,7 @@ class ConvolutionPlan(WeightedPlan):
     ) -> Callable[[Strided], Strided]:
         general = super().bound(packed, allocate)
         is_one_launch = isinstance(self.launch, Kernel) and self._stage is None
-        return self.launch.bound(allocate, packed, general) if is_one_launch else general  # type: ignore[attr-defined]
+        return self.launch.bound(self.problem.result, packed, general) if is_one_launch else general  # type: ignore[attr-defined]
 
     def _moved_to_start(self, x: Strided) -> Strided:
         """The same view of a copy of the memory that it spans."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import pyopencl as cl
 
-from nnops._core.operand import ceil_div
+from nnops._core.operand import Operand, ceil_div
 from nnops._core.tensor import Strided
 from nnops.cl.context import Context
 from nnops.cl.platforms import process, refuse_after_fork
@@ -126,28 +126,30 @@ class Kernel:
             raise context.failure(error.code, error) from error
 
     def bound(
-        self,
-        allocate: Callable[[], Strided],
-        fixed: Sequence[Strided],
-        otherwise: Callable[[Strided], Strided],
+        self, result: Operand, fixed: Sequence[Strided], otherwise: Callable[[Strided], Strided]
     ) -> Callable[[Strided], Strided]:
-        """``self(allocate(), x, *fixed)`` in half the host's time: its own kernel object keeps what is fixed."""
-        if _enqueue is None:
-            return otherwise
+        """``self(empty(result), x, *fixed)`` in half the host's time: its own kernel object keeps what is fixed."""
         context, enqueue, stand_in = self._context, _enqueue, fixed[0].on(fixed[0].buffer)
+        if enqueue is None or not context.is_pooled(result):
+            return otherwise
         with context.driver():
             kernel, launch = self._launchable(cl.Kernel(self.compile()[0].program, self._name))
             self._set_arguments(kernel, (stand_in, stand_in, *fixed), ())
+        lock, allocate, nbytes = context.lock, context.pool.allocate, result.nbytes
+        set_buffers, on = kernel._set_arg_multi, Strided(None, result).on
 
         def call(x: Strided) -> Strided:
-            if x.offset or context.timings is not None:
+            if x.offset or context.timings is not None or process.is_forked:
                 return otherwise(x)
-            out = allocate()  # it refuses after a fork
-            with context.lock:
-                kernel._set_arg_multi((0, out.buffer, 1, x.buffer))
-                if code := enqueue(*launch):
-                    raise self._failure(code)
-            return out
+            try:
+                with lock:
+                    buffer = allocate(nbytes)
+                    set_buffers((0, buffer, 1, x.buffer))
+                    if code := enqueue(*launch):
+                        raise self._failure(code)
+            except cl.Error as error:
+                raise context.failure(error.code, error) from error
+            return on(buffer)
 
         return call
 
