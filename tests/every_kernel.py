@@ -44,7 +44,8 @@ def ranks_and_integers():
 
 def tensors():
     with tensor_cores("cl"):
-        convolve("64x64 by mma", (1, 1, 2, 3), (8, 2, 3, 3), np.float16)
+        # With eight filters, the store of eight halves crashes Oclgrind itself.
+        convolve("64x64 by mma", (1, 1, 2, 3), (4, 2, 3, 3), np.float16)
         convolve("64x32 by wgmma", (1, 1, 2, 16), (5, 3, 3, 16), poisoned=True)
 
 

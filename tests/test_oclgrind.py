@@ -51,7 +51,7 @@ def test_the_log_is_empty(findings, group):
     [
         ("guarded[i] &= HOLDS", "HOLDS", "Invalid"),
         ("        barrier(CLK_LOCAL_MEM_FENCE);\n    }", "    }", "data race"),
-        ("UNROLLED(j, PATCH_COLUMNS) sums[j] = 0;", "", "Uninitialized"),
+        ("UNROLLED(j, PATCH_COLUMNS) sums[j] = 0;", "", "uninitialized"),
     ],
 )
 def test_a_planted_fault_is_found(findings, right, wrong, finding):

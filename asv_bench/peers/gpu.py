@@ -125,10 +125,8 @@ def host():
     }
     times = race(contenders, lambda: (queue.finish(), nn.synchronize()), rounds=15, seconds=0.01, pause=False)
     warm, ratio = microseconds(times["layer"]), times["layer"] / times["bare"]
-    yield (
-        f"A warm call of a tiny layer takes {warm} µs, which is {ratio:.2f} times a bare launch from PyOpenCL. "
-        f"Its first call, which compiles, takes {first:.2f} s."
-    )
+    yield f"A warm call of a tiny layer takes {warm} µs, which is {ratio:.2f} times a bare launch from PyOpenCL."
+    yield f"Its first call takes {first:.2f} s, most of it to compile unless the driver has cached that."
 
 
 SECTIONS = {
