@@ -22,7 +22,7 @@ from nnops.cpu.tiles import Tile
 _FEW_CHANNELS = 8
 _BLOCK_BYTES = 2**17  # the input that a block of tiles reads stays in the second-level cache
 _TABLE_TILES_PER_TASK = 256
-_SHORT_RUNS = (3, 9, 12, 15)  # rows of the small windows on a grey or a colour image
+_SHORT_RUNS = (3, 4, 8, 9, 12, 15)  # small groups, and rows of the small windows on a grey or a colour image
 
 
 def _could_fold_rows(problem: Convolution) -> bool:

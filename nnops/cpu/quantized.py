@@ -41,6 +41,8 @@ def float_sums(problem: Convolution) -> DType:
 
 def dense_tiles(problem: Convolution) -> list[Tile]:
     host, dot, tiles = target.host(), dot_for(problem), product_tiles(problem)
+    if problem.quants is None:
+        return tiles
     if dot is None:
         return [tile._replace(lanes=host.lanes(float_sums(problem))) for tile in tiles]
     temporaries = 1 + (dot == PAIRS and not has_vnni(host))  # a product that is added in a step of its own

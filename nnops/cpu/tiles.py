@@ -44,4 +44,8 @@ def product_tiles(problem: Convolution) -> list[Tile]:
     lanes = host.lanes(problem.sum_dtype())
     needed = ceil_div(problem.group_filters, lanes)
     shapes += [shape for shape in odd_shapes if needed % shape[1] == 0 and needed % shapes[0][1]]
-    return [Tile(pixels, vectors, lanes) for pixels, vectors in shapes]
+    tiles = [Tile(pixels, vectors, lanes) for pixels, vectors in shapes]
+    is_narrow = problem.group_filters in (lanes // 2, lanes // 4) and problem.group_filters > 1
+    if is_narrow and problem.groups > 1 and problem.quants is None:
+        tiles.insert(0, Tile(8, 1, problem.group_filters))  # a narrow vector, which is stored whole
+    return tiles
