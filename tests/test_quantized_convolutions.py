@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import reference
 from convolution_cases import NAMES, Case, random_case, with_each_algorithm
-from helpers import any_values, assert_close, assert_equal, normal, poisoned, positive, put
+from helpers import any_values, assert_close, assert_equal, in_layout, normal, poisoned, positive, put
 from internals import pretending
 from reference_convolutions import quantized
 
@@ -93,6 +93,36 @@ def test_every_algorithm(device, x_shape, w_shape, options):
     operands, out_quant = (on(device, x, X), on(device, w, w_quant), *put(device, bias)), fitting(exact())
     for result in with_each_algorithm(nn.conv2d, *operands, out_quant=out_quant, **options):
         assert_equal(result, exact(out_quant))
+
+
+@pytest.mark.parametrize(
+    ("machine", "dtype", "layout"), [("avx2", "int8", "NHWC"), ("avx512", "uint8", "NCHW")]
+)
+def test_winograd_on_integers_is_exact(machine, dtype, layout):
+    x_quant, w_quant = nn.Quantization(0.02, 101, dtype=dtype), per_channel(21, dtype, is_symmetric=False)
+    layers = [(32, (1, 1), 1), (34, (2, 3), 1), (46, (5, 4), 2), (64, (9, 12), 3), (916, (3, 3), 1)]
+    with pretending(machine):
+        for channels, size, dilation in layers:
+            x, w, bias = (
+                any_values((2, *size, channels), dtype),
+                any_values((21, 3, 3, channels), dtype),
+                normal((21,)),
+            )
+            x[0], w[:2] = np.iinfo(dtype).max, np.iinfo(dtype).min  # the largest sums
+            options = dict(padding=((dilation, dilation + 1),) * 2, dilation=(dilation, dilation))
+            exact = partial(quantized, partial(reference.conv2d, **options), x, x_quant, w, w_quant, bias)
+            operands = on("cpu", in_layout(x, layout), x_quant), on("cpu", w, w_quant)
+            options = dict(options, layout=layout, weight_layout="OHWI", algorithm="winograd")
+            out_quant = fitting(exact(), "int16")
+            check(
+                nn.conv2d, "cpu", *operands, bias, in_layout(exact(out_quant), layout), out_quant, **options
+            )
+        assert_close(nn.conv2d(*operands, bias, **options), in_layout(exact(), layout), np.float32)
+        for channels in (33, 2048):  # an odd one out, and sums that could overflow
+            specs = (
+                nn.ArraySpec((n, 3, 3, channels), dtype, quant=q) for n, q in ((1, x_quant), (21, w_quant))
+            )
+            assert not nn.validate(nn.conv2d, *specs, algorithm="winograd")
 
 
 @pytest.mark.parametrize("machine", ["avx512", "portable"])

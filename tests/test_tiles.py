@@ -51,6 +51,8 @@ def sweep_depthwise(device):
 def test_cpu_tiles_at_each_vector_width(machine):
     with pretending(machine):
         sweep_dense("cpu", "indirect", 8, 64)
+        for filters in (2, 4):  # narrow vectors
+            check_each_config("cpu", "indirect", width=19, channels=4, filters=filters, groups=3)
         sweep_depthwise("cpu")
 
 

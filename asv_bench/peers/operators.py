@@ -227,9 +227,9 @@ def measure(case, layout, device):
     check(f"{case.name} {layout}", contenders["nnops"](), exact)
     if device == "cpu":
         torch.set_num_threads(1)  # sometimes its best: on a small machine, its threads can end up on one core
-        alone = race({"PyTorch": contenders["PyTorch"]}, rounds=3, seconds=0.02, pause=False)["PyTorch"]
+        alone = race({"PyTorch": contenders["PyTorch"]}, rounds=7, seconds=0.02, pause=False)["PyTorch"]
         torch.set_num_threads(nn.get_num_threads())
-        ours, peer = race(contenders, rounds=5, seconds=0.02).values()
+        ours, peer = race(contenders, rounds=11, seconds=0.02).values()
         return x.shape, ours, min(peer, alone)
 
     ours, peer = race(contenders | {"PyTorch": graphed(contenders["PyTorch"])}, wait, 5, 0.02, False).values()

@@ -11,11 +11,14 @@ from nnops._core.backend import Algorithm
 from nnops._core.convolution import Convolution
 from nnops._core.operand import ceil_div, round_up
 from nnops._core.tensor import HostArray
+from nnops.cpu import target
 from nnops.cpu.convolution import ConvolutionPlan, layout_cycles, output_sizes
+from nnops.cpu.dots import PAIRS, dot_for
 from nnops.cpu.indirect import IndirectPlan
 from nnops.cpu.memory import aligned_empty
 from nnops.cpu.pool import Kernel
-from nnops.cpu.tiles import Tile, product_tiles
+from nnops.cpu.quantized import dense_operands, dense_tiles
+from nnops.cpu.tiles import Tile
 
 _SCRATCH_BYTES = 2**20 - 2**16  # for each thread
 _TRANSFORMED_BYTES = (
@@ -36,6 +39,11 @@ class Config(NamedTuple):
 
     def __str__(self) -> str:
         return "F({}x{}, {}x{}), {}".format(*self.outputs, *self.kernel, self.tile)
+
+
+def _shapes(problem: Convolution) -> list[tuple[int, int]]:
+    """F(2x2, 3x3) only adds and halves, and so is exact on integers."""
+    return winograd.output_tiles(problem) if problem.quants is None else [(2, 2)]
 
 
 def _tiles(problem: Convolution, config: Config) -> tuple[int, int]:
@@ -65,8 +73,8 @@ def _block(problem: Convolution, config: Config) -> int:
 
 def configs(problem: Convolution) -> list[Config]:
     kernel, filters = (problem.rows.kernel, problem.columns.kernel), problem.group_filters
-    tile = min(product_tiles(problem), key=lambda tile: tile.cycles(filters))
-    found = [Config(outputs, kernel, tile) for outputs in winograd.output_tiles(problem)]
+    tile = min(dense_tiles(problem), key=lambda tile: tile.cycles(filters))
+    found = [Config(outputs, kernel, tile) for outputs in _shapes(problem)]
     fitting = [config for config in found if _most_tiles(problem, config)]
     return sorted(fitting, key=lambda config: _sized_cycles(problem, config))
 
@@ -95,13 +103,26 @@ def cycles(problem: Convolution, config: Config) -> float:
     )
 
 
+def _transformed_pairs(panels: HostArray, count: int) -> HostArray:
+    """With the matrix doubled, so that it holds whole numbers."""
+    matrix, taps = (
+        np.int16(2 * np.array(winograd.transform(2, 3).weights)),
+        panels.view(np.int16).reshape(count, 3, 3, -1),
+    )
+    points = aligned_empty(taps.size // 9 * 16, np.int16)
+    np.einsum(
+        "bj,pajn->pabn", matrix, np.einsum("ai,pijn->pajn", matrix, taps), out=points.reshape(count, 4, 4, -1)
+    )
+    return points
+
+
 class WinogradPlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, config: Config) -> None:
         dtype, tile, channels = problem.sum_dtype(), config.tile, problem.group_channels
-        super().__init__(problem, 1, tile.filters)
+        super().__init__(problem, 1, tile.filters, dense_operands(problem, tile, channels))
         self._problem, self._tile = problem, tile
         self.packing += str(config.outputs)
-        shapes = tuple(winograd.output_tiles(problem))
+        shapes = tuple(_shapes(problem))
         shared = dict(shapes=shapes, kernel=config.kernel, vectors=tile.vectors, lanes=tile.lanes)
         panels, block, (down, across) = (
             ceil_div(problem.group_filters, tile.filters),
@@ -120,7 +141,7 @@ class WinogradPlan(ConvolutionPlan):
         # Rows and planes are an odd number of cache lines apart, so that they spread over the cache's sets.
         line, tiles = 64 // dtype.itemsize, problem.images * down * across
         panel_block = min(panels, max(1, _BLOCK_FILTERS // tile.filters))
-        rows, input_row = _rows(block, tile), (ceil_div(channels, line) | 1) * line
+        rows, input_row = _rows(block, tile), (ceil_div(channels // self.terms, line) | 1) * line
         input_plane, sums_row = (rows | 1) * input_row, panel_block * tile.filters
         sums_plane = (ceil_div(rows * sums_row, line) | 1) * line
         panel_blocks = ceil_div(panels, panel_block)
@@ -128,7 +149,9 @@ class WinogradPlan(ConvolutionPlan):
         sizes |= dict(
             pixel_step=self.stage_by_pixels(problem), tiles=tiles, tiles_down=down, tiles_across=across
         )
-        sizes |= dict(block=block, panel_block=panel_block, panel_blocks=panel_blocks)
+        sizes |= dict(
+            words=channels // self.terms, block=block, panel_block=panel_block, panel_blocks=panel_blocks
+        )
         sizes |= dict(input_row=input_row, input_plane=input_plane, sums_row=sums_row, sums_plane=sums_plane)
         self._kernel = Kernel(
             "winograd.winograd",
@@ -139,10 +162,12 @@ class WinogradPlan(ConvolutionPlan):
             config.points * (input_plane + sums_plane) * dtype.itemsize,
         )
         self.workspace += self._kernel.workspace
-        self._zeros = np.zeros(round_up(channels, tile.lanes), problem.x.dtype)
+        self._zeros = self.padding(round_up(channels, tile.lanes))
 
     def pack(self, *weights: HostArray) -> tuple[HostArray, ...]:
         panels, bias = super().pack(*weights)
+        if self._problem.quants is not None:
+            return _transformed_pairs(panels, ceil_div(self._problem.filters, self._tile.filters)), bias
         transformed = aligned_empty(self._weights_size, panels.dtype)
         self._transform(transformed, panels)
         return transformed, bias, *weights
@@ -158,8 +183,18 @@ class WinogradPlan(ConvolutionPlan):
             self._exact.run(out, x, *packed[2:])
 
 
+def _is_exact_in_pairs(problem: Convolution) -> bool:
+    """Whether a quantized layer's direct form multiplies int16 pairs too, and four times its sums fit in int32."""
+    if problem.quants is None or problem.is_3d or problem.groups > 1 or dot_for(problem) != PAIRS:
+        return False
+    channels = problem.group_channels
+    is_plain = all((axis.kernel, axis.stride) == (3, 1) for axis in problem.axes)
+    fills_vectors = channels % 2 == 0 and channels >= target.host().lanes(PAIRS.x)
+    return is_plain and fills_vectors and problem.quants.largest_sum(problem.depth) < 2**29
+
+
 def _refusal(problem: Convolution) -> str | None:
-    if reason := winograd.refusal(problem):
+    if not _is_exact_in_pairs(problem) and (reason := winograd.refusal(problem)):
         return reason
     return (
         None

@@ -35,7 +35,9 @@ class Sums:
         times_plus = Value.times_plus if self._dot is None else partial(dot_plus, self._dot)
         if self._dot is not None:
             inputs = [source.view(self._dtype) for source in inputs]
-        with loop(0, depth, unroll=(3 if depth % 4 else 4) if isinstance(depth, int) else 1 if self._dot else 2) as k:
+        with loop(
+            0, depth, unroll=(3 if depth % 4 else 4) if isinstance(depth, int) else 1 if self._dot else 2
+        ) as k:
             if prefetch is not None:
                 (Pointer(prefetch[0].address, uint8) + k * prefetch[1]).prefetch()
             value = cache(lambda row: convert(inputs[row][k], self._dtype).broadcast(self._lanes))

@@ -13,7 +13,8 @@ from nnops._core.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
 from nnops._core.winograd import Matrix, Transform, transform
 from nnops.cpu.kernels.blocks import copy_matrix
-from nnops.cpu.kernels.functions import convert, evaluate, maximum, minimum
+from nnops.cpu.kernels.epilogue import finisher
+from nnops.cpu.kernels.functions import convert, maximum, minimum
 from nnops.cpu.kernels.product import Sums, in_row_tiles
 from nnops.cpu.kernels.vectors import (
     Pointer,
@@ -30,6 +31,7 @@ from nnops.cpu.kernels.vectors import (
     when,
 )  # fmt: skip
 from nnops.cpu.kernels.walk import scratch_of
+from nnops.cpu.quantized import Exact
 
 Shapes = tuple[tuple[int, int], ...]
 
@@ -133,8 +135,11 @@ def winograd(
     vectors: int,
     lanes: int,
     is_narrow: bool,
+    exact: Exact | None = None,
 ) -> Callable[..., None]:
-    dtype, width = activation.dtype, vectors * lanes
+    """For `exact` sums, the transformed input is pairs of int16, and the weights are four times too large."""
+    (dtype, dot), width = exact or (activation.dtype, None), vectors * lanes
+    input_dtype, input_lanes = (dtype, lanes) if dot is None else (dot.x, dot.terms * lanes)
 
     def scratch(p: Any, buffers: Pointer, worker: Value) -> tuple[Pointer, Pointer]:
         """The transformed input, as (points, tiles, channels), and the sums, as (points, tiles, filters)."""
@@ -158,18 +163,19 @@ def winograd(
                     (sources + i * size + j).store(
                         zeros.unless(row.below(p.rows_size) & column.below(p.columns_size), source).address
                     )
-            with loop(0, channels, lanes) as next_channel:
-                at = maximum(
-                    minimum(next_channel, channels - lanes), 0
-                )  # the last vector overlaps the one before
+            with loop(0, channels, input_lanes) as next_channel:
+                # The last vector overlaps the one before.
+                at = maximum(minimum(next_channel, channels - input_lanes), 0)
 
                 def load(i: int, j: int) -> Value:
-                    return convert((Pointer(sources[i * size + j], x_dtype) + at).load(lanes, mask), dtype)
+                    return convert(
+                        (Pointer(sources[i * size + j], x_dtype) + at).load(input_lanes, mask), input_dtype
+                    )
 
                 for point, value in enumerate(
                     v for row in _apply_2d(down.input, across.input, load) for v in row
                 ):
-                    (to + plane * point + at).store(value)
+                    ((to + plane * point).view(input_dtype) + at).store(value)
 
         _each_shape(p, shapes, kernel, body)
 
@@ -187,13 +193,13 @@ def winograd(
         """One point's product for one panel. `here` and `following` number the matrices of weights."""
         (inputs, totals), w = scratch(p, buffers, worker), Pointer(buffers[2], dtype)
         inputs, totals = inputs + point * p.input_plane, totals + point * p.sums_plane + slot * width
-        channels, input_row, sums_row = p.channels, p.input_row, p.sums_row
+        channels, input_row, sums_row = p.words, p.input_row, p.sums_row
         share = (constant(width * dtype.itemsize) - 1) // ((count + (pixels - 1)) // pixels) + 1
 
         def multiply_tile(rows: int, first: Value, tile: Value, tiles: Value) -> None:
             # Each tile fetches its share of the next matrix, which evens out the load on memory.
             ahead = w + following * channels * width + tile * channels * share // dtype.itemsize
-            sums = Sums(dtype, rows, vectors, lanes)
+            sums = Sums(dtype, rows, vectors, lanes, dot)
             sums.add_products(
                 [inputs + (first + row) * input_row for row in range(rows)],
                 w + here * channels * width,
@@ -218,16 +224,17 @@ def winograd(
             results, spilled = stack(dtype, height * length * most), stack(y_dtype, length * most)
             zero_or_nan = Variable(constant(0, dtype, lanes))
             with loop(0, filters, lanes) as at:
-                shift, size = (bias + first_filter + at).load(lanes), len(across.input)
+                size = len(across.input)
                 rows = _apply_2d(
                     down.output,
                     across.output,
                     lambda i, j: (totals + plane * (i * size + j) + at).load(lanes),
                 )
                 for line, row in enumerate(rows):
-                    zero_or_nan.value = sum(row[1:], row[0]).times_plus(0, zero_or_nan.value)
+                    if exact is None:
+                        zero_or_nan.value = sum(row[1:], row[0]).times_plus(0, zero_or_nan.value)
                     for column, value in enumerate(row):
-                        (results + (line * length + column) * most + at).store(value + shift)
+                        (results + (line * length + column) * most + at).store(value >> 2 if exact else value)
             with when(zero_or_nan.value.compare("!=", 0).any()):
                 met_non_finite.store(constant(1))
 
@@ -245,7 +252,8 @@ def winograd(
                 base, base_step = spilled.unless(fits, to), select(fits, column_step, most)
                 with loop(0, columns) as j, loop(0, filters, lanes) as at:
                     value = (results + (i * length + j) * most + at).load(lanes)
-                    (base + j * base_step + at).store(convert(evaluate(activation, value), y_dtype))
+                    finish = finisher(activation, exact, bias, first_filter + at, y_dtype)
+                    (base + j * base_step + at).store(finish([value])[0])
                 with when(fits.equals(0)):
                     copy_matrix(to, column_step, p.y_filter, spilled, constant(most), columns, filters)
 
