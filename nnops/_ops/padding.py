@@ -59,7 +59,18 @@ def _for_each_side(name: str, value: Any, ndim: int) -> list[list[Any]]:
     return [[row[0], row[-1]] for row in rows] * (ndim if len(rows) == 1 else 1)
 
 
+def _is_plain_pair(sides: Any) -> bool:
+    return (
+        type(sides) is tuple
+        and len(sides) == 2
+        and type(sides[0]) is type(sides[1]) is int
+        and min(sides) >= 0
+    )
+
+
 def _padding(pad_width: Any, ndim: int) -> Pairs:
+    if type(pad_width) in (tuple, list) and len(pad_width) == ndim and all(map(_is_plain_pair, pad_width)):
+        return tuple(pad_width)  # parsing takes a tenth as long as padding an image
     if isinstance(pad_width, dict):
         by_axis = {arguments.axis_index(axis, ndim): sides for axis, sides in pad_width.items()}
         pad_width = [arguments.per_axis("pad_width", by_axis.get(axis, 0), 2, 0) for axis in range(ndim)]

@@ -16,6 +16,7 @@ from nnops._core.rearrange import duplicate
 from nnops._core.tensor import reshape_view
 from nnops._interop.call import Call
 from nnops._ops.staging import dense
+from nnops._runtime.devices import CPU
 from nnops._runtime.dispatch import assign, run
 
 _REDUCTIONS = {"add": "add", "multiply": "multiply", "max": "maximum", "min": "minimum"}
@@ -67,9 +68,20 @@ def gather_nd(x: ArrayLike, indices: ArrayLike, *, batch_dims: int = 0, out: Arr
     array([3, 2])
     """
     call = Call((x, indices), out=out)
-    (x, indices), batch_dims = call.arrays, arguments.integer("batch_dims", batch_dims, minimum=0)
-    call.expect(_selected_shape(x.shape, indices.shape, indices.dtype, batch_dims), x.dtype)
-    result = _selection(x, indices, batch_dims).run(routines.gather)
+    (x, indices), batch_dims = call.tensors, arguments.integer("batch_dims", batch_dims, minimum=0)
+    shape = _selected_shape(x.shape, indices.shape, indices.dtype, batch_dims)
+    takes_rows = indices.shape[-1] == 1 and not batch_dims and indices.dtype == int64 and 0 not in x.shape
+    if (
+        takes_rows and out is None and call.device is CPU
+    ):  # an embedding's look-up, which is over in microseconds
+        try:
+            return call.answer(
+                run(CPU, routines.gather, (0,), (x, indices[(*[slice(None)] * (indices.ndim - 1), 0, ...)]))
+            )
+        except IndexError:
+            pass  # the general path says it in our words
+    call.expect(shape, x.dtype)
+    result = _selection(wrap(call.device, x), wrap(call.device, indices), batch_dims).run(routines.gather)
     return call.answer(result if call.out is None else assign(call.device, call.out, result))
 
 
