@@ -71,9 +71,8 @@ def gather_nd(x: ArrayLike, indices: ArrayLike, *, batch_dims: int = 0, out: Arr
     (x, indices), batch_dims = call.tensors, arguments.integer("batch_dims", batch_dims, minimum=0)
     shape = _selected_shape(x.shape, indices.shape, indices.dtype, batch_dims)
     takes_rows = indices.shape[-1] == 1 and not batch_dims and indices.dtype == int64 and 0 not in x.shape
-    if (
-        takes_rows and out is None and call.device is CPU
-    ):  # an embedding's look-up, which is over in microseconds
+    # An embedding's look-up is over in microseconds, so the general path's Python would show.
+    if takes_rows and out is None and call.device is CPU:
         try:
             return call.answer(
                 run(CPU, routines.gather, (0,), (x, indices[(*[slice(None)] * (indices.ndim - 1), 0, ...)]))
@@ -90,9 +89,8 @@ def _flat_place(*terms: Expr) -> Expr:
     place = constant(0, int64)
     for given, size in zip(terms[::2], terms[1::2], strict=True):
         index = given.astype(int64)
-        place = (
-            place * size + index + apply("bitwise_and", apply("right_shift", index, 63), size)
-        )  # if negative
+        size_if_negative = apply("bitwise_and", apply("right_shift", index, 63), size)
+        place = place * size + index + size_if_negative
     return place
 
 

@@ -91,9 +91,7 @@ def _typed(value: Any) -> object:
 
 
 _SELF_DESCRIBING = frozenset({int, str, type(None), type(_typed), Activation})
-_COMMON = frozenset(
-    {bool, float, *map(type, SUPPORTED)}
-)  # of the immutable, those that are worth a short cut
+_COMMON = frozenset({bool, float, *map(type, SUPPORTED)})  # immutable, and worth a short cut
 _SEQUENCES = (tuple, list)
 _IMMUTABLE = (int, float, str, np.generic, np.dtype, range)
 

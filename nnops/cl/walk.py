@@ -7,10 +7,10 @@ from typing import NamedTuple
 from nnops._core.operand import Shape, ceil_div, round_up
 from nnops._core.walk import Guard, Walk
 from nnops.cl.launch import Field, divisor
+from nnops.cl.teams import WARP
 
 _USUAL_RANK = 10  # one program serves every shape up to here
 _MAX_GAP = 256
-_WARP = 32
 # A transposing tile, as (columns, rows) of work-items. Each piece spans whole sectors of both memory orders.
 _PIECE, _PIECES = (8, 4), (8, 4)
 
@@ -48,9 +48,9 @@ def by_locality(walk: Walk, run: int) -> tuple[Walk, int, int] | None:
     work-item, or else by one that comes while it is in the cache.
     """
     rank, source = len(walk.shape), walk.streams[1].steps
-    if walk.shape[-1] >= _WARP * run and abs(source[-1]) <= 1:
+    if walk.shape[-1] >= WARP * run and abs(source[-1]) <= 1:
         return None
-    inner = next((axis for axis in reversed(range(rank)) if math.prod(walk.shape[axis:]) >= _WARP), 0)
+    inner = next((axis for axis in reversed(range(rank)) if math.prod(walk.shape[axis:]) >= WARP), 0)
     if 1 in source[:inner] and walk.shape[source.index(1)] in (4, 8):
         return walk, source.index(1), walk.shape[source.index(1)]
     outer = sorted(
