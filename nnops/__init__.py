@@ -132,6 +132,7 @@ from nnops._core.dtypes import (
 )
 from nnops._core.errors import DeviceError, DTypeError, ShapeError, UnsupportedError
 from nnops._core.quantization import Quantization
+from nnops._formats.model import Model, load_model
 from nnops._interop.quantized import QuantizedArray
 from nnops._ops.activations import (
     affine,
@@ -162,7 +163,7 @@ from nnops._ops.adaptive_pooling import (
     global_l2_pool,
     global_max_pool,
 )
-from nnops._ops.asking import ArraySpec, Status, explain, infer, validate
+from nnops._ops.asking import Status, explain, infer, validate
 from nnops._ops.convolution import conv1d, conv2d, conv3d, depthwise_conv2d, linear
 from nnops._ops.explanation import Explanation
 from nnops._ops.layers import (
@@ -211,6 +212,7 @@ from nnops._ops.requantization import quantized_add, quantized_concat
 from nnops._ops.resizing import resize_image
 from nnops._ops.scattering import gather_nd, scatter_nd
 from nnops._ops.selection import non_max_suppression, top_k
+from nnops._ops.spec import ArraySpec
 from nnops._ops.transposed import conv_transpose1d, conv_transpose2d, conv_transpose3d
 from nnops._ops.tuning import tune
 from nnops._runtime.devices import Device, default_device, devices, synchronize
@@ -237,6 +239,7 @@ __all__ = [
     "DeviceError",
     "Explanation",
     "Linear",
+    "Model",
     "Profile",
     "Quantization",
     "QuantizedArray",
@@ -375,6 +378,7 @@ __all__ = [
     "linalg",
     "linear",
     "linspace",
+    "load_model",
     "local_response_norm",
     "log",
     "log1p",

@@ -1,0 +1,1 @@
+"""Model files. A reader only translates one to nnops calls."""

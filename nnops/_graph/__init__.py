@@ -1,0 +1,1 @@
+"""`compile`: tracing, rewrites, memory planning and replay."""
