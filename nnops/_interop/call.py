@@ -66,10 +66,13 @@ class Call:
             return wrap(self.device, result)
         if isinstance(first, np.ndarray):
             return result
-        return _like(first, result) if is_foreign_array(first) else wrap(self.device, result)
+        return in_kind_of(first, result) if is_foreign_array(first) else wrap(self.device, result)
 
 
-def _like(model: Any, result: Tensor) -> ArrayLike:
+def in_kind_of(model: Any, result: Tensor) -> ArrayLike:
+    """A result on the host, as an array of the same library as `model`."""
+    if isinstance(model, np.ndarray):
+        return result
     import array_api_compat  # only foreign arrays need it
 
     if not array_api_compat.is_array_api_obj(model):

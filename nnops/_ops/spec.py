@@ -1,6 +1,7 @@
 """`ArraySpec`: an array without its data."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ from nnops._api.array import Array, wrap
 from nnops._api.host import host_view, is_foreign_array
 from nnops._core.arguments import Ints, as_shape
 from nnops._core.dtypes import DType, as_dtype, float32
-from nnops._core.errors import named
+from nnops._core.errors import ShapeError, named
 from nnops._core.operand import Shape, contiguous
 from nnops._core.quantization import Quantization, as_quantization, require_quantizes
 from nnops._core.tensor import Strided
@@ -21,6 +22,8 @@ class ArraySpec:
     """A shape, a dtype and a device, which stand in for a contiguous array in `infer`, `validate` and `explain`.
 
     With `quant`, it stands in for a `QuantizedArray`. The dtype is by default that of `quant`, or else float32.
+    In a model's spec, an axis of any size is None, and so is the shape if even the number of axes is open. Such a
+    spec stands in for nothing.
 
     Examples
     --------
@@ -28,7 +31,7 @@ class ArraySpec:
     ArraySpec((1, 224, 224, 3), float32, device='cpu')
     """
 
-    shape: Shape
+    shape: Any  # a tuple of integers, except in a model's spec
     dtype: DType
     device: Device
     quant: Quantization | None
@@ -36,7 +39,7 @@ class ArraySpec:
     @named
     def __init__(
         self,
-        shape: Ints,
+        shape: Ints | Sequence[int | None] | None,
         dtype: Any = None,
         device: DeviceLike | None = None,
         *,
@@ -46,28 +49,45 @@ class ArraySpec:
             dtype = float32 if quant is None else as_quantization("quant", quant).dtype
         home = chosen_device(device)
         vars(self).update(
-            shape=as_shape(shape), dtype=require_dtype(home, as_dtype(dtype)), device=home, quant=quant
+            shape=_open_shape(shape), dtype=require_dtype(home, as_dtype(dtype)), device=home, quant=quant
         )
-        if quant is not None:
+        if quant is not None and shape is not None:
             require_quantizes(quant, self.shape, self.dtype)
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._sizes() if self.shape is None else self.shape)
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(self._sizes())
+
+    def _sizes(self) -> Shape:
+        if self.shape is None or None in self.shape:
+            raise ShapeError(f"{self} leaves sizes open. Make an ArraySpec that has a number for each axis.")
+        return self.shape  # type: ignore[no-any-return]
+
+    def _admits(self, shape: Shape) -> bool:
+        if self.shape is None:
+            return True
+        return len(shape) == self.ndim and all(n in (None, m) for n, m in zip(self.shape, shape, strict=True))
 
     def __repr__(self) -> str:
         quant = "" if self.quant is None else f", quant={self.quant}"
         return f"ArraySpec({self.shape}, {self.dtype}, device='{self.device}'{quant})"
 
 
+def _open_shape(shape: Any) -> tuple[int | None, ...] | None:
+    if not isinstance(shape, tuple | list):
+        return None if shape is None else as_shape(shape)
+    sizes = as_shape([1 if n is None else n for n in shape] if any(n is None for n in shape) else shape)
+    return tuple(None if n is None else size for n, size in zip(shape, sizes, strict=True))
+
+
 def stand_in(value: Any) -> Any:
     if not isinstance(value, ArraySpec):
         return value
-    array = wrap(value.device, Strided(None, contiguous(value.shape, value.dtype)))
+    array = wrap(value.device, Strided(None, contiguous(value._sizes(), value.dtype)))
     return array if value.quant is None else with_quant(array, value.quant)
 
 
