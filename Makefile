@@ -9,7 +9,7 @@ demo: .venv/has-demo
 	$(BIN)/python examples/classify.py $(if $(PHOTO),"$(PHOTO)")
 
 test: .venv/has-test
-	$(BIN)/python -m pytest -n auto $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

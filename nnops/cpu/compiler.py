@@ -4,13 +4,16 @@ Numba's own cache can return stale code, and loading from it imports Numba. This
 under a hash of everything that went into it, so a warm start needs only llvmlite.
 """
 
+import contextlib
 import ctypes
 import functools
+import gc
 import hashlib
 import importlib
 import importlib.util
 import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,9 +54,22 @@ def _object_code(recipe: Recipe, target: Target) -> bytes:
     entry = Entry("cpu", recipe.function, _toolchain_digest() + repr((recipe, target)).encode())
     code = entry.read()
     if code is None:
-        module = importlib.import_module("nnops.cpu.kernels.build").llvm_module(recipe, target)
+        with _collector_paused():
+            module = importlib.import_module("nnops.cpu.kernels.build").llvm_module(recipe, target)
         entry.offer(code := bytes(target_machine(target).emit_object(module)))
     return code
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Numba makes so many objects that looking for garbage among them takes a tenth of its time."""
+    was_on = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @functools.cache

@@ -9,8 +9,8 @@ from llvmlite import binding
 from numba import types
 
 from nnops.cpu.compiler import ENTRY, Recipe, target_machine
-from nnops.cpu.kernels.dots import DISGUISE
-from nnops.cpu.kernels.vectors import compiled, compiling_for
+from nnops.cpu.kernels.lowering import lowered, with_callees
+from nnops.cpu.kernels.vectors import compiling_for
 from nnops.cpu.target import Target
 
 
@@ -22,22 +22,32 @@ def llvm_module(recipe: Recipe, target: Target) -> Any:
         if recipe.sizes:
             sizes = numba.from_dtype(np.dtype([(name, np.int64) for name in recipe.sizes], align=True))
             parameters = (types.int64, types.int64, sizes, types.CPointer(types.int64))
-        dispatcher: Any = compiled(function)
-        dispatcher.compile(parameters)
+        kernel = lowered(function, parameters)
 
-    module = binding.parse_assembly(dispatcher.inspect_llvm(parameters).replace(DISGUISE, "llvm."))
-    body = module.get_function(dispatcher.overloads[parameters].fndesc.mangled_name)
+    machine, libraries = target_machine(target), dict.fromkeys(with_callees(kernel.library))
+    module, *callees = (binding.parse_assembly(library.get_llvm_str()) for library in libraries)
+    body = module.get_function(kernel.fndesc.mangled_name)
     body.name = "body"
     entry = binding.parse_assembly(_c_entry([str(argument.type) for argument in body.arguments]))
-    entry.triple, entry.data_layout = module.triple, module.data_layout
-    module.link_in(entry)
-    module.triple, module.data_layout = target.triple, str(target_machine(target).target_data)
-    for symbol in module.functions:
+    for part in (module, *callees, entry):
+        part.triple, part.data_layout = target.triple, str(machine.target_data)
+        if part is not module:
+            module.link_in(part)
+    for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and symbol.name != ENTRY:
             symbol.linkage = "internal"
+    module.verify()
+    _optimise(module, machine)
     missing = [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]
     assert not missing, f"{recipe.function} needs Numba's runtime: it calls {missing}"
     return module
+
+
+def _optimise(module: Any, machine: Any) -> None:
+    tuning = binding.create_pipeline_tuning_options(speed_level=3)
+    tuning.loop_vectorization, tuning.slp_vectorization = True, False
+    passes = binding.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
 
 
 def _c_entry(kinds: list[str]) -> str:

@@ -1,25 +1,13 @@
 """Dot products within 32-bit lanes: one instruction where the target has it, and spelled out elsewhere."""
 
-from llvmlite import binding, ir
-from numba.core import cgutils
-
 from nnops._core.dtypes import DType, int32
 from nnops.cpu.dots import MIXED_BYTES, PAIRS, SIGNED_BYTES, Dot, has_vnni
 from nnops.cpu.kernels.functions import convert
-from nnops.cpu.kernels.vectors import Value, builder, llvm_type, target
-
-# Numba compiles each kernel for the host first, and aborts at another CPU's intrinsic. So until `build` has the
-# module, such a call goes by a name with this prefix.
-DISGUISE = "nnops.intrinsic."
+from nnops.cpu.kernels.vectors import Value, builder, call_llvm, llvm_type, target
 
 
 def _instruction(name: str, lanes: int, *args: Value) -> Value:
-    signature = ir.FunctionType(llvm_type(int32, lanes), [arg.raw.type for arg in args])
-    function = cgutils.get_or_insert_function(builder().module, signature, DISGUISE + name)
-    function.attributes.add("readnone")
-    function.attributes.add("nounwind")
-    binding.add_symbol(function.name, 1)  # the host's copy is linked, but never run
-    return Value(builder().call(function, [arg.raw for arg in args]), int32)
+    return Value(call_llvm(name, llvm_type(int32, lanes), *(arg.raw for arg in args)), int32)
 
 
 def _unpacked(words: Value, dtype: DType) -> Value:

@@ -5,13 +5,13 @@ instructions, and Numba code calls it like any function.
 """
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any, TypeAlias, cast
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -19,6 +19,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from nnops._core.dtypes import DType, bool_, float16, int32, int64, uint8
+from nnops.cpu.kernels.lowering import lowered
 from nnops.cpu.target import Target
 
 Number: TypeAlias = "Value | int | float"
@@ -319,13 +320,23 @@ def _wrap(raw: Any, kind: Any) -> Any:
     return _Sizes(words, kind.dtype.names) if isinstance(kind, types.Record) else words
 
 
+def _widened(kinds: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(types.int64 if isinstance(kind, types.Integer) else kind for kind in kinds)
+
+
+def _intrinsic_like(function: Callable[..., Any], typer: Callable[..., Any]) -> Callable[..., Any]:
+    signature = inspect.signature(function)
+    first = inspect.Parameter("typing_context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    typer.__signature__ = signature.replace(parameters=[first, *signature.parameters.values()])  # type: ignore[attr-defined]
+    return cast(Callable[..., Any], intrinsic(typer))
+
+
 def emitted(function: Callable[..., Value | None]) -> Callable[..., Any]:
     """Make a vector function callable from Numba. It takes integers, sizes and pointers to int64."""
-    signature = inspect.signature(function)
-    result = types.void if signature.return_annotation is None else types.int64
+    result = types.void if inspect.signature(function).return_annotation is None else types.int64
 
     def typer(typing_context: Any, *kinds: Any) -> Any:
-        kinds = tuple(types.int64 if isinstance(kind, types.Integer) else kind for kind in kinds)
+        kinds = _widened(kinds)
 
         def generate(context: Any, ir_builder: Any, _: Any, args: Sequence[Any]) -> Any:
             with _setting(_builder, ir_builder):
@@ -334,9 +345,7 @@ def emitted(function: Callable[..., Value | None]) -> Callable[..., Any]:
 
         return result(*kinds), generate
 
-    first = inspect.Parameter("typing_context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    typer.__signature__ = signature.replace(parameters=[first, *signature.parameters.values()])  # type: ignore[attr-defined]
-    return cast(Callable[..., Any], intrinsic(typer))
+    return _intrinsic_like(function, typer)
 
 
 def emitted_kernel(function: Callable[[Value, Value, Any, Pointer], None]) -> Callable[..., None]:
@@ -351,8 +360,18 @@ def emitted_kernel(function: Callable[[Value, Value, Any, Pointer], None]) -> Ca
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make a Python function part of a kernel. It can neither raise nor allocate."""
-    options = dict(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-    return cast(Callable[..., Any], numba.njit(function, **options))
+    lower = functools.cache(lambda kinds, _: lowered(function, kinds))
+
+    def typer(typing_context: Any, *kinds: Any) -> Any:
+        callee = lower(_widened(kinds), target())
+
+        def generate(context: Any, ir_builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+            context.add_linking_libs([callee.library])
+            return context.call_internal(ir_builder, callee.fndesc, signature, args)
+
+        return callee.signature, generate
+
+    return _intrinsic_like(function, typer)
 
 
 def _typed_pointer(typing_context: Any, address: Any, kind: Any) -> Any:
