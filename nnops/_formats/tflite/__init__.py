@@ -1,0 +1,36 @@
+"""Reads TFLite models."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from nnops._core.operand import Shape
+from nnops._formats.network import Network
+from nnops._formats.tflite.graph import Tensor
+from nnops._formats.tflite.parsing import parse
+from nnops._formats.tflite.program import Program
+from nnops._ops.spec import ArraySpec
+from nnops._runtime.devices import Device
+
+
+def _specs(tensors: Sequence[Tensor], shapes: Sequence[Shape], device: Device) -> dict[str, ArraySpec]:
+    specs = {}
+    for position, (tensor, shape) in enumerate(zip(tensors, shapes, strict=True)):
+        name = tensor.name
+        while not name or name in specs:  # the format doesn't need names
+            name += f"_{position}"
+        sizes = [None if axis in tensor.symbolic else size for axis, size in enumerate(shape)]
+        specs[name] = ArraySpec(sizes, tensor.dtype, device, quant=tensor.quant)
+    return specs
+
+
+def read(data: bytes, folder: Path | None, device: Device) -> Network:
+    """The model's main graph. Its weights stay views of `data`, and it names no other files."""
+    graph = parse(data, device)
+    program = Program(graph, device, len(data))
+    inputs, outputs = ([graph.tensors[index] for index in side] for side in (graph.inputs, graph.outputs))
+    return Network(
+        _specs(inputs, [tensor.shape for tensor in inputs], device),
+        _specs(outputs, program.output_shapes, device),
+        program,
+        lambda: data,
+    )

@@ -1,0 +1,50 @@
+"""A TFLite model as plain data."""
+
+from typing import Any, NamedTuple
+
+from nnops._core.dtypes import DType
+from nnops._core.operand import Shape
+from nnops._core.quantization import Quantization
+from nnops._core.tensor import HostArray
+
+
+class Tensor(NamedTuple):
+    name: str
+    shape: Shape
+    symbolic: tuple[int, ...]  # the axes that may take other sizes than those in `shape`
+    dtype: DType
+    quant: Quantization | None
+    values: HostArray | None  # of a constant; dense, whatever the file holds
+    is_state: bool
+
+
+class Node(NamedTuple):
+    operator: str
+    inputs: tuple[int | None, ...]  # None for an optional one that is left out
+    outputs: tuple[int, ...]
+    options: dict[str, Any]
+
+
+class Graph(NamedTuple):
+    tensors: dict[int, Tensor]  # those that nnops can't hold are missing
+    nodes: list[Node]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    unsupported: list[str]
+
+
+class Allowance:
+    """The bytes that a file may expand to. A small one can declare anything, and can point at one table many times."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.spent = limit, 0
+
+    def covers(self, size: int) -> bool:
+        return self.spent + size <= self.limit
+
+    def spend(self, size: int) -> None:
+        if not self.covers(size):
+            raise ValueError(
+                f"it declares {self.spent + size:,} bytes, over the limit of {self.limit:,} for a file of its size"
+            )
+        self.spent += size

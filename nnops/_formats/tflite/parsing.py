@@ -1,0 +1,225 @@
+"""Turns a file's bytes into a `Graph`, and trusts none of its sizes or indices."""
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tflite
+
+from nnops._core.dtypes import DType, int8
+from nnops._core.errors import UnsupportedError
+from nnops._core.operand import Shape, require_indexable
+from nnops._core.quantization import Quantization, require_quantizes
+from nnops._core.tensor import HostArray
+from nnops._formats.tflite.graph import Allowance, Graph, Node, Tensor
+from nnops._formats.tflite.sparse import densified
+from nnops._formats.tflite.tables import fields, has_newer_fields, name_of, text, union, vector
+from nnops._runtime.devices import Device, default_dtype
+
+_MAX_RANK = 32
+_DTYPES = {
+    name.upper(): np.dtype(name)
+    for name in ["bool", "complex64", "complex128", "float16", "float32", "float64"]
+    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+}
+_SHORT_NAMES = {"fused_activation_function": "activation"} | {
+    f"dilation_{axis}_factor": f"dilation_{axis}" for axis in "dhw"
+}
+_ENUMERATED_OPTIONS = {
+    "padding": tflite.Padding,
+    "activation": tflite.ActivationFunctionType,
+    "weights_format": tflite.FullyConnectedOptionsWeightsFormat,
+    "mode": tflite.MirrorPadMode,
+}
+
+
+def parse(data: bytes, device: Device) -> Graph:
+    if data[4:8] != b"TFL3":
+        raise ValueError('this is not a TFLite model: it lacks the identifier "TFL3"')
+    try:
+        return _Parser(data, device).graph()
+    except (struct.error, IndexError, OverflowError, TypeError, ValueError) as error:
+        # Only our own checks have something to say. The rest are reads outside the file.
+        is_ours = isinstance(error, ValueError) and "buffer" not in str(error).split()[:4]
+        reason = error if is_ours else f"it points outside its {len(data):,} bytes"
+        raise ValueError(f"the TFLite model is truncated or damaged: {reason}") from None
+
+
+def _nibbles(packed: HostArray, count: int) -> HostArray:
+    """4-bit integers, the lower half of each byte first."""
+    signed = packed.view(int8)
+    return np.stack([signed << 4 >> 4, signed >> 4], axis=1).ravel()[:count]
+
+
+def _transposed_bias_options(raw: bytes) -> dict[str, Any]:
+    """MediaPipe stores a C struct, whose paddings count from 1."""
+    padding, stride_w, stride_h = struct.unpack_from("<3i", raw)
+    padding_name = name_of(tflite.Padding, padding - 1)
+    return dict(padding=padding_name, stride_w=stride_w, stride_h=stride_h, more_options=any(raw[12:]))
+
+
+class _Parser:
+    def __init__(self, data: bytes, device: Device) -> None:
+        self.data, self.device, self.model = data, device, tflite.Model.GetRootAs(data)
+        self.allowance = Allowance(2**24 + 256 * len(data))  # enough for weights that are 99% zeros
+        self.unsupported: list[str] = []
+
+    def graph(self) -> Graph:
+        model = self.model
+        if model.Version() != 3:
+            raise UnsupportedError(f"version {model.Version()} of the TFLite schema is not supported, only 3")
+        if not model.SubgraphsLength():
+            raise ValueError("it has no graph")
+        text(model, 3)  # the description: like every buffer, it is read so that a cut in it shows
+        self.buffers = [self.buffer(table) for table in self.tables(model, "Buffers")]
+        self.operators = [self.operator_name(table) for table in self.tables(model, "OperatorCodes")]
+        main, tensors = model.Subgraphs(0), {}
+        self.tensor_count = main.TensorsLength()
+        for index, table in enumerate(self.tables(main, "Tensors")):
+            try:
+                tensors[index] = self.tensor(table)
+            except UnsupportedError as error:
+                self.unsupported.append(str(error))
+            except ValueError as error:
+                raise ValueError(f"tensor {index}: {error}") from None
+        nodes = [self.node(table) for table in self.tables(main, "Operators")]
+        inputs, outputs = (self.indices(main, field) for field in ("Inputs", "Outputs"))
+        graph = Graph(tensors, nodes, inputs, outputs, self.unsupported)
+        _require_order(graph, self.tensor_count)
+        return graph
+
+    def tables(self, parent: Any, field: str) -> Sequence[Any]:
+        count = getattr(parent, f"{field}Length")()
+        if 4 * count > len(self.data):
+            raise ValueError(f"it declares {count:,} {field.lower()} in {len(self.data):,} bytes")
+        return [getattr(parent, field)(index) for index in range(count)]
+
+    def numbers(self, table: Any, field: str) -> tuple[Any, ...]:
+        values = vector(table, field)
+        self.allowance.spend(40 * values.size)  # as Python's objects
+        return tuple(values.tolist())
+
+    def indices(self, table: Any, field: str, lowest: int = 0) -> tuple[int, ...]:
+        indices = self.numbers(table, field)
+        for index in indices:
+            if not lowest <= index < self.tensor_count:
+                raise ValueError(f"it refers to tensor {index}, but has {self.tensor_count}")
+        return indices
+
+    def buffer(self, table: Any) -> HostArray:
+        offset, size = table.Offset(), table.Size()
+        if offset <= 1:
+            return vector(table, "Data")
+        if offset + size > len(self.data):  # large models keep their weights after the flatbuffer
+            raise ValueError(
+                f"{size:,} bytes of weights at offset {offset:,} lie outside its {len(self.data):,}"
+            )
+        return np.frombuffer(self.data, np.uint8, size, offset)
+
+    def operator_name(self, table: Any) -> str:
+        code = max(table.BuiltinCode(), table.DeprecatedBuiltinCode())
+        if code == tflite.BuiltinOperator.CUSTOM:
+            return f"custom operator {text(table, 1)!r}"
+        return name_of(tflite.BuiltinOperator, code)
+
+    def tensor(self, table: Any) -> Tensor:
+        if table.ShapeLength() > _MAX_RANK:
+            raise ValueError(f"it has {table.ShapeLength():,} axes, over the limit of {_MAX_RANK}")
+        shape, signature = self.numbers(table, "Shape"), self.numbers(table, "ShapeSignature")
+        if min(shape, default=0) < 0 or len(signature) not in (0, len(shape)):
+            raise ValueError(f"it has shape {shape} and a signature of {len(signature)} axes")
+        require_indexable(it=shape)
+        if table.Buffer() >= max(len(self.buffers), 1):
+            raise ValueError(f"its values are in entry {table.Buffer()} of a table of {len(self.buffers)}")
+        stored = self.buffers[table.Buffer()] if table.Buffer() else np.zeros(0, np.uint8)
+        kind = name_of(tflite.TensorType, table.Type())
+        dtype = int8 if kind == "INT4" and stored.size else _DTYPES.get(kind)
+        if dtype is None:
+            raise UnsupportedError(f"tensors of type {kind}")
+        if default_dtype(self.device, dtype) != dtype:
+            raise UnsupportedError(f"tensors of type {kind}, which {self.device} lacks")
+        if has_newer_fields(table):
+            raise UnsupportedError("tensors with fields that the `tflite` package doesn't know")
+        values = None
+        if stored.size or table.Sparsity() or 0 in shape:
+            values = self.values(stored, shape, dtype, kind == "INT4", table.Sparsity())
+            values.flags.writeable = False
+        symbolic = tuple(axis for axis, size in enumerate(signature) if size < 0)
+        quant = self.quantization(table.Quantization(), shape, dtype)
+        return Tensor(text(table, 3), shape, symbolic, dtype, quant, values, table.IsVariable())
+
+    def values(
+        self, stored: HostArray, shape: Shape, dtype: DType, is_packed: bool, sparsity: Any
+    ) -> HostArray:
+        count = math.prod(shape)
+        if sparsity and is_packed:
+            raise UnsupportedError("sparse tensors of type INT4")
+        if sparsity:
+            self.allowance.spend(count * dtype.itemsize + stored.size)
+            return densified(
+                stored[: stored.size - stored.size % dtype.itemsize].view(dtype), shape, sparsity
+            )
+        needed = (count + 1) // 2 if is_packed else count * dtype.itemsize
+        if stored.size < needed:
+            raise ValueError(f"shape {shape} takes {needed:,} bytes, but it has {stored.size:,}")
+        if is_packed:
+            self.allowance.spend(count)
+            return _nibbles(stored[:needed], count).reshape(shape).copy()
+        return stored[:needed].view(dtype).reshape(shape)
+
+    def quantization(self, table: Any, shape: Shape, dtype: DType) -> Quantization | None:
+        """A bias's parameters follow from its layer's, and a float's mean nothing."""
+        if table is None or dtype.name not in ("int8", "uint8", "int16"):
+            return None
+        if table.DetailsType():
+            raise UnsupportedError("custom or blockwise quantization")
+        scales, zero_points = np.array(self.numbers(table, "Scale")), self.numbers(table, "ZeroPoint")
+        if not scales.any():
+            return None
+        scales[(scales >= 0) & (scales < 2**-126)] = 2**-126  # a channel whose weights are all zero
+        axis = table.QuantizedDimension() if len(scales) > 1 else None
+        quant = Quantization(scales, zero_points or 0, dtype=dtype, axis=axis)
+        require_quantizes(quant, shape, dtype)
+        return quant
+
+    def node(self, table: Any) -> Node:
+        if table.OpcodeIndex() >= len(self.operators):
+            raise ValueError(
+                f"it refers to operator code {table.OpcodeIndex()}, but has {len(self.operators)}"
+            )
+        operator = self.operators[table.OpcodeIndex()]
+        given = union(table, "BuiltinOptions", tflite.BuiltinOptions) or union(
+            table, "BuiltinOptions2", tflite.BuiltinOptions2
+        )
+        options = fields(given) if given else {}
+        options = {_SHORT_NAMES.get(name, name): value for name, value in options.items()}
+        for name in options.keys() & _ENUMERATED_OPTIONS.keys():
+            options[name] = name_of(_ENUMERATED_OPTIONS[name], options[name])
+        if given and has_newer_fields(given):
+            options["options that the `tflite` package doesn't know"] = True
+        if operator == "custom operator 'Convolution2DTransposeBias'":
+            options = _transposed_bias_options(vector(table, "CustomOptions")[:64].tobytes())
+        inputs = tuple(None if index < 0 else index for index in self.indices(table, "Inputs", lowest=-1))
+        return Node(operator, inputs, self.indices(table, "Outputs"), options)
+
+
+def _require_order(graph: Graph, count: int) -> None:
+    """Operators run in the file's order, so a cycle shows as a tensor that is read before it is written."""
+    if not graph.outputs or len(set(graph.inputs)) < len(graph.inputs):
+        raise ValueError("it has no outputs, or lists an input twice")
+    written = set(graph.inputs)
+    given = {index for index, tensor in graph.tensors.items() if tensor.values is not None or tensor.is_state}
+    given |= set(range(count)) - graph.tensors.keys()  # refused anyway
+    for node in [*graph.nodes, Node("the caller", graph.outputs, (), {})]:
+        for index in node.inputs:
+            if index is not None and index not in written and index not in given:
+                raise ValueError(
+                    f"{node.operator} reads tensor {index} before anything writes it, so the graph is cyclic or "
+                    "incomplete"
+                )
+        for index in node.outputs:
+            if index in written:
+                raise ValueError(f"tensor {index} is written twice")
+            written.add(index)

@@ -1,0 +1,120 @@
+"""A graph as a function of its inputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import nnops as nn
+from nnops._formats.tflite import arithmetic, layers, movement, recurrent  # noqa: F401 (they register themselves)
+from nnops._formats.tflite.evaluation import DependsOnData, evaluate, evaluate_on_host, operand, read_only
+from nnops._formats.tflite.graph import Allowance, Graph, Node, Tensor
+from nnops._formats.tflite.registry import TRANSLATIONS, Takes
+from nnops._ops.spec import stand_in
+from nnops._runtime.devices import CPU
+from nnops._runtime.dispatch import recording_to
+
+_MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)
+
+
+class Program:
+    """Making one tries every node on stand-ins, and so finds all that is unsupported before any input is seen."""
+
+    def __init__(self, graph: Graph, device: nn.Device, file_size: int) -> None:
+        self._graph, self._device = graph, device
+        self._constants: dict[int, Any] = {}
+        for index, tensor in graph.tensors.items():
+            if index not in graph.inputs and (tensor.values is not None or tensor.is_state):
+                zeros = np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape)
+                self._constants[index] = zeros if tensor.values is None else tensor.values
+        self._placed: dict[tuple[int, Takes], Any] = {}
+        stored = sum(tensor.values.nbytes for tensor in graph.tensors.values() if tensor.values is not None)
+        self._host_bytes = 2**24 + 8 * min(stored, 64 * file_size)  # room to dequantize every weight
+        self._nodes: list[Node] = []  # those that are left once constants are folded
+        with recording_to([]), nn.default_device(device):
+            self.output_shapes = self._rehearse()
+        last_reader = {index: step for step, node in enumerate(self._nodes) for index in node.inputs}
+        self._spent = [
+            {i for i in node.inputs if i is not None and last_reader[i] == step and i not in graph.outputs}
+            for step, node in enumerate(self._nodes)
+        ]
+        self._constants = {i: x for i, x in self._constants.items() if i in last_reader or i in graph.outputs}
+
+    def __call__(self, *inputs: nn.Array) -> list[Any]:
+        values = self._constants | dict(zip(self._graph.inputs, inputs, strict=True))
+        allowance = Allowance(self._host_bytes)
+        with nn.default_device(self._device):
+            for node, spent in zip(self._nodes, self._spent, strict=True):
+                results = evaluate_on_host(self._graph, node, values, allowance) or evaluate(
+                    self._graph, node, values, self._place
+                )
+                values.update(zip(node.outputs, results, strict=True))
+                for index in spent:
+                    del values[index]
+        return [values[index] for index in self._graph.outputs]
+
+    def _place(self, index: int, value: Any, takes: Takes) -> Any:
+        tensor = self._graph.tensors[index]
+        if not isinstance(value, np.ndarray):
+            return operand(tensor, value, takes, self._device)
+        key = index, takes if tensor.quant else Takes.INTEGERS
+        if key in self._placed:
+            return self._placed[key]
+        with recording_to(None):
+            if tensor.quant and takes is Takes.REALS:
+                value, takes = read_only(operand(tensor, value, takes, CPU)), Takes.INTEGERS
+            placed = operand(tensor, value, takes, self._device)
+        return self._placed.setdefault(key, placed) if index in self._constants else placed
+
+    def _stand_in(self, tensor: Tensor) -> Any:
+        return stand_in(nn.ArraySpec(tensor.shape, tensor.dtype, self._device))
+
+    def _rehearse(self) -> list[tuple[int, ...]]:
+        graph, refused = self._graph, list(self._graph.unsupported)
+        inputs = {i: self._stand_in(graph.tensors[i]) for i in graph.inputs if i in graph.tensors}
+        # The sizes that stand for symbolic ones are just 1, and needn't fit, unless only the batch is symbolic.
+        shapes_are_real = all(graph.tensors[i].symbolic in ((), (0,)) for i in inputs)
+        values, allowance = self._constants | inputs, Allowance(self._host_bytes)
+        for step, node in enumerate(graph.nodes):
+            translation, results = TRANSLATIONS.get(node.operator), None
+            reasons = [node.operator] if translation is None else translation.refused_options(node)
+            try:
+                if not reasons and all(
+                    i is None or i in graph.tensors for i in (*node.inputs, *node.outputs)
+                ):
+                    results = self._try(node, values, allowance)
+            except nn.UnsupportedError as error:
+                if not (refused and isinstance(error, DependsOnData)):  # that may be the fault of a stand-in
+                    reasons = [f"{node.operator} with {error}"]
+            except _MISFITS as error:
+                if shapes_are_real and not refused:
+                    raise ValueError(
+                        f"the model's operator {step}, {node.operator}, is invalid: {error}"
+                    ) from None
+            refused += reasons
+            if results is None:
+                tensors = {i: graph.tensors[i] for i in node.outputs if i in graph.tensors}
+                values.update({i: self._stand_in(tensor) for i, tensor in tensors.items()})
+            else:
+                values.update(zip(node.outputs, results, strict=True))
+            for index in node.outputs:
+                self._constants.pop(index, None)
+            is_constant = all(index is None or index in self._constants for index in node.inputs)
+            if results and is_constant and isinstance(results[0], np.ndarray):
+                self._constants.update(zip(node.outputs, results, strict=True))
+            else:
+                self._nodes.append(node)
+        if refused:
+            raise nn.UnsupportedError(
+                f"nnops can't run this model, which uses: {'; '.join(sorted(set(refused)))}"
+            )
+        return [values[index].shape for index in graph.outputs]
+
+    def _try(self, node: Node, values: dict[int, Any], allowance: Allowance) -> Sequence[Any]:
+        def place(index: int, value: Any, takes: Takes) -> Any:
+            tensor = self._graph.tensors[index]
+            return operand(tensor, self._stand_in(tensor._replace(shape=value.shape)), takes, self._device)
+
+        return evaluate_on_host(self._graph, node, values, allowance) or evaluate(
+            self._graph, node, values, place
+        )
