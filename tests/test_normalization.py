@@ -168,3 +168,10 @@ def test_a_list_does_not_widen_the_result(device):
 def test_a_response_to_the_power_zero_changes_nothing(device):
     x = np.float32([0, 0, 1])
     assert_close(run(nn.local_response_norm, device, x, size=1, beta=0, bias=0), x)
+
+
+@pytest.mark.parametrize("place", [0, 1, 16, -1])
+def test_an_outlier_costs_the_variance_no_accuracy(device, place):
+    x = normal((40_003, 2))
+    x[place] = 1e4
+    assert_close(run(nn.layer_norm, device, x, axis=0), reference.layer_norm(x, axis=(0,)), np.float32)

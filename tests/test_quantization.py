@@ -112,7 +112,7 @@ def test_pickles_open(device):
         (nn.DTypeError, "int8, uint8 or int16", lambda: nn.Quantization(1, dtype=nn.int32)),
         (nn.DTypeError, "uint8.*int8", lambda: nn.QuantizedArray(np.ones(2, np.uint8), QUANTS["int8"])),
         (nn.DTypeError, "float64.*int8", lambda: nn.QuantizedArray([0.5], QUANTS["int8"])),
-        (OverflowError, "300", lambda: nn.QuantizedArray([300], QUANTS["int8"])),
+        (ValueError, "from -128 to 127, got 300", lambda: nn.QuantizedArray([300], QUANTS["int8"])),
         (ValueError, "must be a Quantization", lambda: nn.quantize([1.0], 0.5)),
         (nn.DTypeError, "must be a QuantizedArray", lambda: nn.dequantize(np.ones(2, np.int8))),
         (

@@ -176,6 +176,18 @@ def test_resampling_keeps_parameters_per_channel(device, zero_points):
         assert nn.infer(function, x) == nn.ArraySpec(y.shape, device=device, quant=y.quant)
 
 
+def test_out_may_count_its_axis_from_either_end(device):
+    x = by_channel(device, -5)
+    for function in (partial(nn.avg_pool2d, window=2), partial(nn.pad, pad_width={1: 1})):
+        y = function(x)
+        out = nn.QuantizedArray(nn.zeros_like(y.values), nn.Quantization(y.quant.scale, -5, axis=-1))
+        assert_equal(function(x, out=out).values, y.values)
+    assert nn.avg_pool2d(x, 2, out_quant=out.quant).quant == out.quant
+    wrong = nn.QuantizedArray(nn.zeros((12, 12), dtype=nn.int8, device=device), out.quant)
+    with pytest.raises(nn.DTypeError, match=r"(?s)axis=-1.*axis=0"):
+        nn.quantize(nn.dequantize(wrong), nn.Quantization(x.quant.scale, -5, axis=0), out=wrong)
+
+
 def test_constant_values_are_real_numbers(device):
     x = nn.quantize(nn.ones(1, dtype=nn.float32, device=device), nn.Quantization(0.5, -5))
     assert_equal(nn.pad(x, 1, constant_values=(2.0, -np.inf)).values, [-1, -3, -128])

@@ -1,6 +1,7 @@
 """Indexing and assignment, with NumPy's rules."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,8 +28,8 @@ class Selection(NamedTuple):
 
     view: Array
     axis: int = 0
-    indices: tuple[Array, ...] = ()
-    named_axes: tuple[int, ...] = ()  # the user's numbers for those axes
+    indices: Sequence[Array] = ()
+    named_axes: Sequence[int] = ()  # the user's numbers for those axes
 
     def check_bounds(self) -> None:
         """Waits for the device. While tracing there are no values to check."""
@@ -43,18 +44,14 @@ class Selection(NamedTuple):
     def run(self, rule: Any, *values: Tensor) -> Tensor:
         """Gather, or with `values` scatter. NumPy checks its own indices, if it has work to do and they are signed."""
         device, tensor = self.view._device, self.view._tensor
-        if (
-            device is not CPU
-            or not self.view.size
-            or any(i.dtype == uint64 or not i.size for i in self.indices)
-        ):
+        indices, checks_itself = [], device is CPU and tensor.size
+        for index in self.indices:
+            places = index._tensor
+            checks_itself = checks_itself and places.size and places.dtype != uint64
+            is_ready = places.dtype == int64 and not (values and may_overlap(places, tensor))
+            indices.append(places if is_ready else index.astype(int64)._tensor)
+        if not checks_itself:
             self.check_bounds()
-        indices = [
-            i.astype(int64)._tensor
-            if i.dtype != int64 or (values and may_overlap(i._tensor, tensor))
-            else i._tensor
-            for i in self.indices
-        ]
         try:
             return run(device, rule, (self.axis,), (tensor, *values, *indices), tensor if values else None)
         except IndexError:

@@ -20,8 +20,8 @@ _CHANNELS_FIRST = ("NCHW", "NCW", "NCDHW", "channels_first")
 
 
 def is_sequence(value: object) -> bool:
-    if type(value) in (int, tuple):  # the abstract class takes far longer to ask
-        return type(value) is tuple
+    if type(value) in (int, tuple, list):  # the abstract class takes far longer to ask
+        return type(value) is not int
     if isinstance(value, np.ndarray):
         return value.ndim > 0
     return isinstance(value, Sequence) and not isinstance(value, str | bytes)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnops._core.arguments import Pairs
 from nnops._core.backend import Problem
 from nnops._core.operand import Operand
 from nnops._core.resampling import RANK, folded
@@ -77,8 +76,8 @@ def pick(x: Operand, first: int, axes: Sequence[Choices]) -> Pick:
     return Pick(result, images, (*[_UNIT] * (RANK - len(axes)), *axes), channels)
 
 
-def extension(operands: Sequence[Operand], first: int, padding: Pairs, mode: str) -> Pick:
-    """The rule of margins on up to RANK neighbouring axes."""
+def extension(operands: Sequence[Operand], first: int, mode: str, *margins: int) -> Pick:
+    """The rule of margins on up to RANK neighbouring axes: before and after each in turn."""
     (x,) = operands
-    sides = zip(x.shape[first:], padding, strict=False)
-    return pick(x, first, [Margins(n, before + n + after, before, n, mode) for n, (before, after) in sides])
+    sides = zip(x.shape[first:], margins[::2], margins[1::2], strict=False)
+    return pick(x, first, [Margins(n, before + n + after, before, n, mode) for n, before, after in sides])

@@ -45,6 +45,11 @@ class Sliding(Span):
     def longest(self) -> int:
         return min(self.window, ceil_div(self.size, self.dilation))
 
+    @property
+    def is_even(self) -> bool:
+        last_tap = (self.out - 1) * self.stride + (self.window - 1) * self.dilation
+        return not self.padding[0] and last_tap < self.size
+
     def taps(self) -> Taps:
         start = np.arange(self.out) * self.stride - self.padding[0]
         skipped, reached, counted = (

@@ -132,6 +132,13 @@ def per_tensor(name: str, value: object) -> Quantization:
     return quant
 
 
+def agree(a: Quantization, b: Quantization, ndim: int) -> bool:
+    """Whether both mean the same for an array of `ndim` axes, from whichever end they count theirs."""
+    if a.axis is None or b.axis is None:
+        return a == b
+    return a._key[:-1] == b._key[:-1] and b.axis - a.axis in (0, ndim if a.axis < 0 else -ndim)
+
+
 def parameter_shape(quant: Quantization, shape: Shape) -> Shape:
     """Check that `quant` fits an array, and return the shape in which its parameters broadcast against it."""
     if quant.axis is None:

@@ -44,6 +44,11 @@ class Span(ABC):
     def longest(self) -> int:
         """No output has more taps."""
 
+    @property
+    def is_even(self) -> bool:
+        """Whether every output is known to have that many."""
+        return False
+
     @abstractmethod
     def taps(self) -> Taps: ...
 
@@ -56,6 +61,10 @@ class Shares(Span):
     def longest(self) -> int:
         whole, rest = divmod(self.size, self.out)
         return min(self.size, whole + 2 * bool(rest))
+
+    @property
+    def is_even(self) -> bool:
+        return self.size % self.out == 0
 
     def taps(self) -> Taps:
         edges = np.arange(self.out + 1) * self.size

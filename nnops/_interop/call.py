@@ -22,8 +22,8 @@ class Call:
 
     def __init__(self, required: Sequence[ArrayLike], *optional: ArrayLike, out: ArrayLike = None) -> None:
         self._first, self._out = required[0], out
-        values = [*required, *[value for value in optional if value is not None]]
         self.out: Tensor = None
+        values = [*required, *[value for value in optional if value is not None]] if optional else required
         if out is None:
             self.device, self.tensors = gather(values)
             return

@@ -9,11 +9,12 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.creation import asarray
 from nnops._api.host import is_foreign_array
-from nnops._core.dtypes import DType
+from nnops._core.dtypes import DType, extremes
 from nnops._core.errors import DTypeError, named
 from nnops._core.operand import Shape
 from nnops._core.quantization import (
     Quantization,
+    agree,
     as_quantization,
     parameter_shape,
     per_tensor,
@@ -49,7 +50,10 @@ class QuantizedArray:
     @named
     def __init__(self, values: ArrayLike, quant: Quantization) -> None:
         self._quant = as_quantization("quant", quant)
-        if not is_foreign_array(values) and np.asarray(values).dtype.kind in "iu":
+        if not is_foreign_array(values) and (numbers := np.asarray(values)).dtype.kind in "iu":
+            lowest, highest = extremes(quant.dtype)
+            if (outside := numbers[(numbers < lowest) | (numbers > highest)]).size:
+                raise ValueError(f"{quant.dtype} holds values from {lowest} to {highest}, got {outside[0]}")
             values = asarray(values, dtype=quant.dtype)
         self._values = asarray(values)
         require_quantizes(quant, self.shape, self.dtype)
@@ -135,6 +139,13 @@ def values_of(value: ArrayLike) -> ArrayLike:
     return value._values if isinstance(value, QuantizedArray) else value
 
 
+def _require_quant(out: ArrayLike, wanted: Quantization | None) -> None:
+    found = quant_of(out)
+    if not (agree(found, wanted, out.ndim) if found and wanted else found is wanted):
+        has, needs = (f"has {quant}" if quant else "is not quantized" for quant in (found, wanted))
+        raise DTypeError(f"out {has}, but the result {needs}")
+
+
 class QuantizedCall(Call):
     """A call whose required operands may be quantized: `tensors` holds their integers, and `quants` the rest.
 
@@ -150,20 +161,23 @@ class QuantizedCall(Call):
         out: ArrayLike = None,
         out_quant: Quantization | None = None,
     ) -> None:
-        self.quants = [quant_of(value) for value in required]
+        self.quants: list[Quantization | None] = []
+        values = []
+        for value in required:
+            is_quantized = isinstance(value, QuantizedArray)
+            self.quants.append(value._quant if is_quantized else None)
+            values.append(value._values if is_quantized else value)
         self.out_quant, self._given_out = out_quant, out
         if out_quant is not None:
             as_quantization("out_quant", out_quant)
-        if out is not None and quant_of(out) != out_quant:
-            found, wanted = (
-                f"has {quant}" if quant else "is not quantized" for quant in (quant_of(out), out_quant)
-            )
-            raise DTypeError(f"out {found}, but the result {wanted}")
-        super().__init__([values_of(value) for value in required], *optional, out=values_of(out))
+        if out is not None:
+            _require_quant(out, out_quant)
+            out = values_of(out)
+        Call.__init__(self, values, *optional, out=out)
 
     def answer(self, result: Tensor) -> ArrayLike:
         if self.out_quant is None:
-            return super().answer(result)
+            return Call.answer(self, result)
         return self._given_out or with_quant(wrap(self.device, result), self.out_quant)
 
     def parameters(self, quant: Quantization, shape: Shape, dtype: DType) -> tuple[Tensor, Tensor]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -26,17 +27,18 @@ _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
 @functools.lru_cache(maxsize=256)
-def _passes(shape: Shape, padding: Pairs, mode: str) -> list[tuple[int, Pairs, str]]:
+def _passes(shape: Shape, padding: Pairs, mode: str) -> list[tuple[int | str, ...]]:
     """The options of each `extension`, which takes RANK neighbouring axes."""
     require_indexable(**{"the padded x": tuple(n + a + b for n, (a, b) in zip(shape, padding, strict=True))})
-    axes, passes = [axis for axis, sides in enumerate(padding) if any(sides)], []
+    axes = [axis for axis, sides in enumerate(padding) if any(sides)]
+    passes: list[tuple[int | str, ...]] = []
     if any(shape[axis] == 0 for axis in axes):
         raise ShapeError(f"padding mode {mode!r} can't extend an empty axis, and x has shape {shape}")
     while axes:
         first = min(axis for axis in axes if axis > axes[-1] - RANK)
-        passes.append((first, padding[first : axes[-1] + 1], mode))
+        passes.append((first, mode, *itertools.chain(*padding[first : axes[-1] + 1])))
         axes = [axis for axis in axes if axis < first]
-    return passes or [(0, (), mode)]
+    return passes or [(0, mode)]
 
 
 def extended(x: Array, padding: Pairs, mode: str, out: Tensor = None) -> Array:
@@ -48,35 +50,25 @@ def extended(x: Array, padding: Pairs, mode: str, out: Tensor = None) -> Array:
     return wrap(device, run(device, extension, last, (tensor,), out))
 
 
-def _for_each_side(name: str, value: Any, ndim: int) -> list[list[Any]]:
+def _for_each_side(name: str, value: Any, ndim: int) -> list[tuple[Any, Any]]:
     """A value, or a pair, for all axes or for each one."""
     rows = value if arguments.is_sequence(value) else [value]
-    rows = rows if any(map(arguments.is_sequence, rows)) or not len(rows) else [rows]
-    if len(rows) not in (1, ndim) or not all(arguments.is_sequence(row) and 0 < len(row) < 3 for row in rows):
+    rows = rows if not len(rows) or any(map(arguments.is_sequence, rows)) else [rows]
+    pairs = [(row[0], row[-1]) for row in rows if arguments.is_sequence(row) and 0 < len(row) < 3]
+    if len(pairs) != len(rows) or len(rows) not in (1, ndim):
         raise ValueError(
             f"{name} takes a number, a (before, after), or one for each of {ndim} axes; got {value!r}"
         )
-    return [[row[0], row[-1]] for row in rows] * (ndim if len(rows) == 1 else 1)
-
-
-def _is_plain_pair(sides: Any) -> bool:
-    return (
-        type(sides) is tuple
-        and len(sides) == 2
-        and type(sides[0]) is type(sides[1]) is int
-        and min(sides) >= 0
-    )
+    return pairs * ndim if len(pairs) == 1 else pairs
 
 
 def _padding(pad_width: Any, ndim: int) -> Pairs:
-    if type(pad_width) in (tuple, list) and len(pad_width) == ndim and all(map(_is_plain_pair, pad_width)):
-        return tuple(pad_width)  # parsing takes a tenth as long as padding an image
     if isinstance(pad_width, dict):
         by_axis = {arguments.axis_index(axis, ndim): sides for axis, sides in pad_width.items()}
         pad_width = [arguments.per_axis("pad_width", by_axis.get(axis, 0), 2, 0) for axis in range(ndim)]
+    pairs, integer = _for_each_side("pad_width", pad_width, ndim), arguments.integer
     return tuple(
-        (arguments.integer("pad_width", before, 0), arguments.integer("pad_width", after, 0))
-        for before, after in _for_each_side("pad_width", pad_width, ndim)
+        [(integer("pad_width", before, 0), integer("pad_width", after, 0)) for before, after in pairs]
     )
 
 
@@ -113,7 +105,7 @@ def pad(
     call = moving(
         x, out, changed=lambda: [a for a, sides in enumerate(_padding(pad_width, x.ndim)) if any(sides)]
     )
-    (x,), quant = call.arrays, call.out_quant
+    x, quant = wrap(call.device, call.tensors[0]), call.out_quant
     padding = _padding(pad_width, x.ndim)
     mode = arguments.choice("mode", mode, _MODES)
     if mode != "constant":

@@ -10,7 +10,7 @@ from nnops._core.dtypes import float32
 from nnops._core.errors import DTypeError, UnsupportedError, named
 from nnops._core.operand import contiguous
 from nnops._core.pooling import PoolOptions, global_pooling, pooled_axes, pooling
-from nnops._core.quantization import Quantization, per_tensor
+from nnops._core.quantization import Quantization, agree, as_quantization, per_tensor
 from nnops._core.window import Padding
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
 from nnops._ops.per_channel import quantized_axis, require_untouched, resampled, result_shape
@@ -38,12 +38,12 @@ def _pool_channels(
         quant = Quantization(
             quant.scale, quant.zero_point, dtype=quant.dtype, axis=int(quantized_axis(x) != 0)
         )
-    if out_quant not in (None, quant):
+    if out_quant is not None and not agree(as_quantization("out_quant", out_quant), quant, len(shape)):
         raise UnsupportedError(
             f"x has parameters along axis {x.quant.axis}, which the result keeps. For another out_quant, quantize "
             "x per tensor."
         )
-    return resampled(x, rule, (kind,), options, quant, out)
+    return resampled(x, rule, (kind,), options, out_quant or quant, out)
 
 
 def pool(
@@ -57,7 +57,7 @@ def pool(
     quant = quant_of(x)
     if quant is None and out_quant is not None:
         raise DTypeError("out_quant needs a quantized x. To quantize the result, use nn.quantize.")
-    if quantized_axis(x) is not None:
+    if quant is not None and quant.axis is not None:
         return _pool_channels(x, rule, kind, options, out_quant, out)
     call = QuantizedCall((x,), out=out, out_quant=quant if out_quant is None else out_quant)
     step = rule, (kind, target_of(call), *options), (dense(call.device, call.tensors[0]),)

@@ -13,10 +13,9 @@ from nnops._core.errors import DTypeError, ShapeError, named
 from nnops._core.expression import Expr, apply, constant
 from nnops._core.operand import Shape, require_indexable
 from nnops._core.rearrange import duplicate
-from nnops._core.tensor import reshape_view
+from nnops._core.tensor import Tensor, reshape_view
 from nnops._interop.call import Call
 from nnops._ops.staging import dense
-from nnops._runtime.devices import CPU
 from nnops._runtime.dispatch import assign, run
 
 _REDUCTIONS = {"add": "add", "multiply": "multiply", "max": "maximum", "min": "minimum"}
@@ -39,14 +38,13 @@ def _selected_shape(x: Shape, indices: Shape, index_dtype: DType, batch_dims: in
     return shape
 
 
-def _selection(x: Array, indices: Array, batch_dims: int) -> Selection:
-    device, leading = x._device, [slice(None)] * (indices.ndim - 1)
-    coordinates = [wrap(device, indices._tensor[(*leading, axis, ...)]) for axis in range(indices.shape[-1])]
-    batches = [
-        reshape(counting(size, device), (size, *[1] * (indices.ndim - 2 - axis)))
-        for axis, size in enumerate(x.shape[:batch_dims])
-    ]
-    return Selection(x, 0, (*batches, *coordinates), tuple(range(x.ndim)))
+def _selection(x: Array, indices: Tensor, batch_dims: int) -> Selection:
+    device, leading = x._device, (slice(None),) * (indices.ndim - 1)
+    coordinates = [wrap(device, indices[(*leading, axis, ...)]) for axis in range(indices.shape[-1])]
+    for axis in range(batch_dims):
+        shape = (x.shape[axis], *[1] * (indices.ndim - 2 - axis))
+        coordinates.insert(axis, reshape(counting(shape[0], device), shape))
+    return Selection(x, 0, coordinates, range(len(coordinates)))
 
 
 @named
@@ -70,17 +68,8 @@ def gather_nd(x: ArrayLike, indices: ArrayLike, *, batch_dims: int = 0, out: Arr
     call = Call((x, indices), out=out)
     (x, indices), batch_dims = call.tensors, arguments.integer("batch_dims", batch_dims, minimum=0)
     shape = _selected_shape(x.shape, indices.shape, indices.dtype, batch_dims)
-    takes_rows = indices.shape[-1] == 1 and not batch_dims and indices.dtype == int64 and 0 not in x.shape
-    # An embedding's look-up is over in microseconds, so the general path's Python would show.
-    if takes_rows and out is None and call.device is CPU:
-        try:
-            return call.answer(
-                run(CPU, routines.gather, (0,), (x, indices[(*[slice(None)] * (indices.ndim - 1), 0, ...)]))
-            )
-        except IndexError:
-            pass  # the general path says it in our words
     call.expect(shape, x.dtype)
-    result = _selection(wrap(call.device, x), wrap(call.device, indices), batch_dims).run(routines.gather)
+    result = _selection(wrap(call.device, x), indices, batch_dims).run(routines.gather)
     return call.answer(result if call.out is None else assign(call.device, call.out, result))
 
 
@@ -137,7 +126,7 @@ def scatter_nd(
     dtype = widened(x.dtype) if op else x.dtype
     result = run(device, duplicate, (dtype,), (x._tensor,))
     selection, values = (
-        _selection(wrap(device, result), indices, 0),
+        _selection(wrap(device, result), indices._tensor, 0),
         updates.astype(dtype, copy=False)._tensor,
     )
     if op is None or not updates.size:

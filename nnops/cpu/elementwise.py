@@ -108,8 +108,9 @@ class FusedPlan(Plan):
     def run(self, out: HostArray, /, *inputs: Tensor) -> None:
         arrays = list(map(np.asarray, inputs))
         for index in self._repeated:
-            array = arrays[index]
-            row = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+            row = arrays[index]
+            if 0 in row.strides:
+                row = row[tuple(slice(None if stride else 1) for stride in row.strides)]
             arrays[index] = row.ravel("K")[None].repeat(self._joined, 0)
         self._kernel(out, *arrays)
 

@@ -43,28 +43,26 @@ class NormalizePlan(Plan):
             self._calls = [Kernel("normalization.along", constants, sizes, tasks, cost)]
             return
         sizes |= _tiling(sets, may_split=centre == "mean")
-        constants["moved"], tasks = (
-            problem.expression("moved"),
-            sets.images * sizes["strips"] * sizes["bands"],
-        )
+        name, tasks = "normalization.across", sets.images * sizes["strips"] * sizes["bands"]
+        if centre == "mean":
+            name = "normalization.standardize_across"
+            constants = {key: constants[key] for key in ("x_dtype", "y_dtype", "factor")}
         phases = [dict(summarises=1, writes=1)]
         if sizes["bands"] > 1:
             phases, self._summaries = (
                 [dict(summarises=1 - i, writes=i) for i in (0, 1)],
                 2 * tasks * sizes["room"],
             )
-        scratch = 4 * 8 * sizes["room"]
-        self._calls = [
-            Kernel("normalization.across", constants, sizes | now, tasks, cost, scratch) for now in phases
-        ]
-        self.workspace = self._calls[0].workspace + self._summaries * self._eps.itemsize
+        scratch = 5 * 8 * sizes["room"]
+        self._calls = [Kernel(name, constants, sizes | now, tasks, cost, scratch) for now in phases]
+        self.workspace = self._calls[0].workspace + self._summaries * 8
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         x, *affine = inputs
         scale, bias = (affine[0], affine[-1]) if affine else (x, x)  # one that is absent is never read
-        summaries = np.empty(self._summaries, self._eps.dtype)
+        summaries = np.empty(self._summaries)
         for kernel in self._calls:
             kernel(out, x, self._eps, scale, bias, summaries)
 
 
-NORMALIZE = Algorithm[Normalize]("three passes", NormalizePlan)
+NORMALIZE = Algorithm[Normalize]("passes", NormalizePlan)

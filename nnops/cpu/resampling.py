@@ -10,7 +10,7 @@ from nnops._core.backend import Algorithm, Plan
 from nnops._core.dtypes import float32, float64
 from nnops._core.operand import ceil_div, round_up
 from nnops._core.picking import Pick
-from nnops._core.resampling import UNIT, Resample
+from nnops._core.resampling import UNIT, Resample, Shares
 from nnops._core.tensor import HostArray
 from nnops.cpu.pool import Kernel
 
@@ -21,6 +21,7 @@ _MIN_CHANNELS, _MIN_TAPS = 4, 16  # to be worth a vector
 _WIDE = 64  # channels, that are worth a pass of their own
 _ENOUGH_TASKS = 8
 _DIRECT_ROWS = 4
+_JOINED_PLANES = 32
 _SLACK = 64  # elements: the widest vector
 
 
@@ -30,6 +31,16 @@ def _bands(rows: int, row_cost: int) -> tuple[dict[str, int], int, int]:
     return dict(output_rows=rows, band=band), ceil_div(rows, band), rows * (row_cost + _ROW_COST)
 
 
+def _with_longer_rows(problem: Resample) -> Resample:
+    """Small planes that are each pooled whole become the windows of one row, as every row has a cost."""
+    *outer, columns = problem.spans
+    if problem.channels > 1 or outer != [UNIT, UNIT] or columns != Shares(columns.size, 1):
+        return problem
+    joined = math.gcd(problem.images, _JOINED_PLANES) if _MIN_TAPS <= columns.size <= _LONG_SUM else 1
+    spans = UNIT, UNIT, Shares(columns.size * joined, joined)
+    return replace(problem, images=problem.images // joined, spans=spans)
+
+
 class ResamplePlan(Plan):
     def __init__(self, problem: Resample, config: None) -> None:
         channels, formula = problem.channels, problem.formula
@@ -37,6 +48,7 @@ class ResamplePlan(Plan):
             problem = problem.flattened()
         if channels >= _WIDE and problem.spans[:2] == (UNIT, UNIT):  # as rows, the one axis is shared out
             problem = replace(problem, spans=(UNIT, problem.spans[2], UNIT))
+        problem = _with_longer_rows(problem)
         depth, rows, columns = problem.spans
         lanes_hold, height, run = "outputs", depth.longest * rows.longest, columns.longest
         if channels >= _MIN_CHANNELS:
@@ -71,6 +83,7 @@ class ResamplePlan(Plan):
         sizes |= dict(strip=strip, strips=ceil_div(channels, strip))
         overlaps = columns.out * columns.longest > columns.size  # if not, combining rows first saves nothing
         sizes["direct_rows"] = _DIRECT_ROWS if lanes_hold == "channels" and not overlaps else 1
+        sizes["is_even"] = columns.is_even
         entries = depth.out + rows.out + columns.out * self._repeats + _SLACK
         sizes |= problem.sizes() | dict(channels=channels, entries=entries, longest=columns.longest)
         line = (columns.size + columns.longest * columns.step * (lanes_hold == "outputs")) * channels + _SLACK

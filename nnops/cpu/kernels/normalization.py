@@ -1,4 +1,4 @@
-"""Normalisation in three passes over a set, while it is in the cache: its centre, its total, and the result.
+"""Normalisation in a few passes over a set, while it is in the cache: its centre, its total, and the result.
 
 Sums are taken in blocks, which are added up in float64. A mean is taken of the differences from the set's first
 element, so that a large offset costs no accuracy.
@@ -7,6 +7,7 @@ element, so that a large offset costs no accuracy.
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 from nnops._core.dtypes import DType, float64, widened
@@ -126,134 +127,184 @@ def along(
     return kernel
 
 
-def across(
-    x_dtype: DType, y_dtype: DType, centre: str | None, term: Expr, factor: Expr, result: Expr, moved: Expr
-) -> Callable[..., None]:
-    """Sets are interleaved. A task takes a band of rows of a strip of whole groups, with figures for each column.
+class _Strip:
+    """A task's part of interleaved sets: a band of rows, of a strip of whole groups.
 
-    Several bands take two calls, and meet in `summaries` between them. Only a mean is ever split so.
+    Its scratch memory holds rows of figures, with one for each column.
     """
+
+    def __init__(self, task: Value, worker: Value, p: Any, buffers: Pointer, lanes: int) -> None:
+        self._step, self._room, self._lanes = p.groups * p.width, p.room, lanes
+        self._scratch = scratch_of(p, buffers, 6, worker, float64)
+        self.first = task // p.bands % p.strips * p.strip
+        self.columns = minimum(p.strip, self._step - self.first)
+        self._corner = task // p.bands // p.strips * p.rows * self._step + self.first
+        self.top = task % p.bands * p.band
+        self.bottom = minimum(self.top + p.band, p.rows)
+
+    def at(self, row: Value, column: Value) -> Value:
+        place: Value = self._corner + row * self._step + column
+        return place
+
+    def figures(self, *dtypes: DType) -> list[Pointer]:
+        return [Pointer((self._scratch + self._room * i).address, dtype) for i, dtype in enumerate(dtypes)]
+
+    def fill(self, figures: Pointer, value: Callable[[Value], Value]) -> None:
+        with loop(0, self.columns, self._lanes) as column:
+            (figures + column).store(value(column))
+
+    def each_block(self, body: Callable[[Value, Value, Value, int, Mask], None], wide: int) -> None:
+        """Emit ``body(start, stop, column, lanes, mask)`` for a few rows at a time."""
+        with loop(self.top, self.bottom, _BLOCK_ROWS) as start:
+            stop = minimum(start + _BLOCK_ROWS, self.bottom)
+            masked_vectors(self.columns, self._lanes, partial(body, start, stop), wide)
+
+    def each_row(self, body: Callable[[Value, Value, int, Mask], None], wide: int) -> None:
+        with loop(self.top, self.bottom) as row:
+            masked_vectors(self.columns, self._lanes, partial(body, row), wide)
+
+
+def across(
+    x_dtype: DType, y_dtype: DType, centre: str | None, term: Expr, factor: Expr, result: Expr
+) -> Callable[..., None]:
+    """Each set is a column. A task takes all its rows."""
     dtype = widened(y_dtype)
     lanes, keeps_terms = target().lanes(dtype), _keeps_terms(result, y_dtype)
 
     @emitted_kernel
     def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
-        y, x, eps, scale, bias, summaries = pointers(buffers, y_dtype, x_dtype, *[dtype] * 4)
-        width, row_step, first = p.width, p.groups * p.width, task // p.bands % p.strips * p.strip
-        columns, corner = (
-            minimum(p.strip, row_step - first),
-            task // p.bands // p.strips * p.rows * row_step + first,
-        )
-        source, to, top = x + corner, y + corner, task % p.bands * p.band
-        bottom, sums = minimum(top + p.band, p.rows), scratch_of(p, buffers, 6, worker, float64)
-        pivots, middles, totals = (Pointer((sums + p.room * i).address, dtype) for i in (1, 2, 3))
-
-        def band_count(start: Value) -> Value:
-            return convert(minimum(p.rows - start, p.band) * width, dtype)
-
-        def fill(figures: Pointer, value: Callable[[Value], Value]) -> None:
-            with loop(0, columns, lanes) as column:
-                (figures + column).store(value(column))
-
-        def spread(figures: Pointer, of_group: Callable[[Value], Value]) -> None:
-            with loop(0, columns // width) as group:
-                figure = of_group(group * width)
-                with loop(group * width, (group + 1) * width) as column:
-                    (figures + column).store(figure)
+        y, x, eps = pointers(buffers, y_dtype, x_dtype, dtype)
+        strip, count = _Strip(task, worker, p, buffers, lanes), convert(p.rows, dtype).broadcast(lanes)
+        sums, middles, totals = strip.figures(float64, dtype, dtype)
 
         def fold(combine: Combine, identity: float, value: _Elements, figures: Pointer) -> None:
-            def add_block(column: Value, n: int, mask: Mask) -> None:
+            def add_block(start: Value, stop: Value, column: Value, n: int, mask: Mask) -> None:
                 part = Variable(constant(identity, dtype, n))
-                with loop(start, minimum(start + _BLOCK_ROWS, bottom)) as row:
+                with loop(start, stop) as row:
                     part.value = combine(part.value, value(row, column, n, mask))
                 (sums + column).store(combine((sums + column).load(n), convert(part.value, float64)))
 
-            def of_group(begin: Value) -> Value:
-                total = Variable(constant(identity, float64))
-                with loop(begin, begin + width) as column:
-                    total.value = combine(total.value, sums[column])
-                return total.value
+            strip.fill(sums, lambda _: constant(identity, float64, lanes))
+            strip.each_block(add_block, wide=2)
+            strip.fill(figures, lambda column: convert((sums + column).load(lanes), dtype))
 
-            fill(sums, lambda _: constant(identity, float64, lanes))
-            with loop(top, bottom, _BLOCK_ROWS) as start:
-                masked_vectors(columns, lanes, add_block, wide)
-            with when(width > 1):
-                spread(sums, of_group)
-            fill(figures, lambda column: convert((sums + column).load(lanes), dtype))
-
-        def shifted(row: Value, column: Value, n: int, mask: Mask) -> Value:
-            value = convert((source + (row * row_step + column)).load(n, mask), dtype)
-            return value - (pivots + column).load(n) if centre == "mean" else value
+        def element(row: Value, column: Value, n: int, mask: Mask) -> Value:
+            return convert((x + strip.at(row, column)).load(n, mask), dtype)
 
         def distance(row: Value, column: Value, n: int, mask: Mask) -> Value:
-            value = shifted(row, column, n, mask)
+            value = element(row, column, n, mask)
             return value - (middles + column).load(n) if centre else value
 
         def new_term(row: Value, column: Value, n: int, mask: Mask) -> Value:
             value = evaluate(term, distance(row, column, n, mask))
             if keeps_terms:
-                (to + (row * row_step + column)).store(value, mask)
+                (y + strip.at(row, column)).store(value, mask)
             return value
 
-        def summarise() -> None:
-            if centre:
-                fold(*_CENTRES[centre], shifted, middles)
-            if centre == "mean":
-                fill(middles, lambda column: (middles + column).load(lanes) / band_count(top))
-            fold(operator.add, 0, new_term, totals)
+        def write(row: Value, column: Value, n: int, mask: Mask) -> None:
+            here, d = y + strip.at(row, column), distance(row, column, n, mask)
+            value = here.load(n, mask) if keeps_terms else evaluate(term, d)
+            here.store(convert(evaluate(result, d, value, (totals + column).load(n)), y_dtype), mask)
 
-        def over_bands(column: Value, part: Callable[[Value, Value, Value], Value]) -> Value:
-            """Add up ``part(total, count, middle)``."""
-            total = Variable(constant(0, dtype, lanes))
-            with loop(0, p.bands) as band:
-                summary = summaries + ((task - task % p.bands + band) * p.room * 2 + column)
-                size = band_count(band * p.band).broadcast(lanes)
-                total.value += part((summary + p.room).load(lanes), size, summary.load(lanes))
+        if centre:
+            fold(*_CENTRES[centre], element, middles)
+        fold(operator.add, 0, new_term, totals)
+        strip.fill(totals, lambda i: evaluate(factor, (totals + i).load(lanes), count, count.like(eps[0])))
+        strip.each_row(write, wide=2)
+
+    return kernel
+
+
+def standardize_across(x_dtype: DType, y_dtype: DType, factor: Expr) -> Callable[..., None]:
+    """Each set is a group of columns. One pass finds its mean and variance, and a second writes it.
+
+    Several bands of rows take two calls, and their sums meet in `summaries` between them.
+    """
+    dtype = widened(y_dtype)
+    lanes = target().lanes(dtype)
+
+    @emitted_kernel
+    def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
+        y, x, eps, scale, bias, summaries = pointers(buffers, y_dtype, x_dtype, dtype, dtype, dtype, float64)
+        strip, width = _Strip(task, worker, p, buffers, lanes), p.width
+        sums, squares, pivots, slopes, intercepts = strip.figures(float64, float64, dtype, dtype, dtype)
+
+        def element(row: Value, column: Value, n: int = 0, mask: Mask = None) -> Value:
+            return convert((x + strip.at(row, column)).load(n, mask), dtype)
+
+        def spread(figures: Pointer, of_group: Callable[[Value], Value]) -> None:
+            with loop(0, strip.columns // width) as group:
+                figure = of_group(group * width)
+                with loop(group * width, (group + 1) * width) as column:
+                    (figures + column).store(figure)
+
+        def over_group(figures: Pointer, begin: Value) -> Value:
+            total = Variable(constant(0, float64))
+            with loop(begin, begin + width) as column:
+                total.value += figures[column]
             return total.value
 
-        def merged_total(column: Value) -> Value:
-            mean = (middles + column).load(lanes)
-            return over_bands(column, lambda total, size, middle: evaluate(moved, total, size, middle - mean))
+        def over_bands(part: int, column: Value) -> Value:
+            total = Variable(constant(0, float64, lanes))
+            with loop(task - task % p.bands, task - task % p.bands + p.bands) as other:
+                total.value += (summaries + ((other * 2 + part) * p.room + column)).load(lanes)
+            return total.value
+
+        def add_block(start: Value, stop: Value, column: Value, n: int, mask: Mask) -> None:
+            """Squares are taken about the block's first row, so that few of their digits cancel."""
+            origin = element(start, column, n, mask)
+            total, square = (Variable(constant(0, dtype, n)) for _ in range(2))
+            with loop(start + 1, stop) as row:
+                d = element(row, column, n, mask) - origin
+                total.value, square.value = total.value + d, d.times_plus(d, square.value)
+            rows = convert(stop - start, dtype).broadcast(n)
+            offset = total.value / rows
+            scatter = convert(square.value - total.value * offset, float64)
+            mean = convert(origin - (pivots + column).load(n) + offset, float64)
+            weighted = mean * convert(stop - start, float64).broadcast(n)
+            (sums + column).store((sums + column).load(n) + weighted)
+            (squares + column).store((squares + column).load(n) + mean.times_plus(weighted, scatter))
 
         def write_rows(by_lane: bool) -> None:
-            def write(column: Value, n: int, mask: Mask) -> None:
-                here, place = to + (row * row_step + column), first + column if by_lane else row
-                d = distance(row, column, n, mask)
-                value = here.load(n, mask) if keeps_terms else evaluate(term, d)
-                value = evaluate(result, d, value, (totals + column).load(n))
-                if centre == "mean":
-                    value = _affine(p, value, scale + place, bias + place, by_lane, mask)
-                here.store(convert(value, y_dtype), mask)
+            def find_line(column: Value, n: int, mask: Mask) -> None:
+                count, total = convert(p.rows * width, float64).broadcast(n), (sums + column).load(n)
+                mean, place = total / count, strip.first + column
+                scatter = convert((squares + column).load(n) - total * mean, dtype)
+                slope = Variable(evaluate(factor, scatter, convert(count, dtype), scatter.like(eps[0])))
+                intercept = -convert(mean, dtype) * slope.value
+                if by_lane:
+                    intercept = _affine(p, intercept, scale + place, bias + place, True, mask)
+                    with when(p.has_scale > 0):
+                        slope.value *= (scale + place).load(n, mask)
+                (slopes + column).store(slope.value)
+                (intercepts + column).store(intercept)
 
-            with loop(top, bottom) as row:
-                masked_vectors(columns, lanes, write, wide)
+            def write(row: Value, column: Value, n: int, mask: Mask) -> None:
+                value = element(row, column, n, mask) - (pivots + column).load(n)
+                value = value.times_plus((slopes + column).load(n), (intercepts + column).load(n))
+                value = value if by_lane else _affine(p, value, scale + row, bias + row, False, mask)
+                (y + strip.at(row, column)).store(convert(value, y_dtype), mask)
 
-        count, wide = convert(p.rows * width, dtype).broadcast(lanes), 4 if centre == "mean" else 2
-        if centre != "mean":
-            summarise()
-        else:
-            spread(pivots, lambda column: convert(source[column], dtype))
-            with either(p.summarises > 0) as (own, merging):
-                with own:
-                    summarise()
-                with merging:
-                    fill(
-                        middles,
-                        lambda column: over_bands(column, lambda _, size, middle: size * middle) / count,
-                    )
-                    fill(totals, merged_total)
-            with when(p.writes.equals(0)):
-                for part, figures in enumerate((middles, totals)):
-                    copy_row(
-                        summaries + (task * 2 + part) * p.room,
-                        constant(1),
-                        figures,
-                        constant(1),
-                        constant(0),
-                        p.room,
-                    )
-        with when(p.writes > 0):
-            fill(totals, lambda i: evaluate(factor, (totals + i).load(lanes), count, count.like(eps[0])))
-            _each_way(p, centre, write_rows)
+            masked_vectors(strip.columns, lanes, find_line)
+            strip.each_row(write, wide=4)
+
+        spread(pivots, partial(element, constant(0)))
+        with either(p.summarises > 0) as (own, merging):
+            with own:
+                for figures in (sums, squares):
+                    strip.fill(figures, lambda _: constant(0, float64, lanes))
+                strip.each_block(add_block, wide=4)
+            with merging:
+                for part, figures in enumerate((sums, squares)):
+                    strip.fill(figures, partial(over_bands, part))
+        with either(p.writes > 0) as (writing, handing_on):
+            with writing:
+                for figures in (sums, squares):
+                    with when(width > 1):
+                        spread(figures, partial(over_group, figures))
+                _each_way(p, "mean", write_rows)
+            with handing_on:
+                one = constant(1)
+                copy_row(summaries + task * 2 * p.room, one, sums, one, constant(0), p.room * 2)
 
     return kernel

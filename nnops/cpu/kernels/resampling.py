@@ -121,14 +121,14 @@ def resample(
                     evaluate(finish, convert(total, term.dtype), *map(total.like, (divisor, b, c))), mask
                 )
 
-            def across_outputs(index: Value, width: int, mask: Mask) -> None:
+            def across_outputs(is_even: bool, index: Value, width: int, mask: Mask) -> None:
                 entry, total = columns + index, Variable(constant(identity, dtype, width))
                 starts = [line + taps(entry + lane)[0] for lane in range(width)]
 
                 def add(tap: Value, value: Value) -> None:
                     grown = added(total.value, value, lambda: weight(entry, tap, width))
                     is_tap = (lengths + entry).load(width) > convert(tap, int32)
-                    total.value = select(is_tap, grown, total.value)
+                    total.value = grown if is_even else select(is_tap, grown, total.value)
 
                 done = Variable(constant(0))
                 with loop_while(lambda: step.equals(1) & (done.value + 2 < p.longest)):
@@ -165,7 +165,10 @@ def resample(
                 masked_vectors(p.columns_size * strip, row_lanes, partial(combine_rows, plane, start), wide=4)
             line = scratch.unless(is_ready, corner)
             if lanes_hold == "outputs":
-                masked_vectors(row_size, lanes, across_outputs)
+                with either(p.is_even > 0) as branches:  # whether all windows are equally long
+                    for branch, is_even in zip(branches, (True, False), strict=True):
+                        with branch:
+                            masked_vectors(row_size, lanes, partial(across_outputs, is_even))
             else:
                 with loop(0, p.columns_out) as column:
                     if lanes_hold == "channels":
