@@ -247,7 +247,8 @@ def standardize_across(x_dtype: DType, y_dtype: DType, factor: Expr) -> Callable
         def over_bands(part: int, column: Value) -> Value:
             total = Variable(constant(0, float64, lanes))
             with loop(task - task % p.bands, task - task % p.bands + p.bands) as other:
-                total.value += (summaries + ((other * 2 + part) * p.room + column)).load(lanes)
+                summary: Pointer = summaries + ((other * 2 + part) * p.room + column)
+                total.value += summary.load(lanes)
             return total.value
 
         def add_block(start: Value, stop: Value, column: Value, n: int, mask: Mask) -> None:
