@@ -490,6 +490,14 @@ __all__ = [
     "zeros_like",
 ]  # fmt: skip
 
+
+def __getattr__(name: str) -> object:
+    """`nnops.onnx` needs the optional onnx package, so it is imported on first use."""
+    if name != "onnx":
+        raise AttributeError(f"module 'nnops' has no attribute {name!r}")
+    return __import__("nnops.onnx").onnx
+
+
 # Pickles and tracebacks should name the public home of a class or function, which will not move.
 for _public in map(globals().get, __all__):
     if callable(_public):

@@ -16,7 +16,7 @@ from nnops._core.pooling import first_spatial_axis
 from nnops._core.resampling import RANK, Formula, Resample, Rescaling, Span, Taps, resample, summing
 from nnops._core.tensor import HostArray
 
-_ROUNDINGS: dict[str, Callable[[HostArray], Any]] = {
+ROUNDINGS: dict[str, Callable[[HostArray], Any]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "half_up": lambda at: np.floor(at + 0.5),
@@ -46,6 +46,11 @@ def _positions(size: int, out: int, scale: float | None, coordinates: str) -> Ho
     return (index * inputs + (inputs - outputs) / 2 * (coordinates == "half_pixel")) / outputs
 
 
+def keys_cubic(d: Any, a: float) -> Any:
+    """The weight of an input at a distance of up to 2."""
+    return np.where(d < 1, (d - 1) * ((a + 2) * d * d - d - 1), a * (d - 1) * (d - 2) ** 2)
+
+
 @dataclass(frozen=True)
 class Nearest(Choices):
     scale: float | None
@@ -54,7 +59,7 @@ class Nearest(Choices):
 
     def table(self) -> HostArray:
         at = _positions(self.size, self.out, self.scale, self.coordinates)
-        return np.asarray(_ROUNDINGS[self.rounding](at).clip(0, self.size - 1), np.int64)
+        return np.asarray(ROUNDINGS[self.rounding](at).clip(0, self.size - 1), np.int64)
 
 
 @dataclass(frozen=True)
@@ -73,9 +78,7 @@ class Interpolated(Span):
         at, a = _positions(self.size, self.out, self.scale, self.coordinates), self.cubic_a
         sources = np.floor(at) + np.arange(self.longest)[:, None] - (self.longest // 2 - 1)
         d = abs(sources - at)
-        weights = 1 - d
-        if a is not None:
-            weights = np.where(d < 1, (d - 1) * ((a + 2) * d * d - d - 1), a * (d - 1) * (d - 2) ** 2)
+        weights = 1 - d if a is None else keys_cubic(d, a)
         # An output that lies on an input reads no other, so that a neighbour's infinity can't make it NaN.
         sources = np.where(at % 1 == 0, at, sources).clip(0, self.size - 1).astype(np.int64)
         merged = np.zeros_like(weights)
@@ -122,7 +125,7 @@ def resizing(
     method = arguments.choice("method", options.method, ("nearest", "bilinear", "bicubic"))
     coordinates = arguments.choice("coordinates", options.coordinates, _USUAL_ROUNDING)
     rounding = _USUAL_ROUNDING[coordinates] if options.rounding is None else options.rounding
-    rounding = arguments.choice("rounding", rounding, _ROUNDINGS)
+    rounding = arguments.choice("rounding", rounding, ROUNDINGS)
     cubic_a = arguments.real("cubic_a", options.cubic_a)
     if not -1 <= cubic_a <= 0:
         raise ValueError(f"cubic_a must be from -1 to 0, got {cubic_a}")

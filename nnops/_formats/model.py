@@ -42,7 +42,7 @@ class Model:
 
     def _read(self, kind: str, data: Callable[[], bytes], folder: Path | None, device: Device) -> None:
         # No name here holds the bytes, so that the reader can free them once it has parsed them.
-        self._network = _reader(kind).read(data(), folder, device)
+        self._network = reader(kind).read(data(), folder, device)
         self._kind, self._device = kind, device
 
     @property
@@ -102,12 +102,12 @@ class Model:
         self._read(state["kind"], lambda: state["data"], None, state["device"])
 
 
-def _reader(kind: str) -> Any:
+def reader(kind: str) -> Any:
     try:
         importlib.import_module(kind)
     except ImportError as error:
         raise ImportError(
-            f'reading a .{kind} file takes the {kind} package ({error}). Install it: pip install "nnops[{kind}]"'
+            f'a .{kind} model takes the {kind} package ({error}). Install it: pip install "nnops[{kind}]"'
         ) from error
     return importlib.import_module(f"nnops._formats.{kind}")
 

@@ -1,0 +1,300 @@
+"""Turns a graph into steps, and gathers everything in it that can't be served."""
+
+import contextlib
+import math
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple, get_args, get_origin
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, ValueInfoProto
+from onnx.defs import OpSchema
+
+from nnops._core.errors import BAD_PROBLEM, UnsupportedError
+from nnops._formats.onnx import operators, schemas  # noqa: F401  (the first fills the table)
+from nnops._formats.onnx.ordering import in_order, reads, require_finite
+from nnops._formats.onnx.running import Block, Slot, Step, run_step
+from nnops._formats.onnx.table import OPERATORS, DataType, Node, Operator
+from nnops._formats.onnx.tensors import (
+    DTYPES,
+    SMALL,
+    Weights,
+    dtype_of,
+    quoted,
+    require_sane,
+    shape_of,
+    subgraphs,
+    text,
+)
+from nnops._ops.spec import ArraySpec
+from nnops._runtime.devices import Device, default_dtype
+
+
+class Scope(NamedTuple):
+    slots: MutableMapping[str, Slot]
+    steps: list[Step]
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, AttributeProto]  # of the function whose body this is
+    owner: str | None = None  # the standard operator whose expansion this is
+
+
+def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {"" if item.domain == "ai.onnx" else item.domain: item.version for item in imports}
+
+
+def _with_attributes(node: NodeProto, given: Mapping[str, AttributeProto]) -> NodeProto:
+    """The node, with its references to its function's attributes filled in."""
+    if not any(attribute.ref_attr_name for attribute in node.attribute):
+        return node
+    result = NodeProto()
+    result.CopyFrom(node)
+    del result.attribute[:]
+    for attribute in node.attribute:
+        if (
+            source := given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+        ) is not None:
+            result.attribute.append(source)
+            result.attribute[-1].name = text(attribute.name)
+    return result
+
+
+def _is_small(slot: Slot) -> bool:
+    shape: Any = shape_of(slot.type)
+    return shape is not None and None not in shape and math.prod(shape) <= SMALL
+
+
+class _Builder:
+    def __init__(self, weights: Weights, functions: Iterable[FunctionProto], device: Device) -> None:
+        self.weights, self.device = weights, device
+        self.functions = {(f.domain, f.name, f.overload): f for f in functions}
+        self.refusals: dict[str, dict[str, None]] = {}
+
+    @contextlib.contextmanager
+    def refusing(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except UnsupportedError as error:
+            self.refusals.setdefault(what, {})[str(error)] = None
+
+    def block(self, graph: GraphProto, outer: Scope) -> Block:
+        scope = outer._replace(slots=ChainMap({}, outer.slots), steps=[])
+        for tensor in graph.initializer:
+            slot = Slot(onnx.helper.make_tensor_type_proto(tensor.data_type, None), is_constant=True)
+            if tensor.data_type in DTYPES:
+                self.settle(slot, self.weights.array(tensor))
+            scope.slots[tensor.name] = slot
+        for sparse in graph.sparse_initializer:
+            self.refusals["sparse initializers"], scope.slots[sparse.values.name] = {}, Slot()
+        parameters = [self.parameter(item, scope) for item in _inputs_of(graph)]
+        self.add_nodes(graph.node, scope)
+        return Block(parameters, scope.steps, self.look_up([item.name for item in graph.output], scope))
+
+    def parameter(self, item: ValueInfoProto, scope: Scope) -> Slot:
+        kind, shape = item.type if item.type.WhichOneof("value") else None, shape_of(item.type)
+        if shape is not None:
+            require_sane(f"input {quoted(item.name)}", [1 if n is None else n for n in shape])
+            kind = onnx.helper.make_tensor_type_proto(item.type.tensor_type.elem_type, shape)
+        slot = scope.slots[item.name] = Slot(kind)
+        return slot
+
+    def settle(self, slot: Slot, value: Any) -> None:
+        code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+        slot.value, slot.type = value, onnx.helper.make_tensor_type_proto(code, value.shape)
+
+    def look_up(self, names: Sequence[str], scope: Scope) -> list[Slot]:
+        if missing := [name for name in names if name not in scope.slots]:
+            raise ValueError(f"nothing defines the output {quoted(missing[0])}")
+        return [scope.slots[name] for name in names]
+
+    def add_nodes(self, nodes: Sequence[NodeProto], scope: Scope) -> None:
+        for node in in_order(nodes, scope.slots):
+            name = (
+                text(node.op_type)
+                if node.domain in ("", "ai.onnx")
+                else f"{text(node.domain)}.{text(node.op_type)}"
+            )
+            name = name if name.isprintable() and 0 < len(name) < 100 else quoted(name)
+            label = f"{name} node {quoted(node.name or next(iter(node.output), ''))}"
+            inputs = [scope.slots.get(item) if item else None for item in node.input]
+            outputs = [Slot() for _ in node.output]
+            try:
+                with self.refusing(scope.owner or name):
+                    self.add(_with_attributes(node, scope.attributes), label, inputs, outputs, scope)
+            except ValueError as error:
+                raise type(error)(f"{label}: {error}") from None
+            scope.slots.update({item: slot for item, slot in zip(node.output, outputs, strict=True) if item})
+
+    def add(
+        self, node: NodeProto, label: str, inputs: list[Slot | None], outputs: list[Slot], scope: Scope
+    ) -> None:
+        """This may replace items of `outputs`."""
+        if function := self.functions.get((node.domain, node.op_type, node.overload)):
+            return self.inline(function, node, function.attribute_proto, inputs, outputs, scope)
+        operator = OPERATORS.get(node.op_type)
+        blocks = {item.name: self.block(item.g, scope) for item in node.attribute if item.HasField("g")}
+        schema = schemas.schema_of(node, scope.opsets)
+        schemas.require_well_formed(node, schema)
+        self.infer(node, schema, outputs, scope)
+        with self.refusing(scope.owner or node.op_type):
+            for slot in filter(None, (*inputs, *outputs)):
+                self.require_served(slot, is_on_device=not all(s.is_constant for s in inputs if s))
+        if operator is None:
+            defaults = [item.default_value for item in schema.attributes.values() if item.default_value.type]
+            function = schemas.expansion(node, schema, scope.opsets[""], inputs)
+            owned = scope._replace(owner=scope.owner or node.op_type)
+            return self.inline(function, node, defaults, inputs, outputs, owned)
+        if scope.opsets[""] < operator.since:
+            raise UnsupportedError(f"before opset {operator.since}")
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        wanted = outputs[: max((i + 1 for i, name in enumerate(node.output) if name), default=0)]
+        keywords = self.keywords(node, operator, inputs, opset=schema.since_version, outputs=len(wanted))
+        passing = [kind for position in range(len(inputs)) if (kind := operator.passing(position))]
+        if len(passing) < len(inputs):
+            raise UnsupportedError(f"{len(inputs)} inputs")
+        is_constant = not blocks and all(slot.is_constant for slot in inputs if slot)
+        is_constant &= all(slot.type and slot.type.HasField("tensor_type") for slot in wanted)
+        step = Step(
+            label, partial(operator.function, **keywords), inputs, passing, wanted, blocks, is_constant
+        )
+        scope.steps.append(step)
+        if is_constant:
+            self.fold(step)
+
+    def fold(self, step: Step) -> None:
+        """Small constants are worked out now, since the types and the checks of later nodes depend on them."""
+        for slot in step.outputs:
+            slot.is_constant = True
+        inputs = step.reads()
+        if (inputs and not all(map(_is_small, (*inputs, *step.outputs)))) or any(
+            s.value is None for s in inputs
+        ):
+            return
+        with (
+            contextlib.suppress(*BAD_PROBLEM),
+            np.errstate(all="ignore"),
+        ):  # it may be in a branch that never runs
+            run_step(step, {})
+            for slot in step.outputs:
+                self.settle(slot, slot.value)
+
+    def infer(self, node: NodeProto, schema: OpSchema, outputs: Sequence[Slot], scope: Scope) -> None:
+        names = reads(node) if subgraphs(node) else filter(None, node.input)
+        slots = {name: scope.slots[name] for name in names if name in scope.slots}
+        types = schemas.result_types(node, schema, scope.opsets[""], slots)
+        for name, slot in zip(node.output, outputs, strict=True):
+            slot.type = types.get(name)
+            require_sane("its result", [1 if n is None else n for n in shape_of(slot.type) or ()])
+
+    def require_served(self, slot: Slot, is_on_device: bool) -> None:
+        kind = slot.type
+        if kind is not None and kind.HasField("sequence_type"):
+            kind = kind.sequence_type.elem_type
+        if kind is not None and kind.tensor_type.elem_type:
+            dtype = dtype_of(kind.tensor_type.elem_type)
+            if is_on_device and not slot.is_constant and default_dtype(self.device, dtype) != dtype:
+                raise UnsupportedError(f"dtype {dtype}, which {self.device} lacks")
+
+    def keywords(
+        self, node: NodeProto, operator: Operator, inputs: Sequence[Slot | None], **facts: int
+    ) -> dict[str, Any]:
+        keywords, refused = {}, []
+        for attribute in node.attribute:
+            name, parameter = attribute.name, operator.parameters.get(attribute.name)
+            if parameter is None:
+                refused.append(f"attribute {name}")
+            elif attribute.type != AttributeProto.GRAPH:
+                value = keywords[name] = self.value_of(attribute)
+                if parameter.annotation is DataType:
+                    keywords[name] = dtype_of(value) if value else None
+                if get_origin(parameter.annotation) is Literal and value not in get_args(
+                    parameter.annotation
+                ):
+                    refused.append(f"{name}={quoted(value)}")
+        keywords |= {name: value for name, value in facts.items() if name in operator.parameters}
+        if operator.refuses is not None:
+            given = {position: slot for position, slot in enumerate(inputs) if slot}
+            ranks = {i: len(shape) for i, slot in given.items() if (shape := shape_of(slot.type)) is not None}
+            constants = {i: slot.value for i, slot in given.items() if slot.value is not None}
+            refused += filter(None, [operator.refuses(Node(keywords, ranks, constants, list(given)))])
+        if refused:
+            raise UnsupportedError(", ".join(refused))
+        return keywords
+
+    def value_of(self, attribute: AttributeProto) -> Any:
+        value = onnx.helper.get_attribute_value(attribute)
+        if attribute.type == AttributeProto.TENSOR:
+            return self.weights.array(value)
+        if attribute.type == AttributeProto.STRINGS:
+            return [text(item) for item in value]
+        return text(value) if attribute.type == AttributeProto.STRING else value
+
+    def inline(
+        self,
+        function: FunctionProto,
+        node: NodeProto,
+        defaults: Iterable[AttributeProto],
+        inputs: Sequence[Slot | None],
+        outputs: list[Slot],
+        outer: Scope,
+    ) -> None:
+        if len(inputs) > len(function.input) or any(node.output[len(function.output) :]):
+            raise ValueError("it has more inputs or outputs than its function")
+        slots: dict[str, Any] = dict.fromkeys(function.input) | dict(
+            zip(function.input, inputs, strict=False)
+        )
+        attributes = {attribute.name: attribute for attribute in (*defaults, *node.attribute)}
+        opsets = {**outer.opsets, **_opsets(function.opset_import)}
+        scope = Scope(slots, outer.steps, opsets, attributes, outer.owner)
+        self.add_nodes(function.node, scope)
+        for position, (name, inner) in enumerate(zip(node.output, function.output, strict=False)):
+            if name:
+                (result,) = self.look_up([inner], scope)
+                if shape_of(result.type) is None:
+                    result.type = outputs[position].type or result.type
+                outputs[position] = result
+
+    def specs(
+        self, what: str, items: Sequence[ValueInfoProto], slots: Sequence[Slot]
+    ) -> dict[str, ArraySpec]:
+        specs = {}
+        for item, slot in zip(items, slots, strict=True):
+            kind = slot.type or item.type
+            with self.refusing(f"{what} {quoted(item.name)}"):
+                if (form := kind.WhichOneof("value")) not in (None, "tensor_type"):
+                    raise UnsupportedError(f"a {form.removesuffix('_type').replace('_', ' ')}")
+                dtype = dtype_of(kind.tensor_type.elem_type or item.type.tensor_type.elem_type)
+                shape, declared = shape_of(kind), shape_of(item.type)
+                if shape is None or (declared is not None and len(declared) == len(shape)):
+                    shape = declared and tuple(
+                        m if n is None else n for n, m in zip(shape or declared, declared, strict=True)
+                    )
+                specs[text(item.name)] = ArraySpec(shape, dtype, self.device)
+        return specs
+
+
+def _inputs_of(graph: GraphProto) -> list[ValueInfoProto]:
+    """Older files list their weights as inputs too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [item for item in graph.input if item.name not in weights]
+
+
+def build(weights: Weights, device: Device) -> tuple[dict[str, ArraySpec], dict[str, ArraySpec], Block]:
+    model = weights.model()
+    builder, graph = _Builder(weights, model.functions, device), model.graph
+    require_finite(graph.node, builder.functions)
+    for what, items in (("input", graph.input), ("output", graph.output)):
+        if len({item.name for item in items}) < len(items):
+            raise ValueError(f"the graph lists an {what} twice")
+    block = builder.block(graph, Scope({}, [], _opsets(model.opset_import), {}))
+    inputs = builder.specs("input", _inputs_of(graph), block.parameters)
+    outputs = builder.specs("output", graph.output, block.results)
+    if builder.refusals:
+        listed = (
+            f"{what} ({'; '.join(filter(None, reasons))})" if any(reasons) else what
+            for what, reasons in builder.refusals.items()
+        )
+        raise UnsupportedError(f"the model needs what nnops lacks: {', '.join(listed)}")
+    return inputs, outputs, block

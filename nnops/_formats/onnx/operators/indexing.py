@@ -1,0 +1,113 @@
+"""Gathering and scattering."""
+
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+import nnops as nn
+from nnops import Array
+from nnops._core.arguments import axis_index
+from nnops._core.errors import ShapeError
+from nnops._formats.onnx.operators.elementwise import divide
+from nnops._formats.onnx.table import Known, Term, along, number, operator
+from nnops._formats.onnx.tensors import require_sane
+
+Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
+
+
+def _counting(shape: tuple[int, ...], axis: int) -> Array:
+    """Each element's index along one axis, ready to broadcast."""
+    return nn.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis))
+
+
+def _positions(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    if x.ndim != indices.ndim:
+        raise ShapeError(
+            f"data (shape {x.shape}) and indices (shape {indices.shape}) must have equally many axes"
+        )
+    axis = axis_index(axis, x.ndim)
+    return tuple(indices if a == axis else _counting(indices.shape, a) for a in range(x.ndim))
+
+
+@operator("Gather")
+def gather(x: Array, indices: Term, *, axis: int = 0) -> Array:
+    return x[along(axis_index(axis, x.ndim), int(indices) if isinstance(indices, np.generic) else indices)]
+
+
+@operator("GatherElements")
+def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
+    return x[_positions(x, indices, axis)]
+
+
+@operator("GatherND")
+def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Any:
+    if indices.shape[-1:] == (0,):  # each position names all that is left of x
+        inner = indices.shape[batch_dims:-1]
+        spread = nn.expand_dims(x, tuple(range(batch_dims, batch_dims + len(inner))))
+        return nn.broadcast_to(spread, (*indices.shape[:-1], *x.shape[batch_dims:]))
+    return nn.gather_nd(x, indices, batch_dims=batch_dims)
+
+
+@operator("ScatterND")
+def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: Reduction = "none") -> Any:
+    if indices.shape[-1:] == (0,):
+        first = nn.zeros((*indices.shape[:-1], 1), dtype=nn.int64)
+        return scatter_nd(x[None], first, updates, reduction=reduction)[0]
+    if reduction != "mean":
+        return nn.scatter_nd(
+            x, indices, updates, reduction={"none": None, "mul": "multiply"}.get(reduction, reduction)
+        )
+    total = nn.scatter_nd(x, indices, updates, reduction="add")
+    return divide(total, nn.scatter_nd(nn.ones_like(x), indices, nn.ones_like(updates), reduction="add"))
+
+
+@operator("ScatterElements", "Scatter")
+def scatter_elements(
+    x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: Reduction = "none"
+) -> Any:
+    positions = nn.stack(nn.broadcast_arrays(*_positions(x, indices, axis)), axis=-1)
+    return scatter_nd(x, positions, updates, reduction=reduction)
+
+
+@operator("TensorScatter")
+def tensor_scatter(
+    cache: Array,
+    update: Array,
+    starts: Array | None = None,
+    *,
+    axis: int = -2,
+    mode: Literal["linear", "circular"] = "linear",
+) -> Any:
+    places = _counting(update.shape, axis := axis_index(axis, cache.ndim))
+    if starts is not None:
+        places = places + starts.reshape(-1, *[1] * (cache.ndim - 1))
+    if mode == "circular":
+        places = places % cache.shape[axis]
+    return scatter_elements(cache, nn.broadcast_to(places, update.shape), update, axis=axis)
+
+
+@operator("OneHot")
+def one_hot(indices: Array, depth: Known, values: Array, *, axis: int = -1) -> Array:
+    size, axis = int(number(depth)), axis_index(axis, indices.ndim + 1)
+    require_sane("the result", shape := (*indices.shape[:axis], size, *indices.shape[axis:]))
+    indices, places = nn.expand_dims(indices.astype(nn.int64, copy=False), axis), _counting(shape, axis)
+    return nn.where(nn.equal(nn.where(indices < 0, indices + size, indices), places), values[1], values[0])
+
+
+@operator("ReverseSequence")
+def reverse_sequence(
+    x: Array, lengths: Array, *, batch_axis: Literal[0, 1] = 1, time_axis: Literal[0, 1] = 0
+) -> Array:
+    steps = _counting(x.shape, time_axis)
+    lengths = lengths.reshape(-1, *[1] * (x.ndim - 1 - batch_axis))
+    return nn.take_along_axis(x, nn.where(steps < lengths, lengths - 1 - steps, steps), axis=time_axis)
+
+
+@operator("NonZero")
+def nonzero(x: Array) -> Array:
+    return nn.stack(nn.nonzero(x)) if x.ndim else nn.zeros((0, int(bool(x))), dtype=nn.int64)
+
+
+@operator("Compress")
+def compress(x: Array, condition: Known, *, axis: int | None = None) -> Array:
+    return nn.take(x, nn.asarray(np.flatnonzero(condition)), axis=axis)

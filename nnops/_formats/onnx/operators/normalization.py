@@ -1,0 +1,128 @@
+"""Normalisation. Statistics are always in float32 or better, which is what ``stash_type=1`` asks."""
+
+from typing import Any, Literal
+
+import nnops as nn
+from nnops import Array
+from nnops._core.arguments import axis_index
+from nnops._formats.onnx.table import Node, operator, widen
+
+
+def _trains_the_old_way(node: Node) -> str | None:
+    is_old = node.attributes["outputs"] > 1 and not node.attributes.get("training_mode")
+    return "training outputs before opset 14" if is_old else None
+
+
+@operator("BatchNormalization", since=7, refuses=_trains_the_old_way)
+def batch_norm(
+    x: Array,
+    scale: Array,
+    bias: Array,
+    mean: Array,
+    var: Array,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: Literal[1] = 1,
+    training_mode: int = 0,
+    outputs: int,
+) -> Any:
+    if not training_mode:
+        return nn.batch_norm(x, mean, var, scale, bias, eps=epsilon, layout="NCHW")
+    axes = (0, *range(2, x.ndim))
+    found = widen(x).mean(axes), widen(x).var(axes)
+    running = (
+        (old * momentum + new * (1 - momentum)).astype(old.dtype, copy=False)
+        for old, new in zip((mean, var), found, strict=True)
+    )
+    return nn.batch_norm(x, *found, scale, bias, eps=epsilon, layout="NCHW"), *running
+
+
+@operator("InstanceNormalization")
+def instance_norm(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Any:
+    return nn.instance_norm(x, scale, bias, eps=epsilon, layout="NCHW")
+
+
+@operator("GroupNormalization")
+def group_norm(
+    x: Array,
+    scale: Array,
+    bias: Array,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: Literal[1] = 1,
+    opset: int,
+) -> Any:
+    if opset < 21:  # one of each for a group
+        scale, bias = (nn.repeat(terms, x.shape[1] // num_groups) for terms in (scale, bias))
+    return nn.group_norm(x, num_groups, scale, bias, eps=epsilon, layout="NCHW")
+
+
+def _from_axis(x: Array, axis: int) -> tuple[int, ...]:
+    return tuple(range(axis_index(axis, x.ndim), x.ndim))
+
+
+@operator("LayerNormalization")
+def layer_norm(
+    x: Array,
+    scale: Array,
+    bias: Array | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: Literal[1] = 1,
+    outputs: int,
+) -> Any:
+    axes = _from_axis(x, axis)
+    if all(terms is None or terms.shape == x.shape[axis:] for terms in (scale, bias)):
+        y = nn.layer_norm(x, scale, bias, axis=axes, eps=epsilon)
+    else:
+        y = nn.layer_norm(x, axis=axes, eps=epsilon) * scale
+        y = y if bias is None else y + bias
+    if outputs == 1:
+        return y
+    x = x.astype(nn.float32, copy=False)
+    return y, x.mean(axes, keepdims=True), 1 / nn.sqrt(x.var(axes, keepdims=True) + epsilon)
+
+
+@operator("LpNormalization")
+def lp_norm(x: Array, *, axis: int = -1, p: Literal[1, 2] = 2) -> Array:
+    norm = nn.linalg.vector_norm(widen(x), axis=axis, keepdims=True, ord=p)
+    return (x / nn.where(norm == 0, 1, norm)).astype(x.dtype, copy=False)
+
+
+@operator("LRN")
+def response_norm(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Any:
+    order = slice(
+        None, None, 1 if size % 2 else -1
+    )  # ONNX's even window has its odd channel on the other side
+    return nn.local_response_norm(x[:, order], size, alpha=alpha, beta=beta, bias=bias, layout="NCHW")[
+        :, order
+    ]
+
+
+def _softmax_axes(x: Array, axis: int | None, opset: int) -> tuple[int, ...]:
+    if opset < 13:
+        return _from_axis(x, 1 if axis is None else axis)
+    return (axis_index(-1 if axis is None else axis, x.ndim),)
+
+
+@operator("Softmax")
+def softmax(x: Array, *, axis: int | None = None, opset: int) -> Any:
+    return nn.softmax(x, _softmax_axes(x, axis, opset))
+
+
+@operator("LogSoftmax")
+def log_softmax(x: Array, *, axis: int | None = None, opset: int) -> Any:
+    return nn.log_softmax(x, _softmax_axes(x, axis, opset))
+
+
+@operator("Hardmax")
+def hardmax(x: Array, *, axis: int | None = None, opset: int) -> Array:
+    if not x.size:
+        return x
+    axes = _softmax_axes(x, axis, opset)
+    lines = x.reshape(*x.shape[: axes[0]], -1, *x.shape[axes[-1] + 1 :])
+    places = nn.arange(lines.shape[axes[0]]).reshape(-1, *[1] * (x.ndim - 1 - axes[-1]))
+    return nn.equal(lines.argmax(axes[0], keepdims=True), places).astype(x.dtype).reshape(x.shape)

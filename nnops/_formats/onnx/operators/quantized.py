@@ -1,0 +1,167 @@
+"""Quantizing, and products of quantized tensors."""
+
+from typing import Any
+
+import numpy as np
+
+import nnops as nn
+from nnops import Array
+from nnops._api.operands import mapped
+from nnops._core.arguments import axis_index
+from nnops._core.quantization import dequantized, quantized
+from nnops._formats.onnx.operators.convolution import AutoPad, Ints, convolve, too_many_axes
+from nnops._formats.onnx.table import DataType, Known, Term, along, operator, widen
+
+
+def _spread(parameter: Any, x: Array, axis: int, block_size: int = 0) -> Any:
+    """A scale or a zero point, per tensor, axis or block, so that it broadcasts with `x`."""
+    if parameter.size == 1:
+        return parameter.reshape(()) if parameter.ndim else parameter
+    axis = axis_index(axis, x.ndim)
+    if block_size:
+        return nn.repeat(parameter, min(block_size, x.shape[axis]), axis=axis)[
+            along(axis, slice(x.shape[axis]))
+        ]
+    return parameter.reshape(x.shape[axis], *[1] * (x.ndim - 1 - axis))
+
+
+@operator("QuantizeLinear")
+def quantize(
+    x: Array,
+    scale: Term,
+    zero_point: Term = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: DataType = None,
+    precision: DataType = None,
+    saturate: int = 1,
+) -> Array:
+    """`saturate` applies only to 8-bit floats, which are refused."""
+    if zero_point is None:
+        zero_point = np.zeros((), np.uint8 if output_dtype is None else output_dtype)[()]
+    scale, zero_point = (_spread(parameter, x, axis, block_size) for parameter in (scale, zero_point))
+    if precision is None:
+        precision = scale.dtype if scale.dtype.kind == "f" else nn.float32
+    scale = scale.astype(precision, copy=False)
+    if precision == nn.float16:  # it rounds the quotient, but can't hold the integers' range
+        x, scale = x.astype(precision, copy=False) / scale, np.float32(1)
+    return mapped(quantized, x, scale, zero_point)
+
+
+@operator("DequantizeLinear")
+def dequantize(
+    x: Array,
+    scale: Term,
+    zero_point: Term = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: DataType = None,
+) -> Array:
+    zero_point = x.dtype.type(0) if zero_point is None else zero_point
+    parameters = (_spread(parameter, x, axis, block_size) for parameter in (widen(scale), zero_point))
+    return mapped(dequantized, x, *parameters, dtype=scale.dtype if output_dtype is None else output_dtype)
+
+
+@operator("DynamicQuantizeLinear")
+def dynamic_quantize(x: Array) -> Any:
+    low, high = nn.minimum(x.min(), 0), nn.maximum(x.max(), 0)
+    scale = nn.where(high == low, 1, (high - low) / 255)
+    zero_point = mapped(quantized, -low, scale, np.uint8(0))
+    return mapped(quantized, x, scale, zero_point), scale, zero_point
+
+
+def _quantization(scale: Any, zero_point: Any) -> nn.Quantization:
+    """Per tensor, or along the first axis."""
+    if scale.size == zero_point.size == 1:
+        return nn.Quantization(scale.item(), zero_point.item(), dtype=zero_point.dtype)
+    scales, zero_points = np.broadcast_arrays(scale.ravel(), zero_point.ravel())
+    return nn.Quantization(scales, zero_points, dtype=zero_point.dtype, axis=0)
+
+
+@operator("QLinearConv", refuses=too_many_axes)
+def quantized_conv(
+    x: Array,
+    x_scale: Known,
+    x_zero_point: Known,
+    w: Array,
+    w_scale: Known,
+    w_zero_point: Known,
+    y_scale: Known,
+    y_zero_point: Known,
+    bias: Array | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Any:
+    image = nn.QuantizedArray(x, _quantization(x_scale, x_zero_point))
+    weights = nn.QuantizedArray(w, _quantization(w_scale, w_zero_point))
+    quant = _quantization(y_scale, y_zero_point)
+    return convolve(
+        image, weights, bias, auto_pad, dilations, group, kernel_shape, pads, strides, quant
+    ).values
+
+
+def _centered(x: Array, zero_point: Any, dtype: Any) -> Array:
+    return x.astype(dtype) if zero_point is None else x.astype(dtype) - zero_point
+
+
+@operator("ConvInteger", refuses=too_many_axes)
+def integer_conv(
+    x: Array,
+    w: Array,
+    x_zero_point: Term = None,
+    w_zero_point: Term = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Any:
+    if x_zero_point is not None or w_zero_point is not None:
+        x = _centered(x, x_zero_point, nn.int16)
+        w = _centered(w, None if w_zero_point is None else _spread(w_zero_point, w, 0), nn.int16)
+    y = convolve(x, w, None, auto_pad, dilations, group, kernel_shape, pads, strides)
+    return y.astype(nn.int32, copy=False)
+
+
+def _per_row(parameter: Any) -> Any:
+    return parameter[:, None] if parameter is not None and parameter.ndim == 1 < parameter.size else parameter
+
+
+@operator("MatMulInteger")
+def integer_matmul(a: Array, b: Array, a_zero_point: Term = None, b_zero_point: Term = None) -> Any:
+    if b.ndim != 2 or a.ndim < 2:
+        return _centered(a, _per_row(a_zero_point), nn.int32) @ _centered(b, b_zero_point, nn.int32)
+    # The 8-bit kernels are much the fastest, so the zero points come off afterwards.
+    y = nn.linear(a, b.T)
+    if a_zero_point is not None:
+        y = y - _centered(b, b_zero_point, nn.int32).sum(0, nn.int32) * _per_row(a_zero_point)
+    return y if b_zero_point is None else y - a.sum(-1, nn.int32, keepdims=True) * b_zero_point
+
+
+@operator("QLinearMatMul")
+def quantized_matmul(
+    a: Array,
+    a_scale: Known,
+    a_zero_point: Known,
+    b: Array,
+    b_scale: Known,
+    b_zero_point: Known,
+    y_scale: Known,
+    y_zero_point: Known,
+) -> Any:
+    if b.ndim == 2 and a_scale.size == y_scale.size == 1:
+        x = nn.QuantizedArray(a, _quantization(a_scale, a_zero_point))
+        w = nn.QuantizedArray(b.T, _quantization(b_scale, b_zero_point))
+        return nn.linear(x, w, out_quant=_quantization(y_scale, y_zero_point)).values
+    sums = integer_matmul(a, b, nn.asarray(a_zero_point), nn.asarray(b_zero_point))
+    step = _per_row(y_scale).astype(np.float64) / _per_row(a_scale) / b_scale
+    return mapped(quantized, sums, nn.asarray(step), nn.asarray(_per_row(y_zero_point)))

@@ -1,0 +1,129 @@
+"""Reductions, running totals and searches for the best."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+import nnops as nn
+from nnops import Array
+from nnops._core.arguments import axis_index, axis_indices
+from nnops._core.dtypes import extremes
+from nnops._core.errors import ShapeError
+from nnops._formats.onnx.table import Known, along, ints, number, operator, widen
+
+Axes = tuple[int, ...]
+
+
+def _sum(x: Array, axes: Axes) -> Array:
+    return x.sum(axes, keepdims=True)
+
+
+def _extreme(x: Array, axes: Axes, is_largest: bool = True) -> Array:
+    if x.size:
+        return (x.max if is_largest else x.min)(axes, keepdims=True)
+    shape = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
+    return nn.full(shape, extremes(x.dtype)[not is_largest], dtype=x.dtype)
+
+
+def _log_sum_exp(x: Array, axes: Axes) -> Array:
+    largest = _extreme(x, axes)
+    shift = nn.where(nn.isfinite(largest), largest, 0)
+    return nn.log(_sum(nn.exp(x - shift), axes)) + shift
+
+
+_REDUCTIONS: dict[str, Callable[[Array, Axes], Array]] = dict(
+    ReduceL1=lambda x, axes: _sum(abs(x), axes),
+    ReduceL2=lambda x, axes: nn.sqrt(_sum(nn.square(widen(x)), axes)),
+    ReduceLogSum=lambda x, axes: nn.log(_sum(widen(x), axes)),
+    ReduceLogSumExp=lambda x, axes: _log_sum_exp(widen(x), axes),
+    ReduceMax=_extreme,
+    ReduceMean=lambda x, axes: x.mean(axes, keepdims=True),
+    ReduceMin=lambda x, axes: _extreme(x, axes, is_largest=False),
+    ReduceProd=lambda x, axes: x.prod(axes, keepdims=True),
+    ReduceSum=_sum,
+    ReduceSumSquare=lambda x, axes: _sum(nn.square(widen(x)), axes),
+)
+
+
+def _register(name: str, function: Callable[[Array, Axes], Array]) -> None:
+    @operator(name)
+    def reduce(x: Array, axes: Known = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Array:
+        chosen = axis_indices(ints(axes), x.ndim) or tuple(range(0 if noop_with_empty_axes else x.ndim))
+        y = function(x, chosen).astype(x.dtype, copy=False)
+        return y if keepdims else y.squeeze(chosen)
+
+
+def _register_search(name: str, function: Callable[..., Array]) -> None:
+    @operator(name)
+    def search(x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
+        index = function(
+            nn.flip(x, axis=axis) if select_last_index else x, axis=axis, keepdims=bool(keepdims)
+        )
+        return x.shape[axis] - 1 - index if select_last_index else index
+
+
+def _register_scan(name: str, function: Callable[..., Array]) -> None:
+    @operator(name)
+    def scan(x: Array, axis: Known, *, exclusive: int = 0, reverse: int = 0) -> Array:
+        axis = axis_index(number(axis), x.ndim)
+        order = along(axis, slice(None, None, -1 if reverse else 1))
+        y = function(x[order], axis=axis, dtype=x.dtype, include_initial=bool(exclusive))
+        return y[along(axis, slice(x.shape[axis]))][order]
+
+
+for _item in _REDUCTIONS.items():
+    _register(*_item)
+_register_search("ArgMax", nn.argmax)
+_register_search("ArgMin", nn.argmin)
+_register_scan("CumSum", nn.cumulative_sum)
+_register_scan("CumProd", nn.cumulative_prod)
+
+
+@operator("TopK")
+def top_k(x: Array, k: Known, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
+    """Without `sorted`, any order is right."""
+    return tuple(nn.top_k(x, number(k), axis, largest=bool(largest)))
+
+
+@operator("NonMaxSuppression")
+def non_max_suppression(
+    boxes: Array,
+    scores: Array,
+    most: Known = None,
+    iou_threshold: Known = None,
+    score_threshold: Known = None,
+    *,
+    center_point_box: Literal[0, 1] = 0,
+) -> Array:
+    if boxes.ndim != 3 or scores.ndim != 3 or len(boxes) != len(scores):
+        raise ShapeError(
+            f"boxes and scores must have 3 axes and one batch, got {boxes.shape} and {scores.shape}"
+        )
+    rows = [nn.zeros((0, 3), dtype=nn.int64)]
+    for image, label in np.ndindex(scores.shape[:2]):
+        kept = nn.non_max_suppression(
+            boxes[image],
+            scores[image, label],
+            0 if iou_threshold is None else number(iou_threshold),
+            score_threshold=None if score_threshold is None else number(score_threshold),
+            max_boxes=0 if most is None else min(max(number(most), 0), scores.shape[2]),
+            box_format="center" if center_point_box else "corners",
+        )
+        rows.append(nn.stack([nn.full_like(kept, image), nn.full_like(kept, label), kept], axis=1))
+    return nn.concat(rows)
+
+
+@operator("Unique")
+def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> Any:
+    x, axis = (x.ravel(), 0) if axis is None else (x, axis_index(axis, x.ndim))
+    lines = nn.moveaxis(x, axis, 0)
+    # Each slice's rank among the others, refined by one of its elements at a time.
+    ranks = nn.zeros(len(lines), dtype=nn.int64)
+    for column in lines.reshape(len(lines), -1).T if x.size else ():
+        ranks = nn.unique_inverse(ranks * len(lines) + nn.unique_inverse(column)[1])[1]
+    _, first, inverse, counts = nn.unique_all(ranks)
+    if not sorted:
+        order = nn.argsort(first)
+        first, inverse, counts = first[order], nn.argsort(order)[inverse], counts[order]
+    return nn.take(x, first, axis=axis), first, inverse, counts

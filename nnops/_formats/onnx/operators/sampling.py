@@ -1,0 +1,116 @@
+"""Reading an image at positions that are data."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import nnops as nn
+from nnops import Array
+from nnops._core.errors import ShapeError
+from nnops._core.resizing import keys_cubic
+from nnops._formats.onnx.table import Known, operator, widen
+from nnops._formats.onnx.tensors import require_sane
+
+Taps = list[tuple[Array, Any]]  # on one axis: positions, and their weights
+
+
+def _taps(at: Array, mode: str) -> Taps:
+    if mode == "nearest":
+        return [(nn.round(at), 1)]
+    below = nn.floor(at)
+    t = at - below
+    if mode.endswith("linear"):
+        return [(below, 1 - t), (below + 1, t)]
+    return [(below + offset, keys_cubic(abs(t - offset), -0.75)) for offset in (-1, 0, 1, 2)]
+
+
+def _reflected(at: Array, low: float, high: float) -> Array:
+    if high <= low:
+        return nn.zeros_like(at)
+    return high - abs((at - low) % (2 * (high - low)) - (high - low))
+
+
+def _sampled(x: Array, images: Array, axes: Sequence[Taps], combine: Any = nn.add) -> Array:
+    """Each tap of `x[images]`, weighted and combined, with the channels last. Outside the image is zero."""
+    pixels, total = nn.moveaxis(x, 1, -1), None
+    for corner in itertools.product(*axes):
+        inside, places = nn.asarray(True), []
+        for (at, _), size in zip(corner, x.shape[2:], strict=True):
+            inside = inside & (at >= 0) & (at <= size - 1)
+            places.append(nn.clip(at.astype(nn.int64), 0, size - 1))
+        weight = nn.asarray(math.prod(weight for _, weight in corner), dtype=x.dtype)
+        term = nn.where(inside[..., None], pixels[(images, *places)] * weight[..., None], 0)
+        total = term if total is None else combine(total, term)
+    assert total is not None
+    return total
+
+
+@operator("GridSample")
+def grid_sample(
+    x: Array,
+    grid: Array,
+    *,
+    align_corners: int = 0,
+    mode: Literal["linear", "bilinear", "nearest", "cubic", "bicubic"] = "linear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+) -> Array:
+    if grid.ndim != x.ndim or grid.shape[-1] != x.ndim - 2 or len(grid) != len(x):
+        raise ShapeError(f"a grid of shape {grid.shape} doesn't fit x of shape {x.shape}")
+
+    def inside(at: Array, size: int, margin: float) -> Array:
+        at = _reflected(at, -margin, size - 1 + margin) if padding_mode == "reflection" else at
+        return at if padding_mode == "zeros" else nn.clip(at, 0, size - 1)
+
+    axes, margin = [], 0 if align_corners else 0.5
+    for size, given in zip(x.shape[2:], nn.unstack(widen(grid), axis=-1)[::-1], strict=True):
+        at = (given + 1) / 2 * (size - 1) if align_corners else ((given + 1) * size - 1) / 2
+        if mode.endswith("cubic"):
+            axes.append([(inside(tap, size, margin), weight) for tap, weight in _taps(at, mode)])
+        else:
+            axes.append(_taps(inside(at, size, margin), mode))
+    source = widen(x) if x.dtype.kind == "f" or mode == "nearest" else x.astype(nn.float32)
+    y = _sampled(source, nn.arange(len(x)).reshape(-1, *[1] * (x.ndim - 2)), axes)
+    return nn.moveaxis(y, -1, 1).astype(x.dtype, copy=False)
+
+
+@operator("RoiAlign")
+def roi_align(
+    x: Array,
+    regions: Known,
+    images: Known,
+    *,
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel",
+    mode: Literal["avg", "max"] = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+    opset: int,
+) -> Array:
+    is_centered = opset >= 16 and coordinate_transformation_mode == "half_pixel"
+    results = [nn.zeros((0, x.shape[1], output_height, output_width), dtype=x.dtype)]
+    for image, region in zip(
+        images.tolist(), widen(regions) * spatial_scale - 0.5 * is_centered, strict=True
+    ):
+        axes: list[Taps] = []
+        shape: list[int] = []
+        for size, bins, (start, end), trailing in (
+            (x.shape[2], output_height, region[1::2], (1,)),
+            (x.shape[3], output_width, region[::2], ()),
+        ):
+            side = (end - start if is_centered else max(end - start, 1)) / bins
+            samples = sampling_ratio or max(math.ceil(side), 1)
+            require_sane("a region's samples", shape := [*shape, bins, samples])
+            at = nn.arange(bins * samples, dtype=region.dtype).reshape(-1, *trailing)
+            at = (at + 0.5) * float(side / samples) + float(start)
+            is_near = (at >= -1) & (at <= size) & bool(sampling_ratio or side > 0)
+            axes.append(
+                [(tap, weight * is_near) for tap, weight in _taps(nn.clip(at, 0, size - 1), "linear")]
+            )
+        y = _sampled(widen(x), nn.asarray(image), axes, nn.add if mode == "avg" else nn.maximum).reshape(
+            *shape, -1
+        )
+        y = y.mean((1, 3)) if mode == "avg" else y.max((1, 3))
+        results.append(nn.moveaxis(y, -1, 0)[None].astype(x.dtype, copy=False))
+    return nn.concat(results)

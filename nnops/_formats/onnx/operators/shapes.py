@@ -1,0 +1,189 @@
+"""Constants, shapes, and operators that only move elements."""
+
+import itertools
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+import nnops as nn
+from nnops import Array
+from nnops._core.arguments import axis_index
+from nnops._core.errors import ShapeError
+from nnops._core.tensor import HostArray
+from nnops._formats.onnx.table import DataType, Known, Value, along, ints, number, operator
+from nnops._formats.onnx.tensors import require_sane
+
+
+@operator("Constant")
+def constant(
+    *,
+    value: Any = None,
+    value_float: Any = None,
+    value_floats: Any = None,
+    value_int: Any = None,
+    value_ints: Any = None,
+) -> Any:
+    for given, dtype in (
+        (value, None),
+        (value_float, np.float32),
+        (value_floats, np.float32),
+        (value_int, np.int64),
+        (value_ints, np.int64),
+    ):
+        if given is not None:
+            return np.asarray(given, dtype)
+    raise ValueError("it has no value")
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(shape: Known, *, value: Any = None) -> HostArray:
+    require_sane("the result", ints(shape))
+    return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), ints(shape))
+
+
+@operator("Range")
+def count(start: Known, limit: Known, delta: Known, *, stash_type: Literal[1, 11] = 1) -> Any:
+    first, last, step = map(number, (start, limit, delta))
+    size = max(math.ceil((last - first) / step) if start.dtype.kind == "f" else -((first - last) // step), 0)
+    require_sane("the result", (size,))
+    return (np.arange(size) * step + first).astype(start.dtype, copy=False)
+
+
+@operator("EyeLike")
+def eye_like(x: Value, *, dtype: DataType = None, k: int = 0) -> HostArray:
+    rows, columns = x.shape
+    return np.eye(rows, columns, k, x.dtype if dtype is None else dtype)
+
+
+@operator("Identity")
+def identity(x: Value) -> Any:
+    return x
+
+
+@operator("Shape")
+def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> HostArray:
+    return np.array(x.shape[start:end], np.int64)
+
+
+@operator("Size")
+def size_of(x: Value) -> HostArray:
+    return np.array(x.size, np.int64)
+
+
+@operator("Reshape", since=5)
+def reshape(x: Array, shape: Known, *, allowzero: int = 0) -> Array:
+    return x.reshape([n if n or allowzero else x.shape[axis] for axis, n in enumerate(ints(shape))])
+
+
+@operator("Flatten")
+def flatten(x: Array, *, axis: int = 1) -> Array:
+    axis = axis if axis == x.ndim else axis_index(axis, x.ndim)
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+@operator("Squeeze")
+def squeeze(x: Array, axes: Known = None) -> Array:
+    return nn.squeeze(x, ints(axes) or None)
+
+
+@operator("Unsqueeze")
+def unsqueeze(x: Array, axes: Known) -> Array:
+    return nn.expand_dims(x, ints(axes))
+
+
+@operator("Transpose")
+def transpose(x: Array, *, perm: list[int] | None = None) -> Array:
+    return nn.transpose(x, perm)
+
+
+@operator("Expand")
+def expand(x: Array, shape: Known) -> Array:
+    require_sane("the result", wanted := nn.broadcast_shapes(x.shape, ints(shape)))
+    return nn.broadcast_to(x, wanted)
+
+
+@operator("Tile", since=6)
+def tile(x: Array, repeats: Known) -> Array:
+    require_sane("the result", [n * times for n, times in zip(x.shape, ints(repeats), strict=True)])
+    return nn.tile(x, ints(repeats))
+
+
+@operator("Concat", since=4)
+def concat(*arrays: Array, axis: int) -> Array:
+    return nn.concat(arrays, axis=axis)
+
+
+def pieces(x: Any, axis: int, sizes: tuple[int, ...]) -> list[Any]:
+    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
+        raise ShapeError(f"axis {axis} of shape {x.shape} doesn't split into {sizes}")
+    return [x[along(axis, slice(*ends))] for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
+
+
+def chunks(total: int, size: int, count: int) -> tuple[int, ...]:
+    return tuple(max(min(size, total - index * size), 0) for index in range(count))
+
+
+@operator("Split", since=2)
+def split(
+    x: Array, split: Known = None, *, axis: int = 0, num_outputs: int | None = None, outputs: int
+) -> Any:
+    total = x.shape[axis := axis_index(axis, x.ndim)]
+    count = num_outputs or outputs
+    return tuple(
+        pieces(x, axis, ints(split) or chunks(total, -(-total // count), min(count, total + outputs)))
+    )
+
+
+@operator("Slice")
+def sliced(x: Array, starts: Known, ends: Known, axes: Known = None, steps: Known = None) -> Array:
+    key, count = [slice(None)] * x.ndim, len(ints(starts))
+    for axis, start, end, step in zip(
+        ints(axes) or range(count), ints(starts), ints(ends), ints(steps) or [1] * count, strict=True
+    ):
+        size = x.shape[axis := axis_index(axis, x.ndim)]
+        key[axis] = slice(max(start, -size), end, step)  # going backwards, ONNX clamps the start to the first
+    return x[tuple(key)]
+
+
+@operator("Pad", since=2)
+def pad(
+    x: Array,
+    pads: Known,
+    value: Known = None,
+    axes: Known = None,
+    *,
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
+) -> Any:
+    amounts, margins = ints(pads), [(0, 0)] * x.ndim
+    half = len(amounts) // 2
+    for axis, before, after in zip(ints(axes) or range(x.ndim), amounts[:half], amounts[half:], strict=True):
+        margins[axis_index(axis, x.ndim)] = before, after
+    return padded(x, margins, mode, 0 if value is None or not np.size(value) else number(value))
+
+
+def padded(x: Array, margins: list[tuple[int, int]], mode: str = "constant", value: Any = 0) -> Any:
+    """A negative margin cuts."""
+    shape = [n + before + after for n, (before, after) in zip(x.shape, margins, strict=True)]
+    require_sane("the result", shape)
+    x = x[tuple(slice(max(-before, 0), min(after, 0) or None) for before, after in margins)]
+    if all(before <= 0 and after <= 0 for before, after in margins):
+        return x
+    widths = [(max(before, 0), max(after, 0)) for before, after in margins]
+    y = nn.pad(x, widths, mode, constant_values=value if mode == "constant" else 0)
+    return y if list(y.shape) == shape else y[tuple(map(slice, shape))]  # a cut went into the other margin
+
+
+@operator("DepthToSpace")
+def depth_to_space(x: Array, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Any:
+    return nn.depth_to_space(x, blocksize, mode=mode, layout="NCHW")
+
+
+@operator("SpaceToDepth")
+def space_to_depth(x: Array, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Any:
+    return nn.space_to_depth(x, blocksize, mode=mode, layout="NCHW")
+
+
+@operator("Trilu")
+def triangle(x: Array, k: Known = 0, *, upper: int = 1) -> Array:
+    return (nn.triu if upper else nn.tril)(x, k=number(k))

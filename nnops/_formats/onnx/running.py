@@ -1,0 +1,174 @@
+"""Running a graph's steps.
+
+A value is an Array if it depends on the inputs' elements, and otherwise a NumPy array: constants and arithmetic on
+shapes stay on the host, and out of any trace.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import TypeProto
+
+from nnops._api.array import Array
+from nnops._api.creation import asarray
+from nnops._api.manipulation import broadcast_to
+from nnops._core.errors import BAD_PROBLEM
+from nnops._core.tensor import HostArray
+from nnops._formats.onnx.table import Passing
+from nnops._formats.onnx.tensors import dtype_of, shape_of
+from nnops._runtime.devices import CPU, Device, chosen_device, default_device
+from nnops._runtime.dispatch import recording_to
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """A value of the graph."""
+
+    type: TypeProto | None = None  # as far as it is known at load
+    is_constant: bool = False
+    value: HostArray | None = None  # of a constant. A large one is worked out on first use.
+    placed: Array | None = None  # that value, on the model's device
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    label: str
+    function: Callable[..., Any]  # with the attributes bound, except for graphs
+    inputs: Sequence[Slot | None]
+    passing: Sequence[Passing]
+    outputs: Sequence[Slot]
+    blocks: dict[str, "Block"]
+    is_constant: bool
+    last_uses: list[Slot] = field(default_factory=list)
+
+    def reads(self) -> list[Slot]:
+        captured = [slot for block in self.blocks.values() for slot in block.captured]
+        return [slot for slot in (*self.inputs, *captured) if slot is not None]
+
+
+class Block:
+    """A graph: the model's, or the body of a branch or a loop."""
+
+    def __init__(self, parameters: Sequence[Slot], steps: Sequence[Step], results: Sequence[Slot]) -> None:
+        self.parameters, self.results = parameters, results
+        self.steps: list[Step] = []
+        needed = set(results)
+        for step in reversed(steps):
+            if needed.intersection(step.outputs):
+                step.last_uses = [slot for slot in {*step.reads(), *step.outputs} if slot not in needed]
+                needed.update(step.reads())
+                self.steps.append(step)
+        self.steps.reverse()
+        self.captured = needed.difference(parameters, *(step.outputs for step in self.steps))
+
+    def run(self, outer: dict[Slot, Any], /, *arguments: Any) -> list[Any]:
+        if len(arguments) != len(self.parameters):
+            raise ValueError(f"its graph has {len(self.parameters)} inputs, but gets {len(arguments)}")
+        values = outer | dict(zip(self.parameters, arguments, strict=True))
+        for step in self.steps:
+            if not step.is_constant or any(slot.value is None for slot in step.outputs):
+                run_step(step, values)
+            for slot in step.last_uses:
+                values.pop(slot, None)
+        return [values.get(slot, slot.value) for slot in self.results]
+
+
+class Graph(NamedTuple):
+    """A graph attribute, as its operator gets it."""
+
+    block: Block
+    outer: dict[Slot, Any]
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        return self.block.run(self.outer, *arguments)
+
+    def empty_stacks(self, first: int) -> list[HostArray]:
+        """What no iterations make of its results, from `first` on."""
+        kinds = [slot.type or TypeProto() for slot in self.block.results[first:]]
+        shapes = [(0, *(n or 0 for n in shape_of(kind) or ())) for kind in kinds]
+        return [
+            np.zeros(shape, dtype_of(kind.tensor_type.elem_type))
+            for shape, kind in zip(shapes, kinds, strict=True)
+        ]
+
+
+def placed(value: HostArray | Array) -> Array:
+    """On the default device. What a broadcast repeats is moved once."""
+    if isinstance(value, Array) or 0 not in value.strides or not value.size or chosen_device(None) is CPU:
+        return asarray(value)
+    distinct = value[tuple(slice(None if stride else 1) for stride in value.strides)]
+    return broadcast_to(asarray(distinct), value.shape)
+
+
+def _on_device(slot: Slot | None, value: Any, passing: Passing) -> Any:
+    if slot is None or passing in (Passing.KNOWN, Passing.AS_IT_IS) or type(value) is Array:
+        return value
+    if passing is Passing.TERM and not value.ndim:
+        return value[()]
+    if slot.placed is not None:
+        return slot.placed
+    with recording_to(None):
+        array = placed(value)
+    if slot.is_constant:
+        slot.placed = array
+    return array
+
+
+def _on_host(step: Step, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    with recording_to(None), default_device(CPU):
+        arrays = [
+            value if value is None or passing is Passing.KNOWN else asarray(value)
+            for value, passing in zip(arguments, step.passing, strict=True)
+        ]
+        return tuple(map(_frozen, _several(step.function(*arrays))))
+
+
+def _frozen(result: Any) -> Any:
+    if isinstance(result, list):
+        return [_frozen(item) for item in result]
+    array = np.asarray(result._tensor if type(result) is Array else result)
+    array.flags.writeable = False
+    return array
+
+
+def _several(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+def _results(step: Step, values: dict[Slot, Any]) -> tuple[Any, ...]:
+    arguments = []
+    for slot, passing in zip(step.inputs, step.passing, strict=True):
+        value = slot and values.get(slot, slot.value)
+        if isinstance(value, list) and passing is not Passing.AS_IT_IS:
+            raise TypeError("an input is a sequence, but must be a tensor")
+        arguments.append(np.asarray(value) if passing is Passing.KNOWN and slot else value)
+    if not step.blocks and Passing.AS_IT_IS not in step.passing and Array not in map(type, arguments):
+        return _on_host(step, arguments)
+    graphs = {name: Graph(block, values) for name, block in step.blocks.items()}
+    return _several(step.function(*map(_on_device, step.inputs, arguments, step.passing), **graphs))
+
+
+def run_step(step: Step, values: dict[Slot, Any]) -> None:
+    try:
+        results = _results(step, values)
+        if len(results) < len(step.outputs):
+            raise ValueError(f"it has {len(step.outputs)} outputs, but gives {len(results)}")
+    except ZeroDivisionError as error:
+        raise ValueError(f"{step.label}: a size or a step is zero") from error
+    except BAD_PROBLEM as error:
+        error.args = (f"{step.label}: {error}",)
+        vars(error).pop("_rule", None)
+        raise
+    for slot, result in zip(step.outputs, results, strict=False):
+        if step.is_constant:
+            slot.value = result
+        else:
+            values[slot] = result
+
+
+def run_model(block: Block, device: Device, /, *inputs: Array) -> list[Array]:
+    with default_device(device), np.errstate(all="ignore"):
+        results = block.run({}, *inputs)
+        return [_on_device(*pair, Passing.ARRAY) for pair in zip(block.results, results, strict=True)]

@@ -1,0 +1,95 @@
+"""The table of operators. Each is a function of nnops calls, and its signature says what it can serve.
+
+A node's inputs are passed by position, and its attributes by name, so one parameter serves a value that moved from
+an attribute to an input. A node is refused if it has an attribute that is no parameter, or one outside its
+parameter's `Literal`. A parameter named `opset` gets the operator's version, and `outputs` their number. Several
+results are a tuple.
+"""
+
+import enum
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from nnops._core.errors import ShapeError
+from nnops._core.tensor import HostArray
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Passing(enum.Enum):
+    """How an input reaches its parameter."""
+
+    ARRAY = enum.auto()  # as an Array, which is the default
+    TERM = enum.auto()  # likewise, but a constant with no axes as a NumPy scalar, which kernels take directly
+    KNOWN = enum.auto()  # as a NumPy array: the operator needs its values
+    AS_IT_IS = enum.auto()  # as a NumPy array if it is on the host, an Array if not, or a list of those
+
+
+Term: TypeAlias = Annotated[Any, Passing.TERM]
+Known: TypeAlias = Annotated[Any, Passing.KNOWN]
+Value: TypeAlias = Annotated[Any, Passing.AS_IT_IS]
+DataType: TypeAlias = Annotated[Any, "an attribute that names a dtype"]
+
+
+class Node(NamedTuple):
+    """What is known of a node at load. The rest is None."""
+
+    attributes: Mapping[str, Any]
+    ranks: Mapping[int, int]  # of its inputs, by position
+    constants: Mapping[int, HostArray]
+    given: Sequence[int]  # the positions of the inputs that it has
+
+
+class Operator(NamedTuple):
+    function: Callable[..., Any]
+    since: int  # the oldest opset that it serves
+    refuses: Callable[[Node], str | None] | None  # says what it can't serve, beyond what its signature says
+    parameters: Mapping[str, inspect.Parameter]
+
+    def passing(self, position: int) -> Passing | None:
+        """None if it takes no such input."""
+        for index, parameter in enumerate(self.parameters.values()):
+            if parameter.kind is parameter.KEYWORD_ONLY:
+                break
+            if index == position or parameter.kind is parameter.VAR_POSITIONAL:
+                return Passing(getattr(parameter.annotation, "__metadata__", [Passing.ARRAY])[0])
+        return None
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(
+    *names: str, since: int = 1, refuses: Callable[[Node], str | None] | None = None
+) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        entry = Operator(function, since, refuses, inspect.signature(function).parameters)
+        OPERATORS.update(dict.fromkeys(names, entry))
+        return function
+
+    return register
+
+
+def ints(value: Any) -> tuple[int, ...]:
+    """Of a `Known` input or an attribute. One that is left out has none."""
+    return () if value is None else tuple(map(int, np.ravel(value).tolist()))
+
+
+def number(value: Any) -> Any:
+    """The one element of a `Known` input or an attribute, as a Python scalar."""
+    if np.size(value) != 1:
+        raise ShapeError(f"an input of shape {np.shape(value)} must be one number")
+    return np.asarray(value).item()
+
+
+def along(axis: int, item: Any) -> tuple[Any, ...]:
+    """The index that applies `item` to one axis, which isn't negative."""
+    return (*[slice(None)] * axis, item)
+
+
+def widen(x: Any) -> Any:
+    """float16 as float32, in which sums and powers don't overflow."""
+    return x.astype(np.float32) if x.dtype == np.float16 else x
