@@ -52,6 +52,7 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = dict(
     REDUCE_ANY=nn.any,
     REDUCE_ALL=nn.all,
 )
+_BLIND = ("FLOOR_DIV", "FLOOR_MOD", "NEG")  # LiteRT applies these to the integers, whatever they stand for
 
 
 def unary(function: Callable[..., Any], x: Any) -> Any:
@@ -68,7 +69,8 @@ def reduction(function: Callable[..., Any], x: Any, axes: Known, *, keep_dims: b
 
 for _family, _functions in ((unary, _UNARY), (binary, _BINARY), (reduction, _REDUCTIONS)):
     for _name, _function in _functions.items():
-        translates(_name)(functools.partial(_family, _function))
+        _takes = Takes.INTEGERS if _name in _BLIND or "STABLEHLO" in _name else Takes.REALS
+        translates(_name, takes=_takes)(functools.partial(_family, _function))
 
 
 @translates("ADD", takes=Takes.QUANTIZED)
@@ -125,21 +127,6 @@ def select_v2(condition: Any, a: Any, b: Any) -> Any:
 def select(condition: Any, a: Any, b: Any) -> Any:
     """A vector of conditions chooses whole rows."""
     return nn.where(condition.reshape(*condition.shape, *[1] * (a.ndim - condition.ndim), 1)[..., 0], a, b)
-
-
-@translates("ARG_MAX", takes=Takes.INTEGERS)
-def arg_max(x: Any, axis: Known) -> Any:
-    return nn.argmax(x, axis=integer(axis))
-
-
-@translates("ARG_MIN", takes=Takes.INTEGERS)
-def arg_min(x: Any, axis: Known) -> Any:
-    return nn.argmin(x, axis=integer(axis))
-
-
-@translates("TOPK_V2", takes=Takes.INTEGERS)
-def top_k(x: Any, k: Known) -> Any:
-    return tuple(nn.top_k(x, integer(k)))
 
 
 @translates("CUMSUM")

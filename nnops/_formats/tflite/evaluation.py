@@ -12,17 +12,13 @@ import numpy as np
 import nnops as nn
 from nnops._core.tensor import HostArray
 from nnops._formats.tflite.graph import Allowance, Graph, Node, Tensor
-from nnops._formats.tflite.registry import TRANSLATIONS, Takes
+from nnops._formats.tflite.registry import TRANSLATIONS, NeedsValues, Takes, require_values
 from nnops._runtime.devices import CPU
 from nnops._runtime.dispatch import recording_to
 
 _SHAPE_ARITHMETIC_BYTES = 1024
 # Makes an operand of a tensor's value: its index, its value, and the form that the translation takes.
 Placer = Callable[[int, Any, Takes], Any]
-
-
-class DependsOnData(nn.UnsupportedError):
-    """An input that sets a shape, or the like, is computed from the model's inputs."""
 
 
 def operand(tensor: Tensor, value: Any, takes: Takes, device: nn.Device) -> Any:
@@ -60,13 +56,16 @@ def evaluate(graph: Graph, node: Node, values: Mapping[int, Any], place: Placer)
         elif position not in translation.known:
             value = place(index, value, takes)
         elif not isinstance(value, np.ndarray):
-            raise DependsOnData(f"{parameters[position].name!r} computed from the model's inputs")
+            require_values()
+            value = np.asarray(value)
         operands.append(value)
     if takes is Takes.QUANTIZED:
         given = [x for x in operands if isinstance(x, nn.Array)]
         if any(x.dtype.kind == "f" or x.dtype.itemsize < 4 for x in given):  # all but a bias
             raise nn.UnsupportedError("a quantized result of inputs that are not quantized")
-    keywords = translation.keywords(**node.options, out=outputs[0], out_quant=outputs[0].quant)
+    keywords = translation.keywords(
+        **node.options, out=outputs[0], out_quant=outputs[0].quant, out_count=len(outputs)
+    )
     try:
         translation.signature.bind(*operands, **keywords)
     except TypeError as error:
@@ -101,7 +100,10 @@ def evaluate_on_host(
         )
 
     with recording_to(None), nn.default_device(CPU):
-        size = sum(spec.size * spec.dtype.itemsize for spec in nn.infer(results))
+        try:
+            size = sum(spec.size * spec.dtype.itemsize for spec in nn.infer(results))
+        except NeedsValues:
+            return None
         if size > _SHAPE_ARITHMETIC_BYTES:
             if not allowance.covers(size):
                 return None

@@ -168,8 +168,11 @@ def resize_bilinear(
     return nn.resize_image(x, ints(size), coordinates=_coordinates(align_corners, half_pixel_centers))
 
 
-def _nearest_pixels(size: int, out: int, coordinates: str) -> tuple[Known, Known]:
-    """The pixel that each output copies: exactly, and as LiteRT finds it in float32."""
+def _nearest_pixels(size: int, out: int, coordinates: str, is_8_bit: bool) -> tuple[Known, Known]:
+    """The pixel that each output copies: exactly, and as LiteRT finds it in float32 or in fixed point."""
+    if coordinates == "asymmetric" and is_8_bit:
+        steps = np.arange(out)
+        return steps * size // out, np.minimum(steps * ((size << 16) // out + 1) >> 16, size - 1)
     if coordinates == "align_corners" and out > 1:
         size, out, steps = size - 1, out - 1, np.arange(out)
         rounded = steps.astype(np.float32) * (np.float32(size) / np.float32(out))
@@ -187,7 +190,8 @@ def resize_nearest(
     coordinates, (height, width) = _coordinates(align_corners, half_pixel_centers), ints(size)
     if 0 < min(height, width) <= max(height, width) < 2**20:
         (rows, their_rows), (columns, their_columns) = (
-            _nearest_pixels(x.shape[axis], out, coordinates) for axis, out in ((1, height), (2, width))
+            _nearest_pixels(x.shape[axis], out, coordinates, x.dtype.itemsize == 1)
+            for axis, out in ((1, height), (2, width))
         )
         if (rows != their_rows).any() or (columns != their_columns).any():
             x = nn.take(x, nn.asarray(their_rows, device=x.device), axis=1)

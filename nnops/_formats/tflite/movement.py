@@ -115,9 +115,9 @@ def pack(*arrays: Any, axis: int = 0) -> Any:
 
 
 @moves("UNPACK")
-def unpack(x: Any, *, axis: int = 0, num: int) -> Any:
-    if x.shape[axis] != num:
-        raise nn.ShapeError(f"axis {axis} of shape {x.shape} doesn't have {num} parts")
+def unpack(x: Any, *, axis: int = 0, out_count: int) -> Any:
+    if x.shape[axis] != out_count:
+        raise nn.ShapeError(f"axis {axis} of shape {x.shape} doesn't have {out_count} parts")
     return tuple(nn.unstack(x, axis=axis))
 
 
@@ -129,8 +129,10 @@ def _parts(x: Any, axis: int, sizes: list[int]) -> tuple[Any, ...]:
 
 
 @moves("SPLIT")
-def split(axis: Known, x: Any, *, num_splits: int) -> Any:
-    return _parts(x, integer(axis), [x.shape[integer(axis)] // num_splits] * num_splits)
+def split(axis: Known, x: Any, *, num_splits: int, out_count: int) -> Any:
+    if num_splits != out_count:
+        raise ValueError(f"it has {num_splits} results, but the model names {out_count}")
+    return _parts(x, integer(axis), [x.shape[integer(axis)] // out_count] * out_count)
 
 
 @moves("SPLIT_V")

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 import nnops as nn
-from nnops._formats.tflite import arithmetic, layers, movement, recurrent  # noqa: F401 (they register themselves)
-from nnops._formats.tflite.evaluation import DependsOnData, evaluate, evaluate_on_host, operand, read_only
+from nnops._formats.tflite import arithmetic, layers, movement, recurrent, selection  # noqa: F401 (they register themselves)
+from nnops._formats.tflite.evaluation import evaluate, evaluate_on_host, operand, read_only
 from nnops._formats.tflite.graph import Allowance, Graph, Node, Tensor
-from nnops._formats.tflite.registry import TRANSLATIONS, Takes
+from nnops._formats.tflite.registry import TRANSLATIONS, NeedsValues, Takes
 from nnops._ops.spec import stand_in
 from nnops._runtime.devices import CPU
 from nnops._runtime.dispatch import recording_to
@@ -31,8 +31,8 @@ class Program:
         stored = sum(tensor.values.nbytes for tensor in graph.tensors.values() if tensor.values is not None)
         self._host_bytes = 2**24 + 8 * min(stored, 64 * file_size)  # room to dequantize every weight
         self._nodes: list[Node] = []  # those that are left once constants are folded
-        with recording_to([]), nn.default_device(device):
-            self.output_shapes = self._rehearse()
+        with nn.default_device(device):
+            self.output_shapes = nn.infer(self._rehearse)
         last_reader = {index: step for step, node in enumerate(self._nodes) for index in node.inputs}
         self._spent = [
             {i for i in node.inputs if i is not None and last_reader[i] == step and i not in graph.outputs}
@@ -83,9 +83,10 @@ class Program:
                     i is None or i in graph.tensors for i in (*node.inputs, *node.outputs)
                 ):
                     results = self._try(node, values, allowance)
+            except NeedsValues:
+                shapes_are_real = False
             except nn.UnsupportedError as error:
-                if not (refused and isinstance(error, DependsOnData)):  # that may be the fault of a stand-in
-                    reasons = [f"{node.operator} with {error}"]
+                reasons = [f"{node.operator} with {error}"]
             except _MISFITS as error:
                 if shapes_are_real and not refused:
                     raise ValueError(

@@ -1,8 +1,9 @@
 """The table of operators.
 
 A translation's positional parameters are the operator's inputs, and its keyword-only ones are the options, by the
-names that `parsing` gives them. An input that is annotated `Known` must not depend on the model's inputs, and
-arrives as a NumPy array. A translation may also ask for `out`, its first result's `Tensor`, and for `out_quant`.
+names that `parsing` gives them. An input that is annotated `Known` arrives as a NumPy array, so the model can be
+traced only if it doesn't depend on the inputs' values. A translation may also ask for `out`, its first result's
+`Tensor`, for `out_quant`, and for `out_count`, the number of results.
 """
 
 import inspect
@@ -13,9 +14,10 @@ from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 import nnops as nn
 from nnops._core.tensor import HostArray
 from nnops._formats.tflite.graph import Node
+from nnops._runtime.dispatch import recording
 
 F = TypeVar("F", bound=Callable[..., Any])
-Known: TypeAlias = Annotated[HostArray, "known without the model's inputs"]
+Known: TypeAlias = Annotated[HostArray, "on the host"]
 
 
 class Takes(Enum):
@@ -29,7 +31,7 @@ class Takes(Enum):
 # These repeat what the tensors say, or choose how LiteRT rounds a result that we compute at least as exactly.
 _REDUNDANT = {
     *("depth_multiplier", "values_count", "num", "validate_indices"),
-    *("in_data_type", "out_data_type", "out_type", "output_type", "quantized_bias_type"),
+    *("in_data_type", "out_data_type", "out_type", "output_type", "idx_out_type", "quantized_bias_type"),
     *("asymmetric_quantize_inputs", "pot_scale_int16"),
 }
 CLAMPS = {
@@ -106,6 +108,15 @@ def clamped(x: Any, activation: str) -> Any:
     if activation == "RELU_N1_TO_1" or x.dtype.kind != "f":
         return nn.clip(x, *{"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}[activation])
     return nn.relu(x) if activation == "RELU" else nn.relu6(x)
+
+
+class NeedsValues(nn.UnsupportedError):
+    """A node can't be tried on stand-ins."""
+
+
+def require_values() -> None:
+    if recording.get() is not None:
+        raise NeedsValues("a shape in this model depends on the values of its inputs")
 
 
 def refuse_if(condition: object, feature: str) -> None:
