@@ -133,6 +133,7 @@ from nnops._core.dtypes import (
 from nnops._core.errors import DeviceError, DTypeError, ShapeError, UnsupportedError
 from nnops._core.quantization import Quantization
 from nnops._formats.model import Model, load_model
+from nnops._graph.compiled import compile
 from nnops._interop.quantized import QuantizedArray
 from nnops._ops.activations import (
     affine,
@@ -295,6 +296,7 @@ __all__ = [
     "ceil",
     "channel_shuffle",
     "clip",
+    "compile",
     "complex64",
     "complex128",
     "concat",

@@ -12,10 +12,11 @@ from nnops._api.indexing import take
 from nnops._core import arguments
 from nnops._core.arguments import Ints
 from nnops._core.dtypes import DType, float64, int64, widened
-from nnops._core.errors import DTypeError, named
+from nnops._core.errors import DTypeError, UnsupportedError, named
 from nnops._core.operand import broadcast_shapes
 from nnops._runtime.devices import Device, DeviceLike, chosen_device
 from nnops._runtime.host import call_on_host
+from nnops._runtime.recording import is_compiling
 
 __all__ = ["Generator", "default_rng"]
 
@@ -42,6 +43,10 @@ class Generator:
         dtype: DType,
         home: Device,
     ) -> Array:
+        if is_compiling():
+            raise UnsupportedError(
+                "a compiled function would repeat one draw. Draw outside it, and pass the array in."
+            )
         values = [np.asarray(value) if isinstance(value, Array) else value for value in parameters]
         shape = broadcast_shapes(*map(np.shape, values)) if size is None else arguments.as_shape(size)
         return wrap(home, *call_on_host(home, lambda: draw(*values, size=shape), (), [(shape, dtype)]))

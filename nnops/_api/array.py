@@ -17,7 +17,7 @@ from nnops._core.dtypes import DType
 from nnops._core.operand import Shape
 from nnops._core.tensor import HostArray, Tensor, is_placeholder
 from nnops._runtime.devices import CPU, Device, DeviceLike
-from nnops._runtime.dispatch import download
+from nnops._runtime.host import download
 
 # An Array, a NumPy array, another library's array on the host, a nested list or a scalar.
 ArrayLike: TypeAlias = Any

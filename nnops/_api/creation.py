@@ -19,7 +19,9 @@ from nnops._runtime.devices import (
     open_devices,
     require_dtype,
 )
-from nnops._runtime.dispatch import allocate, run, transfer
+from nnops._runtime.dispatch import allocate, run
+from nnops._runtime.host import transfer
+from nnops._runtime.recording import is_compiling
 
 
 def dtype_on(device: Device, dtype: Any, default: DType) -> DType:
@@ -77,19 +79,21 @@ def asarray(
             )
         obj, device = (obj.get(), "cl" if device is None else device) if shared is None else (shared, device)
     if type(obj) is Array:
-        target, is_shared = obj._device if device is None else Device(device), True
+        target, is_shared, is_new = obj._device if device is None else Device(device), True, False
     else:
         target = chosen_device(_home_of_items(obj) if device is None else device)
         view = host_view(obj, None if dtype is None else as_dtype(dtype))
         is_shared = is_clean(view) and (is_foreign_array(obj) or not view.flags.owndata)
-        obj = wrap(CPU, cleaned(view).view())
+        obj, is_new = wrap(CPU, cleaned(view).view()), not is_shared
     dtype = dtype_on(target, dtype, obj.dtype)
     if copy is False and not (is_shared and target is obj._device and dtype == obj.dtype):
         raise ValueError(f"copy=False, but making this a {dtype} array on {target} takes a copy")
     x: Array = obj
     if dtype != x.dtype and (x._device is CPU or target is x._device):
         x, is_shared = copied(x, dtype), False
-    if target is not x._device:
+    if target is not x._device or (
+        is_new and is_compiling()
+    ):  # a compiled function may write to its own arrays
         x, is_shared = wrap(target, transfer(x._tensor, x._device, target)), False
     return copied(x, dtype) if dtype != x.dtype or (copy and is_shared) else x
 

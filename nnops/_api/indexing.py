@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +18,10 @@ from nnops._core.elementwise import elementwise, identity
 from nnops._core.errors import DTypeError, ShapeError, named
 from nnops._core.expression import Expr, where
 from nnops._core.tensor import Tensor, may_overlap, reshape_view
-from nnops._runtime.devices import CPU
-from nnops._runtime.dispatch import assign, download, recording, run
+from nnops._runtime.devices import CPU, Device
+from nnops._runtime.dispatch import assign, run
+from nnops._runtime.host import check_values, download
+from nnops._runtime.recording import recording
 
 _FEW = 2**16  # indices, that are quicker to fetch than to reduce on their device
 
@@ -36,15 +39,13 @@ class Selection(NamedTuple):
         for index, axis, size in zip(
             self.indices, self.named_axes, self.view.shape[self.axis :], strict=False
         ):
-            if index.size and recording.get() is None:
-                values = download(index._device, index._tensor) if index.size <= _FEW else index
-                for extreme in (values.min(), values.max()):
-                    _check_index(int(extreme), axis, size)
+            if index.size:
+                check_values(index._device, index._tensor, partial(_check_indices, index._device, axis, size))
 
     def run(self, rule: Any, *values: Tensor) -> Tensor:
         """Gather, or with `values` scatter. NumPy checks its own indices, if it has work to do and they are signed."""
         device, tensor = self.view._device, self.view._tensor
-        indices, checks_itself = [], device is CPU and tensor.size
+        indices, checks_itself = [], device is CPU and tensor.size and recording.get() is None
         for index in self.indices:
             places = index._tensor
             checks_itself = checks_itself and places.size and places.dtype != uint64
@@ -62,6 +63,12 @@ class Selection(NamedTuple):
 def _check_index(index: int, axis: int, size: int) -> None:
     if not -size <= index < size:
         raise IndexError(f"index {index} is out of range for axis {axis}, of size {size}")
+
+
+def _check_indices(device: Device, axis: int, size: int, index: Tensor) -> None:
+    values = download(device, index) if index.size <= _FEW else wrap(device, index)
+    for extreme in (values.min(), values.max()):
+        _check_index(int(extreme), axis, size)
 
 
 def _item(x: Array, item: Any) -> Any:

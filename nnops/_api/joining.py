@@ -19,6 +19,7 @@ from nnops._core.dtypes import int64
 from nnops._core.errors import DTypeError, ShapeError, named
 from nnops._core.operand import Shape
 from nnops._runtime.devices import CPU, default_dtype
+from nnops._runtime.recording import is_compiling
 
 
 def joined_shape(shapes: Sequence[Shape], axis: int) -> tuple[int, Shape]:
@@ -54,7 +55,9 @@ def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
     axis, shape = joined_shape([x.shape for x in parts], 0 if axis is None else axis)
     first, edges = parts[0], [0, *itertools.accumulate(x.shape[axis] for x in parts)]
     dtype = default_dtype(first._device, np.result_type(*{x.dtype for x in parts}))
-    if first._device is CPU:
+    if (
+        first._device is CPU and not is_compiling()
+    ):  # the compiler can rewrite copies, but not NumPy's routines
         return on_host(lambda *members: np.concatenate(members, axis), parts, shape, dtype)
     result = empty(shape, dtype=dtype, device=first._device)
     for x, (start, stop) in zip(parts, itertools.pairwise(edges), strict=True):

@@ -17,7 +17,9 @@ from nnops._core.elementwise import require_storable
 from nnops._core.errors import ShapeError, named
 from nnops._core.expression import Expr, apply
 from nnops._core.operand import MAX_ELEMENTS, Shape, broadcast_shapes
+from nnops._core.tensor import is_placeholder
 from nnops._runtime.devices import CPU, default_dtype
+from nnops._runtime.recording import is_compiling, resolved
 
 _WORTH_A_KERNEL = 2**20  # multiplications, below which NumPy's plain loops cost less than compiling ours
 
@@ -67,7 +69,11 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     batch, dtype = broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), _common_dtype(x1, x2)
     shape = (*batch, *x1.shape[-2:-1], *(x2.shape[-1:] if x2.ndim > 1 else ()))
     size = math.prod(shape)
-    if x1._device is CPU:
+    # The compiler packs a constant matrix once, and fuses what follows.
+    is_layer = (
+        is_compiling() and x2.ndim == 2 and dtype.char == "f" and not is_placeholder(resolved(x2._tensor))
+    )
+    if x1._device is CPU and not is_layer:
         fits_kernel = size * x1.shape[-1] >= _WORTH_A_KERNEL and max(size, x1.size, x2.size) <= MAX_ELEMENTS
         if dtype.char in "fdFD" or not fits_kernel or min(shape[-2:], default=1) < 4 or len(shape) < 2:
             return on_host(np.matmul, [x1, x2], shape, dtype)

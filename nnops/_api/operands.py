@@ -14,8 +14,9 @@ from nnops._core.operand import Shape
 from nnops._core.routines import count
 from nnops._core.tensor import Tensor, is_placeholder
 from nnops._runtime.devices import CPU, Device, chosen_device, default_dtype
-from nnops._runtime.dispatch import Rule, recording, run, run_binary, transfer
-from nnops._runtime.host import call_on_host
+from nnops._runtime.dispatch import Rule, run, run_binary
+from nnops._runtime.host import call_on_host, check_values, transfer
+from nnops._runtime.recording import recording
 
 PYTHON_SCALARS = (bool, int, float, complex)
 _FLOATS = (float16, float32)
@@ -141,12 +142,16 @@ def _pair(op: str, x1: Any, x2: Any) -> tuple[Device, list[Tensor]]:
         and exponent.dtype.kind == "i"
         and np.result_type(base.dtype, exponent.dtype).kind == "i"
     ):
-        lowest: Any = exponent if isinstance(exponent, np.generic) else 0
-        if lowest is not exponent and exponent.size and recording.get() is None:
-            lowest = int(wrap(device, exponent).min())
-        if lowest < 0:
-            raise ValueError(f"integers can't be raised to a negative power, such as {lowest}")
+        if isinstance(exponent, np.generic):
+            _require_natural(int(exponent))
+        elif exponent.size:
+            check_values(device, exponent, lambda powers: _require_natural(int(wrap(device, powers).min())))
     return device, tensors
+
+
+def _require_natural(power: int) -> None:
+    if power < 0:
+        raise ValueError(f"integers can't be raised to a negative power, such as {power}")
 
 
 def _as_wide_scalar(value: int, op: str) -> Tensor:

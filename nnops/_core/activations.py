@@ -111,8 +111,10 @@ def as_activation(value: Any) -> Activation | None:
     return value if value is None or isinstance(value, Activation) else Activation(value)
 
 
-def epilogue(activation: Activation | None, dtype: DType) -> Expr:
-    """The activation as an expression of one input, with its parameters as constants."""
+def epilogue(activation: Activation | Expr | None, dtype: DType) -> Expr:
+    """The activation as an expression, with its parameters as constants."""
+    if isinstance(activation, Expr):
+        return activation
     x = placeholder(0, dtype)
     if activation is None:
         return x

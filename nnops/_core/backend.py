@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from nnops._core.expression import Expr
 from nnops._core.operand import Operand
+from nnops._core.taping import Action
 from nnops._core.tensor import HostArray, Tensor
 
 
@@ -54,6 +56,7 @@ class Plan(ABC):
     workspace = 0  # bytes beyond the operands, the result and packed weights
     resident = 0  # the part of the workspace that the plan keeps between runs
     make: Callable[..., Tensor] | None = None  # if set, a faster way from the inputs to a new result
+    is_tapeable = False  # whether, after its first run, it touches data only in kernels and `in_turn`
 
     @abstractmethod
     def run(self, out: Tensor, /, *inputs: Tensor) -> None:
@@ -64,12 +67,15 @@ class WeightedPlan(Plan):
     """A plan whose inputs after the first are weights, which a layer packs once and keeps."""
 
     packing: str  # plans with equal ones can share packed weights
+    is_tapeable = True
+    may_overwrite_residual = False  # whether `out` may be the residual's very elements
 
     @abstractmethod
     def pack(self, *weights: Tensor) -> tuple[Tensor, ...]: ...
 
     @abstractmethod
-    def run_packed(self, out: Tensor, x: Tensor, packed: tuple[Tensor, ...]) -> None: ...
+    def run_packed(self, out: Tensor, x: Tensor, packed: tuple[Tensor, ...]) -> None:
+        """A convolution's residual comes after what `pack` gave."""
 
     def run(self, out: Tensor, /, *inputs: Tensor) -> None:
         self.run_packed(out, inputs[0], self.pack(*inputs[1:]))
@@ -142,6 +148,14 @@ class Backend(ABC):
         yield timings
         length = time.perf_counter_ns() - start
         timings.append(Timing(kernel, lambda: (start, length)))
+
+    @abstractmethod
+    def taped(self, work: Callable[[], None]) -> list[Action]:
+        """Actions that do what `work` would, on the same memory. It only runs tapeable plans, and `in_turn`."""
+
+    def can_fuse(self, expression: Expr) -> bool:
+        """Whether one kernel can compute all of it."""
+        return True
 
     @property
     def queue(self) -> Any:

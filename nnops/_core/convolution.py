@@ -12,11 +12,14 @@ from nnops._core.activations import Activation, as_activation, epilogue
 from nnops._core.backend import Problem
 from nnops._core.dtypes import DType, extremes, float64, int16, int32, int64, require_real, widened
 from nnops._core.errors import DTypeError, ShapeError, UnsupportedError
+from nnops._core.expression import Expr
 from nnops._core.operand import Operand, Shape, contiguous, require_indexable
 from nnops._core.quantization import Quantization
 from nnops._core.rearrange import Copy, packed_weights
 from nnops._core.rescaling import Quants, for_filters, require_fusable
 from nnops._core.window import UNIT, Axis, Window, as_images, describe, result_images, window
+
+T = TypeVar("T")
 
 ALGORITHMS = ("auto", "indirect", "winograd", "gemm", "direct")
 PRECISIONS = ("default", "strict", "fast")
@@ -30,6 +33,9 @@ class Convolution(Problem):
 
     Whatever the user's layouts, the views here have one order of axes and only their strides differ. A 1-D
     layer has one row. In a 3-D one, `x`, `w` and `y` have an axis of `slices` before their height.
+
+    The compiler may make the activation any expression of floats. Its further inputs are the filter's entries in
+    `vectors` more rows of the bias, and then the residual: one more operand, laid out as `y`, with channels last.
     """
 
     x: Operand  # (*batch, height, width, channels)
@@ -39,13 +45,15 @@ class Convolution(Problem):
     rows: Axis
     columns: Axis
     groups: int
-    activation: Activation | None
+    activation: Activation | Expr | None
     algorithm: str = "auto"
     precision: str = "default"
     keeps_weights: bool = False  # they are packed once for many calls, so packing costs nothing
     slices: Axis = UNIT
     spatial_axes: int = 2  # as the user counts them
     quants: Quants | None = field(default=None, repr=False)  # with them, padding is the input's zero point
+    vectors: int = 0
+    has_residual: bool = False
 
     @property
     def requested_algorithm(self) -> str:
@@ -64,6 +72,11 @@ class Convolution(Problem):
         return describe(self.user_axes) | dict(
             groups=self.groups, activation=self.activation, out_quant=out_quant
         )
+
+    def sorted_inputs(self, inputs: Sequence[T]) -> tuple[T, Sequence[T], Sequence[T]]:
+        """x, the weights that are packed, and the residual if there is one."""
+        end = len(inputs) - self.has_residual
+        return inputs[0], inputs[1:end], inputs[end:]
 
     def without_float64(self) -> Problem:
         if self.result.dtype == float64:

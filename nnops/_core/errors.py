@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -18,6 +19,10 @@ class DTypeError(TypeError):
 
 class UnsupportedError(NotImplementedError):
     """The request is well formed, but this device or algorithm can't serve it."""
+
+
+class ValuesNeededError(UnsupportedError):
+    """Python asked for the values of an array that is only being traced."""
 
 
 class DeviceError(RuntimeError):
@@ -51,10 +56,10 @@ def named(function: F) -> F:
     return cast(F, call)
 
 
-def current_operator() -> str:
+def current_operator(within: FrameType | None = None) -> str:
     """The outermost `named` function on the stack. Looking it up here keeps the cost off ordinary calls."""
     wrapper, name, frame = named(print).__code__, "", inspect.currentframe()
-    while frame is not None:
+    while frame is not None and frame is not within:
         if frame.f_code is wrapper:
             name = operator_name(frame.f_locals["function"], frame.f_locals["args"])
         frame = frame.f_back

@@ -3,7 +3,7 @@
 An operation has the name and the type rule of a NumPy ufunc. Each backend says how it spells them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -56,16 +56,27 @@ class Expr:
 
         return result(self)
 
+    def of(self, *inputs: "Expr") -> "Expr":
+        """The expression with these in place of its inputs."""
+        return self.fold(
+            lambda node, args: (
+                inputs[node.position] if node.op == "input" else replace(node, args=tuple(args))
+            )
+        )
+
     def in_single_precision(self) -> "Expr":
-        def narrow(node: Expr, args: Sequence[Expr]) -> Expr:
-            dtype = SINGLE_PRECISION.get(node.dtype, node.dtype)
+        return self.retyped(SINGLE_PRECISION)
+
+    def retyped(self, dtypes: Mapping[DType, DType]) -> "Expr":
+        def visit(node: Expr, args: Sequence[Expr]) -> Expr:
+            dtype = dtypes.get(node.dtype, node.dtype)
             if node.op == "constant":
                 return constant(node.value, dtype)
             if node.op == "cast":
                 return args[0].astype(dtype)
             return replace(node, dtype=dtype, args=tuple(args))
 
-        return self.fold(narrow)
+        return self.fold(visit)
 
     def __str__(self) -> str:
         if self.op == "input":

@@ -81,10 +81,10 @@ def for_filters(quant: Quantization, channels: HostArray) -> Quantization:
     return Quantization(scale, zero_point, dtype=quant.dtype, axis=0)
 
 
-def bounds(activation: Activation | None, quant: Quantization) -> tuple[int, int]:
+def bounds(activation: object, quant: Quantization) -> tuple[int, int]:
     """The lowest and highest quantized result."""
     low, high = -np.inf, np.inf
-    if activation is not None:
+    if isinstance(activation, Activation):
         low, high = activation.parameters.values() or (0, 6 if activation.name == "relu6" else np.inf)
     steps = np.rint([low / quant.scale, high / quant.scale])
     lowest, highest = np.clip(steps + quant.zero_point, *extremes(quant.dtype))

@@ -17,10 +17,19 @@ Tensor: TypeAlias = Any
 _new = object.__new__
 
 
+class Symbol:
+    """Memory that exists only in a trace. `values` is a flat tensor with its contents, if they are known."""
+
+    __slots__ = ("device", "layout", "values")
+
+    def __init__(self, device: Any, layout: Operand, values: Tensor = None) -> None:
+        self.device, self.layout, self.values = device, layout, values
+
+
 class Strided:
     """A view of a backend's buffer, with the part of NumPy's interface that makes other views.
 
-    `offset` counts elements. A placeholder, which stands in for data while tracing, has no buffer.
+    `offset` counts elements. The buffer of a placeholder, which stands in for data while tracing, is a `Symbol`.
     """
 
     __slots__ = ("buffer", "dtype", "offset", "shape", "strides", "writeable")
@@ -77,8 +86,37 @@ def operand_of(tensor: Tensor) -> Operand:
     return Operand(tensor.shape, tensor.dtype, strides, isinstance(tensor, np.generic))
 
 
+def new_placeholder(device: Any, layout: Operand) -> Strided:
+    """For a dense layout."""
+    return Strided(Symbol(device, layout), layout)
+
+
 def is_placeholder(tensor: Tensor) -> bool:
-    return type(tensor) is Strided and tensor.buffer is None
+    return type(tensor) is Strided and type(tensor.buffer) is Symbol
+
+
+def placed(view: Strided, memory: Tensor) -> Tensor:
+    """A placeholder's view, of a contiguous tensor that takes the place of its symbol."""
+    itemsize = view.dtype.itemsize
+    if type(memory) is Strided:
+        start = memory.offset * memory.dtype.itemsize // itemsize
+        return Strided(memory.buffer, operand_of(view), start + view.offset, view.writeable)
+    if 0 in view.shape:
+        return np.empty(view.shape, view.dtype)
+    array = np.ndarray(view.shape, view.dtype, memory, view.offset * itemsize, view.strides)
+    if not view.writeable:
+        array.flags.writeable = False
+    return array
+
+
+def spanned(tensor: Tensor) -> tuple[Tensor, int]:
+    """The memory that a view spans, as a flat tensor, and how many of its elements come before the view's first."""
+    layout, itemsize = operand_of(tensor), tensor.dtype.itemsize
+    start, end = (nbytes // itemsize for nbytes in span(Strided(None, layout))) if layout.size else (0, 0)
+    if type(tensor) is Strided:
+        return tensor.viewed(Operand((end - start,), tensor.dtype, (1,)), tensor.offset + start), -start
+    forwards = tensor[(*[slice(None, None, -1 if stride < 0 else 1) for stride in tensor.strides], ...)]
+    return np.lib.stride_tricks.as_strided(forwards, (end - start,), (itemsize,)), -start
 
 
 def reshape_view(tensor: Tensor, shape: Shape) -> Tensor | None:
@@ -137,7 +175,7 @@ def may_overlap(a: Tensor, b: Tensor) -> bool:
         return False
     if type(a) is not Strided:
         return bool(np.may_share_memory(a, b))
-    if a.buffer is not b.buffer or a.buffer is None:
+    if a.buffer is not b.buffer:
         return False
     (a_start, a_end), (b_start, b_end) = span(a), span(b)
     return a_start < b_end and b_start < a_end
@@ -150,5 +188,7 @@ def same_elements(a: Tensor, b: Tensor) -> bool:
     if type(a) is not type(b) or (a.shape, a.strides, a.dtype) != (b.shape, b.strides, b.dtype):
         return False
     if type(a) is Strided:
-        return a.buffer is b.buffer and a.buffer is not None and a.offset == b.offset
-    return bool(a.__array_interface__["data"][0] == b.__array_interface__["data"][0])
+        return a.buffer is b.buffer and a.offset == b.offset
+    return type(a) is np.ndarray and bool(
+        a.__array_interface__["data"][0] == b.__array_interface__["data"][0]
+    )

@@ -3,6 +3,7 @@
 import importlib
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,14 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike
 from nnops._api.creation import asarray
 from nnops._api.host import host_view, is_foreign_array, is_pyopencl_array
-from nnops._core.errors import DTypeError, ShapeError, named
+from nnops._core.errors import DTypeError, ShapeError, ValuesNeededError, named
 from nnops._formats.network import Network
+from nnops._graph.compiled import compile
 from nnops._interop.call import in_kind_of
 from nnops._interop.quantized import QuantizedArray
 from nnops._ops.spec import ArraySpec
 from nnops._runtime.devices import Device, DeviceLike, chosen_device
-from nnops._runtime.dispatch import recording
+from nnops._runtime.recording import recording
 
 PICKLE_FORMAT = 1
 # Each is a file's extension, a reader in this package, the package that it needs, and the extra that has it.
@@ -32,7 +34,9 @@ class Model:
     Several outputs come as a tuple.
     """
 
-    __slots__ = ("__weakref__", "_device", "_kind", "_network")
+    __slots__ = ("__weakref__", "_compiled", "_device", "_kind", "_needs_values", "_network")
+    _compiled: Callable[..., Any]
+    _needs_values: bool  # a shape depends on them, so it runs step by step
     _device: Device
     _kind: str
     _network: Network
@@ -43,7 +47,8 @@ class Model:
     def _read(self, kind: str, data: Callable[[], bytes], folder: Path | None, device: Device) -> None:
         # No name here holds the bytes, so that the reader can free them once it has parsed them.
         self._network = reader(kind).read(data(), folder, device)
-        self._kind, self._device = kind, device
+        self._kind, self._device, self._needs_values = kind, device, False
+        self._compiled = compile(partial(_forward, self._network, device))
 
     @property
     def inputs(self) -> Mapping[str, ArraySpec]:
@@ -83,8 +88,15 @@ class Model:
         return results[0] if len(results) == 1 else tuple(results)
 
     def _run(self, *arrays: Array) -> Sequence[ArrayLike]:
+        if not self._needs_values or recording.get() is not None:
+            try:
+                return self._compiled(*arrays)  # type: ignore[no-any-return]
+            except ValuesNeededError:
+                if recording.get() is not None:
+                    raise
+                self._needs_values = True
         # A result may be a weight or an input, so the caller gets a copy.
-        return [asarray(_values(y), device=self._device, copy=True) for y in self._network.forward(*arrays)]
+        return [y.copy() for y in _forward(self._network, self._device, *arrays)]
 
     def __repr__(self) -> str:
         def listed(specs: Mapping[str, ArraySpec]) -> str:
@@ -136,6 +148,10 @@ def _in_order(specs: Mapping[str, ArraySpec], inputs: Sequence[Any], named: Mapp
 
 def _values(array: ArrayLike) -> ArrayLike:
     return array.values if isinstance(array, QuantizedArray) else array
+
+
+def _forward(network: Network, device: Device, *arrays: Array) -> list[Array]:
+    return [asarray(_values(y), device=device) for y in network.forward(*arrays)]
 
 
 def _as_input(name: str, spec: ArraySpec, value: ArrayLike) -> Array:

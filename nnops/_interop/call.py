@@ -12,7 +12,8 @@ from nnops._core.dtypes import DType
 from nnops._core.errors import DTypeError
 from nnops._core.operand import Shape
 from nnops._core.tensor import Tensor
-from nnops._runtime.dispatch import Rule, check_out, recording, run
+from nnops._runtime.dispatch import Rule, check_out, run
+from nnops._runtime.recording import recording
 
 
 class Call:

@@ -23,7 +23,7 @@ from nnops._core.quantization import (
 from nnops._core.tensor import Tensor
 from nnops._interop.call import Call
 from nnops._runtime.devices import Device, DeviceLike
-from nnops._runtime.dispatch import recording_to
+from nnops._runtime.recording import recording_to
 
 PICKLE_FORMAT = 1
 

@@ -8,7 +8,7 @@ from nnops._core.errors import BAD_PROBLEM
 from nnops._core.nesting import map_leaves
 from nnops._ops.explanation import Explanation, explanation
 from nnops._ops.spec import spec_of, stand_in
-from nnops._runtime.dispatch import Record, recording_to
+from nnops._runtime.recording import Record, Trace, recording_to
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,9 @@ class Status:
 
 
 def trace(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, list[Record]]:
-    records: list[Record] = []
-    with recording_to(records):
+    with recording_to(steps := Trace()):
         result = function(*map_leaves(stand_in, args), **map_leaves(stand_in, kwargs))
-    return map_leaves(spec_of, result), records
+    return map_leaves(spec_of, result), steps.records
 
 
 def infer(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -1,11 +1,12 @@
 """What `explain` returns."""
 
+import html
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nnops._core.tensor import Tensor
-from nnops._runtime.dispatch import Record
+from nnops._runtime.recording import Record
 
 
 def _amount(count: int, unit: str) -> str:
@@ -15,6 +16,10 @@ def _amount(count: int, unit: str) -> str:
 
 def _costs(flops: int, nbytes: int, workspace: int) -> str:
     return f"{_amount(flops, 'FLOP')}, {_amount(nbytes, 'B')} of operands, {_amount(workspace, 'B')} of workspace"
+
+
+def _listed(parameters: Mapping[str, object]) -> str:
+    return ", ".join(f"{key} {value}" for key, value in parameters.items() if value is not None)
 
 
 @dataclass(frozen=True)
@@ -33,12 +38,9 @@ class ExplainedStep:
     workspace: int
 
     def __str__(self) -> str:
-        parameters = ", ".join(
-            f"{key} {value}" for key, value in self.parameters.items() if value is not None
-        )
         return (
             f"{self.operator} on {self.device}: {', '.join(self.inputs)} -> {self.result}\n"
-            f"  {parameters}\n"
+            f"  {_listed(self.parameters)}\n"
             f"  algorithm {self.algorithm}{f', tile {self.tile}' if self.tile else ''}\n"
             f"  {_costs(self.flops, self.bytes, self.workspace)}"
         )
@@ -77,6 +79,37 @@ class Explanation:
         )
         return "\n".join([*map(str, self.steps), *total])
 
+    def _repr_html_(self) -> str:
+        """For a notebook."""
+
+        def row(tag: str, *cells: object) -> str:
+            texts = (html.escape("" if cell is None else str(cell)) for cell in cells)
+            return (
+                "<tr>"
+                + "".join(f'<{tag} style="text-align: left">{text}</{tag}>' for text in texts)
+                + "</tr>"
+            )
+
+        names = (
+            "operator",
+            "device",
+            "inputs",
+            "result",
+            "parameters",
+            "algorithm",
+            "tile",
+            "work",
+            "operands",
+        )
+        rows = [
+            row("td", s.operator, s.device, ", ".join(s.inputs), s.result, _listed(s.parameters), s.algorithm, s.tile,
+                _amount(s.flops, "FLOP"), _amount(s.bytes, "B"))
+            for s in self.steps
+        ]  # fmt: skip
+        total = f"In all: {_costs(self.flops, self.bytes, self.workspace)}"
+        head, body = row("th", *names), "".join(rows)
+        return f"<table><caption>{total}</caption><thead>{head}</thead><tbody>{body}</tbody></table>"
+
 
 def _label(tensor: Tensor) -> str:
     return f"{tensor.dtype}{list(tensor.shape)}"
@@ -88,12 +121,12 @@ def _explained(record: Record) -> ExplainedStep:
         record.operator,
         record.device.name,
         tuple(map(_label, record.inputs)),
-        _label(record.out),
+        ", ".join(map(_label, record.outs)),
         step.problem.parameters(),
         step.algorithm,
         None if step.config is None else str(step.config),
         step.problem.flops,
-        sum(math.prod(tensor.shape) * tensor.dtype.itemsize for tensor in (*record.inputs, record.out)),
+        sum(math.prod(tensor.shape) * tensor.dtype.itemsize for tensor in (*record.inputs, *record.outs)),
         step.plan.workspace,
     )
 

@@ -23,7 +23,8 @@ from nnops._interop.call import Call
 from nnops._interop.quantized import QuantizedCall, quant_of, values_of, with_quant
 from nnops._ops.convolution import padded_input, pads_with_zeros, rule_of
 from nnops._runtime.devices import Device, DeviceLike
-from nnops._runtime.dispatch import BoundWeights, Rule, recording, recording_to
+from nnops._runtime.dispatch import BoundWeights, Rule
+from nnops._runtime.recording import recording, recording_to, resolved
 
 PICKLE_FORMAT = 1
 _MAX_BOUND = 4
@@ -50,7 +51,10 @@ class _Layer(ABC):
     ) -> None:
         self._quant = quant_of(weights[0])
         weights = [values_of(weights[0]), *(part for part in weights[1:] if part is not None)]
-        # A layer that is made lazily, during `infer`, has to work afterwards.
+        # A layer that is made lazily, during a trace, has to work afterwards.
+        weights = [
+            wrap(part._device, resolved(part._tensor)) if type(part) is Array else part for part in weights
+        ]
         are_real = not any(type(part) is Array and is_placeholder(part._tensor) for part in weights)
         with recording_to(None if are_real else recording.get()):
             self._device = gather(weights)[0] if device is None else Device(device)

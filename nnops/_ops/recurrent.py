@@ -12,11 +12,13 @@ from nnops._core.dtypes import floating, int64, require_real, widened
 from nnops._core.errors import DTypeError, ShapeError, named
 from nnops._core.operand import require_indexable
 from nnops._core.recurrence import GATES, recurrence
+from nnops._core.tensor import Tensor
 from nnops._interop.call import Call
 from nnops._ops.convolution import linear
 from nnops._ops.staging import dense
 from nnops._runtime.devices import default_dtype
-from nnops._runtime.dispatch import download, recording, run
+from nnops._runtime.dispatch import run
+from nnops._runtime.host import check_values, download
 
 _FIRST_REVERSED = {"forward": 1, "reverse": 0, "bidirectional": 1}
 
@@ -43,9 +45,14 @@ def _check_shapes(given: dict[str, Array], directions: int, batch_first: bool) -
 def _check_lengths(lengths: Array, steps: int) -> None:
     if lengths.size and lengths.dtype.kind not in "iu":
         raise DTypeError(f"lengths must be integers, but have dtype {lengths.dtype}")
-    for length in download(lengths._device, lengths._tensor).tolist() if recording.get() is None else ():
-        if not 0 <= length <= steps:
-            raise ValueError(f"lengths must be from 0 to the {steps} steps of x, got {length}")
+    device = lengths._device
+
+    def check(tensor: Tensor) -> None:
+        for length in download(device, tensor).tolist():
+            if not 0 <= length <= steps:
+                raise ValueError(f"lengths must be from 0 to the {steps} steps of x, got {length}")
+
+    check_values(device, lengths._tensor, check)
 
 
 @named

@@ -11,12 +11,13 @@ from nnops._api.searching import nonzero
 from nnops._api.sorting import argsort
 from nnops._core import arguments, routines, selection
 from nnops._core.dtypes import int64, require_real, widened
-from nnops._core.errors import DTypeError, ShapeError, UnsupportedError, named
+from nnops._core.errors import DTypeError, ShapeError, ValuesNeededError, named
 from nnops._core.operand import MAX_ELEMENTS, require_indexable
 from nnops._core.tensor import reshape_view
 from nnops._interop.call import Call
 from nnops._ops.staging import dense, float_dtype
-from nnops._runtime.dispatch import recording, run
+from nnops._runtime.dispatch import run
+from nnops._runtime.recording import recording
 
 
 class TopKResult(NamedTuple):
@@ -121,7 +122,7 @@ def non_max_suppression(
     lowest = None if score_threshold is None else arguments.real("score_threshold", score_threshold)
     is_centered = arguments.choice("box_format", box_format, ("corners", "center")) == "center"
     if recording.get() is not None:
-        raise UnsupportedError("the result's shape depends on the values of boxes and scores")
+        raise ValuesNeededError("the result's shape depends on the values of boxes and scores")
 
     if lowest is None:
         order = argsort(scores, descending=True)

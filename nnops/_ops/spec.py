@@ -12,7 +12,7 @@ from nnops._core.dtypes import DType, as_dtype, float32
 from nnops._core.errors import ShapeError, named
 from nnops._core.operand import Shape, contiguous
 from nnops._core.quantization import Quantization, as_quantization, require_quantizes
-from nnops._core.tensor import Strided
+from nnops._core.tensor import new_placeholder
 from nnops._interop.quantized import QuantizedArray, with_quant
 from nnops._runtime.devices import CPU, Device, DeviceLike, chosen_device, require_dtype
 
@@ -87,7 +87,7 @@ def _open_shape(shape: Any) -> tuple[int | None, ...] | None:
 def stand_in(value: Any) -> Any:
     if not isinstance(value, ArraySpec):
         return value
-    array = wrap(value.device, Strided(None, contiguous(value._sizes(), value.dtype)))
+    array = wrap(value.device, new_placeholder(value.device, contiguous(value._sizes(), value.dtype)))
     return array if value.quant is None else with_quant(array, value.quant)
 
 

@@ -14,7 +14,7 @@ from nnops._ops.asking import explain, trace
 from nnops._ops.explanation import Explanation
 from nnops._runtime.choice import Choice, candidates, keep_winner
 from nnops._runtime.devices import CPU, Device
-from nnops._runtime.dispatch import Record
+from nnops._runtime.recording import Record
 
 _ROUNDS = 5
 _BURST_SECONDS = 0.005
@@ -35,10 +35,8 @@ def _random_like(device: Device, tensor: Tensor) -> Tensor:
 def _fastest(record: Record) -> Choice:
     device, problem = record.device, record.step.problem
     assert isinstance(problem, Convolution)
-    (x, *weights), out = (
-        (_random_like(device, t) for t in record.inputs),
-        device._backend.empty(problem.result),
-    )
+    x, weights, residual = problem.sorted_inputs([_random_like(device, t) for t in record.inputs])
+    out = device._backend.empty(problem.result)
 
     def seconds(choice: Choice) -> float:
         plan = choice.algorithm.plan(problem, choice.config)
@@ -48,7 +46,9 @@ def _fastest(record: Record) -> Choice:
             device._backend.synchronize()
             start = time.perf_counter()
             for _ in range(count):
-                plan.run_packed(out, x, packed if problem.keeps_weights else plan.pack(*weights))
+                plan.run_packed(
+                    out, x, (*(packed if problem.keeps_weights else plan.pack(*weights)), *residual)
+                )
             device._backend.synchronize()
             elapsed = (time.perf_counter() - start) / count
             count = math.ceil(_BURST_SECONDS / elapsed)

@@ -1,12 +1,15 @@
 """The choice of algorithm and config: the user's, then a stored measurement, then the backend's cost model."""
 
 import sys
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from nnops._core.backend import Algorithm, Problem
 from nnops._core.disk_cache import Entry
 from nnops._core.errors import UnsupportedError
 from nnops._runtime.devices import Device
+
+tuning = SimpleNamespace(changes=0)  # so that whoever else keeps plans can tell that they are stale
 
 
 class Choice(NamedTuple):
@@ -50,3 +53,4 @@ def _winner(device: Device, problem: Problem) -> Entry:
 def keep_winner(device: Device, problem: Problem, choice: Choice) -> None:
     _winner(device, problem).write(str(choice).encode())
     device._plans.clear()
+    tuning.changes += 1

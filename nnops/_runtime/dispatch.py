@@ -4,10 +4,8 @@ A rule takes the operands' metadata and the user's options, and either raises or
 has been planned, repeating it costs one dictionary look-up.
 """
 
-import contextlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,13 +13,15 @@ from nnops._core.activations import Activation
 from nnops._core.backend import Plan, Problem, WeightedPlan
 from nnops._core.dtypes import SUPPORTED, DType
 from nnops._core.elementwise import elementwise, identity
-from nnops._core.errors import DTypeError, ShapeError, UnsupportedError, current_operator
-from nnops._core.operand import Operand, Shape, contiguous, require_indexable
+from nnops._core.errors import DTypeError, ShapeError, ValuesNeededError
+from nnops._core.operand import Operand, Shape, require_indexable
 from nnops._core.tensor import (
     Strided,
+    Symbol,
     Tensor,
     is_writable,
     may_overlap,
+    new_placeholder,
     operand_of,
     same_elements,
 )
@@ -29,33 +29,11 @@ from nnops._runtime.choice import choose
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.plan_cache import Step
 from nnops._runtime.profiling import listening, timed
+from nnops._runtime.recording import Record, recording
 
 Rule: TypeAlias = Callable[..., Problem]
 
 _MAX_BOUND_CALLS = 8  # of a layer; making one takes as long as a hundred calls, so none is ever replaced
-
-
-class Record(NamedTuple):
-    """A step that was traced instead of run."""
-
-    operator: str
-    device: Device
-    step: Step
-    inputs: Sequence[Tensor]
-    out: Tensor
-
-
-# While this holds a list, steps are appended to it and their results are placeholders.
-recording: ContextVar[list[Record] | None] = ContextVar("recording", default=None)
-
-
-@contextlib.contextmanager
-def recording_to(records: list[Record] | None) -> Iterator[None]:
-    token = recording.set(records)
-    try:
-        yield
-    finally:
-        recording.reset(token)
 
 
 class _NoWork(Plan):
@@ -123,10 +101,10 @@ def _make_step(
     if out is not None:
         check_out(out, problem.result.shape, problem.result.dtype)
         direct = problem.into(operand_of(out))
-    return _plan(device, direct or problem)._replace(writes_out=direct is not None)
+    return planned(device, direct or problem)._replace(writes_out=direct is not None)
 
 
-def _plan(device: Device, problem: Problem) -> Step:
+def planned(device: Device, problem: Problem) -> Step:
     algorithm, config = choose(device, problem)
     plan = algorithm.plan(problem, config) if problem.result.size else NO_WORK
     return Step(problem, algorithm.name, config, plan, device._backend.allocator(problem.result))
@@ -145,10 +123,10 @@ def find_step(
 
 def require_data(tensors: Sequence[Tensor]) -> None:
     for tensor in tensors:
-        if type(tensor) is Strided and tensor.buffer is None:
-            raise UnsupportedError(
+        if type(tensor) is Strided and type(tensor.buffer) is Symbol:
+            raise ValuesNeededError(
                 "this needs the values of an array that has none: an ArraySpec's stand-in, or an array that was "
-                "made during infer, validate or explain"
+                "made during compile, infer, validate or explain"
             )
 
 
@@ -161,10 +139,10 @@ def run(
         _require_writable(out)  # the plan's key doesn't hold this
         if not step.writes_out or _clobbers(step.problem, out, inputs):
             return assign(device, out, run(device, rule, options, inputs))
-    records = recording.get()
-    if records is not None:
-        out = Strided(None, step.problem.result) if out is None else out
-        records.append(Record(current_operator(), device, step, inputs, out))
+    trace = recording.get()
+    if trace is not None:
+        out = new_placeholder(device, step.problem.result) if out is None else out
+        trace.add(Record(trace.operator(), device, step, inputs, (out,), rule, options))
         return out
     require_data(inputs if out is None else (*inputs, out))
     if listening.get():
@@ -207,7 +185,11 @@ def assign(device: Device, target: Tensor, source: Tensor) -> Tensor:
 def allocate(device: Device, layout: Operand) -> Tensor:
     if device is not CPU:
         require_indexable(result=layout.shape)
-    return device._backend.empty(layout) if recording.get() is None else Strided(None, layout)
+    trace = recording.get()
+    if trace is None:
+        return device._backend.empty(layout)
+    trace.add_uninitialised(tensor := new_placeholder(device, layout))
+    return tensor
 
 
 class BoundWeights:
@@ -226,7 +208,7 @@ class BoundWeights:
             call
             and recording.get() is None
             and not listening.get()
-            and (type(x) is not Strided or x.buffer is not None)
+            and (type(x) is not Strided or type(x.buffer) is not Symbol)
         ):
             return call(x)
         device, inputs = self._device, (x, *self._weights)
@@ -250,21 +232,3 @@ class BoundWeights:
         out = step.allocate() if out is None else out
         plan.run_packed(out, x, packed)
         return out
-
-
-def download(device: Device, tensor: Tensor) -> Any:
-    """A tensor's values as a NumPy array."""
-    require_data([tensor])
-    return (
-        np.asarray(tensor) if device is CPU else timed(device, "download", device._backend.download, tensor)
-    )
-
-
-def transfer(tensor: Tensor, source: Device, target: Device) -> Tensor:
-    """A copy of a tensor on another device."""
-    if target is not CPU:
-        require_indexable(x=tensor.shape)
-    if recording.get() is not None:
-        return allocate(target, contiguous(tensor.shape, tensor.dtype))
-    array = download(source, tensor)
-    return array if target is CPU else timed(target, "upload", target._backend.upload, array)

@@ -1,18 +1,74 @@
-"""Calls a NumPy function on a device's tensors. On OpenCL that copies them to the host and back."""
+"""Work for the host on a device's tensors: transfers, NumPy functions and checks of values."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from nnops._core.dtypes import DType
-from nnops._core.errors import current_operator
-from nnops._core.operand import Shape, contiguous, require_indexable
+from nnops._core.backend import Plan
+from nnops._core.dtypes import DType, bool_
+from nnops._core.operand import Operand, Shape, contiguous, require_indexable
 from nnops._core.routines import HostCall
-from nnops._core.tensor import Strided, Tensor
+from nnops._core.tensor import Tensor, new_placeholder
 from nnops._runtime.devices import CPU, Device, default_dtype
-from nnops._runtime.dispatch import NO_WORK, Record, download, recording, transfer
+from nnops._runtime.dispatch import assign, require_data
 from nnops._runtime.plan_cache import Step
+from nnops._runtime.profiling import timed
+from nnops._runtime.recording import Record, Trace, recording, resolved
+
+
+class HostPlan(Plan):
+    """`compute` takes the inputs, and gives a list of new tensors."""
+
+    def __init__(self, device: Device, compute: Callable[..., Sequence[Tensor]]) -> None:
+        self._device, self._compute = device, compute
+
+    def run(self, out: Sequence[Tensor], /, *inputs: Tensor) -> None:
+        for target, value in zip(out, self._compute(*inputs), strict=True):
+            assign(self._device, target, value)
+
+
+def _recorded(
+    trace: Trace,
+    device: Device,
+    name: str,
+    compute: Callable[..., Sequence[Tensor]],
+    inputs: Sequence[Tensor],
+    layouts: Sequence[Operand],
+) -> list[Tensor]:
+    outs, problem = (
+        [new_placeholder(device, layout) for layout in layouts],
+        HostCall(layouts[0] if layouts else contiguous((), bool_), name),
+    )
+    step = Step(problem, "numpy" if device is CPU else "host", None, HostPlan(device, compute), lambda: None)
+    trace.add(Record(trace.operator() or name, device, step, inputs, outs))
+    return outs
+
+
+def download(device: Device, tensor: Tensor) -> Any:
+    """A tensor's values as a NumPy array."""
+    if type(tensor) is np.ndarray:
+        return tensor
+    require_data([tensor := resolved(tensor)])
+    return (
+        np.asarray(tensor) if device is CPU else timed(device, "download", device._backend.download, tensor)
+    )
+
+
+def transfer(tensor: Tensor, source: Device, target: Device) -> Tensor:
+    """A copy of a tensor on another device."""
+    if target is not CPU:
+        require_indexable(x=tensor.shape)
+    trace = recording.get()
+    if trace is None:
+        array = download(source, tensor)
+        return array if target is CPU else timed(target, "upload", target._backend.upload, array)
+    layout = contiguous(tensor.shape, tensor.dtype)
+    if not trace.will_run:
+        return new_placeholder(target, layout)
+    return _recorded(trace, target, "transfer", lambda x: [transfer(x, source, target)], [tensor], [layout])[
+        0
+    ]
 
 
 def call_on_host(
@@ -25,18 +81,24 @@ def call_on_host(
     layouts = [contiguous(shape, default_dtype(device, dtype)) for shape, dtype in results]
     for layout in layouts if device is not CPU else ():
         require_indexable(result=layout.shape)
-    records = recording.get()
-    if records is not None:
-        operator, outputs = current_operator(), [Strided(None, layout) for layout in layouts]
-        step = Step(
-            HostCall(layouts[0], operator),
-            "numpy" if device is CPU else "host",
-            None,
-            NO_WORK,
-            lambda: outputs[0],
-        )
-        records.append(Record(operator, device, step, inputs, outputs[0]))
-        return outputs
-    values = function(*(download(device, tensor) for tensor in inputs))
-    arrays = zip(values if len(layouts) > 1 else [values], layouts, strict=True)
-    return [transfer(np.asarray(value, layout.dtype), CPU, device) for value, layout in arrays]
+
+    def compute(*tensors: Tensor) -> list[Tensor]:
+        values = function(*(download(device, tensor) for tensor in tensors))
+        arrays = zip(values if len(layouts) > 1 else [values], layouts, strict=True)
+        return [transfer(np.asarray(value, layout.dtype), CPU, device) for value, layout in arrays]
+
+    trace = recording.get()
+    return (
+        compute(*inputs)
+        if trace is None
+        else _recorded(trace, device, trace.operator(), compute, inputs, layouts)
+    )
+
+
+def check_values(device: Device, tensor: Tensor, check: Callable[[Tensor], Any]) -> None:
+    """Call a function that raises for bad values: now or, in a compiled function, whenever there are values."""
+    trace = recording.get()
+    if trace is None:
+        check(tensor)
+    elif trace.will_run:
+        _recorded(trace, device, "check", lambda x: check(x) or [], [tensor], [])

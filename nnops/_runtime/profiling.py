@@ -17,13 +17,17 @@ T = TypeVar("T")
 
 
 class ProfileEvent(NamedTuple):
-    """One run of a kernel, or one transfer. `start` is in seconds from the profile's first event."""
+    """One run of a kernel, or one transfer. `start` is in seconds from the profile's first event.
+
+    The kernels of one step, as `explain` lists steps, have the same number in `step`.
+    """
 
     operator: str
     kernel: str
     device: str
     start: float
     seconds: float
+    step: int
 
 
 class Profile:
@@ -33,7 +37,7 @@ class Profile:
     """
 
     def __init__(self) -> None:
-        self._seen: list[tuple[str, str, Timing]] = []
+        self._seen: list[tuple[str, str, list[Timing]]] = []
         self._outer: dict[int, list[tuple[Profile, ...]]] = defaultdict(list)
 
     def __enter__(self) -> Self:
@@ -46,13 +50,14 @@ class Profile:
 
     @property
     def events(self) -> tuple[ProfileEvent, ...]:
-        """In the order of the calls. Each has ``operator``, ``kernel``, ``device``, ``start`` and ``seconds``."""
-        intervals = [timing.interval() for _, _, timing in self._seen]
-        first = min((start for start, _ in intervals), default=0)
-        return tuple(
-            ProfileEvent(operator, timing.kernel, device, (start - first) / 1e9, length / 1e9)
-            for (operator, device, timing), (start, length) in zip(self._seen, intervals, strict=False)
-        )
+        """In order. Each has ``operator``, ``kernel``, ``device``, ``start``, ``seconds`` and ``step``."""
+        events = [
+            ProfileEvent(operator, timing.kernel, device, *timing.interval(), step)
+            for step, (operator, device, timings) in enumerate(self._seen)
+            for timing in timings
+        ]
+        first = min((event.start for event in events), default=0)
+        return tuple(e._replace(start=(e.start - first) / 1e9, seconds=e.seconds / 1e9) for e in events)
 
     @property
     def seconds(self) -> float:
@@ -84,7 +89,7 @@ class Profile:
             dict(ph="M", name="thread_name", pid=1, tid=track, args={"name": device})
             for device, track in tracks.items()
         ]
-        for operator, kernel, device, start, seconds in events:
+        for operator, kernel, device, start, seconds, _ in events:
             name = f"{operator}: {kernel}"
             trace.append(
                 dict(ph="X", name=name, pid=1, tid=tracks[device], ts=start * 1e6, dur=seconds * 1e6)
@@ -111,7 +116,7 @@ def profile() -> Profile:
     return Profile()
 
 
-def timed(device: Device, kernel: str, work: Callable[..., T], *args: Any) -> T:
+def timed(device: Device, kernel: str, work: Callable[..., T], *args: Any, operator: str = "") -> T:
     """``work(*args)``, reported to the profiles that are listening."""
     profiles = listening.get()
     if not profiles:
@@ -122,7 +127,9 @@ def timed(device: Device, kernel: str, work: Callable[..., T], *args: Any) -> T:
             result = work(*args)
     finally:
         listening.reset(token)
-    operator = current_operator() or "Array"  # its methods and operators have no name of their own
+    operator = (
+        operator or current_operator() or "Array"
+    )  # its methods and operators have no name of their own
     for listener in profiles:
-        listener._seen += [(operator, device.name, timing) for timing in timings]
+        listener._seen.append((operator, device.name, timings))
     return result

@@ -20,6 +20,7 @@ from nnops._core.reduction import Reduce
 from nnops._core.resampling import Resample
 from nnops._core.routines import Accumulate, Count, Gather, Scan, Scatter, Search, Sort
 from nnops._core.selection import Suppress, TopK
+from nnops._core.taping import Action
 from nnops._core.tensor import HostArray, Tensor, operand_of
 from nnops.cl import (
     depthwise,
@@ -29,6 +30,7 @@ from nnops.cl import (
     gemm,
     indexing,
     indirect,
+    launch,
     normalization,
     ordering,
     quantized,
@@ -94,6 +96,9 @@ class OpenClBackend(Backend):
         if not layout.is_contiguous:
             tensor = elementwise.CopyPlan(self.context, padded(layout))(tensor)
         return self.context.download(tensor)
+
+    def taped(self, work: Callable[[], None]) -> list[Action]:
+        return launch.taped(self.context, work)
 
     def synchronize(self) -> None:
         self.context.finish()

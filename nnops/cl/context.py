@@ -60,10 +60,23 @@ class Context:
         # Without the second flag, PoCL finds out that memory is short only when a kernel touches it.
         self._flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if self.is_cpu else 0)
         # When the device is full, the pool collects garbage and frees what it holds before it gives up.
-        self.pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(self.queue, self._flags))
+        self.pool = self._new_pool()
         self._transfers = Transfers(self.queue, self.note)
         self.compiled = functools.lru_cache(_MAX_PROGRAMS)(self._compile)
         self.timings: list[Timing] | None = None  # while a profile is listening
+
+    def _new_pool(self) -> Any:
+        return pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(self.queue, self._flags))
+
+    @contextlib.contextmanager
+    def private_pool(self) -> Iterator[None]:
+        """Buffers that are allocated inside the block are reused there, but never afterwards."""
+        with self.driver():
+            shared, self.pool = self.pool, self._new_pool()
+            try:
+                yield
+            finally:
+                self.pool = shared
 
     def algorithm(
         self, name: str, plan: Callable[..., Plan], **questions: Callable[..., Any]
@@ -96,7 +109,7 @@ class Context:
         return layout.size <= MAX_ELEMENTS and layout.nbytes <= self._max_buffer // 2
 
     def allocator(self, layout: Operand) -> Callable[[], Strided]:
-        nbytes, pool, lock = max(layout.nbytes, 16), self.pool, self.lock
+        nbytes, lock = max(layout.nbytes, 16), self.lock
         if not self.is_pooled(layout):
             return functools.partial(self._outside_the_pool, layout)
         on = Strided(None, layout).on
@@ -106,6 +119,7 @@ class Context:
                 refuse_after_fork()
             try:
                 with lock:
+                    pool = self.pool
                     if pool.managed_bytes - pool.active_bytes > self._max_idle_bytes:
                         pool.free_held()
                     return on(pool.allocate(nbytes))

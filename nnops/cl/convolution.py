@@ -9,9 +9,9 @@ from nnops._core.activations import epilogue
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution import Convolution
 from nnops._core.dtypes import float16
-from nnops._core.operand import Operand, contiguous
+from nnops._core.operand import Operand
 from nnops._core.rearrange import Copy, padded
-from nnops._core.tensor import Strided, operand_of, span
+from nnops._core.tensor import Strided, operand_of, spanned
 from nnops.cl import language, quantized
 from nnops.cl.context import Context
 from nnops.cl.elementwise import CopyPlan
@@ -87,6 +87,8 @@ class ConvolutionPlan(WeightedPlan):
         )
 
     def run_packed(self, out: Strided, x: Strided, packed: tuple[Strided, ...]) -> None:
+        if self.problem.has_residual and packed[-1].offset % self._y_run:
+            packed = *packed[:-1], self._moved_to_start(packed[-1])
         if out.offset % self._y_run:
             aligned = self.context.empty(self.problem.result)
             self.run_packed(aligned, x, packed)
@@ -106,10 +108,8 @@ class ConvolutionPlan(WeightedPlan):
 
     def _moved_to_start(self, x: Strided) -> Strided:
         """The same view of a copy of the memory that it spans."""
-        start, end = (nbytes // x.dtype.itemsize for nbytes in span(x))
-        memory = contiguous((end - start,), x.dtype)
-        copy = CopyPlan(self.context, padded(memory))(x.viewed(memory, start))
-        return copy.viewed(operand_of(x), x.offset - start)
+        memory, offset = spanned(x)
+        return CopyPlan(self.context, padded(operand_of(memory)))(memory).viewed(operand_of(x), offset)
 
     def window_sizes(self) -> Sizes:
         problem, (image, *slices, row, column, channel) = self.problem, self.x.strides
@@ -138,6 +138,8 @@ class ConvolutionPlan(WeightedPlan):
     ) -> Kernel:
         problem, dtype = self.problem, self.sum_dtype
         x_dtype, y_dtype, value = problem.x.dtype, problem.result.dtype, language.value_type(dtype)
+        has_residual = problem.has_residual and "y" in buffers
+        inputs = 1 + problem.vectors + problem.has_residual
         common = {
             "x_t": language.stored_type(x_dtype),
             "y_t": language.stored_type(y_dtype),
@@ -146,9 +148,14 @@ class ConvolutionPlan(WeightedPlan):
             "Y_IS_HALF": y_dtype == float16,
             "Y_RUN": self._y_run,
             "IS_3D": problem.is_3d,
+            "VECTORS": problem.vectors,
+            "HAS_RESIDUAL": has_residual,
+            "LANES(lane)": ", ".join(f"inputs[{i}].lane" for i in range(inputs)),
         }
         if problem.quants is None:
-            common["ACTIVATE"] = language.function("activate", epilogue(problem.activation, dtype), [dtype])
+            common["ACTIVATE"] = language.function(
+                "activate", epilogue(problem.activation, dtype), [dtype] * inputs
+            )
         else:
             more_macros, more_sizes = quantized.kernel_arguments(self.context, problem)
             macros, sizes, headers = (
@@ -172,7 +179,7 @@ class ConvolutionPlan(WeightedPlan):
                 ["window", *["input"] * ("x" in buffers), *["epilogue"] * ("y" in buffers), *headers],
             ),
             macros={**common, **macros},
-            buffers=buffers,
+            buffers=[*buffers, *["residual"] * has_residual],
             sizes={**self.window_sizes(), **output, **sizes},
             items=items,
             group=group,

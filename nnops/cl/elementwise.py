@@ -77,6 +77,8 @@ def _by_value(value: Scalar, dtype: DType) -> bytes:
 
 
 class MapPlan(Plan):
+    is_tapeable = True
+
     def __init__(self, context: Context, problem: Map, config: None = None) -> None:
         self._arrays = [i for i, x in enumerate(problem.inputs) if not x.immediate]
         self._scalars = [(i, x.dtype) for i, x in enumerate(problem.inputs) if x.immediate]
@@ -90,6 +92,8 @@ class MapPlan(Plan):
 
 
 class CopyPlan(Plan):
+    is_tapeable = True
+
     def __init__(self, context: Context, problem: Copy, config: None = None) -> None:
         self._context, self.result = context, problem.result
         source, dtype = problem.source_dtype, problem.result.dtype

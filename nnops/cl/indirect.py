@@ -43,16 +43,16 @@ class IndirectPlan(ConvolutionPlan):
         self._ready: tuple[Strided, Kernel] | None = None
         self.launch = self._launch_bands
 
-    def _launch_bands(self, out: Strided, x: Strided, *packed: Strided) -> None:
+    def _launch_bands(self, out: Strided, x: Strided, w: Strided, bias: Strided, *residual: Strided) -> None:
         if self._ready is not None:
             table, product = self._ready
-            product(out, x, *packed, table)
+            product(out, x, w, bias, table, *residual)
             return
         table = self.context.empty(contiguous((self._size.entries,), int32))
         for first in range(0, self._size.tiles, self._size.band):
             fill, product = self._kernels(first)
             fill(table)
-            product(out, x, *packed, table)
+            product(out, x, w, bias, table, *residual)
         if self._size.is_whole:
             self._ready = table, product
 

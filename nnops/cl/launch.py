@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import itertools
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import resources
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import pyopencl as cl
 
 from nnops._core.operand import Operand, ceil_div
+from nnops._core.taping import Action, tape, taping
 from nnops._core.tensor import Strided
 from nnops.cl.context import Context
 from nnops.cl.platforms import process, refuse_after_fork
@@ -59,6 +61,32 @@ def _libraries(code: str) -> Iterator[str]:
                 _read("complex") if f"{real}2" in code else "",
                 "#undef real",
             )
+
+
+class Launch(NamedTuple):
+    """A kernel on a tape. `start` gives an error code, or nothing."""
+
+    start: Callable[[], int | None]
+    failure: Callable[[int], Exception]
+    keeps_alive: object
+
+
+def taped(context: Context, work: Callable[[], None]) -> list[Action]:
+    """Neighbouring kernels become one action, which is little more than the driver's calls."""
+
+    def start_each(launches: Sequence[Launch]) -> None:
+        with context.driver():
+            for start, failure, _ in launches:
+                if code := start():
+                    raise failure(code)
+
+    with context.private_pool(), taping() as entries:
+        work()
+    actions: list[Action] = []
+    for are_kernels, run in itertools.groupby(entries, lambda entry: type(entry) is Launch):
+        members = list(run)
+        actions += [functools.partial(start_each, members)] if are_kernels else members
+    return actions
 
 
 class Kernel:
@@ -113,17 +141,45 @@ class Kernel:
             refuse_after_fork()
         if not self._global[0]:
             return
+        if (actions := tape.get()) is not None:
+            actions.append(self._taped(tensors, scalars))
+            return
         context, (kernel, launch) = self._context, self._ready or self.compile()
         try:
             with context.lock:
                 self._set_arguments(kernel, tensors, scalars)
                 if _enqueue is None or context.timings is not None:
-                    event = cl.enqueue_nd_range_kernel(context.queue, kernel, self._global, self._local)
-                    context.note(self._name, event)
+                    self._start_by_pyopencl(kernel)
                 elif code := _enqueue(*launch):
                     raise self._failure(code)
         except cl.Error as error:
             raise context.failure(error.code, error) from error
+
+    def _with_arguments(
+        self, tensors: Sequence[Strided], scalars: Sequence[Any]
+    ) -> tuple[Any, tuple[Any, ...]]:
+        """Like `compile`, but a kernel object of the caller's own, which keeps these arguments."""
+        with self._context.driver():
+            kernel, launch = self._launchable(
+                cl.Kernel((self._ready or self.compile())[0].program, self._name)
+            )
+            self._set_arguments(kernel, tensors, scalars)
+        return kernel, launch
+
+    def _taped(self, tensors: Sequence[Strided], scalars: Sequence[Any]) -> "Launch":
+        kernel, arguments = self._with_arguments(tensors, scalars)
+        start = (
+            functools.partial(self._start_by_pyopencl, kernel)
+            if _enqueue is None
+            else functools.partial(_enqueue, *arguments)
+        )
+        buffers = [cl.Buffer.from_int_ptr(tensor.buffer.int_ptr, retain=True) for tensor in tensors]
+        return Launch(start, self._failure, (kernel, buffers))
+
+    def _start_by_pyopencl(self, kernel: Any) -> None:
+        self._context.note(
+            self._name, cl.enqueue_nd_range_kernel(self._context.queue, kernel, self._global, self._local)
+        )
 
     def bound(
         self, result: Operand, fixed: Sequence[Strided], otherwise: Callable[[Strided], Strided]
@@ -132,10 +188,8 @@ class Kernel:
         context, enqueue, stand_in = self._context, _enqueue, fixed[0].on(fixed[0].buffer)
         if enqueue is None or not context.is_pooled(result):
             return otherwise
-        with context.driver():
-            kernel, launch = self._launchable(cl.Kernel(self.compile()[0].program, self._name))
-            self._set_arguments(kernel, (stand_in, stand_in, *fixed), ())
-        lock, allocate, nbytes = context.lock, context.pool.allocate, result.nbytes
+        kernel, launch = self._with_arguments((stand_in, stand_in, *fixed), ())
+        lock, nbytes = context.lock, result.nbytes
         set_buffers, on = kernel._set_arg_multi, Strided(None, result).on
 
         def call(x: Strided) -> Strided:
@@ -143,7 +197,7 @@ class Kernel:
                 return otherwise(x)
             try:
                 with lock:
-                    buffer = allocate(nbytes)
+                    buffer = context.pool.allocate(nbytes)
                     set_buffers((0, buffer, 1, x.buffer))
                     if code := enqueue(*launch):
                         raise self._failure(code)

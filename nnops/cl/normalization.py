@@ -21,6 +21,8 @@ _MERGES_PER_ROUND = 4  # of summaries, by each work-item of the second launch
 
 
 class NormalizePlan(Plan):
+    is_tapeable = True
+
     def __init__(self, context: Context, problem: Normalize, config: None) -> None:
         sets, dtype, group = problem.sets, problem.working, context.group_size
         count, size = sets.images * sets.groups, sets.rows * sets.width

@@ -53,6 +53,8 @@ def _position_macros(problem: Reduce, is_first: bool, is_last: bool) -> dict[str
 class ReducePlan(Plan):
     """`lanes` work-items of a group share each result. If they are too few, `splits` groups share it too."""
 
+    is_tapeable = True
+
     def __init__(
         self, context: Context, problem: Reduce, config: None = None, original: Reduce | None = None
     ) -> None:

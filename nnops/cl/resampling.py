@@ -35,6 +35,8 @@ def _image_sizes(problem: Resample | Pick) -> tuple[dict[str, int | Field], int]
 
 
 class ResamplePlan(Plan):
+    is_tapeable = True
+
     def __init__(self, context: Context, problem: Resample, config: None) -> None:
         self._context, self._problem = context, (problem := problem.flattened())
         self.resident = self.workspace = problem.table_bytes
@@ -82,6 +84,8 @@ class ResamplePlan(Plan):
 
 
 class PickPlan(Plan):
+    is_tapeable = True
+
     def __init__(self, context: Context, problem: Pick, config: None) -> None:
         self._context, self._problem = context, problem
         self.resident = self.workspace = problem.table_bytes

@@ -134,10 +134,11 @@ class WinogradPlan(ConvolutionPlan):
 
     def _launch_bands(self, out: Strided, x: Strided, w: Strided, bias: Strided, *packed: Strided) -> None:
         inputs, products = self._allocate_inputs(), self._allocate_products()
+        packed, residual = packed[:2], packed[2:]
         for first in map(np.int32, self._bands):
             self._transform_input(inputs, x, scalars=[first])
             self._multiply.run_packed(products, inputs, packed)
-            self._transform_output(out, x, w, bias, products, scalars=[first])
+            self._transform_output(out, x, w, bias, products, *residual, scalars=[first])
 
 
 def algorithm(context: Context) -> Algorithm[Convolution]:

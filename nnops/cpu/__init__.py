@@ -9,6 +9,7 @@ from nnops._core import phases
 from nnops._core.backend import Backend
 from nnops._core.convolution import Convolution
 from nnops._core.elementwise import Map
+from nnops._core.expression import Expr
 from nnops._core.normalization import Normalize
 from nnops._core.operand import Operand, memory_order
 from nnops._core.picking import Pick
@@ -17,6 +18,7 @@ from nnops._core.recurrence import Recurrence
 from nnops._core.reduction import Reduce
 from nnops._core.resampling import Resample
 from nnops._core.selection import Suppress, TopK
+from nnops._core.taping import Action
 from nnops._core.tensor import HostArray, Tensor
 from nnops.cpu import (
     copy,
@@ -26,6 +28,7 @@ from nnops.cpu import (
     indirect,
     normalization,
     planar,
+    pool,
     recurrence,
     reduction,
     resampling,
@@ -86,6 +89,12 @@ class CpuBackend(Backend):
 
     def download(self, tensor: Tensor) -> HostArray:
         return np.asarray(tensor)
+
+    def taped(self, work: Callable[[], None]) -> list[Action]:
+        return pool.taped(work)
+
+    def can_fuse(self, expression: Expr) -> bool:
+        return elementwise.is_plain_arithmetic(expression)
 
     def synchronize(self) -> None:
         """CPU work is finished when its call returns."""

@@ -24,7 +24,8 @@ class ConvolutionPlan(WeightedPlan):
     ) -> None:
         dtype, self._quantized = problem.sum_dtype(), operands
         self._stage: CopyPlan | None = None
-        self._result_dtype = problem.result.dtype
+        self._result_dtype, self._has_residual = problem.result.dtype, problem.has_residual
+        self.sizes = _output_sizes(problem)
         # The input as the kernel reads it, and how many of its elements one lane multiplies at once.
         self.x_dtype, self.terms = (
             (problem.x.dtype, 1) if operands is None else (operands.x_dtype, operands.terms)
@@ -39,8 +40,11 @@ class ConvolutionPlan(WeightedPlan):
         )
         self.packing = repr((packing, problem.result.dtype))
         self._pack_weights = CopyPlan(packing)
-        self._bias_shape = groups, packing.result.shape[0] // groups * width
+        self._bias_shape = 1 + problem.vectors, groups, packing.result.shape[0] // groups * width
+        self.sizes["bias_row"] = math.prod(self._bias_shape[1:])
         self.constants["activation"] = epilogue(problem.activation, dtype)
+        if problem.vectors or problem.has_residual:
+            self.constants["extras"] = problem.vectors, problem.has_residual
 
     def stage_by_pixels(self, problem: Convolution, dense: bool = False) -> int:
         """Arrange for `staged` to give adjacent channels and evenly spaced pixels. Returns that spacing."""
@@ -66,6 +70,10 @@ class ConvolutionPlan(WeightedPlan):
             return x
         return self._stage(x) if self._quantized is None else self._quantized.flipped(self._stage(x))
 
+    def operands(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> tuple[HostArray, ...]:
+        """A dense kernel's first buffers. Without a residual, the last is not read."""
+        return out, self.staged(x), packed[0], packed[1], packed[-1] if self._has_residual else out
+
     def padding(self, size: int) -> HostArray:
         """What a kernel reads in place of a pixel that is outside the input."""
         if self._quantized is None:
@@ -77,8 +85,8 @@ class ConvolutionPlan(WeightedPlan):
             return self._quantized.pack(*weights)
         bias = np.zeros(self._bias_shape, self._pack_weights.result.dtype)
         if len(weights) > 1:
-            by_group = weights[1].astype(self._result_dtype, copy=False).reshape(len(bias), -1)
-            bias[:, : by_group.shape[1]] = by_group
+            by_group = weights[1].astype(self._result_dtype, copy=False).reshape(*bias.shape[:2], -1)
+            bias[..., : by_group.shape[2]] = by_group
         return self._pack_weights(weights[0]), bias
 
 
@@ -87,7 +95,7 @@ def layout_cycles(problem: Convolution) -> float:
     return 0 if problem.plane == 1 else problem.x.shape[-1] / 2 + problem.filters
 
 
-def output_sizes(problem: Convolution) -> dict[str, int]:
+def _output_sizes(problem: Convolution) -> dict[str, int]:
     """The result's geometry, as kernel arguments."""
     image, *slices, row, column, channel = problem.y.strides
     steps = dict(y_image=image, y_slice=sum(slices), y_row=row, y_column=column, y_filter=channel)

@@ -26,6 +26,8 @@ def _crossing(walk: Walk) -> tuple[int, int] | None:
 
 
 class CopyPlan(Plan):
+    is_tapeable = True
+
     def __init__(self, problem: Copy, config: None = None) -> None:
         self.result = problem.result
         empty = aligned_empty if self.result.nbytes >= WORTH_ALIGNING else np.empty

@@ -7,7 +7,7 @@ from nnops._core.convolution import Convolution, unless_depthwise
 from nnops._core.operand import ceil_div, round_up
 from nnops._core.tensor import HostArray
 from nnops.cpu import target
-from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, layout_cycles, output_sizes
+from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, layout_cycles
 from nnops.cpu.pool import Kernel
 from nnops.cpu.quantized import QuantizedOperands, float_sums
 
@@ -69,9 +69,7 @@ class DepthwisePlan(ConvolutionPlan):
             ceil_div(TASK_COST // 8, strip_cost),
             problem.images * problem.slices.out * down * chunks,
         )
-        sizes = (
-            problem.window_sizes() | output_sizes(problem) | dict(pixel_step=self.stage_by_pixels(problem))
-        )
+        sizes = problem.window_sizes() | self.sizes | dict(pixel_step=self.stage_by_pixels(problem))
         sizes |= dict(
             strips=count, down=down, chunk=chunk, chunks=chunks, band=band, multiplier=problem.group_filters
         )
@@ -87,4 +85,8 @@ class DepthwisePlan(ConvolutionPlan):
         self._kernel(out, self.staged(x), *packed, self._zeros)
 
 
-DEPTHWISE = Algorithm[Convolution]("direct", DepthwisePlan, unless_depthwise, tiles, cycles)
+def _refusal(problem: Convolution) -> str | None:
+    return "it adds no residual" if problem.has_residual else unless_depthwise(problem)
+
+
+DEPTHWISE = Algorithm[Convolution]("direct", DepthwisePlan, _refusal, tiles, cycles)

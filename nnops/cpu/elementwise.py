@@ -1,6 +1,7 @@
 """Maps. NumPy serves a single operation, with nothing to compile; a chain of them becomes one fused loop."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from nnops._core.backend import Algorithm, Plan
 from nnops._core.elementwise import Map
 from nnops._core.expression import Expr
 from nnops._core.operand import memory_order
+from nnops._core.taping import in_turn
 from nnops._core.tensor import HostArray, Tensor
 from nnops._core.walk import Stream, Walk
 from nnops.cpu.walk import WalkingKernel
@@ -16,7 +18,8 @@ from nnops.cpu.walk import WalkingKernel
 # What `kernels/functions.py` can compute on vectors of floats.
 VECTOR_OPS = frozenset({
     "add", "subtract", "multiply", "divide", "negative", "absolute", "maximum", "minimum", "less", "greater",
-    "where", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "erf", "rint", "isnan",
+    "where", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "erf", "rint", "isnan", "square", "clip", "reciprocal",
+    "less_equal", "greater_equal", "equal", "not_equal",
 })  # fmt: skip
 # And on vectors of signed integers, which is what requantization needs.
 INTEGER_OPS = frozenset(
@@ -92,6 +95,8 @@ def _with_longer_rows(walk: Walk) -> tuple[Walk, int]:
 
 
 class FusedPlan(Plan):
+    is_tapeable = True
+
     def __init__(self, problem: Map, config: None) -> None:
         streams = tuple(Stream(operand.strides) for operand in (problem.result, *problem.inputs))
         walk = Walk(problem.result.shape, streams).along(memory_order(problem.result.strides)).simplified()
@@ -111,7 +116,8 @@ class FusedPlan(Plan):
             row = arrays[index]
             if 0 in row.strides:
                 row = row[tuple(slice(None if stride else 1) for stride in row.strides)]
-            arrays[index] = row.ravel("K")[None].repeat(self._joined, 0)
+            arrays[index] = np.empty((self._joined, row.size), row.dtype)
+            in_turn(partial(np.copyto, arrays[index], row.ravel("K")))
         self._kernel(out, *arrays)
 
 
@@ -128,6 +134,18 @@ def _unless_fusable(problem: Map) -> str | None:
     if not is_known or dtypes[0].char in "?ILQ" or any(dtype.kind == "c" for dtype in dtypes):
         return "it takes arithmetic on floats and signed integers only"
     return None
+
+
+def is_plain_arithmetic(expression: Expr) -> bool:
+    """Whether a kernel computes it as NumPy would, step by step: in floats, from any real input."""
+
+    def is_known(node: Expr) -> bool:
+        if node.op == "cast":
+            return node.dtype.char in "fd" and node.args[0].dtype.kind != "c"
+        return not node.args or (node.op in VECTOR_OPS and node.args[-1].dtype.char in "fd")
+
+    core = expression.args[0] if expression.op == "cast" and expression.dtype.kind == "f" else expression
+    return expression.dtype.kind == "f" and all(map(is_known, core.nodes()))
 
 
 FUSED = Algorithm[Map]("fused", FusedPlan, _unless_fusable)

@@ -5,7 +5,7 @@ from nnops._core.convolution import Convolution
 from nnops._core.operand import ceil_div, round_up
 from nnops._core.tensor import HostArray
 from nnops.cpu import target
-from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, layout_cycles, output_sizes
+from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, layout_cycles
 from nnops.cpu.pool import Kernel
 from nnops.cpu.quantized import dense_operands, dense_tiles
 from nnops.cpu.tiles import Tile
@@ -22,6 +22,8 @@ def cycles(problem: Convolution, tile: Tile) -> float:
 
 
 class GemmPlan(ConvolutionPlan):
+    may_overwrite_residual = True
+
     def __init__(self, problem: Convolution, tile: Tile) -> None:
         super().__init__(problem, 1, tile.filters, dense_operands(problem, tile, problem.depth))
         itemsize, depth = target.host().vector_bytes // tile.lanes, ceil_div(problem.depth, self.terms)
@@ -40,7 +42,7 @@ class GemmPlan(ConvolutionPlan):
         )
         blocks, panel_blocks = ceil_div(problem.pixels, block), ceil_div(panels, panel_block)
 
-        sizes = output_sizes(problem) | dict(
+        sizes = self.sizes | dict(
             depth=depth,
             slices=slices,
             slice_depth=slice_depth,
@@ -58,7 +60,7 @@ class GemmPlan(ConvolutionPlan):
         self.workspace += self._kernel.workspace
 
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
-        self._kernel(out, self.staged(x), *packed)
+        self._kernel(*self.operands(out, x, packed))
 
 
 def _refusal(problem: Convolution) -> str | None:

@@ -13,7 +13,7 @@ from nnops._core.operand import MAX_ELEMENTS, ceil_div, contiguous
 from nnops._core.rearrange import Copy
 from nnops._core.tensor import HostArray
 from nnops._core.walk import Stream, guard
-from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, layout_cycles, output_sizes
+from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, layout_cycles
 from nnops.cpu.copy import CopyPlan
 from nnops.cpu.pool import Kernel
 from nnops.cpu.quantized import dense_operands, dense_tiles
@@ -87,19 +87,19 @@ class IndirectPlan(ConvolutionPlan):
         return self.padding(self._run)
 
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
-        x = self.staged(x)
-        border = self._zeros if self._copy_border is None else self._copy_border(x)
+        operands = self.operands(out, x, packed)
+        border = self._zeros if self._copy_border is None else self._copy_border(operands[1])
         if self._ready is None:
             table = np.empty(self._size.entries, np.int32)
             if not self._size.is_whole:
                 for first in range(0, self._size.tiles, self._size.band):
                     self._fill_kernel(first)(table)
-                    self._product_kernel(first)(out, x, *packed, table, border)
+                    self._product_kernel(first)(*operands, table, border)
                 return
             self._fill_kernel(0)(table)
             self._ready = table, self._product_kernel(0)
         table, product = self._ready
-        product(out, x, *packed, table, border)
+        product(*operands, table, border)
 
     def _band(self, first: int) -> dict[str, int]:
         count = min(self._size.band, self._size.tiles - first)
@@ -130,7 +130,7 @@ class IndirectPlan(ConvolutionPlan):
         tile_block = ceil_div(count, tile_blocks)
         panel_block = min(panels, ceil_div(TASK_COST, tile_block * tile_cost))
         panel_blocks = ceil_div(panels, panel_block)
-        sizes |= output_sizes(problem) | dict(
+        sizes |= self.sizes | dict(
             tile_block=tile_block,
             tile_blocks=ceil_div(count, tile_block),
             panels=panels,

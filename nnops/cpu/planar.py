@@ -16,7 +16,7 @@ from nnops._core.rearrange import padded
 from nnops._core.tensor import HostArray
 from nnops._core.window import Axis
 from nnops.cpu import target
-from nnops.cpu.convolution import ConvolutionPlan, output_sizes
+from nnops.cpu.convolution import ConvolutionPlan
 from nnops.cpu.pool import Kernel
 
 _FEW = 4
@@ -119,7 +119,7 @@ class PlanarPlan(ConvolutionPlan):
         )
 
         bands, chunks = ceil_div(rows.out, band), ceil_div(columns.out, chunk)
-        sizes = problem.window_sizes() | output_sizes(problem)
+        sizes = problem.window_sizes() | self.sizes
         sizes |= dict(zip(("x_image", "x_row", "x_column", "x_channel"), x.strides, strict=True))
         sizes |= dict(
             band=band,
@@ -151,6 +151,8 @@ class PlanarPlan(ConvolutionPlan):
 def _refusal(problem: Convolution) -> str | None:
     if reason := unless_plain_2d(problem):
         return reason
+    if problem.vectors or problem.has_residual:
+        return "its activation takes no further operands"
     has_planes = problem.is_pointwise and problem.plane > 1 and problem.groups == 1
     has_planes &= problem.group_channels <= _SHALLOW
     if problem.group_channels > _FEW and not has_planes and (problem.y.shape[3] > _FEW or problem.taps == 1):

@@ -8,20 +8,22 @@ its tasks itself. The protocol is in `kernels/pool.py`; this module owns the mem
 import ctypes
 import os
 import threading
-from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnops._core.operand import round_up
 from nnops._core.settings import MAX_THREADS, threads
+from nnops._core.taping import Action, tape, taping
 from nnops._core.tensor import HostArray
 from nnops.cpu.compiler import Recipe, keep_forever, load
 from nnops.cpu.memory import CACHE_LINE, aligned_empty, borrow, give_back
 
 # The shared block is int64 words. Its parts are two cache lines apart, so that they don't share one.
 MAX_BUFFERS = 32
+LAUNCH_WORDS = 5  # the arguments of a launch, after the pool
 SLOT_WORDS = 16
 BUSY, SLEEP_FUNCTION, WAKE_FUNCTION = 0, 1, 2
 KERNEL, THREADS, BUFFERS = 16, 17, 18
@@ -100,7 +102,7 @@ class Kernel:
         The number of independent tasks, and about how many cycles they take together.
     scratch
         The bytes that each thread needs for itself. They are the last buffer, and each thread's part is preceded
-        by a cache line whose first word is zero at the start of a call.
+        by a cache line whose first word is zero at the start of a launch.
     """
 
     def __init__(
@@ -114,7 +116,7 @@ class Kernel:
     ) -> None:
         module, function = name.split(".")
         self._scratch_bytes = scratch and round_up(scratch, CACHE_LINE) + CACHE_LINE
-        sizes = {**sizes, "scratch_bytes": self._scratch_bytes}
+        sizes = {"scratch_bytes": self._scratch_bytes, **sizes}
         self.recipe = Recipe(module, function, tuple(constants.items()), tuple(sizes))
         self._sizes = np.array(list(sizes.values()), np.int64)
         self._tasks = tasks
@@ -132,10 +134,12 @@ class Kernel:
         if count > 1:
             count = min(count, threads.count)
             count = count if count <= _pool.size else _pool.grow(count)
+        if (actions := tape.get()) is not None:
+            actions += self._launches(count, buffers)
+            return
         scratch = _NO_SCRATCH
         if self._scratch_bytes:
             scratch = borrow(count * self._scratch_bytes)
-            np.ndarray(count, np.int64, scratch, 0, self._scratch_bytes).fill(0)
         arrays, first, step = (self._sizes, *buffers, scratch), 0, self._tasks_per_slice * count
         while first < tasks:
             _pool.launch(
@@ -144,3 +148,47 @@ class Kernel:
             first += step
         if self._scratch_bytes:
             give_back(scratch)
+
+    def _launches(self, count: int, buffers: Sequence[HostArray]) -> Iterator["Launch"]:
+        arrays, step = (self._sizes, *buffers), self._tasks_per_slice * count
+        for first in range(0, self._tasks, step):
+            last = min(first + step, self._tasks)
+            share = (last - first) / step
+            yield Launch(self._address, first, last, count, arrays, count * self._scratch_bytes, share)
+
+
+class Launch(NamedTuple):
+    """A kernel on a tape. `share` is the part that it takes of the time that Ctrl-C may wait."""
+
+    kernel: int
+    first: int
+    last: int
+    threads: int
+    arrays: tuple[HostArray, ...]
+    scratch_bytes: int
+    share: float
+
+
+def _in_one_call(launches: Sequence[Launch], scratch: HostArray) -> Action:
+    arrays = [(*launch.arrays, scratch) for launch in launches]
+    table = np.array([(*launch[:4], id(own)) for launch, own in zip(launches, arrays, strict=True)], np.int64)
+    each = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(load(Recipe("pool", "launch_each")))
+    action = partial(each, load(Recipe("pool", "launch")), _pool.address, table.ctypes.data, len(table))
+    vars(action)["keeps_alive"] = arrays, table
+    return action
+
+
+def taped(work: Callable[[], None]) -> list[Action]:
+    """Neighbouring kernels become one native call, and all share their scratch memory."""
+    with taping() as entries:
+        work()
+    scratch = aligned_empty(max((e.scratch_bytes for e in entries if type(e) is Launch), default=0), np.uint8)
+    actions: list[Action] = []
+    run: list[Launch] = []
+    for entry in (*entries, None):
+        if run and (type(entry) is not Launch or sum(launch.share for launch in (*run, entry)) > 1):
+            actions.append(_in_one_call(run, scratch))
+            run = []
+        if entry is not None:
+            (run if type(entry) is Launch else actions).append(entry)
+    return actions

@@ -15,6 +15,7 @@ from nnops._core.dtypes import DType, float32, float64, int16, int32, int64
 from nnops._core.operand import ceil_div, contiguous, round_up
 from nnops._core.rearrange import Copy, packed_weights, padded
 from nnops._core.rescaling import RealTerms, bounds, filter_terms
+from nnops._core.taping import in_turn
 from nnops._core.tensor import HostArray
 from nnops.cpu import target
 from nnops.cpu.copy import CopyPlan
@@ -91,7 +92,7 @@ class QuantizedOperands:
 
     def flipped(self, staged: HostArray) -> HostArray:
         if self._flip:
-            staged ^= self._flip
+            in_turn(lambda: np.bitwise_xor(staged, self._flip, out=staged))
         return staged
 
     def pack(self, w: HostArray, bias: HostArray | None = None) -> tuple[HostArray, HostArray]:

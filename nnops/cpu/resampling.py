@@ -42,6 +42,8 @@ def _with_longer_rows(problem: Resample) -> Resample:
 
 
 class ResamplePlan(Plan):
+    is_tapeable = True
+
     def __init__(self, problem: Resample, config: None) -> None:
         channels, formula = problem.channels, problem.formula
         if channels == 1 or channels >= _WIDE:
@@ -111,6 +113,8 @@ class ResamplePlan(Plan):
 
 
 class PickPlan(Plan):
+    is_tapeable = True
+
     def __init__(self, problem: Pick, config: None) -> None:
         self._problem, itemsize = problem, problem.result.dtype.itemsize
         row = problem.axes[2].out * problem.channels

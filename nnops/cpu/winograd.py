@@ -10,9 +10,10 @@ from nnops._core import winograd
 from nnops._core.backend import Algorithm
 from nnops._core.convolution import Convolution
 from nnops._core.operand import ceil_div, round_up
+from nnops._core.taping import in_turn
 from nnops._core.tensor import HostArray
 from nnops.cpu import target
-from nnops.cpu.convolution import ConvolutionPlan, layout_cycles, output_sizes
+from nnops.cpu.convolution import ConvolutionPlan, layout_cycles
 from nnops.cpu.dots import PAIRS, dot_for
 from nnops.cpu.indirect import IndirectPlan
 from nnops.cpu.memory import aligned_empty
@@ -145,7 +146,7 @@ class WinogradPlan(ConvolutionPlan):
         input_plane, sums_row = (rows | 1) * input_row, panel_block * tile.filters
         sums_plane = (ceil_div(rows * sums_row, line) | 1) * line
         panel_blocks = ceil_div(panels, panel_block)
-        sizes = common | problem.window_sizes() | output_sizes(problem)
+        sizes = common | problem.window_sizes() | self.sizes
         sizes |= dict(
             pixel_step=self.stage_by_pixels(problem), tiles=tiles, tiles_down=down, tiles_across=across
         )
@@ -178,9 +179,15 @@ class WinogradPlan(ConvolutionPlan):
 
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
         met_non_finite = np.zeros(1, np.int64)
-        self._kernel(out, self.staged(x), packed[0], packed[1], self._zeros, met_non_finite)
-        if met_non_finite[0]:  # the transforms have spread it over whole tiles
-            self._exact.run(out, x, *packed[2:])
+        self._kernel(*self.operands(out, x, packed), self._zeros, met_non_finite)
+
+        def repair() -> None:
+            if met_non_finite[0]:  # the transforms have spread it over whole tiles
+                met_non_finite[0] = 0
+                _, weights, residual = self._problem.sorted_inputs((x, *packed[2:]))
+                self._exact.run_packed(out, x, (*self._exact.pack(*weights), *residual))
+
+        in_turn(repair)
 
 
 def _is_exact_in_pairs(problem: Convolution) -> bool:

@@ -19,7 +19,7 @@ from nnops._core.tensor import HostArray
 from nnops._formats.onnx.table import Passing
 from nnops._formats.onnx.tensors import dtype_of, shape_of
 from nnops._runtime.devices import CPU, Device, chosen_device, default_device
-from nnops._runtime.dispatch import recording_to
+from nnops._runtime.recording import recording_to
 
 
 @dataclass(eq=False, slots=True)

@@ -14,7 +14,7 @@ from nnops._core.tensor import HostArray
 from nnops._formats.tflite.graph import Allowance, Graph, Node, Tensor
 from nnops._formats.tflite.registry import TRANSLATIONS, NeedsValues, Takes, require_values
 from nnops._runtime.devices import CPU
-from nnops._runtime.dispatch import recording_to
+from nnops._runtime.recording import recording_to
 
 _SHAPE_ARITHMETIC_BYTES = 1024
 # Makes an operand of a tensor's value: its index, its value, and the form that the translation takes.

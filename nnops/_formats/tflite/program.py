@@ -12,7 +12,7 @@ from nnops._formats.tflite.graph import Allowance, Graph, Node, Tensor
 from nnops._formats.tflite.registry import TRANSLATIONS, NeedsValues, Takes
 from nnops._ops.spec import stand_in
 from nnops._runtime.devices import CPU
-from nnops._runtime.dispatch import recording_to
+from nnops._runtime.recording import recording_to
 
 _MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)
 

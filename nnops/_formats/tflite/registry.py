@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 import nnops as nn
 from nnops._core.tensor import HostArray
 from nnops._formats.tflite.graph import Node
-from nnops._runtime.dispatch import recording
+from nnops._runtime.recording import recording
 
 F = TypeVar("F", bound=Callable[..., Any])
 Known: TypeAlias = Annotated[HostArray, "on the host"]

@@ -5,7 +5,7 @@
 #define COLUMNS_READ ((PATCH_COLUMNS - 1) * STRIDE + TAPS)
 
 KERNEL depthwise(__global y_t *restrict y, __global const x_t *restrict x, __global const sum4 *restrict w,
-                 __global const y_t *restrict bias, const Sizes p) {
+                 __global const y_t *restrict bias, RESIDUAL_PARAMETER const Sizes p) {
     uint index = get_global_id(0);
     if (index >= p.items) return;
     const uint block = split_off(&index, p.blocks), filter = 4 * block;

@@ -7,7 +7,7 @@
 #define block_t JOIN(sum_t, FILTERS)
 
 KERNEL direct(__global y_t *restrict y, __global const x_t *restrict x, __global const block_t *restrict w,
-              __global const y_t *restrict bias, const Sizes p) {
+              __global const y_t *restrict bias, RESIDUAL_PARAMETER const Sizes p) {
     uint index = get_global_id(0);
     if (index >= p.items) return;
     const uint block = split_off(&index, p.blocks), channels = p.group_channels.value;

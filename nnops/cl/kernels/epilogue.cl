@@ -18,30 +18,51 @@
 
 ACTIVATE
 
+#if HAS_RESIDUAL  // it is laid out as the result, with channels last
+#define RESIDUAL_PARAMETER __global const y_t *restrict residual,
+#define RESIDUAL residual,
+#else
+#define RESIDUAL_PARAMETER
+#define RESIDUAL
+#endif
+
 #if QUANTIZED  // then the bias is added later, in 64 bits
 #define result4 JOIN(y_t, 4)
 #define load_bias(bias, filter, count, p) (sum4)0
-#define finish_quad(sums, filter, count) rescale_quad(sums, (__global const Terms *)bias, filter, count, p)
+#define finish_quad(sums, pixel, filter, count) rescale_quad(sums, (__global const Terms *)bias, filter, count, p)
 #else
 #define result4 sum4
-#define finish_quad(sums, filter, count) activate_quad(sums)
+#define finish_quad(sums, pixel, filter, count) activate_quad(sums, bias, RESIDUAL pixel, filter, count, p)
 
-INLINE sum4 activate_quad(sum4 v) { return (sum4)(activate(v.x), activate(v.y), activate(v.z), activate(v.w)); }
-
-// The bias of the `count` filters from `filter`. Without a bias, the step is zero and the buffer holds zeros.
-INLINE sum4 load_bias(__global const y_t *bias, int filter, int count, const Sizes p) {
+// The first `count` of the four values from `at`.
+INLINE sum4 load_quad(__global const y_t *from, uint at, int count) {
 #if Y_RUN > 1
-    return load_y_quad(bias + (count > 0 ? filter * p.bias_step : 0));
+    return load_y_quad(from + (count > 0 ? at : 0));
 #else
     sum_t quad[4];
-    UNROLLED(i, 4) quad[i] = load_y(bias + (i < count ? (filter + i) * p.bias_step : 0));
+    UNROLLED(i, 4) quad[i] = load_y(from + (i < count ? at + i : 0));
     return (sum4)(quad[0], quad[1], quad[2], quad[3]);
 #endif
+}
+
+// Without a bias, the step is zero and the buffer holds zeros.
+#define load_bias(bias, filter, count, p) load_quad(bias, (filter) * p.bias_step, count)
+
+// The activation's further inputs are the VECTORS rows after the bias, and then the residual.
+INLINE sum4 activate_quad(sum4 sums, __global const y_t *bias, RESIDUAL_PARAMETER uint pixel, int filter, int count, const Sizes p) {
+    sum4 inputs[1 + VECTORS + HAS_RESIDUAL];
+    inputs[0] = sums;
+    UNROLLED(row, VECTORS) inputs[1 + row] = load_quad(bias, (1 + row) * p.filters + filter, count);
+#if HAS_RESIDUAL
+    inputs[1 + VECTORS] = load_quad(residual + p.residual_offset, pixel * p.filters + filter, count);
+#endif
+    return (sum4)(activate(LANES(x)), activate(LANES(y)), activate(LANES(z)), activate(LANES(w)));
 }
 #endif
 
 // Finishes the quad of one output pixel, and stores its first `count` filters.
-#define store_quad(sums, y, pixel, filter, count, p) store_results(finish_quad(sums, filter, count), y, pixel, filter, count, p)
+#define store_quad(sums, y, pixel, filter, count, p) \
+    store_results(finish_quad(sums, pixel, filter, count), y, pixel, filter, count, p)
 
 INLINE void store_results(result4 quad, __global y_t *y, uint pixel, int filter, int count, const Sizes p) {
 #if Y_RUN > 1

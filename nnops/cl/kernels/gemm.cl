@@ -28,7 +28,7 @@ typedef struct { sum4 inputs[TILE_DEPTH][TILE_PIXELS / 4 + 1], weights[TILE_DEPT
 REQUIRE(TEAMS == 1 || TILE_PIXELS * ROW_QUADS * sizeof(sum4) <= 2 * sizeof(Slice));  // for a team's sums
 
 KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global const sum4 *restrict w,
-            __global const y_t *restrict bias, const Sizes p) {
+            __global const y_t *restrict bias, RESIDUAL_PARAMETER const Sizes p) {
     __local Slice slices[TEAMS][2];
     const uint item = get_local_id(0) % TEAM, team = TEAMS > 1 ? get_local_id(0) / TEAM : 0;
     const uint across = item % ITEMS_ACROSS, down = item / ITEMS_ACROSS;

@@ -4,7 +4,7 @@
 #define row_t JOIN(sum_t, TILE_FILTERS)
 
 KERNEL indirect(__global y_t *restrict y, __global const x_t *restrict x, __global const row_t *restrict w,
-                __global const y_t *restrict bias, __global const int *restrict table, const Sizes p) {
+                __global const y_t *restrict bias, __global const int *restrict table, RESIDUAL_PARAMETER const Sizes p) {
     uint tile = get_global_id(0);
     const uint panel = split_off(&tile, p.panels);
     if (tile >= p.tiles) return;

@@ -5,7 +5,7 @@ INLINE bool is_finite(sum4 sums) { return all(isfinite(sums)); }
 
 // `w` is contiguous OHWI.
 INLINE void store_plain_quad(__global y_t *y, __global const x_t *x, __global const sum_t *w, __global const y_t *bias,
-                             uint pixel, uint group, int filter, int count, const Sizes p) {
+                             RESIDUAL_PARAMETER uint pixel, uint group, int filter, int count, const Sizes p) {
     if (count <= 0) return;
     const Point origin = input_origin(pixel, group, p);
     const int4 rows = (filter + min((int4)(0, 1, 2, 3), (int4)(count - 1))) * p.depth;

@@ -41,7 +41,7 @@ INLINE void fetch_inputs(Stage stage, uint slice, __global const x_t *x, const P
 }
 
 KERNEL tensor(__global y_t *restrict y, __global const x_t *restrict x, __global const x_t *restrict w,
-              __global const y_t *restrict bias, __global const uint4 *restrict parts, const Sizes p) {
+              __global const y_t *restrict bias, __global const uint4 *restrict parts, RESIDUAL_PARAMETER const Sizes p) {
     __local uint4 memory[STAGES_USED * STAGE_BYTES / 16 + STAGES_USED] __attribute__((aligned(1024)));
 #define STAGE(slot) stage_at(memory, (slot) * STAGE_BYTES)
 #define SIGNAL(slot) stage_at(memory, STAGES_USED * STAGE_BYTES + (slot) * 16)  // tells that the weights have come
@@ -90,7 +90,7 @@ KERNEL tensor(__global y_t *restrict y, __global const x_t *restrict x, __global
         _Pragma("unroll 1") for (int at = 0; at < BLOCKS_DOWN * BLOCKS_ACROSS; at++) {
             const uint pixel = OWN_PIXEL(at % (2 * BLOCKS_DOWN));
             const int first = OWN_FILTER(at / (2 * BLOCKS_DOWN)), count = p.group_filters - first;
-            if (pixel < p.pixels) store_plain_quad(y, x, w, bias, pixel, group, first_filter + first, count, p);
+            if (pixel < p.pixels) store_plain_quad(y, x, w, bias, RESIDUAL pixel, group, first_filter + first, count, p);
         }
         return;
     }
@@ -100,7 +100,8 @@ KERNEL tensor(__global y_t *restrict y, __global const x_t *restrict x, __global
 #if Y_RUN == 8
         if (quad % 2 || count <= 0) continue;
         uint4 bits;  // as eight ushorts, the compiler would store it in two halves
-        vstorea_half8((float8)(activate_quad(OWN_QUAD(i, quad)), activate_quad(OWN_QUAD(i, quad | 1))), 0, (half *)&bits);
+        const float4 low = finish_quad(OWN_QUAD(i, quad), OWN_PIXEL(i), filter, 4);
+        vstorea_half8((float8)(low, finish_quad(OWN_QUAD(i, quad | 1), OWN_PIXEL(i), filter + 4, 4)), 0, (half *)&bits);
         *(__global uint4 *)(y + (p.y_offset + OWN_PIXEL(i) * p.filters + filter)) = bits;
 #else
         store_quad(OWN_QUAD(i, quad), y, OWN_PIXEL(i), filter, count, p);

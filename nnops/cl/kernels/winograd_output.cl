@@ -1,8 +1,8 @@
 // From products of (patches of a band, points, filters) to the result. A work-item takes a quad of filters of one patch.
 
 KERNEL winograd_output(__global y_t *restrict y, __global const x_t *restrict x, __global const sum_t *restrict w,
-                       __global const y_t *restrict bias, __global const sum4 *restrict points, const int first,
-                       const Sizes p) {
+                       __global const y_t *restrict bias, __global const sum4 *restrict points, RESIDUAL_PARAMETER
+                       const int first, const Sizes p) {
     uint index = get_global_id(0);
     const uint block = split_off(&index, p.blocks);
     if (get_global_id(0) >= p.items || first + index >= p.patches) return;
@@ -28,6 +28,6 @@ KERNEL winograd_output(__global y_t *restrict y, __global const x_t *restrict x,
     _Pragma("unroll 1") for (int at = 0; at < PATCH_ROWS * PATCH_COLUMNS; at++) {
         const int i = at / PATCH_COLUMNS, j = at % PATCH_COLUMNS;
         if (has_output(patch, i, j, p))
-            store_plain_quad(y, x, w, bias, output_pixel(patch, i, j, p), 0, filter, count, p);
+            store_plain_quad(y, x, w, bias, RESIDUAL output_pixel(patch, i, j, p), 0, filter, count, p);
     }
 }

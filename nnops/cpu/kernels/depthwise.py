@@ -7,7 +7,7 @@ from typing import Any
 from nnops._core.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
 from nnops.cpu.kernels.blocks import copy_matrix
-from nnops.cpu.kernels.epilogue import finisher, store_tile
+from nnops.cpu.kernels.epilogue import NO_EXTRAS, Extras, finisher, store_tile
 from nnops.cpu.kernels.functions import convert, minimum
 from nnops.cpu.kernels.vectors import (
     Pointer,
@@ -41,6 +41,7 @@ def depthwise(
     window: Window | None,
     has_multiplier: bool,
     exact: Exact | None = None,
+    extras: Extras = NO_EXTRAS,
 ) -> Callable[..., None]:
     dtype = (exact or activation).dtype
 
@@ -81,7 +82,7 @@ def depthwise(
             fits = y_filter.equals(1) & count.equals(columns) & present.equals(lanes)
             store_tile(
                 [[total.value] for total in sums],
-                finisher(activation, exact, bias, first, y_dtype),
+                finisher(p, activation, extras, exact, bias, first, y_dtype),
                 to,
                 y_column,
                 fits,

@@ -11,28 +11,43 @@ from nnops.cpu.kernels.functions import convert, evaluate, minimum
 from nnops.cpu.kernels.vectors import Pointer, Value, Variable, constant, loop_while, select, stack, when
 from nnops.cpu.quantized import ROUNDER, TERMS, Exact
 
-Finish = Callable[[Sequence[Value]], Sequence[Value]]  # from a row of sums to a row of results
+# From a row of sums, and the place of its residuals, to a row of results.
+Finish = Callable[[Sequence[Value], Pointer], Sequence[Value]]
+Extras = tuple[
+    int, bool
+]  # the activation's further inputs: how many rows of the bias, and whether a residual
+NO_EXTRAS = 0, False
 
 
 def activated(activation: Expr, dtype: DType) -> Finish:
-    return lambda row: [convert(evaluate(activation, value), dtype) for value in row]
+    return lambda row, residuals: [convert(evaluate(activation, value), dtype) for value in row]
 
 
-def finisher(activation: Expr, exact: Exact | None, bias: Pointer, first: Value, dtype: DType) -> Finish:
+def finisher(
+    p: Any, activation: Expr, extras: Extras, exact: Exact | None, bias: Pointer, first: Value, dtype: DType
+) -> Finish:
     """For a tile whose lanes are the filters from `first`. For `exact` sums, `bias` holds all their terms."""
-    activate = activated(activation, dtype)
 
     @cache
     def zero_point(lanes: int) -> Value:
         return convert(convert(bias.view(float64)[first * TERMS + (TERMS - 1) * lanes], int32), dtype)
 
-    def finish(row: Sequence[Value]) -> Sequence[Value]:
+    def result(total: Value, at: int, residuals: Pointer) -> Value:
+        sources = [
+            bias + first + at,
+            *(bias + p.bias_row * (1 + row) + first + at for row in range(extras[0])),
+        ]
+        sources += [residuals + at] * extras[1]
+        shift, *others = (convert(source.load(total.lanes), total.dtype) for source in sources)
+        return convert(evaluate(activation, total + shift, *others), dtype)
+
+    def finish(row: Sequence[Value], residuals: Pointer) -> Sequence[Value]:
         lanes = row[0].lanes
         if exact is None:
-            return activate([total + (bias + first + i * lanes).load(lanes) for i, total in enumerate(row)])
+            return [result(total, i * lanes, residuals) for i, total in enumerate(row)]
         terms = [bias.view(float64) + (first + i * lanes) * TERMS for i in range(len(row))]
         if dtype.kind == "f":
-            return activate(list(map(_real, row, terms)))
+            return activated(activation, dtype)(list(map(_real, row, terms)), residuals)
         return [convert(reduce(_joined, map(_steps, row, terms)), dtype) + zero_point(lanes)]
 
     return finish
@@ -62,14 +77,23 @@ def store_tile(
     row_step: Value,
     fits: Value,
     copy_out: Callable[[Pointer, Value], None],
+    residuals: tuple[Pointer, Value, Value] | None = None,
 ) -> None:
-    """Finish rows of vectors. If they fit they go straight to `to`; if not, to the stack, for `copy_out`."""
+    """Finish rows of vectors. If they fit they go straight to `to`; if not, to the stack, for `copy_out`.
+
+    `residuals` are laid out as the results, and come with their numbers of rows and columns.
+    """
     lanes = tile[0][0].lanes
     width = constant(lanes * len(tile[0]))
     spilled = stack(to.dtype, len(tile) * len(tile[0]) * lanes)
     base, step = spilled.unless(fits, to), select(fits, row_step, width)
+    added = base
+    if residuals is not None:
+        with when(fits.equals(0)):
+            copy_matrix(spilled, width, constant(1), residuals[0], row_step, *residuals[1:])
+        added = spilled.unless(fits, residuals[0])
     for row, values in enumerate(tile):
-        for vector, value in enumerate(finish(values)):
+        for vector, value in enumerate(finish(values, added + step * row)):
             (base + step * row + vector * lanes).store(value)
     with when(fits.equals(0)):
         copy_out(spilled, width)
@@ -83,6 +107,7 @@ def store_pixels(
     pixel: Value,
     end: Value,
     filters: tuple[Value, Value],
+    residual: Pointer | None,
 ) -> None:
     """Store a tile of consecutive pixels, up to `end`, and of the filters (first, how many there are from it).
 
@@ -111,4 +136,6 @@ def store_pixels(
             done.value += count
 
     fits = plane.equals(1) & rows.equals(len(tile)) & (remaining >= width)
-    store_tile(tile, finish, y + pixel * p.filters + first, p.filters, fits, copy_out)
+    start = pixel * p.filters + first
+    residuals = None if residual is None else (residual + start, rows, minimum(remaining, width))
+    store_tile(tile, finish, y + start, p.filters, fits, copy_out, residuals)

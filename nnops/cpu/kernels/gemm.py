@@ -5,7 +5,7 @@ from typing import Any
 
 from nnops._core.dtypes import DType
 from nnops._core.expression import Expr
-from nnops.cpu.kernels.epilogue import finisher, store_pixels
+from nnops.cpu.kernels.epilogue import NO_EXTRAS, Extras, finisher, store_pixels
 from nnops.cpu.kernels.functions import minimum
 from nnops.cpu.kernels.product import Sums, in_row_tiles
 from nnops.cpu.kernels.vectors import Pointer, Value, either, emitted, pointers, when
@@ -21,6 +21,7 @@ def gemm(
     vectors: int,
     lanes: int,
     exact: Exact | None = None,
+    extras: Extras = NO_EXTRAS,
 ) -> Callable[..., None]:
     (dtype, dot), width = exact or (activation.dtype, None), vectors * lanes
     terms = 1 if dot is None else dot.terms
@@ -29,12 +30,12 @@ def gemm(
     def multiply_block(
         p: Any, buffers: Pointer, worker: Value, start: Value, panel: Value, slot: Value, part: Value
     ) -> None:
-        y, x, w, bias = pointers(buffers, y_dtype, x_dtype, dtype, dtype)
+        y, x, w, bias, residual = pointers(buffers, y_dtype, x_dtype, dtype, dtype, y_dtype)
         first_term, end, pixel_step = part * p.slice_depth, minimum(start + p.block, p.pixels), p.pixel_step
         depth, row_step = minimum(p.depth - first_term, p.slice_depth), p.panel_block * width
         weights = w + (panel * p.depth + first_term) * width
         partial_sums, is_last = (
-            scratch_of(p, buffers, 4, worker, dtype) + slot * width,
+            scratch_of(p, buffers, 5, worker, dtype) + slot * width,
             (part + 1).equals(p.slices),
         )
 
@@ -49,8 +50,10 @@ def gemm(
             with either(is_last) as (finish, keep):
                 with finish:
                     filters = panel * width, p.filters - panel * width
-                    finish_row = finisher(activation, exact, bias, panel * width, y_dtype)
-                    store_pixels(p, sums.values, finish_row, y, pixel, end, filters)
+                    finish_row = finisher(p, activation, extras, exact, bias, panel * width, y_dtype)
+                    store_pixels(
+                        p, sums.values, finish_row, y, pixel, end, filters, residual if extras[1] else None
+                    )
                 with keep:
                     sums.store(partial_sums + offset * row_step, row_step)
 

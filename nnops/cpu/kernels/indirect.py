@@ -7,7 +7,7 @@ import numpy as np
 
 from nnops._core.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
-from nnops.cpu.kernels.epilogue import finisher, store_pixels
+from nnops.cpu.kernels.epilogue import NO_EXTRAS, Extras, finisher, store_pixels
 from nnops.cpu.kernels.functions import convert
 from nnops.cpu.kernels.product import Sums
 from nnops.cpu.kernels.vectors import (
@@ -68,13 +68,16 @@ def product(
     lanes: int,
     short_run: int,
     exact: Exact | None = None,
+    extras: Extras = NO_EXTRAS,
 ) -> Callable[..., None]:
     """A `short_run`, if not zero, is `p.run` as a constant, which spares its loop a remainder."""
     (dtype, dot), width = exact or (activation.dtype, None), vectors * lanes
 
     @emitted
     def multiply_tile(p: Any, buffers: Pointer, tile: Value, panel: Value, group: Value) -> None:
-        y, x, w, bias, table, border = pointers(buffers, y_dtype, x_dtype, dtype, dtype, int32, x_dtype)
+        y, x, w, bias, residual, table, border = pointers(
+            buffers, y_dtype, x_dtype, dtype, dtype, y_dtype, int32, x_dtype
+        )
         taps, run, pixel_step = p.taps, p.run, p.pixel_step
         x, table, w = (
             x + group * p.group_channels,
@@ -92,8 +95,17 @@ def product(
 
         in_group = (panel - group * p.group_panels) * width
         filters = group * p.group_filters + in_group, p.group_filters - in_group
-        finish = finisher(activation, exact, bias, panel * width, y_dtype)
-        store_pixels(p, sums.values, finish, y, (p.first_tile + tile) * pixels, p.pixels, filters)
+        finish = finisher(p, activation, extras, exact, bias, panel * width, y_dtype)
+        store_pixels(
+            p,
+            sums.values,
+            finish,
+            y,
+            (p.first_tile + tile) * pixels,
+            p.pixels,
+            filters,
+            residual if extras[1] else None,
+        )
 
     def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
         first_tile = (task % p.tile_blocks if p.by_panel else task // p.panel_blocks) * p.tile_block

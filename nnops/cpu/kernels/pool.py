@@ -28,6 +28,7 @@ from nnops.cpu.pool import (
     END_TASK,
     INDEX,
     KERNEL,
+    LAUNCH_WORDS,
     LOCK,
     MAX_BUFFERS,
     NEXT_TASK,
@@ -96,6 +97,11 @@ def call_kernel(kernel: Value, task: Value, worker: Value, buffers: Pointer, fir
     _call(kernel, task, worker, buffers[first], (buffers + first + 1).address)
 
 
+@emitted
+def call_launch(function: Value, pool: Value, row: Pointer) -> None:
+    _call(function, pool, *(row[word] for word in range(LAUNCH_WORDS)))
+
+
 @compiled
 def work(pool: Any, worker: int) -> None:
     for turn in range(pool[THREADS]):
@@ -112,6 +118,9 @@ def launch() -> Callable[..., None]:
         count, buffers = items[OBJECT_HEADER], stack_words(MAX_BUFFERS)
         for i in range(count):
             buffers[i] = as_pointer(items[TUPLE_ITEMS + i], np.int64)[OBJECT_HEADER]
+        scratch_bytes = as_pointer(buffers[0], np.int64)[0]
+        for thread in range(threads if scratch_bytes else 0):
+            as_pointer(buffers[count - 1] + thread * scratch_bytes, np.int64)[0] = 0
         if threads == 1 or not change(pool, BUSY, 0, 1):
             for task in range(first, last):
                 call_kernel(kernel, task, 0, buffers, 0)
@@ -134,6 +143,14 @@ def launch() -> Callable[..., None]:
             while read(pool, slot + STATE) == WORKING:
                 pause()
         exchange(pool, BUSY, 0)
+
+    return run
+
+
+def launch_each() -> Callable[..., None]:
+    def run(launch_address: int, pool_address: int, table: int, count: int) -> None:
+        for row in range(count):
+            call_launch(launch_address, pool_address, as_pointer(table + row * 8 * LAUNCH_WORDS, np.int64))
 
     return run
 

@@ -13,7 +13,7 @@ from nnops._core.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
 from nnops._core.winograd import Matrix, Transform, transform
 from nnops.cpu.kernels.blocks import copy_matrix
-from nnops.cpu.kernels.epilogue import finisher
+from nnops.cpu.kernels.epilogue import NO_EXTRAS, Extras, finisher
 from nnops.cpu.kernels.functions import convert, maximum, minimum
 from nnops.cpu.kernels.product import Sums, in_row_tiles
 from nnops.cpu.kernels.vectors import (
@@ -136,6 +136,7 @@ def winograd(
     lanes: int,
     is_narrow: bool,
     exact: Exact | None = None,
+    extras: Extras = NO_EXTRAS,
 ) -> Callable[..., None]:
     """For `exact` sums, the transformed input is pairs of int16, and the weights are four times too large."""
     (dtype, dot), width = exact or (activation.dtype, None), vectors * lanes
@@ -143,12 +144,12 @@ def winograd(
 
     def scratch(p: Any, buffers: Pointer, worker: Value) -> tuple[Pointer, Pointer]:
         """The transformed input, as (points, tiles, channels), and the sums, as (points, tiles, filters)."""
-        inputs = scratch_of(p, buffers, 6, worker, dtype)
+        inputs = scratch_of(p, buffers, 7, worker, dtype)
         return inputs, inputs + p.points * p.input_plane
 
     @emitted
     def transform_input(p: Any, buffers: Pointer, worker: Value, tile: Value, slot: Value) -> None:
-        _, x, _, _, zeros = pointers(buffers, y_dtype, x_dtype, dtype, dtype, x_dtype)
+        x, zeros = Pointer(buffers[1], x_dtype), Pointer(buffers[5], x_dtype)
         to, plane, channels = scratch(p, buffers, worker)[0] + slot * p.input_row, p.input_plane, p.channels
         mask = lane_numbers(lanes) < convert(channels, int32) if is_narrow else None
 
@@ -214,7 +215,9 @@ def winograd(
     def transform_output(
         p: Any, buffers: Pointer, worker: Value, tile: Value, slot: Value, first_filter: Value
     ) -> None:
-        y, _, _, bias, _, met_non_finite = pointers(buffers, y_dtype, x_dtype, dtype, dtype, x_dtype, int64)
+        y, _, _, bias, residual, _, met_non_finite = pointers(
+            buffers, y_dtype, x_dtype, dtype, dtype, y_dtype, x_dtype, int64
+        )
         totals, plane = scratch(p, buffers, worker)[1] + slot * p.sums_row, p.sums_plane
         filters, most = minimum(p.filters - first_filter, p.sums_row), max(width, 32)
 
@@ -242,18 +245,20 @@ def winograd(
             columns = minimum((p.columns_out - left + step - 1) // step, length)
             fits, column_step = p.y_filter.equals(1) & (filters & (lanes - 1)).equals(0), step * p.y_column
             with loop(0, minimum((p.rows_out - top + down_step - 1) // down_step, height)) as i:
-                to = (
-                    y
-                    + image * p.y_image
-                    + (top + i * down_step) * p.y_row
-                    + left * p.y_column
-                    + first_filter * p.y_filter
-                )
+                start = image * p.y_image + (top + i * down_step) * p.y_row + left * p.y_column
+                to, added = (array + start + first_filter * p.y_filter for array in (y, residual))
+                if extras[1]:
+                    with when(fits.equals(0)):
+                        copy_matrix(
+                            spilled, constant(most), constant(1), added, column_step, columns, filters
+                        )
                 base, base_step = spilled.unless(fits, to), select(fits, column_step, most)
                 with loop(0, columns) as j, loop(0, filters, lanes) as at:
                     value = (results + (i * length + j) * most + at).load(lanes)
-                    finish = finisher(activation, exact, bias, first_filter + at, y_dtype)
-                    (base + j * base_step + at).store(finish([value])[0])
+                    finish = finisher(p, activation, extras, exact, bias, first_filter + at, y_dtype)
+                    (base + j * base_step + at).store(
+                        finish([value], spilled.unless(fits, added) + j * base_step + at)[0]
+                    )
                 with when(fits.equals(0)):
                     copy_matrix(to, column_step, p.y_filter, spilled, constant(most), columns, filters)
 
@@ -264,7 +269,7 @@ def winograd(
         first_tile, panels = block * p.block, min(p.panel_block, p.panels - first_panel)
         count = min(p.block, p.tiles - first_tile)
         # A thread's next task is usually the same tiles with other filters, so it notes which it has transformed.
-        held = as_pointer(buffers[6] + worker * p.scratch_bytes, np.int64)
+        held = as_pointer(buffers[7] + worker * p.scratch_bytes, np.int64)
         if held[0] != block + 1:
             for slot in range(count):
                 transform_input(p, buffers, worker, first_tile + slot, slot)

@@ -1,0 +1,254 @@
+"""`compile`, and the function that it returns."""
+
+import functools
+import os
+import sys
+import threading
+import traceback
+import types
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnops._api.array import Array, wrap
+from nnops._api.host import is_foreign_array
+from nnops._api.operands import as_array
+from nnops._core.errors import ValuesNeededError
+from nnops._core.nesting import map_leaves
+from nnops._core.operand import contiguous
+from nnops._core.quantization import Quantization
+from nnops._core.tensor import is_writable, may_overlap, new_placeholder
+from nnops._graph.replay import Replayer
+from nnops._graph.rewriting import optimise
+from nnops._graph.tracing import Tracer
+from nnops._interop.call import in_kind_of
+from nnops._interop.quantized import QuantizedArray, quant_of, values_of, with_quant
+from nnops._ops.staging import dense
+from nnops._runtime.choice import tuning
+from nnops._runtime.devices import CPU, Device, chosen_device
+from nnops._runtime.dispatch import require_data
+from nnops._runtime.recording import is_compiling, recording, recording_to
+
+PICKLE_FORMAT = 1
+_MAX_PROGRAMS = 32
+_LIBRARIES = tuple(str(Path(path).parent) + os.sep for path in (Path(__file__).parent, np.__file__))
+
+
+class _Output:
+    """Holds an array's place among the results."""
+
+    def __init__(self, position: int, device: Device, quant: Quantization | None) -> None:
+        self.position, self.device, self.quant = position, device, quant
+
+
+class _Program(NamedTuple):
+    replayer: Replayer
+    results: Any
+    updates_in_place: bool
+    written_inputs: set[int]
+
+
+def _is_array(value: object) -> bool:
+    return isinstance(value, Array | QuantizedArray) or (
+        not isinstance(value, type) and is_foreign_array(value)
+    )
+
+
+def _key(value: Any, arrays: list[Any]) -> object:
+    """All that a trace may depend on. The arrays are collected, in the order of `map_leaves`."""
+    if type(value) is Array or _is_array(value):
+        arrays.append(value)
+        x = as_array(values_of(value))
+        return x._tensor.shape, x._tensor.dtype, x._device, quant_of(value)
+    if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_fields")):
+        return type(value), *[_key(item, arrays) for item in value]
+    if isinstance(value, dict):
+        return type(value), *[(name, _key(item, arrays)) for name, item in value.items()]
+    if isinstance(value, float | complex | np.generic):
+        return type(value), np.asarray(value).tobytes()  # NaN equals itself, and the two zeros differ
+    if not isinstance(value, Hashable):
+        raise TypeError(f"a compiled function takes arrays and hashable values, not a {type(value).__name__}")
+    return type(value), value
+
+
+def _replacing_arrays(function: Callable[[Any], Any], value: Any) -> Any:
+    return map_leaves(lambda leaf: function(leaf) if _is_array(leaf) else leaf, value)
+
+
+def _requantized(array: Array, quant: Quantization | None) -> Any:
+    return array if quant is None else with_quant(array, quant)
+
+
+def _where_values_were_needed(error: ValuesNeededError) -> ValuesNeededError:
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((f for f in reversed(frames) if not f.filename.startswith(_LIBRARIES)), frames[-1])
+    return ValuesNeededError(
+        f'compile: "{frame.filename}", line {frame.lineno}, in {frame.name}, needs the values of an array, which are '
+        f"not known while the function is traced{f': {frame.line}' if frame.line else ''}\n"
+        "Control flow and shapes can't depend on them. Use nn.where, or move that line out of the function."
+    )
+
+
+class CompiledFunction:
+    """What `compile` returns. The original function is its ``__wrapped__``."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"compile takes a function, got {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._programs: dict[Hashable, _Program] = {}
+        self._locks: dict[int, threading.RLock] = {}  # by process: a fork could catch one locked
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return self.__wrapped__(*args, **kwargs)
+        given: list[Any] = []
+        key = (
+            tuning.changes,
+            chosen_device(None),
+            *[_key(x, given) for x in args],
+            (kwargs and _key(kwargs, given)) or None,
+        )
+        program, trace = self._programs.get(key), recording.get()
+        if program is None or not program.replayer.is_loaded:
+            program = self._program(key, args, kwargs, will_run=trace is None)
+        if trace is not None:
+            trace.records += program.replayer.records
+            return _arranged(
+                program.results, [new_placeholder(*pair) for pair in program.replayer.output_layouts]
+            )
+
+        arrays = [x if type(x) is Array else as_array(values_of(x)) for x in given]
+        require_data(originals := [x._tensor for x in arrays])
+        tensors = [dense(x._device, x._tensor) for x in arrays]
+        if program.updates_in_place and not _are_as_traced(program, originals, tensors):
+            args, kwargs = _replacing_arrays(lambda x: x if quant_of(x) else as_array(x), (args, kwargs))
+            results = self.__wrapped__(*args, **kwargs)
+        else:
+            results = _arranged(program.results, program.replayer(tensors))
+        if not given or isinstance(given[0], Array | QuantizedArray):
+            return results
+        return map_leaves(
+            lambda y: in_kind_of(given[0], y._tensor) if type(y) is Array and y._device is CPU else y, results
+        )
+
+    def _program(self, key: Hashable, args: Any, kwargs: Any, will_run: bool) -> _Program:
+        with self._locks.setdefault(os.getpid(), threading.RLock()), recording_to(None):
+            program = self._programs.get(key) or self._traced(args, kwargs)
+            self._programs = dict([*self._programs.items(), (key, program)][-_MAX_PROGRAMS:])
+            if will_run:
+                program.replayer.load()
+        return program
+
+    def _traced(self, args: Any, kwargs: Any) -> _Program:
+        tracer = Tracer()
+        outputs: list[Array] = []
+
+        def stand_in(value: Any) -> Any:
+            x = as_array(values_of(value))
+            return _requantized(
+                wrap(x.device, tracer.add_input(x.device, contiguous(x.shape, x.dtype))), quant_of(value)
+            )
+
+        def place(value: Any) -> _Output:
+            outputs.append(as_array(values_of(value)))
+            return _Output(len(outputs) - 1, outputs[-1].device, quant_of(value))
+
+        args, kwargs = _replacing_arrays(stand_in, (args, kwargs))
+        try:
+            with recording_to(tracer):
+                results = self.__wrapped__(*args, **kwargs)
+        except ValuesNeededError as error:
+            raise _where_values_were_needed(error).with_traceback(error.__traceback__) from None
+        results = _replacing_arrays(place, results)
+        map_leaves(_require_plain, results)
+        graph = tracer.finish([(y._device, y._tensor) for y in outputs])
+        optimise(graph)
+        return _Program(Replayer(graph), results, tracer.updates_in_place, tracer.written_inputs)
+
+    def __repr__(self) -> str:
+        return f"nn.compile({self.__wrapped__!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        function = self.__wrapped__
+        if isinstance(function, types.FunctionType):
+            module: object = sys.modules.get(function.__module__)
+            path = function.__qualname__.split(".")
+            if functools.reduce(lambda owner, name: getattr(owner, name, None), path, module) is self:
+                function.__qualname__ += (
+                    ".__wrapped__"  # as a decorator we took its name, by which pickle finds it
+                )
+        return {"format": PICKLE_FORMAT, "function": function}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > PICKLE_FORMAT:
+            raise ValueError(
+                f"this compiled function was pickled in format {state['format']}, by a newer nnops"
+            )
+        CompiledFunction.__init__(self, state["function"])
+
+
+def _require_plain(result: object) -> None:
+    if not isinstance(
+        result,
+        _Output
+        | types.NoneType
+        | int
+        | float
+        | complex
+        | str
+        | bytes
+        | np.generic
+        | np.dtype
+        | Device
+        | Quantization,
+    ):
+        raise TypeError(
+            "a compiled function returns arrays and plain values, alone or in tuples, lists and dictionaries; "
+            f"got a {type(result).__name__}"
+        )
+
+
+def _arranged(results: Any, tensors: Sequence[Any]) -> Any:
+    if type(results) is _Output:
+        return _requantized(wrap(results.device, tensors[results.position]), results.quant)
+    return map_leaves(lambda leaf: _arranged(leaf, tensors) if type(leaf) is _Output else leaf, results)
+
+
+def _are_as_traced(program: _Program, originals: Sequence[Any], tensors: Sequence[Any]) -> bool:
+    """Whether the arguments are contiguous, and those that are written are writable and overlap no other."""
+    return all(a is b for a, b in zip(originals, tensors, strict=True)) and all(
+        is_writable(tensors[i])
+        and not any(may_overlap(tensors[i], x) for x in (*tensors[:i], *tensors[i + 1 :]))
+        for i in program.written_inputs
+    )
+
+
+def compile(function: Callable[..., Any], /) -> Callable[..., Any]:
+    """Return a faster version of a function that is made of nnops calls. It also works as a decorator.
+
+    The function is traced once for each set of its arguments' shapes, dtypes and devices, and of the values of
+    those that are no arrays. Its steps are then fused, and later calls replay them without running its Python.
+    Arrays that it closes over are constants, with the values that they had during the trace. `explain` shows
+    the fused steps.
+
+    Raises
+    ------
+    UnsupportedError
+        On the first call, if control flow or a shape depends on an argument's values. It names the line.
+
+    Examples
+    --------
+    >>> w = np.ones((8, 3, 3, 8), np.float32)
+    >>> block = nn.compile(lambda x: nn.relu(nn.conv2d(x, w, padding="same") + x))
+    >>> [step.operator for step in nn.explain(block, nn.ArraySpec((1, 14, 14, 8))).steps]
+    ['conv2d+add+relu']
+    """
+    return CompiledFunction(function)

@@ -1,0 +1,154 @@
+"""Stores channels-first images with their channels last, where convolutions can read and write them fastest."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from nnops._core import rearrange
+from nnops._core.convolution import Convolution
+from nnops._core.elementwise import Map
+from nnops._core.operand import contiguous
+from nnops._core.picking import Pick
+from nnops._core.resampling import Resample
+from nnops._core.tensor import Strided, Symbol, Tensor, new_placeholder, operand_of
+from nnops._graph.graph import Editor, Graph, Node, is_whole, mapping
+from nnops._graph.views import followed, reading, steps
+
+_MIN_CHANNELS = 8  # fewer are better served by kernels whose vectors run along a row
+
+
+class _Move(NamedTuple):
+    """A symbol's elements as (images, channels, pixels), where they were and where they are."""
+
+    old: Strided
+    new: Strided
+
+    @property
+    def stored(self) -> Strided:
+        return self.new.transpose((0, 2, 1))
+
+
+def _new_move(symbol: Symbol, channels: int, pixels: int) -> _Move | None:
+    images, rest = divmod(symbol.layout.size, channels * pixels)
+    if rest or channels < _MIN_CHANNELS or pixels == 1:
+        return None
+    shape, dtype = (images, channels, pixels), symbol.layout.dtype
+    new = new_placeholder(symbol.device, contiguous(shape, dtype, (0, 2, 1)))
+    return _Move(Strided(symbol, contiguous(shape, dtype)), new)
+
+
+class _Mover:
+    """A convolution starts a move, and nodes that can follow pass it on. For the rest, the symbol is moved back."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._editor = editor = Editor(graph)
+        self._moves: dict[Symbol, _Move] = {}
+        self._restored: set[Symbol] = set()
+        self._movable: set[Symbol] = set()  # those on the way to a convolution
+        for node in reversed(graph.nodes):
+            if isinstance(node.problem, Convolution) or self._movable.intersection(node.writes):
+                self._movable.update(node.reads)
+        self._movable -= editor.visible | editor.changing
+        self.nodes: list[Node] = []
+
+    def add(self, node: Node) -> None:
+        if isinstance(node.problem, Resample | Pick) and (resampled := self._resampled(node, node.problem)):
+            return self.nodes.append(resampled)
+        moved = reading(
+            node, [self._followed(x) or self._in_place(x) if type(x) is Strided else x for x in node.inputs]
+        )
+        if moved is None:
+            moved = replace(node, inputs=list(map(self._in_place, node.inputs)))
+        if isinstance(moved.problem, Convolution):
+            moved = self._convolved(moved, moved.problem)
+        elif type(moved.problem) is Map:
+            moved = self._mapped(node, moved, moved.problem)
+        elif moved.rule is rearrange.constant_padding:
+            moved = self._padded(node, moved)
+        self.nodes.append(moved)
+
+    def _followed(self, view: Strided) -> Strided | None:
+        move = self._moves.get(view.buffer)
+        return view if move is None else followed(view, *move)
+
+    def _in_place(self, tensor: Tensor) -> Tensor:
+        """The same view, once its symbol holds the values."""
+        if type(tensor) is Strided and tensor.buffer in self._moves and tensor.buffer not in self._restored:
+            old, new = self._moves[tensor.buffer]
+            self._restored.add(old.buffer)
+            self.nodes.append(
+                Node("transpose", old.buffer.device, rearrange.padded(operand_of(new)), [new], [old])
+            )
+        return tensor
+
+    def _started(self, node: Node, channels: int, pixels: int) -> _Move | None:
+        """A move for the node's result, if all that write there can make it. Only maps can write a part."""
+        symbol = node.out.buffer
+        move = _new_move(symbol, channels, pixels) if symbol in self._movable else None
+        writers = self._editor.writers[symbol]
+        if len(writers) > 1 or not is_whole(node.out) or type(node.problem) is Map:
+            is_first = min(writers, key=self._editor.order.__getitem__).out is node.out
+            if not (
+                move and is_first and all(type(w.problem) is Map and followed(w.out, *move) for w in writers)
+            ):
+                return None
+        if move:
+            self._moves[symbol] = move
+        return move
+
+    def _channel_axis(self, view: Tensor) -> int | None:
+        move = self._moves.get(view.buffer) if type(view) is Strided else None
+        return steps(view).index(move.old.shape[2]) if move and move.old.shape[2] in steps(view) else None
+
+    def _convolved(self, node: Node, problem: Convolution) -> Node:
+        move = self._started(node, problem.filters, problem.plane)
+        if move is None:
+            return node
+        y = contiguous(problem.y.shape, problem.y.dtype)
+        return replace(node, problem=replace(problem, result=y, y=y), outs=[move.new.viewed(y, 0)])
+
+    def _mapped(self, before: Node, node: Node, problem: Map) -> Node:
+        symbol = node.out.buffer
+        axis = next((a for x in before.inputs if (a := self._channel_axis(x)) is not None), None)
+        if symbol not in self._moves and axis is not None and (pixels := steps(node.out)[axis]) > 0:
+            sizes = dict(
+                zip(symbol.layout.strides, symbol.layout.shape, strict=True)
+            )  # a slice has fewer channels
+            self._started(node, max(sizes.get(pixels, 1), node.out.shape[axis]), pixels)
+        return mapping(node, problem.expression, node.inputs, self._followed(node.out) or node.out)
+
+    def _resampled(self, node: Node, problem: Resample | Pick) -> Node | None:
+        """It took each plane for an image with one channel."""
+        x, move = node.inputs[0], self._moves.get(node.inputs[0].buffer)
+        if (
+            move is None
+            or not is_whole(x)
+            or (problem.images, problem.channels) != (math.prod(move.old.shape[:2]), 1)
+        ):
+            return None
+        (images, channels, _), pixels = move.old.shape, node.out.size // problem.images
+        out = node.out
+        if pixels > 1:
+            if not (result := self._started(node, channels, pixels)):
+                return None
+            out = result.stored
+        problem = replace(problem, result=operand_of(out), images=images, channels=channels)
+        return replace(node, problem=problem, inputs=[move.stored], outs=[out])
+
+    def _padded(self, before: Node, node: Node) -> Node:
+        axis, (padding, fill) = self._channel_axis(before.inputs[0]), node.options
+        if axis is None or not (move := self._started(node, node.out.shape[axis], steps(node.out)[axis])):
+            return node
+        order = [*(a for a in range(node.out.ndim) if a != axis), axis]
+        x, options = node.inputs[0].transpose(order), (tuple(padding[a] for a in order), fill)
+        problem = rearrange.constant_padding([operand_of(x)], *options)
+        return replace(
+            node, problem=problem, inputs=[x], outs=[move.new.viewed(problem.result, 0)], options=options
+        )
+
+
+def move_channels_last(graph: Graph) -> None:
+    mover = _Mover(graph)
+    for node in graph.nodes:
+        mover.add(node)
+    graph.nodes = mover.nodes

@@ -1,0 +1,66 @@
+"""Tracing: while a `Trace` is active, calls are planned and written down, and their results are placeholders."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from nnops._core.errors import current_operator
+from nnops._core.tensor import Tensor
+from nnops._runtime.devices import Device
+from nnops._runtime.plan_cache import Step
+
+
+class Record(NamedTuple):
+    """A step that was traced instead of run. Only a routine on the host has more or fewer `outs` than one."""
+
+    operator: str
+    device: Device
+    step: Step
+    inputs: Sequence[Tensor]
+    outs: Sequence[Tensor]
+    rule: Callable[..., Any] | None = None
+    options: Sequence[Any] = ()
+
+
+class Trace:
+    will_run = False  # if so, it must also hear of transfers and checks, and it knows its constants' values
+
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+
+    def operator(self) -> str:
+        """The name for a step that is made now."""
+        return current_operator()
+
+    def add(self, record: Record) -> None:
+        self.records.append(record)
+
+    def add_uninitialised(self, placeholder: Tensor) -> None:
+        """Hear of memory that no step has written."""
+
+    def resolved(self, tensor: Tensor) -> Tensor:
+        """A tensor with a placeholder's values if they are known, or else the argument."""
+        return tensor
+
+
+recording: ContextVar[Trace | None] = ContextVar("recording", default=None)
+
+
+@contextlib.contextmanager
+def recording_to(trace: Trace | None) -> Iterator[None]:
+    token = recording.set(trace)
+    try:
+        yield
+    finally:
+        recording.reset(token)
+
+
+def is_compiling() -> bool:
+    trace = recording.get()
+    return trace is not None and trace.will_run
+
+
+def resolved(tensor: Tensor) -> Tensor:
+    trace = recording.get()
+    return tensor if trace is None else trace.resolved(tensor)
