@@ -1,5 +1,6 @@
 """An NVIDIA GPU: nnops through OpenCL, beside PyTorch with cuDNN."""
 
+import importlib.util
 import statistics
 import sys
 import time
@@ -129,7 +130,13 @@ def host():
     yield f"Its first call takes {first:.2f} s, most of it to compile unless the driver has cached that."
 
 
+def networks():
+    if importlib.util.find_spec("onnx"):
+        yield from importlib.import_module("peers.torch_networks").on_gpu()
+
+
 SECTIONS = {
+    "networks": networks,
     "host": host, "layers": layers, "rearranging": rearranging, "arrays": lambda: [array_functions.on_gpu()],
     "operators": lambda: [operators.comparison("cl")], "convolutions": lambda: convolutions.report("cl"),
 }  # fmt: skip
