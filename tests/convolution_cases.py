@@ -7,7 +7,7 @@ import numpy as np
 import reference
 import reference_convolutions
 from helpers import poisoned
-from internals import checked_scratch
+from internals import checked_memory
 
 import nnops as nn
 from nnops._ops.asking import trace
@@ -107,6 +107,6 @@ def with_each_algorithm(function, *operands, **options):
         choices = dict(reversed(choices)).items()
     for algorithm, config in choices:
         out = poisoned(problem.result.shape, problem.result.dtype, record.device)
-        with checked_scratch():
+        with checked_memory():
             algorithm.plan(problem, config).run(out._tensor, *record.inputs)
         yield out

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from guard_pages import guarded
 from helpers import poisoned, put
 
 import nnops as nn
@@ -15,22 +16,13 @@ from nnops.cpu import pool, target
 
 
 @contextlib.contextmanager
-def checked_scratch():
-    """Run on one thread, whose scratch memory starts out as NaN and is followed by bytes that must not change."""
-    margins = []
-
-    def borrow(nbytes):
-        memory = np.full(nbytes + 4096, 0xFF, np.uint8)
-        memory[nbytes:] = 0x5A
-        margins.append(memory[nbytes:])
-        return memory[:nbytes]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pool, "borrow", borrow)
+def checked_memory():
+    """Run on one thread, with guard pages around each buffer and scratch memory that starts out as NaN."""
+    with pytest.MonkeyPatch.context() as patch, guarded():
+        patch.setattr(pool, "borrow", lambda nbytes: np.full(nbytes, 0xFF, np.uint8))
         patch.setattr(pool, "give_back", lambda scratch: None)
         patch.setattr(pool.threads, "count", 1)
         yield
-    assert all((margin == 0x5A).all() for margin in margins), "a kernel wrote past its scratch memory"
 
 
 def with_each_config(function, device, *arrays, only="", **options):
@@ -42,7 +34,7 @@ def with_each_config(function, device, *arrays, only="", **options):
         if not re.search(only, str(choice)):
             continue
         out = poisoned(problem.result.shape, problem.result.dtype, device)
-        with checked_scratch():
+        with checked_memory() if device == "cpu" else contextlib.nullcontext():
             choice.algorithm.plan(problem, choice.config).run(
                 out._tensor, *(operand._tensor for operand in operands)
             )

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import reference
+from every_operator import CALLS, each_operator, public_operators
 from helpers import any_values, assert_close, assert_equal, normal, poisoned, put, small_integers
 from samples import SAMPLES, each_sample
 
@@ -45,20 +46,31 @@ def hand_over(device, arrays):
     return arrays if device == "cpu" else [nn.asarray(a, device=device) for a in arrays]
 
 
-@each_sample
-@pytest.mark.parametrize("form", FORMS)
-def test_numpy_forms(device, sample, form):
-    sample(*hand_over(device, sample.arrays))  # A plan made for clean arrays must not be misapplied.
-    arrays = [FORMS[form](a) for a in sample.arrays]
-    assert_close(sample(*hand_over(device, arrays)), sample.reference(*arrays), np.float32)
+def assert_same_results(results, clean):
+    for result, expected in zip(results, clean, strict=True):
+        assert_close(result, expected, expected.dtype)
 
 
-@each_sample
-def test_memory_mapped_files(device, sample, tmp_path):
-    paths = [tmp_path / f"{index}.npy" for index in range(len(sample.arrays))]
-    for path, a in zip(paths, sample.arrays, strict=True):
+def test_the_table_holds_every_operator():
+    assert set(CALLS) == set(public_operators())
+
+
+@each_operator
+def test_numpy_forms(device, call):
+    for form in FORMS.values():
+        arrays = list(map(form, call.arrays))
+        clean = [np.array(a, a.dtype.newbyteorder("="), order="C") for a in arrays]
+        expected = call(*hand_over(device, clean))  # first, as its plan must not be misapplied
+        assert_same_results(call(*hand_over(device, arrays)), expected)
+
+
+@each_operator
+def test_memory_mapped_files(device, call, tmp_path):
+    paths = [tmp_path / f"{index}.npy" for index in range(len(call.arrays))]
+    for path, a in zip(paths, call.arrays, strict=True):
         np.save(path, a)
-    sample.check(sample(*hand_over(device, [np.load(path, mmap_mode="r") for path in paths])))
+    mapped = [np.load(path, mmap_mode="r") for path in paths]
+    assert_same_results(call(*hand_over(device, mapped)), call(*hand_over(device, call.arrays)))
 
 
 def at_an_offset(x):
@@ -150,6 +162,14 @@ def test_options_as_lists_and_numpy_integers(device, name, options, spell):
     assert_equal(sample(*operands, **spelled), sample(*operands, **options))
 
 
+@each_operator
+def test_every_integer_option_takes_numpy_integers_and_lists(call):
+    whole = {key: value for key, value in call.options.items() if type(value) in (int, tuple)}
+    for spell in (lists, numpy_integers):
+        spelled = {key: spell(value) for key, value in whole.items()}
+        assert_same_results(call(*call.arrays, **spelled), call(*call.arrays))
+
+
 def test_a_list_changed_between_calls_is_read_again(device):
     x, w = small_integers((1, 8, 8, 2)), small_integers((3, 2, 2, 2))
     operands, stride = put(device, x, w), [1, 1]
@@ -164,13 +184,13 @@ REFUSED = pytest.mark.parametrize(
 )
 
 
-@each_sample
+@each_operator
 @REFUSED
-def test_operators_refuse_masked_and_object_arrays(sample, form, cause):
-    sample(*sample.arrays)
-    for index, a in enumerate(sample.arrays):
+def test_operators_refuse_masked_and_object_arrays(call, form, cause):
+    call(*call.arrays)
+    for index, a in enumerate(call.arrays):
         with pytest.raises(nn.DTypeError, match=cause):
-            sample(*sample.arrays[:index], form(a), *sample.arrays[index + 1 :])
+            call(*call.arrays[:index], form(a), *call.arrays[index + 1 :])
 
 
 @REFUSED

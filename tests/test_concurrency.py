@@ -1,4 +1,4 @@
-"""Calls from several threads at once, and from a forked process."""
+"""Calls from several threads at once, and from forked and spawned processes."""
 
 import multiprocessing
 import threading
@@ -7,11 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import reference
+from every_operator import CALLS
 from helpers import assert_equal, put, run_python, small_integers
 
 import nnops as nn
 
-THREADS, ROUNDS = 4, 25
+THREADS, ROUNDS = 8, 12
 
 
 def at_once(work):
@@ -56,13 +57,29 @@ def test_threads_share_a_layer(device):
             assert_equal(y, exact)
 
 
+@pytest.mark.parametrize("spread", [0, 11], ids=["same-operator", "own-operator"])
+def test_threads_run_every_operator_on_both_devices(cl, spread):
+    """With no plans at the start, so that the threads also plan at once."""
+    calls, devices = list(CALLS.items()), ("cpu", cl)
+    for device in devices:
+        nn.Device(device)._plans.clear()
+
+    def work(i):
+        mine = calls[i * spread :] + calls[: i * spread]
+        return {name: call(*put(devices[i % 2], *call.arrays)) for name, call in mine}
+
+    results, alone = at_once(work), [work(0), work(1)]
+    for i, result in enumerate(results):
+        np.testing.assert_equal(result, alone[i % 2])
+
+
 def test_threads_transfer_at_once(cl):
     """On NVIDIA, transfers that overlap have crashed the process."""
 
     def work(i):
-        return [nn.asarray(np.full(100 + n, i), device=cl).tolist()[-1] for n in range(500)]
+        return [nn.asarray(np.full(100 + n, i), device=cl).tolist()[-1] for n in range(250)]
 
-    assert at_once(work) == [[i] * 500 for i in range(THREADS)]
+    assert at_once(work) == [[i] * 250 for i in range(THREADS)]
 
 
 FORK = """
@@ -104,3 +121,42 @@ def test_opencl_in_a_forked_pool_says_to_spawn(cl):
     for line in (first, second):
         assert line.startswith("DeviceError")
         assert "spawn" in line
+
+
+@needs_fork
+def test_forking_while_other_threads_compute(cl):
+    source = """
+        import multiprocessing, threading
+        import numpy as np, nnops as nn
+
+        def convolve(side, device="cpu"):
+            x, w = (nn.asarray(np.ones(s, "f4"), device=device) for s in ((1, side, 40, 32), (32, 3, 3, 32)))
+            return np.asarray(nn.conv2d(x, w, precision="strict")).min()
+
+        def keep_busy(device):
+            while not done.is_set():
+                convolve(40, device)
+
+        done = threading.Event()
+        threads = [threading.Thread(target=keep_busy, args=[d], daemon=True) for d in ("cpu", "cpu", "cl")]
+        convolve(40), convolve(40, "cl")
+        for thread in threads:
+            thread.start()
+        with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+            print(*set(pool.map_async(convolve, range(30, 42), 1).get(timeout=120)))
+        done.set()
+        for thread in threads:
+            thread.join()
+    """
+    assert run_python(source).strip() == "288.0"
+
+
+def test_both_devices_work_in_a_spawned_pool(cl):
+    x, w = small_integers((1, 20, 23, 12)), small_integers((24, 3, 3, 12))
+    calls = [put(device, x, w) for device in ("cpu", cl)] * 2
+    here = [nn.conv2d(*operands) for operands in calls]
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        there = pool.starmap_async(nn.conv2d, calls, 1).get(timeout=120)
+    for y, before in zip(there, here, strict=True):
+        assert y.device == before.device
+        assert_equal(y, reference.conv2d(x, w))

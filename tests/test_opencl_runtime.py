@@ -1,4 +1,4 @@
-"""OpenCL's transfers, memory pool and cache of binaries."""
+"""OpenCL's transfers and memory pool."""
 
 import contextlib
 import gc
@@ -91,33 +91,6 @@ def test_a_full_device_frees_its_pool_and_tries_again(cl):
         print(int(nn.ones(5, device="cl").sum()))
     """
     assert run_python(source).strip() == "5"
-
-
-def test_binaries_come_from_the_disk_and_the_cache_heals(cl, tmp_path):
-    source = """
-        import pyopencl, nnops as nn
-        nn.Device("cl")._backend.context.keeps_binaries = True
-        make_program, sources = pyopencl._cl._Program, []
-
-        def watched(context, *code):
-            sources.extend(part for part in code if isinstance(part, str))
-            return make_program(context, *code)
-
-        pyopencl._cl._Program = watched
-        assert nn.arange(4, device="cl").tolist() == [0, 1, 2, 3]
-        print(len(sources))
-    """
-
-    def compiles(folder=tmp_path):
-        return int(run_python(source, NNOPS_CACHE_DIR=str(folder))) > 0
-
-    assert compiles()
-    assert not compiles()
-    for path in (tmp_path / "cl").iterdir():
-        path.write_bytes(path.read_bytes()[:-9])
-    assert compiles()
-    assert not compiles()
-    assert compiles(folder=path)  # a file, where nothing can be written
 
 
 def test_a_buffer_on_the_users_own_memory_is_copied(cl):

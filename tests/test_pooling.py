@@ -6,7 +6,7 @@ import reference
 from helpers import FLOATS, any_values, assert_close, assert_equal, normal, positive, run, seq
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from internals import checked_scratch, pretending
+from internals import checked_memory, pretending
 from operator_reference import in_layout
 from strategies import batch_shapes, geometries, layouts
 
@@ -217,5 +217,5 @@ def test_max_pool_of_booleans(device):
 @pytest.mark.parametrize("vectors", ["avx512", "portable"])
 def test_other_instruction_sets_stay_inside_their_scratch_memory(vectors):
     x, options = positive((2, 9, 37, 3), np.float16), dict(window=(2, 5), padding=PADDING, dilation=(1, 3))
-    with pretending(vectors), checked_scratch():
+    with pretending(vectors), checked_memory():
         assert_close(run(nn.avg_pool2d, "cpu", x, **options), reference.avg_pool2d(x, **options), np.float16)

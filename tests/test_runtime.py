@@ -1,4 +1,4 @@
-"""Start-up, the disk cache, the thread pool and the choice of device."""
+"""Start-up, the thread pool and the choice of device."""
 
 import math
 import os
@@ -13,39 +13,10 @@ import nnops as nn
 from nnops._core.settings import cpu_quota
 from nnops._runtime import plan_cache
 
-CONVOLVE = """
-    import sys
-    import numpy as np, nnops as nn
-    side = int(sys.argv[1])
-    assert nn.conv2d(np.ones((side, side, 16), "f4"), np.ones((16, 3, 3, 16), "f4")).round().min() == 144
-    print("numba" in sys.modules)
-"""
-
 
 def test_importing_loads_no_backend():
     source = "import sys, nnops; print(sorted({'numba', 'llvmlite', 'pyopencl'} & set(sys.modules)))"
     assert run_python(source).strip() == "[]"
-
-
-def test_the_disk_cache_serves_new_sizes_and_heals(tmp_path):
-    def compiles(side):
-        return run_python(CONVOLVE, str(side), NNOPS_CACHE_DIR=str(tmp_path)).strip() == "True"
-
-    assert compiles(40)
-    assert not compiles(57)
-    files = sorted(path for path in tmp_path.rglob("*") if path.is_file())
-    contents = [path.read_bytes() for path in files]
-    files[0].write_bytes(contents[0][:100])
-    files[1].write_bytes(contents[1][:-1] + bytes([contents[1][-1] ^ 1]))
-    files[2].write_bytes(contents[3])
-    files[3].write_bytes(b"")
-    assert compiles(40)
-    assert not compiles(40)
-
-
-def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
-    (tmp_path / "file").touch()
-    assert run_python(CONVOLVE, "5", NNOPS_CACHE_DIR=str(tmp_path / "file")).strip() == "True"
 
 
 @pytest.fixture

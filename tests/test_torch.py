@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from helpers import any_values, assert_close, assert_equal, normal, poison, positive, put
+from every_operator import each_operator
+from helpers import any_values, assert_close, assert_equal, normal, poison, positive, put, run_python
 from samples import SAMPLES, each_sample
 
 import nnops as nn
@@ -45,11 +46,38 @@ def test_asarray_of_a_strided_tensor(device, dtype):
     assert_equal(nn.asarray(torch.tensor(a).T[1::2], device=device), a.T[1::2], dtype)
 
 
-def test_a_tensor_that_needs_gradients_is_told_so():
-    x, w, _ = tensors(*SAMPLES["conv2d"].arrays)
-    for operands in [(x.clone().requires_grad_(), w), (x, torch.nn.Parameter(w))]:
-        with pytest.raises((TypeError, ValueError), match="grad"):
-            nn.conv2d(*operands)
+@each_operator
+def test_a_tensor_that_needs_gradients_is_told_so(call):
+    assert_equal(call(*tensors(*call.arrays))[0], call(*call.arrays)[0])
+    for index, a in enumerate(call.arrays):
+        if a.dtype.kind == "f":
+            with pytest.raises(nn.DTypeError, match="grad"):
+                call(*call.arrays[:index], torch.nn.Parameter(torch.tensor(a)), *call.arrays[index + 1 :])
+
+
+@pytest.mark.parametrize("order", ["torch ours", "ours torch"])
+def test_either_library_may_start_first(cl, order):
+    source = """
+        import sys
+        import numpy as np
+
+        def ours():
+            import nnops as nn
+            for device in ("cpu", "cl"):
+                x, w = (nn.asarray(np.ones(s, "f4"), device=device) for s in ((1, 40, 40, 32), (32, 3, 3, 32)))
+                print(*np.unique(np.asarray(nn.conv2d(x, w, precision="strict"))))
+
+        def torch():
+            import torch
+            threads.add(torch.get_num_threads())
+            print(*torch.conv2d(torch.ones(1, 32, 40, 40), torch.ones(32, 32, 3, 3)).round().unique().tolist())
+
+        threads = set()
+        for name in sys.argv[1:] * 2:
+            globals()[name]()
+        assert len(threads) == 1
+    """
+    assert run_python(source, *order.split()).split() == ["288.0"] * 6
 
 
 def test_tensors_count_as_cpu(cl):

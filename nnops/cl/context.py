@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import shutil
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from nnops._core.backend import Algorithm, Plan, Timing
 from nnops._core.errors import DeviceError
 from nnops._core.operand import MAX_ELEMENTS, Operand, contiguous
 from nnops._core.tensor import HostArray, Strided
-from nnops.cl import programs
+from nnops.cl import pocl_cache, programs
 from nnops.cl.platforms import process, refuse_after_fork
 from nnops.cl.transfers import Transfers
 
@@ -49,6 +50,8 @@ class Context:
         self.keeps_binaries = not is_pocl
         if self.is_cpu and is_pocl and not shutil.which("ld"):
             raise DeviceError("PoCL needs the linker `ld` to build kernels. Install binutils.")
+        if self.is_cpu and is_pocl and sys.platform == "linux" and device.address_bits == 64:
+            pocl_cache.remove_truncated()
         # Every call into the driver holds this. A kernel's arguments are shared until it is launched, and on
         # NVIDIA, transfers from several threads at once crash the process.
         self.lock = threading.RLock()

@@ -8,6 +8,7 @@ from typing import Any
 import pyopencl as cl
 
 from nnops._core.errors import DeviceError
+from nnops.cl import pocl_cache
 
 _INSTALL = (
     "Install your GPU's OpenCL driver, or PoCL to run OpenCL on the CPU: "
@@ -41,11 +42,12 @@ def all_devices() -> list[Any]:
     refuse_after_fork()
     if process.devices is None:
         platforms, found = [], []
-        with contextlib.suppress(cl.Error):  # there is no platform at all
-            platforms = cl.get_platforms()
-        for platform in dict.fromkeys(platforms):  # one driver can be registered twice
-            with contextlib.suppress(cl.Error):
-                found += [device for device in platform.get_devices() if device.available]
+        with pocl_cache.writable():
+            with contextlib.suppress(cl.Error):  # there is no platform at all
+                platforms = cl.get_platforms()
+            for platform in dict.fromkeys(platforms):  # one driver can be registered twice
+                with contextlib.suppress(cl.Error):
+                    found += [device for device in platform.get_devices() if device.available]
         process.devices = found
     return process.devices
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import time
 from typing import Any
 
 import pyopencl as cl
@@ -12,6 +13,18 @@ from nnops._core.errors import DeviceError
 # NVIDIA's compiler targets sm_90, which lacks wgmma. So that instruction passes through it as a comment that starts
 # with this mark. A binary is PTX text, which is then uncommented and built again for sm_90a.
 _HOPPER_ONLY = "//sm_90a "
+_MAX_DAMAGED_COPIES = 4
+
+
+def _kernel(program: Any, name: str) -> Any:
+    """PyOpenCL looks up each new kernel in a database on disk, and raises whatever goes wrong with that."""
+    try:
+        return cl.Kernel(program, name)
+    except cl.Error:
+        raise
+    except Exception:
+        cl._PYOPENCL_NO_CACHE = True
+        return cl.Kernel(program, name)
 
 
 def build(context: Any, device: Any, name: str, source: str, keeps_binary: bool) -> Any:
@@ -20,22 +33,29 @@ def build(context: Any, device: Any, name: str, source: str, keeps_binary: bool)
     if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options += b" -cl-fp32-correctly-rounded-divide-sqrt"
 
-    def built(*code: Any) -> Any:
+    def built(*code: Any, more: bytes = b"") -> Any:
         program = cl._cl._Program(context, *code)
         try:
-            program._build(options=options)
+            program._build(options=options + more)
         except cl.Error as error:
             error.add_note(program.get_build_info(device, cl.program_build_info.LOG))
             raise
         return program
 
     if not keeps_binary:
-        return cl.Kernel(built(source), name)
+        # If the driver's own copy is damaged, it holds no kernel. Other options make it keep another.
+        for attempt in range(_MAX_DAMAGED_COPIES):
+            try:
+                return _kernel(built(source, more=b" -DAGAIN" * attempt), name)
+            except cl.Error as error:
+                if error.code != cl.status_code.INVALID_KERNEL_NAME:
+                    raise
+        return _kernel(built(source, more=b" -DAGAIN=%d" % time.time_ns()), name)
     driver = device.platform.version, device.name, device.version, device.driver_version
     entry = Entry("cl", name, repr((driver, options, source)).encode())
     if binary := entry.read():
         with contextlib.suppress(cl.Error):
-            return cl.Kernel(built([device], [binary]), name)
+            return _kernel(built([device], [binary]), name)
     program = built(source)
     (binary,) = program.get_info(cl.program_info.BINARIES)
     if _HOPPER_ONLY in source:
@@ -44,4 +64,4 @@ def build(context: Any, device: Any, name: str, source: str, keeps_binary: bool)
         binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(_HOPPER_ONLY.encode(), b"")
         program = built([device], [binary])
     entry.offer(binary)
-    return cl.Kernel(program, name)
+    return _kernel(program, name)

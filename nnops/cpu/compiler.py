@@ -12,6 +12,7 @@ import hashlib
 import importlib
 import importlib.util
 import os
+import re
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -72,24 +73,22 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def _sources() -> list[Path]:
+    """The kernels, and the modules that they import from."""
+    package = Path(__file__).parents[1]
+    kernels = sorted(package.glob("cpu/kernels/*.py"))
+    imported = re.findall(
+        rb"^from nnops\.([\w.]+) import", b"".join(map(Path.read_bytes, kernels)), re.MULTILINE
+    )
+    return sorted({*kernels, *(package / f"{name.decode().replace('.', '/')}.py" for name in imported)})
+
+
 @functools.cache
 def _toolchain_digest() -> bytes:
     """Changes with any kernel source, and with the version of Numba or LLVM."""
     import llvmlite
 
-    here = Path(__file__).parent
-    sources = [
-        here / "compiler.py",
-        here / "target.py",
-        here / "pool.py",
-        here / "dots.py",
-        here / "quantized.py",
-        here / "memory.py",
-        *sorted(here.glob("kernels/*.py")),
-    ]
-    sources += [
-        here.parent / "_core" / name for name in ("arguments.py", "dtypes.py", "expression.py", "winograd.py")
-    ]
+    sources = _sources()
     numba = importlib.util.find_spec("numba")
     if numba is not None and numba.origin is not None:
         sources += Path(numba.origin).parent.glob("_version.py")
