@@ -1,0 +1,192 @@
+"""``nnops bench`` and ``nnops info``."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from tflite_cases import X, weights, window
+from tflite_writer import RELU6, SAME, Model, given, one, options, result
+
+import nnops as nn
+from nnops._cli import main
+
+ESCAPE = "\x1b]0;owned\x07\n"
+
+
+@pytest.fixture
+def nnops(capsys):
+    """Runs the command in this process, and returns its status, output and errors."""
+
+    def run(*arguments):
+        threads = nn.get_num_threads()
+        try:
+            status = main([*map(str, arguments)])
+        except SystemExit as leaving:
+            status = leaving.code
+        finally:
+            nn.set_num_threads(threads)
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def saved(model, folder, name="a modèl.TFLITE"):
+    (folder / name).write_bytes(bytes(model))
+    return folder / name
+
+
+def network(signature=(-1, 7, 6, 8), name="image"):
+    model, x = Model(), given(X[:1], name=name, shapeSignature=list(signature))
+    y = model.add("CONV_2D", [x, weights(16, 3, 2, 8), weights(16)], None, window("Conv2D", SAME, (2, 1), RELU6))
+    model.add("SOFTMAX", [y], result(name=name), options("Softmax", beta=1.0))
+    return model
+
+
+def table_of(output):
+    header, *rows = (re.split(" {2,}", line.strip()) for line in output.split("\n\n")[1].splitlines())
+    assert header == ["#", "operator", "shapes", "algorithm", "time, us", "share", "GFLOP/s"]
+    return rows
+
+
+def test_bench_times_a_model_and_its_layers(nnops, device, tmp_path):
+    status, output, errors = nnops("bench", saved(network(), tmp_path), "--device", device, "--runs", 4)
+    assert status == 0, errors
+    for field in ("load", "first call", "warm call"):
+        assert re.search(rf"^{field} +[0-9.]+ m?s", output, re.MULTILINE)
+    assert "the median of 4 " in output
+    assert re.search(r"timing \[#+\] 4/4\n", errors)
+    assert "\r" not in errors
+
+    convolution, softmax, total = table_of(output)
+    assert convolution[1].startswith("conv2d")
+    assert re.fullmatch(r"\[1,7,6,8\].* -> \[1,4,6,16\]", convolution[2])
+    assert (softmax[1], total[0]) == ("softmax", "all")
+    microseconds, share, speed = float(convolution[4]), float(convolution[5][:-1]), float(convolution[6])
+    assert microseconds + float(softmax[4]) == pytest.approx(float(total[1]), abs=0.2)
+    assert share + float(softmax[5][:-1]) == pytest.approx(100, abs=0.2)
+    assert speed == pytest.approx(2 * 4 * 6 * 16 * 48 / microseconds / 1e3, rel=0.1, abs=0.1)
+
+
+@pytest.mark.parametrize("shape", ["3,9,6,8", "image=3x9x6x8"])
+def test_bench_takes_shapes_threads_and_a_top(shape, nnops, tmp_path):
+    path = saved(network((-1, -1, 6, 8)), tmp_path)
+    _, output, _ = nnops("bench", path, "--shape", shape, "--threads", 1, "--runs", 1, "--top", 1)
+    assert "image: float32[3, 5, 6, 16]" in output
+    assert "1 thread" in output
+    assert len(table_of(output)) == 2
+
+
+def test_bench_times_a_model_whose_shapes_depend_on_data(nnops, tmp_path):
+    status, output, _ = nnops("bench", saved(one("WHERE", [X > 0], result("int64")), tmp_path), "--runs", 2)
+    assert status == 0
+    assert "int64[672, 4]" in output
+    assert table_of(output)[-1][0] == "all"
+
+
+def test_on_a_terminal_the_bar_moves_and_is_erased(nnops, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    _, _, errors = nnops("bench", saved(network(), tmp_path), "--runs", 3)
+    assert re.search(r"\rtiming \[ +\] 0/3", errors)
+    assert re.search(r"\r +\r$", errors)
+    assert "\n" not in errors
+
+
+def test_control_characters_stay_off_the_terminal(nnops, tmp_path):
+    runnable, refused = saved(network(name=ESCAPE), tmp_path), saved(one(ESCAPE, [X]), tmp_path, "b.tflite")
+    for path in (runnable, refused, tmp_path / f"{ESCAPE}.tflite"):
+        _, output, errors = nnops("bench", path, "--runs", 1)
+        assert r"\x1b]0;owned\x07" in output + errors
+        assert (output + errors).replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "required"),
+        (["frob"], "invalid choice"),
+        (["bench", "missing.tflite"], "missing.tflite: No such file"),
+        (["bench", "open.txt"], ".onnx or .tflite"),
+        (["bench", "cut.tflite"], "truncated"),
+        (["bench", "open.tflite"], "Give its sizes with --shape"),
+        (["bench", "open.tflite", "--shape", "1,7,6,9"], "--shape gives (1, 7, 6, 9)"),
+        (["bench", "open.tflite", "--shape", "x=1"], "['image']"),
+        (["bench", "open.tflite", "--shape", "1,a"], "sizes such as"),
+        (["bench", "open.tflite", "--shape", "999999,999999,6,8"], "limit"),
+        (["bench", "open.tflite", "--device", "gpu"], '"cpu", "cl" or "cl:N"'),
+        (["bench", "open.tflite", "--runs", "0"], "positive integer"),
+        (["bench", "open.tflite", "--threads", "9999"], "256"),
+        (["info", "--timeout", "nan"], "positive number"),
+    ],
+)
+def test_an_error_is_one_line(arguments, message, nnops, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    saved(network((-1, -1, 6, 8)), tmp_path, "open.tflite")
+    saved(bytes(network())[:200], tmp_path, "cut.tflite")
+    status, output, errors = nnops(*arguments)
+    assert (status != 0, output, errors.count("\n")) == (True, "", 1)
+    assert message in errors
+
+
+def test_info_tests_each_device(cl):
+    done = subprocess.run([sys.executable, "-m", "nnops", "info"], capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stderr) == (0, "")
+    for fact in (nn.__version__, "numba", "instruction set", f"{os.environ['NNOPS_CACHE_DIR']}: ", "MB, writable"):
+        assert fact in done.stdout
+    assert re.search(rf"^threads +{nn.get_num_threads()},", done.stdout, re.MULTILINE)
+    assert f'{nn.Device(cl).description} (this is "cl")' in done.stdout
+    assert done.stdout.count("self-test passed") == len(nn.devices())
+
+
+@pytest.fixture
+def meddle(tmp_path, monkeypatch):
+    """Runs a statement in the self-test of one subject, before it starts."""
+
+    def plant(subject, statement):
+        source = f"import os, sys, time\nif sys.orig_argv[-1] == {subject!r}:\n    {statement}\n"
+        (tmp_path / "sitecustomize.py").write_text(source)
+        monkeypatch.syspath_prepend(tmp_path)
+
+    return plant
+
+
+def in_place_of(name, body):
+    return f"import {name.split('.')[0]}; {name} = lambda *args, **keywords: {body}"
+
+
+@pytest.mark.parametrize(
+    ("subject", "statement", "status", "message"),
+    [
+        ("list", in_place_of("pyopencl.get_platforms", "[]"), 0, r"not available: .*pip install"),
+        ("list", "sys.modules['pyopencl'] = None", 0, r"not available: PyOpenCL does not load"),
+        ("list", in_place_of("pyopencl.get_platforms", "os.kill(os.getpid(), 9)"), 1, r"listing.*crashed.*\n.*OCL_ICD"),
+        ("cl:0", in_place_of("pyopencl.Context", r"print('\x1b oh', flush=True) or os._exit(0)"), 1, r"crashed.*x1b oh"),
+        ("cl:0", in_place_of("nnops.conv2d", "nnops.zeros(1)"), 1, r"wrong answer.*\n.*To mend it: Update"),
+    ],
+    ids=["no driver", "no PyOpenCL", "a crash while listing", "an exit in the driver", "a wrong answer"],
+)  # fmt: skip
+def test_info_survives_a_broken_driver(subject, statement, status, message, cl, nnops, meddle):
+    meddle(subject, statement)
+    found, output, _ = nnops("info")
+    assert found == status
+    assert re.search(r"^cpu .*\n.*\n +self-test passed", output, re.MULTILINE)
+    assert re.search(message, output)
+
+
+def test_info_outlasts_a_driver_that_hangs(nnops, meddle):
+    meddle("list", in_place_of("pyopencl.get_platforms", "time.sleep(1000)"))
+    status, output, _ = nnops("info", "--timeout", 1.5)
+    assert status == 1
+    assert "listing devices: no answer within 1.5 s" in output
+
+
+def test_info_names_bad_settings(cl, nnops, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("NNOPS_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    monkeypatch.setenv("NNOPS_NUM_THREADS", "many")
+    monkeypatch.setenv("NNOPS_CL_DEVICE", "abacus")
+    status, output, _ = nnops("info")
+    assert status == 1
+    for message in ("NOT writable", "NNOPS_NUM_THREADS must be a positive integer", "Correct NNOPS_CL_DEVICE"):
+        assert message in output
