@@ -39,7 +39,9 @@ def saved(model, folder, name="a modèl.TFLITE"):
 
 def network(signature=(-1, 7, 6, 8), name="image"):
     model, x = Model(), given(X[:1], name=name, shapeSignature=list(signature))
-    y = model.add("CONV_2D", [x, weights(16, 3, 2, 8), weights(16)], None, window("Conv2D", SAME, (2, 1), RELU6))
+    y = model.add(
+        "CONV_2D", [x, weights(16, 3, 2, 8), weights(16)], None, window("Conv2D", SAME, (2, 1), RELU6)
+    )
     model.add("SOFTMAX", [y], result(name=name), options("Softmax", beta=1.0))
     return model
 
@@ -129,12 +131,23 @@ def test_an_error_is_one_line(arguments, message, nnops, tmp_path, monkeypatch):
     assert message in errors
 
 
+def info(**environment):
+    command = [sys.executable, "-m", "nnops", "info"]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, env=os.environ | environment)
+
+
 def test_info_tests_each_device(cl):
-    done = subprocess.run([sys.executable, "-m", "nnops", "info"], capture_output=True, text=True, timeout=300)
+    done = info(NNOPS_NUM_THREADS="3")
     assert (done.returncode, done.stderr) == (0, "")
-    for fact in (nn.__version__, "numba", "instruction set", f"{os.environ['NNOPS_CACHE_DIR']}: ", "MB, writable"):
+    for fact in (
+        nn.__version__,
+        "numba",
+        "instruction set",
+        f"{os.environ['NNOPS_CACHE_DIR']}: ",
+        "MB, writable",
+    ):
         assert fact in done.stdout
-    assert re.search(rf"^threads +{nn.get_num_threads()},", done.stdout, re.MULTILINE)
+    assert re.search(r"^threads +3,", done.stdout, re.MULTILINE)
     assert f'{nn.Device(cl).description} (this is "cl")' in done.stdout
     assert done.stdout.count("self-test passed") == len(nn.devices())
 
@@ -161,7 +174,7 @@ def in_place_of(name, body):
         ("list", in_place_of("pyopencl.get_platforms", "[]"), 0, r"not available: .*pip install"),
         ("list", "sys.modules['pyopencl'] = None", 0, r"not available: PyOpenCL does not load"),
         ("list", in_place_of("pyopencl.get_platforms", "os.kill(os.getpid(), 9)"), 1, r"listing.*crashed.*\n.*OCL_ICD"),
-        ("cl:0", in_place_of("pyopencl.Context", r"print('\x1b oh', flush=True) or os._exit(0)"), 1, r"crashed.*x1b oh"),
+        ("cl:0", in_place_of("pyopencl.Context", r"os._exit(os.write(2, b'\x1b oh') * 0)"), 1, r"crashed.*x1b oh"),
         ("cl:0", in_place_of("nnops.conv2d", "nnops.zeros(1)"), 1, r"wrong answer.*\n.*To mend it: Update"),
     ],
     ids=["no driver", "no PyOpenCL", "a crash while listing", "an exit in the driver", "a wrong answer"],
@@ -181,12 +194,15 @@ def test_info_outlasts_a_driver_that_hangs(nnops, meddle):
     assert "listing devices: no answer within 1.5 s" in output
 
 
-def test_info_names_bad_settings(cl, nnops, tmp_path, monkeypatch):
+def test_info_names_bad_settings(cl, tmp_path):
     (tmp_path / "file").touch()
-    monkeypatch.setenv("NNOPS_CACHE_DIR", str(tmp_path / "file" / "cache"))
-    monkeypatch.setenv("NNOPS_NUM_THREADS", "many")
-    monkeypatch.setenv("NNOPS_CL_DEVICE", "abacus")
-    status, output, _ = nnops("info")
-    assert status == 1
-    for message in ("NOT writable", "NNOPS_NUM_THREADS must be a positive integer", "Correct NNOPS_CL_DEVICE"):
-        assert message in output
+    done = info(
+        NNOPS_CACHE_DIR=str(tmp_path / "file" / "cache"), NNOPS_NUM_THREADS="many", NNOPS_CL_DEVICE="abacus"
+    )
+    assert (done.returncode, done.stderr) == (1, "")
+    for message in (
+        "NOT writable",
+        "NNOPS_NUM_THREADS must be a positive integer",
+        "Correct NNOPS_CL_DEVICE",
+    ):
+        assert message in done.stdout

@@ -22,7 +22,9 @@ _PACKAGES = ("numpy", "numba", "llvmlite", "pyopencl")
 _OPTIONAL_PACKAGES = ("onnx", "tflite", "dask")
 _SETTINGS = ("NNOPS_", "OCL_ICD_", "POCL_")
 _MEND_CPU = "Check the settings above, delete the cache, or run: pip install --force-reinstall numba llvmlite"
-_MEND_DRIVER = "Update or reinstall its OpenCL driver. Until then, use the device cpu, or choose another with NNOPS_CL_DEVICE."
+_MEND_DRIVER = (
+    "Update or reinstall its driver. Until then, use cpu, or choose another device with NNOPS_CL_DEVICE."
+)
 _MEND_LISTING = (
     "Update or remove the OpenCL driver that is at fault. On Linux each has a file in /etc/OpenCL/vendors, and "
     "OCL_ICD_VENDORS can name a folder with only the good ones. The device cpu needs none."

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 import nnops as nn
+from nnops._core.errors import ValuesNeededError
 from nnops._core.tensor import HostArray
 from nnops._formats.tflite.graph import Allowance, Graph, Node, Tensor
-from nnops._formats.tflite.registry import TRANSLATIONS, NeedsValues, Takes, require_values
+from nnops._formats.tflite.registry import TRANSLATIONS, Takes
 from nnops._runtime.devices import CPU
 from nnops._runtime.recording import recording_to
 
@@ -56,7 +57,6 @@ def evaluate(graph: Graph, node: Node, values: Mapping[int, Any], place: Placer)
         elif position not in translation.known:
             value = place(index, value, takes)
         elif not isinstance(value, np.ndarray):
-            require_values()
             value = np.asarray(value)
         operands.append(value)
     if takes is Takes.QUANTIZED:
@@ -102,7 +102,7 @@ def evaluate_on_host(
     with recording_to(None), nn.default_device(CPU):
         try:
             size = sum(spec.size * spec.dtype.itemsize for spec in nn.infer(results))
-        except NeedsValues:
+        except ValuesNeededError:
             return None
         if size > _SHAPE_ARITHMETIC_BYTES:
             if not allowance.covers(size):

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 import nnops as nn
+from nnops._core.errors import ValuesNeededError
 from nnops._formats.tflite import arithmetic, layers, movement, recurrent, selection  # noqa: F401 (they register themselves)
 from nnops._formats.tflite.evaluation import evaluate, evaluate_on_host, operand, read_only
 from nnops._formats.tflite.graph import Allowance, Graph, Node, Tensor
-from nnops._formats.tflite.registry import TRANSLATIONS, NeedsValues, Takes
+from nnops._formats.tflite.registry import TRANSLATIONS, Takes
 from nnops._ops.spec import stand_in
 from nnops._runtime.devices import CPU
 from nnops._runtime.recording import recording_to
@@ -83,7 +84,7 @@ class Program:
                     i is None or i in graph.tensors for i in (*node.inputs, *node.outputs)
                 ):
                     results = self._try(node, values, allowance)
-            except NeedsValues:
+            except ValuesNeededError:
                 shapes_are_real = False
             except nn.UnsupportedError as error:
                 reasons = [f"{node.operator} with {error}"]

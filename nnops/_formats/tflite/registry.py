@@ -14,7 +14,6 @@ from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 import nnops as nn
 from nnops._core.tensor import HostArray
 from nnops._formats.tflite.graph import Node
-from nnops._runtime.recording import recording
 
 F = TypeVar("F", bound=Callable[..., Any])
 Known: TypeAlias = Annotated[HostArray, "on the host"]
@@ -108,15 +107,6 @@ def clamped(x: Any, activation: str) -> Any:
     if activation == "RELU_N1_TO_1" or x.dtype.kind != "f":
         return nn.clip(x, *{"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}[activation])
     return nn.relu(x) if activation == "RELU" else nn.relu6(x)
-
-
-class NeedsValues(nn.UnsupportedError):
-    """A node can't be tried on stand-ins."""
-
-
-def require_values() -> None:
-    if recording.get() is not None:
-        raise NeedsValues("a shape in this model depends on the values of its inputs")
 
 
 def refuse_if(condition: object, feature: str) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import nnops as nn
-from nnops._formats.tflite.registry import Known, Takes, integer, refuse_if, require_values, translates
+from nnops._formats.tflite.registry import Known, Takes, integer, refuse_if, translates
 
 
 @translates("ARG_MAX", takes=Takes.INTEGERS)
@@ -25,14 +25,12 @@ def top_k(x: Any, k: Known) -> Any:
 
 @translates("WHERE", takes=Takes.INTEGERS)
 def where(x: Any) -> Any:
-    require_values()
     return nn.stack(nn.nonzero(x), axis=1)
 
 
 @translates("UNIQUE", takes=Takes.INTEGERS)
 def unique(x: Any) -> Any:
     """In the order of their first appearance."""
-    require_values()
     found = nn.unique_all(x)
     order = nn.argsort(found.indices)
     return nn.take(found.values, order), nn.take(nn.argsort(order), found.inverse_indices)
@@ -44,7 +42,6 @@ def suppress_with_scores(
 ) -> Any:
     """The indices and scores are padded with zeros to `limit`, and their count follows."""
     refuse_if(sigma.item(), "soft suppression")
-    require_values()
     below = float(np.nextafter(np.float32(overlap.item()), np.float32(0)))  # here an equal overlap suppresses
     most = integer(limit) if overlap.item() else min(integer(limit), 1)
     kept = nn.non_max_suppression(boxes, scores, below, score_threshold=floor.item(), max_boxes=most)
