@@ -77,6 +77,10 @@ class Array(Operators):
         """The bytes that the elements would take, side by side."""
         return self.size * self.dtype.itemsize
 
+    def __sizeof__(self) -> int:
+        """With the elements, since Dask's workers manage their memory by this."""
+        return object.__sizeof__(self) + self.nbytes
+
     @property
     def T(self) -> "Array":
         """A view with the axes reversed."""

@@ -13,6 +13,10 @@ class ShapeError(ValueError):
     """The operands' shapes don't fit the operator, or each other."""
 
 
+class LimitError(ShapeError):
+    """An array or an axis is too large for a kernel to index."""
+
+
 class DTypeError(TypeError):
     """An operand has a dtype, or is a kind of array, that the operator can't take."""
 
@@ -33,6 +37,16 @@ class TwoDevicesError(ValueError):
     """The operands are not all in one place."""
 
 
+class Deferred(Exception):
+    """Abandons a call that has only just begun. `named` answers with ``resume(function, args, kwargs)`` instead.
+
+    So a call on a lazy array takes another path, and the others pay nothing for the choice.
+    """
+
+    def __init__(self, resume: Callable[..., Any]) -> None:
+        self.resume = resume
+
+
 BAD_PROBLEM = (ValueError, TypeError, IndexError, OverflowError, UnsupportedError, DeviceError)
 
 
@@ -48,7 +62,11 @@ def named(function: F) -> F:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            return function(*args, **kwargs)
+            try:
+                return function(*args, **kwargs)
+            except Deferred as deferred:
+                resume = deferred.resume
+            return resume(call, args, kwargs)
         except BAD_PROBLEM as error:
             blame(error, operator_name(function, args))
             raise

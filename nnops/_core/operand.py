@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from nnops._core.dtypes import DType
-from nnops._core.errors import ShapeError
+from nnops._core.errors import LimitError, ShapeError
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -122,7 +122,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 def require_indexable(**shapes: Shape) -> None:
     for name, shape in shapes.items():
         if max((math.prod(shape), *shape)) > MAX_ELEMENTS:
-            raise ShapeError(f"{name} has shape {shape}, over the limit of 2**31 - 1 elements")
+            raise LimitError(f"{name} has shape {shape}, over the limit of 2**31 - 1 elements")
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -93,7 +93,7 @@ def _sliding(index: int, axis: Axis, counts_padding: bool) -> Span:
     return Sliding(axis.size, axis.out, axis.kernel, axis.stride, axis.dilation, padding, counts_padding)
 
 
-def _pooled(x: Operand, first: int, spans: Sequence[Span], kind: str, target: DType | Rescaling) -> Resample:
+def pooled(x: Operand, first: int, spans: Sequence[Span], kind: str, target: DType | Rescaling) -> Resample:
     """`kind` is "max", "mean", "norm" or "rms"."""
     require_real(x=x.dtype)
     if kind != "max":
@@ -119,7 +119,7 @@ def pooling(
     counts_padding = arguments.flag("count_include_pad", options.count_include_pad)
     slid = axes.slide(x.shape[first:][: options.rank], arguments.flag("ceil_mode", options.ceil_mode))
     spans = [_sliding(index, axis, counts_padding) for index, axis in enumerate(slid)]
-    return _pooled(x, first, spans, kind, target)
+    return pooled(x, first, spans, kind, target)
 
 
 def _shares(x: Operand, first: int, outs: Sequence[int]) -> list[Shares]:
@@ -135,7 +135,7 @@ def adaptive_pooling(
     (x,) = operands
     first = first_spatial_axis(x, rank, layout)
     spans = _shares(x, first, arguments.per_axis("size", size, rank))
-    return _pooled(x, first, spans, kind, target)
+    return pooled(x, first, spans, kind, target)
 
 
 def global_pooling(

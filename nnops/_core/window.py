@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 from nnops._core import arguments
 from nnops._core.arguments import Ints, Pairs
-from nnops._core.errors import ShapeError
+from nnops._core.errors import LimitError, ShapeError
 from nnops._core.operand import MAX_ELEMENTS, Operand, Shape, ceil_div, contiguous
 
 Padding: TypeAlias = str | Ints | Sequence[Sequence[SupportsIndex]]
@@ -55,7 +55,7 @@ class Window(NamedTuple):
             )
         extent = max(total, (out - 1) * stride + reach)
         if extent > MAX_ELEMENTS:
-            raise ShapeError(f"spatial axis {axis} is padded to {extent}, over the limit of 2**31 - 1")
+            raise LimitError(f"spatial axis {axis} is padded to {extent}, over the limit of 2**31 - 1")
         # A step that is never taken may be any size, so keep it out of 32-bit kernels.
         return Axis(size, kernel, min(stride, extent), min(dilation, extent), before, after, out)
 

@@ -15,7 +15,7 @@ from nnops._api.host import host_view, is_foreign_array, is_pyopencl_array
 from nnops._core.errors import DTypeError, ShapeError, ValuesNeededError, named
 from nnops._formats.network import Network
 from nnops._graph.compiled import compile
-from nnops._interop.call import in_kind_of
+from nnops._interop.call import defer_if_lazy, in_kind_of
 from nnops._interop.quantized import QuantizedArray
 from nnops._ops.spec import ArraySpec
 from nnops._runtime.devices import Device, DeviceLike, chosen_device
@@ -78,6 +78,7 @@ class Model:
         values = (
             inputs if _are_in_order(specs, inputs, named_inputs) else _in_order(specs, inputs, named_inputs)
         )
+        defer_if_lazy(values[0] if values else None)
         arrays = [_as_input(name, specs[name], value) for name, value in zip(specs, values, strict=True)]
         results = self._run(*arrays)
         first = (

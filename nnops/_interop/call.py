@@ -1,6 +1,9 @@
 """One operator call: its operands as tensors on one device, and the way back to the caller's kind of array."""
 
+import importlib
+import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +12,27 @@ from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.host import host_view, is_clean, is_foreign_array
 from nnops._api.operands import gather
 from nnops._core.dtypes import DType
-from nnops._core.errors import DTypeError
+from nnops._core.errors import Deferred, DTypeError
 from nnops._core.operand import Shape
 from nnops._core.tensor import Tensor
 from nnops._runtime.dispatch import Rule, check_out, run
 from nnops._runtime.recording import recording
+
+_DASK = "nnops._dask.operators"  # a layer above, and loaded on first use
+
+
+def dask_array_in(value: Any) -> Any:
+    """The Dask array that a value is or, like xarray's, wraps. Otherwise None."""
+    if "dask.array" not in sys.modules or not hasattr(type(value), "__dask_graph__"):
+        return None
+    array = getattr(value, "data", value)
+    return array if isinstance(array, sys.modules["dask.array"].Array) else None
+
+
+def defer_if_lazy(first: ArrayLike) -> None:
+    """If its first array is a Dask array, make the `named` function that is running answer with a graph."""
+    if dask_array_in(first) is not None and recording.get() is None:
+        raise Deferred(partial(importlib.import_module(_DASK).lazily, first))
 
 
 class Call:
@@ -26,8 +45,12 @@ class Call:
         self.out: Tensor = None
         values = [*required, *[value for value in optional if value is not None]] if optional else required
         if out is None:
+            if type(self._first) is not Array and type(self._first) is not np.ndarray:
+                defer_if_lazy(self._first)
             self.device, self.tensors = gather(values)
             return
+        if dask_array_in(out) is not None:
+            raise DTypeError("out can't be a Dask array, which holds no memory to write to")
         if type(out) is not Array and not is_foreign_array(out):
             raise DTypeError(f"out must be an array, got {type(out).__name__}")
         self.device, (*self.tensors, self.out) = gather([*values, out])

@@ -88,12 +88,13 @@ class _Layer(ABC):
 
     def to_device(self, device: DeviceLike) -> Self:
         """Return the same layer on `device`. This one stays where it is."""
-        if Device(device) is self._device:
-            return self
-        moved = object.__new__(type(self))
-        vars(moved).update(vars(self))
-        moved._set_up(self._arrays(), device, self._keywords)
-        return moved
+        return self if Device(device) is self._device else self._variant(device)
+
+    def _variant(self, device: DeviceLike | None = None, **keywords: Any) -> Self:
+        variant = object.__new__(type(self))
+        vars(variant).update(vars(self), _padding_options=None)
+        variant._set_up(self._arrays(), device, self._keywords | keywords)
+        return variant
 
     @named
     def __call__(self, x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:

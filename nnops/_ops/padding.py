@@ -62,7 +62,7 @@ def _for_each_side(name: str, value: Any, ndim: int) -> list[tuple[Any, Any]]:
     return pairs * ndim if len(pairs) == 1 else pairs
 
 
-def _padding(pad_width: Any, ndim: int) -> Pairs:
+def margins(pad_width: Any, ndim: int) -> Pairs:
     if isinstance(pad_width, dict):
         by_axis = {arguments.axis_index(axis, ndim): sides for axis, sides in pad_width.items()}
         pad_width = [arguments.per_axis("pad_width", by_axis.get(axis, 0), 2, 0) for axis in range(ndim)]
@@ -103,10 +103,10 @@ def pad(
     array([3, 2, 1, 2, 3, 2])
     """
     call = moving(
-        x, out, changed=lambda: [a for a, sides in enumerate(_padding(pad_width, x.ndim)) if any(sides)]
+        x, out, changed=lambda: [a for a, sides in enumerate(margins(pad_width, x.ndim)) if any(sides)]
     )
     x, quant = wrap(call.device, call.tensors[0]), call.out_quant
-    padding = _padding(pad_width, x.ndim)
+    padding = margins(pad_width, x.ndim)
     mode = arguments.choice("mode", mode, _MODES)
     if mode != "constant":
         if arguments.is_sequence(constant_values) or constant_values != 0:

@@ -1,11 +1,13 @@
 """Going between real numbers and quantized ones."""
 
 from nnops._api.array import ArrayLike
+from nnops._api.creation import asarray
 from nnops._core.dtypes import float32, float64, require_real
 from nnops._core.elementwise import elementwise
 from nnops._core.errors import DTypeError, named
 from nnops._core.operand import require_indexable
 from nnops._core.quantization import Quantization, as_quantization, dequantized, quantized
+from nnops._interop.call import dask_array_in
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
 
 
@@ -29,6 +31,7 @@ def quantize(x: ArrayLike, quant: Quantization, *, out: QuantizedArray | None = 
     """
     if quant_of(x) is not None:
         raise DTypeError("x is quantized already. To change its parameters, pass nn.dequantize(x).")
+    x = x if dask_array_in(x) is None else asarray(x)  # a QuantizedArray can't be lazy
     call = QuantizedCall((x,), out=out, out_quant=as_quantization("quant", quant))
     (x,) = call.tensors
     require_real(x=x.dtype)

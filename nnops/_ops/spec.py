@@ -13,6 +13,7 @@ from nnops._core.errors import ShapeError, named
 from nnops._core.operand import Shape, contiguous
 from nnops._core.quantization import Quantization, as_quantization, require_quantizes
 from nnops._core.tensor import new_placeholder
+from nnops._interop.call import dask_array_in
 from nnops._interop.quantized import QuantizedArray, with_quant
 from nnops._runtime.devices import CPU, Device, DeviceLike, chosen_device, require_dtype
 
@@ -85,6 +86,8 @@ def _open_shape(shape: Any) -> tuple[int | None, ...] | None:
 
 
 def stand_in(value: Any) -> Any:
+    if dask_array_in(value) is not None:
+        value = spec_of(value)
     if not isinstance(value, ArraySpec):
         return value
     array = wrap(value.device, new_placeholder(value.device, contiguous(value._sizes(), value.dtype)))
@@ -96,6 +99,8 @@ def spec_of(value: Any) -> Any:
         return ArraySpec(value.shape, value.dtype, value.device)
     if isinstance(value, QuantizedArray):
         return ArraySpec(value.shape, value.dtype, value.device, quant=value.quant)
+    if (lazy := dask_array_in(value)) is not None:
+        return ArraySpec(lazy.shape, lazy.dtype, lazy._meta.device if type(lazy._meta) is Array else CPU)
     if is_foreign_array(value):
         view = host_view(value)
         return ArraySpec(view.shape, view.dtype, CPU)

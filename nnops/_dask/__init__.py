@@ -1,0 +1,1 @@
+"""Operators on Dask arrays. Nothing imports this package until an operator meets one."""

@@ -1,0 +1,103 @@
+"""How an axis of a Dask array is cut for an operator, and how a task puts its block together from chunks."""
+
+import bisect
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from nnops._api.array import Array, ArrayLike
+from nnops._api.creation import zeros
+from nnops._api.host import host_view
+from nnops._api.manipulation import along
+from nnops._core.operand import Shape
+
+Selector: TypeAlias = range | tuple[int, ...]  # a run, or the scattered sources of a margin
+
+
+class Part(NamedTuple):
+    """Some positions of one chunk, and where they start in a piece."""
+
+    chunk: int
+    selector: Selector
+    start: int
+
+    @property
+    def target(self) -> range:
+        return range(self.start, self.start + len(self.selector))
+
+
+class Piece(NamedTuple):
+    """The stretch of an axis that one chunk of the result reads. What no part covers is zero."""
+
+    parts: tuple[Part, ...]
+    length: int
+    out: int | None  # the size of the result's chunk, or None if only the operator knows
+    option: Any = None  # what the operator has to be told about this stretch
+
+
+class Chunks:
+    """The chunks along one axis."""
+
+    def __init__(self, sizes: Shape) -> None:
+        self.sizes, self.edges = sizes, [0, *itertools.accumulate(sizes)]
+        self.size = self.edges[-1]
+
+    def holding(self, position: int) -> int:
+        return min(bisect.bisect_right(self.edges, position), len(self.sizes)) - 1
+
+    def run(self, first: int, stop: int, start: int = 0) -> list[Part]:
+        """There is always a part, if only an empty one: a task takes its block's kind and device from it."""
+        parts = []
+        for chunk in range(self.holding(first), self.holding(max(first, stop - 1)) + 1):
+            edge = self.edges[chunk]
+            low, high = max(first, edge), min(stop, self.edges[chunk + 1])
+            parts.append(Part(chunk, range(low - edge, high - edge), start + low - first))
+        return parts
+
+    def scattered(self, positions: Iterable[int], start: int) -> list[Part]:
+        parts = []
+        for chunk, group in itertools.groupby(positions, self.holding):
+            parts.append(Part(chunk, tuple(position - self.edges[chunk] for position in group), start))
+            start += len(parts[-1].selector)
+        return parts
+
+    def stretch(self, first: int, stop: int, out: int | None, option: Any = None) -> Piece:
+        return Piece(tuple(self.run(first, stop)), stop - first, out, option)
+
+    def each(self) -> list[Piece]:
+        """For an axis along which the operator treats every position alone."""
+        return [Piece((Part(chunk, range(n), 0),), n, n) for chunk, n in enumerate(self.sizes)]
+
+
+def as_chunk(value: Any) -> ArrayLike:
+    return value if type(value) is Array else host_view(value)
+
+
+def _slices(runs: Sequence[Selector]) -> tuple[slice, ...]:
+    return tuple(slice(run.start, run.stop) if type(run) is range else slice(None) for run in runs)
+
+
+def select(chunk: ArrayLike, selectors: Sequence[Selector]) -> ArrayLike:
+    chunk = as_chunk(chunk)[(*_slices(selectors), ...)]
+    for axis, selector in enumerate(selectors):
+        if type(selector) is tuple:
+            chunk = chunk[along(axis, list(selector))]
+    return chunk
+
+
+def halo(chunk: ArrayLike, selectors: Sequence[Selector]) -> ArrayLike:
+    """A copy, since a view would keep its whole chunk in memory."""
+    return select(chunk, selectors).copy()
+
+
+def assemble(shape: Shape, targets: Sequence[Sequence[range]], *parts: ArrayLike) -> ArrayLike:
+    first = as_chunk(parts[0])
+    if len(parts) == 1 and first.shape == shape:
+        return first
+    on_host = type(first) is not Array
+    block = np.zeros(shape, first.dtype) if on_host else zeros(shape, dtype=first.dtype, device=first.device)
+    for target, part in zip(targets, parts, strict=True):
+        block[_slices(target)] = as_chunk(part)
+    return block
