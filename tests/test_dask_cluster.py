@@ -2,12 +2,14 @@
 
 import os
 
+import dask
 import dask.array as da
 import distributed
 import numpy as np
 import pytest
 import reference
 from helpers import assert_close, normal
+from onnx import TensorProto, helper, numpy_helper
 
 import nnops as nn
 
@@ -73,3 +75,28 @@ def test_a_layer_in_map_blocks_and_in_tasks(client):
         np.float32,
     )
     assert_close(np.stack(client.gather(client.map(layer, list(IMAGES)))), EXACT, np.float32)
+
+
+def save_model(path):
+    """The same convolution, with channels first."""
+    weights = [numpy_helper.from_array(W.transpose(0, 3, 1, 2), "w"), numpy_helper.from_array(BIAS, "b")]
+    x, y = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", 5, 26, 28])] for name in "xy")
+    node = helper.make_node("Conv", ["x", "w", "b"], ["y"], pads=[1] * 4)
+    path.write_bytes(helper.make_model(helper.make_graph([node], "one", x, y, weights)).SerializeToString())
+    return path
+
+
+def test_a_compiled_function_in_map_blocks_and_in_tasks(client):
+    function = nn.compile(lambda x: nn.conv2d(x, W, BIAS, padding=1))
+    y = da.from_array(IMAGES, (1, -1, -1, -1)).map_blocks(function, dtype=np.float32)
+    assert_close(y.compute(), EXACT, np.float32)
+    assert_close(client.submit(function, IMAGES).result(), EXACT, np.float32)
+
+
+def test_a_model_in_map_blocks_and_on_a_whole_dask_array(client, tmp_path):
+    model = nn.load_model(save_model(tmp_path / "one.onnx"))
+    x = da.from_array(IMAGES.transpose(0, 3, 1, 2), (2, -1, -1, -1))
+    with dask.config.set(scheduler=lambda *args, **kwargs: pytest.fail("something was computed")):
+        results = x.map_blocks(model, dtype=np.float32), model(x)
+    for y in da.compute(*results):
+        assert_close(y, EXACT.transpose(0, 3, 1, 2), np.float32)
