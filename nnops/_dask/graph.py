@@ -116,8 +116,8 @@ class LazyCall:
             axes[axis] = [self.chunks(axis).stretch(0, self.x.shape[axis], None)]
         for axis, pieces in (cuts or {}).items():
             axes[axis] = list(pieces)
-        for pick in (lambda row: row[0], lambda row: row[-1], lambda row: max(row, key=lambda p: p.length)):
-            block = [pick(pieces) for pieces in axes]
+        longest = [max(pieces, key=lambda piece: piece.length) for pieces in axes]
+        for block in ([pieces[0] for pieces in axes], [pieces[-1] for pieces in axes], longest):
             specs = self.infer(tuple(piece.length for piece in block), _options(block))
         return self.graph(axes, specs)
 
@@ -151,7 +151,8 @@ def _run(job: Job, options: tuple[Any, ...], *arrays: ArrayLike) -> Any:
 def _key(value: Any) -> str:
     if isinstance(value, da.Array):
         return str(value.name)
-    return "constant-" + tokenize((np.asarray(value), str(value.device)) if type(value) is Array else value)
+    content = (np.asarray(value), str(value.device)) if type(value) is Array else value
+    return f"constant-{tokenize(content)}"
 
 
 def _with_known_chunks(x: Any) -> Any:
@@ -204,11 +205,11 @@ def _results(graph: Any, name: str, axes: Sequence[Sequence[Piece]], specs: Any,
         if not isinstance(spec, ArraySpec):
             return spec
         shape = [math.nan if n is None else n for n in spec.shape]
-        chunks = [(n,) for n in shape]
+        chunks: list[tuple[Any, ...]] = [(n,) for n in shape]
         for axis, pieces in enumerate(axes):
             if len(pieces) > 1:
                 chunks[axis] = tuple(piece.out for piece in pieces)
-        meta = np.empty((0,) * spec.ndim, spec.dtype)
+        meta: ArrayLike = np.empty((0,) * spec.ndim, spec.dtype)
         if type(like) is Array:
             meta = empty(meta.shape, dtype=spec.dtype, device=spec.device)
         if spec is specs and spec.ndim == len(axes):

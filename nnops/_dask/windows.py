@@ -81,7 +81,7 @@ def convolution(call: LazyCall, kind: str, rank: int) -> Any:
         padding.append((0, 0) if index in cuts else (axis.before, axis.after))
     if cuts and layer is None:
         job = job.with_keywords(padding=tuple(padding))
-    elif cuts:
+    elif cuts and layer is not None:
         job = replace(job, args=(layer._variant(padding=tuple(padding)), *job.args[1:]))
     return replace(call, job=job).build({*channels, *spatial}, cuts)
 
