@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test docs lint bench clean
 .PRECIOUS: .venv/has-%
 
 demo: .venv/has-demo
@@ -17,11 +17,14 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/has-docs
+	$(BIN)/python -m sphinx --fail-on-warning --fresh-env --quiet -d build/doctrees docs build/docs
+
 bench: .venv/has-bench
 	cd asv_bench && ../$(BIN)/python -m peers $(ARGS)
 
 clean:
-	rm -rf .venv .cache .asv
+	rm -rf .venv .cache .asv build docs/api
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
