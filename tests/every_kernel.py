@@ -83,13 +83,21 @@ def operators():
     nn.lstm(image[0], *put("cl", normal((12, 6)), normal((12, 3))))
 
 
+def epilogues():
+    x, residual, slopes = put("cl", normal((1, 3, 3, 4)), normal((1, 3, 3, 6)), normal((6,)))
+    for algorithm in ("gemm", "winograd"):
+        layer = nn.Conv2d(normal((6, 3, 3, 4)), padding=1, algorithm=algorithm, device="cl")
+        nn.compile(lambda x, residual, layer=layer: nn.prelu(layer(x) + residual, slopes))(x, residual)
+
+
 def few():
     convolve("32x32x16, 4x4 an item$|1x4, 4 filters", (1, 2, 2, 2), (4, 3, 3, 2))
     nn.space_to_batch_nd(*put("cl", normal((1, 3, 2))), (2,), ((0, 1),))
 
 
 GROUPS = {
-    group.__name__: group for group in (gemm, windows, ranks_and_integers, tensors, arrays, operators, few)
+    group.__name__: group
+    for group in (gemm, windows, ranks_and_integers, tensors, arrays, operators, epilogues, few)
 }
 
 

@@ -1,5 +1,6 @@
 """Checking and timing, the same for every contender."""
 
+import gc
 import statistics
 import time
 
@@ -79,7 +80,8 @@ def graphed(call):
     with torch.cuda.stream(torch.cuda.Stream()):
         call()
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    gc.collect()  # freeing an OpenCL buffer in the middle would spoil the capture
+    with torch.cuda.graph(graph, capture_error_mode="relaxed"):
         for _ in range(REPLAYS):
             call()
     return graph.replay

@@ -43,6 +43,7 @@ class _Mover:
     def __init__(self, graph: Graph) -> None:
         self._editor = editor = Editor(graph)
         self._moves: dict[Symbol, _Move] = {}
+        self._by_pixels: set[Symbol] = set()  # the new symbols, and those that had their channels last anyway
         self._restored: set[Symbol] = set()
         self._movable: set[Symbol] = set()  # those on the way to a convolution
         for node in reversed(graph.nodes):
@@ -62,9 +63,9 @@ class _Mover:
         if isinstance(moved.problem, Convolution):
             moved = self._convolved(moved, moved.problem)
         elif type(moved.problem) is Map:
-            moved = self._mapped(node, moved, moved.problem)
+            moved = self._mapped(moved, moved.problem)
         elif moved.rule is rearrange.constant_padding:
-            moved = self._padded(node, moved)
+            moved = self._padded(moved)
         self.nodes.append(moved)
 
     def _followed(self, view: Strided) -> Strided | None:
@@ -94,22 +95,27 @@ class _Mover:
                 return None
         if move:
             self._moves[symbol] = move
+            self._by_pixels.add(move.new.buffer)
         return move
 
     def _channel_axis(self, view: Tensor) -> int | None:
-        move = self._moves.get(view.buffer) if type(view) is Strided else None
-        return steps(view).index(move.old.shape[2]) if move and move.old.shape[2] in steps(view) else None
+        """Of a view of images that are stored with their channels last."""
+        if type(view) is not Strided or 1 not in steps(view):
+            return None
+        return steps(view).index(1) if view.buffer in self._by_pixels else None
 
     def _convolved(self, node: Node, problem: Convolution) -> Node:
+        if problem.plane == 1 < problem.pixels:
+            self._by_pixels.add(node.out.buffer)
         move = self._started(node, problem.filters, problem.plane)
         if move is None:
             return node
         y = contiguous(problem.y.shape, problem.y.dtype)
         return replace(node, problem=replace(problem, result=y, y=y), outs=[move.new.viewed(y, 0)])
 
-    def _mapped(self, before: Node, node: Node, problem: Map) -> Node:
+    def _mapped(self, node: Node, problem: Map) -> Node:
         symbol = node.out.buffer
-        axis = next((a for x in before.inputs if (a := self._channel_axis(x)) is not None), None)
+        axis = next((a for x in node.inputs if (a := self._channel_axis(x)) is not None), None)
         if symbol not in self._moves and axis is not None and (pixels := steps(node.out)[axis]) > 0:
             sizes = dict(
                 zip(symbol.layout.strides, symbol.layout.shape, strict=True)
@@ -135,8 +141,8 @@ class _Mover:
         problem = replace(problem, result=operand_of(out), images=images, channels=channels)
         return replace(node, problem=problem, inputs=[move.stored], outs=[out])
 
-    def _padded(self, before: Node, node: Node) -> Node:
-        axis, (padding, fill) = self._channel_axis(before.inputs[0]), node.options
+    def _padded(self, node: Node) -> Node:
+        axis, (padding, fill) = self._channel_axis(node.inputs[0]), node.options
         if axis is None or not (move := self._started(node, node.out.shape[axis], steps(node.out)[axis])):
             return node
         order = [*(a for a in range(node.out.ndim) if a != axis), axis]
