@@ -134,6 +134,7 @@ CALLS = {name: (sample, sample.arrays) for name, sample in SAMPLES.items()} | {
     "depth_to_space": (partial(nn.depth_to_space, block=(5, 1)), (IMAGES,)),
     "pad": (partial(nn.pad, pad_width={1: 2}, mode="wrap"), (IMAGES,)),
     "broadcast prelu": (nn.prelu, (IMAGES, normal((6, 1, 1)))),
+    "compiled": (nn.compile(lambda x, alpha: (nn.prelu(x, alpha), x + 1)), (IMAGES, normal((5,)))),
     "top_k": (partial(nn.top_k, k=2, axis=2), (IMAGES,)),
     "gather_nd": (nn.gather_nd, (IMAGES, INDICES[0])),
     "scatter_nd": (nn.scatter_nd, (IMAGES, INDICES, IMAGES[::2])),
@@ -142,6 +143,7 @@ CALLS = {name: (sample, sample.arrays) for name, sample in SAMPLES.items()} | {
     "relu of nothing": (nn.relu, (normal((0, 3)),)),
 }
 TAKEN_WHOLE = {
+    "compiled",
     "space_to_batch_nd",
     "batch_to_space_nd",
     "reshape_depthwise_weights",

@@ -23,7 +23,7 @@ from nnops._core.tensor import is_writable, may_overlap, new_placeholder
 from nnops._graph.replay import Replayer
 from nnops._graph.rewriting import optimise
 from nnops._graph.tracing import Tracer
-from nnops._interop.call import in_kind_of
+from nnops._interop.call import dask_array_in, in_kind_of
 from nnops._interop.quantized import QuantizedArray, quant_of, values_of, with_quant
 from nnops._ops.staging import dense
 from nnops._runtime.choice import tuning
@@ -109,6 +109,10 @@ class CompiledFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_compiling():
             return self.__wrapped__(*args, **kwargs)
+        if args and dask_array_in(args[0]) is not None and recording.get() is None:
+            from nnops._dask.operators import lazily  # it imports Dask
+
+            return lazily(args[0], CompiledFunction.__call__, (self, *args), kwargs)
         given: list[Any] = []
         key = (
             tuning.changes,
