@@ -2,7 +2,6 @@
 
 import math
 import os
-import signal
 import sys
 
 import numpy as np
@@ -102,32 +101,6 @@ def test_idle_workers_go_to_sleep():
         print(nn.conv2d(x, w).round().min())
     """
     assert run_python(source).strip() == "288.0"
-
-
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="no interval timer on this system")
-def test_a_signal_stops_a_long_job_part_way():
-    source = """
-        import signal
-        import numpy as np, nnops as nn
-
-        nn.set_num_threads(1)
-        layer = nn.Conv2d(np.ones((256, 15, 15, 64), "f4"))
-        layer(np.ones((16, 16, 64), "f4"))
-        x, out = np.ones((300, 300, 64), "f4"), np.zeros((286, 286, 256), "f4")
-
-        def interrupt_once_started(*_):
-            if out[0, 0, 0]:
-                signal.setitimer(signal.ITIMER_REAL, 0)
-                raise KeyboardInterrupt
-
-        signal.signal(signal.SIGALRM, interrupt_once_started)
-        signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
-        try:
-            layer(x, out=out)
-        except KeyboardInterrupt:
-            print(out[-1, -1, -1], layer(x[:15, :15]).min())
-    """
-    assert run_python(source).split() == ["0.0", "14400.0"]
 
 
 def test_the_plan_cache_is_bounded(monkeypatch):

@@ -17,7 +17,7 @@ from nnops._core import arguments
 from nnops._core.arguments import Ints
 from nnops._core.dtypes import int64
 from nnops._core.errors import DTypeError, ShapeError, named
-from nnops._core.operand import Shape
+from nnops._core.operand import Shape, require_countable
 from nnops._runtime.devices import CPU, default_dtype
 from nnops._runtime.recording import is_compiling
 
@@ -180,6 +180,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> A
     counts = broadcast_to(counts.astype(int64, copy=False), (size,))
     if size and int(counts.min()) < 0:
         raise ValueError("repeats must not be negative")
+    require_countable((*before, size * int(counts.max()) if size else 0, *after))
     if x._device is CPU:
         return wrap(CPU, np.repeat(np.asarray(x), np.asarray(counts), axis))
     ends = cumulative_sum(counts)

@@ -19,6 +19,7 @@ from nnops._core import arguments, expression, routines
 from nnops._core.arguments import Ints
 from nnops._core.dtypes import bool_, int32, int64, require_real
 from nnops._core.errors import ShapeError, named
+from nnops._core.interrupts import SHORT_PASS, if_long
 from nnops._core.reduction import reduced_shape
 from nnops._runtime.devices import CPU, default_dtype
 
@@ -97,7 +98,7 @@ def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
     if x.ndim == 0:
         raise ShapeError("x must have at least one axis")
     if is_on_host(x):
-        return tuple(wrap(CPU, indices) for indices in np.nonzero(x._tensor))
+        return tuple(wrap(CPU, indices) for indices in if_long(x.size > SHORT_PASS, np.nonzero)(x._tensor))
     seen = cumulative_sum(reshape(x.astype(bool_, copy=False), -1), dtype=int32)
     flat = searchsorted(seen, counting(int(seen[-1]) if x.size else 0, x._device, int32), side="right")
     indices = []

@@ -1,5 +1,6 @@
 """Set functions. Unique values come in ascending order, each NaN is distinct, and counting them waits."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from nnops._api.statistics import cumulative_sum
 from nnops._core import arguments
 from nnops._core.dtypes import bool_
 from nnops._core.errors import named
+from nnops._core.interrupts import SHORT_SORT, if_long
 from nnops._runtime.devices import CPU
 
 
@@ -47,7 +49,8 @@ def _run_lengths(starts: Array, total: int) -> Array:
 
 
 def _by_numpy(x: Array, **wanted: bool) -> list[Array]:
-    return [wrap(CPU, np.asarray(part)) for part in np.unique(x._tensor, equal_nan=False, **wanted)]  # type: ignore[call-overload]
+    unique = if_long(x.size > SHORT_SORT, partial(np.unique, equal_nan=False, **wanted))
+    return [wrap(CPU, np.asarray(part)) for part in unique(x._tensor)]
 
 
 @named

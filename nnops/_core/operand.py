@@ -125,6 +125,12 @@ def require_indexable(**shapes: Shape) -> None:
             raise LimitError(f"{name} has shape {shape}, over the limit of 2**31 - 1 elements")
 
 
+def require_countable(shape: Shape) -> None:
+    """Past this, NumPy's own arithmetic on sizes wraps round, and can crash the process."""
+    if math.prod(max(n, 1) for n in shape) >= 2**63:
+        raise ShapeError(f"the result would have shape {shape}, over the limit of 2**63 - 1 elements")
+
+
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 

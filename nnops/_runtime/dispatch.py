@@ -14,6 +14,7 @@ from nnops._core.backend import Plan, Problem, WeightedPlan
 from nnops._core.dtypes import SUPPORTED, DType
 from nnops._core.elementwise import elementwise, identity
 from nnops._core.errors import DTypeError, ShapeError, ValuesNeededError
+from nnops._core.interrupts import SHORT_MAP
 from nnops._core.operand import Operand, Shape, require_indexable
 from nnops._core.tensor import (
     Strided,
@@ -158,6 +159,8 @@ def run(
 def run_binary(device: Device, op: str, a: Tensor, b: Tensor) -> Tensor:
     """`run` for one operation on two arrays. On the host its plan is a ufunc, which serves every shape."""
     if type(a) is type(b) is np.ndarray and a.ndim and recording.get() is None and not listening.get():
+        if a.size * b.size > SHORT_MAP and (a.size > SHORT_MAP or a.shape != b.shape):
+            return run(device, elementwise, (op,), (a, b))
         step = device._plans.get(key := (op, a.dtype, b.dtype))
         if step is None or step.plan.make is None:
             step = device._plans.keep(key, find_step(device, elementwise, (op,), (a, b)))

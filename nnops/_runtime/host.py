@@ -7,7 +7,8 @@ import numpy as np
 
 from nnops._core.backend import Plan
 from nnops._core.dtypes import DType, bool_
-from nnops._core.operand import Operand, Shape, contiguous, require_indexable
+from nnops._core.interrupts import if_long
+from nnops._core.operand import Operand, Shape, contiguous, require_countable, require_indexable
 from nnops._core.routines import HostCall
 from nnops._core.tensor import Tensor, new_placeholder
 from nnops._runtime.devices import CPU, Device, default_dtype
@@ -15,6 +16,8 @@ from nnops._runtime.dispatch import assign, require_data
 from nnops._runtime.plan_cache import Step
 from nnops._runtime.profiling import timed
 from nnops._runtime.recording import Record, Trace, recording, resolved
+
+_LONG_INPUT, _LONG_RESULT = 2**19, 2**25  # elements: a factorisation of so many can take a second
 
 
 class HostPlan(Plan):
@@ -79,8 +82,10 @@ def call_on_host(
 ) -> list[Tensor]:
     """`results` gives the shape and dtype of each array that the function returns, for when it isn't called."""
     layouts = [contiguous(shape, default_dtype(device, dtype)) for shape, dtype in results]
-    for layout in layouts if device is not CPU else ():
-        require_indexable(result=layout.shape)
+    for layout in layouts:
+        require_countable(layout.shape) if device is CPU else require_indexable(result=layout.shape)
+    is_long = any(x.size >= _LONG_INPUT for x in inputs) or any(y.size >= _LONG_RESULT for y in layouts)
+    function = if_long(is_long, function)
 
     def compute(*tensors: Tensor) -> list[Tensor]:
         values = function(*(download(device, tensor) for tensor in tensors))

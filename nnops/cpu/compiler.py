@@ -22,16 +22,21 @@ from nnops._core.disk_cache import Entry
 from nnops.cpu import target as targets
 from nnops.cpu.target import Target
 
-ENTRY = "entry"
+ENTRY, STOP = "entry", "nnops_stop"
+stop = ctypes.c_int64()
 
 
 class Recipe(NamedTuple):
-    """Names one specialisation: ``kernels.<module>.<function>(**constants)``, with these size arguments."""
+    """Names one specialisation: ``kernels.<module>.<function>(**constants)``, with these size arguments.
+
+    One that is `stoppable` checks the word `stop` in each of its loops, and returns if that is set.
+    """
 
     module: str
     function: str
     constants: tuple[tuple[str, Any], ...] = ()
     sizes: tuple[str, ...] = ()
+    stoppable: bool = False
 
 
 _lock = threading.RLock()
@@ -108,6 +113,7 @@ def target_machine(target: Target) -> Any:
 def _link(code: bytes, target: Target) -> int:
     from llvmlite import binding
 
+    binding.add_symbol(STOP, ctypes.addressof(stop))
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), target_machine(target))
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()

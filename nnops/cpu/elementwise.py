@@ -1,6 +1,6 @@
 """Maps. NumPy serves a single operation, with nothing to compile; a chain of them becomes one fused loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 from nnops._core.backend import Algorithm, Plan
 from nnops._core.elementwise import Map
 from nnops._core.expression import Expr
-from nnops._core.operand import memory_order
+from nnops._core.interrupts import SHORT_MAP
+from nnops._core.operand import Shape, memory_order
 from nnops._core.taping import in_turn
 from nnops._core.tensor import HostArray, Tensor
 from nnops._core.walk import Stream, Walk
@@ -68,18 +69,32 @@ class NumpyPlan(Plan):
         self._takes_out = isinstance(getattr(np, uncast.op, None), np.ufunc)
         if [arg.payload for arg in uncast.args] == list(range(len(problem.inputs))) and uncast.op != "cast":
             self._compute = getattr(np, uncast.op)
-        if _operations(root) and root is uncast and result.ndim and problem.is_natural:
+        is_short = result.size <= SHORT_MAP
+        if _operations(root) and root is uncast and result.ndim and problem.is_natural and is_short:
             self.make = self._compute
-        elif root.op == "input" and problem.inputs[0].immediate:  # zeros come from the system for free
-            self.make = lambda value: (
-                np.full(result.shape, value) if any(value.tobytes()) else np.zeros(result.shape, value.dtype)
-            )
+        elif root.op == "input" and problem.inputs[0].immediate:
+            self.make = partial(self._filled, result.shape)
+
+    def _filled(self, shape: Shape, value: Tensor) -> HostArray:
+        if not any(value.tobytes()):  # zeros come from the system for free
+            return np.zeros(shape, value.dtype)
+        self.run(out := np.empty(shape, value.dtype), value)
+        return out
 
     def run(self, out: HostArray, /, *inputs: Tensor) -> None:
-        if self._takes_out:
+        if out.size > SHORT_MAP:
+            self._run_by_halves(out, inputs)
+        elif self._takes_out:
             self._compute(*inputs, out=out, casting="unsafe")
         else:
             np.copyto(out, self._compute(*inputs), casting="unsafe")
+
+    def _run_by_halves(self, out: HostArray, inputs: Sequence[Tensor]) -> None:
+        """So that Python gets a turn, to see Ctrl-C."""
+        axis = next(axis for axis in memory_order(out.strides) if out.shape[axis] > 1)
+        for half in (slice(out.shape[axis] // 2), slice(out.shape[axis] // 2, None)):
+            key = (*[slice(None)] * axis, half)
+            self.run(out[key], *(np.broadcast_to(x, out.shape)[key] if x.ndim else x for x in inputs))
 
 
 def _with_longer_rows(walk: Walk) -> tuple[Walk, int]:

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnops._core.interrupts import hears_ctrl_c, interruptibly
 from nnops._core.operand import round_up
 from nnops._core.settings import MAX_THREADS, threads
-from nnops._core.taping import Action, tape, taping
+from nnops._core.taping import Action, in_turn, tape, taping
 from nnops._core.tensor import HostArray
-from nnops.cpu.compiler import Recipe, keep_forever, load
+from nnops.cpu.compiler import Recipe, keep_forever, load, stop
 from nnops.cpu.memory import CACHE_LINE, aligned_empty, borrow, give_back
 
 # The shared block is int64 words. Its parts are two cache lines apart, so that they don't share one.
@@ -34,7 +35,10 @@ STATE, LOCK, INDEX, NEXT_TASK, END_TASK = range(5)  # within a thread's slot
 OBJECT_HEADER, TUPLE_ITEMS = object.__basicsize__ // 8, tuple.__basicsize__ // 8
 
 _MIN_COST_PER_THREAD = 20_000  # in cycles, roughly: handing out less costs more than it saves
-_SLICE_COST = 300_000_000  # Python gets a turn about this often, to see Ctrl-C
+_SLICE_COST = (
+    100_000_000  # Python gets a turn about this often, to see Ctrl-C. A cost can be ten times too low.
+)
+_LONG_TASK = 200_000_000  # Ctrl-C can't wait for the end of a task that costs more
 
 
 def _python_api(name: str, result: Any, *parameters: Any) -> Any:
@@ -122,6 +126,7 @@ class Kernel:
         self._tasks = tasks
         self._useful_threads = max(1, min(tasks, cost // _MIN_COST_PER_THREAD))
         self._tasks_per_slice = max(1, _SLICE_COST * tasks // max(cost, 1))
+        self._has_long_tasks = cost // max(tasks, 1) + scratch > _LONG_TASK  # a fresh byte costs a cycle
         self._address = 0
 
     @property
@@ -129,15 +134,29 @@ class Kernel:
         return self._scratch_bytes * min(self._useful_threads, threads.count)
 
     def __call__(self, *buffers: HostArray) -> None:
-        address = self._address = self._address or load(self.recipe)
-        count, tasks = self._useful_threads, self._tasks
+        count = self._useful_threads
         if count > 1:
             count = min(count, threads.count)
             count = count if count <= _pool.size else _pool.grow(count)
+        if self._has_long_tasks:
+            in_turn(partial(self._run_stoppably, count, buffers))
+            return
+        self._address = self._address or load(self.recipe)
         if (actions := tape.get()) is not None:
             actions += self._launches(count, buffers)
+        else:
+            self._run(self._address, count, buffers)
+
+    def _run_stoppably(self, count: int, buffers: Sequence[HostArray]) -> None:
+        """Only the main thread runs kernels that can be stopped, so one word serves them all."""
+        if not hears_ctrl_c():
+            self._run(load(self.recipe), count, buffers)
             return
-        scratch = _NO_SCRATCH
+        address, stop.value = load(self.recipe._replace(stoppable=True)), 0
+        interruptibly(partial(self._run, address, count, buffers), partial(setattr, stop, "value", 1))
+
+    def _run(self, address: int, count: int, buffers: Sequence[HostArray]) -> None:
+        scratch, tasks = _NO_SCRATCH, self._tasks
         if self._scratch_bytes:
             scratch = borrow(count * self._scratch_bytes)
         arrays, first, step = (self._sizes, *buffers, scratch), 0, self._tasks_per_slice * count

@@ -9,6 +9,7 @@ import numpy as np
 
 from nnops._core.backend import Algorithm, Plan
 from nnops._core.dtypes import DType
+from nnops._core.interrupts import SHORT_PASS, if_long
 from nnops._core.reduction import Reduce
 from nnops._core.tensor import HostArray
 
@@ -54,7 +55,7 @@ class NumpyPlan(Plan):
             )
         elif not _drifts(problem):
             reduce = partial(getattr(np, problem.op).reduce, axis=axes, dtype=result.dtype, keepdims=keepdims)
-        self._reduce = reduce
+        self._reduce = reduce = if_long(problem.x.size > SHORT_PASS, reduce)
         self.make = lambda x: np.asarray(reduce(x))
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:

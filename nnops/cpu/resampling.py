@@ -8,6 +8,7 @@ import numpy as np
 
 from nnops._core.backend import Algorithm, Plan
 from nnops._core.dtypes import float32, float64
+from nnops._core.interrupts import SHORT_PASS, if_long
 from nnops._core.operand import ceil_div, round_up
 from nnops._core.picking import Pick
 from nnops._core.resampling import UNIT, Resample, Shares
@@ -98,6 +99,9 @@ class ResamplePlan(Plan):
 
     @cached_property
     def _tables(self) -> list[HostArray]:
+        return if_long(self.resident > SHORT_PASS, self._make_tables)()
+
+    def _make_tables(self) -> list[HostArray]:
         """The columns' entries are repeated for each channel if lanes hold outputs, and a vector's slack follows."""
         start, repeats = sum(span.out for span in self._problem.spans[:2]), self._repeats
         table, weights = (
@@ -125,7 +129,7 @@ class PickPlan(Plan):
 
     @cached_property
     def _table(self) -> HostArray:
-        return self._problem.table()
+        return if_long(self.resident > SHORT_PASS, self._problem.table)()
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         self._kernel(out, inputs[0], self._table)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from nnops._core.backend import Algorithm, Plan
+from nnops._core.interrupts import SHORT_MAP, SHORT_PASS, SHORT_SORT, if_long
+from nnops._core.operand import ceil_div
 from nnops._core.routines import Accumulate, Count, Gather, Routine, Scan, Scatter, Search, Sort
 from nnops._core.tensor import HostArray
 from nnops.cpu import scattering
@@ -13,8 +15,9 @@ from nnops.cpu import scattering
 
 class RoutinePlan(Plan):
     def __init__(self, problem: Routine, config: None) -> None:
-        self._compute = problem.on_host
-        self.make = lambda *inputs: np.asarray(problem.on_host(*inputs))
+        short = SHORT_SORT if isinstance(problem, Sort | Search) else SHORT_PASS
+        self._compute = compute = if_long(problem.result.size > short, problem.on_host)
+        self.make = lambda *inputs: np.asarray(compute(*inputs))
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         out[...] = self._compute(*inputs)
@@ -23,9 +26,20 @@ class RoutinePlan(Plan):
 class ScatterPlan(Plan):
     def __init__(self, problem: Scatter, config: None) -> None:
         self._leading: Any = (slice(None),) * problem.selection.axis
+        self._problem, self._shape = problem, problem.selection.indices[0].shape
+        self._pieces = min(ceil_div(problem.values.size, SHORT_MAP), self._shape[0]) if self._shape else 1
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
-        out[(*self._leading, *inputs[2:])] = inputs[1]
+        if self._pieces <= 1:
+            out[(*self._leading, *inputs[2:])] = inputs[1]
+            return
+        # In pieces, so that Python gets a turn to see Ctrl-C.
+        values = np.broadcast_to(inputs[1], self._problem.values.shape)
+        indices = (np.array_split(np.broadcast_to(index, self._shape), self._pieces) for index in inputs[2:])
+        for part, *places in zip(
+            np.array_split(values, self._pieces, len(self._leading)), *indices, strict=True
+        ):
+            out[(*self._leading, *places)] = part
 
 
 _NUMPY = Algorithm[Routine]("numpy", RoutinePlan)

@@ -40,7 +40,8 @@ class AccumulatePlan(Plan):
         (rows, width), constants = problem.result.shape, dict(combine=problem.combine())
         tasks = min(threads.count, ceil_div(width, _SKIP_COST))
         sizes = dict(updates=problem.updates, width=width, band=ceil_div(rows, tasks))
-        self._kernel = Kernel("scattering.accumulate", constants, sizes, tasks, problem.updates * width // 2)
+        cost = problem.updates * (width + _SKIP_COST) // 2
+        self._kernel = Kernel("scattering.accumulate", constants, sizes, tasks, cost)
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         self._kernel(out, *inputs[1:])

@@ -34,7 +34,8 @@ class SuppressPlan(Plan):
         sizes = dict(
             candidates=problem.candidates, most=problem.most, has_classes=problem.has_classes, room=room
         )
-        self._kernel = Kernel("selection.suppress", constants, sizes, 1, 1, 5 * 8 * room)
+        cost = problem.candidates * problem.most // 2  # if none is suppressed
+        self._kernel = Kernel("selection.suppress", constants, sizes, 1, cost, 5 * 8 * room)
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         self._kernel(out, inputs[0], self._threshold, inputs[1], inputs[-1])

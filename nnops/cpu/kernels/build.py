@@ -16,7 +16,7 @@ from nnops.cpu.target import Target
 
 def llvm_module(recipe: Recipe, target: Target) -> Any:
     factory = getattr(importlib.import_module(f"nnops.cpu.kernels.{recipe.module}"), recipe.function)
-    with compiling_for(target):
+    with compiling_for(target, recipe.stoppable):
         function = factory(**dict(recipe.constants))
         parameters = (types.int64,) * function.__code__.co_argcount
         if recipe.sizes:

@@ -19,13 +19,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from nnops._core.dtypes import DType, bool_, float16, int32, int64, uint8
+from nnops.cpu.compiler import STOP
 from nnops.cpu.kernels.lowering import lowered
 from nnops.cpu.target import Target
 
 Number: TypeAlias = "Value | int | float"
 
-_I32 = ir.IntType(32)
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
 _target: ContextVar[Target] = ContextVar("target")
+_stoppable: ContextVar[bool] = ContextVar("stoppable")
 _builder: ContextVar[Any] = ContextVar("builder")
 target, builder = _target.get, _builder.get
 
@@ -39,8 +41,18 @@ def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
         variable.reset(token)
 
 
-def compiling_for(machine: Target) -> contextlib.AbstractContextManager[None]:
-    return _setting(_target, machine)
+@contextlib.contextmanager
+def compiling_for(machine: Target, stoppable: bool) -> Iterator[None]:
+    with _setting(_target, machine), _setting(_stoppable, stoppable):
+        yield
+
+
+def _return_if_stopped(b: Any) -> None:
+    """A status that is not zero makes each of Numba's functions return in turn."""
+    if _stoppable.get():
+        word = b.module.globals.get(STOP) or ir.GlobalVariable(b.module, _I64, STOP)
+        with b.if_then(b.icmp_signed("!=", b.load_atomic(word, "monotonic", 8), _I64(0)), likely=False):
+            b.ret(_I32(1))
 
 
 def llvm_type(dtype: DType, lanes: int = 0) -> Any:
@@ -279,6 +291,7 @@ def loop_while(condition: Callable[[], Value], unroll: int = 1) -> Iterator[None
     b.position_at_end(test)
     b.cbranch(condition().raw, body, done)
     b.position_at_end(body)
+    _return_if_stopped(b)
     yield
     hints = [("llvm.loop.unroll.count", unroll), ("llvm.loop.isvectorized", 1)]
     node = ir.MDValue(b.module, (), name=str(len(b.module.metadata)))
@@ -360,12 +373,13 @@ def emitted_kernel(function: Callable[[Value, Value, Any, Pointer], None]) -> Ca
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make a Python function part of a kernel. It can neither raise nor allocate."""
-    lower = functools.cache(lambda kinds, _: lowered(function, kinds))
+    lower = functools.cache(lambda kinds, *_: lowered(function, kinds))
 
     def typer(typing_context: Any, *kinds: Any) -> Any:
-        callee = lower(_widened(kinds), target())
+        callee = lower(_widened(kinds), target(), _stoppable.get())
 
         def generate(context: Any, ir_builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+            _return_if_stopped(ir_builder)
             context.add_linking_libs([callee.library])
             return context.call_internal(ir_builder, callee.fndesc, signature, args)
 

@@ -1,0 +1,68 @@
+"""Python sees Ctrl-C only on its main thread, between native calls. So a long one is made on another thread."""
+
+import atexit
+import contextlib
+import contextvars
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# Numbers of elements, for which NumPy takes well under a second.
+SHORT_MAP, SHORT_PASS, SHORT_SORT = 2**23, 2**25, 2**21
+_NAME = "nnops"
+_POLL_SECONDS = 0.05  # a signal does not always wake a thread that waits
+
+
+def hears_ctrl_c() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def interruptibly(work: Callable[[], T], stop: Callable[[], None] | None = None) -> T:
+    """``work()``. At Ctrl-C, `stop` makes it end early. Work without one is left to finish, so must change no array."""
+    done, context = threading.Event(), contextvars.copy_context()
+    outcome: dict[str, Any] = {}
+
+    def attempt() -> None:
+        try:
+            outcome["result"] = context.run(work)
+        except BaseException as error:
+            outcome["error"] = error
+        done.set()
+
+    if not hears_ctrl_c():
+        return work()
+    thread = threading.Thread(target=attempt, name=_NAME, daemon=True)
+    try:
+        try:
+            thread.start()
+        except RuntimeError:  # the system has no thread to spare
+            return work()
+        while not done.wait(_POLL_SECONDS):
+            pass
+    except BaseException:
+        while stop is not None and thread.ident is not None and not done.is_set():
+            with contextlib.suppress(KeyboardInterrupt):
+                stop()
+                done.wait()
+        raise
+    if "error" in outcome:
+        raise outcome.pop("error")
+    result: T = outcome.pop("result")
+    return result
+
+
+@atexit.register
+def _wait_for_what_was_left() -> None:
+    """OpenBLAS hangs at exit if a thread is inside it. A script that Ctrl-C ends is killed before it gets that far."""
+    if hasattr(sys, "ps1") or not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        for thread in threading.enumerate():
+            if thread.name == _NAME:
+                thread.join()
+
+
+def if_long(is_long: bool, function: Callable[..., T]) -> Callable[..., T]:
+    """A function that changes no array, made interruptible if that is worth starting a thread."""
+    return (lambda *arguments: interruptibly(lambda: function(*arguments))) if is_long else function

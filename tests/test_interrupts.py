@@ -1,0 +1,132 @@
+"""Ctrl-C stops a long job on the CPU, and the library still works. Each job here would take many seconds."""
+
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+from every_operator import CALLS, QUANT
+from helpers import assert_equal, normal, positive, run_python
+
+import nnops as nn
+from nnops._core import interrupts
+from nnops.cpu import compiler, elementwise, pool, routines
+
+needs_timer = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="no interval timer on this system")
+
+
+def zeros(*shape):
+    """They take no memory until they are written."""
+    return np.zeros(shape, np.float32)
+
+
+def apart(count):
+    corners = np.arange(count, dtype=np.float32)[:, None] * 2
+    return np.hstack([corners, corners, corners + 1, corners + 1])
+
+
+def quantized(*shape):
+    return nn.QuantizedArray(np.zeros(shape, np.int8), QUANT)
+
+
+JOBS = {
+    "indirect": lambda: nn.conv2d(zeros(1, 2000, 2000, 32), zeros(16, 63, 63, 32)),
+    "gemm": lambda: nn.linear(zeros(2**15, 2**13), zeros(2048, 2**13)),
+    "winograd": lambda: nn.conv2d(zeros(12, 224, 224, 512), zeros(512, 3, 3, 512)),
+    "depthwise": lambda: nn.depthwise_conv2d(zeros(1, 2000, 2000, 16), zeros(1, 301, 301, 16)),
+    "planar": lambda: nn.conv2d(zeros(16000, 16000), zeros(51, 51)),
+    "quantized": lambda: nn.conv2d(quantized(1, 2000, 2000, 32), quantized(16, 63, 63, 32)),
+    "one long row": lambda: nn.max_pool1d(zeros(10**7), 10**6, stride=1),
+    "suppression": lambda: nn.non_max_suppression(apart(10**6), zeros(10**6)),
+    "lstm": lambda: nn.lstm(zeros(50000, 1, 1), zeros(4096, 1), zeros(4096, 1024)),
+    "map": lambda: nn.atan2(positive((2**14, 1), "f8"), positive((2**14,), "f8")),
+    "compiled": lambda: nn.compile(lambda x: nn.relu(nn.max_pool1d(x, 10**6, stride=1)))(zeros(10**7)),
+}
+
+
+@needs_timer
+@pytest.mark.parametrize("name", JOBS)
+def test_ctrl_c_stops_a_job(name, monkeypatch):
+    """Time is the CPU time of this process, of which other processes can't take any. Compiling doesn't count."""
+    monkeypatch.setattr(pool.threads, "count", 2)
+    turns = [time.process_time()]
+
+    def on_alarm(*_):
+        turns.append(time.process_time())
+        if compiler._lock._is_owned():
+            del turns[:-1]
+        elif turns[-1] - turns[0] > 0.4:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    call, threads = CALLS["conv2d"], threading.active_count()
+    before, handler = call(*call.arrays), signal.signal(signal.SIGALRM, on_alarm)
+    try:
+        turns[0] = time.process_time()
+        signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+        with pytest.raises(KeyboardInterrupt):
+            JOBS[name]()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+    assert np.diff([*turns, time.process_time()]).max() < 2  # a second on each thread
+    assert_equal(call(*call.arrays), before)
+    for thread in threading.enumerate():
+        if thread.name == "nnops":
+            thread.join(10)
+    assert threading.active_count() <= threads
+
+
+@needs_timer
+def test_ctrl_c_leaves_a_long_numpy_call_behind_and_the_process_can_still_exit():
+    source = """
+        import signal, threading
+        import numpy as np, nnops as nn
+
+        def on_alarm(*_):
+            if threading.active_count() > 1:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                raise KeyboardInterrupt
+
+        x = nn.asarray(np.random.default_rng(0).random(2**22))
+        signal.signal(signal.SIGALRM, on_alarm)
+        signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+        try:
+            nn.argsort(x)
+        except KeyboardInterrupt:
+            print(threading.active_count(), nn.argsort(nn.asarray([3, 1, 2])).tolist())
+    """
+    assert run_python(source).strip() == "2 [1, 2, 0]"
+
+
+@pytest.fixture
+def everything_is_long(monkeypatch):
+    monkeypatch.setattr(pool, "_LONG_TASK", -1)
+    for module, name in (elementwise, "SHORT_MAP"), (routines, "SHORT_MAP"), (routines, "SHORT_SORT"):
+        monkeypatch.setattr(module, name, 7)
+    monkeypatch.setattr(nn.Device("cpu"), "_plans", type(nn.Device("cpu")._plans)())
+
+
+@pytest.mark.parametrize("name", ["max_pool1d", "non_max_suppression", "top_k", "relu", "scatter_nd"])
+def test_a_job_that_can_be_stopped_gives_the_same_result(name, request):
+    call = CALLS[name]
+    expected = call(*call.arrays)
+    request.getfixturevalue("everything_is_long")
+    np.testing.assert_equal(call(*call.arrays), expected)
+
+
+@pytest.mark.usefixtures("everything_is_long")
+def test_numpy_in_pieces_or_on_another_thread_gives_the_same_result():
+    a, b, rows = normal((3, 1, 9)), normal((9, 5)).T, np.array([4, 0, 4, 2, 0])
+    assert_equal(nn.where(nn.asarray(a) > b, a, 2), np.where(a > b, a, 2))
+    assert_equal(nn.full((5, 7), 3), np.full((5, 7), 3))
+    assert_equal(nn.sort(b), np.sort(b))
+    ours, theirs = nn.zeros((3, 5, 9)), np.zeros((3, 5, 9))
+    ours[:, rows], theirs[:, rows] = b, b
+    assert_equal(ours, theirs)
+
+
+def test_an_error_on_the_other_thread_reaches_the_caller():
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        interrupts.interruptibly(lambda: np.ones(1) / 0)
