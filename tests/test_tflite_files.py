@@ -30,6 +30,8 @@ from tflite_writer import (
 
 import nnops as nn
 
+PLAIN_LSTM = fused("UnidirectionalSequenceLSTM", TANH)
+
 
 def small_network():
     """Float16 weights, and a reshape whose sizes are worked out from a symbolic batch."""
@@ -67,7 +69,10 @@ def test_a_symbolic_image_size_need_not_fit_as_declared(tmp_path):
     data = bytes(
         one("CONV_2D", [x, weights(16, 3, 2, 8), weights(16)], y, window("Conv2D", 1, (1, 1), RELU6))
     )
-    assert_matches(load(data, tmp_path)(X[:1]), litert(data, [X[:1]]))
+    model = load(data, tmp_path)
+    assert_matches(model(X[:1]), litert(data, [X[:1]]))
+    with pytest.raises(nn.ShapeError, match="in a CONV_2D"):
+        model(X[:1, :2])
 
 
 def test_weights_are_uploaded_once(cl, tmp_path):
@@ -115,7 +120,7 @@ def test_an_output_may_be_an_input_a_constant_or_listed_twice(tmp_path):
 
 def test_a_recurrent_state_does_not_outlive_a_call(tmp_path):
     inputs = [X[0], *lstm_weights(), state(7, 5), state(7, 5)]
-    network = one("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, None, fused("UnidirectionalSequenceLSTM", TANH))
+    network = one("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, None, PLAIN_LSTM)
     model = network.load(tmp_path)
     assert_equal(model(X[0]), model(X[0]))
 
@@ -182,7 +187,7 @@ def test_everything_unsupported_is_listed_at_once(tmp_path):
     parts[9] = weights(5)
     model.add(
         "UNIDIRECTIONAL_SEQUENCE_LSTM", [X[0], *parts, state(7, 5), state(7, 5)], None,
-        fused("UnidirectionalSequenceLSTM", TANH),
+        PLAIN_LSTM,
     )  # fmt: skip
     with pytest.raises(nn.UnsupportedError) as caught:
         model.load(tmp_path)
@@ -271,6 +276,14 @@ BAD_FILES = {
     "absurd padding": (one("PAD", [stored(MATRIX), [[0, 10**9]] * 2]), "PAD.*limit"),
     "absurd split": (one("SPLIT", [0, MATRIX[:0]], None, options("Split", num_splits=2**31 - 1)), "SPLIT"),
     "absurd unpack": (one("UNPACK", [result(shape=(2**30,))], None, options("Unpack", num=2**30)), "UNPACK"),
+    "absurd axis": (
+        one("REVERSE_SEQUENCE", [X, [1, 1]], None, options("ReverseSequence", batch_dim=2**30)),
+        "axis 1073741824",
+    ),
+    "no state": (
+        one("UNIDIRECTIONAL_SEQUENCE_LSTM", [X[0], *lstm_weights(), None, None], None, PLAIN_LSTM),
+        "states are missing",
+    ),
     "weights past the end": (with_outside_weights(4096, 10**6), "lie outside"),
     "weights far outside": (with_outside_weights(2**63, 2**63), "lie outside"),
     "scales": (one("ABS", [given(np.zeros(4, np.int8), [1.0, 2.0, 3.0])]), "3"),

@@ -41,8 +41,11 @@ def photo(shape):
 def test_a_model_matches_litert(name, device, models):
     model = nn.load_model(models[name], device=device)
     (spec,) = model.inputs.values()
-    for x in (np.random.default_rng(0).random(spec.shape, np.float32), photo(spec.shape)):
-        theirs = litert(models[name].read_bytes(), [x], xnnpack=True)
+    noise = np.random.default_rng(0).random(spec.shape, np.float32)
+    # On noise, one of the pose's outputs is a tiny sigmoid, in which XNNPACK is itself 1e-4 from a float64 run.
+    # LiteRT's own kernels are 4e-6 from it.
+    for x, xnnpack in [(noise, name != "pose_landmark_full"), (photo(spec.shape), True)]:
+        theirs = litert(models[name].read_bytes(), [x], xnnpack)
         assert [y.shape for y in theirs] == [spec.shape for spec in model.outputs.values()]
         assert_matches(model(x), theirs, bound=1e-4)
 

@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from helpers import normal
 from tflite_cases import CASES, X, weights
 from tflite_writer import (
     Tensor,
@@ -164,8 +165,8 @@ QUANTIZABLE = [
     if case.operator not in FLOAT_ONLY and not case.operator.startswith(FLOAT_ONLY_FAMILIES)
     if any(is_float(as_tensor(value)) for value in case.inputs if value is not None)
 ]
-# A translation is the same on every device, and each OpenCL program is slow to build. This runs them all.
-EVERYWHERE = os.environ.get("NNOPS_TEST_TFLITE_DEVICE", "cpu")
+# A translation is the same on every device, and each OpenCL program is slow to build. Set this to "cl" to try all.
+DEVICE = os.environ.get("NNOPS_TEST_TFLITE_DEVICE", "cpu")
 
 
 def test_every_translation_has_a_case():
@@ -175,19 +176,19 @@ def test_every_translation_has_a_case():
 
 @each(CASES)
 def test_an_operator_matches_litert(case, tmp_path):
-    check(float_model(case), tmp_path, EVERYWHERE)
+    check(float_model(case), tmp_path, DEVICE)
 
 
 @each(QUANTIZABLE)
 def test_an_int8_operator_is_within_a_step_of_litert(case, tmp_path):
-    check(quantized_model(case, np.int8), tmp_path, EVERYWHERE, steps=1)
+    check(quantized_model(case, np.int8), tmp_path, DEVICE, steps=1)
 
 
 @each(first_of("CONV_2D", "ADD", "AVERAGE_POOL_2D", "PAD", "SOFTMAX"))
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16])
 def test_other_integers_are_within_a_step(case, dtype, tmp_path):
     steps = 2 if (case.operator, dtype) == ("SOFTMAX", np.int16) else 1  # LiteRT interpolates in a table
-    check(quantized_model(case, dtype), tmp_path, EVERYWHERE, steps=steps)
+    check(quantized_model(case, dtype), tmp_path, DEVICE, steps=steps)
 
 
 @each(first_of("CONV_2D", "DEPTHWISE_CONV_2D", "ADD", "LOGISTIC", "GATHER"))
@@ -224,13 +225,21 @@ def test_quantize_and_dequantize(source, target, tmp_path):
         x = quantized(x, source, *parameters([X], source))
     if target != np.float32:
         y = result(target, 0.015, 7)
-    check(one("DEQUANTIZE" if target == np.float32 else "QUANTIZE", [x], y), tmp_path, EVERYWHERE, steps=1)
+    check(one("DEQUANTIZE" if target == np.float32 else "QUANTIZE", [x], y), tmp_path, DEVICE, steps=1)
+
+
+def test_a_large_int8_resize_is_within_a_step_of_xnnpack(tmp_path):
+    """LiteRT's own kernel keeps positions in 10 bits, and drifts by several steps."""
+    x = quantized(given(normal((1, 37, 29, 8))), np.int8, 0.02, 3)
+    y = result(np.int8, 0.02, 3, shape=(1, 100, 83, 8))
+    model = one("RESIZE_BILINEAR", [x, [100, 83]], y, options("ResizeBilinear", align_corners=True))
+    check(model, tmp_path, DEVICE, xnnpack=True, steps=1)
 
 
 def test_concatenation_rescales_its_inputs(tmp_path):
     parts = [quantized(given(X), np.uint8, scale, 100) for scale in (0.02, 0.03)]
     joined = one("CONCATENATION", parts, result(np.uint8, 0.025, 128), options("Concatenation", axis=3))
-    check(joined, tmp_path, EVERYWHERE, steps=1)
+    check(joined, tmp_path, DEVICE, steps=1)
 
 
 @pytest.mark.parametrize(("padding", "size"), [(1, (13, 12)), (2, (15, 13))])
@@ -242,4 +251,4 @@ def test_mediapipes_transposed_convolution(padding, size, tmp_path):
         result(shape=(2, *size, 16)),
         raw,
     )
-    check(model, tmp_path, EVERYWHERE, xnnpack=True)
+    check(model, tmp_path, DEVICE, xnnpack=True)

@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 
 import nnops as nn
+from nnops._core.arguments import axis_index
+from nnops._formats.compositions import running, tanh_gelu, truncating_divide
 from nnops._formats.tflite.graph import Tensor
 from nnops._formats.tflite.layers import Quant, distinct_axes
 from nnops._formats.tflite.registry import CLAMPS, Known, Takes, clamped, integer, translates
-
-
-def _truncating_divide(a: Any, b: Any) -> Any:
-    return a / b if a.dtype.kind == "f" else nn.sign(a) * nn.sign(b) * (nn.abs(a) // nn.abs(b))
 
 
 def _prelu(x: Any, alpha: Any) -> Any:
@@ -36,7 +34,7 @@ _UNARY: dict[str, Callable[[Any], Any]] = dict(
     RSQRT=lambda x: 1 / nn.sqrt(x),
 )  # fmt: skip
 _BINARY: dict[str, Callable[[Any, Any], Any]] = dict(
-    ATAN2=nn.atan2, BITWISE_XOR=nn.bitwise_xor, DIV=_truncating_divide, EQUAL=nn.equal, FLOOR_DIV=nn.floor_divide,
+    ATAN2=nn.atan2, BITWISE_XOR=nn.bitwise_xor, DIV=truncating_divide, EQUAL=nn.equal, FLOOR_DIV=nn.floor_divide,
     FLOOR_MOD=nn.remainder, GREATER=nn.greater, GREATER_EQUAL=nn.greater_equal, LESS=nn.less,
     LESS_EQUAL=nn.less_equal, LOGICAL_AND=nn.logical_and, LOGICAL_OR=nn.logical_or, MAXIMUM=nn.maximum,
     MINIMUM=nn.minimum, MUL=nn.multiply, NOT_EQUAL=nn.not_equal, POW=nn.pow, PRELU=_prelu, SUB=nn.subtract,
@@ -102,9 +100,7 @@ def leaky_relu(x: Any, *, alpha: float) -> Any:
 
 @translates("GELU")
 def gelu(x: Any, *, approximate: bool = False) -> Any:
-    if approximate:
-        return x * nn.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
-    return nn.gelu(x)
+    return tanh_gelu(x) if approximate else nn.gelu(x)
 
 
 @translates("FAKE_QUANT")
@@ -126,15 +122,12 @@ def select_v2(condition: Any, a: Any, b: Any) -> Any:
 @translates("SELECT")
 def select(condition: Any, a: Any, b: Any) -> Any:
     """A vector of conditions chooses whole rows."""
-    return nn.where(condition.reshape(*condition.shape, *[1] * (a.ndim - condition.ndim), 1)[..., 0], a, b)
+    return nn.where(nn.reshape(condition, condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)
 
 
 @translates("CUMSUM")
 def cumsum(x: Any, axis: Known, *, exclusive: bool = False, reverse: bool = False) -> Any:
-    along = range(x.ndim)[integer(axis)]
-    sums = nn.cumulative_sum(nn.flip(x, axis=along) if reverse else x, axis=along, include_initial=exclusive)
-    sums = sums[(slice(None),) * along + (slice(x.shape[along]),)]
-    return nn.flip(sums, axis=along) if reverse else sums
+    return running(nn.cumulative_sum, x, axis_index(integer(axis), x.ndim), exclusive, reverse)
 
 
 @translates("BUCKETIZE")

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 import nnops as nn
+from nnops._core.arguments import axis_index
+from nnops._formats.compositions import along, counting, pieces, reversed_sequences
 from nnops._formats.tflite.graph import Tensor
 from nnops._formats.tflite.layers import Quant
 from nnops._formats.tflite.registry import Known, Takes, integer, ints, refuse_if, translates
@@ -17,15 +19,6 @@ moves = functools.partial(translates, takes=Takes.INTEGERS)
 def _pairs(values: Known) -> list[tuple[int, int]]:
     flat = ints(values)
     return list(zip(flat[::2], flat[1::2], strict=True))
-
-
-def _along(axis: int, key: Any) -> tuple[Any, ...]:
-    return (*[slice(None)] * axis, key)
-
-
-def _counting(count: int, axis: int, rank: int, like: Any) -> Any:
-    """0, 1, 2... along one axis of `rank`."""
-    return nn.arange(count, dtype=nn.int32, device=like.device).reshape(count, *[1] * (rank - axis - 1))
 
 
 @moves("DENSIFY")
@@ -121,24 +114,21 @@ def unpack(x: Any, *, axis: int = 0, out_count: int) -> Any:
     return tuple(nn.unstack(x, axis=axis))
 
 
-def _parts(x: Any, axis: int, sizes: list[int]) -> tuple[Any, ...]:
-    if sum(sizes) != x.shape[axis] or min(sizes) < 0:
-        raise nn.ShapeError(f"axis {axis} of shape {x.shape} doesn't split into {sizes}")
-    stops, axis = np.cumsum(sizes).tolist(), axis % x.ndim
-    return tuple(x[_along(axis, slice(stop - size, stop))] for size, stop in zip(sizes, stops, strict=True))
+def _parts(x: Any, axis: Known, sizes: list[int]) -> tuple[Any, ...]:
+    return tuple(pieces(x, axis_index(integer(axis), x.ndim), sizes))
 
 
 @moves("SPLIT")
 def split(axis: Known, x: Any, *, num_splits: int, out_count: int) -> Any:
     if num_splits != out_count:
         raise ValueError(f"it has {num_splits} results, but the model names {out_count}")
-    return _parts(x, integer(axis), [x.shape[integer(axis)] // out_count] * out_count)
+    return _parts(x, axis, [x.shape[integer(axis)] // out_count] * out_count)
 
 
 @moves("SPLIT_V")
 def split_v(x: Any, sizes: Known, axis: Known, *, num_splits: int) -> Any:
     rest = x.shape[integer(axis)] - sum(ints(sizes)) - 1
-    return _parts(x, integer(axis), [rest if size == -1 else size for size in ints(sizes)])
+    return _parts(x, axis, [rest if size == -1 else size for size in ints(sizes)])
 
 
 @moves("SLICE")
@@ -207,13 +197,13 @@ def dilate(x: Any, gaps: Known, value: Known) -> Any:
     for axis, gap in enumerate(ints(gaps)):
         widths = [(0, gap - 1 if other == axis + 1 else 0) for other in range(x.ndim + 1)]
         spread = nn.pad(nn.expand_dims(x, axis=axis + 1), widths, constant_values=value.item())
-        x = spread.reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])[_along(axis, slice(1 - gap or None))]
+        x = spread.reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])[along(axis, slice(1 - gap or None))]
     return x
 
 
 @moves("GATHER")
 def gather(x: Any, indices: Any, *, axis: int = 0, batch_dims: int = 0) -> Any:
-    axis, shared = range(x.ndim)[axis], batch_dims + indices.ndim if batch_dims < 0 else batch_dims
+    axis, shared = axis_index(axis, x.ndim), batch_dims + indices.ndim if batch_dims < 0 else batch_dims
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     if not 0 <= shared <= axis or x.shape[:shared] != indices.shape[:shared]:
         raise nn.ShapeError(
@@ -264,13 +254,13 @@ for _name, _reduction in dict(SUM="add", PROD="multiply", MAX="max", MIN="min").
 
 @moves("SEGMENT_SUM")
 def segment_sum(x: Any, ids: Known) -> Any:
-    return _segments("add", x, nn.asarray(ids, device=x.device), np.array(ids.max(initial=-1) + 1))
+    return _segments("add", x, nn.asarray(ids, device=x.device), np.array(int(ids.max(initial=-1)) + 1))
 
 
 @moves("ONE_HOT")
 def one_hot(indices: Any, depth: Known, on: Any, off: Any, *, axis: int = 0) -> Any:
     spread = nn.expand_dims(indices, axis=axis)
-    return nn.where(spread == _counting(integer(depth), axis % spread.ndim, spread.ndim, indices), on, off)
+    return nn.where(spread == counting([integer(depth)] * spread.ndim, axis % spread.ndim), on, off)
 
 
 @moves("MATRIX_SET_DIAG")
@@ -287,9 +277,7 @@ def matrix_diag(diagonal: Any) -> Any:
 
 @moves("REVERSE_SEQUENCE")
 def reverse_sequence(x: Any, lengths: Any, *, seq_dim: int = 0, batch_dim: int = 0) -> Any:
-    steps = _counting(x.shape[seq_dim], seq_dim, x.ndim, x)
-    ends = lengths.reshape(*[1] * batch_dim, -1, *[1] * (x.ndim - batch_dim - 1))
-    return nn.take_along_axis(x, nn.where(steps < ends, ends - 1 - steps, steps), axis=seq_dim)
+    return reversed_sequences(x, lengths, axis_index(batch_dim, x.ndim), axis_index(seq_dim, x.ndim))
 
 
 @moves("DYNAMIC_UPDATE_SLICE")
@@ -297,7 +285,7 @@ def dynamic_update_slice(x: Any, update: Any, starts: Any) -> Any:
     inside = nn.ones((), dtype=nn.bool, device=x.device)
     for axis, (size, length) in enumerate(zip(x.shape, update.shape, strict=True)):
         if length != size:
-            places = _counting(size, axis, x.ndim, x) - nn.clip(starts[axis], 0, size - length)
+            places = counting(x.shape, axis) - nn.clip(starts[axis], 0, size - length)
             inside = inside & (places >= 0) & (places < length)
             update = nn.take(update, nn.clip(places, 0, length - 1).reshape(-1), axis=axis)
     return nn.where(inside, update, x)

@@ -46,9 +46,11 @@ class Program:
         allowance = Allowance(self._host_bytes)
         with nn.default_device(self._device):
             for node, spent in zip(self._nodes, self._spent, strict=True):
-                results = evaluate_on_host(self._graph, node, values, allowance) or evaluate(
-                    self._graph, node, values, self._place
-                )
+                try:
+                    results = evaluate_on_host(self._graph, node, values, allowance)
+                    results = results or evaluate(self._graph, node, values, self._place)
+                except nn.ShapeError as error:  # an open size that doesn't fit
+                    raise nn.ShapeError(f"in a {node.operator}: {error}") from None
                 values.update(zip(node.outputs, results, strict=True))
                 for index in spent:
                     del values[index]

@@ -13,6 +13,8 @@ def _lstm(
     x: Any, parts: Sequence[Any], state: Sequence[Any], direction: str, clip: float, time_major: bool
 ) -> Any:
     """`parts` has the four gates' input weights and recurrent ones, 3 peepholes, 4 biases, and a projection's 2."""
+    if len(state) < 2 or any(part is None for part in (*parts[1:4], *parts[5:8], *parts[12:15], *state)):
+        raise ValueError("some of its weights, biases or states are missing")
     refuse_if(any(part is not None for part in parts[8:11]), "peepholes")
     refuse_if(any(part is not None for part in parts[15:17]), "a projection")
     refuse_if(any(part.dtype.kind != "f" for part in (x, parts[12])), "integer arithmetic")
@@ -53,6 +55,8 @@ def bidirectional_lstm(
 
 @translates("UNIDIRECTIONAL_SEQUENCE_RNN", activation=_RNN_ACTIVATIONS)
 def rnn(x: Any, w: Any, r: Any, bias: Any, h: Any, *, activation: str, time_major: bool) -> Any:
+    if any(part is None for part in (w, r, h)):
+        raise ValueError("its weights or its state are missing")
     axis, outputs = 0 if time_major else 1, []
     refuse_if(x.shape[axis] > 4096, "more than 4,096 steps")
     for step in nn.unstack(nn.linear(x, w, bias), axis=axis):
