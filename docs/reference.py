@@ -69,7 +69,8 @@ def page(title, module, names):
         elif issubclass(value, Exception):
             lines += [f".. autoexception:: {name}", "", f"   It is a ``{value.__base__.__name__}``."]
         else:
-            options = "members:", "undoc-members:", "inherited-members:", "special-members: __call__"
+            options = ["members:", "inherited-members:", "special-members: __call__"]
+            options += [] if "Attributes\n" in value.__doc__ else ["undoc-members:"]
             lines += [f".. autoclass:: {name}", *(f"   :{option}" for option in options)]
         lines.append("")
     return "\n".join(lines)
