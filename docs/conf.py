@@ -16,6 +16,7 @@ exclude_patterns = ["**/.ipynb_checkpoints"]
 nitpicky = True
 nitpick_ignore_regex = [("py:exc", r"(Import|Index|Memory|OS|Type|Value)Error")]
 
+smartquotes_action = "D"  # dashes only: string options keep their straight quotes
 myst_heading_anchors = 3
 nb_execution_mode = "force"
 nb_execution_raise_on_error = True
@@ -23,10 +24,11 @@ nb_execution_timeout = 600
 nb_output_stderr = "remove"
 nb_merge_streams = True
 
+autodoc_inherit_docstrings = False
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 autosummary_generate = False
-napoleon_google_docstring = False
+napoleon_attr_annotations = napoleon_google_docstring = False
 napoleon_use_param = napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
 
