@@ -183,6 +183,7 @@ def test_everything_unsupported_is_listed_at_once(tmp_path):
     model.add("ABS", [y], result(np.int8, 1.0))
     model.graph.tensors[-1].quantization.detailsType = schema.QuantizationDetails.CustomQuantization
     model.add("MUL", [y, y], result(np.float32, externalBuffer=1))
+    model.add("FULLY_CONNECTED", [y, weights(2, 8), [1, 2]])
     parts = lstm_weights()
     parts[9] = weights(5)
     model.add(
@@ -199,7 +200,7 @@ def test_everything_unsupported_is_listed_at_once(tmp_path):
             "CONCATENATION with activation RELU6",
         ),
         *("SHUFFLED4x16INT8", "narrow_range", "both align_corners", "STRING", "ABS with a result of int32"),
-        *("blockwise", "fields that the `tflite` package doesn't know", "peepholes"),
+        *("blockwise", "fields that the `tflite` package doesn't know", "peepholes", "a bias of int32"),
     ):
         assert feature in str(caught.value)
 

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from helpers import normal
+from helpers import any_values, normal
 from tflite_cases import CASES, X, weights
 from tflite_writer import (
     Tensor,
@@ -234,6 +234,15 @@ def test_a_large_int8_resize_is_within_a_step_of_xnnpack(tmp_path):
     y = result(np.int8, 0.02, 3, shape=(1, 100, 83, 8))
     model = one("RESIZE_BILINEAR", [x, [100, 83]], y, options("ResizeBilinear", align_corners=True))
     check(model, tmp_path, DEVICE, xnnpack=True, steps=1)
+
+
+def test_plain_pixels_are_resized(tmp_path):
+    pixels = any_values((1, 7, 6, 8), np.uint8)
+    check(
+        one("RESIZE_BILINEAR", [pixels, [13, 4]], result(np.uint8), options("ResizeBilinear")),
+        tmp_path,
+        steps=1,
+    )
 
 
 def test_concatenation_rescales_its_inputs(tmp_path):

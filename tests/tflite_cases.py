@@ -156,6 +156,7 @@ def arithmetic():
         yield Case(operator, [X, [2, 1]], options("Reducer", keep_dims=True))
         yield Case(operator, [X, [-1, 0, 3]], options("Reducer"))
     yield Case("SUM", [INTEGERS, 1], options("Reducer"), INT32)
+    yield Case("MEAN", [INTEGERS, 1], options("Reducer"), INT32)
     yield Case("REDUCE_PROD", [POSITIVE, [0]], options("Reducer"))
     for operator in ("REDUCE_ANY", "REDUCE_ALL"):
         yield Case(operator, [MASK[:2], [0]], options("Reducer"), BOOL)

@@ -67,9 +67,11 @@ def evaluate(graph: Graph, node: Node, values: Mapping[int, Any], place: Placer)
         **node.options, out=outputs[0], out_quant=outputs[0].quant, out_count=len(outputs)
     )
     try:
-        translation.signature.bind(*operands, **keywords)
+        bias = translation.signature.bind(*operands, **keywords).arguments.get("bias")
     except TypeError as error:
         raise ValueError(f"its inputs or options are not those of the schema: {error}") from None
+    if takes is Takes.REALS and isinstance(bias, nn.Array) and bias.dtype.kind != "f":
+        raise nn.UnsupportedError(f"a bias of {bias.dtype} for a result of {outputs[0].dtype}")
     results = translation.function(*operands, **keywords)
     results = results if isinstance(results, tuple) else (results,)
     if len(results) != len(outputs):

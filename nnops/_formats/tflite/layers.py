@@ -8,6 +8,7 @@ import numpy as np
 
 import nnops as nn
 from nnops._core.operand import ceil_div
+from nnops._formats.compositions import truncating_divide
 from nnops._formats.tflite.registry import CLAMPS, Known, Takes, clamped, ints, refuse_if, translates
 
 Quant = nn.Quantization | None
@@ -144,8 +145,10 @@ for _name, _pool in _POOLS.items():
 
 @translates("MEAN", takes=Takes.QUANTIZED)
 def mean(x: Any, axes: Known, *, keep_dims: bool = False, out_quant: Quant) -> Any:
-    refuse_if(x.dtype.kind != "f" and not isinstance(x, nn.QuantizedArray), f"dtype {x.dtype}")
     chosen = distinct_axes(x, axes)
+    if out_quant is None and x.dtype.kind != "f":
+        total = nn.sum(x, axis=chosen, keepdims=keep_dims)
+        return truncating_divide(total, x.size // max(total.size, 1))
     if x.ndim == 4 and chosen == (1, 2):
         return nn.global_avg_pool(x, keepdims=keep_dims, out_quant=out_quant)
     return nn.mean(_real(x), axis=chosen, keepdims=keep_dims)
@@ -165,6 +168,8 @@ def resize_bilinear(
     x: Any, size: Known, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Any:
     _require_axes(4, x=x)
+    if type(x) is nn.Array and x.dtype in (nn.int8, nn.uint8, nn.int16):  # a photo's plain pixels
+        x = nn.QuantizedArray(x, nn.Quantization(1.0, dtype=x.dtype))
     return nn.resize_image(x, ints(size), coordinates=_coordinates(align_corners, half_pixel_centers))
 
 

@@ -40,11 +40,11 @@ def parse(data: bytes, device: Device) -> Graph:
         raise ValueError('this is not a TFLite model: it lacks the identifier "TFL3"')
     try:
         return _Parser(data, device).graph()
-    except (struct.error, IndexError, OverflowError, TypeError, ValueError) as error:
-        # Only our own checks have something to say. The rest are reads outside the file.
-        is_ours = isinstance(error, ValueError) and "buffer" not in str(error).split()[:4]
-        reason = error if is_ours else f"it points outside its {len(data):,} bytes"
-        raise ValueError(f"the TFLite model is truncated or damaged: {reason}") from None
+    except ValueError as error:
+        reason = str(error)
+    except (struct.error, IndexError, OverflowError, TypeError):  # how flatbuffers says so
+        reason = f"it points outside its {len(data):,} bytes"
+    raise ValueError(f"the TFLite model is truncated or damaged: {reason}")
 
 
 def _nibbles(packed: HostArray, count: int) -> HostArray:
@@ -148,7 +148,8 @@ class _Parser:
             values.flags.writeable = False
         symbolic = tuple(axis for axis, size in enumerate(signature) if size < 0)
         quant = self.quantization(table.Quantization(), shape, dtype)
-        return Tensor(text(table, 3), shape, symbolic, dtype, quant, values, table.IsVariable())
+        self.allowance.spend(len(name := text(table, 3)))
+        return Tensor(name, shape, symbolic, dtype, quant, values, table.IsVariable())
 
     def values(
         self, stored: HostArray, shape: Shape, dtype: DType, is_packed: bool, sparsity: Any

@@ -3,6 +3,7 @@
 import functools
 import re
 import sys
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,6 +12,8 @@ import tflite
 from flatbuffers.number_types import Uint8Flags, VOffsetTFlags
 
 from nnops._core.tensor import HostArray
+
+_LONGEST_NAME = 1000
 
 
 @functools.cache
@@ -22,16 +25,24 @@ def name_of(enumeration: type, code: int) -> str:
     return _names(enumeration).get(code, f"{enumeration.__name__} {code}")
 
 
+def _view(getter: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return getter(*arguments)
+    except ValueError as error:  # NumPy's, for a view that runs past the end of the file
+        raise IndexError from error
+
+
 def vector(table: Any, field: str) -> HostArray:
-    """A view of the file. NumPy refuses one that runs past its end."""
-    values = getattr(table, f"{field}AsNumpy")()
+    values = _view(getattr(table, f"{field}AsNumpy"))
     return np.zeros(0, np.uint8) if isinstance(values, int) else values
 
 
 def text(table: Any, field: int) -> str:
-    """The string in a table's nth field. The generated getters would quietly cut it at the end of the file."""
+    """The start of the string in a table's nth field. The generated getters don't notice one that is cut."""
     offset = table._tab.Offset(4 + 2 * field)
-    letters = table._tab.GetVectorAsNumpy(Uint8Flags, offset)[:500].tobytes() if offset else b""
+    letters = (
+        _view(table._tab.GetVectorAsNumpy, Uint8Flags, offset)[:_LONGEST_NAME].tobytes() if offset else b""
+    )
     return letters.decode(errors="replace")
 
 
