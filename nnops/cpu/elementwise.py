@@ -138,7 +138,7 @@ class FusedPlan(Plan):
 
 def _unless_fusable(problem: Map) -> str | None:
     operations = _operations(problem.expression)
-    if len(operations) < 2:
+    if len(operations) < 2 and all(hasattr(np, node.op) for node in operations):
         return "there is nothing to fuse"
     is_known = all(
         node.op in (VECTOR_OPS if dtype.char in "fd" else INTEGER_OPS if dtype.kind == "i" else ())

@@ -65,6 +65,21 @@ def _is_small(slot: Slot) -> bool:
     return shape is not None and None not in shape and math.prod(shape) <= SMALL
 
 
+def _join_log_sum_exp(steps: Sequence[Step]) -> None:
+    """Exp, ReduceSum and Log in a row lose small terms and overflow on large ones. As one step they do neither."""
+    makers = {slot: step for step in steps for slot in step.outputs}
+
+    def source(step: Step | None, name: str) -> Step | None:
+        maker = makers.get(step.inputs[0]) if step and step.inputs[0] else None
+        return maker if maker and maker.function.func is OPERATORS[name].function else None
+
+    for log in steps:
+        total = source(log, "ReduceSum") if log.function.func is OPERATORS["Log"].function else None
+        if total and (exp := source(total, "Exp")):
+            log.function = partial(OPERATORS["ReduceLogSumExp"].function, **total.function.keywords)
+            log.inputs, log.passing = [*exp.inputs, *total.inputs[1:]], total.passing
+
+
 class _Builder:
     def __init__(self, weights: Weights, functions: Iterable[FunctionProto], device: Device) -> None:
         self.weights, self.device = weights, device
@@ -89,6 +104,7 @@ class _Builder:
             self.refusals["sparse initializers"], scope.slots[sparse.values.name] = {}, Slot()
         parameters = [self.parameter(item, scope) for item in _inputs_of(graph)]
         self.add_nodes(graph.node, scope)
+        _join_log_sum_exp(scope.steps)
         return Block(parameters, scope.steps, self.look_up([item.name for item in graph.output], scope))
 
     def parameter(self, item: ValueInfoProto, scope: Scope) -> Slot:

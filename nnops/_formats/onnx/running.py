@@ -4,8 +4,9 @@ A value is an Array if it depends on the inputs' elements, and otherwise a NumPy
 shapes stay on the host, and out of any trace.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +36,7 @@ class Slot:
 @dataclass(eq=False, slots=True)
 class Step:
     label: str
-    function: Callable[..., Any]  # with the attributes bound, except for graphs
+    function: partial[Any]  # with the attributes bound, except for graphs
     inputs: Sequence[Slot | None]
     passing: Sequence[Passing]
     outputs: Sequence[Slot]

@@ -87,7 +87,7 @@ def is_infinite(x: Array, *, detect_negative: int = 1, detect_positive: int = 1)
 
 @operator("Erf")
 def error_function(x: Array) -> Array:
-    return mapped("erf", x, dtype=x.dtype)
+    return mapped("erf", x if x.dtype.char in "fd" else x.astype(nn.float32), dtype=x.dtype)
 
 
 @operator("Clip")

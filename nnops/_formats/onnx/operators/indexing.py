@@ -8,8 +8,7 @@ import nnops as nn
 from nnops import Array
 from nnops._core.arguments import axis_index
 from nnops._core.errors import ShapeError
-from nnops._formats.onnx.operators.elementwise import divide
-from nnops._formats.onnx.table import Known, Term, along, number, operator
+from nnops._formats.onnx.table import Known, Term, along, number, operator, widen
 from nnops._formats.onnx.tensors import require_sane
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
@@ -57,8 +56,10 @@ def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: Reduction
         return nn.scatter_nd(
             x, indices, updates, reduction={"none": None, "mul": "multiply"}.get(reduction, reduction)
         )
-    total = nn.scatter_nd(x, indices, updates, reduction="add")
-    return divide(total, nn.scatter_nd(nn.ones_like(x), indices, nn.ones_like(updates), reduction="add"))
+    wide = widen(x) if x.dtype.kind == "f" or x.dtype.itemsize == 8 else x.astype(nn.int64)
+    total = nn.scatter_nd(wide, indices, updates, reduction="add")
+    count = nn.scatter_nd(nn.ones_like(wide), indices, nn.ones_like(updates), reduction="add")
+    return (total / count if x.dtype.kind == "f" else total // count).astype(x.dtype, copy=False)
 
 
 @operator("ScatterElements", "Scatter")

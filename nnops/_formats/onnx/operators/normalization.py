@@ -1,10 +1,12 @@
 """Normalisation. Statistics are always in float32 or better, which is what ``stash_type=1`` asks."""
 
+import math
 from typing import Any, Literal
 
 import nnops as nn
 from nnops import Array
 from nnops._core.arguments import axis_index
+from nnops._formats.onnx.operators.reductions import log_sum_exp
 from nnops._formats.onnx.table import Node, operator, widen
 
 
@@ -110,12 +112,18 @@ def _softmax_axes(x: Array, axis: int | None, opset: int) -> tuple[int, ...]:
 
 @operator("Softmax")
 def softmax(x: Array, *, axis: int | None = None, opset: int) -> Any:
-    return nn.softmax(x, _softmax_axes(x, axis, opset))
+    axes = _softmax_axes(x, axis, opset)
+    if x.dtype != nn.float16 or not 0 < math.prod(x.shape[a] for a in axes) <= nn.finfo(nn.float16).max:
+        return nn.softmax(x, axes)
+    terms = nn.exp(x - x.max(axes, keepdims=True))  # ONNX defines it by these steps, and each one rounds
+    return terms / terms.sum(axes, keepdims=True)
 
 
 @operator("LogSoftmax")
 def log_softmax(x: Array, *, axis: int | None = None, opset: int) -> Any:
-    return nn.log_softmax(x, _softmax_axes(x, axis, opset))
+    # ONNX asks that a log-probability close to zero keep its digits, which `log_softmax` doesn't promise.
+    largest, rest = log_sum_exp(widen(x), _softmax_axes(x, axis, opset))
+    return (x - largest - rest).astype(x.dtype, copy=False)
 
 
 @operator("Hardmax")

@@ -92,6 +92,11 @@ def average_pool(
     strides: Ints = None,
 ) -> Any:
     options = window_options(x, auto_pad, pads, strides, dilations)
+    if ceil_mode and count_include_pad and max(dilations or [1]) > 1 and "SAME" not in auto_pad:
+        # ONNX counts what a last window overhangs. PyTorch doesn't, and its exports, never dilated, rely on that.
+        outs = nn.infer(_pool, "avg_pool", x, kernel_shape, ceil_mode, options).shape[2:]
+        tables = zip(x.shape[2:], _taps(x.shape[2:], outs, kernel_shape, options), strict=True)
+        options["padding"], ceil_mode = [(-t[0, 0], max(t[-1, -1] + 1 - size, 0)) for size, t in tables], 0
     return _pool("avg_pool", x, kernel_shape, ceil_mode, options, count_include_pad=bool(count_include_pad))
 
 

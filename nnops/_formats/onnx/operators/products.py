@@ -28,9 +28,9 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ShapeError(f"A and B must be matrices, but have shapes {a.shape} and {b.shape}")
-    a, b = a.T if transA else a, b.T if transB else b
+    if not a.ndim or b.ndim != 2:
+        raise ShapeError(f"A must have axes and B be a matrix, but they have shapes {a.shape} and {b.shape}")
+    a, b = a.mT if transA and a.ndim > 1 else a, b.T if transB else b
     if (
         c is not None
         and c.shape in (b.shape[1:], (1, b.shape[1]))
