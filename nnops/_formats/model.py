@@ -80,7 +80,8 @@ class Model:
         )
         defer_if_lazy(values[0] if values else None)
         arrays = [_as_input(name, specs[name], value) for name, value in zip(specs, values, strict=True)]
-        results = self._run(*arrays)
+        with np.errstate(all="ignore"):  # NaN and infinity are results like any other, on every device
+            results = self._run(*arrays)
         first = (
             np.asarray(values[0]) if values and isinstance(values[0], np.generic) else values and values[0]
         )
@@ -225,4 +226,8 @@ def load_model(path: str | os.PathLike[str], *, device: DeviceLike | None = None
     kind = file.suffix.lower()[1:]
     if kind not in _KINDS:
         raise ValueError(f"a model's name must end in .onnx or .tflite, got {file.name!r}")
+    if kind == "onnx" and (size := file.stat().st_size) >= 2**31:
+        raise ValueError(
+            f"the file has {size} bytes, and an ONNX model, without external data, is below 2 GiB"
+        )
     return read_model(kind, file.read_bytes, file.parent, home)

@@ -280,7 +280,7 @@ class _Builder:
             kind = slot.type or item.type
             with self.refusing(f"{what} {quoted(item.name)}"):
                 if (form := kind.WhichOneof("value")) not in (None, "tensor_type"):
-                    raise UnsupportedError(f"a {form.removesuffix('_type').replace('_', ' ')}")
+                    raise UnsupportedError(f"{form.removesuffix('_type').replace('_', ' ')} type")
                 dtype = dtype_of(kind.tensor_type.elem_type or item.type.tensor_type.elem_type)
                 shape, declared = shape_of(kind), shape_of(item.type)
                 if shape is None or (declared is not None and len(declared) == len(shape)):

@@ -170,6 +170,6 @@ def run_step(step: Step, values: dict[Slot, Any]) -> None:
 
 
 def run_model(block: Block, device: Device, /, *inputs: Array) -> list[Array]:
-    with default_device(device), np.errstate(all="ignore"):
+    with default_device(device):
         results = block.run({}, *inputs)
         return [_on_device(*pair, Passing.ARRAY) for pair in zip(block.results, results, strict=True)]

@@ -62,6 +62,8 @@ def result_types(
     types = {name: slot.type for name, slot in slots.items() if slot.type is not None}
     if len(types) < len(slots):
         return {}
+    if schema.deprecated:  # ONNX won't infer these, and each keeps its first input's dtype
+        return {node.output[0]: without_shape(types[node.input[0]])}
     data = {
         name: onnx.numpy_helper.from_array(slot.value)
         for name, slot in slots.items()

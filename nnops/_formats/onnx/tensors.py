@@ -95,7 +95,8 @@ def _inline(tensor: TensorProto) -> HostArray:
         array: HostArray = onnx.numpy_helper.to_array(tensor)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{what} declares shape {shape}, but doesn't hold that much data") from error
-    array.flags.writeable = False
+    array = array.copy() if array.flags.writeable and array.base is not None else array
+    array.flags.writeable = False  # with no writable base, so that a trace needn't copy it
     return array
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -27,17 +28,12 @@ _NEAREST = {
 class _Axis(NamedTuple):
     size: int
     out: int
-    scale: float | None = None  # None if it is out / size
+    scale: Fraction = Fraction(1)
     region: tuple[float, float] = (0, 1)
-
-    @property
-    def ratio(self) -> float:
-        return self.out / self.size if self.scale is None else self.scale
 
     def positions(self, coordinates: str) -> HostArray:
         """Dividing once, at the end, keeps whole and half positions exact."""
         index, last = np.arange(self.out, dtype=np.float64), self.size - 1
-        inputs, outputs = (self.size, self.out) if self.scale is None else (1, self.scale)
         if coordinates == "tf_crop_and_resize":
             start, end = self.region
             return start * last + (end - start) * last * (index if self.out > 1 else index + 0.5) / max(
@@ -45,18 +41,20 @@ class _Axis(NamedTuple):
             )
         if coordinates == "align_corners" or (coordinates == "pytorch_half_pixel" and self.out == 1):
             return index * last / max(self.out - 1, 1)
-        shift = {"asymmetric": 0, "tf_half_pixel_for_nn": inputs / 2}.get(coordinates, (inputs - outputs) / 2)
-        lost = self.size - self.out * inputs / outputs if coordinates == "half_pixel_symmetric" else 0
-        return (index * inputs + shift) / outputs + lost / 2
+        outputs, inputs = map(float, self.scale.as_integer_ratio())
+        shift = {"asymmetric": 0, "tf_half_pixel_for_nn": inputs}.get(coordinates, inputs - outputs)
+        if coordinates == "half_pixel_symmetric":
+            shift += self.size * outputs - self.out * inputs
+        return (index * inputs + shift / 2) / outputs
 
 
-def _scaled(size: int, scale: Any, extent: float) -> _Axis:
-    """A float32 scale stands for the ratio, or else the short decimal, that rounds to it."""
+def _scaled(size: int, scale: np.float32, extent: float) -> _Axis:
+    """A float32 scale stands for the simple fraction that rounds to it, such as a third."""
     if not 0 < scale < math.inf:
         raise ValueError(f"scales must be positive, got {scale}")
-    out = math.floor(np.float32(size * extent) * np.float32(scale))
-    is_ratio = size and np.float32(out / size) == np.float32(scale)
-    return _Axis(size, out, None if is_ratio else float(str(np.float32(scale))))
+    out, exact = math.floor(np.float32(size * extent) * scale), Fraction(float(scale))
+    candidates = Fraction(out, size or 1), exact.limit_denominator(1000), exact
+    return _Axis(size, out, next(ratio for ratio in candidates if np.float32(float(ratio)) == scale))
 
 
 def _axes(x: Array, chosen: Sequence[int], roi: Any, scales: Any, sizes: Any, policy: str) -> list[_Axis]:
@@ -68,13 +66,13 @@ def _axes(x: Array, chosen: Sequence[int], roi: Any, scales: Any, sizes: Any, po
     for axis, value, (start, end) in zip(chosen, given, regions, strict=True):
         n = x.shape[axis]
         if not ints(sizes):
-            result = _scaled(n, value, end - start)
+            result = _scaled(n, np.float32(value), end - start)
         elif policy == "stretch":
-            result = _Axis(n, value)
+            result = _Axis(n, value, Fraction(value, n or 1))
         else:
-            ratios = [out / x.shape[a] for a, out in zip(chosen, given, strict=True)]
+            ratios = [Fraction(out, x.shape[a]) for a, out in zip(chosen, given, strict=True)]
             scale = min(ratios) if policy == "not_larger" else max(ratios)
-            result = _Axis(n, math.floor(n * scale + 0.5), scale)
+            result = _Axis(n, math.floor(n * scale + Fraction(1, 2)), scale)
         axes[axis] = result._replace(region=(start, end))
     require_sane("the result", [axis.out for axis in axes])
     return axes
@@ -94,10 +92,14 @@ def _by_kernel(
     if coordinates not in ("half_pixel", "asymmetric", "align_corners"):
         return None
     options |= dict(coordinates=coordinates, layout="NCHW" if is_channels_first else "NHWC")
-    if all(axis.scale is None for axis in spatial):
+    if all(axis.size * axis.scale == axis.out for axis in spatial):
         return nn.resize_image(x, [axis.out for axis in spatial], **options)
-    if all(axis.scale and math.floor(axis.size * axis.scale) == axis.out for axis in spatial):
-        return nn.resize_image(x, scale=[axis.ratio for axis in spatial], **options)
+    scales = [float(axis.scale) for axis in spatial]
+    if all(
+        s == axis.scale and math.floor(axis.size * s) == axis.out
+        for axis, s in zip(spatial, scales, strict=True)
+    ):
+        return nn.resize_image(x, scale=scales, **options)
     return None
 
 
@@ -137,7 +139,7 @@ def _resized(
         return x
     if not all(axis.out for axis in axes):
         return nn.zeros([axis.out for axis in axes], dtype=x.dtype)
-    shrinks, y = any(axes[index].ratio < 1 for index in changed), None
+    shrinks, y = any(axes[index].scale < 1 for index in changed), None
     if mode == "nearest":
         is_plain = rounding is not None or not shrinks
     else:
@@ -154,12 +156,15 @@ def _resized(
             axis = axes[index]
             at = axis.positions(coordinates)
             if mode == "nearest":
-                places = ROUNDINGS[rounding or ("ceil" if axis.ratio < 1 else "floor")](at).clip(
+                places = ROUNDINGS[rounding or ("ceil" if axis.scale < 1 else "floor")](at).clip(
                     0, axis.size - 1
                 )
                 y = y[along(index, nn.asarray(places.astype(np.int64)))]
             else:
-                squeeze, a = min(axis.ratio, 1) if antialias else 1, cubic_a if mode == "cubic" else None
+                squeeze, a = (
+                    min(float(axis.scale), 1) if antialias else 1,
+                    cubic_a if mode == "cubic" else None,
+                )
                 y = _interpolated(widen(y), index, at, a, squeeze, exclude_outside)
             if coordinates == "tf_crop_and_resize":
                 is_outside = is_outside | ((at < 0) | (at > axis.size - 1)).reshape(

@@ -11,7 +11,7 @@ from nnops import Array
 from nnops._core.arguments import axis_index
 from nnops._core.errors import ShapeError
 from nnops._core.tensor import HostArray
-from nnops._formats.onnx.table import DataType, Known, Value, along, ints, number, operator
+from nnops._formats.onnx.table import DataType, Known, Node, Value, along, ints, number, operator
 from nnops._formats.onnx.tensors import require_sane
 
 
@@ -36,7 +36,11 @@ def constant(
     raise ValueError("it has no value")
 
 
-@operator("ConstantOfShape")
+def _check_shape(node: Node) -> None:
+    require_sane("its result", ints(node.constants.get(0)))
+
+
+@operator("ConstantOfShape", refuses=_check_shape)
 def constant_of_shape(shape: Known, *, value: Any = None) -> HostArray:
     require_sane("the result", ints(shape))
     return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), ints(shape))
