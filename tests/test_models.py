@@ -93,7 +93,7 @@ def test_it_works_inside_infer_explain_and_compile(model, device):
     assert nn.infer(model, spec, B) == nn.infer(model, nn.ArraySpec((5, 3), nn.float64), B) == (spec, spec)
     assert nn.explain(model, spec, B).flops == 30
     assert not nn.validate(model, nn.ArraySpec((5, 4)), B)
-    assert_right(nn.compile(lambda a, b: model(-(-a), b))(nn.asarray(A, device=device), B), nn.Array)
+    assert_right(nn.compile(lambda a, b: model(abs(a), b))(nn.asarray(A, device=device), B), nn.Array)
     assert_right(model(A, B))
 
 
@@ -111,6 +111,26 @@ def test_results_share_no_memory_with_inputs_weights_or_each_other(tmp_path, dev
         assert_equal(same, B)
         assert_equal(weight, WEIGHT)
         same[...], weight[...] = 0, 0
+
+
+def test_the_part_before_a_shape_that_depends_on_values_is_still_fused(tmp_path, device):
+    nodes = [
+        node("MatMul", ["x", "w"], ["product"]),
+        node("Relu", ["product"], ["scores"]),
+        node("NonZero", ["scores"], ["places"]),
+        node("Shape", ["scores"], ["shape"], end=1),
+        node("Add", ["places", "shape"], ["y"]),
+    ]
+    proto = model_of(nodes, {"x": ["n", 3]}, ["y", "scores"], {"w": normal((3, 4))})
+    model = load(proto, tmp_path, device)
+    for x in (normal((2, 3)), normal((5, 3)), normal((5, 3), seed=1)):
+        with nn.profile() as profile:
+            results = model(x)
+        assert "linear+relu" in str(profile)
+        for result, wanted in zip(results, by_onnxruntime(proto, x=x), strict=True):
+            assert_close(result, wanted)
+    with pytest.raises(nn.UnsupportedError, match="values"):
+        nn.infer(model, x)
 
 
 def test_a_model_may_have_no_inputs_or_one_with_no_axes(tmp_path):
@@ -208,7 +228,7 @@ CLASSIFY = """
     print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 OURS = "import nnops; model = nnops.load_model(sys.argv[1]); run = lambda: model(x)"
-THEIRS = "import onnxruntime; s = onnxruntime.InferenceSession(sys.argv[1]); run = lambda: s.run(None, dict(image=x))[0]"
+THEIRS = "import onnxruntime as o; s = o.InferenceSession(sys.argv[1]); run = lambda: s.run(None, dict(image=x))[0]"
 
 
 def test_trained_resnet50_matches_onnxruntime_in_no_more_than_half_as_much_memory_again(tmp_path, cl):

@@ -2,6 +2,8 @@
 
 import itertools
 import random
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx_models import by_onnxruntime, graph_of, model_of, node, one_node, value
 
 import nnops as nn
+from nnops._formats.onnx.table import OPERATORS
 
 AUTO_PADS = ["NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 IMAGE = normal((2, 4, 7, 6))
@@ -314,3 +317,8 @@ def test_an_index_out_of_range_raises_on_every_call(device):
     assert_equal(prepared.run([[-1]])[0], normal((3, 2))[2:])
     with pytest.raises(IndexError, match="3"):
         prepared.run([[3]])
+
+
+def test_the_manual_lists_every_operator():
+    page = (Path(__file__).resolve().parents[1] / "docs" / "models.md").read_text()
+    assert set(OPERATORS) <= set(re.findall(r"\w+", page))

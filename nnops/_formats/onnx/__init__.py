@@ -1,11 +1,10 @@
 """The ONNX reader: `tensors` takes the weights out of a file, `building` makes steps, and `running` runs them."""
 
-from functools import partial
 from pathlib import Path
 
 from nnops._formats.network import Network
 from nnops._formats.onnx.building import build
-from nnops._formats.onnx.running import run_model
+from nnops._formats.onnx.forward import Forward
 from nnops._formats.onnx.tensors import Weights, parsed
 from nnops._runtime.devices import Device
 
@@ -17,4 +16,4 @@ def read(data: bytes, folder: Path | None, device: Device) -> Network:
     weights = Weights(model, folder)
     del model
     inputs, outputs, block = build(weights, device)
-    return Network(inputs, outputs, partial(run_model, block, device), weights.serialized)
+    return Network(inputs, outputs, Forward(block, device), weights.serialized)

@@ -71,10 +71,10 @@ def _join_log_sum_exp(steps: Sequence[Step]) -> None:
 
     def source(step: Step | None, name: str) -> Step | None:
         maker = makers.get(step.inputs[0]) if step and step.inputs[0] else None
-        return maker if maker and maker.function.func is OPERATORS[name].function else None
+        return maker if maker and maker.is_a(name) else None
 
     for log in steps:
-        total = source(log, "ReduceSum") if log.function.func is OPERATORS["Log"].function else None
+        total = source(log, "ReduceSum") if log.is_a("Log") else None
         if total and (exp := source(total, "Exp")):
             log.function = partial(OPERATORS["ReduceLogSumExp"].function, **total.function.keywords)
             log.inputs, log.passing = [*exp.inputs, *total.inputs[1:]], total.passing

@@ -5,7 +5,7 @@ shapes stay on the host, and out of any trace.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,9 +17,9 @@ from nnops._api.creation import asarray
 from nnops._api.manipulation import broadcast_to
 from nnops._core.errors import BAD_PROBLEM
 from nnops._core.tensor import HostArray
-from nnops._formats.onnx.table import Passing
+from nnops._formats.onnx.table import OPERATORS, Passing
 from nnops._formats.onnx.tensors import dtype_of, shape_of
-from nnops._runtime.devices import CPU, Device, chosen_device, default_device
+from nnops._runtime.devices import CPU, chosen_device, default_device
 from nnops._runtime.recording import recording_to
 
 
@@ -42,7 +42,9 @@ class Step:
     outputs: Sequence[Slot]
     blocks: dict[str, "Block"]
     is_constant: bool
-    last_uses: list[Slot] = field(default_factory=list)
+
+    def is_a(self, *names: str) -> bool:
+        return any(self.function.func is OPERATORS[name].function for name in names)
 
     def reads(self) -> list[Slot]:
         captured = [slot for block in self.blocks.values() for slot in block.captured]
@@ -55,10 +57,11 @@ class Block:
     def __init__(self, parameters: Sequence[Slot], steps: Sequence[Step], results: Sequence[Slot]) -> None:
         self.parameters, self.results = parameters, results
         self.steps: list[Step] = []
+        self._last_uses: dict[Step, set[Slot]] = {}
         needed = set(results)
         for step in reversed(steps):
             if needed.intersection(step.outputs):
-                step.last_uses = [slot for slot in {*step.reads(), *step.outputs} if slot not in needed]
+                self._last_uses[step] = {*step.reads(), *step.outputs} - needed
                 needed.update(step.reads())
                 self.steps.append(step)
         self.steps.reverse()
@@ -71,7 +74,7 @@ class Block:
         for step in self.steps:
             if not step.is_constant or any(slot.value is None for slot in step.outputs):
                 run_step(step, values)
-            for slot in step.last_uses:
+            for slot in self._last_uses[step]:
                 values.pop(slot, None)
         return [values.get(slot, slot.value) for slot in self.results]
 
@@ -103,7 +106,7 @@ def placed(value: HostArray | Array) -> Array:
     return broadcast_to(asarray(distinct), value.shape)
 
 
-def _on_device(slot: Slot | None, value: Any, passing: Passing) -> Any:
+def on_device(slot: Slot | None, value: Any, passing: Passing) -> Any:
     if slot is None or passing in (Passing.KNOWN, Passing.AS_IT_IS) or type(value) is Array:
         return value
     if passing is Passing.TERM and not value.ndim:
@@ -148,7 +151,7 @@ def _results(step: Step, values: dict[Slot, Any]) -> tuple[Any, ...]:
     if not step.blocks and Passing.AS_IT_IS not in step.passing and Array not in map(type, arguments):
         return _on_host(step, arguments)
     graphs = {name: Graph(block, values) for name, block in step.blocks.items()}
-    return _several(step.function(*map(_on_device, step.inputs, arguments, step.passing), **graphs))
+    return _several(step.function(*map(on_device, step.inputs, arguments, step.passing), **graphs))
 
 
 def run_step(step: Step, values: dict[Slot, Any]) -> None:
@@ -167,9 +170,3 @@ def run_step(step: Step, values: dict[Slot, Any]) -> None:
             slot.value = result
         else:
             values[slot] = result
-
-
-def run_model(block: Block, device: Device, /, *inputs: Array) -> list[Array]:
-    with default_device(device):
-        results = block.run({}, *inputs)
-        return [_on_device(*pair, Passing.ARRAY) for pair in zip(block.results, results, strict=True)]
