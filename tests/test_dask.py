@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import textwrap
 from functools import partial
 
 import dask
@@ -224,7 +225,10 @@ def test_errors_are_those_of_the_call_in_memory(function):
 
 
 def test_only_a_block_has_to_fit_the_limit_on_sizes():
-    image, w = da.ones((60_000, 60_000, 3), np.float32, (20_000, 20_000, 3)), normal((1, 3, 3, 3))
+    image, w = (
+        da.ones((60_000, 60_000, 3), dtype=np.float32, chunks=(20_000, 20_000, 3)),
+        normal((1, 3, 3, 3)),
+    )
     assert nn.conv2d(image, w, padding="same").chunks == (*image.chunks[:2], (1,))
     assert nn.global_max_pool(image[None]).shape == (1, 3)
     with pytest.raises(nn.ShapeError, match="3 channels"):
@@ -232,14 +236,14 @@ def test_only_a_block_has_to_fit_the_limit_on_sizes():
     with pytest.raises(nn.ShapeError, match=r"2\*\*31"):
         nn.conv2d(image.rechunk(-1), w)
 
-    signal = da.concatenate([da.zeros(2**32, np.float32, 2**28), positive((8,))])
+    signal = da.concatenate([da.zeros(2**32, dtype=np.float32, chunks=2**28), positive((8,))])
     y = nn.conv1d(signal, np.ones(2, np.float32), stride=2, padding=(2, 3), padding_mode="edge")
     assert y.shape == (2**31 + 6,)
     assert_equal(y.blocks[-1][-1].compute(scheduler="sync"), 2 * positive((8,))[-1])
 
 
 def test_joining_channels_keeps_the_chunks_small():
-    x = da.ones((64, 4096, 4096), np.float32, (1, 4096, 4096))
+    x = da.ones((64, 4096, 4096), dtype=np.float32, chunks=(1, 4096, 4096))
     y = nn.depthwise_conv2d(x, normal((3, 3, 64)), layout="NCHW", padding="same")
     assert y.blocks[0, 0, 0].nbytes <= 2**27
 
@@ -252,8 +256,9 @@ GRAPH = """
 """
 
 
-def test_names_follow_from_the_call_alone():
-    assert run_python(GRAPH, PYTHONHASHSEED="1") == run_python(GRAPH, PYTHONHASHSEED="2")
+def test_names_follow_from_the_call_alone(capsys):
+    exec(textwrap.dedent(GRAPH), {})
+    assert capsys.readouterr().out == run_python(GRAPH, PYTHONHASHSEED="1")
     x, w = da.from_array(IMAGES, 3), normal((5, 3, 3, 5))
     calls = [partial(nn.conv2d, w=w), partial(nn.conv2d, w=-w), partial(nn.conv2d, w=w, activation="relu")]
     calls += [nn.Conv2d(w), nn.Conv2d(-w), nn.Conv2d(w, activation="relu")]
@@ -261,10 +266,11 @@ def test_names_follow_from_the_call_alone():
 
 
 def test_the_graph_holds_the_weights_once_and_as_they_were():
-    x, w = da.ones((12, 12, 64), np.float32, (3, 3, 64)), np.ones((64, 3, 3, 64), np.float32)
+    x, w = da.ones((12, 12, 64), dtype=np.float32, chunks=(3, 3, 64)), np.ones((64, 3, 3, 64), np.float32)
     results = nn.conv2d(x, w, algorithm="indirect"), nn.Conv2d(w, algorithm="indirect")(x)
     w[...] = 0
     for y in results:
+        assert y.npartitions == 16
         assert sum(len(pickle.dumps(task)) > w.nbytes for task in y.dask.values()) == 1
         assert_equal(computed(y), np.full((10, 10, 64), 576))
 

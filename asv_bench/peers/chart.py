@@ -19,6 +19,6 @@ def draw(ratios):
     axes.invert_yaxis()
     axes.margins(x=0.08, y=0.01)
     axes.set_xlabel("speed of nn.Conv2d over the fastest peer (CPU, float32)")
-    axes.legend(loc="lower right")
+    figure.legend(loc="outside upper right", ncols=len(ratios), frameon=False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "nnops"}):
         figure.savefig(DOCS / "cpu-speed.svg", metadata={"Date": None, "Creator": None})
