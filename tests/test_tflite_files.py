@@ -75,6 +75,29 @@ def test_a_symbolic_image_size_need_not_fit_as_declared(tmp_path):
         model(X[:1, :2])
 
 
+def test_a_shape_may_depend_on_data(tmp_path):
+    network = small_network()
+    y = network.tensors[network.graph.operators[1].outputs[0]]
+    rows = network.add(
+        "WHERE", [network.add("GREATER", [y, stored(np.float32(3))], result(np.bool))], result(np.int64)
+    )
+    network.add("GATHER_ND", [y, rows])
+    network.add("RESHAPE", [y, network.tensors[network.graph.operators[2].outputs[0]]])
+    model = network.load(tmp_path)
+    for x in (X, -X, X[:1]):
+        assert_matches(model(x), litert(bytes(network), [x]))
+
+
+def test_what_comes_before_such_a_shape_is_still_fused(tmp_path):
+    network = Model()
+    y = network.add("CONV_2D", [X, weights(16, 3, 2, 8), weights(16)], None, window("Conv2D", SAME, (2, 1)))
+    network.add("WHERE", [network.add("RELU6", [y])], result(np.int64))
+    model = network.load(tmp_path)
+    with nn.profile() as profile:
+        model(X)
+    assert "conv2d+relu6" in [event.operator for event in profile.events]
+
+
 def test_weights_are_uploaded_once(cl, tmp_path):
     model, x = small_network().load(tmp_path, cl), nn.asarray(X, device=cl)
     model(x)

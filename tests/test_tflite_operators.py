@@ -1,6 +1,8 @@
 """Each TFLite operator, in a model of its own, against LiteRT."""
 
 import os
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -172,6 +174,12 @@ DEVICE = os.environ.get("NNOPS_TEST_TFLITE_DEVICE", "cpu")
 def test_every_translation_has_a_case():
     elsewhere = {"DENSIFY", "DEQUANTIZE", "QUANTIZE", "custom operator 'Convolution2DTransposeBias'"}
     assert {case.operator for case in CASES} == TRANSLATIONS.keys() - elsewhere
+
+
+def test_the_manual_lists_every_operator():
+    manual = (Path(__file__).parents[1] / "docs" / "models.md").read_text(encoding="utf-8")
+    table = manual.split("## TFLite")[1].split("| family |")[1].split("\n\n")[0]
+    assert set(re.findall(r"\b[A-Z][A-Z0-9_]+\b", table)) == set(filter(str.isupper, TRANSLATIONS))
 
 
 @each(CASES)

@@ -85,11 +85,6 @@ def number(value: Any) -> Any:
     return np.asarray(value).item()
 
 
-def along(axis: int, item: Any) -> tuple[Any, ...]:
-    """The index that applies `item` to one axis, which isn't negative."""
-    return (*[slice(None)] * axis, item)
-
-
 def widen(x: Any) -> Any:
     """float16 as float32, in which sums and powers don't overflow."""
     return x.astype(np.float32) if x.dtype == np.float16 else x

@@ -1,5 +1,6 @@
 """A graph as a function of its inputs."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from nnops._formats.tflite.graph import Allowance, Graph, Node, Tensor
 from nnops._formats.tflite.registry import TRANSLATIONS, Takes
 from nnops._ops.spec import stand_in
 from nnops._runtime.devices import CPU
-from nnops._runtime.recording import recording_to
+from nnops._runtime.recording import recording, recording_to
 
 _MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)
 
@@ -32,8 +33,11 @@ class Program:
         stored = sum(tensor.values.nbytes for tensor in graph.tensors.values() if tensor.values is not None)
         self._host_bytes = 2**24 + 8 * min(stored, 64 * file_size)  # room to dequantize every weight
         self._nodes: list[Node] = []  # those that are left once constants are folded
+        self._needing_values: list[int] = []  # the positions of those that can't be traced
         with nn.default_device(device):
             self.output_shapes = nn.infer(self._rehearse)
+        # A model with such nodes, as a detector has at its end, still compiles what comes before them.
+        self._head = nn.compile(self._run_head) if self._needing_values else None
         last_reader = {index: step for step, node in enumerate(self._nodes) for index in node.inputs}
         self._spent = [
             {i for i in node.inputs if i is not None and last_reader[i] == step and i not in graph.outputs}
@@ -43,9 +47,22 @@ class Program:
 
     def __call__(self, *inputs: nn.Array) -> list[Any]:
         values = self._constants | dict(zip(self._graph.inputs, inputs, strict=True))
+        start = 0
+        if self._head is not None and recording.get() is None:
+            with contextlib.suppress(ValuesNeededError):  # stand-ins of the wrong size can hide such a node
+                values, start = self._constants | self._head(*inputs), self._needing_values[0]
+        self._run(slice(start, None), values)
+        return [values[index] for index in self._graph.outputs]
+
+    def _run_head(self, *inputs: nn.Array) -> dict[int, nn.Array]:
+        values = self._constants | dict(zip(self._graph.inputs, inputs, strict=True))
+        self._run(slice(self._needing_values[0]), values)
+        return {i: nn.asarray(x, device=self._device) for i, x in values.items() if i not in self._constants}
+
+    def _run(self, steps: slice, values: dict[int, Any]) -> None:
         allowance = Allowance(self._host_bytes)
         with nn.default_device(self._device):
-            for node, spent in zip(self._nodes, self._spent, strict=True):
+            for node, spent in zip(self._nodes[steps], self._spent[steps], strict=True):
                 try:
                     results = evaluate_on_host(self._graph, node, values, allowance)
                     results = results or evaluate(self._graph, node, values, self._place)
@@ -54,7 +71,6 @@ class Program:
                 values.update(zip(node.outputs, results, strict=True))
                 for index in spent:
                     del values[index]
-        return [values[index] for index in self._graph.outputs]
 
     def _place(self, index: int, value: Any, takes: Takes) -> Any:
         tensor = self._graph.tensors[index]
@@ -87,6 +103,7 @@ class Program:
                 ):
                     results = self._try(node, values, allowance)
             except ValuesNeededError:
+                self._needing_values.append(len(self._nodes))
                 shapes_are_real = False
             except nn.UnsupportedError as error:
                 reasons = [f"{node.operator} with {error}"]

@@ -9,9 +9,10 @@ import numpy as np
 import nnops as nn
 from nnops._core.arguments import axis_index
 from nnops._core.errors import ShapeError
-from nnops._formats.onnx.operators.shapes import chunks, pieces
+from nnops._formats.compositions import along, pieces
+from nnops._formats.onnx.operators.shapes import chunks
 from nnops._formats.onnx.running import Graph, placed
-from nnops._formats.onnx.table import DataType, Known, Value, along, ints, number, operator
+from nnops._formats.onnx.table import DataType, Known, Value, ints, number, operator
 
 
 def _joined(items: Sequence[Any], axis: int, new_axis: bool = True) -> Any:

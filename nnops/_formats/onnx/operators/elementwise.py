@@ -10,6 +10,7 @@ import numpy as np
 import nnops as nn
 from nnops import Array
 from nnops._api.operands import mapped
+from nnops._formats.compositions import tanh_gelu, truncating_divide
 from nnops._formats.onnx.table import DataType, Node, Term, Value, number, operator
 
 _UNARY: dict[str, Callable[..., Any]] = dict(
@@ -48,10 +49,7 @@ def mean(*terms: Term) -> Array:
 
 @operator("Div")
 def divide(a: Term, b: Term) -> Array:
-    if a.dtype.kind == "f":
-        return nn.divide(a, b)
-    was_rounded_down = nn.logical_and(nn.remainder(a, b) != 0, nn.not_equal(a < 0, b < 0))
-    return nn.add(nn.floor_divide(a, b), was_rounded_down)
+    return truncating_divide(a, b)
 
 
 @operator("Mod")
@@ -124,9 +122,7 @@ def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Any:
 
 @operator("Gelu")
 def gelu(x: Array, *, approximate: Literal["none", "tanh"] = "none") -> Any:
-    if approximate == "none":
-        return nn.gelu(x)
-    return x * 0.5 * (1 + nn.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return nn.gelu(x) if approximate == "none" else tanh_gelu(x)
 
 
 @operator("Swish")

@@ -8,15 +8,11 @@ import nnops as nn
 from nnops import Array
 from nnops._core.arguments import axis_index
 from nnops._core.errors import ShapeError
-from nnops._formats.onnx.table import Known, Term, along, number, operator, widen
+from nnops._formats.compositions import along, counting, reversed_sequences
+from nnops._formats.onnx.table import Known, Term, number, operator, widen
 from nnops._formats.onnx.tensors import require_sane
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
-
-
-def _counting(shape: tuple[int, ...], axis: int) -> Array:
-    """Each element's index along one axis, ready to broadcast."""
-    return nn.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis))
 
 
 def _positions(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
@@ -25,7 +21,7 @@ def _positions(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
             f"data (shape {x.shape}) and indices (shape {indices.shape}) must have equally many axes"
         )
     axis = axis_index(axis, x.ndim)
-    return tuple(indices if a == axis else _counting(indices.shape, a) for a in range(x.ndim))
+    return tuple(indices if a == axis else counting(indices.shape, a) for a in range(x.ndim))
 
 
 @operator("Gather")
@@ -79,7 +75,7 @@ def tensor_scatter(
     axis: int = -2,
     mode: Literal["linear", "circular"] = "linear",
 ) -> Any:
-    places = _counting(update.shape, axis := axis_index(axis, cache.ndim))
+    places = counting(update.shape, axis := axis_index(axis, cache.ndim))
     if starts is not None:
         places = places + starts.reshape(-1, *[1] * (cache.ndim - 1))
     if mode == "circular":
@@ -91,7 +87,7 @@ def tensor_scatter(
 def one_hot(indices: Array, depth: Known, values: Array, *, axis: int = -1) -> Array:
     size, axis = int(number(depth)), axis_index(axis, indices.ndim + 1)
     require_sane("the result", shape := (*indices.shape[:axis], size, *indices.shape[axis:]))
-    indices, places = nn.expand_dims(indices.astype(nn.int64, copy=False), axis), _counting(shape, axis)
+    indices, places = nn.expand_dims(indices.astype(nn.int64, copy=False), axis), counting(shape, axis)
     return nn.where(nn.equal(nn.where(indices < 0, indices + size, indices), places), values[1], values[0])
 
 
@@ -99,9 +95,7 @@ def one_hot(indices: Array, depth: Known, values: Array, *, axis: int = -1) -> A
 def reverse_sequence(
     x: Array, lengths: Array, *, batch_axis: Literal[0, 1] = 1, time_axis: Literal[0, 1] = 0
 ) -> Array:
-    steps = _counting(x.shape, time_axis)
-    lengths = lengths.reshape(-1, *[1] * (x.ndim - 1 - batch_axis))
-    return nn.take_along_axis(x, nn.where(steps < lengths, lengths - 1 - steps, steps), axis=time_axis)
+    return reversed_sequences(x, lengths, batch_axis, time_axis)
 
 
 @operator("NonZero")

@@ -9,8 +9,9 @@ from nnops import Array
 from nnops._api.operands import mapped
 from nnops._core.arguments import axis_index
 from nnops._core.quantization import dequantized, quantized
+from nnops._formats.compositions import along
 from nnops._formats.onnx.operators.convolution import AutoPad, Ints, convolve, too_many_axes
-from nnops._formats.onnx.table import DataType, Known, Term, along, operator, widen
+from nnops._formats.onnx.table import DataType, Known, Term, operator, widen
 
 
 def _spread(parameter: Any, x: Array, axis: int, block_size: int = 0) -> Any:

@@ -10,7 +10,8 @@ from nnops import Array
 from nnops._core.arguments import axis_index, axis_indices
 from nnops._core.dtypes import extremes
 from nnops._core.errors import ShapeError
-from nnops._formats.onnx.table import Known, along, ints, number, operator, widen
+from nnops._formats.compositions import running
+from nnops._formats.onnx.table import Known, ints, number, operator, widen
 
 Axes = tuple[int, ...]
 
@@ -69,10 +70,7 @@ def _register_search(name: str, function: Callable[..., Array]) -> None:
 def _register_scan(name: str, function: Callable[..., Array]) -> None:
     @operator(name)
     def scan(x: Array, axis: Known, *, exclusive: int = 0, reverse: int = 0) -> Array:
-        axis = axis_index(number(axis), x.ndim)
-        order = along(axis, slice(None, None, -1 if reverse else 1))
-        y = function(x[order], axis=axis, dtype=x.dtype, include_initial=bool(exclusive))
-        return y[along(axis, slice(x.shape[axis]))][order]
+        return running(function, x, axis_index(number(axis), x.ndim), bool(exclusive), bool(reverse))
 
 
 for _item in _REDUCTIONS.items():

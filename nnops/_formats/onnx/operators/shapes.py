@@ -1,6 +1,5 @@
 """Constants, shapes, and operators that only move elements."""
 
-import itertools
 import math
 from typing import Any, Literal
 
@@ -9,9 +8,9 @@ import numpy as np
 import nnops as nn
 from nnops import Array
 from nnops._core.arguments import axis_index
-from nnops._core.errors import ShapeError
 from nnops._core.tensor import HostArray
-from nnops._formats.onnx.table import DataType, Known, Node, Value, along, ints, number, operator
+from nnops._formats.compositions import pieces
+from nnops._formats.onnx.table import DataType, Known, Node, Value, ints, number, operator
 from nnops._formats.onnx.tensors import require_sane
 
 
@@ -116,12 +115,6 @@ def tile(x: Array, repeats: Known) -> Array:
 @operator("Concat", since=4)
 def concat(*arrays: Array, axis: int) -> Array:
     return nn.concat(arrays, axis=axis)
-
-
-def pieces(x: Any, axis: int, sizes: tuple[int, ...]) -> list[Any]:
-    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
-        raise ShapeError(f"axis {axis} of shape {x.shape} doesn't split into {sizes}")
-    return [x[along(axis, slice(*ends))] for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
 
 
 def chunks(total: int, size: int, count: int) -> tuple[int, ...]:
