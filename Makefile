@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test docs lint bench clean
+.PHONY: demo test oldest docs lint bench clean
 .PRECIOUS: .venv/has-%
 
 demo: .venv/has-demo
@@ -10,6 +10,13 @@ demo: .venv/has-demo
 
 test: .venv/has-test
 	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+
+# The tests, with each ">=" in pyproject.toml taken as "==".
+oldest:
+	$(PYTHON) -m venv .cache/oldest
+	grep -oE '[a-z0-9-]+(\[[a-z]+\])?>=[0-9.]+' pyproject.toml | sed -E 's/(\[.*\])?>=/==/' >.cache/oldest/pins.txt
+	.cache/oldest/bin/python -m pip install --quiet --constraint .cache/oldest/pins.txt --editable ".[test]"
+	.cache/oldest/bin/python -m pytest -n auto --dist worksteal $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -54,6 +54,12 @@ def guarded():
         for copy, (span, _), changed in zip(copies, spans, changes, strict=True):
             np.copyto(span, copy, where=changed)
 
+    def one_by_one(launches, scratch):  # a compiled function would make them all in one native call
+        return lambda: [
+            launch_twice(pool._pool.address, *each[:4], (*each.arrays, scratch)) for each in launches
+        ]
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pool._pool, "launch", launch_twice)
+        patch.setattr(pool, "_in_one_call", one_by_one)
         yield

@@ -3,16 +3,20 @@
 import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 import reference
 from every_operator import CALLS
 from helpers import assert_equal, put, run_python, small_integers
+from onnx import helper
+from onnx_models import load, model_of
 
 import nnops as nn
 
 THREADS, ROUNDS = 8, 12
+needs_fork = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
 
 
 def at_once(work):
@@ -73,6 +77,50 @@ def test_threads_run_every_operator_on_both_devices(cl, spread):
         np.testing.assert_equal(result, alone[i % 2])
 
 
+@pytest.fixture
+def networks(device, tmp_path):
+    """A compiled function and a model of one residual block, and its reference. All take channels first."""
+    w = small_integers((12, 12, 3, 3))
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["c"], pads=[1] * 4),
+        helper.make_node("Add", ["c", "x"], ["y"]),
+    ]
+    model = load(model_of(nodes, {"x": [1, 12, "rows", 9]}, constants={"w": w}), tmp_path, device)
+    compiled = nn.compile(partial(residual, w=nn.asarray(w, device=device)))
+    return compiled, model, partial(residual, w=w)
+
+
+def residual(x, w):
+    return nn.conv2d(x, w, padding=1, layout="NCHW") + x
+
+
+def test_threads_share_a_compiled_function_and_a_model(device, networks):
+    *shared, eager = networks
+    images = [small_integers((1, 12, 20 + i % 2, 9), seed=i) for i in range(THREADS)]
+
+    def work(i):
+        return [np.asarray(network(*put(device, images[i]))) for network in shared * ROUNDS]
+
+    for image, results in zip(images, at_once(work), strict=True):
+        assert_equal(results, [eager(image)] * len(results))
+
+
+@pytest.mark.parametrize("device", ["cpu"])
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@needs_fork
+def test_a_compiled_function_and_a_model_work_in_a_forked_child(networks):
+    *warm, eager = networks
+    x = small_integers((1, 12, 400, 9))
+
+    def check():
+        assert_equal([network(x) for network in warm], [eager(x)] * 2)
+
+    check()
+    (child := multiprocessing.get_context("fork").Process(target=check, daemon=True)).start()
+    child.join(120)
+    assert child.exitcode == 0
+
+
 def test_threads_transfer_at_once(cl):
     """On NVIDIA, transfers that overlap have crashed the process."""
 
@@ -105,8 +153,6 @@ FORK = """
     print(convolve(parent))
 """
 RIGHT = "[288.0]"
-
-needs_fork = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
 
 
 @needs_fork

@@ -198,7 +198,7 @@ def test_an_update_whose_operands_overlap_gives_numpys_result(device):
 def test_no_kernel_is_rebuilt_for_a_new_shape_or_scalar(cl):
     programs = nn.Device(cl)._backend.context.compiled
     x = nn.ones((3, 4), dtype=nn.float32, device=cl)
-    x * 2.0 + x
+    np.asarray((x * 2.0 + x).T)
     before = programs.cache_info().misses
     for scalar, shape in enumerate([(), (1,), (100_000,), (40, 50), (2, 3, 4, 5, 6)]):
         x = nn.ones(shape, dtype=nn.float32, device=cl)

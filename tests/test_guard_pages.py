@@ -33,6 +33,17 @@ def calls():
     yield lambda: [nn.conv2d(qx, qw, padding=1, out_quant=QUANT).values]
     yield lambda: [nn.space_to_batch_nd(photo.transpose(0, 3, 1, 2).copy(), (2, 2), layout="NCHW")]
     yield lambda: [nn.softmax(x, axis=1)]
+    for weights, options in [
+        (w[:18], dict(algorithm="indirect")),
+        (w[:18], dict(algorithm="winograd")),
+        (w[:18, :1, :1], {}),
+        (w[:18, ..., :1], dict(groups=18)),
+    ]:
+
+        def block(x, residual, weights=weights, options=options):
+            return nn.prelu(nn.conv2d(x, weights, padding="same", **options) + residual, w[0, 0, 0])
+
+        yield lambda block=block: list(map(nn.compile(block), [x, x], [-x, x]))
     yield lambda: [nn.gather_nd(normal((5, 1001)), np.arange(200)[:, None] % 5)]
 
 

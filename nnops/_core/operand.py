@@ -128,7 +128,7 @@ def require_indexable(**shapes: Shape) -> None:
 def require_countable(shape: Shape) -> None:
     """Past this, NumPy's own arithmetic on sizes wraps round, and can crash the process."""
     if math.prod(max(n, 1) for n in shape) >= 2**63:
-        raise ShapeError(f"the result would have shape {shape}, over the limit of 2**63 - 1 elements")
+        raise LimitError(f"the result would have shape {shape}, over the limit of 2**63 - 1 elements")
 
 
 def ceil_div(a: int, b: int) -> int:
