@@ -96,7 +96,7 @@ def test_the_standard_is_right_past_2_to_the_31_elements_on_the_cpu():
 
 
 PRELUDE = """
-        import mmap, sys
+        import gc, mmap, sys
         import numpy as np, nnops as nn
 
         def megabytes(column):
@@ -158,10 +158,11 @@ def test_memory_stays_flat_over_100_000_calls(device):
                 y = call(x)
             assert float(y[0, 0, 0, 0]) == 2
             if i in (49, 249):
+                gc.collect()
                 print(megabytes(1), *((pool.active_blocks, pool.managed_bytes >> 20) if pool else (0, 0)))
     """
     early, late = np.loadtxt(run_python(PRELUDE + source, device).splitlines())
     host, buffers, pooled = late - early
     assert host - pooled <= 4
-    assert buffers <= 50
+    assert buffers <= 25
     assert pooled <= 4  # the pool is still meeting new sizes
