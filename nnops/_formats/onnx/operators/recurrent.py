@@ -53,7 +53,8 @@ def _activations(
 
 def _require_sizes(x: Array, r: Array, gates: int, hidden_size: int | None, direction: str) -> None:
     hidden = hidden_size or r.shape[-1]
-    if x.ndim != 3 or r.shape != (wanted := (1 + (direction == "bidirectional"), gates * hidden, hidden)):
+    wanted = 1 + (direction == "bidirectional"), gates * hidden, hidden
+    if x.ndim != 3 or r.shape != wanted:
         raise ShapeError(
             f"X must have 3 axes and R shape {wanted}, but they have shapes {x.shape} and {r.shape}"
         )
