@@ -235,7 +235,9 @@ def test_trained_resnet50_matches_onnxruntime_in_no_more_than_half_as_much_memor
     proto, x = architectures.resnet50(trained_weights()), normal((1, 3, 224, 224))
     (wanted,) = by_onnxruntime(proto, image=x)
     for device in ("cpu", cl):
-        assert_close(load(proto, tmp_path, device)(x), wanted, bound=1e-4)
+        model = load(proto, tmp_path, device)
+        for _ in range(2):  # which leaves every kernel on disk, so that no compiler is measured below
+            assert_close(model(x), wanted, bound=1e-4)
     if sys.platform == "linux":
         np.save(tmp_path / "x.npy", x)
         paths, peaks = [str(tmp_path / name) for name in ("model.onnx", "x.npy", "y.npy")], []

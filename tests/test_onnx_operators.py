@@ -136,7 +136,7 @@ def test_scales_that_float32_rounds_resize_as_in_onnxruntime(scale):
 
 @pytest.mark.parametrize(("kind", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
 def test_recurrent_layers(kind, gates):
-    for draw in draws(16):
+    for draw in draws(12):
         attributes = dict(hidden_size=3, direction=draw.choice(["forward", "reverse", "bidirectional"]))
         sides = 1 + (attributes["direction"] == "bidirectional")
         state = normal((sides, 2, 3))

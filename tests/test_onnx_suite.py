@@ -59,14 +59,8 @@ def refusals(kind, names, device):
         try:
             run(kind, name, device)
         except nn.UnsupportedError as error:
-            graph, first = (
-                Backend.model.graph,
-                str(error).partition("lacks: ")[2].split(" (")[0].split(",")[0],
-            )
-            known = [n.op_type for n in graph.node] + [f"'{v.name}'" for v in (*graph.input, *graph.output)]
-            is_named = first.replace(".", " ").split()[-1:] in ([item] for item in known) or "dtype" in str(
-                error
-            )
+            words = set(re.findall(r"\w+", str(error).partition("lacks: ")[2]))
+            is_named = "dtype" in words or words & set(re.findall(r'"(\w+)"', str(Backend.model.graph)))
             (refused if is_named and not Backend.is_loaded else failed)[name] = str(error)
         except Exception as error:
             failed[name] = repr(error)[:500]
