@@ -35,7 +35,8 @@ class Convolution(Problem):
     layer has one row. In a 3-D one, `x`, `w` and `y` have an axis of `slices` before their height.
 
     The compiler may make the activation any expression of floats. Its further inputs are the filter's entries in
-    `vectors` more rows of the bias, and then the residual: one more operand, laid out as `y`, with channels last.
+    `vectors` more rows of the bias, and then the residual: one more operand, whose channels are last as in `y`.
+    If it has fewer of them, the rest are zeros.
     """
 
     x: Operand  # (*batch, height, width, channels)
@@ -53,7 +54,7 @@ class Convolution(Problem):
     spatial_axes: int = 2  # as the user counts them
     quants: Quants | None = field(default=None, repr=False)  # with them, padding is the input's zero point
     vectors: int = 0
-    has_residual: bool = False
+    residual_channels: int = 0
 
     @property
     def requested_algorithm(self) -> str:
@@ -72,6 +73,10 @@ class Convolution(Problem):
         return describe(self.user_axes) | dict(
             groups=self.groups, activation=self.activation, out_quant=out_quant
         )
+
+    @property
+    def has_residual(self) -> bool:
+        return self.residual_channels > 0
 
     def sorted_inputs(self, inputs: Sequence[T]) -> tuple[T, Sequence[T], Sequence[T]]:
         """x, the weights that are packed, and the residual if there is one."""

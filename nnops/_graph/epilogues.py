@@ -8,13 +8,22 @@ import numpy as np
 
 from nnops._core.activations import epilogue
 from nnops._core.convolution import Convolution
-from nnops._core.dtypes import bool_, float16, float64
+from nnops._core.dtypes import bool_, float16, float64, widened
 from nnops._core.elementwise import Map
 from nnops._core.errors import UnsupportedError
 from nnops._core.expression import Expr, constant, placeholder
 from nnops._core.operand import Operand
 from nnops._core.tensor import HostArray, Strided, Tensor, operand_of, same_elements
-from nnops._graph.graph import Editor, Node, is_known, is_whole, joined_names, new_constant, values_of
+from nnops._graph.graph import (
+    Editor,
+    Node,
+    is_known,
+    is_whole,
+    joined_names,
+    mapping,
+    new_constant,
+    values_of,
+)
 from nnops._graph.maps import is_small
 from nnops._graph.views import followed, is_alike, steps
 from nnops._runtime.choice import candidates
@@ -166,7 +175,8 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
             return None
         fused = _with_bias(conv, new_constant(conv.device, np.vstack([bias, *map(values_of, vectors)])))
     x, weights, _ = _problem(fused).sorted_inputs(fused.inputs)
-    new = replace(_problem(fused), activation=activation, vectors=count, has_residual=bool(residuals))
+    channels = residuals[0].shape[-1] if residuals else 0
+    new = replace(_problem(fused), activation=activation, vectors=count, residual_channels=channels)
     fused = replace(fused, problem=new, inputs=[x, *weights, *residuals])
     is_as_general = (count, new.has_residual) == (problem.vectors, problem.has_residual)
     return fused if is_as_general or _best_algorithm(fused) is _best_algorithm(conv) else None
@@ -196,6 +206,32 @@ def _absorbed(conv: Node, node: Node, view: Strided) -> Node | None:
     return fused and replace(
         fused, operator=joined_names(conv, node), outs=[out.viewed(problem.result, out.offset)]
     )
+
+
+def make_map(editor: Editor, node: Node) -> bool:
+    """A depthwise layer with one tap is a scale and a shift, which its neighbours can take over."""
+    if (
+        type(problem := node.problem) is not Convolution
+        or not problem.is_pointwise
+        or problem.quants is not None
+    ):
+        return False
+    (x, w, *bias), y, dtype = node.inputs, node.out.viewed(problem.y, node.out.offset), problem.result.dtype
+    if (
+        problem.groups != problem.filters
+        or x.shape != y.shape
+        or problem.algorithm != "auto"
+        or dtype.kind != "f"
+    ):
+        return False
+    rows = [w.viewed(problem.w.split(problem.filters), w.offset), *bias]
+    inputs = [x, *(row.viewed(operand_of(row).broadcast(y.shape), row.offset) for row in rows)]
+    value, gain, *shift = (
+        placeholder(i, a.dtype).astype(dtype).astype(widened(dtype)) for i, a in enumerate(inputs)
+    )
+    expression = epilogue(problem.activation, widened(dtype)).of(sum(shift, value * gain)).astype(dtype)
+    editor.become(node, mapping(node, expression, inputs, y))
+    return False
 
 
 def absorb_maps(editor: Editor, node: Node) -> bool:

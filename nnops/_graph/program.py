@@ -126,6 +126,7 @@ def overwritable(node: Node, step: Step) -> Strided | None:
     problem, plan = node.problem, step.plan
     if isinstance(problem, Convolution) and isinstance(plan, WeightedPlan) and plan.may_overwrite_residual:
         for residual in problem.sorted_inputs(node.inputs)[2]:
-            if is_whole(residual) and is_whole(node.out) and node.reads.count(residual.buffer) == 1:
+            is_twin = is_whole(residual) and is_whole(node.out) and residual.size == node.out.size
+            if is_twin and node.reads.count(residual.buffer) == 1:
                 return residual  # type: ignore[no-any-return]
     return None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nnops._core import arguments, rearrange
 from nnops._core.convolution import Convolution
-from nnops._core.operand import Operand
+from nnops._core.operand import Operand, contiguous
 from nnops._core.rearrange import Copy
 from nnops._core.tensor import Strided, operand_of
 from nnops._core.window import UNIT, Axis, as_images
@@ -55,6 +55,27 @@ def absorb_padding(editor: Editor, node: Node) -> bool:
     fused = _sliding(node, pad.inputs[0].viewed(layout, pad.inputs[0].offset), axes)
     fused.operator = joined_names(pad, node)
     editor.become(node, fused)  # the padding may have other readers
+    return True
+
+
+def narrow_residual(editor: Editor, node: Node) -> bool:
+    """A residual that was padded with channels of zeros is read as it was before."""
+    if type(problem := node.problem) is not Convolution or not problem.has_residual:
+        return False
+    pad = editor.source(residual := node.inputs[-1])
+    if not pad or pad.rule is not rearrange.constant_padding or not _pads_alike(pad, problem):
+        return False
+    original, (*others, (before, _)) = pad.inputs[0], pad.options[0]
+    is_plain = (
+        is_whole(residual) and pad.out.shape[-1] == residual.shape[-1] and operand_of(original).is_contiguous
+    )
+    if not is_plain or before or any(map(any, others)):
+        return False
+    narrow = original.viewed(
+        contiguous((*residual.shape[:-1], original.shape[-1]), original.dtype), original.offset
+    )
+    problem = replace(problem, residual_channels=narrow.shape[-1])
+    editor.become(node, replace(node, problem=problem, inputs=[*node.inputs[:-1], narrow]))
     return True
 
 

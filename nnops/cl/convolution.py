@@ -150,6 +150,7 @@ class ConvolutionPlan(WeightedPlan):
             "IS_3D": problem.is_3d,
             "VECTORS": problem.vectors,
             "HAS_RESIDUAL": has_residual,
+            "RESIDUAL_IS_NARROW": 0 < problem.residual_channels < problem.filters,
             "LANES(lane)": ", ".join(f"inputs[{i}].lane" for i in range(inputs)),
         }
         if problem.quants is None:
@@ -170,6 +171,7 @@ class ConvolutionPlan(WeightedPlan):
             "depth": problem.depth,
             "plane": divisor(problem.plane),
             "bias_step": problem.bias is not None,
+            "residual_channels": problem.residual_channels,
         }
         return Kernel(
             self.context,

@@ -13,7 +13,7 @@ from nnops._core.tensor import HostArray
 from nnops.cpu.copy import CopyPlan
 from nnops.cpu.quantized import QuantizedOperands
 
-TASK_COST = 100_000  # cycles: large beside the cost of claiming a task, small beside a layer
+TASK_COST = 25_000  # cycles: large beside the cost of claiming a task, small beside a layer
 
 
 class ConvolutionPlan(WeightedPlan):
@@ -44,7 +44,11 @@ class ConvolutionPlan(WeightedPlan):
         self.sizes["bias_row"] = math.prod(self._bias_shape[1:])
         self.constants["activation"] = epilogue(problem.activation, dtype)
         if problem.vectors or problem.has_residual:
-            self.constants["extras"] = problem.vectors, problem.has_residual
+            is_masked = problem.residual_channels > 0 and (
+                problem.residual_channels < problem.filters or problem.group_filters % width > 0
+            )
+            self.constants["extras"] = problem.vectors, problem.has_residual, is_masked
+            self.sizes["residual_channels"] = problem.residual_channels
 
     def stage_by_pixels(self, problem: Convolution, dense: bool = False) -> int:
         """Arrange for `staged` to give adjacent channels and evenly spaced pixels. Returns that spacing."""

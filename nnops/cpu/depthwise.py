@@ -61,12 +61,12 @@ class DepthwisePlan(ConvolutionPlan):
         super().__init__(problem, 1, tile.lanes, operands)
         # A strip is a row of tiles or, if that is long, a chunk of one.
         tile_cost = tile.rows * tile.columns * cycles(problem, tile)
-        chunks = ceil_div(problem.columns.out, tile.columns * max(_MIN_CHUNK, int(TASK_COST / tile_cost)))
+        chunks = ceil_div(problem.columns.out, tile.columns * max(_MIN_CHUNK, int(4 * TASK_COST / tile_cost)))
         chunk = round_up(ceil_div(problem.columns.out, chunks), tile.columns)
         chunks, down = ceil_div(problem.columns.out, chunk), ceil_div(problem.rows.out, tile.rows)
         strip_cost = int(chunk // tile.columns * tile_cost)
         band, count = (
-            ceil_div(TASK_COST // 8, strip_cost),
+            ceil_div(TASK_COST // 2, strip_cost),
             problem.images * problem.slices.out * down * chunks,
         )
         sizes = problem.window_sizes() | self.sizes | dict(pixel_step=self.stage_by_pixels(problem))

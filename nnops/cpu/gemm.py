@@ -1,11 +1,15 @@
 """1x1 convolution and `linear`, as a matrix product on packed weights that is blocked for the caches."""
 
+from dataclasses import replace
+
 from nnops._core.backend import Algorithm
 from nnops._core.convolution import Convolution
 from nnops._core.operand import ceil_div, round_up
+from nnops._core.rearrange import packed_weights
 from nnops._core.tensor import HostArray
 from nnops.cpu import target
 from nnops.cpu.convolution import TASK_COST, ConvolutionPlan, layout_cycles
+from nnops.cpu.copy import CopyPlan
 from nnops.cpu.pool import Kernel
 from nnops.cpu.quantized import dense_operands, dense_tiles
 from nnops.cpu.tiles import Tile
@@ -22,12 +26,20 @@ def cycles(problem: Convolution, tile: Tile) -> float:
 
 
 class GemmPlan(ConvolutionPlan):
-    may_overwrite_residual = True
-
     def __init__(self, problem: Convolution, tile: Tile) -> None:
         super().__init__(problem, 1, tile.filters, dense_operands(problem, tile, problem.depth))
         itemsize, depth = target.host().vector_bytes // tile.lanes, ceil_div(problem.depth, self.terms)
         pixel_step, panels = self.stage_by_pixels(problem), ceil_div(problem.group_filters, tile.filters)
+        # A last panel that overlaps the one before is whole, and so can be stored straight.
+        self._last_panel = problem.filters - tile.filters
+        self._pack_last = None
+        if problem.quants is None and self._last_panel > 0 and problem.filters % tile.filters:
+            last = problem.w._replace(shape=(tile.filters, *problem.w.shape[1:]))
+            copy = packed_weights(last.split(1, *last.shape), tile.filters, problem.sum_dtype())
+            source = copy.source._replace(start=self._last_panel * problem.w.strides[0])
+            self._pack_last = CopyPlan(replace(copy, source=source))
+            self.packing += " overlapping"
+        self.may_overwrite_residual = self._pack_last is None
         slices = max(1, ceil_div(depth * tile.filters * itemsize, _SLICE_BYTES))
         slice_depth = max(1, ceil_div(depth, slices))
 
@@ -45,6 +57,7 @@ class GemmPlan(ConvolutionPlan):
         sizes = self.sizes | dict(
             depth=depth,
             slices=slices,
+            last_panel=self._last_panel if self._pack_last else problem.filters,
             slice_depth=slice_depth,
             pixel_step=pixel_step,
             block=block,
@@ -58,6 +71,12 @@ class GemmPlan(ConvolutionPlan):
         constants, cost = self.constants | tile._asdict(), blocks * panels * panel_cost
         self._kernel = Kernel("gemm.gemm", constants, sizes, blocks * panel_blocks, cost, partial_sums)
         self.workspace += self._kernel.workspace
+
+    def pack(self, *weights: HostArray) -> tuple[HostArray, ...]:
+        panels, bias = super().pack(*weights)
+        if self._pack_last is not None:
+            self._pack_last.run(panels[panels.size - self._pack_last.result.size :], weights[0])
+        return panels, bias
 
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
         self._kernel(*self.operands(out, x, packed))

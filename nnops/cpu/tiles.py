@@ -19,12 +19,14 @@ class Tile(NamedTuple):
         return self.vectors * self.lanes
 
     def cycles(self, filters: int) -> float:
-        """Per pixel and term of the dot product. A core does two multiply-adds and two loads in a cycle."""
+        """Per pixel and term of the dot product. A core does two multiply-adds and two loads in a cycle,
+        but never keeps both busy at once.
+        """
         loads_per_product = 1 / self.pixels + 1 / self.vectors
         return (
             round_up(filters, self.filters)
             / self.lanes
-            * max(1 + loads_per_product / 8, loads_per_product)
+            * max(1 + loads_per_product / 8, 1.2 * loads_per_product)
             / 2
         )
 

@@ -18,7 +18,7 @@
 
 ACTIVATE
 
-#if HAS_RESIDUAL  // it is laid out as the result, with channels last
+#if HAS_RESIDUAL  // its channels are last, and any that it lacks are zeros
 #define RESIDUAL_PARAMETER __global const y_t *restrict residual,
 #define RESIDUAL residual,
 #else
@@ -53,7 +53,12 @@ INLINE sum4 activate_quad(sum4 sums, __global const y_t *bias, RESIDUAL_PARAMETE
     sum4 inputs[1 + VECTORS + HAS_RESIDUAL];
     inputs[0] = sums;
     UNROLLED(row, VECTORS) inputs[1 + row] = load_quad(bias, (1 + row) * p.filters + filter, count);
-#if HAS_RESIDUAL
+#if HAS_RESIDUAL && RESIDUAL_IS_NARROW
+    sum_t quad[4];
+    const uint at = p.residual_offset + pixel * p.residual_channels + filter;
+    UNROLLED(i, 4) quad[i] = filter + i < p.residual_channels ? load_y(residual + (at + i)) : 0;
+    inputs[1 + VECTORS] = vload4(0, quad);
+#elif HAS_RESIDUAL
     inputs[1 + VECTORS] = load_quad(residual + p.residual_offset, pixel * p.filters + filter, count);
 #endif
     return (sum4)(activate(LANES(x)), activate(LANES(y)), activate(LANES(z)), activate(LANES(w)));

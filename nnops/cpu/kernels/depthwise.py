@@ -8,14 +8,14 @@ from nnops._core.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
 from nnops.cpu.kernels.blocks import copy_matrix
 from nnops.cpu.kernels.epilogue import NO_EXTRAS, Extras, finisher, store_tile
-from nnops.cpu.kernels.functions import convert, minimum
+from nnops.cpu.kernels.functions import convert, maximum, minimum
 from nnops.cpu.kernels.vectors import (
     Pointer,
     Value,
     Variable,
     constant,
     either,
-    emitted,
+    emitted_kernel,
     from_lanes,
     lane_numbers,
     loop,
@@ -45,10 +45,16 @@ def depthwise(
 ) -> Callable[..., None]:
     dtype = (exact or activation).dtype
 
-    @emitted
     def convolve_tile(
-        p: Any, buffers: Pointer, image: Value, at_slice: Value, first_row: Value, first_column: Value
+        p: Any,
+        buffers: Pointer,
+        image: Value,
+        at_slice: Value,
+        first_row: Value,
+        first_column: Value,
+        tabled: Variable,
     ) -> None:
+        """`tabled` is the left edge of the last tile, if the table of its inputs has no padding, or else -1."""
         y, x, w, bias, zeros = pointers(buffers, y_dtype, x_dtype, dtype, dtype, x_dtype)
         top, left = (
             first_row * p.rows_stride - p.rows_before,
@@ -125,16 +131,26 @@ def depthwise(
             (kernel_slices, _), (kernel_rows, row_stride), (kernel_columns, stride) = window
             reach, span = (rows - 1) * row_stride + kernel_rows, (columns - 1) * stride + kernel_columns
             sources = stack(int64, kernel_slices * reach * span)
-            with loop(0, kernel_slices) as k, loop(0, reach) as i:
-                for j in range(span):
-                    (sources + (k * reach + i) * span + j).store(pixel(*sheet(k), top + i, left + j).address)
+            is_inner = (top >= 0) & (top + reach <= p.rows_size) & (left >= 0) & (left + span <= width)
+            is_inner &= (sheet(constant(0))[1] > 0) & (sheet(constant(kernel_slices - 1))[1] > 0)
+            moves_on = is_inner & (tabled.value >= 0)
+            shift = select(moves_on, (left - tabled.value) * pixel_step, 0)
+            with when(moves_on.equals(0)):
+                tabled.value = select(is_inner, left, -1)
+                with loop(0, kernel_slices) as k, loop(0, reach) as i:
+                    for j in range(span):
+                        (sources + (k * reach + i) * span + j).store(
+                            pixel(*sheet(k), top + i, left + j).address
+                        )
 
             def add_row(i: "Value | int", users: list[tuple[list[Variable], Pointer]], first: Value) -> None:
                 weights = [
                     [(start + k * lanes).load(lanes) for k in range(kernel_columns)] for _, start in users
                 ]
                 for j in range(span):
-                    value = convert((Pointer(sources[i * span + j], x_dtype) + first).load(lanes), dtype)
+                    value = convert(
+                        (Pointer(sources[i * span + j], x_dtype) + (first + shift)).load(lanes), dtype
+                    )
                     for (sums, _), row_weights in zip(users, weights, strict=True):
                         for column, total in enumerate(sums):
                             if 0 <= j - column * stride < kernel_columns:
@@ -187,13 +203,14 @@ def depthwise(
             mask = lane_numbers(lanes) < convert(filters - whole, int32)
             tap_by_tap(whole, lambda source: (source + whole).load(lanes, mask))
 
-    def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
-        for strip in range(task * p.band, min((task + 1) * p.band, p.strips)):
+    def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
+        with loop(task * p.band, minimum((task + 1) * p.band, p.strips)) as strip:
             line, start = strip // p.chunks, strip % p.chunks * p.chunk
             sheet, row = line // p.down, line % p.down * rows
-            image, at_slice = sheet // p.slices_out, sheet % p.slices_out
-            for column in range(start, min(start + p.chunk, p.columns_out), columns):
+            image, at_slice, tabled = sheet // p.slices_out, sheet % p.slices_out, Variable(constant(-1))
+            with loop(start, minimum(start + p.chunk, p.columns_out), columns) as column:
                 # The last tile overlaps the one before.
-                convolve_tile(p, buffers, image, at_slice, row, max(min(column, p.columns_out - columns), 0))
+                first_column = maximum(minimum(column, p.columns_out - columns), 0)
+                convolve_tile(p, buffers, image, at_slice, row, first_column, tabled)
 
-    return kernel
+    return emitted_kernel(kernel)

@@ -8,46 +8,68 @@ from nnops._core.dtypes import DType, float32, float64, int32, int64
 from nnops._core.expression import Expr
 from nnops.cpu.kernels.blocks import copy_matrix
 from nnops.cpu.kernels.functions import convert, evaluate, minimum
-from nnops.cpu.kernels.vectors import Pointer, Value, Variable, constant, loop_while, select, stack, when
+from nnops.cpu.kernels.vectors import (
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    lane_numbers,
+    loop_while,
+    select,
+    stack,
+    when,
+)
 from nnops.cpu.quantized import ROUNDER, TERMS, Exact
 
-# From a row of sums, and the place of its residuals, to a row of results.
-Finish = Callable[[Sequence[Value], Pointer], Sequence[Value]]
-Extras = tuple[
-    int, bool
-]  # the activation's further inputs: how many rows of the bias, and whether a residual
-NO_EXTRAS = 0, False
+Finish = Callable[
+    [Sequence[Value], Value], Sequence[Value]
+]  # from a pixel's sums, and its number, to its results
+# The activation's further inputs: how many rows of the bias, whether a residual, and whether a tile can overhang it.
+Extras = tuple[int, bool, bool]
+NO_EXTRAS = 0, False, False
 
 
 def activated(activation: Expr, dtype: DType) -> Finish:
-    return lambda row, residuals: [convert(evaluate(activation, value), dtype) for value in row]
+    return lambda row, pixel: [convert(evaluate(activation, value), dtype) for value in row]
 
 
 def finisher(
-    p: Any, activation: Expr, extras: Extras, exact: Exact | None, bias: Pointer, first: Value, dtype: DType
+    p: Any,
+    activation: Expr,
+    extras: Extras,
+    exact: Exact | None,
+    bias: Pointer,
+    first: Value,
+    dtype: DType,
+    residual: tuple[Pointer, Value] | None = None,
 ) -> Finish:
-    """For a tile whose lanes are the filters from `first`. For `exact` sums, `bias` holds all their terms."""
+    """For a tile whose lanes are the filters from `first` in `bias`, and from the given channel in `residual`.
+
+    For `exact` sums, `bias` holds all their terms.
+    """
+    vectors, has_residual, is_masked = extras
+    rows = [bias + first, *(bias + first + p.bias_row * (1 + row) for row in range(vectors))]
+    channels = p.residual_channels if has_residual else None
 
     @cache
     def zero_point(lanes: int) -> Value:
         return convert(convert(bias.view(float64)[first * TERMS + (TERMS - 1) * lanes], int32), dtype)
 
-    def result(total: Value, at: int, residuals: Pointer) -> Value:
-        sources = [
-            bias + first + at,
-            *(bias + p.bias_row * (1 + row) + first + at for row in range(extras[0])),
-        ]
-        sources += [residuals + at] * extras[1]
-        shift, *others = (convert(source.load(total.lanes), total.dtype) for source in sources)
+    def result(total: Value, at: int, pixel: Value) -> Value:
+        shift, *others = ((row + at).load(total.lanes) for row in rows)
+        if residual is not None and channels is not None:
+            base, channel = residual[0], residual[1] + at
+            mask = lane_numbers(total.lanes) < convert(channels - channel, int32) if is_masked else None
+            others.append(convert((base + pixel * channels + channel).load(total.lanes, mask), total.dtype))
         return convert(evaluate(activation, total + shift, *others), dtype)
 
-    def finish(row: Sequence[Value], residuals: Pointer) -> Sequence[Value]:
+    def finish(row: Sequence[Value], pixel: Value) -> Sequence[Value]:
         lanes = row[0].lanes
         if exact is None:
-            return [result(total, i * lanes, residuals) for i, total in enumerate(row)]
+            return [result(total, i * lanes, pixel) for i, total in enumerate(row)]
         terms = [bias.view(float64) + (first + i * lanes) * TERMS for i in range(len(row))]
         if dtype.kind == "f":
-            return activated(activation, dtype)(list(map(_real, row, terms)), residuals)
+            return activated(activation, dtype)(list(map(_real, row, terms)), pixel)
         return [convert(reduce(_joined, map(_steps, row, terms)), dtype) + zero_point(lanes)]
 
     return finish
@@ -70,6 +92,14 @@ def _joined(a: Value, b: Value) -> Value:
     return a.shuffle(range(a.lanes + b.lanes), b.shuffle([lane % b.lanes for lane in range(a.lanes)]))
 
 
+def store_rows(
+    tile: Sequence[Sequence[Value]], finish: Finish, to: Pointer, step: Value, pixel: Callable[[int], Value]
+) -> None:
+    for row, values in enumerate(tile):
+        for vector, value in enumerate(finish(values, pixel(row))):
+            (to + step * row + vector * values[0].lanes).store(value)
+
+
 def store_tile(
     tile: Sequence[Sequence[Value]],
     finish: Finish,
@@ -77,26 +107,14 @@ def store_tile(
     row_step: Value,
     fits: Value,
     copy_out: Callable[[Pointer, Value], None],
-    residuals: tuple[Pointer, Value, Value] | None = None,
+    pixel: Callable[[int], Value] = constant,
 ) -> None:
-    """Finish rows of vectors. If they fit they go straight to `to`; if not, to the stack, for `copy_out`.
-
-    `residuals` are laid out as the results, and come with their numbers of rows and columns.
-    """
-    lanes = tile[0][0].lanes
-    width = constant(lanes * len(tile[0]))
-    spilled = stack(to.dtype, len(tile) * len(tile[0]) * lanes)
-    base, step = spilled.unless(fits, to), select(fits, row_step, width)
-    added = base
-    if residuals is not None:
-        with when(fits.equals(0)):
-            copy_matrix(spilled, width, constant(1), residuals[0], row_step, *residuals[1:])
-        added = spilled.unless(fits, residuals[0])
-    for row, values in enumerate(tile):
-        for vector, value in enumerate(finish(values, added + step * row)):
-            (base + step * row + vector * lanes).store(value)
+    """Finish rows of vectors. If they fit they go straight to `to`; if not, to the stack, for `copy_out`."""
+    width = len(tile[0]) * tile[0][0].lanes
+    spilled = stack(to.dtype, len(tile) * width)
+    store_rows(tile, finish, spilled.unless(fits, to), select(fits, row_step, width), pixel)
     with when(fits.equals(0)):
-        copy_out(spilled, width)
+        copy_out(spilled, constant(width))
 
 
 def store_pixels(
@@ -107,7 +125,6 @@ def store_pixels(
     pixel: Value,
     end: Value,
     filters: tuple[Value, Value],
-    residual: Pointer | None,
 ) -> None:
     """Store a tile of consecutive pixels, up to `end`, and of the filters (first, how many there are from it).
 
@@ -136,6 +153,5 @@ def store_pixels(
             done.value += count
 
     fits = plane.equals(1) & rows.equals(len(tile)) & (remaining >= width)
-    start = pixel * p.filters + first
-    residuals = None if residual is None else (residual + start, rows, minimum(remaining, width))
-    store_tile(tile, finish, y + start, p.filters, fits, copy_out, residuals)
+    to = y + pixel * p.filters + first
+    store_tile(tile, finish, to, p.filters, fits, copy_out, lambda row: minimum(pixel + row, end - 1))

@@ -5,10 +5,10 @@ from typing import Any
 
 from nnops._core.dtypes import DType
 from nnops._core.expression import Expr
-from nnops.cpu.kernels.epilogue import NO_EXTRAS, Extras, finisher, store_pixels
-from nnops.cpu.kernels.functions import minimum
+from nnops.cpu.kernels.epilogue import NO_EXTRAS, Extras, Finish, finisher, store_pixels, store_rows
+from nnops.cpu.kernels.functions import maximum, minimum
 from nnops.cpu.kernels.product import Sums, in_row_tiles
-from nnops.cpu.kernels.vectors import Pointer, Value, either, emitted, pointers, when
+from nnops.cpu.kernels.vectors import Pointer, Value, either, emitted, loop, pointers, select, when
 from nnops.cpu.kernels.walk import scratch_of
 from nnops.cpu.quantized import Exact
 
@@ -33,31 +33,39 @@ def gemm(
         y, x, w, bias, residual = pointers(buffers, y_dtype, x_dtype, dtype, dtype, y_dtype)
         first_term, end, pixel_step = part * p.slice_depth, minimum(start + p.block, p.pixels), p.pixel_step
         depth, row_step = minimum(p.depth - first_term, p.slice_depth), p.panel_block * width
-        weights = w + (panel * p.depth + first_term) * width
-        partial_sums, is_last = (
-            scratch_of(p, buffers, 5, worker, dtype) + slot * width,
-            (part + 1).equals(p.slices),
-        )
+        x, weights = x + first_term * terms, w + (panel * p.depth + first_term) * width
+        partial_sums = scratch_of(p, buffers, 5, worker, dtype) + slot * width
+        first, filters, is_last = minimum(panel * width, p.last_panel), p.filters, (part + 1).equals(p.slices)
+
+        def finish() -> Finish:
+            return finisher(p, activation, extras, exact, bias, first, y_dtype, (residual, first))
+
+        # Most tiles need no checks. In a shallow product those would take a third of the time.
+        is_plain = p.slices.equals(1) & p.plane.equals(1) & (first + width <= filters)
+        whole, rest = (end - start) // pixels, (end - start) % pixels
+        plain = select(is_plain, maximum(whole - select(rest > 0, 2, 0), 0), 0) * pixels
+        finish_plain = finish()
+        with loop(start, start + plain, pixels) as pixel:
+            sums = Sums(dtype, pixels, vectors, lanes, dot)
+            sums.add_products([x + (pixel + row) * pixel_step for row in range(pixels)], weights, depth)
+            store_rows(
+                sums.values, finish_plain, y + pixel * filters + first, filters, lambda row: pixel + row
+            )
 
         def multiply_tile(rows: int, offset: Value, tile: Value, tiles: Value) -> None:
-            sums, pixel = Sums(dtype, rows, vectors, lanes, dot), start + offset
+            sums, pixel = Sums(dtype, rows, vectors, lanes, dot), start + plain + offset
             with when(part > 0):
                 sums.load(partial_sums + offset * row_step, row_step)
-            inputs = [
-                x + minimum(pixel + row, end - 1) * pixel_step + first_term * terms for row in range(rows)
-            ]
-            sums.add_products(inputs, weights, depth)
-            with either(is_last) as (finish, keep):
-                with finish:
-                    filters = panel * width, p.filters - panel * width
-                    finish_row = finisher(p, activation, extras, exact, bias, panel * width, y_dtype)
-                    store_pixels(
-                        p, sums.values, finish_row, y, pixel, end, filters, residual if extras[1] else None
-                    )
-                with keep:
+            sums.add_products(
+                [x + minimum(pixel + row, end - 1) * pixel_step for row in range(rows)], weights, depth
+            )
+            with either(is_last) as (ends, goes_on):
+                with ends:
+                    store_pixels(p, sums.values, finish(), y, pixel, end, (first, filters - first))
+                with goes_on:
                     sums.store(partial_sums + offset * row_step, row_step)
 
-        in_row_tiles(end - start, pixels, multiply_tile)
+        in_row_tiles(end - start - plain, pixels, multiply_tile)
 
     def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
         start = (task % p.blocks if p.by_panel else task // p.panel_blocks) * p.block

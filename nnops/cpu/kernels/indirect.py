@@ -95,17 +95,8 @@ def product(
 
         in_group = (panel - group * p.group_panels) * width
         filters = group * p.group_filters + in_group, p.group_filters - in_group
-        finish = finisher(p, activation, extras, exact, bias, panel * width, y_dtype)
-        store_pixels(
-            p,
-            sums.values,
-            finish,
-            y,
-            (p.first_tile + tile) * pixels,
-            p.pixels,
-            filters,
-            residual if extras[1] else None,
-        )
+        finish = finisher(p, activation, extras, exact, bias, panel * width, y_dtype, (residual, filters[0]))
+        store_pixels(p, sums.values, finish, y, (p.first_tile + tile) * pixels, p.pixels, filters)
 
     def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
         first_tile = (task % p.tile_blocks if p.by_panel else task // p.panel_blocks) * p.tile_block

@@ -245,20 +245,14 @@ def winograd(
             columns = minimum((p.columns_out - left + step - 1) // step, length)
             fits, column_step = p.y_filter.equals(1) & (filters & (lanes - 1)).equals(0), step * p.y_column
             with loop(0, minimum((p.rows_out - top + down_step - 1) // down_step, height)) as i:
-                start = image * p.y_image + (top + i * down_step) * p.y_row + left * p.y_column
-                to, added = (array + start + first_filter * p.y_filter for array in (y, residual))
-                if extras[1]:
-                    with when(fits.equals(0)):
-                        copy_matrix(
-                            spilled, constant(most), constant(1), added, column_step, columns, filters
-                        )
+                row_out = top + i * down_step
+                to = y + image * p.y_image + row_out * p.y_row + left * p.y_column + first_filter * p.y_filter
                 base, base_step = spilled.unless(fits, to), select(fits, column_step, most)
+                pixel = (image * p.rows_out + row_out) * p.columns_out + left
                 with loop(0, columns) as j, loop(0, filters, lanes) as at:
-                    value = (results + (i * length + j) * most + at).load(lanes)
-                    finish = finisher(p, activation, extras, exact, bias, first_filter + at, y_dtype)
-                    (base + j * base_step + at).store(
-                        finish([value], spilled.unless(fits, added) + j * base_step + at)[0]
-                    )
+                    value, first = (results + (i * length + j) * most + at).load(lanes), first_filter + at
+                    finish = finisher(p, activation, extras, exact, bias, first, y_dtype, (residual, first))
+                    (base + j * base_step + at).store(finish([value], pixel + j * step)[0])
                 with when(fits.equals(0)):
                     copy_matrix(to, column_step, p.y_filter, spilled, constant(most), columns, filters)
 
