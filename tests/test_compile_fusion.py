@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from helpers import any_values, assert_close, assert_equal, normal, positive, put
+from internals import checked_memory, pretending
 
 import nnops as nn
 
@@ -206,3 +207,50 @@ def test_buffers_are_reused_by_lifetime_and_weights_held_once():
         tracemalloc.stop()
     assert held < 4 * x.nbytes + w.nbytes
     assert_equal(results[0], wanted)
+
+
+@pytest.mark.parametrize(("algorithm", "size"), [("gemm", 1), ("indirect", 3), ("winograd", 3)])
+def test_channels_of_zeros_are_not_written_out_for_a_residual(device, algorithm, size):
+    w = weights(device, 21, size, size, 16)
+
+    def function(x):
+        padded = nn.pad(x, ((0, 0), (0, 0), (0, 0), (0, 5)))
+        return nn.relu(nn.conv2d(x, w, padding="same", algorithm=algorithm) + padded)
+
+    assert operators(function, *put(device, IMAGE)) == ["conv2d+add+relu"]
+
+
+def test_a_depthwise_layer_with_one_tap_is_a_scale(device):
+    w, scale, (x, bias) = (
+        weights(device, 16, 1, 1, 16),
+        weights(device, 1, 1, 16),
+        put(device, IMAGE, VECTORS[0]),
+    )
+    steps = operators(lambda x: nn.depthwise_conv2d(nn.conv2d(x, w), scale, bias, activation="relu"), x)
+    assert steps == ["conv2d+depthwise_conv2d"]
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512"])
+@pytest.mark.parametrize("seed", range(12))
+def test_depthwise_and_pointwise_layers_run_together(target, seed):
+    rng = np.random.default_rng(seed)
+    rows, columns, wide = rng.integers(70, 100), rng.integers(40, 200), rng.choice([40, 44])
+    size, stride, dilation = [(3, 1, 1), (3, 2, 1), (2, 3, 1), (2, 1, 3)][seed % 4]
+    first, taps, last = (
+        weights("cpu", *shape) for shape in [(wide, 1, 1, 20), (size, size, wide), (20, 1, 1, wide)]
+    )
+    padding = "same" if seed < 8 else rng.integers(0, 9, (2, 2))
+    expands, slopes = seed % 3 > 0, normal((20,))
+
+    def block(x):
+        y = nn.conv2d(x, first) if expands else x
+        y = nn.conv2d(nn.depthwise_conv2d(y, taps, stride=stride, dilation=dilation, padding=padding), last)
+        return nn.prelu(y + x, slopes) if y.shape == x.shape else y
+
+    x = nn.asarray(normal((1 + seed % 2, rows, columns, 20 if expands else wide)))
+    with pretending(target), checked_memory():
+        (step,) = fused_steps(block, x)
+    assert (step.algorithm, step.parameters["layers"]) == ("bands", 2 + expands)
+    if target == "avx2":
+        with pretending(target):
+            fused_steps(block, x)

@@ -32,6 +32,10 @@ def calls():
     yield lambda: [nn.conv2d(photo[0, ..., 0], w[0, ..., 0], padding=1)]
     yield lambda: [nn.conv2d(qx, qw, padding=1, out_quant=QUANT).values]
     yield lambda: [nn.space_to_batch_nd(photo.transpose(0, 3, 1, 2).copy(), (2, 2), layout="NCHW")]
+    taps, tall = normal((3, 3, 18)), normal((1, 8 * nn.get_num_threads() + 40, 61, 18))
+    yield lambda: [
+        nn.compile(lambda x: nn.conv2d(nn.depthwise_conv2d(x, taps, padding=1), w[:18, :1, :1]) + x)(tall)
+    ]
     yield lambda: [nn.softmax(x, axis=1)]
     for weights, options in [
         (w[:18], dict(algorithm="indirect")),

@@ -31,6 +31,7 @@ class Node:
     rule: Callable[..., Problem] | None = None
     options: Sequence[Any] = ()
     plan: Plan | None = None  # of a routine on the host, which no backend could plan again
+    layers: Sequence["Node"] = ()  # that it runs together
     gain: HostArray | None = None  # for each filter; it waits for the packing, so that no copy is kept
 
     @property
@@ -110,14 +111,16 @@ class Editor:
         del self.order[node]
 
 
-def rewrite(graph: Graph, rule: Callable[[Editor, Node], bool]) -> None:
-    """Apply a rule to each node in turn, for as long as it says that it has changed something."""
+def rewrite(graph: Graph, *rules: Callable[[Editor, Node], bool]) -> None:
+    """Apply each rule to each node in turn, and again for as long as it answers True."""
+    for rule in rules:
+        graph.drop_dead_nodes()
+        editor = Editor(graph)
+        for node in graph.nodes:
+            while node in editor.order and rule(editor, node):
+                pass
+        graph.nodes = list(editor.order)
     graph.drop_dead_nodes()
-    editor = Editor(graph)
-    for node in graph.nodes:
-        while node in editor.order and rule(editor, node):
-            pass
-    graph.nodes = list(editor.order)
 
 
 def is_whole(view: Strided) -> bool:

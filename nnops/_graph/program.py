@@ -11,6 +11,7 @@ from nnops._core.backend import WeightedPlan
 from nnops._core.convolution import Convolution
 from nnops._core.dtypes import widened
 from nnops._core.operand import Operand
+from nnops._core.separable import Separable, SeparablePlan
 from nnops._core.tensor import Strided, Tensor, is_placeholder, operand_of, placed, spanned
 from nnops._graph.graph import Node, is_whole, values_of
 from nnops._runtime.devices import CPU, Device
@@ -108,6 +109,9 @@ def instruction(node: Node, step: Step) -> Instruction:
     if node.plan is not None:
         count = len(node.outs)
         run = lambda *tensors: plan.run(tensors[:count], *tensors[count:])  # noqa: E731
+    elif isinstance(problem, Separable) and isinstance(plan, SeparablePlan):
+        packings = list(map(_packed, node.layers, problem.layers, plan.layers))
+        run = lambda out, *tensors: plan.run(out, *[packed.tensors for packed in packings], *tensors)  # noqa: E731
     elif isinstance(problem, Convolution) and isinstance(plan, WeightedPlan):
         x, _, residual = problem.sorted_inputs(inputs)
         packed = _packed(node, problem, plan) if problem.keeps_weights else None

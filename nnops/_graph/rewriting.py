@@ -4,23 +4,13 @@ from nnops._graph.epilogues import absorb_maps, make_map
 from nnops._graph.graph import Graph, rewrite
 from nnops._graph.layouts import move_channels_last
 from nnops._graph.maps import fuse_maps, skip_copies
+from nnops._graph.separable import join_layers
 from nnops._graph.windows import absorb_padding, make_dilated, narrow_residual
 
 
 def optimise(graph: Graph) -> None:
     # Convolutions take single maps first: a batch norm that has merged with its activation no longer folds.
-    for rule in (skip_copies, make_map, absorb_maps, make_dilated, absorb_padding):
-        rewrite(graph, rule)
-    graph.drop_dead_nodes()
+    rewrite(graph, skip_copies, make_map, absorb_maps, make_dilated, absorb_padding)
     move_channels_last(graph)
-    for rule in (
-        absorb_maps,
-        fuse_maps,
-        skip_copies,
-        absorb_maps,
-        make_dilated,
-        absorb_padding,
-        narrow_residual,
-    ):
-        rewrite(graph, rule)
-    graph.drop_dead_nodes()
+    rewrite(graph, absorb_maps, fuse_maps, skip_copies, absorb_maps, make_dilated, absorb_padding)
+    rewrite(graph, narrow_residual, join_layers)

@@ -18,6 +18,7 @@ from nnops._core.recurrence import Recurrence
 from nnops._core.reduction import Reduce
 from nnops._core.resampling import Resample
 from nnops._core.selection import Suppress, TopK
+from nnops._core.separable import Separable
 from nnops._core.taping import Action
 from nnops._core.tensor import HostArray, Tensor
 from nnops.cpu import (
@@ -34,6 +35,7 @@ from nnops.cpu import (
     resampling,
     routines,
     selection,
+    separable,
     target,
     winograd,
 )
@@ -59,6 +61,7 @@ class CpuBackend(Backend):
             Reduce: (reduction.NUMPY,),
             Resample: (resampling.RESAMPLE,),
             Recurrence: (recurrence.RECURRENCE,),
+            Separable: (separable.BANDED,),
             Suppress: (selection.SUPPRESS,),
             TopK: (selection.TOP_K,),
             **routines.ALGORITHMS,

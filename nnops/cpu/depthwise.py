@@ -76,13 +76,13 @@ class DepthwisePlan(ConvolutionPlan):
         window = tuple((axis.kernel, axis.stride) for axis in (problem.slices, problem.rows, problem.columns))
         constants = self.constants | dict(rows=tile.rows, columns=tile.columns, lanes=tile.lanes)
         constants |= dict(window=window if tile.slides else None, has_multiplier=problem.group_filters > 1)
-        self._kernel = Kernel(
+        self.kernel = Kernel(
             "depthwise.depthwise", constants, sizes, ceil_div(count, band), count * strip_cost
         )
-        self._zeros = self.padding(round_up(problem.groups, tile.lanes))
+        self.zeros = self.padding(round_up(problem.groups, tile.lanes))
 
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
-        self._kernel(out, self.staged(x), *packed, self._zeros)
+        self.kernel(out, self.staged(x), *packed, self.zeros)
 
 
 def _refusal(problem: Convolution) -> str | None:

@@ -25,6 +25,11 @@ def cycles(problem: Convolution, tile: Tile) -> float:
     return problem.depth * tile.cycles(problem.group_filters) + stores + layout_cycles(problem)
 
 
+def depth_slices(problem: Convolution, tile: Tile, terms: int = 1) -> int:
+    panel_row = tile.vectors * target.host().vector_bytes
+    return max(1, ceil_div(ceil_div(problem.depth, terms) * panel_row, _SLICE_BYTES))
+
+
 class GemmPlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
         super().__init__(problem, 1, tile.filters, dense_operands(problem, tile, problem.depth))
@@ -40,7 +45,7 @@ class GemmPlan(ConvolutionPlan):
             self._pack_last = CopyPlan(replace(copy, source=source))
             self.packing += " overlapping"
         self.may_overwrite_residual = self._pack_last is None
-        slices = max(1, ceil_div(depth * tile.filters * itemsize, _SLICE_BYTES))
+        slices = depth_slices(problem, tile, self.terms)
         slice_depth = max(1, ceil_div(depth, slices))
 
         most_pixels = min(_BLOCK_BYTES // (slice_depth * itemsize), 16 * tile.pixels)
@@ -69,8 +74,8 @@ class GemmPlan(ConvolutionPlan):
         )
         partial_sums = (block + tile.pixels) * panel_block * tile.filters * itemsize * (slices > 1)
         constants, cost = self.constants | tile._asdict(), blocks * panels * panel_cost
-        self._kernel = Kernel("gemm.gemm", constants, sizes, blocks * panel_blocks, cost, partial_sums)
-        self.workspace += self._kernel.workspace
+        self.kernel = Kernel("gemm.gemm", constants, sizes, blocks * panel_blocks, cost, partial_sums)
+        self.workspace += self.kernel.workspace
 
     def pack(self, *weights: HostArray) -> tuple[HostArray, ...]:
         panels, bias = super().pack(*weights)
@@ -79,7 +84,7 @@ class GemmPlan(ConvolutionPlan):
         return panels, bias
 
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
-        self._kernel(*self.operands(out, x, packed))
+        self.kernel(*self.operands(out, x, packed))
 
 
 def _refusal(problem: Convolution) -> str | None:

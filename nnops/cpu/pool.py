@@ -120,14 +120,17 @@ class Kernel:
     ) -> None:
         module, function = name.split(".")
         self._scratch_bytes = scratch and round_up(scratch, CACHE_LINE) + CACHE_LINE
-        sizes = {"scratch_bytes": self._scratch_bytes, **sizes}
+        self.sizes = sizes = {"scratch_bytes": self._scratch_bytes, **sizes}
         self.recipe = Recipe(module, function, tuple(constants.items()), tuple(sizes))
         self._sizes = np.array(list(sizes.values()), np.int64)
         self._tasks = tasks
         self._useful_threads = max(1, min(tasks, cost // _MIN_COST_PER_THREAD))
         self._tasks_per_slice = max(1, _SLICE_COST * tasks // max(cost, 1))
         self._has_long_tasks = cost // max(tasks, 1) + scratch > _LONG_TASK  # a fresh byte costs a cycle
-        self._address = 0
+
+    @cached_property
+    def address(self) -> int:
+        return load(self.recipe)
 
     @property
     def workspace(self) -> int:
@@ -141,11 +144,10 @@ class Kernel:
         if self._has_long_tasks:
             in_turn(partial(self._run_stoppably, count, buffers))
             return
-        self._address = self._address or load(self.recipe)
         if (actions := tape.get()) is not None:
             actions += self._launches(count, buffers)
         else:
-            self._run(self._address, count, buffers)
+            self._run(self.address, count, buffers)
 
     def _run_stoppably(self, count: int, buffers: Sequence[HostArray]) -> None:
         """Only the main thread runs kernels that can be stopped, so one word serves them all."""
@@ -173,7 +175,7 @@ class Kernel:
         for first in range(0, self._tasks, step):
             last = min(first + step, self._tasks)
             share = (last - first) / step
-            yield Launch(self._address, first, last, count, arrays, count * self._scratch_bytes, share)
+            yield Launch(self.address, first, last, count, arrays, count * self._scratch_bytes, share)
 
 
 class Launch(NamedTuple):
