@@ -276,7 +276,7 @@ def test_nan_stays_in_its_windows_on_a_tape(device):
 
     def function(x):
         x = x * 2
-        return nn.relu(nn.conv2d(x, w, padding=1, algorithm="winograd") + x)[..., ::-1].copy()
+        return nn.relu(nn.conv2d(x, w, padding=1, algorithm="winograd") * 3 + x)[..., ::-1].copy()
 
     compiled, spoiled = nn.compile(function), IMAGE.copy()
     spoiled[1, 4, 3, 2] = np.nan

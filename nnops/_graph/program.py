@@ -10,9 +10,8 @@ import numpy as np
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution import Convolution
 from nnops._core.dtypes import widened
-from nnops._core.operand import Operand
 from nnops._core.separable import Separable, SeparablePlan
-from nnops._core.tensor import Strided, Tensor, is_placeholder, operand_of, placed, spanned
+from nnops._core.tensor import HostArray, Strided, Tensor, is_placeholder, operand_of, placed, spanned
 from nnops._graph.graph import Node, is_whole, values_of
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import planned
@@ -74,33 +73,45 @@ def _real(tensor: Tensor) -> Tensor:
     )
 
 
-def _scaled_weights(node: Node, problem: Convolution) -> Tensor:
-    """Laid out as the weights were."""
-    w, (memory, offset) = problem.w, spanned(node.inputs[1])
-    assert node.gain is not None
-    leading = 1 if type(problem) is Convolution else 2  # the axes that count the filters
-    gain = node.gain.reshape(w.shape[:leading] + (1,) * (w.ndim - leading)).astype(widened(w.dtype))
-    scaled, view = np.zeros(memory.size, w.dtype), Strided(None, w, offset)
-    np.multiply(placed(view, np.ascontiguousarray(values_of(memory))), gain, out=placed(view, scaled))
-    return placed(Strided(None, operand_of(node.inputs[1]), offset), transfer(scaled, CPU, node.device))
+class _Scaled:
+    """A node's weights times its gain, laid out as the weights were. It is an array when NumPy asks for one."""
+
+    def __init__(self, node: Node, problem: Convolution, gain: HostArray) -> None:
+        self._weights, self._view = node.inputs[1], problem.w
+        leading = 1 if type(problem) is Convolution else 2  # the axes that count the filters
+        shape = problem.w.shape[:leading] + (1,) * (problem.w.ndim - leading)
+        self._gain = gain.reshape(shape).astype(widened(problem.w.dtype))
+
+    def on(self, device: Device) -> Tensor:
+        memory, offset = spanned(self._weights)
+        scaled, view = np.zeros(memory.size, memory.dtype), Strided(None, self._view, offset)
+        np.multiply(
+            placed(view, np.ascontiguousarray(values_of(memory))), self._gain, out=placed(view, scaled)
+        )
+        return placed(Strided(None, operand_of(self._weights), offset), transfer(scaled, CPU, device))
+
+    def __array__(self, dtype: None = None, copy: None = None) -> Tensor:
+        return self.on(CPU)
+
+
+def _pack(node: Node, problem: Convolution, plan: WeightedPlan) -> tuple[Tensor, ...]:
+    w, *bias = map(_real, problem.sorted_inputs(node.inputs)[1])
+    if node.gain is None:
+        return plan.pack(w, *bias)
+    recipe = _Scaled(node, problem, node.gain)
+    packed = plan.pack(w := recipe.on(node.device), *bias)
+    # A CPU plan keeps its plain weights only for rare repairs, so it can make them again.
+    return tuple(recipe if part is w and node.device is CPU else part for part in packed)
 
 
 def _packed(node: Node, problem: Convolution, plan: WeightedPlan) -> _Packed:
     weights, digest = problem.sorted_inputs(node.inputs)[1], hashlib.sha256()
-    layouts: list[Operand] = list(map(operand_of, weights))
-    for values in (
-        *(values_of(spanned(part)[0]) for part in weights),
-        *[node.gain] * (node.gain is not None),
-    ):
-        digest.update(np.ascontiguousarray(values).data)
-    key = node.device, type(plan), plan.packing, problem.w, problem.quants, *layouts, digest.digest()
-    packed = _packings.get(key)
-    if packed is None:
-        w, *bias = map(_real, weights)
-        packed = _packings[key] = _Packed(
-            plan.pack(w if node.gain is None else _scaled_weights(node, problem), *bias)
-        )
-    return packed
+    for part in weights:
+        digest.update(np.ascontiguousarray(values_of(spanned(part)[0])).data)
+    digest.update(b"" if node.gain is None else node.gain.tobytes())
+    layer = problem.w, problem.groups, problem.quants, problem.quants and problem.activation
+    key = node.device, type(plan), plan.packing, layer, *map(operand_of, weights), digest.digest()
+    return _packings.get(key) or _packings.setdefault(key, _Packed(_pack(node, problem, plan)))
 
 
 def instruction(node: Node, step: Step) -> Instruction:

@@ -119,6 +119,7 @@ class Tracer(Trace):
 
     def finish(self, outputs: Sequence[tuple[Device, Tensor]]) -> Graph:
         """An output that is a constant or an input is copied, so that each call's results are its own."""
+        self._caller = None  # it refers back to us, and the cycle would keep the constants alive
         for device, tensor in outputs:
             view = self._view(device, tensor)
             if is_known(view) or view.buffer in self.graph.inputs:

@@ -4,7 +4,7 @@ import struct
 from functools import cached_property
 
 from nnops._core.backend import Plan
-from nnops._core.dtypes import float32
+from nnops._core.dtypes import float16, float32
 from nnops._core.operand import ceil_div
 from nnops._core.picking import Pick
 from nnops._core.resampling import Resample
@@ -23,10 +23,11 @@ def _real(value: float) -> Field:
     return Field("float", struct.unpack("I", struct.pack("f", value)))
 
 
-def _image_sizes(problem: Resample | Pick) -> tuple[dict[str, int | Field], int]:
-    """What both kernels need to know, and their units of work: one position in a run of images."""
+def _image_sizes(problem: Resample | Pick, by_channels: bool = False) -> tuple[dict[str, int | Field], int]:
+    """What both kernels need to know, and their units of work: one position in a run of images or of channels."""
     sizes, y_image = problem.sizes(), problem.result.size // problem.images
-    units = ceil_div(problem.images, _RUN) * y_image
+    y_image //= _RUN if by_channels else 1
+    units = (problem.images if by_channels else ceil_div(problem.images, _RUN)) * y_image
     x_image = sizes["depth_size"] * sizes["rows_size"] * sizes["columns_size"] * problem.channels
     divisors = dict(y_image=y_image, channels=problem.channels)
     divisors |= {key: sizes[key] for key in ("rows_out", "columns_out")}
@@ -40,19 +41,33 @@ class ResamplePlan(Plan):
     def __init__(self, context: Context, problem: Resample, config: None) -> None:
         self._context, self._problem = context, (problem := problem.flattened())
         self.resident = self.workspace = problem.table_bytes
-        formula, (sizes, units) = problem.formula, _image_sizes(problem)
+        self._kernel = self._kernel_for(by_channels=False)
+        self._by_channels = None
+        if (
+            problem.channels % _RUN == 0
+            and problem.x_dtype in (float16, float32)
+            and problem.spans[2].longest < 2 * _MIN_TAPS_PER_ITEM
+        ):
+            self._by_channels = self._kernel_for(by_channels=True)
+
+    def _kernel_for(self, by_channels: bool) -> Kernel:
+        """`by_channels`, a work-item loads four of them at once, so x has to be aligned. Its windows are not shared."""
+        context, problem = self._context, self._problem
+        formula, (sizes, units) = problem.formula, _image_sizes(problem, by_channels)
         taps, dtype = problem.spans[2].longest, formula.term.dtype
 
         # Long windows are shared: to fill the device, and with one channel to read along memory.
         wanted = max(capacity(context) // units, WARP * (problem.channels == 1))
         lanes = power_of_two(max(min(wanted, taps // _MIN_TAPS_PER_ITEM), taps // _MAX_TAPS_PER_ITEM))
         lanes = min(lanes, max(1, context.group_size // min(_SECTOR, power_of_two(problem.channels))))
-        self._kernel = Kernel(
+        return Kernel(
             context,
             "resample",
             headers=([], ["teams"]),
             macros={
                 "RUN": _RUN,
+                "BY_CHANNELS": by_channels,
+                "X_IS_HALF": problem.x_dtype == float16,
                 "SHARED": lanes > 1,
                 "WEIGHTED": bool(formula.weight_sum),
                 "x_t": language.stored_type(problem.x_dtype),
@@ -80,7 +95,8 @@ class ResamplePlan(Plan):
         return [self._context.upload(table) for table in self._problem.tables()]
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
-        self._kernel(out, inputs[0], *self._tables)
+        kernel = self._by_channels if self._by_channels and inputs[0].offset % _RUN == 0 else self._kernel
+        kernel(out, inputs[0], *self._tables)
 
 
 class PickPlan(Plan):

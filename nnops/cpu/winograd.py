@@ -185,7 +185,7 @@ class WinogradPlan(ConvolutionPlan):
             if met_non_finite[0]:  # the transforms have spread it over whole tiles
                 met_non_finite[0] = 0
                 _, weights, residual = self._problem.sorted_inputs((x, *packed[2:]))
-                self._exact.run_packed(out, x, (*self._exact.pack(*weights), *residual))
+                self._exact.run_packed(out, x, (*self._exact.pack(*map(np.asarray, weights)), *residual))
 
         in_turn(repair)
 

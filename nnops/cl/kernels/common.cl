@@ -46,3 +46,7 @@ INLINE float half_after(float from, float to) {
     bits += (from < to) == (from > 0) ? 1 : -1;
     return vload_half(0, (half *)&bits);
 }
+
+// Halves move as whole words, or some compilers would fetch or unpack them one by one.
+INLINE float half_value(ushort bits) { return vload_half(0, (const half *)&bits); }
+INLINE float4 half_values(uint2 bits) { return vloada_half4(0, (const half *)&bits); }

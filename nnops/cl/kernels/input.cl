@@ -4,10 +4,6 @@
 #define to_sum4 JOIN(convert_, sum4)
 #define add_product(sums, x, w) sums += (x) * (w)
 
-// Halves move as whole words, or some compilers would fetch or unpack them one by one.
-INLINE float half_value(ushort bits) { return vload_half(0, (const half *)&bits); }
-INLINE float4 half_values(uint2 bits) { return vloada_half4(0, (const half *)&bits); }
-
 // Zero unless `inside`. The conversion comes after the choice, so that one load needn't wait for the one before.
 #define LOAD_OR(padding, inside, type, at) ((inside) ? *(__global const type *)(x + (int)(at)) : (type)(padding))
 #define LOAD_IF(inside, type, at) LOAD_OR(0, inside, type, at)

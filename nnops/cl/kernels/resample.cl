@@ -1,4 +1,5 @@
-// A team computes one position in RUN images, which share their taps. Its lanes take the columns' taps in turn.
+// A team computes one position in RUN images or, BY_CHANNELS, in RUN channels: they share their taps. Its lanes
+// take the columns' taps in turn.
 
 #define BLOCK 64  // taps are summed in blocks, which keeps long sums accurate
 #if SHARED
@@ -23,6 +24,12 @@ static inline Taps taps_at(__global const int *table, uint entry, const Sizes p)
     return (Taps){entry, table[entry], table[p.entries + entry]};
 }
 
+#if BY_CHANNELS && X_IS_HALF
+#define load_quad(from) half_values(*(__global const uint2 *)(from))
+#else
+#define load_quad(from) *(__global const float4 *)(from)
+#endif
+
 #define DIVISOR(taps) (total_t)table[2 * p.entries + taps.entry]
 #define WEIGHT(taps, tap) (WEIGHTED ? weights[tap * p.entries + taps.entry] : (total_t)1)
 
@@ -31,9 +38,11 @@ KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *tabl
     const Seat seat = SHARED ? take_seat(p) : (Seat){get_local_id(0), 0};
     const uint unit = get_group_id(0) * p.teams.value + seat.team;
     uint image = unit;
-    const uint position = split_off(&image, p.y_image);
-    image *= RUN;
-    const int images = unit < p.units ? p.images - image : 0;
+    const uint position = split_off(&image, p.y_image) * (BY_CHANNELS ? RUN : 1);
+    image *= BY_CHANNELS ? 1 : RUN;
+    const int members = unit >= p.units ? 0 : BY_CHANNELS ? RUN : p.images - image;
+    const uint y_step = BY_CHANNELS ? 1 : p.y_image.value;
+    if (!SHARED && !members) return;
 
     uint rest = position;
     const uint channel = split_off(&rest, p.channels);
@@ -56,8 +65,14 @@ KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *tabl
             UNROLL for (uint c = block; c < end; c += lanes) {
                 const uint index = p.x_offset + start + c * p.columns_step * p.channels.value;
                 const total_t weight = line_weight * WEIGHT(columns, c);
-                UNROLLED(i, RUN) if (i < images)
+#if BY_CHANNELS
+                float values[RUN];
+                vstore4(load_quad(x + index), 0, values);
+                UNROLLED(i, RUN) part.of[i] = combine(part.of[i], weight * term(values[i], p.a));
+#else
+                UNROLLED(i, RUN) if (i < members)
                     part.of[i] = combine(part.of[i], weight * term(LOAD(index + i * p.x_image), p.a));
+#endif
             }
             totals = combine_all(totals, part);
         }
@@ -68,6 +83,6 @@ KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *tabl
     SHARE(slots, seat, totals, combine_all);
 #endif
     const total_t divisor = DIVISOR(depth) * DIVISOR(rows) * DIVISOR(columns);
-    UNROLLED(i, RUN) if (i < images && seat.lane == 0)
-        STORE(p.y_offset + (image + i) * p.y_image.value + position, finish(totals.of[i], divisor, p.b, p.c));
+    UNROLLED(i, RUN) if (i < members && seat.lane == 0)
+        STORE(p.y_offset + image * p.y_image.value * (BY_CHANNELS ? RUN : 1) + position + i * y_step, finish(totals.of[i], divisor, p.b, p.c));
 }
