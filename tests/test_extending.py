@@ -32,7 +32,9 @@ def test_the_new_operators_pass_their_tests(tmp_path):
     for kind, name, body in re.findall(r"```(\w+)\n\S+ (\S+)\n(.*?)```", page, re.DOTALL):
         (patch if kind == "diff" else Path.write_text)(tmp_path / name, body)
     command = [sys.executable, "-m", "pytest", "-q", "tests"]
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+    }
     process = subprocess.run(
         command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300
     )

@@ -133,7 +133,7 @@ class PlanarPlan(ConvolutionPlan):
         sizes |= dict(
             groups=problem.groups, group_channels=problem.group_channels, group_filters=problem.group_filters
         )
-        self._kernel = Kernel(
+        self.kernel = Kernel(
             "planar.planar",
             self.constants | tile._asdict(),
             sizes,
@@ -142,10 +142,10 @@ class PlanarPlan(ConvolutionPlan):
             problem.group_channels * height * row_step * dtype.itemsize,
         )
         self.resident = self._terms.nbytes
-        self.workspace += self._kernel.workspace + self.resident
+        self.workspace += self.kernel.workspace + self.resident
 
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
-        self._kernel(out, self.staged(x), *packed, self._terms)
+        self.kernel(out, self.staged(x), *packed, self._terms)
 
 
 def _refusal(problem: Convolution) -> str | None:

@@ -154,7 +154,7 @@ class WinogradPlan(ConvolutionPlan):
             words=channels // self.terms, block=block, panel_block=panel_block, panel_blocks=panel_blocks
         )
         sizes |= dict(input_row=input_row, input_plane=input_plane, sums_row=sums_row, sums_plane=sums_plane)
-        self._kernel = Kernel(
+        self.kernel = Kernel(
             "winograd.winograd",
             self.constants | shared | dict(pixels=tile.pixels, is_narrow=channels < tile.lanes),
             sizes,
@@ -162,7 +162,7 @@ class WinogradPlan(ConvolutionPlan):
             int(tiles * _tile_cycles(problem, config)),
             config.points * (input_plane + sums_plane) * dtype.itemsize,
         )
-        self.workspace += self._kernel.workspace
+        self.workspace += self.kernel.workspace
         self._zeros = self.padding(round_up(channels, tile.lanes))
 
     def pack(self, *weights: HostArray) -> tuple[HostArray, ...]:
@@ -179,7 +179,7 @@ class WinogradPlan(ConvolutionPlan):
 
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
         met_non_finite = np.zeros(1, np.int64)
-        self._kernel(*self.operands(out, x, packed), self._zeros, met_non_finite)
+        self.kernel(*self.operands(out, x, packed), self._zeros, met_non_finite)
 
         def repair() -> None:
             if met_non_finite[0]:  # the transforms have spread it over whole tiles

@@ -1,6 +1,6 @@
 // A team summarises a set, RUN elements per lane at a time, and then writes it: from registers, if it fits there.
 // A set that is split among several teams takes two launches, and the teams meet in `summaries` between them.
-// A mean is taken of the differences from the set's first element, so that a large offset costs no accuracy.
+// A mean is taken of the differences from a typical element, so that a large offset costs no accuracy.
 
 enum { WHOLE, SUMMARISE, WRITE };
 
@@ -21,6 +21,8 @@ static inline Summary merge(Summary a, Summary b) {
     return (Summary){count, centre, moved(a.total, a.count, a.centre - centre) + moved(b.total, b.count, b.centre - centre)};
 }
 
+INLINE value_t median(value_t a, value_t b, value_t c) { return fmax(fmin(a, b), fmin(fmax(a, b), c)); }
+
 #define FOR_ROUNDS for (uint round = 0, first = begin; round < p.rounds; round++, first += RUN * p.lanes)
 #define FOR_RUN UNROLLED(i, RUN) if (first + i * p.lanes < size)
 
@@ -40,7 +42,8 @@ KERNEL normalize_sets(__global y_t *y, __global const x_t *x, __global const val
     uint image = set;
     const uint group = split_off(&image, p.groups);
     const uint start = image * p.groups.value * p.size + group * (INTERLEAVED ? p.width.value : p.size);
-    const value_t pivot = CENTRE_IS_MEAN && size ? LOAD(p.x_offset + start) : 0;
+#define ELEMENT(i) LOAD(p.x_offset + start + place(i, p))
+    const value_t pivot = CENTRE_IS_MEAN && size ? median(ELEMENT(0), ELEMENT(size / 2), ELEMENT(size - 1)) : 0;
 
     value_t run[RUN];
     Summary summary = EMPTY;
@@ -49,7 +52,7 @@ KERNEL normalize_sets(__global y_t *y, __global const x_t *x, __global const val
             summary = merge(summary, summaries[part * p.sets + set]);
     } else FOR_ROUNDS {
         Summary part = EMPTY;
-        FOR_RUN run[i] = LOAD(p.x_offset + start + place(first + i * p.lanes, p));
+        FOR_RUN run[i] = ELEMENT(first + i * p.lanes);
         FOR_RUN {
             part.count++;
             if (CENTRE_IS_MAXIMUM) part.centre = fmax(part.centre, run[i]);
@@ -67,7 +70,7 @@ KERNEL normalize_sets(__global y_t *y, __global const x_t *x, __global const val
 
     const value_t gain = factor(summary.total, summary.count, eps);
     FOR_ROUNDS {
-        if (phase == WRITE || p.rounds > 1) FOR_RUN run[i] = LOAD(p.x_offset + start + place(first + i * p.lanes, p));
+        if (phase == WRITE || p.rounds > 1) FOR_RUN run[i] = ELEMENT(first + i * p.lanes);
         FOR_RUN {
             const value_t d = run[i] - pivot - summary.centre;
             run[i] = result(d, term(d), gain);
