@@ -100,8 +100,8 @@ def gpu_row(dtype, batch):
     bound, calls = 1e-4 if dtype == "float32" else 5e-3, {"nnops": lambda: ours(image)}
     for _ in range(3):
         check(f"nnops in {dtype}", ours(image), expected, bound)
-    for fuses in (False, True):
-        forward = in_pytorch(model, tensor.dtype, "cuda", fuses)
+    forwards = {fuses: in_pytorch(model, tensor.dtype, "cuda", fuses) for fuses in (False, True)}
+    for fuses, forward in forwards.items():  # a graph doesn't keep their weights alive
         check(f"PyTorch in {dtype}", forward(tensor).cpu(), expected, bound)
         calls[fuses] = graphed(lambda forward=forward: forward(tensor))
     times = race(calls, wait, rounds=5, seconds=0.05, pause=False)
