@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from helpers import any_values, assert_close, assert_equal, normal, positive, put
-from internals import checked_memory, pretending
+from internals import checked_memory, pretending, tensor_cores
 
 import nnops as nn
 
@@ -254,3 +254,17 @@ def test_depthwise_and_pointwise_layers_run_together(target, seed):
     if target == "avx2":
         with pretending(target):
             fused_steps(block, x)
+
+
+@pytest.mark.parametrize(("dtype", "filters"), [(np.float16, 24), (np.float16, 21), (np.float32, 24)])
+def test_tensor_cores_add_a_residual_first_or_last(cl, dtype, filters):
+    w = weights(cl, filters, 1, 1, 16, dtype=dtype)
+    x, residual = put(cl, IMAGE.astype(dtype), normal((2, 9, 7, filters), dtype))
+    x[0, 3, 3, 1] = residual[1, 2, 2, 5] = np.inf
+
+    def function(x, residual):
+        y = nn.relu(nn.conv2d(x, w, algorithm="gemm") + residual * 2)
+        return nn.relu(nn.conv2d(x, w, algorithm="gemm")) + y
+
+    with tensor_cores(cl):
+        assert all("mma" in step.tile for step in fused_steps(function, x, residual)[1:])

@@ -227,3 +227,15 @@ def test_operands_may_start_anywhere_in_their_buffers(cl, algorithm, groups, dty
         assert_equal(nn.conv2d(image[:, ::-1], weights, shift, out=out, **options), exact)
         assert int(nn.isnan(memory).sum()) == 16
         assert_equal(layer(image), reference.conv2d(x, w, bias, groups=groups))
+
+
+@pytest.mark.parametrize(
+    ("channels", "size", "stride", "padding"), [(3, 7, 2, 3), (4, 3, 2, 0), (2, 5, 4, 1)]
+)
+def test_a_strided_first_layer_in_halves_keeps_nan_to_its_windows(cl, channels, size, stride, padding):
+    x, w = normal((2, 13, 20, channels), np.float16), normal((24, size, size, channels), np.float16)
+    x[0, 5, 8, 0], x[1, 7, 3, 1], x[1, 2, 19, 0] = np.nan, np.inf, np.nan
+    options = dict(stride=(stride, stride), padding=((padding, padding),) * 2)
+    with tensor_cores(cl):
+        ((_, result),) = with_each_config(nn.conv2d, cl, x, w, only="128x64 by wgmma, 4", **options)
+    assert_close(result, reference.conv2d(x, w, **options), np.float16)

@@ -27,6 +27,6 @@ def duration(
     A unit holds `at_once` of the work-groups. Each keeps it `busy` for so long, and alone would take `latency`.
     """
     per_unit = ceil_div(groups, context.compute_units)
-    nbytes = problem.x.nbytes + problem.w.nbytes + problem.result.nbytes
+    nbytes = problem.x.nbytes + problem.w.nbytes + problem.result.nbytes * (1 + problem.has_residual)
     limits = per_unit * busy, ceil_div(per_unit, max(int(at_once), 1)) * latency, traffic(context, nbytes)
     return float(sum(limit**3 for limit in limits) ** (1 / 3))

@@ -85,6 +85,8 @@ def best_tile(context: Context, problem: Convolution) -> Tile:
 
 
 class GemmPlan(ConvolutionPlan):
+    may_overwrite_residual = True
+
     def __init__(self, context: Context, problem: Convolution, tile: Tile) -> None:
         row = round_up(problem.group_filters, 4)
         super().__init__(context, problem, problem.panels(row, problem.sum_dtype(context.has_float64)))

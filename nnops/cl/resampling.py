@@ -15,6 +15,7 @@ from nnops.cl.launch import Field, Kernel, divisor
 from nnops.cl.teams import WARP, capacity, power_of_two, seating
 
 _RUN = 4
+_LOAD_BYTES = 16
 _MIN_TAPS_PER_ITEM, _MAX_TAPS_PER_ITEM = 4, 64
 _SECTOR = 8  # elements: fewer neighbours than this waste bandwidth
 
@@ -23,11 +24,11 @@ def _real(value: float) -> Field:
     return Field("float", struct.unpack("I", struct.pack("f", value)))
 
 
-def _image_sizes(problem: Resample | Pick, by_channels: bool = False) -> tuple[dict[str, int | Field], int]:
+def _image_sizes(problem: Resample | Pick, channel_run: int = 0) -> tuple[dict[str, int | Field], int]:
     """What both kernels need to know, and their units of work: one position in a run of images or of channels."""
     sizes, y_image = problem.sizes(), problem.result.size // problem.images
-    y_image //= _RUN if by_channels else 1
-    units = (problem.images if by_channels else ceil_div(problem.images, _RUN)) * y_image
+    y_image //= channel_run or 1
+    units = (problem.images if channel_run else ceil_div(problem.images, _RUN)) * y_image
     x_image = sizes["depth_size"] * sizes["rows_size"] * sizes["columns_size"] * problem.channels
     divisors = dict(y_image=y_image, channels=problem.channels)
     divisors |= {key: sizes[key] for key in ("rows_out", "columns_out")}
@@ -41,19 +42,15 @@ class ResamplePlan(Plan):
     def __init__(self, context: Context, problem: Resample, config: None) -> None:
         self._context, self._problem = context, (problem := problem.flattened())
         self.resident = self.workspace = problem.table_bytes
-        self._kernel = self._kernel_for(by_channels=False)
-        self._by_channels = None
-        if (
-            problem.channels % _RUN == 0
-            and problem.x_dtype in (float16, float32)
-            and problem.spans[2].longest < 2 * _MIN_TAPS_PER_ITEM
-        ):
-            self._by_channels = self._kernel_for(by_channels=True)
+        self._kernel, self._channel_run = self._kernel_for(0), _LOAD_BYTES // problem.x_dtype.itemsize
+        has_runs = problem.x_dtype in (float16, float32) and problem.channels % self._channel_run == 0
+        is_narrow = problem.spans[2].longest < 2 * _MIN_TAPS_PER_ITEM  # and so is never shared
+        self._by_channels = self._kernel_for(self._channel_run) if has_runs and is_narrow else None
 
-    def _kernel_for(self, by_channels: bool) -> Kernel:
-        """`by_channels`, a work-item loads four of them at once, so x has to be aligned. Its windows are not shared."""
+    def _kernel_for(self, channel_run: int) -> Kernel:
+        """With a `channel_run`, a work-item takes so many channels in one aligned load."""
         context, problem = self._context, self._problem
-        formula, (sizes, units) = problem.formula, _image_sizes(problem, by_channels)
+        formula, (sizes, units) = problem.formula, _image_sizes(problem, channel_run)
         taps, dtype = problem.spans[2].longest, formula.term.dtype
 
         # Long windows are shared: to fill the device, and with one channel to read along memory.
@@ -65,8 +62,8 @@ class ResamplePlan(Plan):
             "resample",
             headers=([], ["teams"]),
             macros={
-                "RUN": _RUN,
-                "BY_CHANNELS": by_channels,
+                "RUN": channel_run or _RUN,
+                "BY_CHANNELS": channel_run > 0,
                 "X_IS_HALF": problem.x_dtype == float16,
                 "SHARED": lanes > 1,
                 "WEIGHTED": bool(formula.weight_sum),
@@ -95,7 +92,11 @@ class ResamplePlan(Plan):
         return [self._context.upload(table) for table in self._problem.tables()]
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
-        kernel = self._by_channels if self._by_channels and inputs[0].offset % _RUN == 0 else self._kernel
+        kernel = (
+            self._by_channels
+            if self._by_channels and inputs[0].offset % self._channel_run == 0
+            else self._kernel
+        )
         kernel(out, inputs[0], *self._tables)
 
 

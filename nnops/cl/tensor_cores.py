@@ -11,9 +11,11 @@ from nnops._core.backend import Algorithm, WeightedPlan
 from nnops._core.convolution import Convolution, linear
 from nnops._core.dtypes import DType, float16, float32
 from nnops._core.errors import DeviceError
-from nnops._core.operand import MAX_ELEMENTS, Operand, ceil_div, contiguous
+from nnops._core.expression import Expr, placeholder
+from nnops._core.operand import MAX_ELEMENTS, Operand, ceil_div, contiguous, round_up
 from nnops._core.rearrange import Copy, padded
 from nnops._core.tensor import Strided
+from nnops._core.window import Axis
 from nnops._core.winograd import MIN_CHANNELS
 from nnops.cl import costs, gemm
 from nnops.cl.context import Context
@@ -94,15 +96,49 @@ def _parts(problem: Convolution, tile: Tile) -> Operand:
     )
 
 
+def _folds(problem: Convolution) -> bool:
+    """Whether the pixels of one step along a row should make one chunk, as in a strided first layer."""
+    columns, (wide, rest) = problem.columns, divmod(_chunk(float16), problem.columns.stride)
+    is_plain = (
+        problem.result.dtype == float16 and problem.groups == columns.dilation == 1 and not problem.is_3d
+    )
+    fits = columns.stride > 1 and not rest and 0 < problem.group_channels <= wide
+    return (
+        is_plain
+        and fits
+        and round_up(columns.kernel, columns.stride) * wide <= 2 * columns.kernel * problem.group_channels
+    )
+
+
+def _folded(problem: Convolution) -> tuple[Convolution, Copy, Copy]:
+    """The window grows to whole steps, with weights of zero."""
+    columns, chunk, x, w = problem.columns, _chunk(float16), problem.x, problem.w
+    kernel, spare = (
+        ceil_div(columns.kernel, columns.stride),
+        (0, chunk // columns.stride - problem.group_channels),
+    )
+    size = columns.out - 1 + kernel
+    margins = columns.before, size * columns.stride - columns.size - columns.before
+    stage = padded(x, (*[(0, 0)] * (x.ndim - 2), margins, spare), float16)
+    packing = padded(w, ((0, 0), (0, 0), (0, -columns.kernel % columns.stride), spare), float16)
+    x, w = (
+        contiguous((*x.shape[:-2], size, chunk), float16),
+        contiguous((*w.shape[:2], kernel, chunk), float16),
+    )
+    return replace(problem, x=x, w=w, columns=Axis(size, kernel, 1, 1, 0, 0, columns.out)), packing, stage
+
+
 def _gathers(problem: Convolution) -> bool:
     """Whether to fetch the input element by element. Padding a few channels to whole chunks would waste more."""
     chunk, channels = _chunk(problem.result.dtype), problem.group_channels
-    return channels < chunk and problem.x.dtype == problem.result.dtype
+    return channels < chunk and problem.x.dtype == problem.result.dtype and not _folds(problem)
 
 
 def _in_chunks(problem: Convolution) -> tuple[Convolution, Copy, Copy | None]:
     """The problem with each group's channels padded to whole chunks, and the copies that make its w and x."""
     dtype, groups, channels = problem.result.dtype, problem.groups, problem.group_channels
+    if _folds(problem):
+        return _folded(problem)
     if _gathers(problem):
         return problem, padded(problem.w, dtype=dtype), None
     spare = -channels % _chunk(dtype)
@@ -115,6 +151,15 @@ def _in_chunks(problem: Convolution) -> tuple[Convolution, Copy, Copy | None]:
         stage = widened(x.split(*x.shape[:-1], groups, channels))
         x = contiguous((*x.shape[:-1], groups * (channels + spare)), dtype)
     return replace(problem, x=x, w=packing.result), packing, stage
+
+
+def _adds_residual_first(problem: Convolution) -> bool:
+    """Whether the activation is a function of the sum of the convolution and a whole residual."""
+    if problem.residual_channels != problem.filters or not isinstance(problem.activation, Expr):
+        return False
+    pair = {placeholder(position, float32) for position in (0, 1 + problem.vectors)}
+    users = [node for node in problem.activation.nodes() if pair.intersection(node.args)]
+    return all(node.op == "add" and set(node.args) == pair for node in users)
 
 
 def _wgmma(tile: Tile, dtype: DType) -> str:
@@ -134,9 +179,10 @@ class TensorPlan(ConvolutionPlan):
     launch: Kernel
 
     def __init__(self, context: Context, problem: Convolution, tile: Tile) -> None:
+        columns, folds = problem.columns, _folds(problem)
         problem, packing, stage = _in_chunks(problem)
         super().__init__(context, problem, packing, stage)
-        dtype, self._splits = problem.result.dtype, tile.splits
+        dtype, self._repairs = problem.result.dtype, tile.splits or folds
         self.packing += repr((tile.filters, tile.splits))
         self.stores_runs(problem.group_filters, (_chunk(dtype), 4))
         slices, group_panels = _slices(problem), ceil_div(problem.group_filters, tile.filters)
@@ -165,13 +211,21 @@ class TensorPlan(ConvolutionPlan):
             "STAGES": tile.stages,
             "STAGES_USED": tile.stages_used(slices),
             "LAG": tile.lag,
+            "FOLDS": folds,
+            "STARTS_WITH_RESIDUAL": _adds_residual_first(problem),
             "X_GATHERS": not self.loads_runs(_chunk(dtype), not _gathers(problem)),
             "MULTIPLY(sums, a, b, adds)": _wgmma(tile, dtype) if tile.instruction == "wgmma" else "",
         }
         self.launch = self.kernel(
             "tensor",
             macros,
-            {"panels": divisor(panels), "group_panels": divisor(group_panels), "slices": slices},
+            {
+                "panels": divisor(panels),
+                "group_panels": divisor(group_panels),
+                "slices": slices,
+                "own_terms": columns.kernel
+                * (_chunk(dtype) // columns.stride),  # of a folded row of the window
+            },
             ceil_div(problem.pixels, tile.pixels) * panels * tile.items,
             tile.items,
             headers=["repair", "stages", "ptx", tile.instruction],
@@ -181,7 +235,7 @@ class TensorPlan(ConvolutionPlan):
     def pack(self, *weights: Strided) -> tuple[Strided, ...]:
         (w, bias), parts = super().pack(*weights), self.context.empty(self._parts)
         self._pack_parts(parts, w)
-        return w if self._splits else parts, bias, parts  # only repairs read the plain weights
+        return w if self._repairs else parts, bias, parts  # only repairs read the plain weights
 
 
 class TensorCores:
@@ -222,6 +276,8 @@ class TensorCores:
 
 
 class _TensorsIfTheyWork(WeightedPlan):
+    may_overwrite_residual = True
+
     def __init__(self, cores: TensorCores, context: Context, problem: Convolution, tile: Tile) -> None:
         self._cores, self._context, self._problem, self._tile = cores, context, problem, tile
         self._tensors = TensorPlan(context, problem, tile)

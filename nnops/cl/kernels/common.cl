@@ -50,3 +50,4 @@ INLINE float half_after(float from, float to) {
 // Halves move as whole words, or some compilers would fetch or unpack them one by one.
 INLINE float half_value(ushort bits) { return vload_half(0, (const half *)&bits); }
 INLINE float4 half_values(uint2 bits) { return vloada_half4(0, (const half *)&bits); }
+INLINE float8 eight_half_values(uint4 bits) { return (float8)(half_values(bits.lo), half_values(bits.hi)); }

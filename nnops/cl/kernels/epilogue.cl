@@ -19,6 +19,7 @@
 ACTIVATE
 
 #if HAS_RESIDUAL  // its channels are last, and any that it lacks are zeros
+// It may be the result's own memory. Each store depends on the load of its place, so no compiler can swap them.
 #define RESIDUAL_PARAMETER __global const y_t *restrict residual,
 #define RESIDUAL residual,
 #else
@@ -32,7 +33,7 @@ ACTIVATE
 #define finish_quad(sums, pixel, filter, count) rescale_quad(sums, (__global const Terms *)bias, filter, count, p)
 #else
 #define result4 sum4
-#define finish_quad(sums, pixel, filter, count) activate_quad(sums, bias, RESIDUAL pixel, filter, count, p)
+#define finish_quad(sums, pixel, filter, count) activate_quad(sums, load_residual(pixel, filter, count), bias, filter, count, p)
 
 // The first `count` of the four values from `at`.
 INLINE sum4 load_quad(__global const y_t *from, uint at, int count) {
@@ -48,19 +49,26 @@ INLINE sum4 load_quad(__global const y_t *from, uint at, int count) {
 // Without a bias, the step is zero and the buffer holds zeros.
 #define load_bias(bias, filter, count, p) load_quad(bias, (filter) * p.bias_step, count)
 
-// The activation's further inputs are the VECTORS rows after the bias, and then the residual.
-INLINE sum4 activate_quad(sum4 sums, __global const y_t *bias, RESIDUAL_PARAMETER uint pixel, int filter, int count, const Sizes p) {
-    sum4 inputs[1 + VECTORS + HAS_RESIDUAL];
-    inputs[0] = sums;
-    UNROLLED(row, VECTORS) inputs[1 + row] = load_quad(bias, (1 + row) * p.filters + filter, count);
-#if HAS_RESIDUAL && RESIDUAL_IS_NARROW
+#if !HAS_RESIDUAL
+#define load_residual(pixel, filter, count) (sum4)0
+#elif !RESIDUAL_IS_NARROW
+#define load_residual(pixel, filter, count) load_quad(residual + p.residual_offset, (pixel) * p.filters + (filter), count)
+#else
+#define load_residual(pixel, filter, count) load_narrow_quad(residual, pixel, filter, p)
+
+INLINE sum4 load_narrow_quad(__global const y_t *residual, uint pixel, int filter, const Sizes p) {
     sum_t quad[4];
     const uint at = p.residual_offset + pixel * p.residual_channels + filter;
     UNROLLED(i, 4) quad[i] = filter + i < p.residual_channels ? load_y(residual + (at + i)) : 0;
-    inputs[1 + VECTORS] = vload4(0, quad);
-#elif HAS_RESIDUAL
-    inputs[1 + VECTORS] = load_quad(residual + p.residual_offset, pixel * p.filters + filter, count);
+    return vload4(0, quad);
+}
 #endif
+
+// The activation's further inputs are the VECTORS rows after the bias, and then the residual.
+INLINE sum4 activate_quad(sum4 sums, sum4 residuals, __global const y_t *bias, int filter, int count, const Sizes p) {
+    sum4 inputs[2 + VECTORS];
+    inputs[0] = sums, inputs[1 + VECTORS] = residuals;
+    UNROLLED(row, VECTORS) inputs[1 + row] = load_quad(bias, (1 + row) * p.filters + filter, count);
     return (sum4)(activate(LANES(x)), activate(LANES(y)), activate(LANES(z)), activate(LANES(w)));
 }
 #endif

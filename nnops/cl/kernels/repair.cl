@@ -1,10 +1,20 @@
-// Winograd and split products turn one NaN or infinity into NaNs that don't belong. A work-item that ends up with any
-// computes its outputs again, as plain dot products.
+// Winograd, split products and folded windows turn one NaN or infinity into NaNs that don't belong. A work-item that
+// ends up with any computes its outputs again, as plain dot products.
 
 INLINE bool is_finite(sum4 sums) { return all(isfinite(sums)); }
 
+#if FOLDS
+#define w_t x_t
+#define load_w(at) vload_half(at, w)
+#define IS_OWN(term) ((term) % (p.columns_kernel * p.group_channels.value) < p.own_terms)
+#else
+#define w_t sum_t
+#define load_w(at) w[at]
+#define IS_OWN(term) true
+#endif
+
 // `w` is contiguous OHWI.
-INLINE void store_plain_quad(__global y_t *y, __global const x_t *x, __global const sum_t *w, __global const y_t *bias,
+INLINE void store_plain_quad(__global y_t *y, __global const x_t *x, __global const w_t *w, __global const y_t *bias,
                              RESIDUAL_PARAMETER uint pixel, uint group, int filter, int count, const Sizes p) {
     if (count <= 0) return;
     const Point origin = input_origin(pixel, group, p);
@@ -12,8 +22,9 @@ INLINE void store_plain_quad(__global y_t *y, __global const x_t *x, __global co
     sum4 sums = 0;
     _Pragma("unroll 1") for (int term = 0; term < p.depth; term++, w++) {
         const Point offset = term_offset(term, p);
-        if (is_inside(origin, offset, p))
-            sums += load_x(true, origin.position + offset.position) * (sum4)(w[rows.x], w[rows.y], w[rows.z], w[rows.w]);
+        if (!is_inside(origin, offset, p) || !IS_OWN(term)) continue;
+        const sum4 weights = (sum4)(load_w(rows.x), load_w(rows.y), load_w(rows.z), load_w(rows.w));
+        sums += load_x(true, origin.position + offset.position) * weights;
     }
     store_quad(sums + load_bias(bias, filter, count, p), y, pixel, filter, count, p);
 }

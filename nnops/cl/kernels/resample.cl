@@ -25,9 +25,9 @@ static inline Taps taps_at(__global const int *table, uint entry, const Sizes p)
 }
 
 #if BY_CHANNELS && X_IS_HALF
-#define load_quad(from) half_values(*(__global const uint2 *)(from))
+INLINE float8 load_run(__global const x_t *from) { return eight_half_values(*(__global const uint4 *)from); }
 #else
-#define load_quad(from) *(__global const float4 *)(from)
+#define load_run(from) *(__global const float4 *)(from)
 #endif
 
 #define DIVISOR(taps) (total_t)table[2 * p.entries + taps.entry]
@@ -67,7 +67,7 @@ KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *tabl
                 const total_t weight = line_weight * WEIGHT(columns, c);
 #if BY_CHANNELS
                 float values[RUN];
-                vstore4(load_quad(x + index), 0, values);
+                JOIN(vstore, RUN)(load_run(x + index), 0, values);
                 UNROLLED(i, RUN) part.of[i] = combine(part.of[i], weight * term(values[i], p.a));
 #else
                 UNROLLED(i, RUN) if (i < members)

@@ -67,6 +67,23 @@ KERNEL tensor(__global y_t *restrict y, __global const x_t *restrict x, __global
         vstore4(load_bias(bias, first_filter + OWN_FILTER(quad), p.group_filters - OWN_FILTER(quad), p), 0, shift);
         UNROLLED(i, 2 * BLOCKS_DOWN) UNROLLED(k, 4) OWN_SUM(i, quad, k) = shift[k];
     }
+#if STARTS_WITH_RESIDUAL  // then it comes from memory while the first inputs do, and the activation gets a zero
+#undef finish_quad
+#define finish_quad(sums, pixel, filter, count) activate_quad(sums, -0.0f, bias, filter, count, p)
+    UNROLLED(i, 2 * BLOCKS_DOWN) UNROLLED(quad, BLOCKS_ACROSS / 2) {
+        const uint pixel = min(OWN_PIXEL(i), (uint)p.pixels - 1);
+        const int filter = first_filter + OWN_FILTER(quad), count = p.group_filters - OWN_FILTER(quad);
+        float added[8];
+#if Y_RUN == 8
+        if (quad % 2) continue;
+        const uint4 bits = *(__global const uint4 *)(residual + (p.residual_offset + (count > 0 ? pixel * p.filters + filter : 0)));
+        vstore8(eight_half_values(bits), 0, added);
+#else
+        vstore4(load_residual(pixel, filter, count), 0, added);
+#endif
+        UNROLLED(k, Y_RUN == 8 ? 8 : 4) OWN_SUM(i, quad + k / 4, k % 4) += added[k];
+    }
+#endif
     uint ready = 0, filling = AHEAD, lap = 0;
     _Pragma("unroll 1") for (uint slice = 0; slice < p.slices; slice++) {
         await_copies(AHEAD - 1);
@@ -83,7 +100,7 @@ KERNEL tensor(__global y_t *restrict y, __global const x_t *restrict x, __global
     }
     if (LAG) await_products(sums);
 
-#if SPLITS
+#if SPLITS || FOLDS
     float check = 0;
     EACH_SUM(i, j, k) check += 0 * sums[i][j][k];
     if (!isfinite(check)) {

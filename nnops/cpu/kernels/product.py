@@ -9,7 +9,7 @@ from nnops._core.dtypes import DType, uint8
 from nnops.cpu.dots import Dot
 from nnops.cpu.kernels.dots import dot_plus
 from nnops.cpu.kernels.functions import convert, maximum
-from nnops.cpu.kernels.vectors import Pointer, Value, Variable, constant, loop, select, when
+from nnops.cpu.kernels.vectors import Pointer, Value, Variable, constant, loop, select, target, when
 
 
 class Sums:
@@ -35,9 +35,9 @@ class Sums:
         times_plus = Value.times_plus if self._dot is None else partial(dot_plus, self._dot)
         if self._dot is not None:
             inputs = [source.view(self._dtype) for source in inputs]
-        with loop(
-            0, depth, unroll=(3 if depth % 4 else 4) if isinstance(depth, int) else 1 if self._dot else 2
-        ) as k:
+        has_spare_registers = self._dot is None and target().has_fused_multiply_add
+        unroll = (3 if depth % 4 else 4) if isinstance(depth, int) else 2 if has_spare_registers else 1
+        with loop(0, depth, unroll=unroll) as k:
             if prefetch is not None:
                 (Pointer(prefetch[0].address, uint8) + k * prefetch[1]).prefetch()
             value = cache(lambda row: convert(inputs[row][k], self._dtype).broadcast(self._lanes))
