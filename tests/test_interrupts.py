@@ -30,6 +30,13 @@ def quantized(*shape):
     return nn.QuantizedArray(np.zeros(shape, np.int8), QUANT)
 
 
+def is_compiling():
+    if compiler._lock.acquire(blocking=False):
+        compiler._lock.release()
+        return False
+    return True
+
+
 JOBS = {
     "indirect": lambda: nn.conv2d(zeros(1, 2000, 2000, 32), zeros(16, 63, 63, 32)),
     "gemm": lambda: nn.linear(zeros(2**15, 2**13), zeros(2048, 2**13)),
@@ -54,7 +61,7 @@ def test_ctrl_c_stops_a_job(name, monkeypatch):
 
     def on_alarm(*_):
         turns.append(time.process_time())
-        if compiler._lock._is_owned():
+        if is_compiling():
             del turns[:-1]
         elif turns[-1] - turns[0] > 0.4:
             signal.setitimer(signal.ITIMER_REAL, 0)
@@ -98,6 +105,31 @@ def test_ctrl_c_leaves_a_long_numpy_call_behind_and_the_process_can_still_exit()
             print(threading.active_count(), nn.argsort(nn.asarray([3, 1, 2])).tolist())
     """
     assert run_python(source).strip() == "2 [1, 2, 0]"
+
+
+@needs_timer
+def test_ctrl_c_during_the_first_compilation_does_no_harm(tmp_path):
+    source = """
+        import signal
+        import numpy as np, nnops as nn
+
+        def on_alarm(_, frame):
+            if frame.f_globals is not globals():
+                raise KeyboardInterrupt
+
+        nn.Device("cpu").description
+        signal.signal(signal.SIGALRM, on_alarm)
+        x, y, interrupts = np.arange(9.0), None, 0
+        while y is None:
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            try:
+                y = nn.max_pool1d(x, 3)
+            except KeyboardInterrupt:
+                interrupts += 1
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        print(interrupts > 0, *y)
+    """
+    assert run_python(source, NNOPS_CACHE_DIR=str(tmp_path)).strip() == "True 2.0 5.0 8.0"
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnops._core.disk_cache import Entry
+from nnops._core.interrupts import interruptibly
 from nnops.cpu import target as targets
 from nnops.cpu.target import Target
 
@@ -49,10 +50,14 @@ if hasattr(os, "register_at_fork"):
 def load(recipe: Recipe) -> int:
     """The address of a kernel's entry point, which stays valid for the life of the process."""
     key = recipe, targets.host()
-    if key not in _loaded:
+
+    def load_once() -> None:
         with _lock:
             if key not in _loaded:
                 _loaded[key] = _link(_object_code(*key), key[1])
+
+    if key not in _loaded:
+        interruptibly(load_once)  # Ctrl-C inside Numba would leave it half set up for good
     return _loaded[key]
 
 
