@@ -322,3 +322,30 @@ def test_a_pickle_holds_only_the_function():
 def test_a_pickle_in_format_1_opens():
     compiled = pickle.loads((Path(__file__).parent / "data" / "compiled-1.pickle").read_bytes())
     assert_equal(compiled(np.array([-1.0, 2.0])), [0, 2])
+
+
+def test_a_result_is_laid_out_as_in_the_plain_function(device):
+    def function(x, y):
+        z = x.T + y
+        z.reshape(-1)[0] = 9
+        return z + nn.full(z.shape, x[0, 0])
+
+    arrays = put(device, normal((3, 4)), normal((4, 3)))
+    assert_close(nn.compile(function)(*arrays), function(*arrays))
+    assert_close(function(*arrays)[0, 0], 9 + arrays[0][0, 0])
+
+
+@pytest.mark.parametrize("x", [np.zeros(6)[::2], np.zeros(3, ">f8")], ids=["strided", "big-endian"])
+def test_any_form_of_argument_is_updated_and_not_returned(x):
+    result = nn.compile(lambda x: x.__iadd__(1))(x)
+    assert x.tolist() == result.tolist() == [1, 1, 1]
+    assert not np.shares_memory(x, result)
+
+
+def test_a_read_only_constant_is_copied_too():
+    constant = np.ones(3)
+    view, constant.flags.writeable = constant[:], False
+    compiled = nn.compile(lambda x: x + constant)
+    compiled(np.zeros(3))
+    view[:] = 5
+    assert_equal(compiled(np.zeros(3)), [1, 1, 1])

@@ -268,3 +268,32 @@ def test_tensor_cores_add_a_residual_first_or_last(cl, dtype, filters):
 
     with tensor_cores(cl):
         assert all("mma" in step.tile for step in fused_steps(function, x, residual)[1:])
+
+
+def test_equal_quantized_weights_keep_their_own_clamps(device):
+    x, w = (nn.quantize(a, nn.Quantization(0.05)) for a in put(device, IMAGE, normal((16, 3, 3, 16))))
+
+    def both(x):
+        layers = (nn.conv2d(x, w, out_quant=x.quant, activation=name) for name in ("relu", None))
+        return nn.stack([y.values for y in layers])
+
+    fused_steps(both, x)
+
+
+def test_a_kernel_that_the_channels_share_is_not_scaled(device):
+    x, kernel, gains = put(device, IMAGE, normal((3, 3, 1)), VECTORS[0])
+    (step,) = fused_steps(lambda x: nn.depthwise_conv2d(x, nn.broadcast_to(kernel, (3, 3, 16))) * gains, x)
+    assert step.parameters["activation"] is not None
+
+
+@pytest.mark.parametrize(("size", "gain"), [(300, 200), (1e-3, 1 / 255)])
+def test_halves_are_not_scaled_out_of_their_range(size, gain):
+    w, x = np.float16(normal((16, 1, 1, 16)) * size), nn.asarray(np.float16(IMAGE / size))
+    (step,) = fused_steps(lambda x: nn.conv2d(x, w) * gain, x)
+    assert step.parameters["activation"] is not None
+
+
+def test_adding_a_row_leaves_constant_weights_packed(device):
+    w, (x,) = weights(device, 16, 16), put(device, IMAGE[0, 0, :1])
+    (step,) = fused_steps(lambda x: nn.linear(x, w) + x, x)
+    assert str(step.parameters["activation"]) == "add(x0, x1)"

@@ -151,9 +151,12 @@ def full(shape: Ints, fill_value: Any, *, dtype: Any = None, device: DeviceLike 
         By default, the default device.
     """
     target = chosen_device(_home_of_items(fill_value) if device is None else device)
-    value = host_view(fill_value, None if dtype is None else as_dtype(dtype))
-    value = value.astype(dtype_on(target, dtype, value.dtype))
-    source = transfer(value, CPU, target) if value.ndim else value[()]
+    if type(fill_value) is Array:
+        source = asarray(fill_value, dtype=dtype, device=target)._tensor
+    else:
+        value = host_view(fill_value, None if dtype is None else as_dtype(dtype))
+        value = value.astype(dtype_on(target, dtype, value.dtype))
+        source = transfer(value, CPU, target) if value.ndim else value[()]
     return wrap(target, run(target, elementwise, (identity, None, as_shape(shape)), (source,)))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnops._core.dtypes import SUPPORTED, DType, as_dtype
-from nnops._core.errors import DTypeError
+from nnops._core.errors import DTypeError, ValuesNeededError
 from nnops._core.tensor import HostArray
 
 
@@ -51,7 +51,7 @@ def host_view(value: Any, dtype: DType | None = None) -> HostArray:
             if hasattr(value, "__array__") or not hasattr(value, "__dlpack__")
             else np.from_dlpack(value)
         )
-    except DTypeError:  # one of ours, which has said why
+    except (DTypeError, ValuesNeededError):  # one of ours, which has said why
         raise
     except (BufferError, RuntimeError, TypeError) as error:
         raise DTypeError(

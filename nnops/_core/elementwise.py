@@ -84,12 +84,10 @@ def in_place(operands: Sequence[Operand], formula: Formula) -> Map:
 
 
 def _shared_order(inputs: Sequence[Operand]) -> list[int] | None:
-    """Lay the result out like the first full-sized input, so that mapping a transpose transposes nothing."""
-    for x in inputs:
-        if not x.is_contiguous and all(
-            stride or n == 1 for n, stride in zip(x.shape, x.strides, strict=True)
-        ):
-            return memory_order(x.strides)
-        if x.is_contiguous:
-            break
-    return None
+    """Lay the result out like the full-sized inputs, so that mapping a transpose transposes nothing.
+
+    As in NumPy, C order wins if they disagree.
+    """
+    full = [x for x in inputs if all(stride or n == 1 for n, stride in zip(x.shape, x.strides, strict=True))]
+    orders = {tuple(axis for axis in memory_order(x.strides) if x.shape[axis] > 1) for x in full}
+    return memory_order(full[0].strides) if len(orders) == 1 and not full[0].is_contiguous else None

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnops._api.array import Array, wrap
-from nnops._api.host import is_foreign_array
+from nnops._api.host import host_view, is_clean, is_foreign_array
 from nnops._api.operands import as_array
 from nnops._core.errors import ValuesNeededError
 from nnops._core.nesting import map_leaves
@@ -118,7 +118,7 @@ class CompiledFunction:
             tuning.changes,
             chosen_device(None),
             *[_key(x, given) for x in args],
-            (kwargs and _key(kwargs, given)) or None,
+            _key(kwargs, given) if kwargs else None,
         )
         program, trace = self._programs.get(key), recording.get()
         if program is None or not program.replayer.is_loaded:
@@ -133,15 +133,25 @@ class CompiledFunction:
         require_data(originals := [x._tensor for x in arrays])
         tensors = [dense(x._device, x._tensor) for x in arrays]
         if program.updates_in_place and not _are_as_traced(program, originals, tensors):
-            args, kwargs = _replacing_arrays(lambda x: x if quant_of(x) else as_array(x), (args, kwargs))
-            results = self.__wrapped__(*args, **kwargs)
+            results = self._step_by_step(args, kwargs, arrays)
         else:
             results = _arranged(program.results, program.replayer(tensors))
+        for index in program.written_inputs:
+            if not isinstance(given[index], Array | QuantizedArray) and not is_clean(
+                view := host_view(given[index])
+            ):
+                view[...] = originals[index]  # the function wrote to a clean copy
         if not given or isinstance(given[0], Array | QuantizedArray):
             return results
         return map_leaves(
             lambda y: in_kind_of(given[0], y._tensor) if type(y) is Array and y._device is CPU else y, results
         )
+
+    def _step_by_step(self, args: Any, kwargs: Any, arrays: Sequence[Array]) -> Any:
+        ours = iter(arrays)
+        args, kwargs = _replacing_arrays(lambda x: _requantized(next(ours), quant_of(x)), (args, kwargs))
+        results = self.__wrapped__(*args, **kwargs)
+        return _replacing_arrays(lambda y: _requantized(as_array(values_of(y)).copy(), quant_of(y)), results)
 
     def _program(self, key: Hashable, args: Any, kwargs: Any, will_run: bool) -> _Program:
         with self._locks.setdefault(os.getpid(), threading.RLock()), recording_to(None):

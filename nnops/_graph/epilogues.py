@@ -8,7 +8,7 @@ import numpy as np
 
 from nnops._core.activations import epilogue
 from nnops._core.convolution import Convolution
-from nnops._core.dtypes import bool_, float16, float64, widened
+from nnops._core.dtypes import bool_, float64, widened
 from nnops._core.elementwise import Map
 from nnops._core.errors import UnsupportedError
 from nnops._core.expression import Expr, constant, placeholder
@@ -17,15 +17,15 @@ from nnops._core.tensor import HostArray, Strided, Tensor, operand_of, same_elem
 from nnops._graph.graph import (
     Editor,
     Node,
+    constant_values,
     is_known,
     is_whole,
     joined_names,
     mapping,
     new_constant,
-    values_of,
 )
 from nnops._graph.maps import is_small
-from nnops._graph.views import followed, is_alike, steps
+from nnops._graph.views import followed, is_alike, repeats_elements, steps
 from nnops._runtime.choice import candidates
 
 _MAX_VECTORS = 4
@@ -47,6 +47,10 @@ def _per_filter(tensor: Tensor) -> Tensor | None:
         if any(others)
         else tensor.viewed(Operand(tensor.shape[-1:], tensor.dtype, (step,)), tensor.offset)
     )
+
+
+def _varies(row: Tensor | None) -> bool:
+    return type(row) is Strided and any(steps(row))
 
 
 def _line(expression: Expr, inputs: Sequence[Line]) -> Line | None:
@@ -74,7 +78,7 @@ def _bias_rows(conv: Node) -> HostArray | None:
     if problem.bias is None:
         return np.zeros((1, problem.filters), problem.result.dtype)
     return (
-        values_of(conv.inputs[2]).astype(problem.result.dtype).reshape(-1, problem.filters)
+        constant_values(conv.inputs[2]).astype(problem.result.dtype).reshape(-1, problem.filters)
         if is_known(conv.inputs[2])
         else None
     )
@@ -87,36 +91,52 @@ def _with_bias(conv: Node, bias: Strided) -> Node:
     )
 
 
-def _into_weights(conv: Node, expression: Expr, operands: Sequence[Tensor | None]) -> Node | None:
-    """A scale and a shift for each filter, such as batch norm's. Among the operands, None is the convolution."""
-    problem, rows = _problem(conv), [x if x is None else _per_filter(x) for x in operands]
-    others: list[Tensor] = [row for row, x in zip(rows, operands, strict=True) if x is not None]
-    if problem.activation is not None or any(row is None for row in others):
-        return None
-    if not all(map(is_known, others)):
-        is_sum = (
-            expression.op == "add" and {arg.payload for arg in expression.args} == {0, 1} and len(rows) == 2
-        )
-        if not is_sum or problem.bias is not None:
-            return None
-        return _with_bias(replace(conv, problem=replace(problem, keeps_weights=False)), others[0])
-    line = _line(
-        expression, [(1.0, 0.0) if row is None else (None, values_of(row).astype(float64)) for row in rows]
+def _rows(operands: Sequence[Tensor | None]) -> list[Tensor] | None:
+    """The operands other than the convolution, if each has one value for each filter."""
+    rows = [_per_filter(x) for x in operands if x is not None]
+    return None if any(row is None for row in rows) else rows
+
+
+def _into_bias(conv: Node, expression: Expr, operands: Sequence[Tensor | None]) -> Node | None:
+    """A row that is added to a layer whose weights are arguments too, and so are packed on every call anyway."""
+    problem, rows = _problem(conv), _rows(operands)
+    is_sum = (
+        expression.op == "add" and {arg.payload for arg in expression.args} == {0, 1} and len(operands) == 2
     )
+    is_bare = problem.activation is None and problem.bias is None and not problem.keeps_weights
+    return _with_bias(conv, rows[0]) if is_sum and is_bare and rows and type(rows[0]) is Strided else None
+
+
+def _can_be_scaled(conv: Node, gain: HostArray) -> bool:
+    """Whether each filter has weights of its own, which would stay clear of both ends of their dtype's range."""
+    problem, w = _problem(conv), conv.inputs[1]
+    if not problem.keeps_weights or w.dtype != problem.result.dtype or not w.size or repeats_elements(w):
+        return False
+    filters, limits = constant_values(w.viewed(problem.w, w.offset)), np.finfo(w.dtype)
+    within = tuple(range(1 if type(problem) is Convolution else 2, filters.ndim))
+    largest = np.maximum(filters.max(within), -filters.min(within)).ravel() * np.abs(gain)
+    return bool(
+        32 * limits.tiny <= largest.max() <= limits.max / 2 and 2.0**-100 < np.abs(gain).max() < 2.0**100
+    )
+
+
+def _into_weights(conv: Node, expression: Expr, operands: Sequence[Tensor | None]) -> Node | None:
+    """A constant scale and shift for each filter, such as batch norm's."""
+    problem, rows = _problem(conv), _rows(operands)
+    if problem.activation is not None or rows is None or not all(map(is_known, rows)):
+        return None
+    shifts = (constant_values(row).astype(float64) for row in rows)
+    line = _line(expression, [(1.0, 0.0) if x is None else (None, next(shifts)) for x in operands])
     if line is None or line[0] is None or (bias := _bias_rows(conv)) is None:
         return None
-    dtype, (gain, shift) = problem.result.dtype, (np.broadcast_to(part, problem.filters) for part in line)
+    gain, shift = (np.broadcast_to(part, problem.filters) for part in line)
     with np.errstate(all="ignore"):
-        bias, total = (bias[0] * gain + shift).astype(dtype), gain * (1 if conv.gain is None else conv.gain)
-    # The new weights must stay far from both ends of their dtype's range.
-    room = 2.0 ** (8 if dtype == float16 else 40)
-    if not (np.isfinite(bias).all() and 1 / room <= np.abs(total).max() <= room):
-        return None
-    if (gain != 1).any():
-        if not problem.keeps_weights or problem.w.dtype != dtype:
+        bias = (bias[0] * gain + shift).astype(problem.result.dtype)
+        total = gain if conv.gain is None else gain * conv.gain
+        scales = (gain != 1).any()
+        if not np.isfinite(bias).all() or (scales and not _can_be_scaled(conv, total)):
             return None
-        conv = replace(conv, gain=total)
-    return _with_bias(conv, new_constant(conv.device, bias))
+    return _with_bias(replace(conv, gain=total) if scales else conv, new_constant(conv.device, bias))
 
 
 def _best_algorithm(conv: Node) -> object:
@@ -129,41 +149,32 @@ def _best_algorithm(conv: Node) -> object:
 def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]) -> Node | None:
     problem, backend = _problem(conv), conv.device._backend
     dtype, working = problem.result.dtype, problem.sum_dtype(backend.has_float64)
-    y = Strided(None, problem.y)
-    vectors: list[Tensor] = []
-    residuals = list(problem.sorted_inputs(conv.inputs)[2])
-    kinds: list[Expr | int | str] = []  # a term, the number of a new vector, or which array it is
-    for operand in operands:
-        row = None if operand is None else _per_filter(operand)
-        if operand is None:
-            kinds.append("convolution")
-        elif row is not None and is_known(row) and (type(row) is not Strided or not any(steps(row))):
-            kinds.append(constant(values_of(row).flat[0], working))
-        elif row is not None and is_known(row) and row.dtype == dtype:
-            kinds.append(len(vectors))
-            vectors.append(row)
-        elif operand.dtype == dtype and problem.plane == 1 and is_alike(operand, y):
-            kinds.append("residual")
-            residuals += [operand] * (not residuals or not same_elements(residuals[0], operand))
-        else:
-            return None
+    rows = [None if x is None else _per_filter(x) for x in operands]
+    scalars = {i for i, row in enumerate(rows) if row is not None and is_known(row) and not _varies(row)}
+    vectors = {
+        i: row
+        for i, row in enumerate(rows)
+        if row is not None and _varies(row) and is_known(row) and row.dtype == dtype
+    }
+    arrays = [x for i, x in enumerate(operands) if x is not None and i not in scalars and i not in vectors]
+    residuals = [*problem.sorted_inputs(conv.inputs)[2], *arrays][:1]
+    is_residual = problem.plane == 1 and all(
+        x.dtype == dtype and is_alike(x, Strided(None, problem.y)) and same_elements(x, residuals[0])
+        for x in arrays
+    )
     count = problem.vectors + len(vectors)
     if (
-        len(residuals) > 1
+        (arrays and not is_residual)
         or count > _MAX_VECTORS
-        or ((count or residuals) and type(problem) is not Convolution)
+        or ((count or arrays) and type(problem) is not Convolution)
     ):
         return None
 
-    residual, known = placeholder(1 + count, working), 1 + problem.vectors
-    before = epilogue(problem.activation, working).of(
-        *(placeholder(i, working) for i in range(known)), residual
-    )
-    arrays = dict(convolution=before, residual=residual)
-    terms = [
-        arrays[k] if isinstance(k, str) else placeholder(known + k, working) if isinstance(k, int) else k
-        for k in kinds
-    ]
+    *own, residual = (placeholder(position, working) for position in range(2 + count))
+    before = epilogue(problem.activation, working).of(*own[: 1 + problem.vectors], residual)
+    named = {i: constant(constant_values(rows[i]).flat[0], working) for i in scalars}
+    named |= zip(vectors, own[1 + problem.vectors :], strict=True)
+    terms = [before if x is None else named.get(i, residual) for i, x in enumerate(operands)]
     floats = {node.dtype: working for node in expression.nodes() if node.dtype.kind == "f"}
     activation = expression.retyped(floats).of(*terms)
     if not is_small(activation) or not backend.can_fuse(activation):
@@ -173,7 +184,9 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
     if vectors:
         if (bias := _bias_rows(conv)) is None:
             return None
-        fused = _with_bias(conv, new_constant(conv.device, np.vstack([bias, *map(values_of, vectors)])))
+        fused = _with_bias(
+            conv, new_constant(conv.device, np.vstack([bias, *map(constant_values, vectors.values())]))
+        )
     x, weights, _ = _problem(fused).sorted_inputs(fused.inputs)
     channels = residuals[0].shape[-1] if residuals else 0
     new = replace(_problem(fused), activation=activation, vectors=count, residual_channels=channels)
@@ -194,7 +207,7 @@ def _absorbed(conv: Node, node: Node, view: Strided) -> Node | None:
     )
     if not (keeps_order and stays_float and out.dtype == dtype) or out.buffer in node.reads:
         return None
-    operands: list[Tensor | None] = []
+    operands: list[Tensor | None] = []  # viewed as y; None stands for the convolution
     for x in node.inputs:
         if type(x) is not Strided or same_elements(x, view):
             operands.append(None if type(x) is Strided else x)
@@ -202,7 +215,8 @@ def _absorbed(conv: Node, node: Node, view: Strided) -> Node | None:
             return None
         else:
             operands.append(as_y)
-    fused = _into_weights(conv, expression, operands) or _into_kernel(conv, expression, operands)
+    ways = (way(conv, expression, operands) for way in (_into_weights, _into_bias, _into_kernel))
+    fused = next(filter(None, ways), None)
     return fused and replace(
         fused, operator=joined_names(conv, node), outs=[out.viewed(problem.result, out.offset)]
     )

@@ -112,7 +112,7 @@ class Editor:
 
 
 def rewrite(graph: Graph, *rules: Callable[[Editor, Node], bool]) -> None:
-    """Apply each rule to each node in turn, and again for as long as it answers True."""
+    """Apply each rule to each node in turn. A rule answers whether it should look at that node again."""
     for rule in rules:
         graph.drop_dead_nodes()
         editor = Editor(graph)
@@ -137,8 +137,7 @@ def is_known(tensor: Tensor) -> bool:
     return type(tensor) is not Strided or tensor.buffer.values is not None
 
 
-def values_of(tensor: Tensor) -> HostArray:
-    """Of a constant."""
+def constant_values(tensor: Tensor) -> HostArray:
     if type(tensor) is not Strided:
         return np.asarray(tensor)
     return np.asarray(download(tensor.buffer.device, placed(tensor, tensor.buffer.values)))

@@ -56,10 +56,10 @@ class _Mover:
         if isinstance(node.problem, Resample | Pick) and (resampled := self._resampled(node, node.problem)):
             return self.nodes.append(resampled)
         moved = reading(
-            node, [self._followed(x) or self._in_place(x) if type(x) is Strided else x for x in node.inputs]
+            node, [self._followed(x) or self._moved_back(x) if type(x) is Strided else x for x in node.inputs]
         )
         if moved is None:
-            moved = replace(node, inputs=list(map(self._in_place, node.inputs)))
+            moved = replace(node, inputs=list(map(self._moved_back, node.inputs)))
         if isinstance(moved.problem, Convolution):
             moved = self._convolved(moved, moved.problem)
         elif type(moved.problem) is Map:
@@ -72,7 +72,7 @@ class _Mover:
         move = self._moves.get(view.buffer)
         return view if move is None else followed(view, *move)
 
-    def _in_place(self, tensor: Tensor) -> Tensor:
+    def _moved_back(self, tensor: Tensor) -> Tensor:
         """The same view, once its symbol holds the values."""
         if type(tensor) is Strided and tensor.buffer in self._moves and tensor.buffer not in self._restored:
             old, new = self._moves[tensor.buffer]

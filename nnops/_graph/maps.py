@@ -6,7 +6,7 @@ from nnops._core.elementwise import Map
 from nnops._core.expression import Expr, placeholder
 from nnops._core.tensor import Strided, Tensor, operand_of, same_elements
 from nnops._graph.graph import Editor, Node, joined_names, mapping
-from nnops._graph.views import followed, reading, steps
+from nnops._graph.views import followed, reading, repeats_elements
 
 _MAX_INPUTS = 12
 _MAX_TERMS = 160  # of an expression as a tree, which doubles with each value that is used twice
@@ -14,10 +14,6 @@ _MAX_TERMS = 160  # of an expression as a tree, which doubles with each value th
 
 def is_small(expression: Expr) -> bool:
     return expression.fold(lambda node, sizes: 1 + sum(sizes)) <= _MAX_TERMS
-
-
-def _repeats_elements(view: Strided) -> bool:
-    return any(n > 1 and not step for n, step in zip(view.shape, steps(view), strict=True))
 
 
 def _inlined(node: Node, source: Node) -> Node | None:
@@ -37,7 +33,7 @@ def _inlined(node: Node, source: Node) -> Node | None:
             terms.append(term(view))
             continue
         inner = [followed(view, source.out, x) if type(x) is Strided else x for x in source.inputs]
-        if _repeats_elements(view) or any(x is None for x in inner):
+        if repeats_elements(view) or any(x is None for x in inner):
             return None
         terms.append(source.problem.expression.of(*map(term, inner)))
     expression = node.problem.expression.of(*terms)

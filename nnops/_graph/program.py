@@ -12,7 +12,7 @@ from nnops._core.convolution import Convolution
 from nnops._core.dtypes import widened
 from nnops._core.separable import Separable, SeparablePlan
 from nnops._core.tensor import HostArray, Strided, Tensor, is_placeholder, operand_of, placed, spanned
-from nnops._graph.graph import Node, is_whole, values_of
+from nnops._graph.graph import Node, constant_values, is_whole
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import planned
 from nnops._runtime.host import transfer
@@ -86,7 +86,7 @@ class _Scaled:
         memory, offset = spanned(self._weights)
         scaled, view = np.zeros(memory.size, memory.dtype), Strided(None, self._view, offset)
         np.multiply(
-            placed(view, np.ascontiguousarray(values_of(memory))), self._gain, out=placed(view, scaled)
+            placed(view, np.ascontiguousarray(constant_values(memory))), self._gain, out=placed(view, scaled)
         )
         return placed(Strided(None, operand_of(self._weights), offset), transfer(scaled, CPU, device))
 
@@ -107,9 +107,9 @@ def _pack(node: Node, problem: Convolution, plan: WeightedPlan) -> tuple[Tensor,
 def _packed(node: Node, problem: Convolution, plan: WeightedPlan) -> _Packed:
     weights, digest = problem.sorted_inputs(node.inputs)[1], hashlib.sha256()
     for part in weights:
-        digest.update(np.ascontiguousarray(values_of(spanned(part)[0])).data)
+        digest.update(np.ascontiguousarray(constant_values(spanned(part)[0])).data)
     digest.update(b"" if node.gain is None else node.gain.tobytes())
-    layer = problem.w, problem.groups, problem.quants, problem.quants and problem.activation
+    layer = problem.w, problem.groups, problem.quants
     key = node.device, type(plan), plan.packing, layer, *map(operand_of, weights), digest.digest()
     return _packings.get(key) or _packings.setdefault(key, _Packed(_pack(node, problem, plan)))
 

@@ -86,6 +86,7 @@ class Replayer:
     def load(self) -> None:
         """Pack the weights, and let go of the originals one by one."""
         while self._planned:
+            # Unlike appending, this can be repeated if Ctrl-C comes before the next line.
             self._instructions[len(self.records) - len(self._planned) :] = [instruction(*self._planned[0])]
             del self._planned[0]
 

@@ -41,11 +41,10 @@ def _copy_of(device: Device, memory: Tensor) -> Tensor:
 
 
 def _never_changes(array: object) -> bool:
+    """A model's weights lie in `bytes`. Other read-only arrays may have writable views."""
     while isinstance(array, np.ndarray | memoryview):
-        if array.flags.writeable if isinstance(array, np.ndarray) else not array.readonly:
-            return False
         array = array.base if isinstance(array, np.ndarray) else array.obj
-    return array is None or type(array) is bytes
+    return type(array) is bytes
 
 
 class Tracer(Trace):
@@ -124,7 +123,8 @@ class Tracer(Trace):
             view = self._view(device, tensor)
             if is_known(view) or view.buffer in self.graph.inputs:
                 source, view = view, new_placeholder(device, contiguous(view.shape, view.dtype))
-                self.graph.nodes += [copying(source, view)] * bool(view.size)
+                if view.size:
+                    self.graph.nodes.append(copying(source, view))
             self.graph.outputs.append(view)
         for name, given in zip(self._input_names, self.graph.inputs, strict=True):
             if self._current[name] is not given and given.layout.size:

@@ -23,6 +23,16 @@ def is_alike(a: Strided, b: Strided) -> bool:
     return a.shape == b.shape and steps(a) == steps(b)
 
 
+def repeats_elements(view: Strided) -> bool:
+    """Whether two indices might name one element."""
+    reach = 0
+    for step, n in sorted((abs(step), n) for step, n in zip(steps(view), view.shape, strict=True) if n > 1):
+        if step <= reach:
+            return True
+        reach += step * (n - 1)
+    return False
+
+
 def followed(view: Strided, old: Strided, new: Strided) -> Strided | None:
     """`view` picks elements of `old`, which covers its symbol. This picks the same of `new`, if any strides can."""
     if view.dtype != old.dtype or min(steps(old), default=0) < 0 or not view.size:

@@ -43,7 +43,8 @@ class ResamplePlan(Plan):
         self._context, self._problem = context, (problem := problem.flattened())
         self.resident = self.workspace = problem.table_bytes
         self._kernel, self._channel_run = self._kernel_for(0), _LOAD_BYTES // problem.x_dtype.itemsize
-        has_runs = problem.x_dtype in (float16, float32) and problem.channels % self._channel_run == 0
+        is_plain = problem.x_dtype == problem.result.dtype in (float16, float32)
+        has_runs = is_plain and problem.channels % self._channel_run == 0
         is_narrow = problem.spans[2].longest < 2 * _MIN_TAPS_PER_ITEM  # and so is never shared
         self._by_channels = self._kernel_for(self._channel_run) if has_runs and is_narrow else None
 
@@ -92,11 +93,8 @@ class ResamplePlan(Plan):
         return [self._context.upload(table) for table in self._problem.tables()]
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
-        kernel = (
-            self._by_channels
-            if self._by_channels and inputs[0].offset % self._channel_run == 0
-            else self._kernel
-        )
+        is_aligned = out.offset % self._channel_run == inputs[0].offset % self._channel_run == 0
+        kernel = self._by_channels if self._by_channels and is_aligned else self._kernel
         kernel(out, inputs[0], *self._tables)
 
 

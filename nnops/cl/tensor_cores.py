@@ -312,7 +312,7 @@ def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     by_memory = _UNIT_BYTES / (tile.stages_used(slices) * tile.stage_bytes + 2048)
     at_once = min(by_memory, costs.REGISTERS / (outputs * parts + tile.items * (96 if gathers else 56)))
     busy = slices * per_slice + outputs / 20
-    latency = slices * (0.43 * per_slice + (830 if tile.stages == 2 else 420)) + 4200
+    latency = slices * (0.43 * per_slice + {2: 830, 6: 390}.get(tile.stages, 420)) + 4200
     copies = 0 if stage is None else costs.LAUNCH + costs.traffic(context, 2 * stage.result.nbytes)
     copies += costs.packing(context, problem, _parts(chunked, tile).nbytes)
     return copies + costs.duration(

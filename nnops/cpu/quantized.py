@@ -82,7 +82,7 @@ class QuantizedOperands:
         words = contiguous((*self._shape[:2], self._shape[2] * ceil_div(run, self.terms)), self.exact.dtype)
         self._widen = CopyPlan(padded(problem.w, dtype=int32 if problem.w.dtype == int16 else int16))
         self._interleave = CopyPlan(packed_weights(words, width, words.dtype))
-        self.packing = repr((self._shape, width, lanes, self.exact))
+        self.packing = repr((self._shape, width, lanes, self.exact, problem.activation))
 
     def as_input(self, copy: Copy) -> Copy:
         """A run's last lane may read past it. Its weights there are zeros, but the memory has to exist."""

@@ -51,3 +51,9 @@ INLINE float half_after(float from, float to) {
 INLINE float half_value(ushort bits) { return vload_half(0, (const half *)&bits); }
 INLINE float4 half_values(uint2 bits) { return vloada_half4(0, (const half *)&bits); }
 INLINE float8 eight_half_values(uint4 bits) { return (float8)(half_values(bits.lo), half_values(bits.hi)); }
+
+INLINE uint4 eight_half_bits(float8 values) {
+    uint4 bits;
+    vstorea_half8(values, 0, (half *)&bits);
+    return bits;
+}

@@ -25,9 +25,11 @@ static inline Taps taps_at(__global const int *table, uint entry, const Sizes p)
 }
 
 #if BY_CHANNELS && X_IS_HALF
-INLINE float8 load_run(__global const x_t *from) { return eight_half_values(*(__global const uint4 *)from); }
+#define load_run(from) eight_half_values(*(__global const uint4 *)(from))
+#define store_run(values, to) *(__global uint4 *)(to) = eight_half_bits(values)
 #else
 #define load_run(from) *(__global const float4 *)(from)
+#define store_run(values, to) *(__global float4 *)(to) = (values)
 #endif
 
 #define DIVISOR(taps) (total_t)table[2 * p.entries + taps.entry]
@@ -41,7 +43,6 @@ KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *tabl
     const uint position = split_off(&image, p.y_image) * (BY_CHANNELS ? RUN : 1);
     image *= BY_CHANNELS ? 1 : RUN;
     const int members = unit >= p.units ? 0 : BY_CHANNELS ? RUN : p.images - image;
-    const uint y_step = BY_CHANNELS ? 1 : p.y_image.value;
     if (!SHARED && !members) return;
 
     uint rest = position;
@@ -83,6 +84,12 @@ KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *tabl
     SHARE(slots, seat, totals, combine_all);
 #endif
     const total_t divisor = DIVISOR(depth) * DIVISOR(rows) * DIVISOR(columns);
+#if BY_CHANNELS
+    float results[RUN];
+    UNROLLED(i, RUN) results[i] = finish(totals.of[i], divisor, p.b, p.c);
+    store_run(JOIN(vload, RUN)(0, results), y + (p.y_offset + unit * RUN));
+#else
     UNROLLED(i, RUN) if (i < members && seat.lane == 0)
-        STORE(p.y_offset + image * p.y_image.value * (BY_CHANNELS ? RUN : 1) + position + i * y_step, finish(totals.of[i], divisor, p.b, p.c));
+        STORE(p.y_offset + (image + i) * p.y_image.value + position, finish(totals.of[i], divisor, p.b, p.c));
+#endif
 }

@@ -116,10 +116,9 @@ KERNEL tensor(__global y_t *restrict y, __global const x_t *restrict x, __global
         const int filter = first_filter + OWN_FILTER(quad), count = p.group_filters - OWN_FILTER(quad);
 #if Y_RUN == 8
         if (quad % 2 || count <= 0) continue;
-        uint4 bits;  // as eight ushorts, the compiler would store it in two halves
         const float4 low = finish_quad(OWN_QUAD(i, quad), OWN_PIXEL(i), filter, 4);
-        vstorea_half8((float8)(low, finish_quad(OWN_QUAD(i, quad | 1), OWN_PIXEL(i), filter + 4, 4)), 0, (half *)&bits);
-        *(__global uint4 *)(y + (p.y_offset + OWN_PIXEL(i) * p.filters + filter)) = bits;
+        const float4 high = finish_quad(OWN_QUAD(i, quad | 1), OWN_PIXEL(i), filter + 4, 4);
+        *(__global uint4 *)(y + (p.y_offset + OWN_PIXEL(i) * p.filters + filter)) = eight_half_bits((float8)(low, high));
 #else
         store_quad(OWN_QUAD(i, quad), y, OWN_PIXEL(i), filter, count, p);
 #endif
