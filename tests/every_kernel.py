@@ -46,6 +46,7 @@ def tensors():
     with tensor_cores("cl"):
         # With eight filters, the store of eight halves crashes Oclgrind itself.
         convolve("64x64 by mma", (1, 1, 2, 3), (4, 2, 3, 3), np.float16)
+        convolve("64x64 by mma", (1, 1, 4, 3), (4, 2, 3, 3), np.float16, poisoned=True, stride=2)
         convolve("64x32 by wgmma", (1, 1, 2, 16), (5, 3, 3, 16), poisoned=True)
 
 

@@ -39,6 +39,7 @@ class Context:
         self.capability = 0, 0  # NVIDIA's, if the device is behind the driver that takes inline PTX
         if "cl_nv_device_attribute_query" in device.extensions and "CUDA" in device.platform.name:
             self.capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
+        self.has_nan_max = self.capability >= (8, 0)  # one instruction for a maximum that keeps NaN
         self.compute_units: int = device.max_compute_units
         self.local_bytes: int = device.local_mem_size
         self.max_group: int = min(device.max_work_group_size, device.max_work_item_sizes[0])

@@ -41,6 +41,7 @@ class ConvolutionPlan(WeightedPlan):
     """
 
     launch: Callable[..., None]  # takes the result, x and what `pack` gave
+    _stage: Callable[[Strided], Strided] | None
 
     def __init__(
         self, context: Context, problem: Convolution, packing: Copy, stage: Copy | None = None

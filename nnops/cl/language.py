@@ -56,7 +56,7 @@ _OPERATIONS = {
         "c": "{R}_csign({0})",
     },
     "conjugate": {"iuf": "{0}", "c": "({R}2)({0}.x, -{0}.y)"},
-    "maximum": {"biu": "max({0}, {1})", "f": "{0} < {1} || isnan({1}) ? {1} : {0}"},
+    "maximum": {"biu": "max({0}, {1})", "f": "larger_{R}({0}, {1})"},
     "minimum": {"biu": "min({0}, {1})", "f": "{0} > {1} || isnan({1}) ? {1} : {0}"},
     "clip": {"biu": "min(max({0}, {1}), {2})", "f": "{R}_clip({0}, {1}, {2})"},
     "where": {"biufc": "{0} ? {1} : {2}"},

@@ -120,7 +120,7 @@ class Kernel:
     ) -> None:
         self._context, self._name, self._headers = context, name, headers
         group = group or context.group_size
-        self._macros = {"GROUP": group, **macros}
+        self._macros = {"GROUP": group, "HAS_NAN_MAX": context.has_nan_max, **macros}
         self._global, self._local = (ceil_div(items, group) * group,), (group,)
         fields = {key: v if isinstance(v, Field) else Field("int", [v]) for key, v in sizes.items()}
         self._members = [f"int {buffer}_offset;" for buffer in buffers]

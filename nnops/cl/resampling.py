@@ -66,6 +66,7 @@ class ResamplePlan(Plan):
                 "RUN": channel_run or _RUN,
                 "BY_CHANNELS": channel_run > 0,
                 "X_IS_HALF": problem.x_dtype == float16,
+                "IS_EXACT": formula.op == "maximum",
                 "SHARED": lanes > 1,
                 "WEIGHTED": bool(formula.weight_sum),
                 "x_t": language.stored_type(problem.x_dtype),

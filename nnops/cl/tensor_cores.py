@@ -12,14 +12,14 @@ from nnops._core.convolution import Convolution, linear
 from nnops._core.dtypes import DType, float16, float32
 from nnops._core.errors import DeviceError
 from nnops._core.expression import Expr, placeholder
-from nnops._core.operand import MAX_ELEMENTS, Operand, ceil_div, contiguous, round_up
+from nnops._core.operand import MAX_ELEMENTS, Operand, ceil_div, contiguous
 from nnops._core.rearrange import Copy, padded
 from nnops._core.tensor import Strided
-from nnops._core.window import Axis
 from nnops._core.winograd import MIN_CHANNELS
 from nnops.cl import costs, gemm
 from nnops.cl.context import Context
 from nnops.cl.convolution import ConvolutionPlan, has_runs, merged_images
+from nnops.cl.folding import Folding, can_fold, folded
 from nnops.cl.launch import Kernel, Sizes, divisor
 
 _CHUNK_BYTES = 16
@@ -96,49 +96,17 @@ def _parts(problem: Convolution, tile: Tile) -> Operand:
     )
 
 
-def _folds(problem: Convolution) -> bool:
-    """Whether the pixels of one step along a row should make one chunk, as in a strided first layer."""
-    columns, (wide, rest) = problem.columns, divmod(_chunk(float16), problem.columns.stride)
-    is_plain = (
-        problem.result.dtype == float16 and problem.groups == columns.dilation == 1 and not problem.is_3d
-    )
-    fits = columns.stride > 1 and not rest and 0 < problem.group_channels <= wide
-    return (
-        is_plain
-        and fits
-        and round_up(columns.kernel, columns.stride) * wide <= 2 * columns.kernel * problem.group_channels
-    )
-
-
-def _folded(problem: Convolution) -> tuple[Convolution, Copy, Copy]:
-    """The window grows to whole steps, with weights of zero."""
-    columns, chunk, x, w = problem.columns, _chunk(float16), problem.x, problem.w
-    kernel, spare = (
-        ceil_div(columns.kernel, columns.stride),
-        (0, chunk // columns.stride - problem.group_channels),
-    )
-    size = columns.out - 1 + kernel
-    margins = columns.before, size * columns.stride - columns.size - columns.before
-    stage = padded(x, (*[(0, 0)] * (x.ndim - 2), margins, spare), float16)
-    packing = padded(w, ((0, 0), (0, 0), (0, -columns.kernel % columns.stride), spare), float16)
-    x, w = (
-        contiguous((*x.shape[:-2], size, chunk), float16),
-        contiguous((*w.shape[:2], kernel, chunk), float16),
-    )
-    return replace(problem, x=x, w=w, columns=Axis(size, kernel, 1, 1, 0, 0, columns.out)), packing, stage
-
-
 def _gathers(problem: Convolution) -> bool:
     """Whether to fetch the input element by element. Padding a few channels to whole chunks would waste more."""
     chunk, channels = _chunk(problem.result.dtype), problem.group_channels
-    return channels < chunk and problem.x.dtype == problem.result.dtype and not _folds(problem)
+    return channels < chunk and problem.x.dtype == problem.result.dtype and not can_fold(problem)
 
 
 def _in_chunks(problem: Convolution) -> tuple[Convolution, Copy, Copy | None]:
     """The problem with each group's channels padded to whole chunks, and the copies that make its w and x."""
     dtype, groups, channels = problem.result.dtype, problem.groups, problem.group_channels
-    if _folds(problem):
-        return _folded(problem)
+    if can_fold(problem):
+        return *folded(problem), None
     if _gathers(problem):
         return problem, padded(problem.w, dtype=dtype), None
     spare = -channels % _chunk(dtype)
@@ -179,9 +147,11 @@ class TensorPlan(ConvolutionPlan):
     launch: Kernel
 
     def __init__(self, context: Context, problem: Convolution, tile: Tile) -> None:
-        columns, folds = problem.columns, _folds(problem)
+        given, folds = problem, can_fold(problem)
         problem, packing, stage = _in_chunks(problem)
         super().__init__(context, problem, packing, stage)
+        if folds:
+            self._stage, self.workspace = Folding(context, given, problem.x), problem.x.nbytes
         dtype, self._repairs = problem.result.dtype, tile.splits or folds
         self.packing += repr((tile.filters, tile.splits))
         self.stores_runs(problem.group_filters, (_chunk(dtype), 4))
@@ -223,8 +193,8 @@ class TensorPlan(ConvolutionPlan):
                 "panels": divisor(panels),
                 "group_panels": divisor(group_panels),
                 "slices": slices,
-                "own_terms": columns.kernel
-                * (_chunk(dtype) // columns.stride),  # of a folded row of the window
+                # How much of a folded row of the window belongs to the layer.
+                "own_terms": given.columns.kernel * (_chunk(dtype) // given.columns.stride),
             },
             ceil_div(problem.pixels, tile.pixels) * panels * tile.items,
             tile.items,
@@ -313,7 +283,8 @@ def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     at_once = min(by_memory, costs.REGISTERS / (outputs * parts + tile.items * (96 if gathers else 56)))
     busy = slices * per_slice + outputs / 20
     latency = slices * (0.43 * per_slice + {2: 830, 6: 390}.get(tile.stages, 420)) + 4200
-    copies = 0 if stage is None else costs.LAUNCH + costs.traffic(context, 2 * stage.result.nbytes)
+    is_staged = stage is not None or can_fold(problem)
+    copies = costs.LAUNCH + costs.traffic(context, 2 * chunked.x.nbytes) if is_staged else 0
     copies += costs.packing(context, problem, _parts(chunked, tile).nbytes)
     return copies + costs.duration(
         context, problem, ceil_div(problem.pixels, tile.pixels) * panels, at_once, busy, latency

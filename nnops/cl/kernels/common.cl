@@ -57,3 +57,14 @@ INLINE uint4 eight_half_bits(float8 values) {
     vstorea_half8(values, 0, (half *)&bits);
     return bits;
 }
+
+// NaN in either gives NaN.
+#define larger_double(a, b) ((a) < (b) || isnan(b) ? (b) : (a))
+#if HAS_NAN_MAX
+INLINE float larger_float(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#else
+#define larger_float larger_double
+#endif

@@ -1,7 +1,7 @@
 // A team computes one position in RUN images or, BY_CHANNELS, in RUN channels: they share their taps. Its lanes
 // take the columns' taps in turn.
 
-#define BLOCK 64  // taps are summed in blocks, which keeps long sums accurate
+#define BLOCK 64  // taps are summed in blocks, which keeps long sums accurate; a maximum IS_EXACT anyway
 #if SHARED
 #define UNROLL _Pragma("unroll 4")
 #else
@@ -62,7 +62,7 @@ KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *tabl
         const total_t line_weight = WEIGHT(depth, d) * WEIGHT(rows, r);
         for (uint block = seat.lane; block < columns.length; block += BLOCK * lanes) {
             const uint end = min(block + BLOCK * lanes, columns.length);
-            Totals part = nothing;
+            Totals part = IS_EXACT ? totals : nothing;
             UNROLL for (uint c = block; c < end; c += lanes) {
                 const uint index = p.x_offset + start + c * p.columns_step * p.channels.value;
                 const total_t weight = line_weight * WEIGHT(columns, c);
@@ -75,7 +75,7 @@ KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *tabl
                     part.of[i] = combine(part.of[i], weight * term(LOAD(index + i * p.x_image), p.a));
 #endif
             }
-            totals = combine_all(totals, part);
+            totals = IS_EXACT ? part : combine_all(totals, part);
         }
     }
 
