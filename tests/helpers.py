@@ -1,5 +1,6 @@
 """Test data, ways to call an operator, and comparisons."""
 
+import importlib
 import math
 import os
 import re
@@ -9,6 +10,7 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import nnops as nn
 
@@ -18,6 +20,11 @@ BOUNDS = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-12}
 FLOATS = list(BOUNDS)
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 DTYPES = ["bool", *INTEGERS, *FLOATS, "complex64", "complex128"]
+
+
+def heavy_peer(name):
+    """A library that the `test` extra leaves out. Without it a test skips, except under CI, where it fails."""
+    return (importlib.import_module if os.environ.get("CI") else pytest.importorskip)(name)
 
 
 def _generator(shape, seed):

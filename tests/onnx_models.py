@@ -4,9 +4,10 @@ import importlib.util
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
+from helpers import heavy_peer
 from onnx import helper, numpy_helper
 from onnx.helper import make_node as node
+from onnx.reference import ReferenceEvaluator
 
 import nnops as nn
 
@@ -53,6 +54,11 @@ def load(model, folder, device="cpu"):
 
 
 def by_onnxruntime(model, **inputs):
+    onnxruntime = heavy_peer("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+
+
+def by_reference(model, **inputs):
+    return ReferenceEvaluator(model).run(None, inputs)

@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 import pytest
-from tflite_cases import X, weights, window
-from tflite_writer import RELU6, SAME, Model, given, one, options, result
+from helpers import normal
+from onnx_models import model_of, node, value
 
 import nnops as nn
 from nnops._cli import main
@@ -32,18 +32,21 @@ def nnops(capsys):
     return run
 
 
-def saved(model, folder, name="a modèl.TFLITE"):
-    (folder / name).write_bytes(bytes(model))
+def saved(data, folder, name="a modèl.ONNX"):
+    (folder / name).write_bytes(data)
     return folder / name
 
 
-def network(signature=(-1, 7, 6, 8), name="image"):
-    model, x = Model(), given(X[:1], name=name, shapeSignature=list(signature))
-    y = model.add(
-        "CONV_2D", [x, weights(16, 3, 2, 8), weights(16)], None, window("Conv2D", SAME, (2, 1), RELU6)
-    )
-    model.add("SOFTMAX", [y], result(name=name), options("Softmax", beta=1.0))
-    return model
+def network(shape=("n", 8, 7, 6), name="image"):
+    nodes = [
+        node("Conv", [name, "w"], ["c"], auto_pad="SAME_UPPER", strides=[2, 1]),
+        node("Softmax", ["c"], ["y"], axis=1),
+    ]
+    return model_of(nodes, {name: shape}, constants={"w": normal((16, 8, 3, 2))}).SerializeToString()
+
+
+def one(kind, dtype="float32"):
+    return model_of([node(kind, ["x"], ["y"])], {"x": [2, 3]}, [value("y", None, dtype)]).SerializeToString()
 
 
 def table_of(output):
@@ -63,7 +66,7 @@ def test_bench_times_a_model_and_its_layers(nnops, device, tmp_path):
 
     convolution, softmax, total = table_of(output)
     assert convolution[1].startswith("conv2d")
-    assert re.fullmatch(r"\[1,7,6,8\].* -> \[1,4,6,16\]", convolution[2])
+    assert re.fullmatch(r"\[[1768,]+\], \[16,8,3,2\] -> \[1,16,4,6\]", convolution[2])
     assert (softmax[1], total[0]) == ("softmax", "all")
     microseconds, share, speed = float(convolution[4]), float(convolution[5][:-1]), float(convolution[6])
     assert microseconds + float(softmax[4]) == pytest.approx(float(total[1]), abs=0.2)
@@ -71,19 +74,19 @@ def test_bench_times_a_model_and_its_layers(nnops, device, tmp_path):
     assert speed == pytest.approx(2 * 4 * 6 * 16 * 48 / microseconds / 1e3, rel=0.1, abs=0.1)
 
 
-@pytest.mark.parametrize("shape", ["3,9,6,8", "image=3x9x6x8"])
+@pytest.mark.parametrize("shape", ["3,8,9,6", "image=3x8x9x6"])
 def test_bench_takes_shapes_threads_and_a_top(shape, nnops, tmp_path):
-    path = saved(network((-1, -1, 6, 8)), tmp_path)
+    path = saved(network(("n", 8, "rows", 6)), tmp_path)
     _, output, _ = nnops("bench", path, "--shape", shape, "--threads", 1, "--runs", 1, "--top", 1)
-    assert "image: float32[3, 5, 6, 16]" in output
+    assert "y: float32[3, 16, 5, 6]" in output
     assert "1 thread" in output
     assert len(table_of(output)) == 2
 
 
 def test_bench_times_a_model_whose_shapes_depend_on_data(nnops, tmp_path):
-    status, output, _ = nnops("bench", saved(one("WHERE", [X > 0], result("int64")), tmp_path), "--runs", 2)
+    status, output, _ = nnops("bench", saved(one("NonZero", "int64"), tmp_path), "--runs", 2)
     assert status == 0
-    assert "int64[672, 4]" in output
+    assert "int64[2, 6]" in output
     assert table_of(output)[-1][0] == "all"
 
 
@@ -96,8 +99,8 @@ def test_on_a_terminal_the_bar_moves_and_is_erased(nnops, tmp_path, monkeypatch)
 
 
 def test_control_characters_stay_off_the_terminal(nnops, tmp_path):
-    runnable, refused = saved(network(name=ESCAPE), tmp_path), saved(one(ESCAPE, [X]), tmp_path, "b.tflite")
-    for path in (runnable, refused, tmp_path / f"{ESCAPE}.tflite"):
+    runnable, refused = saved(network(name=ESCAPE), tmp_path), saved(one(ESCAPE), tmp_path, "b.onnx")
+    for path in (runnable, refused, tmp_path / f"{ESCAPE}.onnx"):
         _, output, errors = nnops("bench", path, "--runs", 1)
         assert r"\x1b]0;owned\x07" in output + errors
         assert (output + errors).replace("\n", "").isprintable()
@@ -108,24 +111,24 @@ def test_control_characters_stay_off_the_terminal(nnops, tmp_path):
     [
         ([], "required"),
         (["frob"], "invalid choice"),
-        (["bench", "missing.tflite"], "missing.tflite: No such file"),
+        (["bench", "missing.onnx"], "missing.onnx: No such file"),
         (["bench", "open.txt"], ".onnx or .tflite"),
-        (["bench", "cut.tflite"], "truncated"),
-        (["bench", "open.tflite"], "Give its sizes with --shape"),
-        (["bench", "open.tflite", "--shape", "1,7,6,9"], "--shape gives (1, 7, 6, 9)"),
-        (["bench", "open.tflite", "--shape", "x=1"], "['image']"),
-        (["bench", "open.tflite", "--shape", "1,a"], "sizes such as"),
-        (["bench", "open.tflite", "--shape", "999999,999999,6,8"], "limit"),
-        (["bench", "open.tflite", "--device", "gpu"], '"cpu", "cl" or "cl:N"'),
-        (["bench", "open.tflite", "--runs", "0"], "positive integer"),
-        (["bench", "open.tflite", "--threads", "9999"], "256"),
+        (["bench", "cut.onnx"], "truncated"),
+        (["bench", "open.onnx"], "Give its sizes with --shape"),
+        (["bench", "open.onnx", "--shape", "1,7,6,9"], "--shape gives (1, 7, 6, 9)"),
+        (["bench", "open.onnx", "--shape", "x=1"], "['image']"),
+        (["bench", "open.onnx", "--shape", "1,a"], "sizes such as"),
+        (["bench", "open.onnx", "--shape", "999999,8,999999,6"], "limit"),
+        (["bench", "open.onnx", "--device", "gpu"], '"cpu", "cl" or "cl:N"'),
+        (["bench", "open.onnx", "--runs", "0"], "positive integer"),
+        (["bench", "open.onnx", "--threads", "9999"], "256"),
         (["info", "--timeout", "nan"], "positive number"),
     ],
 )
 def test_an_error_is_one_line(arguments, message, nnops, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    saved(network((-1, -1, 6, 8)), tmp_path, "open.tflite")
-    saved(bytes(network())[:200], tmp_path, "cut.tflite")
+    saved(network(("n", 8, "rows", 6)), tmp_path, "open.onnx")
+    saved(network()[:200], tmp_path, "cut.onnx")
     status, output, errors = nnops(*arguments)
     assert (status != 0, output, errors.count("\n")) == (True, "", 1)
     assert message in errors

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import assert_close, assert_equal, normal, run_python, seq
+from helpers import assert_close, assert_equal, heavy_peer, normal, run_python, seq
 from onnx_models import architectures, by_onnxruntime, load, model_of, node
 
 import nnops as nn
@@ -48,7 +48,7 @@ def test_it_moves_and_casts_its_inputs_and_answers_in_the_kind_of_the_first(mode
     for first in (A.tolist(), nn.asarray(A), nn.asarray(A, dtype=nn.int16, device=device)):
         assert_right(results := model(first, B), nn.Array)
         assert results[0].device == model.device == device
-    torch = pytest.importorskip("torch")
+    torch = heavy_peer("torch")
     assert_right(model(torch.from_numpy(A), B), torch.Tensor)
 
 
@@ -232,6 +232,7 @@ THEIRS = "import onnxruntime as o; s = o.InferenceSession(sys.argv[1]); run = la
 
 
 def test_trained_resnet50_matches_onnxruntime_in_no_more_than_half_as_much_memory_again(tmp_path, cl):
+    heavy_peer("onnxruntime")  # before the download
     proto, x = architectures.resnet50(trained_weights()), normal((1, 3, 224, 224))
     (wanted,) = by_onnxruntime(proto, image=x)
     for device in ("cpu", cl):

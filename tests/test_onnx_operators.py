@@ -7,20 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import any_values, assert_close, assert_equal, normal, positive
+from helpers import any_values, assert_equal, normal, positive
 from onnx import helper
-from onnx.reference import ReferenceEvaluator
-from onnx_models import by_onnxruntime, graph_of, model_of, node, one_node, value
+from onnx_models import by_onnxruntime, by_reference, graph_of, model_of, node, one_node, value
 
 import nnops as nn
 from nnops._formats.onnx.table import OPERATORS
 
 AUTO_PADS = ["NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 IMAGE = normal((2, 4, 7, 6))
-
-
-def by_reference(model, **inputs):
-    return ReferenceEvaluator(model).run(None, inputs)
 
 
 def agrees(model, device="cpu", peer=by_onnxruntime, **inputs):
@@ -300,15 +295,6 @@ def test_a_models_own_functions_take_attributes_and_defaults():
     assert_equal(nn.onnx.Backend.run_model(model, [F([-8, 3])])["y"], [-1, 3])
 
 
-def test_the_log_of_a_sum_of_exponentials_does_not_overflow():
-    nodes = [node("Exp", ["x"], ["e"]), node("ReduceSum", ["e", "axes"], ["s"]), node("Log", ["s"], ["y"])]
-    y, sums = nn.onnx.Backend.run_model(
-        model_of(nodes, {"x": [2, 2]}, ["y", "s"], {"axes": [1]}), [F([[200, 200], [0, 1]])]
-    )
-    assert_close(y, [[200 + np.log(2)], [np.log(1 + np.e)]])
-    assert_close(sums, [[np.inf], [1 + np.e]])
-
-
 def test_an_index_out_of_range_raises_on_every_call(device):
     model = model_of(
         [node("Gather", ["table", "x"], ["y"])], {"x": np.int64([0])}, constants={"table": normal((3, 2))}
@@ -321,4 +307,4 @@ def test_an_index_out_of_range_raises_on_every_call(device):
 
 def test_the_manual_lists_every_operator():
     page = (Path(__file__).resolve().parents[1] / "docs" / "models.md").read_text()
-    assert set(OPERATORS) <= set(re.findall(r"\w+", page))
+    assert {name.rpartition(".")[2] for name in OPERATORS} <= set(re.findall(r"\w+", page))

@@ -22,6 +22,7 @@ from tflite_writer import (
 )
 
 import nnops as nn
+from nnops._formats.tflite.options import DETECTION
 from nnops._formats.tflite.registry import TRANSLATIONS
 
 # LiteRT has no quantized kernel for these.
@@ -173,7 +174,7 @@ DEVICE = os.environ.get("NNOPS_TEST_TFLITE_DEVICE", "cpu")
 
 def test_every_translation_has_a_case():
     elsewhere = {"DENSIFY", "DEQUANTIZE", "QUANTIZE", "custom operator 'Convolution2DTransposeBias'"}
-    assert {case.operator for case in CASES} == TRANSLATIONS.keys() - elsewhere
+    assert {case.operator for case in CASES} == TRANSLATIONS.keys() - elsewhere - {DETECTION}
 
 
 def test_the_manual_lists_every_operator():

@@ -1,20 +1,15 @@
 """Writes small TFLite models, and runs them in LiteRT and in nnops."""
 
-import os
 import re
 from dataclasses import dataclass, field
 
+import flatbuffers
 import numpy as np
-import pytest
+from helpers import heavy_peer
 
 import nnops as nn
 
-if not os.environ.get("CI"):
-    pytest.importorskip("ai_edge_litert")
-
-import flatbuffers
-from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
+schema, runtime = heavy_peer("ai_edge_litert.schema_py_generated"), heavy_peer("ai_edge_litert.interpreter")
 
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
 NONE, RELU, RELU_N1_TO_1, RELU6, TANH, SIGN_BIT = range(6)
@@ -155,8 +150,8 @@ def load(data, folder, device="cpu"):
 
 
 def litert(data, inputs, xnnpack=False):
-    kernels = OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    interpreter = Interpreter(model_content=data, experimental_op_resolver_type=kernels)
+    kernels = getattr(runtime.OpResolverType, "AUTO" if xnnpack else "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+    interpreter = runtime.Interpreter(model_content=data, experimental_op_resolver_type=kernels)
     for details, values in zip(interpreter.get_input_details(), inputs, strict=True):
         if tuple(details["shape"]) != values.shape:
             interpreter.resize_tensor_input(details["index"], values.shape, strict=True)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from nnops._core import arguments
 from nnops._core.backend import Problem
 from nnops._core.channels import channel_axis, channel_groups, require_per_channel
-from nnops._core.dtypes import DType, require_real, widened
+from nnops._core.dtypes import DType, float16, require_real, widened
 from nnops._core.errors import ShapeError
 from nnops._core.expression import Expr, apply, placeholder
 from nnops._core.operand import Operand, contiguous, require_indexable
@@ -25,6 +25,10 @@ class Method(NamedTuple):
     moved: Callable[[Expr, Expr, Expr], Expr]
     factor: Callable[[Expr, Expr, Expr], Expr]
     result: Callable[[Expr, Expr, Expr], Expr]
+
+
+def _in_float16(x: Expr) -> Expr:
+    return x.astype(float16).astype(x.dtype)
 
 
 _STANDARD = Method(
@@ -47,6 +51,11 @@ METHODS = {
         centre=None, factor=lambda total, count, eps: 1 / apply("maximum", apply("sqrt", total), eps)
     ),
     "softmax": _SOFTMAX,
+    "float16 softmax": _SOFTMAX._replace(
+        term=lambda d: _in_float16(apply("exp", _in_float16(d))),
+        factor=lambda total, count, eps: _in_float16(total),
+        result=lambda d, term, factor: term / factor,
+    ),
     "log_softmax": _SOFTMAX._replace(
         factor=lambda total, count, eps: apply("log", total), result=lambda d, term, factor: d - factor
     ),

@@ -11,12 +11,12 @@ import numpy as np
 
 from nnops._api.array import Array, ArrayLike
 from nnops._api.creation import asarray
-from nnops._api.host import host_view, is_foreign_array, is_pyopencl_array
-from nnops._core.errors import DTypeError, ShapeError, ValuesNeededError, named
+from nnops._api.host import is_foreign_array
+from nnops._core.errors import ValuesNeededError, named
+from nnops._formats.inputs import as_input, in_order, plain
 from nnops._formats.network import Network
 from nnops._graph.compiled import compile
 from nnops._interop.call import defer_if_lazy, in_kind_of
-from nnops._interop.quantized import QuantizedArray
 from nnops._ops.spec import ArraySpec
 from nnops._runtime.devices import Device, DeviceLike, chosen_device
 from nnops._runtime.recording import recording
@@ -75,16 +75,12 @@ class Model:
     @named
     def __call__(self, /, *inputs: ArrayLike, **named_inputs: ArrayLike) -> Any:
         specs = self._network.inputs
-        values = (
-            inputs if _are_in_order(specs, inputs, named_inputs) else _in_order(specs, inputs, named_inputs)
-        )
-        defer_if_lazy(values[0] if values else None)
-        arrays = [_as_input(name, specs[name], value) for name, value in zip(specs, values, strict=True)]
+        values = in_order(specs, inputs, named_inputs)
+        defer_if_lazy(first := values[0] if values else None)
+        arrays = [as_input(name, specs[name], value) for name, value in zip(specs, values, strict=True)]
         with np.errstate(all="ignore"):  # NaN and infinity are results like any other, on every device
             results = self._run(*arrays)
-        first = (
-            np.asarray(values[0]) if values and isinstance(values[0], np.generic) else values and values[0]
-        )
+        first = np.asarray(first) if isinstance(first, np.generic) else first
         if type(first) is not Array and is_foreign_array(first) and recording.get() is None:
             results = [in_kind_of(first, np.asarray(result)) for result in results]
         return results[0] if len(results) == 1 else tuple(results)
@@ -126,75 +122,8 @@ def reader(kind: str) -> Any:
     return importlib.import_module(f"nnops._formats.{kind}")
 
 
-def _are_in_order(specs: Mapping[str, ArraySpec], inputs: Sequence[Any], named: Mapping[str, Any]) -> bool:
-    return len(inputs) == len(specs) and not named and not (inputs and isinstance(inputs[0], Mapping))
-
-
-def _in_order(specs: Mapping[str, ArraySpec], inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
-    pairs = list(named.items())
-    if len(inputs) == 1 and isinstance(inputs[0], Mapping):
-        pairs, inputs = [*inputs[0].items(), *pairs], ()
-    if len(inputs) > len(specs):
-        raise TypeError(f"the inputs are {list(specs)}, but {len(inputs)} were given")
-    given = dict(zip(specs, inputs, strict=False))
-    for name, value in pairs:
-        if name not in specs:
-            raise TypeError(f"there is no input {name!r}; the inputs are {list(specs)}")
-        if name in given:
-            raise TypeError(f"input {name!r} was given twice")
-        given[name] = value
-    if missing := [name for name in specs if name not in given]:
-        raise TypeError(f"the inputs are {list(specs)}, but nothing was given for {missing}")
-    return [given[name] for name in specs]
-
-
-def _values(array: ArrayLike) -> ArrayLike:
-    return array.values if isinstance(array, QuantizedArray) else array
-
-
 def _forward(network: Network, device: Device, *arrays: Array) -> list[Array]:
-    return [asarray(_values(y), device=device) for y in network.forward(*arrays)]
-
-
-def _as_input(name: str, spec: ArraySpec, value: ArrayLike) -> Array:
-    if isinstance(value, QuantizedArray) and value.quant != spec.quant:
-        wanted = spec.quant or f"plain {spec.dtype}"
-        raise DTypeError(f"input {name!r} must be {wanted}, but is quantized with {value.quant}")
-    x = _values(value)
-    if type(x) is not Array:
-        x = asarray(x) if is_pyopencl_array(x) else host_view(x)
-    if x.dtype != spec.dtype:
-        _require_castable(name, spec, x)
-    if x.shape != spec.shape and not spec._admits(x.shape):
-        raise ShapeError(
-            f"input {name!r} must have shape {spec.shape}, but has shape {x.shape}{_hint(spec, x)}"
-        )
-    if type(x) is Array and x._device is spec.device and x.dtype == spec.dtype:
-        return x
-    return asarray(x, dtype=spec.dtype, device=spec.device)
-
-
-def _require_castable(name: str, spec: ArraySpec, x: ArrayLike) -> None:
-    if x.dtype.kind in "iu" and spec.dtype.kind in "iu":
-        if x.size and not np.can_cast(x.dtype, spec.dtype) and recording.get() is None:
-            low, high, limits = int(x.min()), int(x.max()), np.iinfo(spec.dtype)
-            if low < limits.min or high > limits.max:
-                raise DTypeError(
-                    f"input {name!r} must be {spec.dtype}, but its values run from {low} to {high}"
-                )
-    elif not np.can_cast(x.dtype, spec.dtype, "same_kind"):
-        hint = "" if spec.quant is None else f". Pass nn.quantize(x, model.inputs[{name!r}].quant)."
-        raise DTypeError(f"input {name!r} must be {spec.dtype}, but is {x.dtype}{hint}")
-
-
-def _hint(spec: ArraySpec, x: ArrayLike) -> str:
-    shape = x.shape
-    if spec._admits((1, *shape)):
-        return ". Add a batch axis with x[None]."
-    for order in ((0, 3, 1, 2), (0, 2, 3, 1)) if len(shape) == 4 else ():
-        if spec._admits(tuple(shape[axis] for axis in order)):
-            return f". Are the channels on the wrong side? Pass x.transpose{order}."
-    return ""
+    return [asarray(plain(y), device=device) for y in network.forward(*arrays)]
 
 
 def read_model(kind: str, data: Callable[[], bytes], folder: Path | None, device: Device) -> Model:

@@ -252,6 +252,11 @@ def softmax(x: ArrayLike, axis: Ints = -1, *, out: ArrayLike = None) -> ArrayLik
     return _normalize(along_axes, ("softmax", axis, 0), x, None, None, out)
 
 
+def softmax_in_float16(x: ArrayLike, axis: Ints) -> ArrayLike:
+    """As ONNX defines it, by steps that each round. Its tests of attention tell that from the exact result."""
+    return _normalize(along_axes, ("float16 softmax", axis, 0), x, None, None, None)
+
+
 @named
 def log_softmax(x: ArrayLike, axis: Ints = -1, *, out: ArrayLike = None) -> ArrayLike:
     """Return ``log(softmax(x, axis))``, also where the softmax itself would round to zero.

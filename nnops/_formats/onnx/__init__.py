@@ -1,11 +1,12 @@
-"""The ONNX reader: `tensors` takes the weights out of a file, `building` makes steps, and `running` runs them."""
+"""The ONNX reader: `weights` takes the tensors out of a file, `building` makes steps, and `running` runs them."""
 
 from pathlib import Path
 
 from nnops._formats.network import Network
 from nnops._formats.onnx.building import build
 from nnops._formats.onnx.forward import Forward
-from nnops._formats.onnx.tensors import Weights, parsed
+from nnops._formats.onnx.messages import parsed
+from nnops._formats.onnx.weights import Weights
 from nnops._runtime.devices import Device
 
 

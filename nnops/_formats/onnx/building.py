@@ -13,14 +13,11 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorS
 from onnx.defs import OpSchema
 
 from nnops._core.errors import BAD_PROBLEM, UnsupportedError
-from nnops._formats.onnx import operators, schemas  # noqa: F401  (the first fills the table)
-from nnops._formats.onnx.ordering import in_order, reads, require_finite
-from nnops._formats.onnx.running import Block, Slot, Step, run_step
-from nnops._formats.onnx.table import OPERATORS, DataType, Node, Operator
-from nnops._formats.onnx.tensors import (
+from nnops._formats.onnx import microsoft, operators, schemas  # noqa: F401  (operators fills the table)
+from nnops._formats.onnx.idioms import join_idioms
+from nnops._formats.onnx.messages import (
     DTYPES,
     SMALL,
-    Weights,
     dtype_of,
     quoted,
     require_sane,
@@ -28,6 +25,10 @@ from nnops._formats.onnx.tensors import (
     subgraphs,
     text,
 )
+from nnops._formats.onnx.ordering import in_order, reads, require_finite
+from nnops._formats.onnx.running import Block, Slot, Step, run_step
+from nnops._formats.onnx.table import OPERATORS, DataType, Node, Operator
+from nnops._formats.onnx.weights import Weights
 from nnops._ops.spec import ArraySpec
 from nnops._runtime.devices import Device, default_dtype
 
@@ -65,21 +66,6 @@ def _is_small(slot: Slot) -> bool:
     return shape is not None and None not in shape and math.prod(shape) <= SMALL
 
 
-def _join_log_sum_exp(steps: Sequence[Step]) -> None:
-    """Exp, ReduceSum and Log in a row lose small terms and overflow on large ones. As one step they do neither."""
-    makers = {slot: step for step in steps for slot in step.outputs}
-
-    def source(step: Step | None, name: str) -> Step | None:
-        maker = makers.get(step.inputs[0]) if step and step.inputs[0] else None
-        return maker if maker and maker.is_a(name) else None
-
-    for log in steps:
-        total = source(log, "ReduceSum") if log.is_a("Log") else None
-        if total and (exp := source(total, "Exp")):
-            log.function = partial(OPERATORS["ReduceLogSumExp"].function, **total.function.keywords)
-            log.inputs, log.passing = [*exp.inputs, *total.inputs[1:]], total.passing
-
-
 class _Builder:
     def __init__(self, weights: Weights, functions: Iterable[FunctionProto], device: Device) -> None:
         self.weights, self.device = weights, device
@@ -104,7 +90,7 @@ class _Builder:
             self.refusals["sparse initializers"], scope.slots[sparse.values.name] = {}, Slot()
         parameters = [self.parameter(item, scope) for item in _inputs_of(graph)]
         self.add_nodes(graph.node, scope)
-        _join_log_sum_exp(scope.steps)
+        join_idioms(scope.steps)
         return Block(parameters, scope.steps, self.look_up([item.name for item in graph.output], scope))
 
     def parameter(self, item: ValueInfoProto, scope: Scope) -> Slot:
@@ -148,6 +134,9 @@ class _Builder:
         """This may replace items of `outputs`."""
         if function := self.functions.get((node.domain, node.op_type, node.overload)):
             return self.inline(function, node, function.attribute_proto, inputs, outputs, scope)
+        if node.domain == "com.microsoft":
+            owned = scope._replace(owner=scope.owner or f"{node.domain}.{text(node.op_type)}")
+            return self.inline(microsoft.expansion(node), node, (), inputs, outputs, owned)
         operator = OPERATORS.get(node.op_type)
         blocks = {item.name: self.block(item.g, scope) for item in node.attribute if item.HasField("g")}
         schema = schemas.schema_of(node, scope.opsets)
@@ -188,10 +177,8 @@ class _Builder:
             s.value is None for s in inputs
         ):
             return
-        with (
-            contextlib.suppress(*BAD_PROBLEM),
-            np.errstate(all="ignore"),
-        ):  # it may be in a branch that never runs
+        # It may be in a branch that never runs.
+        with contextlib.suppress(*BAD_PROBLEM), np.errstate(all="ignore"):
             run_step(step, {})
             for slot in step.outputs:
                 self.settle(slot, slot.value)

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 from onnx import FunctionProto, NodeProto
 
-from nnops._formats.onnx.tensors import quoted, subgraphs
+from nnops._formats.onnx.messages import quoted, subgraphs
 
 _MAX_NODES = 1_000_000  # with functions written out
 _MAX_CALL_DEPTH = 32

@@ -17,8 +17,8 @@ from nnops._api.creation import asarray
 from nnops._api.manipulation import broadcast_to
 from nnops._core.errors import BAD_PROBLEM
 from nnops._core.tensor import HostArray
+from nnops._formats.onnx.messages import dtype_of, shape_of
 from nnops._formats.onnx.table import OPERATORS, Passing
-from nnops._formats.onnx.tensors import dtype_of, shape_of
 from nnops._runtime.devices import CPU, chosen_device, default_device
 from nnops._runtime.recording import recording_to
 

@@ -7,8 +7,8 @@ from onnx import FunctionProto, NodeProto, TypeProto
 from onnx.defs import OpSchema
 
 from nnops._core.errors import UnsupportedError
+from nnops._formats.onnx.messages import SMALL, quoted, text
 from nnops._formats.onnx.running import Slot
-from nnops._formats.onnx.tensors import SMALL, quoted, text
 
 _INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, RuntimeError, ValueError, IndexError)
 

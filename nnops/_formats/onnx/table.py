@@ -63,11 +63,18 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    *names: str, since: int = 1, refuses: Callable[[Node], str | None] | None = None
+    *names: str,
+    since: int = 1,
+    refuses: Callable[[Node], str | None] | None = None,
+    attributes_of: Callable[..., Any] | None = None,
 ) -> Callable[[F], F]:
+    """`attributes_of` is a function to which the operator hands on its attributes, whose signature lists them."""
+
     def register(function: F) -> F:
-        entry = Operator(function, since, refuses, inspect.signature(function).parameters)
-        OPERATORS.update(dict.fromkeys(names, entry))
+        own, other = (inspect.signature(f).parameters.values() for f in (function, attributes_of or function))
+        parameters = {p.name: p for p in own if p.kind is not p.VAR_KEYWORD}
+        parameters |= {p.name: p for p in other if p.kind is p.KEYWORD_ONLY}
+        OPERATORS.update(dict.fromkeys(names, Operator(function, since, refuses, parameters)))
         return function
 
     return register

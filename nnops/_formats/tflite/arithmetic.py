@@ -11,8 +11,16 @@ import nnops as nn
 from nnops._core.arguments import axis_index
 from nnops._formats.compositions import running, tanh_gelu, truncating_divide
 from nnops._formats.tflite.graph import Tensor
-from nnops._formats.tflite.layers import Quant, distinct_axes
-from nnops._formats.tflite.registry import CLAMPS, Known, Takes, clamped, integer, translates
+from nnops._formats.tflite.registry import (
+    CLAMPS,
+    Known,
+    Quant,
+    Takes,
+    clamped,
+    distinct_axes,
+    integer,
+    translates,
+)
 
 
 def _prelu(x: Any, alpha: Any) -> Any:

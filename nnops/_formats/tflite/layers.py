@@ -9,9 +9,18 @@ import numpy as np
 import nnops as nn
 from nnops._core.operand import ceil_div
 from nnops._formats.compositions import truncating_divide
-from nnops._formats.tflite.registry import CLAMPS, Known, Takes, clamped, ints, refuse_if, translates
-
-Quant = nn.Quantization | None
+from nnops._formats.tflite.options import TRANSPOSED_BIAS
+from nnops._formats.tflite.registry import (
+    CLAMPS,
+    Known,
+    Quant,
+    Takes,
+    clamped,
+    distinct_axes,
+    ints,
+    refuse_if,
+    translates,
+)
 
 
 def _require_axes(count: int, **arrays: Any) -> None:
@@ -72,7 +81,7 @@ def transpose_conv(
     return nn.conv_transpose2d(x, w, bias, **window, activation=CLAMPS[activation], out_quant=out_quant)
 
 
-@translates("custom operator 'Convolution2DTransposeBias'")
+@translates(TRANSPOSED_BIAS)
 def transpose_conv_with_bias(x: Any, w: Any, bias: Any, *, padding: str, stride_h: int, stride_w: int) -> Any:
     _require_axes(4, x=x, w=w)
     strides, wanted = (stride_h, stride_w), []
@@ -152,10 +161,6 @@ def mean(x: Any, axes: Known, *, keep_dims: bool = False, out_quant: Quant) -> A
     if x.ndim == 4 and chosen == (1, 2):
         return nn.global_avg_pool(x, keepdims=keep_dims, out_quant=out_quant)
     return nn.mean(_real(x), axis=chosen, keepdims=keep_dims)
-
-
-def distinct_axes(x: Any, axes: Known) -> tuple[int, ...]:
-    return tuple(sorted({axis + x.ndim if -x.ndim <= axis < 0 else axis for axis in ints(axes)}))
 
 
 def _coordinates(align_corners: bool, half_pixel_centers: bool) -> str:

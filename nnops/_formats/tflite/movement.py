@@ -10,8 +10,7 @@ import nnops as nn
 from nnops._core.arguments import axis_index
 from nnops._formats.compositions import along, counting, pieces, reversed_sequences
 from nnops._formats.tflite.graph import Tensor
-from nnops._formats.tflite.layers import Quant
-from nnops._formats.tflite.registry import Known, Takes, integer, ints, refuse_if, translates
+from nnops._formats.tflite.registry import Known, Quant, Takes, integer, ints, refuse_if, translates
 
 moves = functools.partial(translates, takes=Takes.INTEGERS)
 

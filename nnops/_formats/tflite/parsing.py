@@ -14,8 +14,9 @@ from nnops._core.operand import Shape, require_indexable
 from nnops._core.quantization import Quantization, require_quantizes
 from nnops._core.tensor import HostArray
 from nnops._formats.tflite.graph import Allowance, Graph, Node, Tensor
+from nnops._formats.tflite.options import options_of
 from nnops._formats.tflite.sparse import densified
-from nnops._formats.tflite.tables import fields, has_newer_fields, name_of, text, union, vector
+from nnops._formats.tflite.tables import has_newer_fields, name_of, text, vector
 from nnops._runtime.devices import Device, default_dtype
 
 _MAX_RANK = 32
@@ -23,15 +24,6 @@ _DTYPES = {
     name.upper(): np.dtype(name)
     for name in ["bool", "complex64", "complex128", "float16", "float32", "float64"]
     + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-}
-_SHORT_NAMES = {"fused_activation_function": "activation"} | {
-    f"dilation_{axis}_factor": f"dilation_{axis}" for axis in "dhw"
-}
-_ENUMERATED_OPTIONS = {
-    "padding": tflite.Padding,
-    "activation": tflite.ActivationFunctionType,
-    "weights_format": tflite.FullyConnectedOptionsWeightsFormat,
-    "mode": tflite.MirrorPadMode,
 }
 
 
@@ -51,13 +43,6 @@ def _nibbles(packed: HostArray, count: int) -> HostArray:
     """4-bit integers, the lower half of each byte first."""
     signed = packed.view(int8)
     return np.stack([signed << 4 >> 4, signed >> 4], axis=1).ravel()[:count]
-
-
-def _transposed_bias_options(raw: bytes) -> dict[str, Any]:
-    """MediaPipe stores a C struct, whose paddings count from 1."""
-    padding, stride_w, stride_h = struct.unpack_from("<3i", raw)
-    padding_name = name_of(tflite.Padding, padding - 1)
-    return dict(padding=padding_name, stride_w=stride_w, stride_h=stride_h, more_options=any(raw[12:]))
 
 
 class _Parser:
@@ -191,19 +176,8 @@ class _Parser:
                 f"it refers to operator code {table.OpcodeIndex()}, but has {len(self.operators)}"
             )
         operator = self.operators[table.OpcodeIndex()]
-        given = union(table, "BuiltinOptions", tflite.BuiltinOptions) or union(
-            table, "BuiltinOptions2", tflite.BuiltinOptions2
-        )
-        options = fields(given) if given else {}
-        options = {_SHORT_NAMES.get(name, name): value for name, value in options.items()}
-        for name in options.keys() & _ENUMERATED_OPTIONS.keys():
-            options[name] = name_of(_ENUMERATED_OPTIONS[name], options[name])
-        if given and has_newer_fields(given):
-            options["options that the `tflite` package doesn't know"] = True
-        if operator == "custom operator 'Convolution2DTransposeBias'":
-            options = _transposed_bias_options(vector(table, "CustomOptions")[:64].tobytes())
         inputs = tuple(None if index < 0 else index for index in self.indices(table, "Inputs", lowest=-1))
-        return Node(operator, inputs, self.indices(table, "Outputs"), options)
+        return Node(operator, inputs, self.indices(table, "Outputs"), options_of(operator, table))
 
 
 def _require_order(graph: Graph, count: int) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 
 import nnops as nn
 from nnops._core.errors import ValuesNeededError
-from nnops._formats.tflite import arithmetic, layers, movement, recurrent, selection  # noqa: F401 (they register themselves)
+from nnops._core.operand import Shape
+from nnops._formats.tflite import arithmetic, detection, layers, movement, recurrent, selection  # noqa: F401 (they register)
 from nnops._formats.tflite.evaluation import evaluate, evaluate_on_host, operand, read_only
 from nnops._formats.tflite.graph import Allowance, Graph, Node, Tensor
 from nnops._formats.tflite.registry import TRANSLATIONS, Takes
@@ -95,7 +96,7 @@ class Program:
         shapes_are_real = all(graph.tensors[i].symbolic in ((), (0,)) for i in inputs)
         values, allowance = self._constants | inputs, Allowance(self._host_bytes)
         for step, node in enumerate(graph.nodes):
-            translation, results = TRANSLATIONS.get(node.operator), None
+            translation, results, shapes = TRANSLATIONS.get(node.operator), None, list[Shape]()
             reasons = [node.operator] if translation is None else translation.refused_options(node)
             try:
                 if not reasons and all(
@@ -105,6 +106,8 @@ class Program:
             except ValuesNeededError:
                 self._needing_values.append(len(self._nodes))
                 shapes_are_real = False
+                if translation and translation.shapes:
+                    shapes += translation.shapes(**node.options)
             except nn.UnsupportedError as error:
                 reasons = [f"{node.operator} with {error}"]
             except _MISFITS as error:
@@ -114,8 +117,7 @@ class Program:
                     ) from None
             refused += reasons
             if results is None:
-                tensors = {i: graph.tensors[i] for i in node.outputs if i in graph.tensors}
-                values.update({i: self._stand_in(tensor) for i, tensor in tensors.items()})
+                values.update(self._declared_results(node, shapes))
             else:
                 values.update(zip(node.outputs, results, strict=True))
             for index in node.outputs:
@@ -130,6 +132,15 @@ class Program:
                 f"nnops can't run this model, which uses: {'; '.join(sorted(set(refused)))}"
             )
         return [values[index].shape for index in graph.outputs]
+
+    def _declared_results(self, node: Node, shapes: Sequence[Shape]) -> dict[int, Any]:
+        """Stand-ins for those of a node that can't be tried. `shapes`, if any, replace the file's."""
+        tensors, known = self._graph.tensors, dict(zip(node.outputs, shapes, strict=False))
+        return {
+            i: self._stand_in(tensors[i]._replace(shape=known.get(i, tensors[i].shape)))
+            for i in node.outputs
+            if i in tensors
+        }
 
     def _try(self, node: Node, values: dict[int, Any], allowance: Allowance) -> Sequence[Any]:
         def place(index: int, value: Any, takes: Takes) -> Any:

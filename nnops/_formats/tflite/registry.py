@@ -1,22 +1,24 @@
 """The table of operators.
 
 A translation's positional parameters are the operator's inputs, and its keyword-only ones are the options, by the
-names that `parsing` gives them. An input that is annotated `Known` arrives as a NumPy array, so the model can be
+names that `options` gives them. An input that is annotated `Known` arrives as a NumPy array, so the model can be
 traced only if it doesn't depend on the inputs' values. A translation may also ask for `out`, its first result's
 `Tensor`, for `out_quant`, and for `out_count`, the number of results.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 
 import nnops as nn
+from nnops._core.operand import Shape
 from nnops._core.tensor import HostArray
 from nnops._formats.tflite.graph import Node
 
 F = TypeVar("F", bound=Callable[..., Any])
 Known: TypeAlias = Annotated[HostArray, "on the host"]
+Quant: TypeAlias = nn.Quantization | None
 
 
 class Takes(Enum):
@@ -52,6 +54,7 @@ class Translation(NamedTuple):
     signature: inspect.Signature
     known: frozenset[int]  # the positions of the inputs that are `Known`
     choices: dict[str, tuple[Any, ...]]
+    shapes: Callable[..., Sequence[Shape]] | None
 
     def refused_options(self, node: Node) -> list[str]:
         refused = []
@@ -71,8 +74,16 @@ class Translation(NamedTuple):
 TRANSLATIONS: dict[str, Translation] = {}
 
 
-def translates(*operators: str, takes: Takes = Takes.REALS, **choices: tuple[Any, ...]) -> Callable[[F], F]:
-    """Register a translation. `choices` gives the values that it serves of an option."""
+def translates(
+    *operators: str,
+    takes: Takes = Takes.REALS,
+    shapes: Callable[..., Sequence[Shape]] | None = None,
+    **choices: tuple[Any, ...],
+) -> Callable[[F], F]:
+    """Register a translation. `choices` gives the values that it serves of an option.
+
+    `shapes` gives its results' shapes from its options, where neither a trace nor the file can.
+    """
 
     def register(function: F) -> F:
         signature = inspect.signature(function)
@@ -82,7 +93,9 @@ def translates(*operators: str, takes: Takes = Takes.REALS, **choices: tuple[Any
             if parameter.annotation in (Known, Known | None)
         )
         for operator in operators:
-            TRANSLATIONS[operator] = Translation(function, takes, signature, known, _CHOICES | choices)
+            TRANSLATIONS[operator] = Translation(
+                function, takes, signature, known, _CHOICES | choices, shapes
+            )
         return function
 
     return register
@@ -98,6 +111,10 @@ def integer(value: Known) -> int:
     if value.size != 1:
         raise ValueError(f"one integer is needed, got {value.size}")
     return ints(value)[0]
+
+
+def distinct_axes(x: Any, axes: Known) -> tuple[int, ...]:
+    return tuple(sorted({axis + x.ndim if -x.ndim <= axis < 0 else axis for axis in ints(axes)}))
 
 
 def clamped(x: Any, activation: str) -> Any:

@@ -45,27 +45,10 @@ def require_kernel(w: Any, kernel_shape: Ints) -> None:
         raise ShapeError(f"kernel_shape is {kernel_shape}, but the weights have shape {w.shape}")
 
 
-def convolve(
-    x: Any,
-    w: Any,
-    bias: Any,
-    auto_pad: str,
-    dilations: Ints,
-    group: int,
-    kernel_shape: Ints,
-    pads: Ints,
-    strides: Ints,
-    out_quant: nn.Quantization | None = None,
-) -> Any:
-    require_kernel(w, kernel_shape)
-    function, options = for_rank("conv", x), window_options(x, auto_pad, pads, strides, dilations)
-    return function(x, w, bias, groups=group, out_quant=out_quant, **options)
-
-
 @operator("Conv", refuses=too_many_axes)
 def conv(
-    x: Array,
-    w: Array,
+    x: Any,
+    w: Any,
     bias: Array | None = None,
     *,
     auto_pad: AutoPad = "NOTSET",
@@ -74,8 +57,11 @@ def conv(
     kernel_shape: Ints = None,
     pads: Ints = None,
     strides: Ints = None,
+    out_quant: nn.Quantization | None = None,  # no attribute: QLinearConv passes it
 ) -> Any:
-    return convolve(x, w, bias, auto_pad, dilations, group, kernel_shape, pads, strides)
+    require_kernel(w, kernel_shape)
+    function, options = for_rank("conv", x), window_options(x, auto_pad, pads, strides, dilations)
+    return function(x, w, bias, groups=group, out_quant=out_quant, **options)
 
 
 @operator("ConvTranspose", refuses=too_many_axes)

@@ -9,8 +9,8 @@ from nnops import Array
 from nnops._core.arguments import axis_index
 from nnops._core.errors import ShapeError
 from nnops._formats.compositions import along, counting, reversed_sequences
+from nnops._formats.onnx.messages import require_sane
 from nnops._formats.onnx.table import Known, Term, number, operator, widen
-from nnops._formats.onnx.tensors import require_sane
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 

@@ -6,8 +6,9 @@ from typing import Any, Literal
 import nnops as nn
 from nnops import Array
 from nnops._core.arguments import axis_index
-from nnops._formats.onnx.operators.reductions import log_sum_exp
+from nnops._formats.compositions import counting
 from nnops._formats.onnx.table import Node, operator, widen
+from nnops._ops.normalization import softmax_in_float16
 
 
 def _trains_the_old_way(node: Node) -> str | None:
@@ -68,7 +69,7 @@ def _from_axis(x: Array, axis: int) -> tuple[int, ...]:
 @operator("LayerNormalization")
 def layer_norm(
     x: Array,
-    scale: Array,
+    scale: Array | None = None,
     bias: Array | None = None,
     *,
     axis: int = -1,
@@ -96,12 +97,10 @@ def lp_norm(x: Array, *, axis: int = -1, p: Literal[1, 2] = 2) -> Array:
 
 @operator("LRN")
 def response_norm(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Any:
-    order = slice(
-        None, None, 1 if size % 2 else -1
-    )  # ONNX's even window has its odd channel on the other side
-    return nn.local_response_norm(x[:, order], size, alpha=alpha, beta=beta, bias=bias, layout="NCHW")[
-        :, order
-    ]
+    # ONNX's even window has its odd channel on the other side.
+    order = slice(None, None, 1 if size % 2 else -1)
+    y = nn.local_response_norm(x[:, order], size, alpha=alpha, beta=beta, bias=bias, layout="NCHW")
+    return y[:, order]
 
 
 def _softmax_axes(x: Array, axis: int | None, opset: int) -> tuple[int, ...]:
@@ -115,15 +114,17 @@ def softmax(x: Array, *, axis: int | None = None, opset: int) -> Any:
     axes = _softmax_axes(x, axis, opset)
     if x.dtype != nn.float16 or not 0 < math.prod(x.shape[a] for a in axes) <= nn.finfo(nn.float16).max:
         return nn.softmax(x, axes)
-    terms = nn.exp(x - x.max(axes, keepdims=True))  # ONNX defines it by these steps, and each one rounds
-    return terms / terms.sum(axes, keepdims=True)
+    return softmax_in_float16(x, axes)
 
 
 @operator("LogSoftmax")
 def log_softmax(x: Array, *, axis: int | None = None, opset: int) -> Any:
-    # ONNX asks that a log-probability close to zero keep its digits, which `log_softmax` doesn't promise.
-    largest, rest = log_sum_exp(widen(x), _softmax_axes(x, axis, opset))
-    return (x - largest - rest).astype(x.dtype, copy=False)
+    # ONNX asks that a log-probability close to zero keep its digits, and the kernel's one sum rounds them away.
+    # At most one class is that likely, so its probability is taken again, as what the others leave.
+    axes = _softmax_axes(x, axis, opset)
+    y = nn.log_softmax(widen(x), axes)
+    others = nn.where(y > -0.5, 0, nn.exp(y)).sum(axes, keepdims=True)
+    return nn.where(y > -0.5, nn.log1p(-others), y).astype(x.dtype, copy=False)
 
 
 @operator("Hardmax")
@@ -132,5 +133,5 @@ def hardmax(x: Array, *, axis: int | None = None, opset: int) -> Array:
         return x
     axes = _softmax_axes(x, axis, opset)
     lines = x.reshape(*x.shape[: axes[0]], -1, *x.shape[axes[-1] + 1 :])
-    places = nn.arange(lines.shape[axes[0]]).reshape(-1, *[1] * (x.ndim - 1 - axes[-1]))
+    places = counting(lines.shape, axes[0])
     return nn.equal(lines.argmax(axes[0], keepdims=True), places).astype(x.dtype).reshape(x.shape)

@@ -10,6 +10,7 @@ import numpy as np
 import nnops as nn
 from nnops import Array
 from nnops._core.tensor import HostArray
+from nnops._formats.onnx.messages import require_sane
 from nnops._formats.onnx.operators.convolution import (
     AutoPad,
     Ints,
@@ -19,7 +20,6 @@ from nnops._formats.onnx.operators.convolution import (
     window_options,
 )
 from nnops._formats.onnx.table import Known, ints, operator, widen
-from nnops._formats.onnx.tensors import require_sane
 
 
 def _pool(name: str, x: Array, kernel: Ints, ceil_mode: int, options: dict[str, Any], **more: bool) -> Any:
@@ -93,7 +93,8 @@ def average_pool(
 ) -> Any:
     options = window_options(x, auto_pad, pads, strides, dilations)
     if ceil_mode and count_include_pad and max(dilations or [1]) > 1 and "SAME" not in auto_pad:
-        # ONNX counts what a last window overhangs. PyTorch doesn't, and its exports, never dilated, rely on that.
+        # ONNX counts what a last window overhangs. ONNX Runtime and PyTorch don't, and PyTorch's exports rely on
+        # that. They are never dilated, so only here can the standard be followed.
         outs = nn.infer(_pool, "avg_pool", x, kernel_shape, ceil_mode, options).shape[2:]
         tables = zip(x.shape[2:], _taps(x.shape[2:], outs, kernel_shape, options), strict=True)
         options["padding"], ceil_mode = [(-t[0, 0], max(t[-1, -1] + 1 - size, 0)) for size, t in tables], 0

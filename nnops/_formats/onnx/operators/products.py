@@ -7,8 +7,8 @@ from typing import Any
 import nnops as nn
 from nnops import Array
 from nnops._core.errors import ShapeError
+from nnops._formats.onnx.messages import quoted
 from nnops._formats.onnx.table import operator, widen
-from nnops._formats.onnx.tensors import quoted
 
 
 @operator("MatMul")

@@ -10,7 +10,7 @@ from nnops._api.operands import mapped
 from nnops._core.arguments import axis_index
 from nnops._core.quantization import dequantized, quantized
 from nnops._formats.compositions import along
-from nnops._formats.onnx.operators.convolution import AutoPad, Ints, convolve, too_many_axes
+from nnops._formats.onnx.operators.convolution import conv, too_many_axes
 from nnops._formats.onnx.table import DataType, Known, Term, operator, widen
 
 
@@ -81,7 +81,7 @@ def _quantization(scale: Any, zero_point: Any) -> nn.Quantization:
     return nn.Quantization(scales, zero_points, dtype=zero_point.dtype, axis=0)
 
 
-@operator("QLinearConv", refuses=too_many_axes)
+@operator("QLinearConv", refuses=too_many_axes, attributes_of=conv)
 def quantized_conv(
     x: Array,
     x_scale: Known,
@@ -92,45 +92,46 @@ def quantized_conv(
     y_scale: Known,
     y_zero_point: Known,
     bias: Array | None = None,
-    *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    **window: Any,
 ) -> Any:
     image = nn.QuantizedArray(x, _quantization(x_scale, x_zero_point))
     weights = nn.QuantizedArray(w, _quantization(w_scale, w_zero_point))
-    quant = _quantization(y_scale, y_zero_point)
-    return convolve(
-        image, weights, bias, auto_pad, dilations, group, kernel_shape, pads, strides, quant
-    ).values
+    return conv(image, weights, bias, out_quant=_quantization(y_scale, y_zero_point), **window).values
+
+
+@operator("com.microsoft.QLinearAdd")
+def quantized_add(
+    a: Array,
+    a_scale: Known,
+    a_zero_point: Known,
+    b: Array,
+    b_scale: Known,
+    b_zero_point: Known,
+    y_scale: Known,
+    y_zero_point: Known,
+) -> Any:
+    """A node is expanded like the others of its domain, and comes here as an idiom if its parameters allow."""
+    left = nn.QuantizedArray(a, _quantization(a_scale, a_zero_point))
+    right = nn.QuantizedArray(b, _quantization(b_scale, b_zero_point))
+    return nn.quantized_add(left, right, out_quant=_quantization(y_scale, y_zero_point)).values
 
 
 def _centered(x: Array, zero_point: Any, dtype: Any) -> Array:
     return x.astype(dtype) if zero_point is None else x.astype(dtype) - zero_point
 
 
-@operator("ConvInteger", refuses=too_many_axes)
+@operator("ConvInteger", refuses=too_many_axes, attributes_of=conv)
 def integer_conv(
     x: Array,
     w: Array,
     x_zero_point: Term = None,
     w_zero_point: Term = None,
-    *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    **window: Any,
 ) -> Any:
     if x_zero_point is not None or w_zero_point is not None:
         x = _centered(x, x_zero_point, nn.int16)
         w = _centered(w, None if w_zero_point is None else _spread(w_zero_point, w, 0), nn.int16)
-    y = convolve(x, w, None, auto_pad, dilations, group, kernel_shape, pads, strides)
-    return y.astype(nn.int32, copy=False)
+    return conv(x, w, **window).astype(nn.int32, copy=False)
 
 
 def _per_row(parameter: Any) -> Any:

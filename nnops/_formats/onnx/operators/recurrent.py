@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeAlias
 import nnops as nn
 from nnops import Array
 from nnops._core.errors import ShapeError
+from nnops._formats.onnx.messages import quoted
 from nnops._formats.onnx.table import Node, operator
-from nnops._formats.onnx.tensors import quoted
 
 Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
 Floats: TypeAlias = Sequence[float]

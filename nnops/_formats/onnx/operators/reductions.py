@@ -27,20 +27,20 @@ def _extreme(x: Array, axes: Axes, is_largest: bool = True) -> Array:
     return nn.full(shape, extremes(x.dtype)[not is_largest], dtype=x.dtype)
 
 
-def log_sum_exp(x: Array, axes: Axes) -> tuple[Array, Array]:
-    """As the largest element, and the rest. That one's term is left out of the sum, lest it swallow the others."""
+def _log_sum_exp(x: Array, axes: Axes) -> Array:
+    """The largest element's term is left out of the sum, lest it swallow the others."""
     largest = _extreme(x, axes)
     shift = nn.where(nn.isfinite(largest), largest, 0)
     is_largest = x == shift
     others = _sum(nn.where(is_largest, 0, nn.exp(x - shift)), axes)
-    return shift, nn.log1p(others + (is_largest.sum(axes, others.dtype, keepdims=True) - 1))
+    return shift + nn.log1p(others + (is_largest.sum(axes, others.dtype, keepdims=True) - 1))
 
 
 _REDUCTIONS: dict[str, Callable[[Array, Axes], Array]] = dict(
     ReduceL1=lambda x, axes: _sum(abs(x), axes),
     ReduceL2=lambda x, axes: nn.sqrt(_sum(nn.square(widen(x)), axes)),
     ReduceLogSum=lambda x, axes: nn.log(_sum(widen(x), axes)),
-    ReduceLogSumExp=lambda x, axes: nn.add(*log_sum_exp(widen(x), axes)),
+    ReduceLogSumExp=lambda x, axes: _log_sum_exp(widen(x), axes),
     ReduceMax=_extreme,
     ReduceMean=lambda x, axes: x.mean(axes, keepdims=True),
     ReduceMin=lambda x, axes: _extreme(x, axes, is_largest=False),

@@ -14,8 +14,8 @@ from nnops._core.errors import ShapeError
 from nnops._core.resizing import ROUNDINGS, keys_cubic
 from nnops._core.tensor import HostArray
 from nnops._formats.compositions import along
+from nnops._formats.onnx.messages import require_sane
 from nnops._formats.onnx.table import Known, ints, operator, widen
-from nnops._formats.onnx.tensors import require_sane
 
 _METHODS = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}
 _NEAREST = {

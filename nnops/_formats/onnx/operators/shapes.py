@@ -10,8 +10,8 @@ from nnops import Array
 from nnops._core.arguments import axis_index
 from nnops._core.tensor import HostArray
 from nnops._formats.compositions import pieces
+from nnops._formats.onnx.messages import require_sane
 from nnops._formats.onnx.table import DataType, Known, Node, Value, ints, number, operator
-from nnops._formats.onnx.tensors import require_sane
 
 
 @operator("Constant")

@@ -1,75 +1,20 @@
-"""Parsing a file, and the tensors in it and beside it."""
+"""The values of a model's tensors, in its file and beside it."""
 
 import itertools
 import math
-import reprlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError, EncodeError
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
+from google.protobuf.message import EncodeError
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
-from nnops._core.arguments import MAX_RANK
-from nnops._core.dtypes import SUPPORTED, DType
-from nnops._core.errors import ShapeError, UnsupportedError
-from nnops._core.operand import require_indexable
+from nnops._core.errors import UnsupportedError
 from nnops._core.tensor import HostArray
+from nnops._formats.onnx.messages import DTYPES, SMALL, dtype_of, quoted, require_sane, text
 
-SMALL = 1024  # elements: enough for any shape, or list of axes or sizes
-DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in SUPPORTED}
 _DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
-_brief = reprlib.Repr()
-_brief.maxstring = 120
-quoted = _brief.repr  # for a message: a name may be of any length, and hold control characters
-
-
-def text(value: str | bytes) -> str:
-    """Protobuf hands over bytes where a string isn't UTF-8."""
-    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
-
-
-def dtype_of(code: int) -> DType:
-    if code not in DTYPES:
-        name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else code
-        raise UnsupportedError(f"dtype {name}")
-    return DTYPES[code]
-
-
-def shape_of(kind: TypeProto | None) -> tuple[int | None, ...] | None:
-    """Some exporters write -1 for an axis of any size."""
-    if kind is None or not kind.tensor_type.HasField("shape"):
-        return None
-    axes = kind.tensor_type.shape.dim
-    return tuple(
-        axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else None for axis in axes
-    )
-
-
-def require_sane(what: str, shape: Sequence[int]) -> None:
-    if len(shape) > MAX_RANK:
-        raise ShapeError(f"{what} has {len(shape)} axes, over the limit of {MAX_RANK}")
-    if min(shape, default=0) < 0:
-        raise ShapeError(f"{what} has the negative shape {tuple(shape)}")
-    require_indexable(**{what: tuple(shape)})
-
-
-def parsed(data: bytes) -> ModelProto:
-    try:
-        model = ModelProto.FromString(data)
-    except DecodeError as error:
-        raise ValueError("the file is not an ONNX model, or is truncated or damaged") from error
-    if not data:
-        raise ValueError("the file is empty, so it is not an ONNX model")
-    if not model.graph.output or not model.opset_import:
-        lacking = "an opset" if model.graph.output else "a graph with outputs"
-        raise ValueError(f"the file is not an ONNX model, or is truncated: it lacks {lacking}")
-    return model
-
-
-def subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def _tensors_in(nodes: Iterable[NodeProto], defaults: Iterable[AttributeProto] = ()) -> Iterator[TensorProto]:

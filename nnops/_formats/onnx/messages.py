@@ -1,0 +1,66 @@
+"""Parsing a file, and checked reading of the names, dtypes and shapes in its protobuf messages."""
+
+import reprlib
+from collections.abc import Sequence
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
+
+from nnops._core.arguments import MAX_RANK
+from nnops._core.dtypes import SUPPORTED, DType
+from nnops._core.errors import ShapeError, UnsupportedError
+from nnops._core.operand import require_indexable
+
+SMALL = 1024  # elements: enough for any shape, or list of axes or sizes
+DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in SUPPORTED}
+_brief = reprlib.Repr()
+_brief.maxstring = 120
+quoted = _brief.repr  # for a message: a name may be of any length, and hold control characters
+
+
+def text(value: str | bytes) -> str:
+    """Protobuf hands over bytes where a string isn't UTF-8."""
+    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
+
+
+def dtype_of(code: int) -> DType:
+    if code not in DTYPES:
+        name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else code
+        raise UnsupportedError(f"dtype {name}")
+    return DTYPES[code]
+
+
+def shape_of(kind: TypeProto | None) -> tuple[int | None, ...] | None:
+    """Some exporters write -1 for an axis of any size."""
+    if kind is None or not kind.tensor_type.HasField("shape"):
+        return None
+    axes = kind.tensor_type.shape.dim
+    return tuple(
+        axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else None for axis in axes
+    )
+
+
+def require_sane(what: str, shape: Sequence[int]) -> None:
+    if len(shape) > MAX_RANK:
+        raise ShapeError(f"{what} has {len(shape)} axes, over the limit of {MAX_RANK}")
+    if min(shape, default=0) < 0:
+        raise ShapeError(f"{what} has the negative shape {tuple(shape)}")
+    require_indexable(**{what: tuple(shape)})
+
+
+def parsed(data: bytes) -> ModelProto:
+    try:
+        model = ModelProto.FromString(data)
+    except DecodeError as error:
+        raise ValueError("the file is not an ONNX model, or is truncated or damaged") from error
+    if not data:
+        raise ValueError("the file is empty, so it is not an ONNX model")
+    if not model.graph.output or not model.opset_import:
+        lacking = "an opset" if model.graph.output else "a graph with outputs"
+        raise ValueError(f"the file is not an ONNX model, or is truncated: it lacks {lacking}")
+    return model
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
