@@ -83,6 +83,13 @@ def test_bench_takes_shapes_threads_and_a_top(shape, nnops, tmp_path):
     assert len(table_of(output)) == 2
 
 
+def test_one_shape_serves_the_inputs_that_are_alike(nnops, tmp_path):
+    inputs = {"a": ["n", "tokens"], "b": ["n", "tokens"], "c": [1]}
+    path = saved(model_of([node("Sum", [*inputs], ["y"])], inputs).SerializeToString(), tmp_path)
+    _, output, _ = nnops("bench", path, "--shape", "2,5", "--runs", 1)
+    assert "a: float32[2, 5], b: float32[2, 5], c: float32[1]" in output
+
+
 def test_bench_times_a_model_whose_shapes_depend_on_data(nnops, tmp_path):
     status, output, _ = nnops("bench", saved(one("NonZero", "int64"), tmp_path), "--runs", 2)
     assert status == 0

@@ -211,6 +211,10 @@ def test_node(kind, constants, attributes):
     check(kind, IMAGE, *constants, **attributes)
 
 
+def test_batch_norm_takes_a_vector_as_one_channel():
+    check("BatchNormalization", normal((5,)), *F([[2], [3], [0.5], [4]]))
+
+
 def test_integers_divide_towards_zero_and_keep_their_dtype():
     x = np.int32([[7, -7, 6], [-6, 0, -1]])
     for kind, other in itertools.product(["Div", "Mod", "Max"], [np.int32(-2), np.int32([2, -3, 4])]):

@@ -56,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--device", default="cpu", help="cpu (the default), cl or cl:N")
     add(
         "--shape", type=_shape, action="append", default=[], metavar="[NAME=]SIZES",
-        help="of an input with open axes, such as 8,224,224,3. Give it once for each. An open batch is 1 by default.",
+        help="of an input with open axes, such as 8,224,224,3. Give it once for each, or once for all alike.",
     )  # fmt: skip
     add("--runs", type=_count, help="how many warm calls to time (default: about two seconds' worth)")
     add("--threads", type=_count, help="for the CPU (default: NNOPS_NUM_THREADS, or all)")

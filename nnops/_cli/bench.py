@@ -34,7 +34,7 @@ class _Layer(NamedTuple):
 
 
 def _shapes(specs: Mapping[str, nn.ArraySpec], given: Sequence[GivenShape]) -> dict[str, Shape]:
-    """A shape with no name is that of the input in the same position."""
+    """A shape with no name is that of the input in the same position. One alone also serves the inputs like it."""
     chosen = {}
     for position, (name, sizes) in enumerate(given):
         if name is None and position < len(specs):
@@ -43,6 +43,8 @@ def _shapes(specs: Mapping[str, nn.ArraySpec], given: Sequence[GivenShape]) -> d
             raise ValueError(f"give --shape at most once for each of the inputs, which are {list(specs)}")
         chosen[name] = sizes
     for name, spec in specs.items():
+        if len(given) == 1 and given[0].name is None and spec.shape == next(iter(specs.values())).shape:
+            chosen[name] = given[0].sizes  # as a text model's tokens and masks
         if name not in chosen and (spec.shape is None or None in spec.shape[1:]):
             raise ValueError(f"input {name!r} has the open shape {spec.shape}. Give its sizes with --shape.")
         shape = chosen.setdefault(name, tuple(1 if size is None else size for size in spec.shape or ()))

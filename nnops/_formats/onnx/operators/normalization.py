@@ -30,15 +30,20 @@ def batch_norm(
     training_mode: int = 0,
     outputs: int,
 ) -> Any:
-    if not training_mode:
+    def normalized(mean: Array, var: Array) -> Any:
+        if x.ndim == 1:  # a batch with one channel
+            return nn.batch_norm(x[:, None], mean, var, scale, bias, eps=epsilon)[:, 0]
         return nn.batch_norm(x, mean, var, scale, bias, eps=epsilon, layout="NCHW")
+
+    if not training_mode:
+        return normalized(mean, var)
     axes = (0, *range(2, x.ndim))
-    found = widen(x).mean(axes), widen(x).var(axes)
+    found = widen(x).mean(axes).reshape(-1), widen(x).var(axes).reshape(-1)
     running = (
         (old * momentum + new * (1 - momentum)).astype(old.dtype, copy=False)
         for old, new in zip((mean, var), found, strict=True)
     )
-    return nn.batch_norm(x, *found, scale, bias, eps=epsilon, layout="NCHW"), *running
+    return normalized(*found), *running
 
 
 @operator("InstanceNormalization")
