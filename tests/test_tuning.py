@@ -45,6 +45,19 @@ def test_a_winner_beats_the_cost_model_until_it_is_damaged(cache, monkeypatch):
     assert run_python(source).strip() == "winograd"
 
 
+def test_a_winner_that_cannot_be_written_lasts_for_the_process(cache, monkeypatch):
+    monkeypatch.setattr(tuning, "_fastest", lambda record: candidates(record.device, record.step.problem)[-1])
+    monkeypatch.setattr("nnops._runtime.choice._unsaved", {})
+    specs = nn.ArraySpec((20, 20, 64)), nn.ArraySpec((64, 3, 3, 64))
+    (cache / "tuning").touch()
+    assert nn.explain(nn.conv2d, *specs).algorithm == "winograd"
+    with pytest.warns(RuntimeWarning, match="only for this process.*NNOPS_CACHE_DIR") as caught:
+        assert nn.tune(nn.conv2d, *specs).algorithm == "indirect"
+    assert caught[0].filename == __file__
+    nn.Device("cpu")._plans.clear()
+    assert nn.explain(nn.conv2d, *specs).algorithm == "indirect"
+
+
 @pytest.mark.parametrize(("channels", "options"), [(15, {}), (64, dict(precision="strict"))])
 def test_tuning_never_tries_winograd_where_auto_may_not(channels, options):
     specs = nn.ArraySpec((20, 20, channels)), nn.ArraySpec((64, 3, 3, channels))

@@ -1,15 +1,18 @@
 """The choice of algorithm and config: the user's, then a stored measurement, then the backend's cost model."""
 
 import sys
+import warnings
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from nnops._core.backend import Algorithm, Problem
 from nnops._core.disk_cache import Entry
 from nnops._core.errors import UnsupportedError
+from nnops._core.settings import cache_dir
 from nnops._runtime.devices import Device
 
 tuning = SimpleNamespace(changes=0)  # so that whoever else keeps plans can tell that they are stale
+_unsaved: dict[tuple[Device, Problem], bytes] = {}  # winners that the disk refused
 
 
 class Choice(NamedTuple):
@@ -37,7 +40,7 @@ def candidates(device: Device, problem: Problem) -> list[Choice]:
 
 def choose(device: Device, problem: Problem) -> Choice:
     found = candidates(device, problem)
-    winner = _winner(device, problem).read() if problem.is_tunable else None
+    winner = problem.is_tunable and (_unsaved.get((device, problem)) or _winner(device, problem).read())
     return (
         next((choice for choice in found if str(choice).encode() == winner), found[0]) if winner else found[0]
     )
@@ -51,6 +54,17 @@ def _winner(device: Device, problem: Problem) -> Entry:
 
 
 def keep_winner(device: Device, problem: Problem, choice: Choice) -> None:
-    _winner(device, problem).write(str(choice).encode())
-    device._plans.clear()
-    tuning.changes += 1
+    _unsaved[device, problem] = name = str(choice).encode()
+    try:
+        _winner(device, problem).write(name)
+        _unsaved.pop((device, problem), None)
+    except OSError as error:
+        warnings.warn(
+            f"tune: can't write to {cache_dir()} ({error.strerror}), so the winners last only for this process. "
+            "Set NNOPS_CACHE_DIR to another folder.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    finally:
+        device._plans.clear()
+        tuning.changes += 1
