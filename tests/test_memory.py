@@ -1,5 +1,6 @@
 """Absurd sizes, arrays past 2**31 elements, running out of memory, and running for a long time."""
 
+import gc
 import inspect
 import sys
 import tracemalloc
@@ -7,7 +8,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from every_operator import CALLS, each_operator
-from helpers import assert_close, put, run_python
+from helpers import assert_close, normal, put, run_python
 
 import nnops as nn
 
@@ -136,6 +137,26 @@ def test_out_of_memory_raises_and_the_next_call_works(device):
         print(float(calls[2](large)[0, 5, 5, 0]), float(layer(large)[0, 5, 5, 0]))
     """
     assert run_python(PRELUDE + source, device, **PLAIN_MALLOC).split() == ["145.0", "144.0"]
+
+
+@pytest.mark.parametrize("algorithm", ["indirect", "winograd", "gemm"])
+def test_a_dropped_compiled_function_frees_its_buffers_at_once(cl, algorithm):
+    """The collector counts objects, not a device's bytes, so it may come far too late."""
+    x, w = put(cl, normal((1, 12, 12, 16)), normal((16, 3, 3, 16)))
+    device = nn.Device(cl)
+    device._plans.clear()
+    gc.collect()
+    gc.disable()
+    try:
+        before = device._backend.context.pool.active_blocks
+        block = nn.compile(lambda x: nn.conv2d(nn.conv2d(x, w, algorithm=algorithm), w, algorithm=algorithm))
+        block(x), block(x)
+        assert device._backend.context.pool.active_blocks > before
+        del block
+        device._plans.clear()
+        assert device._backend.context.pool.active_blocks == before
+    finally:
+        gc.enable()
 
 
 @on_linux

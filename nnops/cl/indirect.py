@@ -41,9 +41,8 @@ class IndirectPlan(ConvolutionPlan):
         self.workspace += self._size.nbytes
         self.resident = self._size.nbytes if self._size.is_whole else 0
         self._ready: tuple[Strided, Kernel] | None = None
-        self.launch = self._launch_bands
 
-    def _launch_bands(self, out: Strided, x: Strided, w: Strided, bias: Strided, *residual: Strided) -> None:
+    def launch(self, out: Strided, x: Strided, w: Strided, bias: Strided, *residual: Strided) -> None:
         if self._ready is not None:
             table, product = self._ready
             product(out, x, w, bias, table, *residual)

@@ -124,7 +124,6 @@ class WinogradPlan(ConvolutionPlan):
             band * filters // 4,
             {"blocks": divisor(filters // 4)},
         )
-        self.launch = self._launch_bands
 
     def pack(self, *weights: Strided) -> tuple[Strided, ...]:
         w, bias = super().pack(*weights)
@@ -132,7 +131,7 @@ class WinogradPlan(ConvolutionPlan):
         self._transform_weights(points, w)
         return w, bias, *self._multiply.pack(points)
 
-    def _launch_bands(self, out: Strided, x: Strided, w: Strided, bias: Strided, *packed: Strided) -> None:
+    def launch(self, out: Strided, x: Strided, w: Strided, bias: Strided, *packed: Strided) -> None:
         inputs, products = self._allocate_inputs(), self._allocate_products()
         packed, residual = packed[:2], packed[2:]
         for first in map(np.int32, self._bands):
