@@ -11,7 +11,7 @@ from nnops._api.creation import empty
 from nnops._api.manipulation import broadcast_to, moveaxis, permute_dims, reshape
 from nnops._api.operands import as_array, as_arrays, mapped, on_host, primitive
 from nnops._core import arguments
-from nnops._core.convolution import linear
+from nnops._core.convolution_rules import linear
 from nnops._core.dtypes import DType, widened
 from nnops._core.elementwise import require_storable
 from nnops._core.errors import ShapeError, named

@@ -104,6 +104,9 @@ class Algorithm(Generic[ProblemT]):
     configs: Callable[[ProblemT], Sequence[Any]] = lambda problem: (None,)
     cost: Callable[[ProblemT, Any], float] = lambda problem, config: 0
 
+    def best_config(self, problem: ProblemT) -> Any:
+        return min(self.configs(problem), key=partial(self.cost, problem))
+
 
 class Timing(NamedTuple):
     """`interval` waits for a kernel, and gives its start on the host's clock and its length, in nanoseconds."""

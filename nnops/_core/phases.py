@@ -70,7 +70,9 @@ class PhasedPlan(WeightedPlan):
         ]
         if background is not None:
             general = next(a for a in backend.algorithms[Convolution] if a.name == "indirect")
-            self._pieces.insert(0, _PiecePlan(backend, background, general, _tile(general, background)))
+            self._pieces.insert(
+                0, _PiecePlan(backend, background, general, general.best_config(background.problem))
+            )
         self.packing = " ".join(piece.packing for piece in self._pieces)
         self.resident = sum(piece.plan.resident for piece in self._pieces)
         self.workspace = self.resident + max(piece.workspace - piece.plan.resident for piece in self._pieces)
@@ -83,10 +85,6 @@ class PhasedPlan(WeightedPlan):
         x = self._stage(x)
         for piece, weights in zip(self._pieces, packed, strict=True):
             piece.run_packed(out, x, weights)
-
-
-def _tile(algorithm: Algorithm[Convolution], piece: Piece) -> Any:
-    return min(algorithm.configs(piece.problem), key=partial(algorithm.cost, piece.problem))
 
 
 def _phased(backend: Backend, algorithm: Algorithm[Convolution], few_filters: int) -> Algorithm[Transposed]:
@@ -107,12 +105,15 @@ def _phased(backend: Backend, algorithm: Algorithm[Convolution], few_filters: in
         usual = merges(problem)
         differs = len(split(problem, True).pieces) != len(split(problem, False).pieces)
         ways = [usual, not usual] if differs and unless_fits(problem, not usual) is None else [usual]
-        return [Config(way, tuple(_tile(algorithm, p) for p in split(problem, way).pieces)) for way in ways]
+        return [
+            Config(way, tuple(algorithm.best_config(p.problem) for p in split(problem, way).pieces))
+            for way in ways
+        ]
 
     def cost(problem: Transposed, config: Config) -> float:
         """The same for both configs, which then keep their order."""
         pieces = split(problem, merges(problem)).pieces
-        return sum(algorithm.cost(piece.problem, _tile(algorithm, piece)) for piece in pieces)
+        return sum(algorithm.cost(piece.problem, algorithm.best_config(piece.problem)) for piece in pieces)
 
     return Algorithm(
         algorithm.name,

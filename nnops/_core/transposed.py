@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnops._core.convolution import Convolution, ConvOptions, checked_images, filters, problem_of
+from nnops._core.convolution import Convolution
+from nnops._core.convolution_rules import ConvOptions, checked_images, filters, problem_of
 from nnops._core.operand import Operand, ceil_div, contiguous
 from nnops._core.rearrange import Copy, padded
 from nnops._core.rescaling import Quants, for_filters

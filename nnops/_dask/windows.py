@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnops._core import arguments
-from nnops._core.convolution import ConvOptions, filters
+from nnops._core.convolution_rules import ConvOptions, filters
 from nnops._core.dtypes import float32
 from nnops._core.operand import MAX_ELEMENTS, Shape, ceil_div, contiguous
 from nnops._core.picking import Margins

@@ -13,21 +13,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnops._api.array import Array, wrap
-from nnops._api.host import host_view, is_clean, is_foreign_array
+from nnops._api.host import host_view, is_clean
 from nnops._api.operands import as_array
 from nnops._core.errors import ValuesNeededError
 from nnops._core.nesting import map_leaves
 from nnops._core.operand import contiguous
-from nnops._core.quantization import Quantization
 from nnops._core.tensor import is_writable, may_overlap, new_placeholder
 from nnops._graph.replay import Replayer
 from nnops._graph.rewriting import optimise
+from nnops._graph.signature import (
+    Output,
+    arranged,
+    replacing_arrays,
+    require_plain,
+    trace_key,
+    with_any_quant,
+)
 from nnops._graph.tracing import Tracer
 from nnops._interop.call import dask_array_in, in_kind_of
-from nnops._interop.quantized import QuantizedArray, quant_of, values_of, with_quant
+from nnops._interop.quantized import QuantizedArray, quant_of, values_of
 from nnops._ops.staging import dense
 from nnops._runtime.choice import tuning
-from nnops._runtime.devices import CPU, Device, chosen_device
+from nnops._runtime.devices import CPU, chosen_device
 from nnops._runtime.dispatch import require_data
 from nnops._runtime.recording import is_compiling, recording, recording_to
 
@@ -36,49 +43,11 @@ _MAX_PROGRAMS = 32
 _LIBRARIES = tuple(str(Path(path).parent) + os.sep for path in (Path(__file__).parent, np.__file__))
 
 
-class _Output:
-    """Holds an array's place among the results."""
-
-    def __init__(self, position: int, device: Device, quant: Quantization | None) -> None:
-        self.position, self.device, self.quant = position, device, quant
-
-
 class _Program(NamedTuple):
     replayer: Replayer
     results: Any
     updates_in_place: bool
     written_inputs: set[int]
-
-
-def _is_array(value: object) -> bool:
-    return isinstance(value, Array | QuantizedArray) or (
-        not isinstance(value, type) and is_foreign_array(value)
-    )
-
-
-def _key(value: Any, arrays: list[Any]) -> object:
-    """All that a trace may depend on. The arrays are collected, in the order of `map_leaves`."""
-    if type(value) is Array or _is_array(value):
-        arrays.append(value)
-        x = as_array(values_of(value))
-        return x._tensor.shape, x._tensor.dtype, x._device, quant_of(value)
-    if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_fields")):
-        return type(value), *[_key(item, arrays) for item in value]
-    if isinstance(value, dict):
-        return type(value), *[(name, _key(item, arrays)) for name, item in value.items()]
-    if isinstance(value, float | complex | np.generic):
-        return type(value), np.asarray(value).tobytes()  # NaN equals itself, and the two zeros differ
-    if not isinstance(value, Hashable):
-        raise TypeError(f"a compiled function takes arrays and hashable values, not a {type(value).__name__}")
-    return type(value), value
-
-
-def _replacing_arrays(function: Callable[[Any], Any], value: Any) -> Any:
-    return map_leaves(lambda leaf: function(leaf) if _is_array(leaf) else leaf, value)
-
-
-def _requantized(array: Array, quant: Quantization | None) -> Any:
-    return array if quant is None else with_quant(array, quant)
 
 
 def _where_values_were_needed(error: ValuesNeededError) -> ValuesNeededError:
@@ -117,15 +86,15 @@ class CompiledFunction:
         key = (
             tuning.changes,
             chosen_device(None),
-            *[_key(x, given) for x in args],
-            _key(kwargs, given) if kwargs else None,
+            *[trace_key(x, given) for x in args],
+            trace_key(kwargs, given) if kwargs else None,
         )
         program, trace = self._programs.get(key), recording.get()
         if program is None or not program.replayer.is_loaded:
             program = self._program(key, args, kwargs, will_run=trace is None)
         if trace is not None:
             trace.records += program.replayer.records
-            return _arranged(
+            return arranged(
                 program.results, [new_placeholder(*pair) for pair in program.replayer.output_layouts]
             )
 
@@ -135,11 +104,11 @@ class CompiledFunction:
         if program.updates_in_place and not _are_as_traced(program, originals, tensors):
             results = self._step_by_step(args, kwargs, arrays)
         else:
-            results = _arranged(program.results, program.replayer(tensors))
+            results = arranged(program.results, program.replayer(tensors))
         for index in program.written_inputs:
-            if not isinstance(given[index], Array | QuantizedArray) and not is_clean(
-                view := host_view(given[index])
-            ):
+            if isinstance(given[index], Array | QuantizedArray):
+                continue
+            if not is_clean(view := host_view(given[index])):
                 view[...] = originals[index]  # the function wrote to a clean copy
         if not given or isinstance(given[0], Array | QuantizedArray):
             return results
@@ -149,9 +118,9 @@ class CompiledFunction:
 
     def _step_by_step(self, args: Any, kwargs: Any, arrays: Sequence[Array]) -> Any:
         ours = iter(arrays)
-        args, kwargs = _replacing_arrays(lambda x: _requantized(next(ours), quant_of(x)), (args, kwargs))
+        args, kwargs = replacing_arrays(lambda x: with_any_quant(next(ours), quant_of(x)), (args, kwargs))
         results = self.__wrapped__(*args, **kwargs)
-        return _replacing_arrays(lambda y: _requantized(as_array(values_of(y)).copy(), quant_of(y)), results)
+        return replacing_arrays(lambda y: with_any_quant(as_array(values_of(y)).copy(), quant_of(y)), results)
 
     def _program(self, key: Hashable, args: Any, kwargs: Any, will_run: bool) -> _Program:
         with self._locks.setdefault(os.getpid(), threading.RLock()), recording_to(None):
@@ -167,22 +136,22 @@ class CompiledFunction:
 
         def stand_in(value: Any) -> Any:
             x = as_array(values_of(value))
-            return _requantized(
+            return with_any_quant(
                 wrap(x.device, tracer.add_input(x.device, contiguous(x.shape, x.dtype))), quant_of(value)
             )
 
-        def place(value: Any) -> _Output:
+        def place(value: Any) -> Output:
             outputs.append(as_array(values_of(value)))
-            return _Output(len(outputs) - 1, outputs[-1].device, quant_of(value))
+            return Output(len(outputs) - 1, outputs[-1].device, quant_of(value))
 
-        args, kwargs = _replacing_arrays(stand_in, (args, kwargs))
+        args, kwargs = replacing_arrays(stand_in, (args, kwargs))
         try:
             with recording_to(tracer):
                 results = self.__wrapped__(*args, **kwargs)
         except ValuesNeededError as error:
             raise _where_values_were_needed(error).with_traceback(error.__traceback__) from None
-        results = _replacing_arrays(place, results)
-        map_leaves(_require_plain, results)
+        results = replacing_arrays(place, results)
+        map_leaves(require_plain, results)
         graph = tracer.finish([(y._device, y._tensor) for y in outputs])
         optimise(graph)
         return _Program(Replayer(graph), results, tracer.updates_in_place, tracer.written_inputs)
@@ -196,9 +165,8 @@ class CompiledFunction:
             module: object = sys.modules.get(function.__module__)
             path = function.__qualname__.split(".")
             if functools.reduce(lambda owner, name: getattr(owner, name, None), path, module) is self:
-                function.__qualname__ += (
-                    ".__wrapped__"  # as a decorator we took its name, by which pickle finds it
-                )
+                # As a decorator we took its name, by which pickle finds it.
+                function.__qualname__ += ".__wrapped__"
         return {"format": PICKLE_FORMAT, "function": function}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -207,33 +175,6 @@ class CompiledFunction:
                 f"this compiled function was pickled in format {state['format']}, by a newer nnops"
             )
         CompiledFunction.__init__(self, state["function"])
-
-
-def _require_plain(result: object) -> None:
-    if not isinstance(
-        result,
-        _Output
-        | types.NoneType
-        | int
-        | float
-        | complex
-        | str
-        | bytes
-        | np.generic
-        | np.dtype
-        | Device
-        | Quantization,
-    ):
-        raise TypeError(
-            "a compiled function returns arrays and plain values, alone or in tuples, lists and dictionaries; "
-            f"got a {type(result).__name__}"
-        )
-
-
-def _arranged(results: Any, tensors: Sequence[Any]) -> Any:
-    if type(results) is _Output:
-        return _requantized(wrap(results.device, tensors[results.position]), results.quant)
-    return map_leaves(lambda leaf: _arranged(leaf, tensors) if type(leaf) is _Output else leaf, results)
 
 
 def _are_as_traced(program: _Program, originals: Sequence[Any], tensors: Sequence[Any]) -> bool:

@@ -11,7 +11,7 @@ from nnops._core.backend import Plan, Problem
 from nnops._core.elementwise import Map
 from nnops._core.expression import Expr, placeholder
 from nnops._core.operand import Operand, contiguous
-from nnops._core.tensor import HostArray, Strided, Symbol, Tensor, operand_of, placed
+from nnops._core.tensor import HostArray, Strided, Symbol, Tensor, is_placeholder, operand_of, placed
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.host import download, transfer
 
@@ -135,6 +135,12 @@ def flat_layout(symbol: Symbol) -> Operand:
 
 def is_known(tensor: Tensor) -> bool:
     return type(tensor) is not Strided or tensor.buffer.values is not None
+
+
+def real_if_known(tensor: Tensor) -> Tensor:
+    """A constant as a view of its values. Any other operand stays as it is."""
+    is_constant = is_placeholder(tensor) and tensor.buffer.values is not None
+    return placed(tensor, tensor.buffer.values) if is_constant else tensor
 
 
 def constant_values(tensor: Tensor) -> HostArray:

@@ -1,7 +1,10 @@
-"""Rewrites of maps: chains become one kernel, and copies that nobody needs go."""
+"""Rewrites of maps: trivial layers become maps, chains become one kernel, and copies that nobody needs go."""
 
 from collections.abc import Sequence
 
+from nnops._core.activations import epilogue
+from nnops._core.convolution import Convolution
+from nnops._core.dtypes import widened
 from nnops._core.elementwise import Map
 from nnops._core.expression import Expr, placeholder
 from nnops._core.tensor import Strided, Tensor, operand_of, same_elements
@@ -74,4 +77,23 @@ def skip_copies(editor: Editor, node: Node) -> bool:
         for reader, new in changes.items():
             editor.become(reader, new or reader)
         editor.remove(node)
+    return False
+
+
+def make_map(editor: Editor, node: Node) -> bool:
+    """A depthwise layer with one tap is a scale and a shift, which its neighbours can take over."""
+    problem = node.problem
+    if type(problem) is not Convolution or not problem.is_pointwise or problem.quants is not None:
+        return False
+    (x, w, *bias), y, dtype = node.inputs, node.out.viewed(problem.y, node.out.offset), problem.result.dtype
+    is_per_channel = problem.groups == problem.filters and x.shape == y.shape
+    if not is_per_channel or problem.algorithm != "auto" or dtype.kind != "f":
+        return False
+    rows = [w.viewed(problem.w.split(problem.filters), w.offset), *bias]
+    inputs = [x, *(row.viewed(operand_of(row).broadcast(y.shape), row.offset) for row in rows)]
+    value, gain, *shift = (
+        placeholder(i, a.dtype).astype(dtype).astype(widened(dtype)) for i, a in enumerate(inputs)
+    )
+    expression = epilogue(problem.activation, widened(dtype)).of(sum(shift, value * gain)).astype(dtype)
+    editor.become(node, mapping(node, expression, inputs, y))
     return False

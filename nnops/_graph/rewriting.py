@@ -1,9 +1,9 @@
 """The order of the rewrites."""
 
-from nnops._graph.epilogues import absorb_maps, make_map
+from nnops._graph.epilogues import absorb_maps
 from nnops._graph.graph import Graph, rewrite
 from nnops._graph.layouts import move_channels_last
-from nnops._graph.maps import fuse_maps, skip_copies
+from nnops._graph.maps import fuse_maps, make_map, skip_copies
 from nnops._graph.separable import join_layers
 from nnops._graph.windows import absorb_padding, make_dilated, narrow_residual
 

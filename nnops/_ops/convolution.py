@@ -6,8 +6,9 @@ from nnops._api.array import ArrayLike, wrap
 from nnops._core import arguments
 from nnops._core.activations import Activation
 from nnops._core.arguments import Ints
-from nnops._core.convolution import Convolution, ConvOptions, convolution
-from nnops._core.convolution import linear as linear_rule
+from nnops._core.convolution import Convolution
+from nnops._core.convolution_rules import ConvOptions, convolution
+from nnops._core.convolution_rules import linear as linear_rule
 from nnops._core.errors import named
 from nnops._core.quantization import Quantization
 from nnops._core.rescaling import rule_for

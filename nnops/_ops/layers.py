@@ -12,7 +12,7 @@ from nnops._api.creation import asarray
 from nnops._api.operands import gather, two_devices
 from nnops._core.activations import Activation
 from nnops._core.arguments import Ints
-from nnops._core.convolution import ConvOptions, Filters, filters, linear, linear_filters
+from nnops._core.convolution_rules import ConvOptions, Filters, filters, linear, linear_filters
 from nnops._core.errors import named
 from nnops._core.operand import Operand
 from nnops._core.quantization import Quantization

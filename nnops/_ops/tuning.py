@@ -9,11 +9,11 @@ import numpy as np
 
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution import Convolution
-from nnops._core.tensor import Strided, Tensor, operand_of, span
+from nnops._core.tensor import Strided, Tensor, operand_of, placed, spanned
 from nnops._ops.asking import explain, trace
 from nnops._ops.explanation import Explanation
 from nnops._runtime.choice import Choice, candidates, keep_winner
-from nnops._runtime.devices import CPU, Device
+from nnops._runtime.devices import Device
 from nnops._runtime.recording import Record
 
 _ROUNDS = 5
@@ -24,12 +24,10 @@ _MARGIN = 0.97  # the cost model's choice stays unless another is clearly faster
 
 def _random_like(device: Device, tensor: Tensor) -> Tensor:
     """Random data with the same strides. The caller's may be absent, and zeros can run faster than real data."""
-    layout, itemsize = operand_of(tensor), tensor.dtype.itemsize
-    start, end = span(Strided(None, layout)) if layout.size else (0, 0)
-    values = np.random.default_rng(0).integers(1, 8, (end - start) // itemsize, np.uint8).astype(tensor.dtype)
-    if device is CPU:
-        return np.ndarray(tensor.shape, tensor.dtype, values, -start, tensor.strides)
-    return Strided(device._backend.upload(values).buffer, layout, -start // itemsize)
+    layout = operand_of(tensor)
+    memory, offset = spanned(Strided(None, layout))
+    values = np.random.default_rng(0).integers(1, 8, memory.size, np.uint8).astype(tensor.dtype)
+    return placed(Strided(None, layout, offset), device._backend.upload(values))
 
 
 def _fastest(record: Record) -> Choice:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnops._core.backend import Plan
+from nnops._core.backend import Plan, Problem
 from nnops._core.dtypes import DType, bool_
 from nnops._core.interrupts import if_long
 from nnops._core.operand import Operand, Shape, contiguous, require_countable, require_indexable
@@ -31,6 +31,10 @@ class HostPlan(Plan):
             assign(self._device, target, value)
 
 
+def host_step(device: Device, problem: Problem, plan: Plan) -> Step:
+    return Step(problem, "numpy" if device is CPU else "host", None, plan, lambda: None)
+
+
 def _recorded(
     trace: Trace,
     device: Device,
@@ -39,11 +43,9 @@ def _recorded(
     inputs: Sequence[Tensor],
     layouts: Sequence[Operand],
 ) -> list[Tensor]:
-    outs, problem = (
-        [new_placeholder(device, layout) for layout in layouts],
-        HostCall(layouts[0] if layouts else contiguous((), bool_), name),
-    )
-    step = Step(problem, "numpy" if device is CPU else "host", None, HostPlan(device, compute), lambda: None)
+    outs = [new_placeholder(device, layout) for layout in layouts]
+    problem = HostCall(layouts[0] if layouts else contiguous((), bool_), name)
+    step = host_step(device, problem, HostPlan(device, compute))
     trace.add(Record(trace.operator() or name, device, step, inputs, outs))
     return outs
 
@@ -53,9 +55,9 @@ def download(device: Device, tensor: Tensor) -> Any:
     if type(tensor) is np.ndarray:
         return tensor
     require_data([tensor := resolved(tensor)])
-    return (
-        np.asarray(tensor) if device is CPU else timed(device, "download", device._backend.download, tensor)
-    )
+    if device is CPU:
+        return np.asarray(tensor)
+    return timed(device, "download", device._backend.download, tensor)
 
 
 def transfer(tensor: Tensor, source: Device, target: Device) -> Tensor:
@@ -69,9 +71,8 @@ def transfer(tensor: Tensor, source: Device, target: Device) -> Tensor:
     layout = contiguous(tensor.shape, tensor.dtype)
     if not trace.will_run:
         return new_placeholder(target, layout)
-    return _recorded(trace, target, "transfer", lambda x: [transfer(x, source, target)], [tensor], [layout])[
-        0
-    ]
+    (out,) = _recorded(trace, target, "transfer", lambda x: [transfer(x, source, target)], [tensor], [layout])
+    return out
 
 
 def call_on_host(
@@ -93,11 +94,9 @@ def call_on_host(
         return [transfer(np.asarray(value, layout.dtype), CPU, device) for value, layout in arrays]
 
     trace = recording.get()
-    return (
-        compute(*inputs)
-        if trace is None
-        else _recorded(trace, device, trace.operator(), compute, inputs, layouts)
-    )
+    if trace is None:
+        return compute(*inputs)
+    return _recorded(trace, device, trace.operator(), compute, inputs, layouts)
 
 
 def check_values(device: Device, tensor: Tensor, check: Callable[[Tensor], Any]) -> None:

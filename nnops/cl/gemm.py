@@ -80,10 +80,6 @@ def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     )
 
 
-def best_tile(context: Context, problem: Convolution) -> Tile:
-    return min(_tiles(context, problem), key=lambda tile: _cost(context, problem, tile))
-
-
 class GemmPlan(ConvolutionPlan):
     may_overwrite_residual = True
 

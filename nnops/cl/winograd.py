@@ -6,7 +6,8 @@ import numpy as np
 
 from nnops._core import winograd
 from nnops._core.backend import Algorithm, WeightedPlan
-from nnops._core.convolution import Convolution, linear
+from nnops._core.convolution import Convolution
+from nnops._core.convolution_rules import linear
 from nnops._core.dtypes import DType
 from nnops._core.operand import MAX_ELEMENTS, ceil_div, contiguous, round_up
 from nnops._core.rearrange import padded

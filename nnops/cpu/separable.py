@@ -1,7 +1,7 @@
 """Runs a depthwise layer and its pointwise neighbours band by band, so that their results stay in the cache."""
 
 import math
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,6 @@ _BAND_BYTES = 3 * 2**17  # of the intermediate results, which share the second-l
 _MAX_BAND_BYTES = 2**22
 _MIN_BYTES = 2**17  # of the intermediate results as a whole: less than this is as fast layer by layer
 _BANDS_PER_THREAD = 4  # to share them out evenly
-
-
-def _tile(algorithm: Algorithm[Convolution], layer: Convolution) -> Any:
-    return min(algorithm.configs(layer), key=partial(algorithm.cost, layer))
 
 
 def _row_bytes(layer: Convolution | None) -> int:
@@ -48,9 +44,11 @@ def _band_bytes(problem: Separable, rows: int) -> tuple[int, int]:
 class BandedPlan(SeparablePlan):
     def __init__(self, problem: Separable, config: None) -> None:
         depthwise, project, first = problem.depthwise, problem.project, problem.layers[0]
-        tile = _tile(DEPTHWISE, depthwise)
+        tile = DEPTHWISE.best_config(depthwise)
         self._depthwise = DepthwisePlan(depthwise, tile)
-        self._products = [GemmPlan(layer, _tile(GEMM, layer)) for layer in (problem.expand, project) if layer]
+        self._products = [
+            GemmPlan(layer, GEMM.best_config(layer)) for layer in (problem.expand, project) if layer
+        ]
         self.layers = *self._products[:-1], self._depthwise, self._products[-1]
 
         rows, most = tile.rows, _share_of_rows(problem)
@@ -115,7 +113,7 @@ def _refusal(problem: Separable) -> str | None:
         for layer in problem.layers
     ):
         return "it takes dense images of floats, with channels last"
-    if any(depth_slices(layer, _tile(GEMM, layer)) > 1 for layer in products):
+    if any(depth_slices(layer, GEMM.best_config(layer)) > 1 for layer in products):
         return "it has no memory for partial sums"
     if sum(_band_bytes(problem, 2)) > _MAX_BAND_BYTES or _share_of_rows(problem) < 2:
         return "the rows are too long or too few"
