@@ -14,6 +14,7 @@ from nnops import _api
 from nnops._api.operators import Operators
 from nnops._core.arguments import Ints
 from nnops._core.dtypes import DType
+from nnops._core.errors import require_known_format
 from nnops._core.operand import Shape
 from nnops._core.tensor import HostArray, Tensor, is_placeholder
 from nnops._runtime.devices import CPU, Device, DeviceLike
@@ -257,8 +258,7 @@ class Array(Operators):
         return {"format": PICKLE_FORMAT, "values": self.__array__(), "device": self._device}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > PICKLE_FORMAT:
-            raise ValueError(f"this array was pickled in format {state['format']}, by a newer nnops")
+        require_known_format("array", state, PICKLE_FORMAT)
         values = state["values"]
         loaded = _api.creation.asarray(
             values, device=state["device"], copy=None if values.flags.writeable else True

@@ -91,9 +91,8 @@ def asarray(
     x: Array = obj
     if dtype != x.dtype and (x._device is CPU or target is x._device):
         x, is_shared = copied(x, dtype), False
-    if target is not x._device or (
-        is_new and is_compiling()
-    ):  # a compiled function may write to its own arrays
+    # A compiled function may write to its own arrays.
+    if target is not x._device or (is_new and is_compiling()):
         x, is_shared = wrap(target, transfer(x._tensor, x._device, target)), False
     return copied(x, dtype) if dtype != x.dtype or (copy and is_shared) else x
 

@@ -55,9 +55,8 @@ def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
     axis, shape = joined_shape([x.shape for x in parts], 0 if axis is None else axis)
     first, edges = parts[0], [0, *itertools.accumulate(x.shape[axis] for x in parts)]
     dtype = default_dtype(first._device, np.result_type(*{x.dtype for x in parts}))
-    if (
-        first._device is CPU and not is_compiling()
-    ):  # the compiler can rewrite copies, but not NumPy's routines
+    # The compiler can rewrite copies, but not NumPy's routines.
+    if first._device is CPU and not is_compiling():
         return on_host(lambda *members: np.concatenate(members, axis), parts, shape, dtype)
     result = empty(shape, dtype=dtype, device=first._device)
     for x, (start, stop) in zip(parts, itertools.pairwise(edges), strict=True):

@@ -16,7 +16,7 @@ from nnops._core.dtypes import DType, widened
 from nnops._core.elementwise import require_storable
 from nnops._core.errors import ShapeError, named
 from nnops._core.expression import Expr, apply
-from nnops._core.operand import MAX_ELEMENTS, Shape, broadcast_shapes
+from nnops._core.operand import MAX_ELEMENTS, Shape, broadcast_shapes, require_matrices
 from nnops._core.tensor import is_placeholder
 from nnops._runtime.devices import CPU, default_dtype
 from nnops._runtime.recording import is_compiling, resolved
@@ -102,8 +102,7 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
         A matrix, or a stack of them.
     """
     x = as_array(x)
-    if x.ndim < 2:
-        raise ShapeError(f"x must be a matrix or a stack of them, but has shape {x.shape}")
+    require_matrices(x.shape)
     return moveaxis(x, -1, -2)
 
 

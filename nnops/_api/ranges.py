@@ -1,6 +1,7 @@
 """Creating arrays whose elements depend on their position."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,20 @@ from nnops._api.creation import dtype_on, zeros
 from nnops._api.manipulation import broadcast_arrays, reshape
 from nnops._api.operands import as_array, as_arrays, counting, mapped, on_host
 from nnops._core import arguments
-from nnops._core.dtypes import complex128, float64, int64, widened
-from nnops._core.errors import ShapeError, named
+from nnops._core.dtypes import DType, complex128, float64, int64, widened
+from nnops._core.errors import named
 from nnops._core.expression import Expr, where
+from nnops._core.operand import require_matrices
 from nnops._runtime.devices import CPU, DeviceLike, chosen_device, default_dtype
 from nnops._runtime.host import call_on_host
 
 
 def _number(value: Any) -> Any:
     return value.item() if isinstance(value, Array | np.ndarray | np.generic) else value
+
+
+def _by_numpy(make: Callable[[], Any], size: int, dtype: DType) -> Array:
+    return wrap(CPU, *call_on_host(CPU, make, (), [((size,), dtype)]))
 
 
 def _line(index: Expr, start: Expr, step: Expr) -> Expr:
@@ -60,9 +66,7 @@ def arange(
     # As in NumPy, the first two values are rounded to the dtype, and the rest follow from them.
     head = np.array([first, first + step if size > 1 else first], dtype)
     if target is CPU and math.ceil((last - first) / step) == size:
-        return wrap(
-            CPU, *call_on_host(CPU, lambda: np.arange(first, last, step, dtype=dtype), (), [((size,), dtype)])
-        )
+        return _by_numpy(lambda: np.arange(first, last, step, dtype=dtype), size, dtype)
     return mapped(_line, counting(size, target), head[0], np.diff(head)[0], dtype=dtype)
 
 
@@ -97,12 +101,7 @@ def linspace(
     working = default_dtype(target, complex128 if isinstance(start + stop, complex) else float64)
     dtype = dtype_on(target, dtype, working)
     if target is CPU:
-        return wrap(
-            CPU,
-            *call_on_host(
-                CPU, lambda: np.linspace(start, stop, num, endpoint, dtype=dtype), (), [((num,), dtype)]
-            ),
-        )
+        return _by_numpy(lambda: np.linspace(start, stop, num, endpoint, dtype=dtype), num, dtype)
     step = (stop - start) / max(num - endpoint, 1)
     values = mapped(_line, counting(num, target), working.type(start), working.type(step))
     values[:1] = start
@@ -136,10 +135,8 @@ def eye(
     device : Device or str, optional
         By default, the default device.
     """
-    result, k = (
-        zeros((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device),
-        arguments.integer("k", k),
-    )
+    result = zeros((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
+    k = arguments.integer("k", k)
     rows, columns = result.shape
     length = min(rows + min(k, 0), columns - max(k, 0))
     if length > 0:
@@ -152,8 +149,7 @@ def _unless_beyond(x: Expr, position: Expr, limit: Expr) -> Expr:
 
 
 def _triangle(x: Array, k: int, is_lower: bool) -> Array:
-    if x.ndim < 2:
-        raise ShapeError(f"x must be a matrix or a stack of them, but has shape {x.shape}")
+    require_matrices(x.shape)
     rows, columns = x.shape[-2:]
     k = max(-rows, min(arguments.integer("k", k), columns))
     if x._device is CPU:

@@ -154,8 +154,7 @@ def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:
     >>> nn.where(nn.asarray([True, False]), 1.5, nn.zeros(2, dtype=nn.float32))
     Array([1.5, 0. ], dtype=float32, device='cpu')
     """
-    if (
-        type(condition) is not Array or condition.dtype != bool_
-    ):  # so that its dtype has no say in the scalars'
+    # As a boolean, its dtype has no say in the scalars'.
+    if type(condition) is not Array or condition.dtype != bool_:
         condition = as_arrays(condition, x1, x2)[0].astype(bool_, copy=False)
     return mapped(expression.where, condition, x1, x2)

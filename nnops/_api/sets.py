@@ -135,10 +135,8 @@ def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
     (elements, members), invert = as_arrays(x1, x2), arguments.flag("invert", invert)
     if elements._device is CPU:
         return on_host(lambda a, b: np.isin(a, b, invert=invert), [elements, members], elements.shape, bool_)
-    if {elements.dtype.kind, members.dtype.kind} == {
-        "i",
-        "u",
-    }:  # promotion to a float would blur large values
+    # Promotion to a float would blur large values.
+    if {elements.dtype.kind, members.dtype.kind} == {"i", "u"}:
         lowest, highest = np.iinfo(elements.dtype).min, np.iinfo(elements.dtype).max
         fits = reshape((members >= lowest) & (members <= highest), -1)
         members = reshape(members, -1).astype(elements.dtype)

@@ -107,9 +107,8 @@ def _variance(x: Array, axis: Ints | None, correction: float, keepdims: bool) ->
     dtype = dtype_on(x._device, None, floating(x.dtype))
     freedom = _count(x, axis) - arguments.real("correction", correction)
     squares = mapped(_squared_distance, x, mean(x, axis=axis, dtype=widened(dtype), keepdims=True))
-    return sum(squares, axis=axis, keepdims=keepdims) / (freedom if freedom > 0 else math.nan), np.finfo(
-        dtype
-    ).dtype
+    total = sum(squares, axis=axis, keepdims=keepdims)
+    return total / (freedom if freedom > 0 else math.nan), np.finfo(dtype).dtype
 
 
 @named

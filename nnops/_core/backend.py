@@ -60,7 +60,7 @@ class Plan(ABC):
 
     @abstractmethod
     def run(self, out: Tensor, /, *inputs: Tensor) -> None:
-        """Fill `out`, which overlaps no input."""
+        """Fill `out`. It overlaps no input, unless the problem `works_in_place`."""
 
 
 class WeightedPlan(Plan):

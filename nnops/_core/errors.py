@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any, TypeVar, cast
 
@@ -48,6 +48,11 @@ class Deferred(Exception):
 
 
 BAD_PROBLEM = (ValueError, TypeError, IndexError, OverflowError, UnsupportedError, DeviceError)
+
+
+def require_known_format(what: str, state: Mapping[str, Any], newest: int) -> None:
+    if state["format"] > newest:
+        raise ValueError(f"this {what} was pickled in format {state['format']}, by a newer nnops")
 
 
 def blame(error: BaseException, operator: str) -> None:

@@ -125,6 +125,11 @@ def require_indexable(**shapes: Shape) -> None:
             raise LimitError(f"{name} has shape {shape}, over the limit of 2**31 - 1 elements")
 
 
+def require_matrices(shape: Shape) -> None:
+    if len(shape) < 2:
+        raise ShapeError(f"x must be a matrix or a stack of them, but has shape {shape}")
+
+
 def require_countable(shape: Shape) -> None:
     """Past this, NumPy's own arithmetic on sizes wraps round, and can crash the process."""
     if math.prod(max(n, 1) for n in shape) >= 2**63:

@@ -65,9 +65,8 @@ def constant_padding(operands: Sequence[Operand], padding: Pairs, fill: int | st
     require_indexable(x=x.shape, result=result.shape)
     last = max((axis for axis, sides in enumerate(padding) if any(sides)), default=None)
     if last is not None and x.size and (rows := x.reshaped((*x.shape[:last], math.prod(x.shape[last:])))):
-        trailing = math.prod(
-            x.shape[last + 1 :]
-        )  # the axes after the last padded one join it, for longer rows
+        # The axes after the last padded one join it, for longer rows.
+        trailing = math.prod(x.shape[last + 1 :])
         x, padding = rows, (*padding[:last], (padding[last][0] * trailing, padding[last][1] * trailing))
     value = fill if isinstance(fill, int) else np.frombuffer(bytes.fromhex(fill), x.dtype).item()
     return replace(padded(x, padding), result=result, fill=value)

@@ -189,6 +189,6 @@ def same_elements(a: Tensor, b: Tensor) -> bool:
         return False
     if type(a) is Strided:
         return a.buffer is b.buffer and a.offset == b.offset
-    return type(a) is np.ndarray and bool(
-        a.__array_interface__["data"][0] == b.__array_interface__["data"][0]
-    )
+    if type(a) is not np.ndarray:
+        return False
+    return bool(a.__array_interface__["data"][0] == b.__array_interface__["data"][0])

@@ -146,11 +146,8 @@ def _piece(problem: Transposed, x: Operand, phases: Sequence[_Phases]) -> Piece:
     if any(p.cut[0] for p in phases):
         cuts = tuple((-p.cut[0], -p.cut[1]) for p in phases)
         crop = padded(x, ((0, 0),) * (x.ndim - len(axes) - 1) + cuts + ((0, 0),))
-    x = (
-        crop.result
-        if crop
-        else x._replace(shape=(*x.shape[: -len(axes) - 1], *(a.size for a in axes), x.shape[-1]))
-    )
+    sizes = (axis.size for axis in axes)
+    x = crop.result if crop else x._replace(shape=(*x.shape[: -len(axes) - 1], *sizes, x.shape[-1]))
 
     y = contiguous((problem.images, *(axis.out for axis in axes), count), problem.y.dtype)
     is_whole = y.shape == problem.y.shape and not any(p.start for p in phases)

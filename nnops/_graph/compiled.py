@@ -15,7 +15,7 @@ import numpy as np
 from nnops._api.array import Array, wrap
 from nnops._api.host import host_view, is_clean
 from nnops._api.operands import as_array
-from nnops._core.errors import ValuesNeededError
+from nnops._core.errors import ValuesNeededError, require_known_format
 from nnops._core.nesting import map_leaves
 from nnops._core.operand import contiguous
 from nnops._core.tensor import is_writable, may_overlap, new_placeholder
@@ -170,10 +170,7 @@ class CompiledFunction:
         return {"format": PICKLE_FORMAT, "function": function}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > PICKLE_FORMAT:
-            raise ValueError(
-                f"this compiled function was pickled in format {state['format']}, by a newer nnops"
-            )
+        require_known_format("compiled function", state, PICKLE_FORMAT)
         CompiledFunction.__init__(self, state["function"])
 
 

@@ -166,7 +166,6 @@ def mapping(node: Node, expression: Expr, inputs: Sequence[Tensor], out: Strided
 
 
 def copying(source: Strided, target: Strided) -> Node:
-    blank = Node(
-        "copy", target.buffer.device, Map(operand_of(target), (), placeholder(0, source.dtype)), [], []
-    )
-    return mapping(blank, placeholder(0, source.dtype), [source], target)
+    itself = placeholder(0, source.dtype)
+    blank = Node("copy", target.buffer.device, Map(operand_of(target), (), itself), [], [])
+    return mapping(blank, itself, [source], target)

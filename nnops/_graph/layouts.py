@@ -117,9 +117,8 @@ class _Mover:
         symbol = node.out.buffer
         axis = next((a for x in node.inputs if (a := self._channel_axis(x)) is not None), None)
         if symbol not in self._moves and axis is not None and (pixels := steps(node.out)[axis]) > 0:
-            sizes = dict(
-                zip(symbol.layout.strides, symbol.layout.shape, strict=True)
-            )  # a slice has fewer channels
+            # A slice has fewer channels than its symbol.
+            sizes = dict(zip(symbol.layout.strides, symbol.layout.shape, strict=True))
             self._started(node, max(sizes.get(pixels, 1), node.out.shape[axis]), pixels)
         return mapping(node, problem.expression, node.inputs, self._followed(node.out) or node.out)
 

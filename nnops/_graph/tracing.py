@@ -62,9 +62,7 @@ class Tracer(Trace):
         self._input_names: list[Symbol] = []
         self._uninitialised: set[Symbol] = set()  # names
         self._blank: set[Symbol] = set()
-        self._private: set[Symbol] = (
-            set()
-        )  # constants that nothing else refers to, and so may still be changed
+        self._private: set[Symbol] = set()  # constants that nothing else refers to, and so may change
         self._snapshots: dict[Hashable, tuple[Tensor, Symbol]] = {}
 
     def operator(self) -> str:
@@ -153,9 +151,8 @@ class Tracer(Trace):
         start = memory.ctypes.data if device is CPU else (id(memory.buffer), memory.offset)
         seen = self._snapshots.get(key := (start, memory.shape, memory.dtype))
         is_fixed = device is CPU and _never_changes(tensor)
-        if seen is None or not (
-            is_fixed or device is not CPU or memory.tobytes() == seen[1].values.tobytes()
-        ):
+        may_change = device is CPU and not is_fixed
+        if seen is None or (may_change and memory.tobytes() != seen[1].values.tobytes()):
             values = memory if is_fixed else _copy_of(device, memory)
             seen = self._snapshots[key] = memory, Symbol(device, operand_of(memory), values)
         return Strided(seen[1], operand_of(tensor), offset)

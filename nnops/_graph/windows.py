@@ -15,10 +15,8 @@ from nnops._graph.views import is_alike, steps
 
 def _pads_alike(copy: Node, problem: Convolution) -> bool:
     assert type(copy.problem) is Copy
-    return (
-        copy.problem.fill == (0 if problem.quants is None else problem.quants.x.zero_point)
-        and copy.inputs[0].size
-    )
+    padding = 0 if problem.quants is None else problem.quants.x.zero_point
+    return copy.problem.fill == padding and copy.inputs[0].size > 0
 
 
 def _sliding(node: Node, x: Strided, axes: Sequence[Axis], **changes: Operand) -> Node:
@@ -42,9 +40,8 @@ def absorb_padding(editor: Editor, node: Node) -> bool:
     origins = [places.pop(place, None) for place in zip(x.shape, steps(x), strict=True)]
     margins = [(0, 0) if axis is None else pad.options[0][axis] for axis in origins]
     spatial = margins[-len(problem.axes) - 1 : -1]
-    if places or sum(map(sum, spatial)) != sum(
-        map(sum, margins)
-    ):  # it is reshaped, or has new images or channels
+    has_new_images_or_channels = sum(map(sum, spatial)) != sum(map(sum, margins))
+    if places or has_new_images_or_channels:  # places are left over if it is reshaped
         return False
     shape = tuple(n - sum(sides) for n, sides in zip(x.shape, margins, strict=True))
     layout = Operand(shape, x.dtype, tuple(1 if axis is None else original.strides[axis] for axis in origins))
@@ -114,7 +111,8 @@ def make_dilated(editor: Editor, node: Node) -> bool:
         problem.user_axes, block, paddings, crops, x.shape[-rank - 1 :], y.shape[-rank - 1 :], strict=False
     ):
         before, after = (
-            own * step + added - cut for own, added, cut in zip(axis[4:6], padding, crop, strict=True)
+            own * step + added - cut
+            for own, added, cut in zip((axis.before, axis.after), padding, crop, strict=True)
         )
         if min(before, after) < 0:
             return False

@@ -75,11 +75,9 @@ def _nanvar(a: Array, axis: Any = None, ddof: float = 0, keepdims: bool = False)
 def _nan_extreme(find: Callable[..., Array], neutral: float) -> Callable[..., Array]:
     def extreme(a: Array, axis: Any = None, keepdims: bool = False) -> Array:
         found = find(_without_nan(a, neutral), axis=axis, keepdims=keepdims)
-        return (
-            searching.where(mapped("isnan", a).all(axis, keepdims=keepdims), np.nan, found)
-            if a.dtype.kind == "f"
-            else found
-        )
+        if a.dtype.kind != "f":
+            return found
+        return searching.where(mapped("isnan", a).all(axis, keepdims=keepdims), np.nan, found)
 
     return extreme
 
@@ -288,12 +286,8 @@ def call_function(function: Callable[..., Any], types: Collection[type], args: A
         positional, named = _translated(function, args, kwargs)
         try:
             return FUNCTIONS[function](*positional, **named)
-        except (
-            TypeError,
-            ValueError,
-            IndexError,
-            OverflowError,
-        ) as error:  # NumPy takes more than we do, or will say why not
+        # NumPy takes more than we do, or will say why not.
+        except (TypeError, ValueError, IndexError, OverflowError) as error:
             if isinstance(error, TwoDevicesError):
                 raise
     return _on_copies(function, args, kwargs)

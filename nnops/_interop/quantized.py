@@ -10,7 +10,7 @@ from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.creation import asarray
 from nnops._api.host import is_foreign_array
 from nnops._core.dtypes import DType, extremes
-from nnops._core.errors import DTypeError, named
+from nnops._core.errors import DTypeError, named, require_known_format
 from nnops._core.operand import Shape
 from nnops._core.quantization import (
     Quantization,
@@ -117,10 +117,7 @@ class QuantizedArray:
         return {"format": PICKLE_FORMAT, "values": self._values, "quant": self._quant}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > PICKLE_FORMAT:
-            raise ValueError(
-                f"this quantized array was pickled in format {state['format']}, by a newer nnops"
-            )
+        require_known_format("quantized array", state, PICKLE_FORMAT)
         self._values, self._quant = state["values"], state["quant"]
 
 
@@ -191,6 +188,5 @@ class QuantizedCall(Call):
 def _uploaded(device: Device, quant: Quantization, shape: Shape, dtype: DType) -> tuple[Tensor, Tensor]:
     with recording_to(None):  # they are constants, and outlive a trace
         scale = asarray(quant.scale.reshape(shape), dtype=dtype, device=device)
-        return scale._tensor, asarray(
-            quant.zero_point.reshape(shape), dtype=quant.dtype, device=device
-        )._tensor
+        zero_point = asarray(quant.zero_point.reshape(shape), dtype=quant.dtype, device=device)
+        return scale._tensor, zero_point._tensor

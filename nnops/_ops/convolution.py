@@ -47,9 +47,8 @@ def _call(
     x_quant, w_quant = quant_of(x), quant_of(w)
     if x_quant is w_quant is out_quant is None:
         return Call((x, w), bias, out=out), rule
-    return QuantizedCall((x, w), bias, out=out, out_quant=out_quant), rule_for(
-        rule, x_quant, w_quant, out_quant
-    )
+    call = QuantizedCall((x, w), bias, out=out, out_quant=out_quant)
+    return call, rule_for(rule, x_quant, w_quant, out_quant)
 
 
 def convolve(

@@ -72,23 +72,18 @@ class Explanation:
     workspace: int
 
     def __repr__(self) -> str:
-        total = (
-            []
-            if len(self.steps) == 1
-            else [f"{len(self.steps)} steps: {_costs(self.flops, self.bytes, self.workspace)}"]
-        )
-        return "\n".join([*map(str, self.steps), *total])
+        lines = list(map(str, self.steps))
+        if len(self.steps) != 1:
+            lines.append(f"{len(self.steps)} steps: {_costs(self.flops, self.bytes, self.workspace)}")
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         """For a notebook."""
 
         def row(tag: str, *cells: object) -> str:
             texts = (html.escape("" if cell is None else str(cell)) for cell in cells)
-            return (
-                "<tr>"
-                + "".join(f'<{tag} style="text-align: left">{text}</{tag}>' for text in texts)
-                + "</tr>"
-            )
+            inner = "".join(f'<{tag} style="text-align: left">{text}</{tag}>' for text in texts)
+            return f"<tr>{inner}</tr>"
 
         names = (
             "operator",

@@ -13,7 +13,7 @@ from nnops._api.operands import gather, two_devices
 from nnops._core.activations import Activation
 from nnops._core.arguments import Ints
 from nnops._core.convolution_rules import ConvOptions, Filters, filters, linear, linear_filters
-from nnops._core.errors import named
+from nnops._core.errors import named, require_known_format
 from nnops._core.operand import Operand
 from nnops._core.quantization import Quantization
 from nnops._core.rescaling import require_fusable, rule_for
@@ -37,9 +37,8 @@ class _Layer(ABC):
     _keywords: dict[str, Any]
     _rule: Rule
     _options: tuple[Any, ...]
-    _bound: dict[
-        Quantization | None, BoundWeights
-    ]  # by the input's quantization, which the packing depends on
+    # By the input's quantization, which the packing depends on.
+    _bound: dict[Quantization | None, BoundWeights]
     _direct: BoundWeights | None  # set if a plain array can go straight to the kernel
     _padding_options: ConvOptions | None = None  # set if the input has to be padded beforehand
 
@@ -111,11 +110,9 @@ class _Layer(ABC):
             call = QuantizedCall((x,), out=out, out_quant=self._keywords.get("out_quant"))
         if call.device is not device:
             raise two_devices(call.device, device)
-        x = (
-            call.tensors[0]
-            if options is None
-            else padded_input(call, self._rule_for(quant), self._weights, options)
-        )
+        x = call.tensors[0]
+        if options is not None:
+            x = padded_input(call, self._rule_for(quant), self._weights, options)
         return call.answer(bound(x, call.out))
 
     def __repr__(self) -> str:
@@ -137,8 +134,7 @@ class _Layer(ABC):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > PICKLE_FORMAT:
-            raise ValueError(f"this layer was pickled in format {state['format']}, by a newer nnops")
+        require_known_format("layer", state, PICKLE_FORMAT)
         vars(self).update(state["attributes"])
         self._set_up(state["weights"], state["device"], state["keywords"])
 

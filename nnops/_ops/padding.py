@@ -117,11 +117,8 @@ def pad(
 
     def filling(value: Any) -> Tensor:
         if quant is not None:
-            steps = (
-                np.rint(arguments.real("constant_values", value) / per_tensor("x", quant).scale)
-                + quant.zero_point
-            )
-            value = steps.clip(*extremes(quant.dtype))
+            steps = np.rint(arguments.real("constant_values", value) / per_tensor("x", quant).scale)
+            value = (steps + quant.zero_point).clip(*extremes(quant.dtype))
         return _fill(value, x.dtype)
 
     if not arguments.is_sequence(constant_values):
@@ -129,9 +126,8 @@ def pad(
     fills = [list(map(filling, pair)) for pair in _for_each_side("constant_values", constant_values, x.ndim)]
     tensor = run(call.device, constant_padding, (padding, 0), call.tensors, call.out)
     result = wrap(call.device, tensor)
-    for axis, ((before, _), pair) in enumerate(
-        zip(padding, fills, strict=True)
-    ):  # later axes win the corners
+    # Later axes win the corners.
+    for axis, ((before, _), pair) in enumerate(zip(padding, fills, strict=True)):
         for part, fill in zip((slice(before), slice(before + x.shape[axis], None)), pair, strict=True):
             assign(call.device, result[along(axis, part)]._tensor, fill)
     return call.answer(tensor)

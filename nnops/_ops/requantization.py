@@ -54,12 +54,10 @@ def finish_padded(call: QuantizedCall, rule: Rule, options: Sequence[Any]) -> Ar
     if quant is None or quant.axis is None:
         return call.finish(rule, (*options, 0 if quant is None else quant.zero_point))
     zero_points = call.parameters(quant, x.shape, float32)[1]
-    centered = run(
-        call.device, elementwise, ("subtract",), (x, zero_points)
-    )  # it wraps around, and back again
-    return call.finish(
-        elementwise, ("add",), (run(call.device, rule, (*options, 0), (centered,)), zero_points)
-    )
+    # It wraps around, and back again.
+    centered = run(call.device, elementwise, ("subtract",), (x, zero_points))
+    padded = run(call.device, rule, (*options, 0), (centered,))
+    return call.finish(elementwise, ("add",), (padded, zero_points))
 
 
 def target_of(call: QuantizedCall) -> DType | Rescaling:

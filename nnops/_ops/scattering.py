@@ -125,10 +125,8 @@ def scatter_nd(
 
     dtype = widened(x.dtype) if op else x.dtype
     result = run(device, duplicate, (dtype,), (x._tensor,))
-    selection, values = (
-        _selection(wrap(device, result), indices._tensor, 0),
-        updates.astype(dtype, copy=False)._tensor,
-    )
+    selection = _selection(wrap(device, result), indices._tensor, 0)
+    values = updates.astype(dtype, copy=False)._tensor
     if op is None or not updates.size:
         selection.run(routines.scatter, values)
     else:
@@ -136,7 +134,8 @@ def scatter_nd(
         sizes = zip(selection.indices, x.shape, strict=False)
         terms = [term for index, size in sizes for term in (index._tensor, int64.type(size))]
         places = run(device, elementwise, (_flat_place, None, None, True), terms)
-        rows = reshape_view(result, (x.size // (width := updates.size // places.size), width))
+        width = updates.size // places.size
+        rows = reshape_view(result, (x.size // width, width))
         run(device, routines.accumulation, (op,), (rows, dense(device, values), places), rows)
     if call.out is not None:
         return call.answer(assign(device, call.out, result))

@@ -41,16 +41,15 @@ def candidates(device: Device, problem: Problem) -> list[Choice]:
 def choose(device: Device, problem: Problem) -> Choice:
     found = candidates(device, problem)
     winner = problem.is_tunable and (_unsaved.get((device, problem)) or _winner(device, problem).read())
-    return (
-        next((choice for choice in found if str(choice).encode() == winner), found[0]) if winner else found[0]
-    )
+    if not winner:
+        return found[0]
+    return next((choice for choice in found if str(choice).encode() == winner), found[0])
 
 
 def _winner(device: Device, problem: Problem) -> Entry:
     """It holds the name of a candidate."""
-    return Entry(
-        "tuning", "winner", repr((sys.modules["nnops"].__version__, device.description, problem)).encode()
-    )
+    key = sys.modules["nnops"].__version__, device.description, problem
+    return Entry("tuning", "winner", repr(key).encode())
 
 
 def keep_winner(device: Device, problem: Problem, choice: Choice) -> None:

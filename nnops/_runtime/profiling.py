@@ -127,9 +127,8 @@ def timed(device: Device, kernel: str, work: Callable[..., T], *args: Any, opera
             result = work(*args)
     finally:
         listening.reset(token)
-    operator = (
-        operator or current_operator() or "Array"
-    )  # its methods and operators have no name of their own
+    # An array's methods and operators have no name of their own.
+    operator = operator or current_operator() or "Array"
     for listener in profiles:
         listener._seen.append((operator, device.name, timings))
     return result

@@ -83,9 +83,8 @@ class ConvolutionPlan(WeightedPlan):
         w = weights[0] if self._are_packed and not weights[0].offset else self._pack_weights(weights[0])
         if self._pack_bias is None:
             return w, self._no_bias
-        return w, weights[1] if self._bias_is_packed and not weights[1].offset else self._pack_bias(
-            weights[1]
-        )
+        bias = weights[1]
+        return w, (bias if self._bias_is_packed and not bias.offset else self._pack_bias(bias))
 
     def run_packed(self, out: Strided, x: Strided, packed: tuple[Strided, ...]) -> None:
         if self.problem.has_residual and packed[-1].offset % self._y_run:
@@ -160,11 +159,8 @@ class ConvolutionPlan(WeightedPlan):
             )
         else:
             more_macros, more_sizes = quantized.kernel_arguments(self.context, problem)
-            macros, sizes, headers = (
-                {**macros, **more_macros},
-                {**sizes, **more_sizes},
-                ["quantized", *headers],
-            )
+            macros, sizes = {**macros, **more_macros}, {**sizes, **more_sizes}
+            headers = ["quantized", *headers]
         output: Sizes = {
             "filters": problem.y.shape[-1],
             "group_filters": problem.group_filters,

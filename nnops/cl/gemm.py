@@ -71,13 +71,10 @@ def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     fetching = (37 if problem.group_channels % 4 else 20) * tile.pixels + 19 * tile.filters
     instructions = tile.depth * (sums + fetching * tile.teams / tile.items)  # of one work-item in a turn
     busy = (turns * instructions + 15 * sums) * tile.items / costs.LANES
-    latency, at_once = (
-        (turns + 1) * (0.56 * instructions + 360) + 5000,
-        costs.REGISTERS / tile.items / (2 * sums + 40),
-    )
-    return costs.packing(context, problem, 4 * problem.w.size) + costs.duration(
-        context, problem, groups, at_once, busy, latency
-    )
+    latency = (turns + 1) * (0.56 * instructions + 360) + 5000
+    at_once = costs.REGISTERS / tile.items / (2 * sums + 40)
+    packing = costs.packing(context, problem, 4 * problem.w.size)
+    return packing + costs.duration(context, problem, groups, at_once, busy, latency)
 
 
 class GemmPlan(ConvolutionPlan):

@@ -79,11 +79,8 @@ class AccumulatePlan(Plan):
     """Sorting the updates, unlike atomics, combines them in the same order every time."""
 
     def __init__(self, context: Context, problem: Accumulate, config: None) -> None:
-        dtype, width, places = (
-            problem.result.dtype,
-            problem.result.shape[1],
-            contiguous((problem.updates,), int64),
-        )
+        dtype, width = problem.result.dtype, problem.result.shape[1]
+        places = contiguous((problem.updates,), int64)
         self._sort = SortPlan(context, sort([places], gives_indices=True, stable=True), None)
         self._places, self.workspace = places, self._sort.workspace + places.nbytes
         self._kernel = Kernel(

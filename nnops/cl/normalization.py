@@ -39,10 +39,8 @@ class NormalizePlan(Plan):
         rounds = ceil_div(rounds, splits)
         splits = ceil_div(size, rounds * lanes * run)
 
-        self._context, self._summaries = (
-            context,
-            contiguous((splits, count, 3), dtype) if splits > 1 else None,
-        )
+        self._context = context
+        self._summaries = contiguous((splits, count, 3), dtype) if splits > 1 else None
         self.workspace = self._summaries.nbytes if self._summaries else 0
         self._eps, centre = np.asarray(problem.eps, dtype).tobytes(), METHODS[problem.method].centre
         loaded = language.load(problem.x_dtype, "x", "index")
@@ -80,9 +78,7 @@ class NormalizePlan(Plan):
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
         x, *affine = inputs
-        scale, bias = (
-            (affine[0], affine[-1]) if affine else (x, x)
-        )  # a buffer that is absent is never touched
+        scale, bias = (affine[0], affine[-1]) if affine else (x, x)  # one that is absent is never read
         summaries = self._context.empty(self._summaries) if self._summaries else out
         for phase in (_SUMMARISE, _WRITE) if self._summaries else (_WHOLE,):
             self._kernel(out, x, scale, bias, summaries, scalars=(self._eps, phase))

@@ -45,10 +45,8 @@ class SortPlan(Plan):
 
     def sorted(self, x: Strided) -> Strided:
         empty = self._context.empty
-        source, target = (
-            (self._stage(x), empty(self._indices)),
-            (empty(self._stage.result), empty(self._indices)),
-        )
+        source = self._stage(x), empty(self._indices)
+        target = empty(self._stage.result), empty(self._indices)
         for width in self._widths:
             self._merge(*target, *source, scalars=[width])
             source, target = target, source

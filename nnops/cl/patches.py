@@ -39,11 +39,9 @@ class Patches(NamedTuple):
 
     @property
     def total(self) -> int:
-        down, across = (
-            self._along(self.problem.rows, self.rows),
-            self._along(self.problem.columns, self.columns),
-        )
-        return self.problem.images * self.problem.slices.out * down[0] * across[0]
+        down = self._along(self.problem.rows, self.rows)[0]
+        across = self._along(self.problem.columns, self.columns)[0]
+        return self.problem.images * self.problem.slices.out * down * across
 
     def macros(self) -> dict[str, int]:
         return {"PATCH_ROWS": self.rows, "PATCH_COLUMNS": self.columns}

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _VARIABLE = "POCL_CACHE_DIR"
-_ELF_HEADER = struct.Struct(
-    "<5s35xQ10xHH2x"
-)  # the magic, and the offset, size and count of the sections' headers
+# The magic, and the offset, size and count of the sections' headers.
+_ELF_HEADER = struct.Struct("<5s35xQ10xHH2x")
 
 
 def _folder() -> str:

@@ -46,9 +46,8 @@ def kernel_arguments(context: Context, problem: Convolution) -> tuple[dict[str, 
         sizes = {"x_padding": x.zero_point % 256 * 0x01010101, "x_zero_point": 0}
         macros |= {"X_IS_SIGNED": x.dtype == int8, "HAS_DP4A": has_dp4a(context)}
     if out is None:
-        return macros | {
-            "ACTIVATE": language.function("activate", epilogue(problem.activation, float32), [float32])
-        }, sizes
+        macros["ACTIVATE"] = language.function("activate", epilogue(problem.activation, float32), [float32])
+        return macros, sizes
 
     def function(name: str, total_dtype: Any) -> str:
         dtypes = [total_dtype, int32, int32, out.dtype, out.dtype, out.dtype]
@@ -75,11 +74,8 @@ class QuantizedPlan(WeightedPlan):
     ) -> None:
         self._context, self._problem, self._inner, self._plan = context, problem, inner, plan
         self._in_words = inner.x.dtype == int32
-        self.packing, self.workspace, self.resident = (
-            f"{plan.packing} {self._in_words}",
-            plan.workspace,
-            plan.resident,
-        )
+        self.packing = f"{plan.packing} {self._in_words}"
+        self.workspace, self.resident = plan.workspace, plan.resident
         if self._in_words:
             x, spare = problem.x, -problem.group_channels % _WORD
             by_group = x.split(*x.shape[:-1], problem.groups, problem.group_channels)

@@ -71,16 +71,8 @@ class ReducePlan(Plan):
         sharing = max(sharing, ceil_div(reduced.total, _MAX_UNITS_PER_ITEM), 1)
         along_rows = results == 1 or abs(reduced_walk.steps(-1)[0]) < abs(kept_walk.steps(-1)[0])
         if along_rows:  # neighbouring lanes read neighbouring elements
-            lanes = min(
-                group,
-                power_of_two(
-                    max(
-                        sharing,
-                        min(reduced.total // _MIN_UNITS_PER_ITEM, WARP),
-                        min(reduced.total, _MIN_LANES),
-                    )
-                ),
-            )
+            fewest = max(min(reduced.total // _MIN_UNITS_PER_ITEM, WARP), min(reduced.total, _MIN_LANES))
+            lanes = min(group, power_of_two(max(sharing, fewest)))
         else:
             lanes = min(power_of_two(sharing), max(1, group // min(WARP, power_of_two(results))))
         splits, groups = ceil_div(sharing, lanes), ceil_div(results, group // lanes)

@@ -32,11 +32,8 @@ class CountPlan(Plan):
 class ScanPlan(Plan):
     def __init__(self, context: Context, problem: Scan, config: None = None) -> None:
         shape, dtype = problem.result.shape, problem.result.dtype
-        outer, length, inner = (
-            math.prod(shape[: problem.axis]),
-            shape[problem.axis],
-            math.prod(shape[problem.axis + 1 :]),
-        )
+        length = shape[problem.axis]
+        outer, inner = math.prod(shape[: problem.axis]), math.prod(shape[problem.axis + 1 :])
         chunks = ceil_div(length, _CHUNK)
         self._context, self._totals = context, contiguous((outer, chunks, inner), dtype)
         self._stage = CopyPlan(context, padded(problem.x, dtype=dtype))

@@ -78,10 +78,8 @@ def units(walk: Walk, run: int, guards: Sequence[Guard] = (), row_axis: int | No
     column, rows = (1, 0, *walk.steps(-1)), 1
     if row_axis is not None:
         row, rows = (0, 1, *walk.steps(row_axis)), outer[row_axis]
-        across, down = (
-            min(_PIECES[0], ceil_div(columns, _PIECE[0])),
-            min(_PIECES[1], ceil_div(rows, _PIECE[1] * run)),
-        )
+        across = min(_PIECES[0], ceil_div(columns, _PIECE[0]))
+        down = min(_PIECES[1], ceil_div(rows, _PIECE[1] * run))
         width, depth = _PIECE[0] * across, _PIECE[1] * run
         run_step = _scaled(row, _PIECE[1])
         axes = [

@@ -48,9 +48,8 @@ class CopyPlan(Plan):
         gathers = walk.shape[crossing[0]] > _BLOCK or walk.shape[crossing[1]] <= _BLOCK
         along, across = crossing if gathers else crossing[::-1]
         height, others = walk.shape[across], [axis for axis in range(len(walk.shape)) if axis not in crossing]
-        others.sort(
-            key=lambda axis: -abs(walk.steps(axis)[gathers])
-        )  # in the order of the side that lies across
+        # In the order of the side that lies across.
+        others.sort(key=lambda axis: -abs(walk.steps(axis)[gathers]))
         self._across = np.array(walk.steps(across), np.int64)
         name, chunk, shape = "copy.transpose", _CHUNK, dict(block_rows=min(height, _BLOCK))
         run_steps = [stream.steps for stream in (walk.streams[gathers], *walk.streams[2:])]

@@ -65,10 +65,8 @@ class DepthwisePlan(ConvolutionPlan):
         chunk = round_up(ceil_div(problem.columns.out, chunks), tile.columns)
         chunks, down = ceil_div(problem.columns.out, chunk), ceil_div(problem.rows.out, tile.rows)
         strip_cost = int(chunk // tile.columns * tile_cost)
-        band, count = (
-            ceil_div(TASK_COST // 2, strip_cost),
-            problem.images * problem.slices.out * down * chunks,
-        )
+        band = ceil_div(TASK_COST // 2, strip_cost)
+        count = problem.images * problem.slices.out * down * chunks
         sizes = problem.window_sizes() | self.sizes | dict(pixel_step=self.stage_by_pixels(problem))
         sizes |= dict(
             strips=count, down=down, chunk=chunk, chunks=chunks, band=band, multiplier=problem.group_filters

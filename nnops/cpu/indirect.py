@@ -58,9 +58,8 @@ def _border(problem: Convolution) -> Copy | None:
 def cycles(problem: Convolution, tile: Tile) -> float:
     taps = problem.taps // problem.columns.kernel if _could_fold_rows(problem) else problem.taps
     look_ups = (taps + 2) * ceil_div(problem.group_filters, tile.filters)
-    return problem.groups * (problem.depth * tile.cycles(problem.group_filters) + look_ups) + layout_cycles(
-        problem
-    )
+    per_group = problem.depth * tile.cycles(problem.group_filters) + look_ups
+    return problem.groups * per_group + layout_cycles(problem)
 
 
 class IndirectPlan(ConvolutionPlan):

@@ -49,10 +49,8 @@ class NormalizePlan(Plan):
             constants = {key: constants[key] for key in ("x_dtype", "y_dtype", "factor")}
         phases = [dict(summarises=1, writes=1)]
         if sizes["bands"] > 1:
-            phases, self._summaries = (
-                [dict(summarises=1 - i, writes=i) for i in (0, 1)],
-                2 * tasks * sizes["room"],
-            )
+            phases = [dict(summarises=1, writes=0), dict(summarises=0, writes=1)]
+            self._summaries = 2 * tasks * sizes["room"]
         scratch = 5 * 8 * sizes["room"]
         self._calls = [Kernel(name, constants, sizes | now, tasks, cost, scratch) for now in phases]
         self.workspace = self._calls[0].workspace + self._summaries * 8

@@ -104,19 +104,14 @@ class PlanarPlan(ConvolutionPlan):
             else:
                 band = max(1, band // 2)
         band = round_up(band, tile.rows)
-        height, pitch = (
-            _span(rows, band),
-            round_up(ceil_div(_span(columns, chunk), columns.stride), tile.lanes),
-        )
+        height = _span(rows, band)
+        pitch = round_up(ceil_div(_span(columns, chunk), columns.stride), tile.lanes)
         pitch += 2 * tile.lanes * (pitch % 64 == 0)  # or its rows would crowd a few sets of the cache
         row_step = columns.stride * pitch
         down, across, channel = np.ogrid[: rows.kernel, : columns.kernel, : problem.group_channels]
         shift, phase = np.divmod(across * columns.dilation, columns.stride)
-        self._terms = (
-            ((channel * height + down * rows.dilation) * row_step + phase * pitch + shift)
-            .astype(np.int32)
-            .ravel()
-        )
+        terms = (channel * height + down * rows.dilation) * row_step + phase * pitch + shift
+        self._terms = terms.astype(np.int32).ravel()
 
         bands, chunks = ceil_div(rows.out, band), ceil_div(columns.out, chunk)
         sizes = problem.window_sizes() | self.sizes

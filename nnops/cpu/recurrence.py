@@ -26,16 +26,11 @@ class RecurrencePlan(Plan):
         self._packs = CopyPlan(packed_weights(by_gate, vectors * lanes, dtype))
         self.workspace, self._bound = self._packs.result.nbytes, np.asarray(problem.cell_clip, dtype)
 
-        blocks, step_cost = (
-            ceil_div(hidden, vectors * lanes),
-            problem.weights.size * (batch + 2) // (2 * lanes) + 1,
-        )
+        blocks = ceil_div(hidden, vectors * lanes)
+        step_cost = problem.weights.size * (batch + 2) // (2 * lanes) + 1
         if problem.weights.nbytes <= directions * _CACHED_BYTES:
-            band, piece, at_once = (
-                ceil_div(batch, ceil_div(batch, _BAND)),
-                blocks,
-                ceil_div(_CALL_COST, step_cost),
-            )
+            band = ceil_div(batch, ceil_div(batch, _BAND))
+            piece, at_once = blocks, ceil_div(_CALL_COST, step_cost)
         else:  # every unit needs all the units of the step before
             band, piece, at_once = batch, 1, 1
         self._steps, self._at_once = sizes["steps"], min(at_once, sizes["steps"])

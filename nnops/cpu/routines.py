@@ -36,9 +36,8 @@ class ScatterPlan(Plan):
         # In pieces, so that Python gets a turn to see Ctrl-C.
         values = np.broadcast_to(inputs[1], self._problem.values.shape)
         indices = (np.array_split(np.broadcast_to(index, self._shape), self._pieces) for index in inputs[2:])
-        for part, *places in zip(
-            np.array_split(values, self._pieces, len(self._leading)), *indices, strict=True
-        ):
+        parts = np.array_split(values, self._pieces, len(self._leading))
+        for part, *places in zip(parts, *indices, strict=True):
             out[(*self._leading, *places)] = part
 
 

@@ -23,12 +23,8 @@ class Tile(NamedTuple):
         but never keeps both busy at once.
         """
         loads_per_product = 1 / self.pixels + 1 / self.vectors
-        return (
-            round_up(filters, self.filters)
-            / self.lanes
-            * max(1 + loads_per_product / 8, 1.2 * loads_per_product)
-            / 2
-        )
+        slowdown = max(1 + loads_per_product / 8, 1.2 * loads_per_product)
+        return round_up(filters, self.filters) / self.lanes * slowdown / 2
 
     def __str__(self) -> str:
         return f"{self.pixels}x{self.filters}"

@@ -16,7 +16,7 @@ _TASK_ELEMENTS = 2**14
 _TRANSPOSE_CHUNK = 64  # so many source lines stay in the first-level cache from one row to the next
 
 
-def axes_table(walk: Walk, axes: Sequence[int]) -> HostArray:
+def _axes_table(walk: Walk, axes: Sequence[int]) -> HostArray:
     """Each axis's extent and steps, fastest axis first."""
     return np.array([(walk.shape[axis], *walk.steps(axis)) for axis in reversed(axes)], np.int64)
 
@@ -50,7 +50,7 @@ class WalkingKernel:
         band, chunks = max(1, _TASK_ELEMENTS // (chunk * element_cost)), ceil_div(columns, chunk)
         limits = [0] * (len(walk.streams) - len(guards)) + [guard.limit for guard in guards]
         self._row = np.array([[stream.start for stream in walk.streams], walk.steps(inner), limits], np.int64)
-        self._axes = axes_table(walk, outer)
+        self._axes = _axes_table(walk, outer)
         geometry = dict(rank=len(outer), rows=rows, band=band, columns=columns, chunk=chunk, chunks=chunks)
         tasks, cost = ceil_div(rows, band) * chunks, rows * (columns + _SHORT_ROW) * element_cost // 2
         self._kernel = Kernel(name, constants, {**geometry, **(sizes or {})}, tasks, cost)

@@ -22,9 +22,8 @@ from nnops.cpu.quantized import dense_operands, dense_tiles
 from nnops.cpu.tiles import Tile
 
 _SCRATCH_BYTES = 2**20 - 2**16  # for each thread
-_TRANSFORMED_BYTES = (
-    2**18
-)  # of a block's transformed input, unless that leaves too few tiles to share the weights
+# Of a block's transformed input, unless that leaves too few tiles to share the weights.
+_TRANSFORMED_BYTES = 2**18
 _BLOCK_FILTERS = 32
 _CACHED_WEIGHTS = 2**24  # bytes; more come from main memory
 
@@ -47,10 +46,9 @@ def _shapes(problem: Convolution) -> list[tuple[int, int]]:
     return winograd.output_tiles(problem) if problem.quants is None else [(2, 2)]
 
 
-def _tiles(problem: Convolution, config: Config) -> tuple[int, int]:
-    return winograd.tile_count(problem.rows, config.outputs[0]), winograd.tile_count(
-        problem.columns, config.outputs[1]
-    )
+def _tile_counts(problem: Convolution, config: Config) -> tuple[int, int]:
+    rows, columns = config.outputs
+    return winograd.tile_count(problem.rows, rows), winograd.tile_count(problem.columns, columns)
 
 
 def _rows(block: int, tile: Tile) -> int:
@@ -66,7 +64,7 @@ def _most_tiles(problem: Convolution, config: Config) -> int:
 
 
 def _block(problem: Convolution, config: Config) -> int:
-    tiles = problem.images * math.prod(_tiles(problem, config))
+    tiles = problem.images * math.prod(_tile_counts(problem, config))
     tile_bytes = config.points * problem.group_channels * problem.sum_dtype().itemsize
     most = min(max(_TRANSFORMED_BYTES // tile_bytes, 3 * config.tile.pixels), _most_tiles(problem, config))
     return ceil_div(tiles, ceil_div(tiles, most)) if tiles else 1
@@ -82,7 +80,7 @@ def configs(problem: Convolution) -> list[Config]:
 
 def _sized_cycles(problem: Convolution, config: Config) -> float:
     """Small images waste much of a large tile, and use each of its many weights only a few times."""
-    tiles, block = problem.images * math.prod(_tiles(problem, config)), _block(problem, config)
+    tiles, block = problem.images * math.prod(_tile_counts(problem, config)), _block(problem, config)
     weight_bytes = (
         config.points * problem.group_channels * problem.group_filters * problem.sum_dtype().itemsize
     )
@@ -99,17 +97,14 @@ def _tile_cycles(problem: Convolution, config: Config) -> float:
 
 def cycles(problem: Convolution, config: Config) -> float:
     """The same for every config, which then keep their order. They share one compiled kernel."""
-    return min(_tile_cycles(problem, c) / math.prod(c.outputs) for c in configs(problem)) + layout_cycles(
-        problem
-    )
+    per_pixel = min(_tile_cycles(problem, c) / math.prod(c.outputs) for c in configs(problem))
+    return per_pixel + layout_cycles(problem)
 
 
 def _transformed_pairs(panels: HostArray, count: int) -> HostArray:
     """With the matrix doubled, so that it holds whole numbers."""
-    matrix, taps = (
-        np.int16(2 * np.array(winograd.transform(2, 3).weights)),
-        panels.view(np.int16).reshape(count, 3, 3, -1),
-    )
+    matrix = np.int16(2 * np.array(winograd.transform(2, 3).weights))
+    taps = panels.view(np.int16).reshape(count, 3, 3, -1)
     points = aligned_empty(taps.size // 9 * 16, np.int16)
     np.einsum(
         "bj,pajn->pabn", matrix, np.einsum("ai,pijn->pajn", matrix, taps), out=points.reshape(count, 4, 4, -1)
@@ -125,11 +120,8 @@ class WinogradPlan(ConvolutionPlan):
         self.packing += str(config.outputs)
         shapes = tuple(_shapes(problem))
         shared = dict(shapes=shapes, kernel=config.kernel, vectors=tile.vectors, lanes=tile.lanes)
-        panels, block, (down, across) = (
-            ceil_div(problem.group_filters, tile.filters),
-            _block(problem, config),
-            _tiles(problem, config),
-        )
+        panels, block = ceil_div(problem.group_filters, tile.filters), _block(problem, config)
+        down, across = _tile_counts(problem, config)
         common = dict(
             shape=shapes.index(config.outputs), points=config.points, channels=channels, panels=panels
         )
@@ -203,11 +195,9 @@ def _is_exact_in_pairs(problem: Convolution) -> bool:
 def _refusal(problem: Convolution) -> str | None:
     if not _is_exact_in_pairs(problem) and (reason := winograd.refusal(problem)):
         return reason
-    return (
-        None
-        if configs(problem)
-        else f"{problem.group_channels} channels don't fit in a thread's scratch memory"
-    )
+    if not configs(problem):
+        return f"{problem.group_channels} channels don't fit in a thread's scratch memory"
+    return None
 
 
 WINOGRAD = Algorithm[Convolution]("winograd", WinogradPlan, _refusal, configs, cycles)
