@@ -17,9 +17,7 @@ class Layer(NamedTuple):
     groups: int = 1
 
     def __str__(self):
-        extras = [f"stride {self.stride}"] * (self.stride > 1) + [f"dilation {self.dilation}"] * (
-            self.dilation > 1
-        )
+        extras = [f"{key} {n}" for key, n in (("stride", self.stride), ("dilation", self.dilation)) if n > 1]
         if self.groups > 1:
             extras.append("depthwise" if self.groups == self.channels else f"{self.groups} groups")
         return ", ".join(

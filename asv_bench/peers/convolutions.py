@@ -13,6 +13,7 @@ from benchmarks.layers import DENSE, DEPTHWISE
 
 import nnops as nn
 
+from .engines import on_bound_memory, onnx_session
 from .method import BATCH, REPLAYS, check, exact, graphed, microseconds, race, table, wait
 
 HAS_ONNX_RUNTIME = all(map(importlib.util.find_spec, ["onnx", "onnxruntime"]))
@@ -137,7 +138,6 @@ def then_relu(function, *tensors, **options):
 
 def onnx_call(nodes, x, constants):
     """Run nodes from "x" to "y" in ONNX Runtime, on bound memory."""
-    import onnxruntime
     from onnx import helper, numpy_helper
 
     kind = helper.np_dtype_to_tensor_dtype(x.dtype)
@@ -151,22 +151,13 @@ def onnx_call(nodes, x, constants):
         [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = nn.get_num_threads()
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), settings, providers=["CPUExecutionProvider"]
-    )
-    binding, result = session.io_binding(), session.run(None, {"x": x})[0] * 0
-    binding.bind_cpu_input("x", x)
-    binding.bind_output("y", "cpu", 0, result.dtype, result.shape, result.ctypes.data)
-    return lambda: (session.run_with_iobinding(binding), result, x)[1]
+    return on_bound_memory(onnx_session(model.SerializeToString(), nn.get_num_threads()), x)
 
 
 def onnx_attributes(options):
     names = dict(stride="strides", dilation="dilations", groups="group", output_padding="output_padding")
-    return {names[key]: options[key] for key in names.keys() & options.keys()} | {
-        "pads": options["padding"] * 2
-    }
+    renamed = {names[key]: options[key] for key in names.keys() & options.keys()}
+    return renamed | {"pads": options["padding"] * 2}
 
 
 def onnx_runtime_forms(layer, x, w, bias):

@@ -121,10 +121,9 @@ def filters():
     rows = []
     for layer in FILTERS:
         x, w, bias = layer.data(batch=1)
-        w, bias = (
-            (np.repeat(w[:1], len(w), axis=0) if layer.groups > 1 else w),
-            0 * bias,
-        )  # as OpenCV filters a photo
+        if layer.groups > 1:  # one kernel for every channel, as OpenCV filters a photo
+            w = np.repeat(w[:1], len(w), axis=0)
+        bias = 0 * bias
         contenders = {"nnops": lambda x=x, w=w, layer=layer: nn.conv2d(x, w, **layer.options)}
         contenders |= engines.image_filters(layer, x[0], w, nn.get_num_threads())
         expected = exact(layer, x, w, bias, relu=False)

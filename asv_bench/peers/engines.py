@@ -55,42 +55,49 @@ def onnx_forms(layer, x, w, bias):
     yield onnx_model(layer, x, w, bias, "NHWC"), x, lambda y: y
 
 
-def onnx_runtime(layer, x, w, bias, threads):
+def onnx_session(model, threads):
+    """Of a model's path or its bytes."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def on_bound_memory(session, x):
+    """A call from the input "x" to the output "y" that copies neither."""
+    binding, result = session.io_binding(), session.run(None, {"x": x})[0] * 0
+    binding.bind_cpu_input("x", x)
+    binding.bind_output("y", "cpu", 0, result.dtype, result.shape, result.ctypes.data)
+
+    def run(keeps_alive=x):
+        session.run_with_iobinding(binding)
+        return result
+
+    return run
+
+
+def onnx_runtime(layer, x, w, bias, threads):
     for model, image, to_nhwc in onnx_forms(layer, x, w, bias):
-        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        binding, result = session.io_binding(), session.run(None, {"x": image})[0] * 0
-        binding.bind_cpu_input("x", image)
-        binding.bind_output("y", "cpu", 0, result.dtype, result.shape, result.ctypes.data)
+        yield "ONNX Runtime", on_bound_memory(onnx_session(model, threads), image), to_nhwc
 
-        def run(session=session, binding=binding, result=result, image=image):
-            session.run_with_iobinding(binding)
-            return result
 
-        yield "ONNX Runtime", run, to_nhwc
+def openvino_settings(threads):
+    return dict(INFERENCE_PRECISION_HINT="f32", INFERENCE_NUM_THREADS=threads, PERFORMANCE_HINT="LATENCY")
 
 
 def openvino(layer, x, w, bias, threads):
     import openvino
 
-    core = openvino.Core()
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "INFERENCE_NUM_THREADS": threads,
-        "PERFORMANCE_HINT": "LATENCY",
-    }
+    core, settings = openvino.Core(), openvino_settings(threads)
     for model, image, to_nhwc in onnx_forms(layer, x, w, bias):
         request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
         request.set_input_tensor(openvino.Tensor(image))
         result = request.get_output_tensor()
 
         def infer(request=request, result=result):
-            openvino._pyopenvino.InferRequest.infer(
-                request, {}, True, False
-            )  # skips the Python wrapper's copies
+            # This skips the Python wrapper's copies.
+            openvino._pyopenvino.InferRequest.infer(request, {}, True, False)
             return result
 
         yield "OpenVINO", infer, lambda y, to_nhwc=to_nhwc: to_nhwc(y.data)

@@ -11,7 +11,8 @@ import numpy as np
 
 import nnops as nn
 
-from .mediapipe_models import mediapipe_models
+from .engines import onnx_session, openvino_settings
+from .mediapipe_models import NEEDS_CUSTOM_OPERATORS, mediapipe_models
 from .method import check, race, table
 from .processes import python
 
@@ -40,23 +41,14 @@ def milliseconds(seconds):
 
 
 def onnx_runtime(path, x, threads):
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = onnx_session(path, threads)
     return lambda: session.run(None, {"image": x})[0]
 
 
 def openvino(path, x, threads):
     import openvino
 
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "INFERENCE_NUM_THREADS": threads,
-        "PERFORMANCE_HINT": "LATENCY",
-    }
-    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    request = openvino.Core().compile_model(path, "CPU", openvino_settings(threads)).create_infer_request()
     return lambda: request.infer([x], share_inputs=True, share_outputs=True)[0]
 
 
@@ -122,9 +114,10 @@ def mediapipe_times(name, path):
     invoke, expected = litert(path, x, nn.get_num_threads())
     results = model(x)
     for result, wanted in zip(results if isinstance(results, tuple) else [results], expected, strict=True):
-        check(f"nnops on {name}", result, wanted, BOUND) if wanted.any() else np.testing.assert_equal(
-            result, wanted
-        )
+        if wanted.any():
+            check(f"nnops on {name}", result, wanted, BOUND)
+        else:
+            np.testing.assert_equal(result, wanted)
     return race({"nnops": lambda: model(x), "LiteRT": invoke}, rounds=9).values()
 
 
@@ -134,7 +127,7 @@ def mediapipe():
     times = {
         name: mediapipe_times(name, path)
         for name, path in mediapipe_models().items()
-        if "attention" not in name
+        if name != NEEDS_CUSTOM_OPERATORS
     }
     rows = [
         [name, *map(milliseconds, (ours, peer)), f"{peer / ours:.2f}"] for name, (ours, peer) in times.items()
