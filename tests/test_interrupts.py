@@ -159,6 +159,36 @@ def test_numpy_in_pieces_or_on_another_thread_gives_the_same_result():
     assert_equal(ours, theirs)
 
 
+def test_work_never_begins_after_a_ctrl_c_that_came_while_its_thread_was_starting(monkeypatch):
+    """It would run on with nobody to stop it, and write to arrays that the caller has got back."""
+    start, starting, ran = threading.Thread.start, [], []
+
+    def interrupted(thread):
+        starting.append(thread)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        interrupts.interruptibly(lambda: ran.append(True), stop=lambda: None)
+    start(*starting)
+    starting[0].join()
+    assert not ran
+
+
+def test_a_long_call_works_while_python_shuts_down():
+    """No thread can start by then, and Python 3.11 would wait for one for ever."""
+    source = """
+        import nnops._core.interrupts, sys
+
+        class Late:
+            def __del__(self, call=nnops._core.interrupts.interruptibly, write=sys.stdout.write):
+                write(call(lambda: "done"))
+
+        late = Late()
+    """
+    assert run_python(source) == "done"
+
+
 def test_an_error_on_the_other_thread_reaches_the_caller():
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         interrupts.interruptibly(lambda: np.ones(1) / 0)

@@ -17,36 +17,42 @@ _POLL_SECONDS = 0.05  # a signal does not always wake a thread that waits
 
 
 def hears_ctrl_c() -> bool:
-    return threading.current_thread() is threading.main_thread()
+    return threading.current_thread() is threading.main_thread() and not sys.is_finalizing()
 
 
 def interruptibly(work: Callable[[], T], stop: Callable[[], None] | None = None) -> T:
     """``work()``. At Ctrl-C, `stop` makes it end early. Work without one is left to finish, so must change no array."""
-    done, context = threading.Event(), contextvars.copy_context()
+    if not hears_ctrl_c():
+        return work()
+    # Bare locks, since Ctrl-C can leave an Event's own lock held. Whoever gets `claim` decides if the work begins.
+    claim, running, context = threading.Lock(), threading.Lock(), contextvars.copy_context()
     outcome: dict[str, Any] = {}
 
     def attempt() -> None:
-        try:
-            outcome["result"] = context.run(work)
-        except BaseException as error:
-            outcome["error"] = error
-        done.set()
+        if claim.acquire(blocking=False):
+            try:
+                outcome["result"] = context.run(work)
+            except BaseException as error:
+                outcome["error"] = error
+            running.release()
 
-    if not hears_ctrl_c():
-        return work()
-    thread = threading.Thread(target=attempt, name=_NAME, daemon=True)
+    def wait() -> None:
+        while not outcome:
+            running.acquire(timeout=_POLL_SECONDS)
+
+    running.acquire()
     try:
         try:
-            thread.start()
+            threading.Thread(target=attempt, name=_NAME, daemon=True).start()
         except RuntimeError:  # the system has no thread to spare
             return work()
-        while not done.wait(_POLL_SECONDS):
-            pass
+        wait()
     except BaseException:
-        while stop is not None and thread.ident is not None and not done.is_set():
+        has_begun = not claim.acquire(blocking=False)
+        while has_begun and stop is not None and not outcome:
             with contextlib.suppress(KeyboardInterrupt):
                 stop()
-                done.wait()
+                wait()
         raise
     if "error" in outcome:
         raise outcome.pop("error")
