@@ -275,6 +275,18 @@ def test_the_graph_holds_the_weights_once_and_as_they_were():
         assert_equal(computed(y), np.full((10, 10, 64), 576))
 
 
+def test_a_compiled_function_that_updates_its_arguments_changes_no_chunk(device):
+    @nn.compile
+    def advance(x, step):
+        step += 1
+        x += step
+        return x
+
+    x = on_device(da.zeros(4, dtype=np.float32), device).persist(scheduler="sync")
+    y = advance(x, *put(device, np.zeros(4, np.float32)))
+    assert_equal([computed(y), computed(y), computed(x)], [[1] * 4, [1] * 4, [0] * 4])
+
+
 def test_a_chunk_of_the_result_reads_only_its_neighbours():
     read = set()
 

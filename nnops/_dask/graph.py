@@ -40,6 +40,7 @@ class Job:
     args: tuple[Any, ...] = (_Slot(),)
     keywords: Mapping[str, Any] = field(default_factory=dict)
     varying: str | None = None
+    may_write: bool = False  # to its arguments, which other tasks and later computations read too
 
     def with_keywords(self, **keywords: Any) -> "Job":
         return replace(self, keywords={**self.keywords, **keywords})
@@ -145,7 +146,7 @@ class LazyCall:
 
 
 def _run(job: Job, options: tuple[Any, ...], *arrays: ArrayLike) -> Any:
-    return job(options, *map(as_chunk, arrays))
+    return job(options, *(chunk.copy() if job.may_write else chunk for chunk in map(as_chunk, arrays)))
 
 
 def _key(value: Any) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -99,6 +100,8 @@ def lazily(x: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return _convolution(call, args[0]._kind, args[0]._axes)
     if name == "__call__" and isinstance(args[0], Linear):
         name = "linear"
+    if name == "__call__":  # a compiled function or a model
+        call = replace(call, job=replace(call.job, may_write=True))
     if found := _CONVOLUTION.fullmatch(name):
         kind = "depthwise" if found["depthwise"] else "transposed" if found["transposed"] else "dense"
         return _convolution(call, kind, int(found["rank"]))
