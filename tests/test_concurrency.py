@@ -1,6 +1,8 @@
 """Calls from several threads at once, and from forked and spawned processes."""
 
+import itertools
 import multiprocessing
+import operator
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -79,6 +81,10 @@ def test_threads_run_every_operator_on_both_devices(cl, spread):
 
 @pytest.fixture
 def networks(device, tmp_path):
+    return networks_on(device, tmp_path)
+
+
+def networks_on(device, tmp_path):
     """A compiled function and a model of one residual block, and its reference. All take channels first."""
     w = small_integers((12, 12, 3, 3))
     nodes = [
@@ -197,12 +203,24 @@ def test_forking_while_other_threads_compute(cl):
     assert run_python(source).strip() == "288.0"
 
 
-def test_both_devices_work_in_a_spawned_pool(cl):
-    x, w = small_integers((1, 20, 23, 12)), small_integers((24, 3, 3, 12))
-    calls = [put(device, x, w) for device in ("cpu", cl)] * 2
-    here = [nn.conv2d(*operands) for operands in calls]
+@nn.compile
+def doubled(x):
+    return x + x
+
+
+def test_both_devices_work_in_a_spawned_pool(cl, tmp_path):
+    """Each kind of callable travels by pickle, after it has been used here."""
+    x, calls = small_integers((1, 12, 20, 9)), []
+    for device in ("cpu", cl):
+        compiled, model, eager = networks_on(device, tmp_path)
+        ours, w = put(device, x, eager.keywords["w"])
+        functions = partial(nn.conv2d, w=w, padding=1, layout="NCHW"), nn.Conv2d(w, padding=1, layout="NCHW")
+        calls += [(function, ours) for function in (*functions, compiled, model, doubled)]
+    here = list(itertools.starmap(operator.call, calls))
     with multiprocessing.get_context("spawn").Pool(2) as pool:
-        there = pool.starmap_async(nn.conv2d, calls, 1).get(timeout=120)
-    for y, before in zip(there, here, strict=True):
+        there = pool.starmap_async(operator.call, calls, 1).get(timeout=120)
+    image, filters = (np.moveaxis(a, 1, -1) for a in (x, eager.keywords["w"]))
+    exact = np.moveaxis(reference.conv2d(image, filters, padding=((1, 1), (1, 1))), -1, 1)
+    for y, before, expected in zip(there, here, [exact, exact, exact + x, exact + x, x + x] * 2, strict=True):
         assert y.device == before.device
-        assert_equal(y, reference.conv2d(x, w))
+        assert_equal(y, expected)
