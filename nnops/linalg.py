@@ -21,7 +21,7 @@ from nnops._api.decompositions import (
     solve,
     svd,
     svdvals,
-)  # fmt: skip
+)
 from nnops._api.dtypes import finfo
 from nnops._api.elementwise.arithmetic import conj
 from nnops._api.joining import stack

@@ -35,9 +35,8 @@ STATE, LOCK, INDEX, NEXT_TASK, END_TASK = range(5)  # within a thread's slot
 OBJECT_HEADER, TUPLE_ITEMS = object.__basicsize__ // 8, tuple.__basicsize__ // 8
 
 _MIN_COST_PER_THREAD = 20_000  # in cycles, roughly: handing out less costs more than it saves
-_SLICE_COST = (
-    100_000_000  # Python gets a turn about this often, to see Ctrl-C. A cost can be ten times too low.
-)
+# Python gets a turn about this often, to see Ctrl-C. A cost can be ten times too low.
+_SLICE_COST = 100_000_000
 _LONG_TASK = 200_000_000  # Ctrl-C can't wait for the end of a task that costs more
 
 

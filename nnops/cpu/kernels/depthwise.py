@@ -23,7 +23,7 @@ from nnops.cpu.kernels.vectors import (
     select,
     stack,
     when,
-)  # fmt: skip
+)
 from nnops.cpu.memory import CACHE_LINE
 from nnops.cpu.quantized import Exact
 

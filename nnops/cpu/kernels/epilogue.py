@@ -21,9 +21,8 @@ from nnops.cpu.kernels.vectors import (
 )
 from nnops.cpu.quantized import ROUNDER, TERMS, Exact
 
-Finish = Callable[
-    [Sequence[Value], Value], Sequence[Value]
-]  # from a pixel's sums, and its number, to its results
+# From a pixel's sums, and its number, to its results.
+Finish = Callable[[Sequence[Value], Value], Sequence[Value]]
 # The activation's further inputs: how many rows of the bias, whether a residual, and whether a tile can overhang it.
 Extras = tuple[int, bool, bool]
 NO_EXTRAS = 0, False, False

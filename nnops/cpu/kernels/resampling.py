@@ -157,9 +157,8 @@ def resample(
                 store(to + column, total, columns + column, None)
 
             is_ready = planes.equals(1) & (height <= p.direct_rows) & constant(reads_in_place, bool_)
-            if (
-                lanes_hold == "outputs"
-            ):  # they read past their last taps, for which the input's end has no room
+            # Lanes of outputs read past their last taps, for which the input's end has no room.
+            if lanes_hold == "outputs":
                 is_ready &= corner.address < (x + p.last_start).address
             with when(is_ready.equals(0)), loop(0, planes) as plane, loop(0, height, _BLOCK_ROWS) as start:
                 masked_vectors(p.columns_size * strip, row_lanes, partial(combine_rows, plane, start), wide=4)

@@ -1,4 +1,4 @@
-"""The outer loops that copies, maps and reductions share, and the pieces of their inner ones."""
+"""The outer loops that copies and maps share, and the pieces of their inner ones."""
 
 from collections.abc import Callable
 from typing import Any

@@ -29,7 +29,7 @@ from nnops.cpu.kernels.vectors import (
     select,
     stack,
     when,
-)  # fmt: skip
+)
 from nnops.cpu.kernels.walk import scratch_of
 from nnops.cpu.quantized import Exact
 
