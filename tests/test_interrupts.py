@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -157,6 +158,20 @@ def test_numpy_in_pieces_or_on_another_thread_gives_the_same_result():
     ours, theirs = nn.zeros((3, 5, 9)), np.zeros((3, 5, 9))
     ours[:, rows], theirs[:, rows] = b, b
     assert_equal(ours, theirs)
+
+
+def test_a_long_mask_leaves_python_its_turn(monkeypatch):
+    """Reading goes to the other thread, and writing is done in pieces."""
+    monkeypatch.setattr("nnops._api.indexing.SHORT_PASS", 7)
+    monkeypatch.setattr(interrupts, "interruptibly", spy := Mock(wraps=interrupts.interruptibly))
+    a = normal((5, 9))
+    x = nn.asarray(a, copy=True)
+    assert_equal(x[a > 0], a[a > 0])
+    assert spy.call_count == 1
+    with nn.profile() as profile:
+        x[a > 0] = 2
+    assert len(profile.events) == 1
+    assert_equal(x, np.where(a > 0, 2, a))
 
 
 def test_work_never_begins_after_a_ctrl_c_that_came_while_its_thread_was_starting(monkeypatch):

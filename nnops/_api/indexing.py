@@ -17,6 +17,7 @@ from nnops._core.dtypes import int64, uint64
 from nnops._core.elementwise import elementwise, identity
 from nnops._core.errors import DTypeError, ShapeError, named
 from nnops._core.expression import Expr, where
+from nnops._core.interrupts import SHORT_PASS, if_long
 from nnops._core.tensor import Tensor, may_overlap, reshape_view
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import assign, run
@@ -166,7 +167,7 @@ def getitem(x: Array, key: Any) -> Array:
     items = _items(x, key)
     if _is_whole_mask(x, items):
         if is_on_host(x, items[0]):
-            return wrap(CPU, x._tensor[items[0]._tensor])
+            return wrap(CPU, if_long(x.size > SHORT_PASS, operator.getitem)(x._tensor, items[0]._tensor))
         x, items = reshape(x, -1), [reshape(items[0], -1)]
     selection = _select(x, items)
     return wrap(x._device, selection.run(routines.gather)) if selection.indices else selection.view
@@ -184,7 +185,11 @@ def setitem(x: Array, key: Any, value: ArrayLike) -> None:
         value = wrap(CPU, value).to_device(device) if value.ndim else value[()]
     source = gather((x, value), True)[1][1]
     if _is_whole_mask(x, items) and not source.shape:  # this needs no count, so it doesn't wait
-        if is_on_host(x, items[0], wrap(device, source)) and x._tensor.flags.writeable:
+        if (
+            is_on_host(x, items[0], wrap(device, source))
+            and x._tensor.flags.writeable
+            and x.size <= SHORT_PASS
+        ):
             x._tensor[items[0]._tensor] = source
         else:
             run(device, elementwise, (_masked,), (x._tensor, items[0]._tensor, source), x._tensor)
