@@ -176,18 +176,40 @@ def test_a_long_mask_leaves_python_its_turn(monkeypatch):
 
 def test_work_never_begins_after_a_ctrl_c_that_came_while_its_thread_was_starting(monkeypatch):
     """It would run on with nobody to stop it, and write to arrays that the caller has got back."""
-    start, starting, ran = threading.Thread.start, [], []
-
-    def interrupted(thread):
-        starting.append(thread)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    start, ran = Mock(side_effect=KeyboardInterrupt), []
+    monkeypatch.setattr(interrupts, "_thread", Mock(start_new_thread=start))
     with pytest.raises(KeyboardInterrupt):
         interrupts.interruptibly(lambda: ran.append(True), stop=lambda: None)
-    start(*starting)
-    starting[0].join()
+    _, (attempt,) = start.call_args.args
+    attempt()
     assert not ran
+
+
+@needs_timer
+def test_ctrl_c_at_any_moment_leaves_no_work_or_thread_behind():
+    source = """
+        import random, signal, threading, time
+        from nnops._core.interrupts import interruptibly
+
+        def on_alarm(_, frame):
+            if frame.f_globals is not globals():
+                raise KeyboardInterrupt
+
+        signal.signal(signal.SIGALRM, on_alarm)
+        late, caught = [], 0
+        for turn, delay in enumerate([random.uniform(1e-6, 2e-4) for _ in range(1000)]):
+            signal.setitimer(signal.ITIMER_REAL, delay)
+            try:
+                interruptibly(lambda mine=turn: (time.sleep(1e-4), late.append(mine != turn)), lambda: None)
+            except KeyboardInterrupt:
+                caught += 1
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        deadline = time.monotonic() + 20
+        while threading.active_count() > 1 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        print(caught > 0, any(late), threading.active_count())
+    """
+    assert run_python(source).split() == ["True", "False", "1"]
 
 
 def test_a_long_call_works_while_python_shuts_down():

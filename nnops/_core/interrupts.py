@@ -1,5 +1,6 @@
 """Python sees Ctrl-C only on its main thread, between native calls. So a long one is made on another thread."""
 
+import _thread
 import atexit
 import contextlib
 import contextvars
@@ -18,6 +19,14 @@ _POLL_SECONDS = 0.05  # a signal does not always wake a thread that waits
 
 def hears_ctrl_c() -> bool:
     return threading.current_thread() is threading.main_thread() and not sys.is_finalizing()
+
+
+def _start(target: Callable[[], None]) -> None:
+    """Runs on a bare thread, since Ctrl-C inside `Thread.start` can hang the new thread, or become a RuntimeError."""
+    try:
+        threading.Thread(target=target, name=_NAME, daemon=True).start()
+    except RuntimeError:
+        target()
 
 
 def interruptibly(work: Callable[[], T], stop: Callable[[], None] | None = None) -> T:
@@ -43,7 +52,7 @@ def interruptibly(work: Callable[[], T], stop: Callable[[], None] | None = None)
     running.acquire()
     try:
         try:
-            threading.Thread(target=attempt, name=_NAME, daemon=True).start()
+            _thread.start_new_thread(_start, (attempt,))
         except RuntimeError:  # the system has no thread to spare
             return work()
         wait()
@@ -65,7 +74,7 @@ def _wait_for_what_was_left() -> None:
     """OpenBLAS hangs at exit if a thread is inside it. A script that Ctrl-C ends is killed before it gets that far."""
     if hasattr(sys, "ps1") or not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
         for thread in threading.enumerate():
-            if thread.name == _NAME:
+            if thread.name == _NAME and thread.is_alive():
                 thread.join()
 
 
