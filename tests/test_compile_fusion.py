@@ -297,3 +297,8 @@ def test_adding_a_row_leaves_constant_weights_packed(device):
     w, (x,) = weights(device, 16, 16), put(device, IMAGE[0, 0, :1])
     (step,) = fused_steps(lambda x: nn.linear(x, w) + x, x)
     assert str(step.parameters["activation"]) == "add(x0, x1)"
+
+
+def test_a_batch_of_products_stays_off_blas():
+    a, b = put("cpu", normal((2, 3, 17, 16)), normal((3, 16, 16)))
+    assert "indirect" in [step.algorithm for step in fused_steps(lambda a, b: a @ b.mT, a, b)]

@@ -12,7 +12,7 @@ from nnops._api.manipulation import broadcast_to, moveaxis, permute_dims, reshap
 from nnops._api.operands import as_array, as_arrays, mapped, on_host, primitive
 from nnops._core import arguments
 from nnops._core.convolution_rules import linear
-from nnops._core.dtypes import DType, widened
+from nnops._core.dtypes import DType, float32, widened
 from nnops._core.elementwise import require_storable
 from nnops._core.errors import ShapeError, named
 from nnops._core.expression import Expr, apply
@@ -21,6 +21,7 @@ from nnops._core.tensor import is_placeholder
 from nnops._runtime.devices import CPU, default_dtype
 from nnops._runtime.recording import is_compiling, resolved
 
+_ROWS_WORTH_PACKING = 16
 _WORTH_A_KERNEL = 2**20  # multiplications, below which NumPy's plain loops cost less than compiling ours
 
 
@@ -47,6 +48,14 @@ def _product(a: Array, b: Array, batch: Shape) -> Array:
     return reshape(by_matrix.astype(dtype, copy=False).copy(), (*batch, rows, columns))
 
 
+def _suits_the_compiler(a: Array, b: Array, size: int) -> bool:
+    """Our kernels take a fused activation, and leave no BLAS threads spinning beside ours. But they pack `b`."""
+    if _common_dtype(a, b) != float32 or b.ndim < 2 or max(size, a.size, b.size) > MAX_ELEMENTS:
+        return False
+    is_constant = b.ndim == 2 and not is_placeholder(resolved(b._tensor))
+    return is_constant or (a.ndim >= 2 and a.shape[-2] >= _ROWS_WORTH_PACKING)
+
+
 @named
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Return ``x1 @ x2``. Leading axes broadcast, and a vector counts as a row on the left, a column on the right.
@@ -69,11 +78,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     batch, dtype = broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), _common_dtype(x1, x2)
     shape = (*batch, *x1.shape[-2:-1], *(x2.shape[-1:] if x2.ndim > 1 else ()))
     size = math.prod(shape)
-    # The compiler packs a constant matrix once, and fuses what follows.
-    is_layer = (
-        is_compiling() and x2.ndim == 2 and dtype.char == "f" and not is_placeholder(resolved(x2._tensor))
-    )
-    if x1._device is CPU and not is_layer:
+    if x1._device is CPU and not (is_compiling() and _suits_the_compiler(x1, x2, size)):
         fits_kernel = size * x1.shape[-1] >= _WORTH_A_KERNEL and max(size, x1.size, x2.size) <= MAX_ELEMENTS
         if dtype.char in "fdFD" or not fits_kernel or min(shape[-2:], default=1) < 4 or len(shape) < 2:
             return on_host(np.matmul, [x1, x2], shape, dtype)

@@ -12,7 +12,7 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike
 from nnops._api.creation import asarray
 from nnops._api.host import is_foreign_array
-from nnops._core.errors import ValuesNeededError, named
+from nnops._core.errors import ValuesNeededError, named, require_known_format
 from nnops._formats.inputs import as_input, in_order, plain
 from nnops._formats.network import Network
 from nnops._graph.compiled import compile
@@ -107,8 +107,7 @@ class Model:
         return {"format": PICKLE_FORMAT, "kind": self._kind, "data": data, "device": self._device}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > PICKLE_FORMAT:
-            raise ValueError(f"this model was pickled in format {state['format']}, by a newer nnops")
+        require_known_format("model", state, PICKLE_FORMAT)
         self._read(state["kind"], lambda: state["data"], None, state["device"])
 
 
