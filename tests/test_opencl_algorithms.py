@@ -145,6 +145,8 @@ def test_what_may_use_tensor_cores(cl):
         assert "mma," in tile(nn.conv2d, "float16", *layer, algorithm="gemm", precision="strict")
         assert "mma," in tile(nn.conv2d, "float32", *layer, algorithm="gemm", precision="fast")
         assert "mma" not in tile(nn.conv2d, "float32", *layer, algorithm="gemm", precision="strict")
+        assert "three" in tile(nn.conv2d, "float32", *layer, algorithm="gemm")
+        assert "mma" not in tile(nn.conv2d, "float32", (1, 16, 16, 64), (384, 1, 1, 64), algorithm="gemm")
         assert "mma" not in tile(nn.conv2d, "int8", *layer, algorithm="gemm")
         assert "mma" not in tile(nn.conv2d, "float32", (1, 512, 512, 15), (64, 5, 5, 15), algorithm="gemm")
         assert "mma" not in tile(nn.matmul, "float32", *matrices)

@@ -309,12 +309,15 @@ def _translated(theirs: Any, args: Any, kwargs: dict[str, Any]) -> tuple[list[An
         return args, kwargs
     positional: list[Any] = []
     named: dict[str, Any] = {}
+    keyword_only = getattr(inspect.unwrap(FUNCTIONS[theirs]), "__kwdefaults__", None) or {}
     for name, value in signature.bind(*args, **kwargs).arguments.items():
         parameter = signature.parameters[name]
         if parameter.kind is parameter.VAR_POSITIONAL:
             positional += value
         elif parameter.kind is parameter.VAR_KEYWORD:
             named |= value
+        elif name in keyword_only and parameter.default is parameter.empty:
+            named[name] = value
         elif parameter.default is parameter.empty or parameter.kind is parameter.POSITIONAL_ONLY:
             positional.append(value)
         elif value is not parameter.default:

@@ -1,5 +1,6 @@
 """The choice among the tiles of NVIDIA's tensor cores: which a device can run, and what each costs."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property, partial
 
@@ -26,6 +27,9 @@ from nnops.cl.tensor_plan import (
     slice_count,
 )
 
+# A smaller layer takes little more than its launch anyway. Tensor cores round towards zero, and through the many
+# small layers of a mobile network that bias would add up.
+_WORTH_SPLITTING = 2**26  # operations
 _UNIT_BYTES = 228 * 1024  # of local memory in one of Hopper's compute units
 
 
@@ -120,6 +124,8 @@ class _TensorsIfTheyWork(WeightedPlan):
 
 
 def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
+    if tile.splits and problem.flops < _WORTH_SPLITTING:
+        return math.inf
     chunked, _, stage = in_chunks(problem)
     slices, gathers, itemsize = slice_count(chunked), gathers_input(problem), problem.result.dtype.itemsize
     outputs, parts = tile.pixels * tile.filters, 1 + tile.splits
