@@ -21,3 +21,4 @@ if not sys.argv[2:]:
     heading = f"# Measured on the {device.upper()}\n\n{note}"
     page = Path(__file__).resolve().parents[2] / "docs" / f"measured-{device}.md"
     page.write_text("\n\n".join([heading, *sections]) + "\n", encoding="utf-8")
+    importlib.import_module("peers.chart").draw_headline()

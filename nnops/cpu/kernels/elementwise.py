@@ -11,19 +11,18 @@ from nnops.cpu.kernels.vectors import Pointer, Value, emitted, loop, pointers, s
 from nnops.cpu.kernels.walk import Row, walking
 
 _PIECE = 1024
-_POLYNOMIALS = ("exp", "expm1", "log", "log1p", "tanh", "erf")  # long chains, best run several at a time
+_WIDE = 4  # vectors at a time, which hides the latency of long chains and of memory
 
 
 def fused(expression: Expr, dtypes: tuple[DType, ...], immediates: tuple[bool, ...]) -> Callable[..., None]:
     """An operand whose elements aren't adjacent passes through the stack, so the inner loop has no branches."""
     streams = 1 + len(dtypes)
-    wide = 4 if any(node.op in _POLYNOMIALS for node in expression.nodes()) else 2
     lanes = target().vector_bytes // max(node.dtype.itemsize for node in expression.nodes())
 
     def reader(source: Pointer, step: Value, length: Value) -> Callable[[Value, int, Mask], Value]:
         spare = stack(source.dtype, _PIECE)
         with when(step.equals(0)):
-            spare.store(source.load().broadcast(wide * lanes))
+            spare.store(source.load().broadcast(_WIDE * lanes))
         with when((step < 0) | (step > 1)), loop(0, length, unroll=4) as index:
             (spare + index).store(source[index * step])
         start, moves = spare.unless(step.equals(1), source), select(step.equals(0), 0, -1)
@@ -53,7 +52,7 @@ def fused(expression: Expr, dtypes: tuple[DType, ...], immediates: tuple[bool, .
                     evaluate(expression, *(read(index, width, mask) for read in inputs)), mask
                 )
 
-            masked_vectors(count, lanes, compute, wide)
+            masked_vectors(count, lanes, compute, _WIDE)
             with when(steps[0].compare("!=", 1)), loop(0, count, unroll=4) as index:
                 (to + index * steps[0]).store(spare[index])
 
