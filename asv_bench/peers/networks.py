@@ -94,6 +94,7 @@ def peak_memory(path):
 
 def classifiers():
     if not has("onnx", "onnxruntime", "openvino"):
+        yield "The classifiers are left out: they need the `peers` extra."
         return
     from .architectures import ARCHITECTURES
 
@@ -123,6 +124,7 @@ def mediapipe_times(name, path):
 
 def mediapipe():
     if not has("tflite", "ai_edge_litert"):
+        yield "MediaPipe's models are left out: they need the `peers` extra."
         return
     times = {
         name: mediapipe_times(name, path)
