@@ -70,6 +70,11 @@ class Convolution(Problem):
         )
 
     @property
+    def filter_axes(self) -> int:
+        """How many leading axes of `w` count the filters. A transposed layer keeps its groups apart."""
+        return self.w.ndim - len(self.axes) - 1
+
+    @property
     def has_residual(self) -> bool:
         return self.residual_channels > 0
 

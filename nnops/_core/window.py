@@ -24,6 +24,10 @@ class Axis(NamedTuple):
     after: int
     out: int
 
+    def span(self, outputs: int) -> int:
+        """How many inputs, padding included, so many neighbouring outputs read across."""
+        return (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
+
 
 UNIT = Axis(1, 1, 1, 1, 0, 0, 1)  # stands in for an axis that a problem lacks
 

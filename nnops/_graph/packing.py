@@ -31,8 +31,7 @@ class _Scaled:
 
     def __init__(self, node: Node, problem: Convolution, gain: HostArray) -> None:
         self._weights, self._view = node.inputs[1], problem.w
-        leading = 1 if type(problem) is Convolution else 2  # the axes that count the filters
-        shape = problem.w.shape[:leading] + (1,) * (problem.w.ndim - leading)
+        shape = problem.w.shape[: problem.filter_axes] + (1,) * (problem.w.ndim - problem.filter_axes)
         self._gain = gain.reshape(shape).astype(widened(problem.w.dtype))
 
     def on(self, device: Device) -> Tensor:

@@ -100,7 +100,7 @@ def _can_be_scaled(conv: Node, gain: HostArray) -> bool:
     if not problem.keeps_weights or w.dtype != problem.result.dtype or not w.size or repeats_elements(w):
         return False
     filters, limits = constant_values(w.viewed(problem.w, w.offset)), np.finfo(w.dtype)
-    within = tuple(range(1 if type(problem) is Convolution else 2, filters.ndim))
+    within = tuple(range(problem.filter_axes, filters.ndim))
     largest = np.maximum(filters.max(within), -filters.min(within)).ravel() * np.abs(gain)
     return bool(
         32 * limits.tiny <= largest.max() <= limits.max / 2 and 2.0**-100 < np.abs(gain).max() < 2.0**100

@@ -36,12 +36,12 @@ class GemmPlan(ConvolutionPlan):
         itemsize, depth = target.host().vector_bytes // tile.lanes, ceil_div(problem.depth, self.terms)
         pixel_step, panels = self.stage_by_pixels(problem), ceil_div(problem.group_filters, tile.filters)
         # A last panel that overlaps the one before is whole, and so can be stored straight.
-        self._last_panel = problem.filters - tile.filters
+        last_panel = problem.filters - tile.filters
         self._pack_last = None
-        if problem.quants is None and self._last_panel > 0 and problem.filters % tile.filters:
+        if problem.quants is None and last_panel > 0 and problem.filters % tile.filters:
             last = problem.w._replace(shape=(tile.filters, *problem.w.shape[1:]))
             copy = packed_weights(last.split(1, *last.shape), tile.filters, problem.sum_dtype())
-            source = copy.source._replace(start=self._last_panel * problem.w.strides[0])
+            source = copy.source._replace(start=last_panel * problem.w.strides[0])
             self._pack_last = CopyPlan(replace(copy, source=source))
             self.packing += " overlapping"
         self.may_overwrite_residual = self._pack_last is None
@@ -62,7 +62,7 @@ class GemmPlan(ConvolutionPlan):
         sizes = self.sizes | dict(
             depth=depth,
             slices=slices,
-            last_panel=self._last_panel if self._pack_last else problem.filters,
+            last_panel=last_panel if self._pack_last else problem.filters,
             slice_depth=slice_depth,
             pixel_step=pixel_step,
             block=block,

@@ -14,7 +14,6 @@ from nnops._core.convolution import Convolution, unless_plain_2d
 from nnops._core.operand import ceil_div, round_up
 from nnops._core.rearrange import padded
 from nnops._core.tensor import HostArray
-from nnops._core.window import Axis
 from nnops.cpu import target
 from nnops.cpu.convolution import ConvolutionPlan
 from nnops.cpu.pool import Kernel
@@ -77,13 +76,9 @@ def _as_one_row(problem: Convolution) -> Convolution:
     return replace(problem, x=x, y=y, rows=rows, columns=columns)
 
 
-def _span(axis: Axis, outputs: int) -> int:
-    return (outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
-
-
 def _patch_bytes(problem: Convolution, rows: int, columns: int) -> int:
-    width = round_up(_span(problem.columns, columns), problem.columns.stride)
-    return problem.group_channels * _span(problem.rows, rows) * width * problem.sum_dtype().itemsize
+    width = round_up(problem.columns.span(columns), problem.columns.stride)
+    return problem.group_channels * problem.rows.span(rows) * width * problem.sum_dtype().itemsize
 
 
 class PlanarPlan(ConvolutionPlan):
@@ -104,8 +99,8 @@ class PlanarPlan(ConvolutionPlan):
             else:
                 band = max(1, band // 2)
         band = round_up(band, tile.rows)
-        height = _span(rows, band)
-        pitch = round_up(ceil_div(_span(columns, chunk), columns.stride), tile.lanes)
+        height = rows.span(band)
+        pitch = round_up(ceil_div(columns.span(chunk), columns.stride), tile.lanes)
         pitch += 2 * tile.lanes * (pitch % 64 == 0)  # or its rows would crowd a few sets of the cache
         row_step = columns.stride * pitch
         down, across, channel = np.ogrid[: rows.kernel, : columns.kernel, : problem.group_channels]

@@ -27,17 +27,13 @@ def _row_bytes(layer: Convolution | None) -> int:
     return 0 if layer is None else math.prod(layer.y.shape[2:]) * layer.y.dtype.itemsize
 
 
-def _reach(problem: Separable) -> int:
-    return (problem.depthwise.rows.kernel - 1) * problem.depthwise.rows.dilation + 1
-
-
 def _share_of_rows(problem: Separable) -> int:
     return problem.depthwise.images * problem.depthwise.rows.out // (_BANDS_PER_THREAD * threads.count)
 
 
 def _band_bytes(problem: Separable, rows: int) -> tuple[int, int]:
     """Of the expanded and the filtered rows."""
-    read = (rows - 1) * problem.depthwise.rows.stride + _reach(problem)
+    read = problem.depthwise.rows.span(rows)
     return round_up(read * _row_bytes(problem.expand), CACHE_LINE), rows * _row_bytes(problem.depthwise)
 
 
@@ -62,7 +58,7 @@ class BandedPlan(SeparablePlan):
             expands=problem.expand is not None,
             rows=rows,
             bands=bands,
-            reach=_reach(problem),
+            reach=depthwise.rows.span(1),
             tile_rows=tile.rows,
             chunks=self._depthwise.kernel.sizes["chunks"],
             expanded_bytes=expanded,
