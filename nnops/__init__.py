@@ -1,8 +1,9 @@
 """NumPy-like arrays and fast neural-network operators, on the CPU (Numba) and on OpenCL."""
 
+import sys as _sys
 from math import e, inf, nan, pi
 
-from nnops import fft, linalg, random
+from nnops import _pickles, fft, linalg, random
 from nnops._api.array import Array
 from nnops._api.creation import (
     asarray,
@@ -500,7 +501,4 @@ def __getattr__(name: str) -> object:
     return __import__("nnops.onnx").onnx
 
 
-# Pickles and tracebacks should name the public home of a class or function, which will not move.
-for _public in map(globals().get, __all__):
-    if callable(_public):
-        _public.__module__ = __name__
+_pickles.register(_sys.modules[__name__], linalg, fft, random)

@@ -16,6 +16,7 @@ import onnx.backend.base  # noqa: E402
 __all__ = ["Backend"]
 
 
+# Pickles name this class and the next, so both stay in this module.
 class _Prepared(onnx.backend.base.BackendRep):  # type: ignore[misc]
     def __init__(self, model: onnx.ModelProto, device: str) -> None:
         self._model = read_model("onnx", model.SerializeToString, None, Device(device))

@@ -110,6 +110,13 @@ def _label(tensor: Tensor) -> str:
     return f"{tensor.dtype}{list(tensor.shape)}"
 
 
+def _is_plain(value: object) -> bool:
+    """Whether users, and their pickles, may hold it. An internal object is given to them as text."""
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
+    return not type(value).__module__.startswith("nnops._")
+
+
 def _explained(record: Record) -> ExplainedStep:
     step = record.step
     return ExplainedStep(
@@ -117,7 +124,10 @@ def _explained(record: Record) -> ExplainedStep:
         record.device.name,
         tuple(map(_label, record.inputs)),
         ", ".join(map(_label, record.outs)),
-        step.problem.parameters(),
+        {
+            name: value if _is_plain(value) else str(value)
+            for name, value in step.problem.parameters().items()
+        },
         step.algorithm,
         None if step.config is None else str(step.config),
         step.problem.flops,

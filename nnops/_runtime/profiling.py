@@ -6,6 +6,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -80,6 +81,17 @@ class Profile:
             for i, column in enumerate(zip(*rows, strict=True))
         ]
         return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        steps = [(*names, [(t.kernel, t.interval()) for t in timings]) for *names, timings in self._seen]
+        return {"steps": steps}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Profile.__init__(self)
+        # nnops 0.1.0 could pickle only an empty profile, and wrote no steps.
+        for operator, device, intervals in state.get("steps", ()):
+            timings = [Timing(kernel, partial(tuple, interval)) for kernel, interval in intervals]  # type: ignore[arg-type]
+            self._seen.append((operator, device, timings))
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the events as Chrome's trace JSON, which Perfetto opens. Each device has a track."""

@@ -1,0 +1,104 @@
+"""The names by which pickles refer to nnops. This module never moves, and never loses a name.
+
+A pickle stores a class or a function as a module's name and its own. A public one goes by its public module. A class
+that users hold but can't name, such as that of a compiled function, goes by this one.
+"""
+
+import copyreg
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
+import sys
+from types import ModuleType
+from typing import Any, Self
+
+from nnops._api.decompositions import EigResult, QRResult, SlogdetResult, SVDResult
+from nnops._api.dtypes import FloatInfo, Info, IntegerInfo
+from nnops._api.sets import UniqueAllResult, UniqueCountsResult, UniqueInverseResult
+from nnops._core.errors import LimitError, TwoDevicesError, ValuesNeededError
+from nnops._graph.compiled import CompiledFunction
+from nnops._ops.explanation import ExplainedStep
+from nnops._ops.layers import _Layer
+from nnops._ops.selection import TopKResult
+from nnops._runtime.profiling import ProfileEvent
+
+__all__ = [
+    "CompiledFunction", "EigResult", "ExplainedStep", "FloatInfo", "Info", "IntegerInfo", "Omitted", "ProfileEvent",
+    "QRResult", "SVDResult", "SlogdetResult", "TopKResult", "UniqueAllResult", "UniqueCountsResult",
+    "UniqueInverseResult", "_Layer",
+]  # fmt: skip
+
+# The private names in the pickles of nnops 0.1.0, by the module that they had then. Each stands for today's class
+# or function of that name, which is public or listed above, or else for the one after its "=".
+_OLD_NAMES = {
+    "_api.array": "Array",
+    "_api.decompositions": "EigResult QRResult SlogdetResult SVDResult "
+    "cholesky det eig eigh eigvals eigvalsh inv qr slogdet solve svd svdvals",
+    "_api.dtypes": "FloatInfo Info IntegerInfo",
+    "_api.sets": "UniqueAllResult UniqueCountsResult UniqueInverseResult",
+    "_core.errors": "LimitError=ShapeError TwoDevicesError=ValueError ValuesNeededError=UnsupportedError",
+    "_core.expression": "Expr=Omitted",
+    "_core.picking": "Margins=Omitted",
+    "_core.pooling": "Sliding=Omitted",
+    "_core.resampling": "Shares=Omitted",
+    "_core.resizing": "Interpolated=Omitted Nearest=Omitted",
+    "_formats.model": "Model",
+    "_graph.compiled": "CompiledFunction",
+    "_interop.quantized": "QuantizedArray",
+    "_ops.explanation": "ExplainedStep",
+    "_ops.layers": "_Layer",
+    "_ops.selection": "TopKResult",
+    "_runtime.profiling": "Profile ProfileEvent",
+}
+
+
+class Omitted:
+    """Replaces an internal object among the parameters of an old `Explanation`, once its class is gone."""
+
+    def __new__(cls, *fields: object) -> Self:
+        return super().__new__(cls)
+
+    def __repr__(self) -> str:
+        return "..."
+
+
+def _as_public_error(error: Exception) -> tuple[Any, ...]:
+    """Callers know a private exception only as its base."""
+    return type(error).__base__, error.args, vars(error)
+
+
+def _set_home(value: Any, module: str) -> None:
+    if callable(value) and getattr(value, "__module__", "").startswith("nnops._"):
+        value.__module__ = module
+        if inspect.isclass(value):
+            for method in filter(inspect.isfunction, vars(value).values()):
+                _set_home(method, module)
+
+
+def _old_module(name: str) -> ModuleType:
+    """The module of that name, or an empty one in its place if there no longer is one."""
+    if name not in sys.modules:
+        _old_module(name.rpartition(".")[0])
+        if importlib.util.find_spec(name) is None:
+            spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(name)
+
+
+def register(*public_modules: ModuleType) -> None:
+    """Give each class and function its lasting name, and keep the old names importable.
+
+    Python imports a package before any module in it, so this has run by the time that pickle looks for an old name.
+    """
+    current: dict[str, Any] = {"ValueError": ValueError}
+    for module in (*public_modules, sys.modules[__name__]):
+        for name in module.__all__:
+            _set_home(value := getattr(module, name), module.__name__)
+            current.setdefault(name, value)
+    for error in (LimitError, TwoDevicesError, ValuesNeededError):
+        copyreg.pickle(error, _as_public_error)
+    for path, entries in _OLD_NAMES.items():
+        for entry in entries.split():
+            old, _, new = entry.partition("=")
+            vars(_old_module(f"nnops.{path}")).setdefault(old, current[new or old])
