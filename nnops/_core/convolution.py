@@ -9,7 +9,7 @@ import numpy as np
 
 from nnops._core.activations import Activation
 from nnops._core.backend import Problem
-from nnops._core.dtypes import DType, extremes, float64, int16, int32, int64, widened
+from nnops._core.dtypes import DType, extremes, float32, float64, int16, int32, int64, widened
 from nnops._core.errors import UnsupportedError
 from nnops._core.expression import Expr
 from nnops._core.operand import Operand
@@ -164,6 +164,11 @@ class Convolution(Problem):
             return int32 if self.quants.largest_sum(self.depth) < 2**31 else int64
         dtype = widened(self.result.dtype)
         return float64 if dtype.kind == "f" and self.depth > _LONG_SUM and has_float64 else dtype
+
+    @property
+    def flushes_weights(self) -> bool:
+        """Whether packing may turn denormal weights into zeros. On a CPU, each product with one can take 100 cycles."""
+        return self.precision != "strict" and self.w.dtype in (float32, float64) and self.quants is None
 
     def panels(self, lanes: int, dtype: DType) -> Copy:
         """Packs each group's filters into panels of (taps, channels, lanes)."""

@@ -75,6 +75,20 @@ class Shares(Span):
 UNIT = Shares(1, 1)
 
 
+@dataclass(frozen=True)
+class Combined(Span):
+    """An axis whose taps an earlier pass has combined. Only its factor of the divisor is left."""
+
+    original: Span
+
+    @property
+    def longest(self) -> int:
+        return 1
+
+    def taps(self) -> Taps:
+        return Taps(np.arange(self.out), np.ones(self.out, int), self.original.taps().divisor)
+
+
 class Formula(NamedTuple):
     """``finish(op(term(x, a) for each tap), divisor, b, c)``, where a, b and c are the float32 `parameters`.
 
@@ -147,6 +161,21 @@ class Resample(Problem):
         if all(type(span) is Shares and span.out == 1 for span in self.spans):
             return replace(self, spans=(UNIT, UNIT, Shares(math.prod(span.size for span in self.spans), 1)))
         return self
+
+    def separated(self) -> tuple["Resample", "Resample"]:
+        """A pass that combines along the last axis that has several taps, and the problem that is left."""
+        axis = max((i for i, span in enumerate(self.spans) if span.longest > 1), default=RANK - 1)
+        formula, done = self.formula, self.spans[axis]
+        alone = tuple(
+            done if i == axis else Shares(span.size, span.size) for i, span in enumerate(self.spans)
+        )
+        left = (*self.spans[:axis], Combined(done.out, done.out, done), *self.spans[axis + 1 :])
+        total = placeholder(0, formula.term.dtype)
+        totals = contiguous((self.images, *(span.out for span in alone), self.channels), total.dtype)
+        return (
+            replace(self, result=totals, spans=alone, formula=formula._replace(finish=total)),
+            replace(self, x_dtype=total.dtype, spans=left, formula=formula._replace(term=total)),
+        )
 
     def sizes(self) -> dict[str, int]:
         names = zip(("depth", "rows", "columns"), self.spans, strict=True)

@@ -15,6 +15,7 @@ from nnops._core.window import Axis
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
 
 MIN_CHANNELS = 16  # below this, "auto" keeps to plain dot products, and so image filters stay exact
+OUTLIER = 1e19  # an input this large, such as a "no data" value, is treated as infinity is
 
 # Interpolation points, each with its negative, beside zero and infinity. Points near 1 and near each other's
 # reciprocals have less than half the rounding error of the textbook's 1 and 2.

@@ -62,7 +62,7 @@ class OpenClBackend(Backend):
             Copy: (context.algorithm("copy", elementwise.CopyPlan),),
             Map: (context.algorithm("map", elementwise.MapPlan),),
             Reduce: (context.algorithm("reduce", reduction.ReducePlan),),
-            Resample: (context.algorithm("resample", resampling.ResamplePlan),),
+            Resample: (context.algorithm("resample", resampling.resample_plan),),
             Pick: (context.algorithm("pick", resampling.PickPlan),),
             Normalize: (context.algorithm("normalize", normalization.NormalizePlan),),
             Recurrence: (context.algorithm("fused steps", recurrence.RecurrencePlan),),

@@ -17,8 +17,8 @@ from nnops._core.backend import Algorithm, Plan, Timing
 from nnops._core.errors import DeviceError
 from nnops._core.operand import MAX_ELEMENTS, Operand, contiguous
 from nnops._core.tensor import HostArray, Strided
-from nnops.cl import pocl_cache, programs
-from nnops.cl.platforms import process, refuse_after_fork
+from nnops.cl import clock, pocl_cache, programs
+from nnops.cl.platforms import driver_name, process, refuse_after_fork, shortcoming
 from nnops.cl.transfers import Transfers
 
 _MAX_PROGRAMS = 1024
@@ -29,6 +29,8 @@ class Context:
     """Work goes to one in-order queue, so a freed buffer can be handed out again at once."""
 
     def __init__(self, device: Any) -> None:
+        if reason := shortcoming(device):
+            raise DeviceError(f"{driver_name(device)} can't be used: {reason}")
         self.device = device
         self.name: str = device.name.strip()
         self.is_cpu = bool(device.type & cl.device_type.CPU)
@@ -44,6 +46,8 @@ class Context:
         self.local_bytes: int = device.local_mem_size
         self.max_group: int = min(device.max_work_group_size, device.max_work_item_sizes[0])
         self.group_size = min(256, 1 << self.max_group.bit_length() - 1)
+        self.max_argument_bytes: int = device.max_parameter_size
+        self.cuts_loops = "llvmpipe" in self.name  # see kernels/loop_check.cl
         self._max_buffer: int = device.max_mem_alloc_size
         self._max_idle_bytes: int = min(device.global_mem_size // 8, 2**28 if self.is_cpu else 2**32)
         is_pocl = "PoCL" in device.platform.version
@@ -146,6 +150,10 @@ class Context:
     def empty(self, layout: Operand) -> Strided:
         return self.allocator(layout)()
 
+    def buffer_of(self, contents: bytes) -> Any:
+        """A small buffer that is filled at once, outside the pool and the queue."""
+        return cl.Buffer(self._context, cl.mem_flags.COPY_HOST_PTR, hostbuf=contents)
+
     def upload(self, array: HostArray) -> Strided:
         tensor = self.empty(contiguous(array.shape, array.dtype))
         with self.driver():
@@ -164,7 +172,7 @@ class Context:
             with self.driver():
                 self.queue.finish()
 
-    def _compile(self, name: str, source: str) -> Any:
+    def _compile(self, name: str, source: str) -> programs.Built:
         with self.driver():
             return programs.build(self._context, self.device, name, source, self.keeps_binaries)
 
@@ -178,6 +186,10 @@ class Context:
             finally:
                 self.timings = None
 
+    @functools.cached_property
+    def _tick(self) -> float:
+        return clock.nanoseconds_per_tick(self._context)
+
     def note(self, name: str, event: Any) -> None:
         """Tell a listening profile of a command that has just been queued."""
         if self.timings is None:
@@ -187,9 +199,7 @@ class Context:
         def interval() -> tuple[int, int]:
             with self.driver():
                 event.wait()
-                return (
-                    now + event.profile.start - event.profile.queued,
-                    event.profile.end - event.profile.start,
-                )
+                queued, start, end = event.profile.queued, event.profile.start, event.profile.end
+                return now + round((start - queued) * self._tick), round((end - start) * self._tick)
 
         self.timings.append(Timing(name, interval))

@@ -135,6 +135,7 @@ class ConvolutionPlan(WeightedPlan):
         *,
         headers: Sequence[str] = (),
         buffers: Sequence[str] = ("y", "x", "w", "bias"),
+        regrouped: Callable[[int], Kernel] | None = None,
     ) -> Kernel:
         problem, dtype = self.problem, self.sum_dtype
         x_dtype, y_dtype, value = problem.x.dtype, problem.result.dtype, language.value_type(dtype)
@@ -182,4 +183,5 @@ class ConvolutionPlan(WeightedPlan):
             sizes={**self.window_sizes(), **output, **sizes},
             items=items,
             group=group,
+            regrouped=regrouped,
         )

@@ -66,6 +66,7 @@ def _map_kernel(
             "STORE(i, value)": language.store(dtype, "y", "p.y_offset + AT(2, i)", "value"),
         },
         buffers=["y", *arrays],
+        scalars=len(scalars) + 1,
         sizes={"walk": layout.field(macros["RANK"])},
         items=layout.total,
     )

@@ -1,5 +1,6 @@
 """Implicit GEMM: a work-group gathers slices of the input's windows into local memory, and multiplies them."""
 
+from functools import partial
 from typing import NamedTuple
 
 from nnops._core.backend import Algorithm
@@ -8,7 +9,7 @@ from nnops._core.operand import ceil_div, round_up
 from nnops.cl import costs
 from nnops.cl.context import Context
 from nnops.cl.convolution import ConvolutionPlan
-from nnops.cl.launch import Sizes, divisor
+from nnops.cl.launch import Kernel, Sizes, divisor
 
 
 class Tile(NamedTuple):
@@ -45,18 +46,21 @@ TILES = (
     Tile(32, 16, 8, 4, 4, 14),
     Tile(16, 16, 8, 4, 4, 20),
 )
+_LAST_RESORTS = Tile(32, 16, 8, 4, 4), Tile(16, 16, 8, 4, 4), Tile(4, 4, 4, 4, 4)  # for tiny work-groups
 
 
-def _tiles(context: Context, problem: Convolution) -> list[Tile]:
-    """Those that the device can hold."""
+def _tiles(context: Context, problem: Convolution, max_group: int = 0) -> list[Tile]:
+    """Those that the device can hold, in work-groups of at most `max_group` if that is given."""
     itemsize = problem.sum_dtype(context.has_float64).itemsize
-    return [
-        tile
-        for tile in TILES
-        if tile.item_pixels * tile.item_filters * itemsize <= 256  # in registers
-        and tile.items <= context.max_group
-        and tile.local_bytes(itemsize) <= context.local_bytes
-    ]
+
+    def fits(tile: Tile) -> bool:
+        return (
+            tile.item_pixels * tile.item_filters * itemsize <= 256  # in registers
+            and tile.items <= (max_group or context.max_group)
+            and tile.local_bytes(itemsize) <= context.local_bytes
+        )
+
+    return list(filter(fits, TILES)) or list(filter(fits, _LAST_RESORTS))[:1]
 
 
 def _refusal(context: Context, problem: Convolution) -> str | None:
@@ -79,6 +83,7 @@ def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
 
 class GemmPlan(ConvolutionPlan):
     may_overwrite_residual = True
+    launch: Kernel
 
     def __init__(self, context: Context, problem: Convolution, tile: Tile) -> None:
         row = round_up(problem.group_filters, 4)
@@ -90,7 +95,14 @@ class GemmPlan(ConvolutionPlan):
         sizes: Sizes = {"panels": divisor(panels), "group_panels": divisor(group_panels), "w_row": row}
         items = ceil_div(problem.pixels, tile.pixels) * panels * tile.items
         macros["X_QUADS"] = self.loads_runs(4, problem.group_channels % 4 == 0)
-        self.launch = self.kernel("gemm", macros, sizes, items, tile.items)
+        regrouped = partial(_in_smaller_groups, context, problem)
+        self.launch = self.kernel("gemm", macros, sizes, items, tile.items, regrouped=regrouped)
+
+
+def _in_smaller_groups(context: Context, problem: Convolution, group: int) -> Kernel:
+    """Every tile reads the same packed weights, so one plan's kernel can serve in another."""
+    tile = min(_tiles(context, problem, group), key=partial(_cost, context, problem))
+    return GemmPlan(context, problem, tile).launch
 
 
 def algorithm(context: Context) -> Algorithm[Convolution]:

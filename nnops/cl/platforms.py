@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 from typing import Any
 
 import pyopencl as cl
@@ -81,6 +82,25 @@ def _find(index: int | None, wanted: str) -> int:
     raise DeviceError(f"no OpenCL device {missing}. There are: {listing}.")
 
 
-def _rank(device: Any) -> tuple[bool, bool, int]:
-    """A GPU before a CPU, a card before an integrated GPU, and then the larger."""
-    return bool(device.type & cl.device_type.GPU), not device.host_unified_memory, device.max_compute_units
+def driver_name(device: Any) -> str:
+    return f"{device.name.strip()} ({device.platform.name}, driver {device.driver_version})"
+
+
+def shortcoming(device: Any) -> str | None:
+    """Why the device can't run our kernels, if it can't."""
+    language = re.search(r"(\d+)\.(\d+)", device.version)  # "OpenCL <major>.<minor> <the vendor's words>"
+    if language and tuple(map(int, language.groups())) < (1, 2):
+        return f"it has OpenCL {language[0]}, and nnops needs 1.2"
+    if not device.compiler_available:
+        return "it has no compiler"
+    if device.profile == "EMBEDDED_PROFILE" and "cles_khr_int64" not in device.extensions:
+        return "it has no 64-bit integers"
+    return None
+
+
+def _rank(device: Any) -> tuple[bool, bool, bool, int]:
+    """Among those that work, a GPU before a CPU, a card before an integrated GPU, and then the larger."""
+    if shortcoming(device):
+        return False, False, False, 0
+    is_gpu = bool(device.type & cl.device_type.GPU)
+    return True, is_gpu, not device.host_unified_memory, device.max_compute_units

@@ -1,5 +1,8 @@
 """Reductions along axes. No atomics are used, so results repeat bit for bit."""
 
+from collections.abc import Mapping
+from functools import partial
+
 from nnops._core.backend import Plan
 from nnops._core.dtypes import complex128, extremes, widened
 from nnops._core.operand import ceil_div, contiguous
@@ -7,7 +10,7 @@ from nnops._core.reduction import Reduce
 from nnops._core.tensor import Strided
 from nnops.cl import language
 from nnops.cl.context import Context
-from nnops.cl.launch import Kernel, divisor
+from nnops.cl.launch import Kernel, Sizes, divisor
 from nnops.cl.teams import WARP, power_of_two
 from nnops.cl.walk import units, walk_macros
 
@@ -50,6 +53,31 @@ def _position_macros(problem: Reduce, is_first: bool, is_last: bool) -> dict[str
     }
 
 
+def _kernel(
+    context: Context,
+    macros: Mapping[str, object],
+    sizes: Sizes,
+    results: int,
+    splits: int,
+    lanes: int,
+    group: int,
+) -> Kernel:
+    lanes = min(lanes, group)
+    groups = ceil_div(results, group // lanes)
+    sharing = dict(lanes=divisor(lanes), group_results=divisor(group // lanes), groups=divisor(groups))
+    return Kernel(
+        context,
+        "reduce",
+        headers=(["walk"], []),
+        macros=macros,
+        buffers=["y", "x"],
+        sizes={**sizes, **sharing},
+        items=splits * groups * group,
+        group=group,
+        regrouped=partial(_kernel, context, macros, sizes, results, splits, lanes),
+    )
+
+
 class ReducePlan(Plan):
     """`lanes` work-items of a group share each result. If they are too few, `splits` groups share it too."""
 
@@ -75,7 +103,7 @@ class ReducePlan(Plan):
             lanes = min(group, power_of_two(max(sharing, fewest)))
         else:
             lanes = min(power_of_two(sharing), max(1, group // min(WARP, power_of_two(results))))
-        splits, groups = ceil_div(sharing, lanes), ceil_div(results, group // lanes)
+        splits = ceil_div(sharing, lanes)
 
         self._second_pass = None
         if splits > 1:
@@ -86,24 +114,11 @@ class ReducePlan(Plan):
             merging = Reduce(problem.result, problem.op, self._partials, (0,))
             self._second_pass = ReducePlan(context, merging, original=original or problem)
         spell = _position_macros if problem.finds_position else _total_macros
-        macros = walk_macros(1 + problem.finds_position, 0, kept, reduced)
-        self._kernel = Kernel(
-            context,
-            "reduce",
-            headers=(["walk"], []),
-            macros={**macros, "RUN": run, **spell(original or problem, original is None, splits == 1)},
-            buffers=["y", "x"],
-            sizes={
-                "kept": kept.field(macros["RANK"]),
-                "reduced": reduced.field(macros["RANK"]),
-                "lanes": divisor(lanes),
-                "group_results": divisor(group // lanes),
-                "groups": divisor(groups),
-                "splits": splits,
-                "along_rows": along_rows,
-            },
-            items=splits * groups * group,
-        )
+        walk = walk_macros(1 + problem.finds_position, 0, kept, reduced)
+        macros = {**walk, "RUN": run, **spell(original or problem, original is None, splits == 1)}
+        walks = {"kept": kept.field(walk["RANK"]), "reduced": reduced.field(walk["RANK"])}
+        sizes: Sizes = {**walks, "splits": splits, "along_rows": along_rows}
+        self._kernel = _kernel(context, macros, sizes, results, splits, lanes, group)
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
         if self._second_pass is None:

@@ -16,6 +16,8 @@ def capacity(context: Context) -> int:
     return context.compute_units * (context.group_size if context.is_cpu else _ITEMS_PER_UNIT)
 
 
-def seating(context: Context, lanes: int, near: int) -> dict[str, int | Field]:
-    """A team has `lanes` items, which sit `near` in a row. Both are powers of two."""
-    return dict(lanes=lanes, near=divisor(near), teams=divisor(context.group_size // lanes))
+def seating(group: int, lanes: int, near: int) -> dict[str, int | Field]:
+    """`lanes` work-items of a `group` reduce one output together; `near` of them have consecutive ids, so that
+    their loads coalesce. All three are powers of two.
+    """
+    return dict(lanes=lanes, near=divisor(near), teams=divisor(group // lanes))

@@ -104,6 +104,7 @@ class WinogradPlan(ConvolutionPlan):
             **patches.macros(),
             **_matrix_macros(problem, tile, self.sum_dtype),
             "X_QUADS": self.loads_runs(4),
+            "OUTLIER": language.literal(self.sum_dtype.type(winograd.OUTLIER), self.sum_dtype),
         }
 
         def kernel(step: str, buffers: list[str], items: int, sizes: Sizes) -> Kernel:

@@ -1,6 +1,7 @@
 // A team summarises a set, RUN elements per lane at a time, and then writes it: from registers, if it fits there.
 // A set that is split among several teams takes two launches, and the teams meet in `summaries` between them.
-// A mean is taken of the differences from a typical element, so that a large offset costs no accuracy.
+// A mean is taken of the differences from a typical element, so that a large offset costs no accuracy. That pivot is
+// the median of three, from places away from the set's ends, where images tend to have their odd pixels.
 
 enum { WHOLE, SUMMARISE, WRITE };
 
@@ -43,9 +44,9 @@ KERNEL normalize_sets(__global y_t *y, __global const x_t *x, __global const val
     const uint group = split_off(&image, p.groups);
     const uint start = image * p.groups.value * p.size + group * (INTERLEAVED ? p.width.value : p.size);
 #define ELEMENT(i) LOAD(p.x_offset + start + place(i, p))
-    const value_t pivot = CENTRE_IS_MEAN && size ? median(ELEMENT(0), ELEMENT(size / 2), ELEMENT(size - 1)) : 0;
+    const value_t pivot = CENTRE_IS_MEAN && size ? median(ELEMENT(size / 7), ELEMENT(size / 2), ELEMENT(size - 1 - size / 5)) : 0;
 
-    value_t run[RUN];
+    value_t run[RUN] = {0};  // PoCL 7.1 crashes on a variable that may be unset across a barrier
     Summary summary = EMPTY;
     if (phase == WRITE) {
         for (uint part = seat.lane; size && part < p.splits; part += p.lanes)

@@ -17,9 +17,9 @@ KERNEL winograd_output(__global y_t *restrict y, __global const x_t *restrict x,
     }
     UNROLLED(column, PATCH_COLUMNS) TRANSFORM(sum4, PATCH_ROWS, POINTS_DOWN, OUTPUT_DOWN, sums[i][column], rows[k][column]);
 
-    sum4 check = 0;
-    UNROLLED(i, PATCH_ROWS) UNROLLED(j, PATCH_COLUMNS) check += 0 * sums[i][j];
-    if (is_finite(check)) {
+    sum4 total = 0;  // not 0 * sums[i][j], which Mesa's rusticl takes to be zero
+    UNROLLED(i, PATCH_ROWS) UNROLLED(j, PATCH_COLUMNS) total += sums[i][j];
+    if (is_finite(total)) {
         const sum4 shift = load_bias(bias, filter, count, p);
         UNROLLED(i, PATCH_ROWS) UNROLLED(j, PATCH_COLUMNS)
             if (has_output(patch, i, j, p)) store_quad(sums[i][j] + shift, y, output_pixel(patch, i, j, p), filter, count, p);

@@ -1,7 +1,8 @@
 """Normalisation in a few passes over a set, while it is in the cache: its centre, its total, and the result.
 
-Sums are taken in blocks, which are added up in float64. A mean is taken of the differences from the set's first
-element, so that a large offset costs no accuracy.
+Sums are taken in blocks, which are added up in float64. A mean is taken of the differences from a pivot, so that a
+large offset costs no accuracy. The pivot is the set's first element. If that turns out to be an outlier, the mean that
+was found with it becomes the pivot.
 """
 
 import math
@@ -22,6 +23,7 @@ from nnops.cpu.kernels.vectors import (
     either,
     emitted_kernel,
     loop,
+    loop_while,
     pointers,
     select,
     target,
@@ -32,6 +34,7 @@ from nnops.cpu.kernels.walk import copy_row, scratch_of
 _Elements: TypeAlias = Callable[[Value, Value, int, Mask], Value]  # at a row and a column
 
 _BLOCK = 2048  # of elements in a row
+_OUTLIER_DEVIATIONS = 4
 _BLOCK_ROWS = 16  # few enough streams for the hardware to prefetch
 
 
@@ -90,13 +93,11 @@ def along(
 
         with loop(task * p.band, minimum((task + 1) * p.band, p.images * p.groups)) as number:
             source, to = x + number * size, y + number * size
-            pivot = convert(source[0], dtype) if centre == "mean" else constant(0, dtype)
+            pivots = Variable(convert(source[0], dtype) if centre == "mean" else constant(0, dtype))
+            middles, totals = (Variable(constant(0, dtype)) for _ in range(2))
 
             def shifted(index: Value, n: int, mask: Mask) -> Value:
                 return convert((source + index).load(n, mask), dtype) - pivot
-
-            middle = fold(*_CENTRES[centre], shifted) if centre else constant(0, dtype)
-            middle = middle / count if centre == "mean" else middle
 
             def new_term(index: Value, n: int, mask: Mask) -> Value:
                 value = evaluate(term, shifted(index, n, mask) - middle)
@@ -104,7 +105,17 @@ def along(
                     (to + index).store(value, mask)
                 return value
 
-            gain = evaluate(factor, fold(operator.add, 0, new_term), count, eps[0])
+            attempts = Variable(constant(2 if centre == "mean" else 1))
+            with loop_while(lambda: attempts.value > 0):
+                pivot = pivots.value = pivots.value + middles.value if centre == "mean" else pivots.value
+                middle = fold(*_CENTRES[centre], shifted) if centre else constant(0, dtype)
+                middle = middles.value = middle / count if centre == "mean" else middle
+                totals.value = fold(operator.add, 0, new_term)
+                is_outlier = middle * middle * count > totals.value * _OUTLIER_DEVIATIONS**2
+                attempts.value = select(is_outlier, attempts.value - 1, 0)
+
+            pivot, middle = pivots.value, middles.value
+            gain = evaluate(factor, totals.value, count, eps[0])
             first = Variable(constant(0))
             with when(p.group_step > 0):
                 first.value = number % p.groups * p.group_step
@@ -261,7 +272,11 @@ def standardize_across(x_dtype: DType, y_dtype: DType, factor: Expr) -> Callable
             rows = convert(stop - start, dtype).broadcast(n)
             offset = total.value / rows
             scatter = convert(square.value - total.value * offset, float64)
-            mean = convert(origin - (pivots + column).load(n) + offset, float64)
+            mean = (
+                convert(origin, float64)
+                - convert((pivots + column).load(n), float64)
+                + convert(offset, float64)
+            )
             weighted = mean * convert(stop - start, float64).broadcast(n)
             (sums + column).store((sums + column).load(n) + weighted)
             (squares + column).store((squares + column).load(n) + mean.times_plus(weighted, scatter))
@@ -272,7 +287,10 @@ def standardize_across(x_dtype: DType, y_dtype: DType, factor: Expr) -> Callable
                 mean, place = total / count, strip.first + column
                 scatter = convert((squares + column).load(n) - total * mean, dtype)
                 slope = Variable(evaluate(factor, scatter, convert(count, dtype), scatter.like(eps[0])))
-                intercept = -convert(mean, dtype) * slope.value
+                old_pivot = convert((pivots + column).load(n), float64)
+                (pivots + column).store(pivot := convert(old_pivot + mean, dtype))
+                moved = convert(pivot, float64) - old_pivot
+                intercept = convert(moved - mean, dtype) * slope.value
                 if by_lane:
                     intercept = _affine(p, intercept, scale + place, bias + place, True, mask)
                     with when(p.has_scale > 0):

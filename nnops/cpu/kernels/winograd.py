@@ -4,14 +4,16 @@ Both kernels hold every tile shape that the layer might use, and pick one by `p.
 the image's size, and a new size must not need a new kernel.
 """
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from nnops._core.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
-from nnops._core.winograd import Matrix, Transform, transform
+from nnops._core.winograd import OUTLIER, Matrix, Transform, transform
 from nnops.cpu.kernels.blocks import copy_matrix
 from nnops.cpu.kernels.epilogue import NO_EXTRAS, Extras, finisher
 from nnops.cpu.kernels.functions import convert, maximum, minimum
@@ -152,6 +154,7 @@ def winograd(
         x, zeros = Pointer(buffers[1], x_dtype), Pointer(buffers[5], x_dtype)
         to, plane, channels = scratch(p, buffers, worker)[0] + slot * p.input_row, p.input_plane, p.channels
         mask = lane_numbers(lanes) < convert(channels, int32) if is_narrow else None
+        may_have_outliers = exact is None and x_dtype.kind == "f" and x_dtype.itemsize > 2
 
         def body(down: Transform, across: Transform) -> None:
             image, top, left = _origin(p, tile, len(down.output), len(across.output))
@@ -168,14 +171,22 @@ def winograd(
                 # The last vector overlaps the one before.
                 at = maximum(minimum(next_channel, channels - input_lanes), 0)
 
-                def load(i: int, j: int) -> Value:
-                    return convert(
-                        (Pointer(sources[i * size + j], x_dtype) + at).load(input_lanes, mask), input_dtype
-                    )
+                squares: dict[int, Value] = {}  # summed by column, so that the sums don't wait for each other
 
-                for point, value in enumerate(
-                    v for row in _apply_2d(down.input, across.input, load) for v in row
-                ):
+                def load(i: int, j: int) -> Value:
+                    source = Pointer(sources[i * size + j], x_dtype) + at
+                    value = convert(source.load(input_lanes, mask), input_dtype)
+                    if may_have_outliers:
+                        squares[j] = value.times_plus(value, squares[j]) if j in squares else value * value
+                    return value
+
+                rows = _apply_2d(down.input, across.input, load)
+                if may_have_outliers:
+                    with when(reduce(operator.add, squares.values()).compare(">=", OUTLIER**2).any()):
+                        Pointer(buffers[6], int64).store(
+                            constant(1)
+                        )  # the flag that `transform_output` raises
+                for point, value in enumerate(value for row in rows for value in row):
                     ((to + plane * point).view(input_dtype) + at).store(value)
 
         _each_shape(p, shapes, kernel, body)
