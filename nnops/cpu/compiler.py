@@ -11,14 +11,13 @@ import gc
 import hashlib
 import importlib
 import importlib.util
-import os
 import re
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnops._core.disk_cache import Entry
+from nnops._core.forking import no_fork
 from nnops._core.interrupts import interruptibly
 from nnops.cpu import target as targets
 from nnops.cpu.target import Target
@@ -40,11 +39,7 @@ class Recipe(NamedTuple):
     stoppable: bool = False
 
 
-_lock = threading.RLock()
 _loaded: dict[tuple[Recipe, Target], int] = {}
-# A child that was forked in the middle of a compilation would inherit its locks for good.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def load(recipe: Recipe) -> int:
@@ -52,7 +47,7 @@ def load(recipe: Recipe) -> int:
     key = recipe, targets.host()
 
     def load_once() -> None:
-        with _lock:
+        with no_fork:  # which also lets only one thread compile at a time
             if key not in _loaded:
                 _loaded[key] = _link(_object_code(*key), key[1])
 

@@ -4,6 +4,7 @@ import functools
 from typing import NamedTuple
 
 from nnops._core.dtypes import DType
+from nnops._core.forking import no_fork
 
 
 class Target(NamedTuple):
@@ -45,10 +46,11 @@ def described(triple: str, cpu: str, features: str) -> Target:
 
 @functools.cache
 def host() -> Target:
-    from llvmlite import binding  # slow to import, and plain array arithmetic never needs it
+    with no_fork:
+        from llvmlite import binding  # slow to import, and plain array arithmetic never needs it
 
-    try:
-        features = binding.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM can't read them on every system
-        features = ""
-    return described(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+        try:
+            features = binding.get_host_cpu_features().flatten()
+        except RuntimeError:  # LLVM can't read them on every system
+            features = ""
+        return described(binding.get_process_triple(), binding.get_host_cpu_name(), features)
