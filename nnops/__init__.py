@@ -498,7 +498,9 @@ def __getattr__(name: str) -> object:
     """`nnops.onnx` needs the optional onnx package, so it is imported on first use."""
     if name != "onnx":
         raise AttributeError(f"module 'nnops' has no attribute {name!r}")
-    return __import__("nnops.onnx").onnx
+    from nnops._core.forking import lazy_import
+
+    return lazy_import("nnops.onnx")
 
 
 _pickles.register(_sys.modules[__name__], linalg, fft, random)

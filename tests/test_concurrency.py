@@ -203,6 +203,90 @@ def test_forking_while_other_threads_compute(cl):
     assert run_python(source).strip() == "288.0"
 
 
+FORK_AT_IMPORTS = """
+    import faulthandler, os, queue, signal, sys, threading, time
+    import numpy as np, nnops as nn
+
+    faulthandler.dump_traceback_later(120, exit=True)
+    call, *pauses = sys.argv[1:]
+    paused, parent, (go, finished) = queue.SimpleQueue(), os.getpid(), os.pipe()
+
+    def pause(event, details):
+        if event == "import" and details[0] in pauses and os.getpid() == parent:
+            pauses.remove(details[0])
+            paused.put(True)
+            time.sleep(0.3)
+
+    def first_call():
+        try:
+            print(eval(call), flush=True)
+        finally:
+            paused.put(False)
+
+    sys.addaudithook(pause)
+    sys.unraisablehook = lambda error: print(error.exc_value, flush=True)  # as from a fork handler
+    threading.Thread(target=first_call).start()
+    children = []
+    while paused.get():
+        children.append(os.fork())
+        if not children[-1]:
+            signal.alarm(100)
+            os.read(go, 1)  # by then the parent has filled the cache
+            print(eval(call), flush=True)
+            os._exit(0)
+    for _ in children:
+        os.write(finished, b".")
+        assert os.wait()[1] == 0, "a child hung"
+"""
+
+
+@needs_fork
+def test_forking_at_each_stage_of_a_first_compilation(tmp_path):
+    """Another thread is importing the backend, then LLVM, then Numba."""
+    pauses = "nnops.cpu.pool", "llvmlite.binding.ffi", "numba.core.typing"
+    printed = run_python(
+        FORK_AT_IMPORTS, "nn.relu6(np.arange(9.0)).max()", *pauses, NNOPS_CACHE_DIR=str(tmp_path)
+    )
+    assert printed.splitlines() == ["6.0"] * 4
+
+
+@needs_fork
+def test_forking_while_another_thread_imports_a_lazy_module():
+    assert run_python(FORK_AT_IMPORTS, "nn.devices()[0]", "pyopencl.version").splitlines() == ["cpu"] * 2
+
+
+@needs_fork
+def test_lazy_imports_register_no_handler_that_runs_before_a_fork():
+    """It would run ahead of ours, and might hold a lock that the import or compilation which ours awaits needs."""
+    source = """
+        import os, sys, nnops
+        os.register_at_fork = lambda before=None, **after: before and print(before)
+        import nnops.cpu.kernels.build, nnops.cl, nnops._formats.onnx, nnops._formats.tflite, array_api_compat
+    """
+    assert run_python(source) == ""
+
+
+@needs_fork
+def test_forking_while_another_thread_computes_a_cached_property():
+    source = """
+        import os, signal, threading
+        import numpy as np, nnops as nn
+        from nnops.cpu import pool
+
+        load, inside, forked = pool.load, threading.Event(), threading.Event()
+        pool.load = lambda recipe: (inside.set(), forked.wait(), load(recipe))[2]
+        threading.Thread(target=nn.relu6, args=[np.arange(9.0)]).start()
+        assert inside.wait(60)
+        if not os.fork():
+            signal.alarm(60)
+            pool.load = load
+            os._exit(int(nn.relu6(np.arange(9.0)).max()))
+        forked.set()
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert run_python(source).strip() == "6"
+
+
 @nn.compile
 def doubled(x):
     return x + x

@@ -1,6 +1,5 @@
 """The array class. Its methods are thin: the work is in the chapters' functions."""
 
-import importlib
 import math
 import operator
 import sys
@@ -15,6 +14,7 @@ from nnops._api.operators import Operators
 from nnops._core.arguments import Ints
 from nnops._core.dtypes import DType
 from nnops._core.errors import require_known_format
+from nnops._core.forking import lazy_import
 from nnops._core.operand import Shape
 from nnops._core.tensor import HostArray, Tensor, is_placeholder
 from nnops._runtime.devices import CPU, Device, DeviceLike
@@ -279,12 +279,12 @@ class Array(Operators):
         return sys.modules["nnops"]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return importlib.import_module(_NUMPY_PROTOCOLS).call_ufunc(ufunc, method, inputs, kwargs)
+        return lazy_import(_NUMPY_PROTOCOLS).call_ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(
         self, function: Callable[..., Any], types: Collection[type], args: Any, kwargs: Any
     ) -> Any:
-        return importlib.import_module(_NUMPY_PROTOCOLS).call_function(function, types, args, kwargs)
+        return lazy_import(_NUMPY_PROTOCOLS).call_function(function, types, args, kwargs)
 
     def __dlpack__(
         self,

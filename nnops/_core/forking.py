@@ -38,6 +38,8 @@ def _unlock_cached_properties() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=no_fork.release)
+    os.register_at_fork(
+        before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=no_fork.release
+    )
     if sys.version_info < (3, 12):
         os.register_at_fork(after_in_child=_unlock_cached_properties)

@@ -1,6 +1,5 @@
 """`load_model`, and the model that it returns."""
 
-import importlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -13,6 +12,7 @@ from nnops._api.array import Array, ArrayLike
 from nnops._api.creation import asarray
 from nnops._api.host import is_foreign_array
 from nnops._core.errors import ValuesNeededError, named, require_known_format
+from nnops._core.forking import lazy_import
 from nnops._formats.inputs import as_input, in_order, plain
 from nnops._formats.network import Network
 from nnops._graph.compiled import compile
@@ -113,12 +113,12 @@ class Model:
 
 def reader(kind: str) -> Any:
     try:
-        importlib.import_module(kind)
+        lazy_import(kind)
     except ImportError as error:
         raise ImportError(
             f'a .{kind} model takes the {kind} package ({error}). Install it: pip install "nnops[{kind}]"'
         ) from error
-    return importlib.import_module(f"nnops._formats.{kind}")
+    return lazy_import(f"nnops._formats.{kind}")
 
 
 def _forward(network: Network, device: Device, *arrays: Array) -> list[Array]:

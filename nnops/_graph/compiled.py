@@ -16,6 +16,7 @@ from nnops._api.array import Array, wrap
 from nnops._api.host import host_view, is_clean
 from nnops._api.operands import as_array
 from nnops._core.errors import ValuesNeededError, require_known_format
+from nnops._core.forking import lazy_import
 from nnops._core.nesting import map_leaves
 from nnops._core.operand import contiguous
 from nnops._core.tensor import is_writable, may_overlap, new_placeholder
@@ -79,8 +80,7 @@ class CompiledFunction:
         if is_compiling():
             return self.__wrapped__(*args, **kwargs)
         if args and dask_array_in(args[0]) is not None and recording.get() is None:
-            from nnops._dask.operators import lazily  # it imports Dask
-
+            lazily = lazy_import("nnops._dask.operators").lazily  # it imports Dask
             return lazily(args[0], CompiledFunction.__call__, (self, *args), kwargs)
         given: list[Any] = []
         key = (

@@ -1,6 +1,5 @@
 """One operator call: its operands as tensors on one device, and the way back to the caller's kind of array."""
 
-import importlib
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -13,6 +12,7 @@ from nnops._api.host import host_view, is_clean, is_foreign_array
 from nnops._api.operands import gather
 from nnops._core.dtypes import DType
 from nnops._core.errors import Deferred, DTypeError
+from nnops._core.forking import lazy_import
 from nnops._core.operand import Shape
 from nnops._core.tensor import Tensor
 from nnops._runtime.dispatch import Rule, check_out, run
@@ -32,7 +32,7 @@ def dask_array_in(value: Any) -> Any:
 def defer_if_lazy(first: ArrayLike) -> None:
     """If its first array is a Dask array, make the `named` function that is running answer with a graph."""
     if dask_array_in(first) is not None and recording.get() is None:
-        raise Deferred(partial(importlib.import_module(_DASK).lazily, first))
+        raise Deferred(partial(lazy_import(_DASK).lazily, first))
 
 
 class Call:
@@ -97,7 +97,7 @@ def in_kind_of(model: Any, result: Tensor) -> ArrayLike:
     """A result on the host, as an array of the same library as `model`."""
     if isinstance(model, np.ndarray):
         return result
-    import array_api_compat  # only foreign arrays need it
+    array_api_compat = lazy_import("array_api_compat")  # only foreign arrays need it
 
     if not array_api_compat.is_array_api_obj(model):
         return result

@@ -1,7 +1,6 @@
 """Devices and their names."""
 
 import contextlib
-import importlib
 import re
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -11,6 +10,7 @@ from typing import Any, TypeAlias
 from nnops._core.backend import Backend
 from nnops._core.dtypes import SINGLE_PRECISION, DType
 from nnops._core.errors import DeviceError, UnsupportedError, named
+from nnops._core.forking import lazy_import
 from nnops._runtime.plan_cache import PlanCache
 
 
@@ -65,7 +65,7 @@ class Device:
     @cached_property
     def _backend(self) -> Backend:
         kind, _, index = self._name.partition(":")
-        module = importlib.import_module("nnops.cpu") if kind == "cpu" else _opencl()
+        module = lazy_import("nnops.cpu") if kind == "cpu" else _opencl()
         backend: Backend = module.open_backend(int(index or 0))
         return backend
 
@@ -92,7 +92,7 @@ DeviceLike: TypeAlias = Device | str
 
 def _opencl() -> Any:
     try:
-        return importlib.import_module("nnops.cl")
+        return lazy_import("nnops.cl")
     except ImportError as error:
         raise DeviceError(
             f'PyOpenCL does not load ({error}). Install it: pip install "pyopencl[pocl]"'
