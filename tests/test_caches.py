@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import run_python
 
@@ -14,6 +15,7 @@ import nnops as nn
 from nnops._core import disk_cache
 from nnops._core.disk_cache import Entry
 from nnops.cpu import compiler, target
+from nnops.cpu.pool import Kernel
 
 CONVOLVE = """
     import sys
@@ -70,6 +72,16 @@ def test_kernels_of_another_version_or_cpu_are_not_used(tmp_path, monkeypatch):
     monkeypatch.setattr(compiler, "_toolchain_digest", lambda: b"another version")
     compiler._object_code(recipe, host)
     assert len(files_in(tmp_path)) == 4
+
+
+def test_compiled_code_does_not_depend_on_the_layout_of_python_objects():
+    """It differs between versions of Python, which share a cache. A memoryview's differs from an array's."""
+    y, rows, index, fault = bytearray(2), b"abcdef", np.array([2]), np.zeros(1, np.int64)
+    take = Kernel("scattering.take_rows", {}, dict(count=1, band=1, rows=3, width=2), 1, 1)
+    take(memoryview(y), rows, index, fault)
+    assert y == b"ef"
+    with pytest.raises(TypeError, match="bytes-like"):
+        take(None, rows, index, fault)
 
 
 def test_the_version_covers_the_files_that_kernels_import_from():

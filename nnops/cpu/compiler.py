@@ -24,6 +24,12 @@ from nnops.cpu.target import Target
 
 ENTRY, STOP = "entry", "nnops_stop"
 stop = ctypes.c_int64()
+# Compiled code knows Python only by these functions of its stable ABI, so all versions can share one cache.
+PYTHON_API = (
+    *("PyLong_AsLongLong", "PyBool_FromLong", "PyTuple_Size", "PyTuple_GetItem"),
+    *("PyObject_GetBuffer", "PyBuffer_Release"),
+    *("PyEval_SaveThread", "PyEval_RestoreThread", "PyThread_acquire_lock", "PyThread_release_lock"),
+)
 
 
 class Recipe(NamedTuple):
@@ -114,6 +120,8 @@ def _link(code: bytes, target: Target) -> int:
     from llvmlite import binding
 
     binding.add_symbol(STOP, ctypes.addressof(stop))
+    for name in PYTHON_API:
+        binding.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), target_machine(target))
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()

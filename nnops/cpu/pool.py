@@ -24,16 +24,17 @@ from nnops.cpu.memory import CACHE_LINE, aligned_empty, borrow, give_back
 
 # The shared block is int64 words. Its parts are two cache lines apart, so that they don't share one.
 MAX_BUFFERS = 32
-LAUNCH_WORDS = 5  # the arguments of a launch, after the pool
+LAUNCH_HEADER = (
+    5  # words before a recorded launch's buffers: kernel, first and last task, threads, buffer count
+)
+LAUNCH_WORDS = LAUNCH_HEADER + MAX_BUFFERS
 SLOT_WORDS = 16
-BUSY, SLEEP_FUNCTION, WAKE_FUNCTION = 0, 1, 2
+BUSY = 0
 KERNEL, THREADS, BUFFERS = 16, 17, 18
 SLOTS = 64
 STATE, LOCK, INDEX, NEXT_TASK, END_TASK = range(5)  # within a thread's slot
-# Where CPython keeps a tuple's length and items, and NumPy an array's address, in words. Reading them in
-# native code saves microseconds on each call.
-OBJECT_HEADER, TUPLE_ITEMS = object.__basicsize__ // 8, tuple.__basicsize__ // 8
 
+_METH_FASTCALL = 0x80
 _MIN_COST_PER_THREAD = 20_000  # in cycles, roughly: handing out less costs more than it saves
 # Python gets a turn about this often, to see Ctrl-C. A cost can be ten times too low.
 _SLICE_COST = 100_000_000
@@ -42,6 +43,23 @@ _LONG_TASK = 200_000_000  # Ctrl-C can't wait for the end of a task that costs m
 
 def _python_api(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+class _PyMethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def _builtin(name: bytes, address: int) -> Callable[..., Any]:
+    """Native code as a built-in function of Python. Calling it through ctypes would take a microsecond longer."""
+    keep_forever(definition := _PyMethodDef(name, address, _METH_FASTCALL))
+    new = _python_api("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
+    function: Callable[..., Any] = new(ctypes.addressof(definition), None, None)
+    return function
 
 
 class _Pool:
@@ -56,17 +74,11 @@ class _Pool:
         self._words[:] = 0
         self._growing = threading.Lock()
         self.size = 1
-        for word, name in (
-            (SLEEP_FUNCTION, "PyThread_acquire_lock"),
-            (WAKE_FUNCTION, "PyThread_release_lock"),
-        ):
-            self._words[word] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
 
     @cached_property
     def launch(self) -> Callable[..., None]:
         load(Recipe("pool", "serve"))  # now, so that a larger image later compiles nothing
-        prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, ctypes.py_object)
-        return prototype(load(Recipe("pool", "launch")))
+        return _builtin(b"launch", load(Recipe("pool", "launch")))
 
     def grow(self, size: int) -> int:
         """Start workers until `size` threads can run, the caller included. Returns how many can."""
@@ -191,9 +203,12 @@ class Launch(NamedTuple):
 
 def _in_one_call(launches: Sequence[Launch], scratch: HostArray) -> Action:
     arrays = [(*launch.arrays, scratch) for launch in launches]
-    table = np.array([(*launch[:4], id(own)) for launch, own in zip(launches, arrays, strict=True)], np.int64)
-    each = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(load(Recipe("pool", "launch_each")))
-    action = partial(each, load(Recipe("pool", "launch")), _pool.address, table.ctypes.data, len(table))
+    table = np.zeros((len(launches), LAUNCH_WORDS), np.int64)
+    for row, launch, own in zip(table, launches, arrays, strict=True):
+        words = *launch[:4], len(own), *(array.ctypes.data for array in own)
+        row[: len(words)] = words
+    each = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(load(Recipe("pool", "launch_each")))
+    action = partial(each, _pool.address, table.ctypes.data, len(table))
     vars(action)["keeps_alive"] = arrays, table
     return action
 

@@ -8,7 +8,7 @@ import numpy as np
 from llvmlite import binding
 from numba import types
 
-from nnops.cpu.compiler import ENTRY, Recipe, target_machine
+from nnops.cpu.compiler import ENTRY, PYTHON_API, Recipe, target_machine
 from nnops.cpu.kernels.lowering import lowered, with_callees
 from nnops.cpu.kernels.vectors import compiling_for
 from nnops.cpu.target import Target
@@ -38,7 +38,8 @@ def llvm_module(recipe: Recipe, target: Target) -> Any:
             symbol.linkage = "internal"
     module.verify()
     _optimise(module, machine)
-    missing = [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]
+    called = [f.name for f in module.functions if f.is_declaration]
+    missing = [name for name in called if not name.startswith("llvm.") and name not in PYTHON_API]
     assert not missing, f"{recipe.function} needs Numba's runtime: it calls {missing}"
     return module
 
@@ -55,9 +56,10 @@ def _c_entry(kinds: list[str]) -> str:
     arguments = ", ".join(f"{kind} %a{index}" for index, kind in enumerate(kinds[2:]))
     return f"""
         declare i32 @body({", ".join(kinds)})
-        define void @{ENTRY}({arguments}) {{
+        define i64 @{ENTRY}({arguments}) {{
             %result = alloca i64
             %exception = alloca i64
             call i32 @body(ptr %result, ptr %exception, {arguments})
-            ret void
+            %value = load i64, ptr %result
+            ret i64 %value
         }}"""
