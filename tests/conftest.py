@@ -1,6 +1,7 @@
 """The devices that tests run on, and settings for the whole suite."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -46,3 +47,16 @@ def engine(request):
     """Each (device, algorithm) pair that runs every convolution."""
     device, algorithm = request.param.split("-")
     return require(device), algorithm
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A test of float64 or complex128 is skipped on a device that refuses them."""
+    import nnops as nn
+
+    try:
+        return (yield)
+    except nn.UnsupportedError as error:
+        if re.search(r"has no (float64|complex128)|float64, which this device lacks", str(error)):
+            pytest.skip("the device has no float64")
+        raise

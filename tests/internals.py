@@ -82,7 +82,22 @@ def tensor_cores(device, stand_in=True):
         patch.setattr(backend.context, "capability", (9, 0))
         if stand_in:
             patch.setattr(launch, "_read", lambda name: files[name] if name in files else read(name))
-            patch.setattr(module.TensorCores, "works", lambda cores, instruction: True)
+            patch.setattr(module.TensorCores, "works", lambda cores, tile: True)
         patch.setattr(backend, "algorithms", type(backend)(backend.context).algorithms)
         patch.setattr(nn.Device(device), "_plans", type(nn.Device(device)._plans)())
         yield
+
+
+@contextlib.contextmanager
+def without_plans(device):
+    """Run on the device with no plans, and yield its context, whose attributes are restored afterwards."""
+    device = nn.Device(device)
+    context, before = device._backend.context, vars(device._backend.context).copy()
+    vars(context).pop("_tick", None)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(device, "_plans", type(device._plans)())
+        try:
+            yield context
+        finally:
+            vars(context).pop("_tick", None)
+            vars(context).update(before)

@@ -173,3 +173,33 @@ def test_the_same_call_gives_the_same_bits(engine):
     x, w = put(device, normal((1, 7, 7, 384)), normal((96, 3, 3, 384)))
     results = [nn.conv2d(x, w, padding=1, algorithm=algorithm) for _ in range(5)]
     assert len({np.asarray(y).tobytes() for y in results}) == 1
+
+
+@pytest.mark.parametrize(("outlier", "gain"), [(-3.4e38, 0.05), (1e20, 1), (1e20, 1e-12)])
+def test_an_outlier_spoils_only_its_own_windows_in_winograd(device, outlier, gain):
+    x, w = normal((1, 14, 13, 32)), normal((8, 3, 3, 32)) * np.float32(gain)
+    x[0, 0, 0, 3] = x[0, 6, 5, 31] = x[0, 13, 12, 0] = outlier
+    y, exact = (
+        run(nn.conv2d, device, x, w, padding=1, algorithm="winograd"),
+        reference.conv2d(x, w, padding=((1, 1),) * 2),
+    )
+    is_near = np.abs(exact).max(-1) > 1e6 * gain
+    assert is_near.sum() == 4 + 9 + 4
+    assert_close(y[is_near], exact[is_near])
+    assert_close(y[~is_near], exact[~is_near])
+
+
+@pytest.mark.parametrize(
+    ("w_shape", "groups"), [((70, 1, 1, 16), 1), ((6, 3, 3, 16), 1), ((16, 3, 3, 1), 16)]
+)
+def test_a_cpu_flushes_denormal_weights_unless_it_is_strict(device, w_shape, groups):
+    if device == "cl" and not nn.Device(device)._backend.context.is_cpu:
+        pytest.skip("a GPU multiplies them at full speed")
+    x, w = np.full((1, 5, 5, 16), 2.0**60, np.float32), np.ones(w_shape, np.float32)
+    w[[1, -1]] = 2.0**-140
+    exact = reference.conv2d(x, w, groups=groups)
+    y = nn.Conv2d(w, groups=groups, device=device)(*put(device, x))
+    assert_equal(y[..., [1, -1]], 0 * exact[..., [1, -1]])
+    assert_close(y, exact)
+    if device == "cpu" or nn.Device(device).queue.device.single_fp_config & 1:  # it has denormal numbers
+        assert_equal(run(nn.conv2d, device, x, w, groups=groups, precision="strict"), exact)

@@ -170,6 +170,18 @@ def test_a_response_to_the_power_zero_changes_nothing(device):
     assert_close(run(nn.local_response_norm, device, x, size=1, beta=0, bias=0), x)
 
 
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize("corners", [[0], [0, -1]])
+def test_dark_corners_cost_a_bright_group_no_accuracy(device, layout, corners):
+    x = normal((1, 4, 300 * 300)) + np.float32(1e5)
+    x[:, :, corners] = 0
+    sets = x.astype(np.float64).reshape(2, -1)
+    exact = ((sets - sets.mean(1, keepdims=True)) / sets.std(1, keepdims=True)).reshape(x.shape)
+    x, exact = (np.moveaxis(a, 1, -1).copy() if layout == "NHWC" else a for a in (x, exact))
+    y = run(nn.group_norm, device, x, groups=2, eps=0, layout=layout)
+    assert_close(y, exact, np.float32, bound=2e-6)
+
+
 @pytest.mark.parametrize("place", [0, 1, 16, -1])
 def test_an_outlier_costs_the_variance_no_accuracy(device, place):
     x = normal((40_003, 2))

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import reference
 from helpers import assert_close, assert_equal, in_layout, normal, poison, put, run, small_integers
-from internals import has_tensor_cores, tensor_cores, with_each_config
+from internals import has_tensor_cores, tensor_cores, with_each_config, without_plans
 
 import nnops as nn
+from nnops.cl import launch
 
 UNEVEN = ((2, 1), (0, 3))
 
@@ -204,6 +205,36 @@ def test_where_ptx_does_not_build_the_portable_kernels_serve(cl):
         for rows, instruction in enumerate(["by wgmma", "by mma", "an item"], 30):  # each is tried once
             assert instruction in nn.explain(layer, image[:rows]).tile
             assert_close(layer(image[:rows]), reference.conv2d(x[:rows], w), np.float16)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tile"), [("float16", "96x64 by mma"), ("float32", "64x32 by mma in three")]
+)
+def test_a_driver_that_keeps_to_48_kb_still_has_tensor_cores(cl, monkeypatch, dtype, tile):
+    from nnops.cl import tensor_cores as module
+
+    x, w = normal((1, 64, 64, 64), dtype), normal((64, 3, 3, 64), dtype)
+    works, compile = module.TensorCores.works, launch.Kernel.compile
+
+    def within_48_kb(kernel):
+        macros = kernel._macros
+        if kernel._name == "tensor":
+            rows = macros["TILE_PIXELS"] + macros["TILE_FILTERS"] * (1 + macros["SPLITS"])
+            if macros["STAGES_USED"] * (rows * 128 + 16) > 48 * 1024:
+                raise nn.DeviceError("too much local memory")
+        return compile(kernel)
+
+    monkeypatch.setattr(launch.Kernel, "compile", within_48_kb)
+    backend = nn.Device(cl)._backend
+    with tensor_cores(cl), without_plans(cl), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(module.TensorCores, "works", works)
+        patch.setattr(backend, "algorithms", type(backend)(backend.context).algorithms)
+        layer, (image,) = nn.Conv2d(w, device=cl, algorithm="gemm"), put(cl, x)
+        for rows in (64, 63, 62):  # wgmma and the large mma tiles are each tried once
+            with nn.profile() as p:
+                assert_close(layer(image[:, :rows]), reference.conv2d(x[:, :rows], w), dtype)
+            assert "gemm" not in [event.kernel for event in p.events]
+        assert tile in nn.explain(layer, image[:, :61]).tile
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

@@ -219,3 +219,30 @@ def test_other_instruction_sets_stay_inside_their_scratch_memory(vectors):
     x, options = positive((2, 9, 37, 3), np.float16), dict(window=(2, 5), padding=PADDING, dilation=(1, 3))
     with pretending(vectors), checked_memory():
         assert_close(run(nn.avg_pool2d, "cpu", x, **options), reference.avg_pool2d(x, **options), np.float16)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_large_windows_give_the_same_on_both_devices(cl, dtype):
+    """OpenCL takes these an axis at a time."""
+    x = (30 * normal((2, 13, 37, 41, 3))).astype(dtype)
+    planar = dict(window=(15, 21), stride=(1, 2), padding=((7, 3), (10, 10)))
+    calls = [
+        (nn.max_pool2d, dict(planar, dilation=(2, 1))),
+        (nn.avg_pool2d, dict(planar, count_include_pad=False)),
+        (nn.avg_pool2d, dict(planar, count_include_pad=True, ceil_mode=True)),
+        (nn.l2_pool2d, planar),
+        (nn.avg_pool3d, dict(window=(9, 11, 11), stride=1, padding=4)),
+    ]
+    for function, options in calls[: 2 if dtype != "float32" else None]:
+        values = (
+            x
+            if function is nn.max_pool2d or dtype != "int8"
+            else nn.quantize(x / np.float32(8), nn.Quantization(0.25, 3))
+        )
+        there = (
+            values.to_device(cl) if isinstance(values, nn.QuantizedArray) else nn.asarray(values, device=cl)
+        )
+        y, exact = (
+            getattr(a, "values", a) for a in (function(there, **options), function(values, **options))
+        )
+        assert_close(y, exact)

@@ -47,7 +47,11 @@ def _parser() -> argparse.ArgumentParser:
     about = "List the versions, settings and devices, and test each device."
     add = commands.add_parser("info", help=about, description=about).add_argument
     add(
-        "--timeout", type=_seconds, default=60, metavar="SECONDS", help="for each device's test (default: 60)"
+        "--timeout",
+        type=_seconds,
+        default=60,
+        metavar="SECONDS",
+        help="for each step of a device's test (default: 60)",
     )
 
     about = "Time a model on random inputs, as a whole and layer by layer."

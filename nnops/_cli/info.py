@@ -58,24 +58,34 @@ def _cache() -> str:
     return f"{contents}, writable"
 
 
+def _wait_while_it_reports(child: subprocess.Popen[bytes], output: Path, timeout: float) -> int | None:
+    """The exit status, or None once `timeout` seconds have passed without a new finding."""
+    findings = 0
+    while True:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return child.wait(timeout)
+        before, findings = findings, output.read_bytes().count(MARK.encode())
+        if findings == before:
+            return None
+
+
 def _probed(subject: str, timeout: float) -> dict[str, Any]:
     """The findings of `probe`, with an "error" if it didn't end well."""
     command = [sys.executable, "-P", "-c", "import sys, nnops._cli.probe as p; p.probe(sys.argv[1])", subject]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    with tempfile.TemporaryFile() as output:  # a pipe would stay open in any process that the driver started
-        child = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment
-        )
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        output = Path(folder, "output")  # a pipe would stay open in any process that the driver started
+        with output.open("wb") as file:
+            child = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=environment
+            )
         try:
-            status = child.wait(timeout)
-        except subprocess.TimeoutExpired:
-            status = None
+            status = _wait_while_it_reports(child, output, timeout)
         finally:
             child.kill()
             with contextlib.suppress(subprocess.TimeoutExpired):  # inside a driver, it may not even die
                 child.wait(1)
-        output.seek(0)
-        lines = [line for line in output.read().decode(errors="replace").splitlines() if line.strip()]
+        lines = [line for line in output.read_bytes().decode(errors="replace").splitlines() if line.strip()]
     findings: dict[str, Any] = {}
     for line in lines:
         with contextlib.suppress(ValueError):
@@ -86,6 +96,8 @@ def _probed(subject: str, timeout: float) -> dict[str, Any]:
     elif status or not findings.pop("is_finished", False):
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         findings.setdefault("error", f"it crashed ({how}){last_words}")
+    if "error" in findings and findings.get("running"):
+        findings["error"] = f"in the test of {findings['running']}: {findings['error']}"
     return findings
 
 
@@ -100,9 +112,8 @@ def _check_device(name: str, timeout: float, note: str = "") -> bool:
     if "details" in findings:
         print_field("", findings["details"])
     if "error" not in findings:
-        print_field(
-            "", f"self-test passed: a convolution is within {findings['relative_error']:.0e} of NumPy's"
-        )
+        checks, error = findings["checks"], findings["relative_error"]
+        print_field("", f"self-test passed: {checks} kinds of kernel, all within {error:.0e} of NumPy")
         return True
     mend = _MEND_CPU if name == "cpu" else _MEND_DRIVER
     if "Portable Computing Language" in findings.get("details", "") and not shutil.which("ld"):

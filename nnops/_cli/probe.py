@@ -6,9 +6,8 @@ Each finding is printed as soon as it is known, so that those before a crash sur
 import json
 import platform
 
-import numpy as np
-
 import nnops as nn
+from nnops._cli import self_test
 
 MARK = "nnops-finding "  # drivers print too
 _FEATURES = (
@@ -40,15 +39,19 @@ def _describe(device: nn.Device) -> None:
 
 
 def _test(device: nn.Device) -> None:
-    rng = np.random.default_rng(0)
-    x, w = rng.standard_normal((2, 11, 9, 8), np.float32), rng.standard_normal((16, 3, 3, 8), np.float32)
-    windows = np.lib.stride_tricks.sliding_window_view(x.astype(np.float64), (3, 3), axis=(1, 2))
-    exact = np.einsum("nyxcij,oijc->nyxo", windows, w)
-    result = np.asarray(nn.conv2d(nn.asarray(x, device=device), nn.asarray(w, device=device)))
-    error = np.linalg.norm(result - exact) / np.linalg.norm(exact)
-    if not error <= 1e-5:
-        raise ArithmeticError(f"a convolution gave a wrong answer, with a relative error of {error:.2g}")
-    _report(relative_error=float(error))
+    errors = {}
+    for name, check in self_test.CHECKS.items():
+        _report(running=name)
+        errors[name] = self_test.error_of(check, device)
+    _report(running=None)
+    wrong = [
+        f"{name} (relative error {error:.2g})"
+        for name, error in errors.items()
+        if not error <= self_test.BOUND
+    ]
+    if wrong:
+        raise ArithmeticError(f"it gave a wrong answer for {', '.join(wrong)}")
+    _report(checks=len(errors), relative_error=max(errors.values()))
 
 
 def probe(subject: str) -> None:

@@ -168,7 +168,7 @@ class Convolution(Problem):
     @property
     def flushes_weights(self) -> bool:
         """Whether packing may turn denormal weights into zeros. On a CPU, each product with one can take 100 cycles."""
-        return self.precision != "strict" and self.w.dtype in (float32, float64) and self.quants is None
+        return self.precision != "strict" and self.w.dtype == self.result.dtype in (float32, float64)
 
     def panels(self, lanes: int, dtype: DType) -> Copy:
         """Packs each group's filters into panels of (taps, channels, lanes)."""

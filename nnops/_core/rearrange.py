@@ -21,7 +21,8 @@ from nnops._core.walk import Guard, Stream, Walk, guard
 class Copy(Problem):
     """At each index of `shape`, ``result[target] = x[source]``.
 
-    Where a guard fails, `fill` is written instead, or nothing if it is None.
+    Where a guard fails, `fill` is written instead, or nothing if it is None. A copy that `flushes` writes zeros in
+    place of denormal numbers.
     """
 
     source_dtype: DType
@@ -30,6 +31,7 @@ class Copy(Problem):
     source: Stream
     guards: tuple[Guard, ...] = ()
     fill: Scalar | None = 0
+    flushes: bool = False
 
     @property
     def fill_value(self) -> Scalar:

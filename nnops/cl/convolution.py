@@ -1,6 +1,7 @@
 """What the convolution plans share: packed weights, a suitable input, the window's geometry and the epilogue."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -31,7 +32,7 @@ def has_runs(x: Operand, run: int) -> bool:
 
 def _changes_nothing(copy: Copy) -> bool:
     target, source, *guards = copy.walk().streams
-    return copy.source_dtype == copy.result.dtype and target == source and not guards
+    return copy.source_dtype == copy.result.dtype and target == source and not guards and not copy.flushes
 
 
 class ConvolutionPlan(WeightedPlan):
@@ -48,6 +49,8 @@ class ConvolutionPlan(WeightedPlan):
     ) -> None:
         self.context, self.problem = context, problem
         self.sum_dtype = problem.sum_dtype(context.has_float64)
+        if context.is_cpu and problem.flushes_weights:  # a GPU multiplies denormal numbers at full speed
+            packing = replace(packing, flushes=True)
         self.packing = repr((type(self).__name__, packing, problem.result.dtype))
         self._pack_weights, self._are_packed = CopyPlan(context, packing), _changes_nothing(packing)
         self._pack_bias, self._bias_is_packed = None, False

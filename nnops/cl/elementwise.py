@@ -7,7 +7,7 @@ import numpy as np
 from nnops._core.backend import Plan
 from nnops._core.dtypes import DType, Scalar, widened
 from nnops._core.elementwise import Map
-from nnops._core.expression import Expr, placeholder
+from nnops._core.expression import Expr, apply, placeholder, where
 from nnops._core.operand import Operand, memory_order
 from nnops._core.rearrange import Copy
 from nnops._core.tensor import Strided, Tensor
@@ -99,11 +99,13 @@ class CopyPlan(Plan):
         self._context, self.result = context, problem.result
         source, dtype = problem.source_dtype, problem.result.dtype
         fill = _by_value(problem.fill_value, dtype)
-        if source == dtype:
+        if source == dtype and not problem.flushes:
             fill = np.asarray(problem.fill_value, dtype).tobytes()
             source = dtype = language.bits_dtype(dtype)
         self._scalars = [fill] if problem.guards else []
         expression, inputs = placeholder(0, source).astype(dtype), [Operand((), source, ())]
+        if problem.flushes:
+            expression = where(apply("absolute", expression) < float(np.finfo(dtype).tiny), 0, expression)
         fills = problem.fill is not None
         self._kernel = _map_kernel(context, expression, inputs, problem.walk(), problem.guards, fills)
 

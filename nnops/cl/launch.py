@@ -171,7 +171,9 @@ class Kernel:
             parameters, body = "__constant Sizes *sizes", f"\n#define p (*sizes)\n{body}"
         if self._context.cuts_loops:
             head, parameters = _read("loop_check") + head, f"{parameters}, __global int *loop_flag"
-            body = f"{body.rstrip().removesuffix('}')}return; }}".replace("return;", "return check_loops(loop_flag);")
+            body = f"{body.rstrip().removesuffix('}')}return; }}".replace(
+                "return;", "return check_loops(loop_flag);"
+            )
         return f"{head}{parameters}) {{{body}"
 
     def compile(self) -> _Ready:

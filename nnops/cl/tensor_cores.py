@@ -30,10 +30,15 @@ from nnops.cl.tensor_plan import (
 # A smaller layer takes little more than its launch anyway. Tensor cores round towards zero, and through the many
 # small layers of a mobile network that bias would add up.
 _WORTH_SPLITTING = 2**26  # operations
-_UNIT_BYTES = 228 * 1024  # of local memory in one of Hopper's compute units
+# A compute unit's local memory in KB, by compute capability. A work-group may take all but one of them.
+_UNIT_KB = {(8, 0): 164, (8, 7): 164, (9, 0): 228, (10, 0): 228, (10, 3): 228, (11, 0): 228}
+_LEAST_UNIT_KB = 100
+_PROMISED_BYTES = 48 * 1024  # every driver allows a kernel so much; the cards that we have tried allow more
 
-
+# For a driver that keeps to what it has promised: without and with split products.
+_SMALL_TILES = Tile("mma", 96, 64, 2, 2, 2), Tile("mma", 64, 32, 4, 1, 2, splits=True)
 TILES = (
+    *_SMALL_TILES,
     Tile("mma", 128, 128, 2, 4, 3),
     Tile("mma", 128, 64, 2, 2, 3),
     Tile("mma", 64, 64, 2, 2, 4),
@@ -57,28 +62,40 @@ TILES = (
 )
 
 
+def _unit_bytes(context: Context) -> int:
+    return 1024 * _UNIT_KB.get(context.capability, _LEAST_UNIT_KB)
+
+
+def _needs(tile: Tile) -> tuple[str, bool]:
+    """What a driver might refuse: the instruction, and more local memory than it has promised."""
+    return tile.instruction, tile.local_bytes > _PROMISED_BYTES
+
+
 class TensorCores:
-    """Which tiles a device can run. Planning compiles nothing, so an instruction is trusted until it is first used."""
+    """Which tiles a device can run. Planning compiles nothing, so a tile is trusted until its like is first used."""
 
     def __init__(self, context: Context) -> None:
         self._context, capability = context, context.capability
-        self.instructions = {"wgmma": capability == (9, 0), "mma": capability >= (8, 0)}
-        self._tried: set[str] = set()
+        has = {"wgmma": capability == (9, 0), "mma": capability >= (8, 0)}
+        self._tiles = [
+            tile for tile in TILES if has[tile.instruction] and tile.local_bytes < _unit_bytes(context)
+        ]
+        self._works: dict[tuple[str, bool], bool] = {}
 
-    def works(self, instruction: str) -> bool:
-        """Builds and queues the tile that takes the most local memory, which is more than the driver admits to."""
-        if instruction not in self._tried:
-            tiles = (tile for tile in TILES if tile.instruction == instruction and not tile.splits)
-            tile, matrix = max(tiles, key=lambda t: t.stages * t.stage_bytes), contiguous((64, 512), float16)
+    def works(self, tile: Tile) -> bool:
+        """Builds and queues the largest of the tiles that have the same needs."""
+        if (needs := _needs(tile)) not in self._works:
+            alike = (other for other in self._tiles if _needs(other) == needs and not other.splits)
+            largest, matrix = max(alike, key=lambda other: other.local_bytes), contiguous((64, 512), float16)
             problem, context = linear([matrix, matrix], None), self._context
             try:
-                TensorPlan(context, problem, tile).run(
+                TensorPlan(context, problem, largest).run(
                     *[context.upload(np.zeros(a.shape, a.dtype)) for a in (problem.result, matrix, matrix)]
                 )
+                self._works[needs] = True
             except DeviceError:
-                self.instructions[instruction] = False
-            self._tried.add(instruction)
-        return self.instructions[instruction]
+                self._works[needs] = False
+        return self._works[needs]
 
     def tiles(self, problem: Convolution) -> list[Tile]:
         dtype = problem.result.dtype
@@ -89,7 +106,7 @@ class TensorCores:
         may_split = self._context.capability in ((8, 0), (9, 0)) and problem.precision == "default"
         if splits and not (may_split and problem.group_channels >= MIN_CHANNELS):
             return []
-        tiles = [tile for tile in TILES if tile.splits == splits and self.instructions[tile.instruction]]
+        tiles = [t for t in self._tiles if t.splits == splits and self._works.get(_needs(t), True)]
         chunked = in_chunks(problem)[0] if tiles else problem
         return [
             tile for tile in tiles if max(chunked.x.size, packed_parts(chunked, tile).size) <= MAX_ELEMENTS
@@ -102,12 +119,15 @@ class _TensorsIfTheyWork(WeightedPlan):
     def __init__(self, cores: TensorCores, context: Context, problem: Convolution, tile: Tile) -> None:
         self._cores, self._context, self._problem, self._tile = cores, context, problem, tile
         self._tensors = TensorPlan(context, problem, tile)
-        self.workspace, self.packing = self._tensors.workspace, self._tensors.packing + tile.instruction
+        self.workspace, self.packing = self._tensors.workspace, self._tensors.packing + repr(_needs(tile))
 
     @cached_property
     def _plan(self) -> WeightedPlan:
-        if self._cores.works(self._tile.instruction):
+        """Each fallback packs the weights in a way that `packing` alone decides."""
+        if self._cores.works(self._tile):
             return self._tensors
+        if self._cores.works(small := _SMALL_TILES[self._tile.splits]):
+            return TensorPlan(self._context, self._problem, small)
         tile = gemm.algorithm(self._context).best_config(self._problem)
         return gemm.GemmPlan(self._context, self._problem, tile)
 
@@ -133,7 +153,7 @@ def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     products = outputs * (1 + 2 * tile.splits) / (27.6 if tile.instruction == "wgmma" else 16)
     wastes_sectors = problem.groups > 1 and problem.group_channels * itemsize == CHUNK_BYTES
     per_slice = products + tile.pixels * (2 + 18 / itemsize * gathers + 4 * wastes_sectors)
-    by_memory = _UNIT_BYTES / (tile.stages_used(slices) * tile.stage_bytes + 2048)
+    by_memory = _unit_bytes(context) / (tile.stages_used(slices) * tile.stage_bytes + 2048)
     at_once = min(by_memory, costs.REGISTERS / (outputs * parts + tile.items * (96 if gathers else 56)))
     busy = slices * per_slice + outputs / 20
     latency = slices * (0.43 * per_slice + {2: 830, 6: 390}.get(tile.stages, 420)) + 4200

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from nnops._core.convolution import Convolution
 from nnops._core.dtypes import DType, float16, float32
+from nnops._core.errors import DeviceError
 from nnops._core.expression import Expr, placeholder
 from nnops._core.operand import Operand, ceil_div, contiguous
 from nnops._core.rearrange import Copy, padded
@@ -16,6 +17,7 @@ from nnops.cl.launch import Kernel, Sizes, divisor
 
 CHUNK_BYTES = 16
 _ROW_BYTES = 128
+_SIGNAL_BYTES = 16
 
 
 class Tile(NamedTuple):
@@ -37,6 +39,10 @@ class Tile(NamedTuple):
     @property
     def stage_bytes(self) -> int:
         return (self.pixels + self.filters * (1 + self.splits)) * _ROW_BYTES
+
+    @property
+    def local_bytes(self) -> int:
+        return self.stages * (self.stage_bytes + _SIGNAL_BYTES)
 
     def stages_used(self, slices: int) -> int:
         """A shallow layer takes less local memory, and so more groups run at once."""
@@ -110,6 +116,10 @@ def _wgmma(tile: Tile, dtype: DType) -> str:
     return f'asm volatile(HOPPER("{text}") : {", ".join(sums)} : {", ".join(a)}, "l"(b), "r"((int)(adds)))'
 
 
+def _refuse_smaller_group(group: int) -> Kernel:
+    raise DeviceError(f"the driver allows a tensor-core kernel only {group} work-items")
+
+
 class TensorPlan(ConvolutionPlan):
     launch: Kernel
 
@@ -167,6 +177,7 @@ class TensorPlan(ConvolutionPlan):
             tile.items,
             headers=["repair", "stages", "ptx", tile.instruction],
             buffers=["y", "x", "w", "bias", "parts"],
+            regrouped=_refuse_smaller_group,
         )
 
     def pack(self, *weights: Strided) -> tuple[Strided, ...]:

@@ -1,6 +1,7 @@
 """What the convolution plans share: packed weights, an input whose channels are adjacent, and the epilogue."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ class ConvolutionPlan(WeightedPlan):
         packing = packed_weights(
             problem.w.split(groups, problem.filters // groups, *problem.w.shape[1:]), width, dtype
         )
+        packing = replace(packing, flushes=problem.flushes_weights)
         self.packing = repr((packing, problem.result.dtype))
         self._pack_weights = CopyPlan(packing)
         self._bias_shape = 1 + problem.vectors, groups, packing.result.shape[0] // groups * width

@@ -34,9 +34,11 @@ class CopyPlan(Plan):
         self._allocate: Callable[[], HostArray] = partial(empty, self.result.size, self.result.dtype)
         source, target = problem.source_dtype, problem.result.dtype
         self._fill = np.asarray(problem.fill_value, target)
-        if source == target:  # only the size matters, so dtypes share kernels
+        if source == target and not problem.flushes:  # only the size matters, so dtypes share kernels
             source = target = np.dtype(f"V{target.itemsize}")
-        constants = dict(source_dtype=source, target_dtype=target, guards=len(problem.guards))
+        constants = dict(
+            source_dtype=source, target_dtype=target, guards=len(problem.guards), flushes=problem.flushes
+        )
         sizes, walk = dict(fills=int(problem.fill is not None)), problem.walk()
         crossing = _crossing(walk) if target.itemsize <= 8 else None
         if crossing is None:

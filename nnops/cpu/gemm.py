@@ -42,7 +42,7 @@ class GemmPlan(ConvolutionPlan):
             last = problem.w._replace(shape=(tile.filters, *problem.w.shape[1:]))
             copy = packed_weights(last.split(1, *last.shape), tile.filters, problem.sum_dtype())
             source = copy.source._replace(start=last_panel * problem.w.strides[0])
-            self._pack_last = CopyPlan(replace(copy, source=source))
+            self._pack_last = CopyPlan(replace(copy, source=source, flushes=problem.flushes_weights))
             self.packing += " overlapping"
         self.may_overwrite_residual = self._pack_last is None
         slices = depth_slices(problem, tile, self.terms)

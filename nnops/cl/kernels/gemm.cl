@@ -37,7 +37,7 @@ KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global c
     const uint w_start = (group * p.depth * p.w_row + in_group) / 4;
 
     Point origins[X_PIXELS];
-    UNROLLED(i, X_PIXELS) set_point(origins + i, input_origin(tile * TILE_PIXELS + X_PIXEL(i), group, p));
+    UNROLLED(i, X_PIXELS) SET_POINT(origins[i], input_origin(tile * TILE_PIXELS + X_PIXEL(i), group, p));
     sum4 sums[ITEM_PIXELS][ITEM_FILTERS / 4];
     UNROLLED(i, ITEM_PIXELS) UNROLLED(j, ITEM_FILTERS / 4) sums[i][j] = 0;
 

@@ -26,10 +26,11 @@ INLINE Point input_origin(uint pixel, uint group, const Sizes p) {
     return origin;
 }
 
-// Field by field: Mesa's rusticl can lose a struct that is assigned whole to an element of an array.
-INLINE void set_point(Point *to, Point from) {
-    to->row = from.row, to->column = from.column, to->position = from.position, to->slice = from.slice;
-}
+// Field by field: Mesa's rusticl can lose a struct that is assigned whole to the first element of an array.
+#define SET_POINT(to, value) do {                                                                  \
+    const Point from = value;                                                                      \
+    to.row = from.row, to.column = from.column, to.position = from.position, to.slice = from.slice; \
+} while (0)
 
 // From a window's first element to the one that a term of the dot product reads.
 INLINE Point term_offset(uint term, const Sizes p) {

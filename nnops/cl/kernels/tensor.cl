@@ -55,7 +55,7 @@ KERNEL tensor(__global y_t *restrict y, __global const x_t *restrict x, __global
     const int in_group = split_off(&group, p.group_panels) * TILE_FILTERS, first_filter = group * p.group_filters;
     Point origins[X_ROWS];
     UNROLLED(i, X_ROWS)
-        set_point(origins + i, input_origin(tile * TILE_PIXELS + get_local_id(0) / 8 + i * ROWS_AT_ONCE, group, p));
+        SET_POINT(origins[i], input_origin(tile * TILE_PIXELS + get_local_id(0) / 8 + i * ROWS_AT_ONCE, group, p));
     prepare_signals(SIGNAL(0), STAGES_USED);
     UNROLLED(slice, AHEAD) {
         if (slice < STAGES_USED) FETCH(slice, slice);

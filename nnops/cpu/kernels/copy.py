@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from nnops._core.dtypes import DType, bool_, int64
 from nnops.cpu.kernels.blocks import BLOCK, transpose_block
 from nnops.cpu.kernels.functions import convert, maximum, minimum
@@ -16,17 +18,26 @@ from nnops.cpu.kernels.vectors import (
     loop,
     loop_while,
     pointers,
+    select,
     target,
     when,
 )
 from nnops.cpu.kernels.walk import Row, along_row, copy_row, walking
 
 
-def copy(source_dtype: DType, target_dtype: DType, guards: int) -> Callable[..., None]:
+class _Flushing(Pointer):
+    """Stores zeros in place of denormal numbers."""
+
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        super().store(select(value.call("fabs") < float(np.finfo(self.dtype).tiny), 0, value), mask)
+
+
+def copy(source_dtype: DType, target_dtype: DType, guards: int, flushes: bool) -> Callable[..., None]:
     @emitted
     def visit_row(p: Any, buffers: Pointer, at: Pointer, length: Value) -> None:
         row = Row(buffers, 2 + guards)
         to, source, fill = pointers(row.buffers, target_dtype, source_dtype, target_dtype)
+        to = _Flushing(to.address, target_dtype) if flushes else to
         to, to_step = to + at[0], row.steps[0]
         low, high = row.guarded(at, length, guards)
         copy_row(to, to_step, source + at[1], row.steps[1], low, high)
@@ -42,7 +53,7 @@ def copy(source_dtype: DType, target_dtype: DType, guards: int) -> Callable[...,
 
 
 def transpose(
-    source_dtype: DType, target_dtype: DType, guards: int, block_rows: int, gathers: bool
+    source_dtype: DType, target_dtype: DType, guards: int, flushes: bool, block_rows: int, gathers: bool
 ) -> Callable[..., None]:
     """A copy of `p.height` rows at once. If it `gathers`, the target lies along the rows and the source across."""
     streams = 2 + guards
@@ -51,6 +62,7 @@ def transpose(
     def visit_rows(p: Any, buffers: Pointer, at: Pointer, length: Value) -> None:
         row = Row(buffers, streams)
         to, source, fill, across = pointers(row.buffers, target_dtype, source_dtype, target_dtype, int64)
+        to = _Flushing(to.address, target_dtype) if flushes else to
         starts, down, along = ([pointer[s] for s in range(streams)] for pointer in (at, across, row.steps))
         limits, height, fills = [row.limits[s] for s in range(streams)], p.height, p.fills > 0
 
@@ -93,7 +105,7 @@ def transpose(
 
 
 def interleave(
-    source_dtype: DType, target_dtype: DType, guards: int, ways: int, gathers: bool
+    source_dtype: DType, target_dtype: DType, guards: int, flushes: bool, ways: int, gathers: bool
 ) -> Callable[..., None]:
     """A copy between `ways` rows and one run that takes an element from each in turn.
 
@@ -105,6 +117,7 @@ def interleave(
     def visit_rows(p: Any, buffers: Pointer, at: Pointer, length: Value) -> None:
         row = Row(buffers, streams)
         to, source, fill, across = pointers(row.buffers, target_dtype, source_dtype, target_dtype, int64)
+        to = _Flushing(to.address, target_dtype) if flushes else to
         to, source = to + at[0], source + at[1]
         run, rows, step = (source, to, across[0]) if gathers else (to, source, across[1])
         row.steps = across

@@ -213,7 +213,7 @@ class Pointer:
     def __add__(self, elements: "Value | int") -> "Pointer":
         offset = constant(0).like(elements) * self.dtype.itemsize
         moved = builder().gep(self._typed(uint8, 0), [offset.raw], source_etype=llvm_type(uint8))
-        return Pointer(Value(moved, int64), self.dtype)
+        return type(self)(Value(moved, int64), self.dtype)
 
     def __getitem__(self, index: "Value | int") -> Value:
         return (self + index).load()

@@ -1,0 +1,145 @@
+"""The self-test of `nnops info`: a small call for each family of kernels, and what NumPy makes of it in float64."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+import nnops as nn
+from nnops._core.tensor import HostArray
+
+BOUND = 1e-5
+
+
+class Check(NamedTuple):
+    """`ours` and `exact` take the same random float32 arrays, of these shapes."""
+
+    shapes: list[tuple[int, ...]]
+    ours: Callable[..., Any]
+    exact: Callable[..., Any]
+
+
+def _convolved(x: HostArray, w: HostArray) -> Any:
+    windows = sliding_window_view(x, w.shape[1:3], axis=(1, 2))
+    return (windows[:, :, :, None] * w.transpose(0, 3, 1, 2)).sum((-3, -2, -1))
+
+
+def _convolution(algorithm: str, channels: int, size: int = 3) -> Check:
+    shapes: list[tuple[int, ...]] = [(2, 11, 9, channels), (16, size, size, channels)]
+    return Check(shapes, partial(nn.conv2d, algorithm=algorithm), _convolved)
+
+
+def _with_infinity(x: Any) -> Any:
+    x[0, 5, 5, 0] = np.inf
+    return x
+
+
+def _quantized(x: Any, w: Any) -> Any:
+    quant = nn.Quantization(2**-4)
+    return nn.conv2d(nn.quantize(x, quant), nn.quantize(w, quant))
+
+
+def _softmax(x: HostArray) -> Any:
+    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
+def _assigned(x: Any) -> Any:
+    x[[3, 0, 3]] = x[[1, 2, 5]]
+    return x
+
+
+def _accumulated(x: HostArray, updates: HostArray) -> Any:
+    np.add.at(x, [1, 0, 1], updates)
+    return x
+
+
+def _lstm(x: HostArray, w: HostArray, r: HostArray) -> Any:
+    output = cell = np.zeros((x.shape[1], r.shape[1]))
+    outputs = []
+    for step in x:
+        i, f, g, o = np.split(step @ w.T + output @ r.T, 4, axis=1)
+        cell = cell / (1 + np.exp(-f)) + np.tanh(g) / (1 + np.exp(-i))
+        outputs.append(output := np.tanh(cell) / (1 + np.exp(-o)))
+    return outputs
+
+
+def _suppressed(scores: Any) -> Any:
+    """Each box is there twice, and overlaps no other."""
+    boxes = np.array([[i // 2, 0, i // 2 + 1, 1] for i in range(len(scores))], np.float32)
+    return nn.non_max_suppression(nn.asarray(boxes, device=scores.device), scores, 0.5)
+
+
+def _better_of_each_pair(scores: HostArray) -> Any:
+    better = np.arange(0, len(scores), 2) + scores.reshape(-1, 2).argmax(1)
+    return better[np.argsort(-scores[better])]
+
+
+def _replayed(x: Any) -> Any:
+    """The second call of a compiled function records its launches, and the third only replays them."""
+    function = nn.compile(lambda x: nn.softmax(nn.softmax(nn.softmax(x))))
+    return [function(x * factor) for factor in (3, 2, 1)][-1]
+
+
+_IMAGE, _ROWS = (2, 11, 9, 8), (9, 70)
+CHECKS = {
+    "indirect convolution": _convolution("indirect", 8),
+    "gemm convolution": _convolution("gemm", 16, size=1),
+    "direct convolution": _convolution("direct", 3),
+    "winograd convolution": Check(
+        [(1, 14, 13, 16), (8, 3, 3, 16)],
+        lambda x, w: nn.conv2d(_with_infinity(x), w, algorithm="winograd"),
+        lambda x, w: _convolved(_with_infinity(x), w),
+    ),
+    "depthwise convolution": Check(
+        [_IMAGE, (3, 3, 8)],
+        nn.depthwise_conv2d,
+        lambda x, w: np.einsum("nyxcij,ijc->nyxc", sliding_window_view(x, (3, 3), axis=(1, 2)), w),
+    ),
+    "quantized convolution": Check(
+        [_IMAGE, (16, 3, 3, 8)], _quantized, lambda x, w: _convolved(np.rint(16 * x), np.rint(16 * w)) / 256
+    ),
+    "map": Check([_ROWS], lambda x: nn.sigmoid(x.T) * 2, lambda x: 2 / (1 + np.exp(-x.T))),
+    "sum": Check([_ROWS], lambda x: x.sum(axis=1), lambda x: x.sum(axis=1)),
+    "argmax": Check([_ROWS], partial(nn.argmax, axis=1), partial(np.argmax, axis=1)),
+    "softmax": Check([_ROWS], nn.softmax, _softmax),
+    "pooling": Check(
+        [_IMAGE],
+        partial(nn.max_pool2d, window=3, stride=1),
+        lambda x: sliding_window_view(x, (3, 3), axis=(1, 2)).max((-2, -1)),
+    ),
+    "padding": Check([_ROWS], lambda x: nn.pad(x, 2, "reflect"), lambda x: np.pad(x, 2, "reflect")),
+    "range": Check([_ROWS], lambda x: nn.arange(len(x), device=x.device), lambda x: np.arange(len(x))),
+    "scan": Check([_ROWS], partial(nn.cumulative_sum, axis=1), partial(np.cumsum, axis=1)),
+    "sort and search": Check(
+        [(70,), (9,)],
+        lambda x, y: nn.searchsorted(nn.sort(x), y),
+        lambda x, y: np.searchsorted(np.sort(x), y),
+    ),
+    "indexing": Check([_ROWS], _assigned, _assigned),
+    "scatter": Check(
+        [_ROWS, (3, 70)],
+        lambda x, updates: nn.scatter_nd(x, [[1], [0], [1]], updates, reduction="add"),
+        _accumulated,
+    ),
+    "top-k": Check([_ROWS], lambda x: nn.top_k(x, 5)[1], lambda x: np.argsort(-x)[:, :5]),
+    "suppression": Check([(40,)], _suppressed, _better_of_each_pair),
+    "lstm": Check([(4, 2, 6), (12, 6), (12, 3)], lambda *arrays: nn.lstm(*arrays)[0], _lstm),
+    "replay": Check([_ROWS], _replayed, lambda x: _softmax(_softmax(_softmax(x)))),
+}
+
+
+def error_of(check: Check, device: nn.Device) -> float:
+    """The relative error. It is NaN or infinite if the two don't have their infinities in the same places."""
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape, np.float32) for shape in check.shapes]
+    exact = np.asarray(check.exact(*(array.astype(np.float64) for array in arrays)), np.float64)
+    result = np.asarray(check.ours(*(nn.asarray(array, device=device) for array in arrays)), np.float64)
+    if result.shape != exact.shape:
+        return np.inf
+    differ = result != exact
+    with np.errstate(invalid="ignore"):
+        return float(
+            np.linalg.norm(result[differ] - exact[differ]) / np.linalg.norm(exact[np.isfinite(exact)])
+        )
