@@ -60,3 +60,14 @@ def pytest_runtest_call(item):
         if re.search(r"has no (float64|complex128)|float64, which this device lacks", str(error)):
             pytest.skip("the device has no float64")
         raise
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`-m opencl` selects the tests that run on "cl"."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if "cl" in item.fixturenames or any(
+            str(parameters.get(name)).startswith("cl") for name in ("device", "engine")
+        ):
+            item.add_marker("opencl")
