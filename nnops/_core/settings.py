@@ -47,6 +47,11 @@ class _Threads:
 threads = _Threads()
 
 
+def cpu_isa_cap() -> str | None:
+    """The highest instruction set that CPU kernels may use. The CPU backend knows which names exist."""
+    return os.environ.get("NNOPS_CPU_ISA", "").strip().lower() or None
+
+
 def cache_dir() -> Path:
     """Where compiled kernels are kept. Everything in it can be deleted."""
     if chosen := os.environ.get("NNOPS_CACHE_DIR"):

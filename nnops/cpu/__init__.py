@@ -70,8 +70,8 @@ class CpuBackend(Backend):
 
     @property
     def description(self) -> str:
-        host = target.host()
-        return f"{host.cpu}, {8 * host.vector_bytes}-bit vectors"
+        host = target.host()  # the winners of `tune` are stored under this text
+        return f"{target.native().cpu}, {host.instruction_set}, {8 * host.vector_bytes}-bit vectors"
 
     def empty(self, layout: Operand) -> Tensor:
         return self.allocator(layout)()
