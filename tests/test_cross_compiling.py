@@ -92,6 +92,9 @@ def test_a_tile_that_is_too_large_is_caught(machine, monkeypatch):
         ("avx512", ",+avx512bw,+avx512vnni", "gemm", 0, "vpdpbusd"),
         ("avx512", ",+avx512bw,+avx512vnni", "indirect", 7, "vpdpwssd"),
         ("neon", ",+dotprod", "indirect", 0, "sdot"),
+        ("neon", ",+dotprod,+i8mm", "first layer", 0, "sdot"),
+        ("neon", ",+dotprod,+i8mm", "indirect", 0, "smmla"),
+        ("neon", ",+dotprod,+i8mm", "gemm", 0, "smmla"),
         ("sse2", "", "indirect", 0, "pmaddwd"),
     ],
 )

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from nnops._core.convolution import Convolution
-from nnops._core.dtypes import DType, int8, int16, int32, uint8
+from nnops._core.dtypes import DType, int8, int16, int32, int64, uint8
 from nnops.cpu import target
 from nnops.cpu.target import Target
 
@@ -11,11 +11,18 @@ from nnops.cpu.target import Target
 class Dot(NamedTuple):
     x: DType
     w: DType
+    # Arm's i8mm: one instruction multiplies two pixels by two filters, with eight bytes of each.
+    is_matrix: bool = False
+
+    @property
+    def word(self) -> DType:
+        """What holds the numbers that one instruction takes from a pixel, or from a filter."""
+        return int64 if self.is_matrix else int32
 
     @property
     def terms(self) -> int:
-        """Of a dot product, in one lane."""
-        return int32.itemsize // self.x.itemsize
+        """Of a dot product, in one word."""
+        return self.word.itemsize // self.x.itemsize
 
 
 MIXED_BYTES = Dot(uint8, int8)
@@ -35,4 +42,9 @@ def dot_for(problem: Convolution) -> Dot | None:
     """The widest product that is exact for a problem, if it is quantized to bytes and its sums fit in a lane."""
     if problem.quants is None or problem.sum_dtype() != int32 or int16 in (problem.x.dtype, problem.w.dtype):
         return None
-    return (problem.has_byte_products and byte_dot(target.host())) or PAIRS
+    if not problem.has_byte_products:
+        return PAIRS
+    host = target.host()
+    if host.has("i8mm") and host.vector_bytes == 16:  # it takes inputs of either sign as they are
+        return Dot(problem.x.dtype, int8, is_matrix=problem.group_channels % 8 == 0)
+    return byte_dot(host) or PAIRS

@@ -25,14 +25,16 @@ def cycles(problem: Convolution, tile: Tile) -> float:
     return problem.depth * tile.cycles(problem.group_filters) + stores + layout_cycles(problem)
 
 
-def depth_slices(problem: Convolution, tile: Tile, terms: int = 1) -> int:
-    panel_row = tile.vectors * target.host().vector_bytes
+def depth_slices(problem: Convolution, tile: Tile, terms: int = 1, word_bytes: int = 0) -> int:
+    """A word holds `terms` weights of one filter. By default it is as large as a lane."""
+    panel_row = tile.filters * word_bytes or tile.vectors * target.host().vector_bytes
     return max(1, ceil_div(ceil_div(problem.depth, terms) * panel_row, _SLICE_BYTES))
 
 
 class GemmPlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
-        super().__init__(problem, 1, tile.filters, dense_operands(problem, tile, problem.depth))
+        operands = dense_operands(problem, tile, problem.depth)
+        super().__init__(problem, 1, tile.filters, operands)
         itemsize, depth = target.host().vector_bytes // tile.lanes, ceil_div(problem.depth, self.terms)
         pixel_step, panels = self.stage_by_pixels(problem), ceil_div(problem.group_filters, tile.filters)
         # A last panel that overlaps the one before is whole, and so can be stored straight.
@@ -45,10 +47,11 @@ class GemmPlan(ConvolutionPlan):
             self._pack_last = CopyPlan(replace(copy, source=source, flushes=problem.flushes_weights))
             self.packing += " overlapping"
         self.may_overwrite_residual = self._pack_last is None
-        slices = depth_slices(problem, tile, self.terms)
+        word_bytes = itemsize if operands is None else operands.exact.word.itemsize
+        slices = depth_slices(problem, tile, self.terms, word_bytes)
         slice_depth = max(1, ceil_div(depth, slices))
 
-        most_pixels = min(_BLOCK_BYTES // (slice_depth * itemsize), 16 * tile.pixels)
+        most_pixels = min(_BLOCK_BYTES // (slice_depth * word_bytes), 16 * tile.pixels)
         if problem.w.size * itemsize <= _BLOCK_BYTES and problem.plane == 1:
             most_pixels = min(most_pixels, _OUTPUT_BYTES // (problem.group_filters * itemsize))
         block = round_up(max(most_pixels, 1), tile.pixels)

@@ -32,6 +32,11 @@ class Exact(NamedTuple):
     dtype: DType
     dot: Dot | None = None
 
+    @property
+    def word(self) -> DType:
+        """Of the packed weights."""
+        return self.dtype if self.dot is None else self.dot.word
+
 
 def float_sums(problem: Convolution) -> DType:
     """Where no dot product applies, a multiply-add of floats is the fastest way to sum integers."""
@@ -46,6 +51,8 @@ def dense_tiles(problem: Convolution) -> list[Tile]:
         return tiles
     if dot is None:
         return [tile._replace(lanes=host.lanes(float_sums(problem))) for tile in tiles]
+    if dot.is_matrix:
+        return [tile._replace(pixels=round_up(tile.pixels, 2)) for tile in tiles]
     temporaries = 1 + (dot == PAIRS and not has_vnni(host))  # a product that is added in a step of its own
     return [
         t
@@ -79,7 +86,7 @@ class QuantizedOperands:
         self.zero_point = self._quants.x.zero_point + self._flip
 
         self._shape = groups, problem.filters // groups, problem.depth // max(run, 1), run
-        words = contiguous((*self._shape[:2], self._shape[2] * ceil_div(run, self.terms)), self.exact.dtype)
+        words = contiguous((*self._shape[:2], self._shape[2] * ceil_div(run, self.terms)), self.exact.word)
         self._widen = CopyPlan(padded(problem.w, dtype=int32 if problem.w.dtype == int16 else int16))
         self._interleave = CopyPlan(packed_weights(words, width, words.dtype))
         self.packing = repr((self._shape, width, lanes, self.exact, problem.activation))

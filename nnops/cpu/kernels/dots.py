@@ -11,7 +11,16 @@ def _instruction(name: str, lanes: int, *args: Value) -> Value:
 
 
 def _unpacked(words: Value, dtype: DType) -> Value:
-    return Value(builder().bitcast(words.raw, llvm_type(dtype, words.lanes * 4 // dtype.itemsize)), dtype)
+    lanes = words.lanes * words.dtype.itemsize // dtype.itemsize
+    return Value(builder().bitcast(words.raw, llvm_type(dtype, lanes)), dtype)
+
+
+def matrix_plus(dot: Dot, x: Value, w: Value, total: Value) -> Value:
+    """`x` holds a word for each of two pixels, `w` for each of two filters, and `total` their 2x2 sums by rows."""
+    name = "smmla" if dot.x.kind == "i" else "usmmla"
+    return _instruction(
+        f"aarch64.neon.{name}.v4i32.v16i8", 4, total, _unpacked(x, dot.x), _unpacked(w, dot.w)
+    )
 
 
 def dot_plus(dot: Dot, x: Value, w: Value, total: Value) -> Value:
@@ -24,6 +33,8 @@ def dot_plus(dot: Dot, x: Value, w: Value, total: Value) -> Value:
         return _instruction(f"x86.avx512.{name}.{bits}", lanes, total, x, w)
     if dot == SIGNED_BYTES and machine.has("dotprod") and bits == 128:
         return _instruction("aarch64.neon.sdot.v4i32.v16i8", lanes, total, ws, xs)
+    if dot == MIXED_BYTES and machine.has("i8mm") and bits == 128:
+        return _instruction("aarch64.neon.usdot.v4i32.v16i8", lanes, total, xs, ws)
     if (
         dot == PAIRS
         and machine.is_x86

@@ -7,7 +7,7 @@ from nnops._core.dtypes import DType
 from nnops._core.expression import Expr
 from nnops.cpu.kernels.epilogue import NO_EXTRAS, Extras, Finish, finisher, store_pixels, store_rows
 from nnops.cpu.kernels.functions import maximum, minimum
-from nnops.cpu.kernels.product import Sums, in_row_tiles
+from nnops.cpu.kernels.product import in_row_tiles, zero_sums
 from nnops.cpu.kernels.vectors import Pointer, Value, either, emitted, loop, pointers, select, when
 from nnops.cpu.kernels.walk import scratch_of
 from nnops.cpu.quantized import Exact
@@ -24,13 +24,13 @@ def gemm(
     extras: Extras = NO_EXTRAS,
 ) -> Callable[..., None]:
     (dtype, dot), width = exact or (activation.dtype, None), vectors * lanes
-    terms = 1 if dot is None else dot.terms
+    terms, word = (1, dtype) if dot is None else (dot.terms, dot.word)
 
     @emitted
     def multiply_block(
         p: Any, buffers: Pointer, worker: Value, start: Value, panel: Value, slot: Value, part: Value
     ) -> None:
-        y, x, w, bias, residual = pointers(buffers, y_dtype, x_dtype, dtype, dtype, y_dtype)
+        y, x, w, bias, residual = pointers(buffers, y_dtype, x_dtype, word, dtype, y_dtype)
         first_term, end, pixel_step = part * p.slice_depth, minimum(start + p.block, p.pixels), p.pixel_step
         depth, row_step = minimum(p.depth - first_term, p.slice_depth), p.panel_block * width
         x, weights = x + first_term * terms, w + (panel * p.depth + first_term) * width
@@ -46,14 +46,14 @@ def gemm(
         plain = select(is_plain, maximum(whole - select(rest > 0, 2, 0), 0), 0) * pixels
         finish_plain = finish()
         with loop(start, start + plain, pixels) as pixel:
-            sums = Sums(dtype, pixels, vectors, lanes, dot)
+            sums = zero_sums(dtype, pixels, vectors, lanes, dot)
             sums.add_products([x + (pixel + row) * pixel_step for row in range(pixels)], weights, depth)
             store_rows(
                 sums.values, finish_plain, y + pixel * filters + first, filters, lambda row: pixel + row
             )
 
         def multiply_tile(rows: int, offset: Value, tile: Value, tiles: Value) -> None:
-            sums, pixel = Sums(dtype, rows, vectors, lanes, dot), start + plain + offset
+            sums, pixel = zero_sums(dtype, rows, vectors, lanes, dot), start + plain + offset
             with when(part > 0):
                 sums.load(partial_sums + offset * row_step, row_step)
             sums.add_products(

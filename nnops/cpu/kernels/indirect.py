@@ -9,7 +9,7 @@ from nnops._core.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
 from nnops.cpu.kernels.epilogue import NO_EXTRAS, Extras, finisher, store_pixels
 from nnops.cpu.kernels.functions import convert
-from nnops.cpu.kernels.product import Sums
+from nnops.cpu.kernels.product import zero_sums
 from nnops.cpu.kernels.vectors import (
     Pointer,
     Value,
@@ -72,11 +72,12 @@ def product(
 ) -> Callable[..., None]:
     """A `short_run`, if not zero, is `p.run` as a constant, which spares its loop a remainder."""
     (dtype, dot), width = exact or (activation.dtype, None), vectors * lanes
+    word = dtype if exact is None else exact.word
 
     @emitted
     def multiply_tile(p: Any, buffers: Pointer, tile: Value, panel: Value, group: Value) -> None:
         y, x, w, bias, residual, table, border = pointers(
-            buffers, y_dtype, x_dtype, dtype, dtype, y_dtype, int32, x_dtype
+            buffers, y_dtype, x_dtype, word, dtype, y_dtype, int32, x_dtype
         )
         taps, run, pixel_step = p.taps, p.run, p.pixel_step
         x, table, w = (
@@ -87,7 +88,7 @@ def product(
 
         border += p.border_pixels * pixel_step
 
-        sums = Sums(dtype, pixels, vectors, lanes, dot)
+        sums = zero_sums(dtype, pixels, vectors, lanes, dot)
         with loop(0, taps) as tap:
             positions = [convert(table[tap * pixels + pixel], int64) for pixel in range(pixels)]
             inputs = [x.unless(position < 0, border) + position * pixel_step for position in positions]

@@ -5,11 +5,22 @@ from functools import cache, partial
 from itertools import product
 from operator import itemgetter
 
-from nnops._core.dtypes import DType, uint8
+from nnops._core.dtypes import DType, int32, uint8
+from nnops._core.operand import round_up
 from nnops.cpu.dots import Dot
-from nnops.cpu.kernels.dots import dot_plus
+from nnops.cpu.kernels.dots import dot_plus, matrix_plus
 from nnops.cpu.kernels.functions import convert, maximum
-from nnops.cpu.kernels.vectors import Pointer, Value, Variable, constant, loop, select, target, when
+from nnops.cpu.kernels.vectors import (
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    from_lanes,
+    loop,
+    select,
+    target,
+    when,
+)
 
 
 class Sums:
@@ -55,6 +66,59 @@ class Sums:
         for row, values in enumerate(self.values):
             for vector, value in enumerate(values):
                 (to + row_step * row + vector * self._lanes).store(value)
+
+
+def _swap_blocks(rows: Sequence[Sequence[Value]]) -> list[list[Value]]:
+    """In each pair of rows, two vectors of four sums become two 2x2 blocks side by side, or the other way round."""
+    return [
+        [a.shuffle(picks, b) for a, b in zip(upper, lower, strict=True)]
+        for upper, lower in zip(rows[::2], rows[1::2], strict=True)
+        for picks in ((0, 1, 4, 5), (2, 3, 6, 7))
+    ]
+
+
+class MatrixSums(Sums):
+    """For an instruction that sums a block of two rows by two filters in each register.
+
+    Where `Sums` has the same four filters of rows 2i and 2i + 1, this has the block of the first two filters and the
+    block of the last two. An odd last row is paired with itself.
+    """
+
+    def __init__(self, rows: int, vectors: int, dot: Dot) -> None:
+        super().__init__(int32, round_up(rows, 2), vectors, 4, dot)
+        self._rows, self._matrix = rows, dot
+
+    @property
+    def values(self) -> list[list[Value]]:
+        return _swap_blocks(super().values)[: self._rows]
+
+    def add_products(
+        self,
+        inputs: Sequence[Pointer],
+        panel: Pointer,
+        depth: "Value | int",
+        prefetch: tuple[Pointer, Value] | None = None,
+    ) -> None:
+        assert prefetch is None
+        inputs = [source.view(self._matrix.word) for source in (*inputs, inputs[-1])]
+        with loop(0, depth) as k:
+            pairs = [from_lanes([inputs[row][k], inputs[row + 1][k]]) for row in range(0, self._rows, 2)]
+            for block in range(self.width // 2):
+                weights = (panel + k * self.width + 2 * block).load(2)
+                for pair, totals in zip(pairs, self._totals[block % 2 :: 2], strict=True):
+                    total = totals[block // 2]
+                    total.value = matrix_plus(self._matrix, pair, weights, total.value)
+
+    def load(self, source: Pointer, row_step: Value) -> None:
+        starts = [source + row_step * min(row, self._rows - 1) for row in range(len(self._totals))]
+        rows = [[(start + first).load(4) for first in range(0, self.width, 4)] for start in starts]
+        for totals, blocks in zip(self._totals, _swap_blocks(rows), strict=True):
+            for total, block in zip(totals, blocks, strict=True):
+                total.value = block
+
+
+def zero_sums(dtype: DType, rows: int, vectors: int, lanes: int, dot: Dot | None) -> Sums:
+    return MatrixSums(rows, vectors, dot) if dot and dot.is_matrix else Sums(dtype, rows, vectors, lanes, dot)
 
 
 def in_row_tiles(count: Value, most: int, body: Callable[[int, Value, Value, Value], None]) -> None:
