@@ -4,7 +4,6 @@ A pickle stores a class or a function as a module's name and its own. A public o
 that users hold but can't name, such as that of a compiled function, goes by this one.
 """
 
-import copyreg
 import importlib
 import importlib.machinery
 import importlib.util
@@ -16,7 +15,6 @@ from typing import Any, Self
 from nnops._api.decompositions import EigResult, QRResult, SlogdetResult, SVDResult
 from nnops._api.dtypes import FloatInfo, Info, IntegerInfo
 from nnops._api.sets import UniqueAllResult, UniqueCountsResult, UniqueInverseResult
-from nnops._core.errors import LimitError, TwoDevicesError, ValuesNeededError
 from nnops._graph.compiled import CompiledFunction
 from nnops._ops.explanation import ExplainedStep
 from nnops._ops.layers import _Layer
@@ -63,11 +61,6 @@ class Omitted:
         return "..."
 
 
-def _as_public_error(error: Exception) -> tuple[Any, ...]:
-    """Callers know a private exception only as its base."""
-    return type(error).__base__, error.args, vars(error)
-
-
 def _set_home(value: Any, module: str) -> None:
     if callable(value) and getattr(value, "__module__", "").startswith("nnops._"):
         value.__module__ = module
@@ -96,8 +89,6 @@ def register(*public_modules: ModuleType) -> None:
         for name in module.__all__:
             _set_home(value := getattr(module, name), module.__name__)
             current.setdefault(name, value)
-    for error in (LimitError, TwoDevicesError, ValuesNeededError):
-        copyreg.pickle(error, _as_public_error)
     for path, entries in _OLD_NAMES.items():
         for entry in entries.split():
             old, _, new = entry.partition("=")

@@ -51,6 +51,7 @@ def _raised(function, *arguments):
     try:
         function(*arguments)
     except Exception as error:
+        error.__traceback__ = error.__context__ = error.__cause__ = None  # Dask's tblib would pickle these
         return error
     raise AssertionError(f"{function} raised nothing")
 

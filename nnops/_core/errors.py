@@ -9,12 +9,19 @@ from typing import Any, TypeVar, cast
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+def _pickled_as_base(error: Exception) -> tuple[Any, ...]:
+    """Callers know a private exception only as its base, and a pickle must not name a private module."""
+    return type(error).__base__, error.args, vars(error)
+
+
 class ShapeError(ValueError):
     """The operands' shapes don't fit the operator, or each other."""
 
 
 class LimitError(ShapeError):
     """An array or an axis is too large for a kernel to index."""
+
+    __reduce__ = _pickled_as_base
 
 
 class DTypeError(TypeError):
@@ -28,6 +35,8 @@ class UnsupportedError(NotImplementedError):
 class ValuesNeededError(UnsupportedError):
     """Python asked for the values of an array that is only being traced."""
 
+    __reduce__ = _pickled_as_base
+
 
 class DeviceError(RuntimeError):
     """A device is missing or broken."""
@@ -35,6 +44,8 @@ class DeviceError(RuntimeError):
 
 class TwoDevicesError(ValueError):
     """The operands are not all in one place."""
+
+    __reduce__ = _pickled_as_base
 
 
 class Deferred(Exception):

@@ -90,7 +90,7 @@ class Profile:
         Profile.__init__(self)
         # nnops 0.1.0 could pickle only an empty profile, and wrote no steps.
         for operator, device, intervals in state.get("steps", ()):
-            timings = [Timing(kernel, partial(tuple, interval)) for kernel, interval in intervals]  # type: ignore[arg-type]
+            timings = [Timing(kernel, partial(tuple, interval)) for kernel, interval in intervals]
             self._seen.append((operator, device, timings))
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
