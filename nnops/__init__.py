@@ -217,7 +217,7 @@ from nnops._ops.selection import non_max_suppression, top_k
 from nnops._ops.spec import ArraySpec
 from nnops._ops.transposed import conv_transpose1d, conv_transpose2d, conv_transpose3d
 from nnops._ops.tuning import tune
-from nnops._runtime.devices import Device, default_device, devices, synchronize
+from nnops._runtime.devices import Device, default_device, devices, set_default_device, synchronize
 from nnops._runtime.profiling import Profile, profile
 from nnops._runtime.threads import get_num_threads, set_num_threads
 
@@ -443,6 +443,7 @@ __all__ = [
     "scaled_tanh",
     "scatter_nd",
     "searchsorted",
+    "set_default_device",
     "set_num_threads",
     "sigmoid",
     "sign",

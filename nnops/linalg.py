@@ -27,7 +27,7 @@ from nnops._api.elementwise.arithmetic import conj
 from nnops._api.joining import stack
 from nnops._api.linear_algebra import matmul, matrix_transpose, tensordot, vecdot
 from nnops._api.manipulation import broadcast_to, expand_dims, moveaxis, unstack
-from nnops._api.operands import as_array, as_arrays, mapped
+from nnops._api.operands import as_array, as_array_beside, as_arrays, as_first, mapped
 from nnops._api.ranges import eye
 from nnops._core import arguments
 from nnops._core.arguments import Ints
@@ -136,7 +136,7 @@ def matrix_power(x: ArrayLike, n: int, /) -> Array:
 def _is_significant(singular: Array, m: Matrices, rtol: ArrayLike) -> Array:
     if rtol is None:
         rtol = max(m.rows, m.columns) * finfo(singular.dtype).eps
-    return singular > singular[..., :1] * as_arrays(singular, rtol)[1][..., None]
+    return singular > singular[..., :1] * as_array_beside(singular, rtol)[..., None]
 
 
 @named
@@ -150,7 +150,7 @@ def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike = None) -> Array:
     rtol : float or array_like, optional
         Singular values up to this fraction of the largest count as zero. By default, ``max(m, n) * eps``.
     """
-    m = Matrices(x)
+    m = Matrices(as_first(x, rtol))
     return _is_significant(svdvals(m.x), m, rtol).sum(axis=-1)
 
 
@@ -165,7 +165,7 @@ def pinv(x: ArrayLike, /, *, rtol: ArrayLike = None) -> Array:
     rtol : float or array_like, optional
         Singular values up to this fraction of the largest count as zero. By default, ``max(m, n) * eps``.
     """
-    m = Matrices(x)
+    m = Matrices(as_first(x, rtol))
     u, s, vh = svd(m.x, full_matrices=False)
     inverted = 1 / searching.where(_is_significant(s, m, rtol), s, math.inf)
     return conj((u * inverted[..., None, :]) @ vh).mT

@@ -163,13 +163,12 @@ def test_default_device_is_restored_after_an_exception(cl):
 def test_operands_on_two_devices_are_refused(cl, name):
     sample = SAMPLES[name]
     for index, a in enumerate(sample.arrays):
-        for stray in (a, nn.asarray(a)):
-            operands = put(cl, *sample.arrays)
-            operands[index] = stray
-            with pytest.raises(ValueError, match=rf"^{name}: .*cpu") as caught:
-                sample(*operands)
-            assert str(nn.Device(cl)) in str(caught.value)
-            assert re.search("to_device|device=", str(caught.value))
+        operands = put(cl, *sample.arrays)
+        operands[index] = nn.asarray(a)
+        with pytest.raises(ValueError, match=rf"^{name}: .*cpu") as caught:
+            sample(*operands)
+        assert str(nn.Device(cl)) in str(caught.value)
+        assert re.search("to_device|device=", str(caught.value))
 
 
 @pytest.mark.parametrize("shape", [(), 5, (2, 3), [3, 1, 2], (2, 0)], ids=str)

@@ -88,7 +88,7 @@ def test_infer_promotes_every_pair_of_real_dtypes():
 
 
 def test_specs_on_two_devices_are_not_valid(cl):
-    status = nn.validate(nn.conv2d, spec(1, 8, 8, 3, device=cl), normal((4, 3, 3, 3)))
+    status = nn.validate(nn.conv2d, spec(1, 8, 8, 3, device=cl), spec(4, 3, 3, 3))
     assert not status
     assert "cpu" in status.reason
     assert str(nn.Device(cl)) in status.reason

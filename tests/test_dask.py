@@ -34,7 +34,7 @@ def _nothing_computes_unasked():
 def computed(y):
     """Each chunk has the shape, dtype, kind and device that the array promises."""
     assert isinstance(y, da.Array)
-    chunks = dask.compute(*y.to_delayed().ravel(), scheduler="sync")
+    chunks = dask.get(dict(y.dask), list(dask.core.flatten(y.__dask_keys__())))
     assert [chunk.shape for chunk in chunks] == list(itertools.product(*y.chunks))
     assert {(type(c), c.dtype, c.device) for c in chunks} == {(type(y._meta), y.dtype, y._meta.device)}
     return y.compute(scheduler="threads")
@@ -162,7 +162,7 @@ def test_operator(name):
     map_leaves(exact.append, function(*arrays))
     for y, expected in zip(lazy, exact, strict=True):
         assert_close(computed(y), expected, expected.dtype)
-        assert y.size <= 1 or (y.npartitions == 1) == (name in TAKEN_WHOLE)
+        assert y.size <= 1 or (set(y.numblocks) == {1}) == (name in TAKEN_WHOLE)
 
 
 def test_every_activation_keeps_the_chunks():
@@ -199,7 +199,7 @@ def test_chunks_stay_on_their_device(device):
 
 def test_operands_on_two_devices_are_refused_at_once(cl):
     with pytest.raises(ValueError, match=r"conv2d: .*two devices"):
-        nn.conv2d(on_device(da.from_array(IMAGES, 3), cl), normal((5, 3, 3, 5)))
+        nn.conv2d(on_device(da.from_array(IMAGES, 3), cl), nn.asarray(normal((5, 3, 3, 5))))
 
 
 @pytest.mark.parametrize(
@@ -315,3 +315,23 @@ def test_an_answer_that_is_not_a_dask_array_is_computed():
         assert_equal(nn.relu(x, out=out), nn.relu(IMAGES))
         assert_equal(nn.quantize(x, quant).values, nn.quantize(IMAGES, quant).values)
         assert type(nn.prelu(IMAGES, x[0, 0, 0])) is np.ndarray
+
+
+PLANNED = """
+    import sys
+    sys.path.insert(0, "tests")
+    import dask.array as da, nnops as nn, test_dask as tests
+
+    assert hasattr(da.ones(4), "expr")
+    assert (nn.relu(da.arange(-2, 2, chunks=3) * 2) + 1)[1:].sum().compute() == 5
+    for name in tests.CALLS:
+        tests.test_operator(name)
+    tests.test_the_size_of_a_suppression_is_unknown()
+    tests.test_chunks_stay_on_their_device("cpu")
+    tests.test_an_answer_that_is_not_a_dask_array_is_computed()
+"""
+
+
+def test_operators_with_query_planning():
+    """Dask reads the setting when it is imported, and then has another class of array."""
+    run_python(PLANNED, DASK_ARRAY__QUERY_PLANNING="True")

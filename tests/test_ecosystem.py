@@ -82,3 +82,12 @@ def test_matplotlib(device):
         return axes.imshow(image).to_rgba(axes.images[0].get_array())
 
     assert_equal(rendered(*put(device, SAMPLES)), rendered(SAMPLES))
+
+
+def test_libraries_that_make_arrays_of_their_own_need_the_default_device(device):
+    x, gaps = put(device, SAMPLES, np.where(SAMPLES > 1, np.nan, SAMPLES))
+    with nn.default_device(device):
+        assert_matches(
+            scipy.stats.ttest_1samp(x, 0).statistic, scipy.stats.ttest_1samp(SAMPLES, 0).statistic, device
+        )
+        assert_matches(xarray.DataArray(gaps).fillna(0).data, np.where(SAMPLES > 1, 0, SAMPLES), device)

@@ -90,10 +90,9 @@ def test_to_device_there_and_back(cl, kind, sample):
 @each_layer
 def test_a_layer_refuses_input_from_another_device(cl, kind, sample):
     layer, x = build(kind, sample, cl)
-    for stray in (x.to_device("cpu"), np.asarray(x)):
-        with pytest.raises(ValueError, match="cpu") as caught:
-            layer(stray)
-        assert str(x.device) in str(caught.value)
+    with pytest.raises(ValueError, match="cpu") as caught:
+        layer(x.to_device("cpu"))
+    assert str(x.device) in str(caught.value)
 
 
 @each_layer

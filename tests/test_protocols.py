@@ -125,9 +125,6 @@ def test_numpy_serves_the_rest_on_the_host(cl):
     ):
         assert type(call(x)) is np.ndarray
         assert_equal(call(x), call(a))
-    for write in (lambda: np.fill_diagonal(x, 0), lambda: np.copyto(x, 0), lambda: np.add.at(x, [0], 1)):
-        with pytest.raises(nn.UnsupportedError, match="host only"):
-            write()
     assert np.cbrt(x, out=x) is x
     assert_equal(x, np.cbrt(a))
 

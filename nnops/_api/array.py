@@ -42,6 +42,7 @@ class Array(Operators):
     """
 
     __slots__ = ("__weakref__", "_device", "_tensor")
+    __array_priority__ = 0.0  # NumPy's own; Dask's products read it from every chunk
     _device: Device
     _tensor: Tensor
 
@@ -232,6 +233,9 @@ class Array(Operators):
     def __divmod__(self, other: ArrayLike) -> tuple["Array", "Array"]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: ArrayLike) -> tuple["Array", "Array"]:
+        return other // self, other % self
+
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":
             raise TypeError(f"only an integer array with no axes is an index, not {self.dtype} {self.shape}")
@@ -284,7 +288,7 @@ class Array(Operators):
     def __array_function__(
         self, function: Callable[..., Any], types: Collection[type], args: Any, kwargs: Any
     ) -> Any:
-        return lazy_import(_NUMPY_PROTOCOLS).call_function(function, types, args, kwargs)
+        return lazy_import(_NUMPY_PROTOCOLS).call_function(self, function, types, args, kwargs)
 
     def __dlpack__(
         self,

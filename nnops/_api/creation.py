@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from nnops._api.array import Array, ArrayLike, wrap
-from nnops._api.host import cleaned, host_view, is_clean, is_foreign_array, is_pyopencl_array
+from nnops._api.host import cleaned, host_view, is_clean, is_dask_array, is_foreign_array, is_pyopencl_array
 from nnops._api.operands import as_array
 from nnops._core.arguments import Ints, as_shape
 from nnops._core.dtypes import DType, as_dtype, float64
@@ -42,6 +44,16 @@ def _home_of_items(value: Any) -> Device | None:
     return value._device if type(value) is Array else None
 
 
+def _unwrapped(obj: Any) -> Any:
+    """The `Array` that a wrapper such as xarray's holds, or that Dask computes from chunks of ours. Otherwise `obj`."""
+    if type(obj) is Array or isinstance(obj, np.ndarray) or not is_foreign_array(obj):
+        return obj
+    inner = getattr(obj, "data", obj)
+    if is_dask_array(inner) and type(inner._meta) is Array:
+        return asarray(inner.compute(), device=inner._meta.device)
+    return inner if type(inner) is Array else obj
+
+
 def _adopted(array: Any) -> Array | None:
     for device in open_devices():
         if (tensor := device._backend.adopt(array)) is not None:
@@ -62,7 +74,8 @@ def asarray(
     dtype : dtype, optional
         By default, that of `obj`.
     device : Device or str, optional
-        By default, an `Array` stays where it is, and anything else goes to the default device.
+        By default, an `Array` stays where it is, also inside a wrapper such as `xarray.DataArray`. Anything else
+        goes to the default device.
     copy : bool, optional
         True always copies, False never does, and None copies only if it must.
 
@@ -78,6 +91,7 @@ def asarray(
                 "copy=False, but only an array made on nn.Device(name).queue can share its memory"
             )
         obj, device = (obj.get(), "cl" if device is None else device) if shared is None else (shared, device)
+    obj = _unwrapped(obj)
     if type(obj) is Array:
         target, is_shared, is_new = obj._device if device is None else Device(device), True, False
     else:

@@ -35,8 +35,8 @@ def dlpack_capsule(x: Array, stream: Any, max_version: Any, dl_device: Any, copy
     needs_copy = x._device is not CPU or min(x._tensor.strides, default=0) < 0
     if needs_copy and copy is False:
         raise BufferError("copy=False, but an array on OpenCL or with reversed axes is exported as a copy")
-    values = np.array(x, order="C") if needs_copy or copy else np.asarray(x)
-    return values.__dlpack__(stream=stream, max_version=max_version)
+    # NumPy flags the capsule as a copy only if it makes that copy itself.
+    return np.asarray(x).__dlpack__(stream=stream, max_version=max_version, copy=bool(needs_copy or copy))
 
 
 @named

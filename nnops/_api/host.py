@@ -23,8 +23,15 @@ def is_foreign_array(value: object) -> bool:
     if isinstance(value, np.generic):
         return False
     return (
-        hasattr(value, "__array__") or hasattr(value, "__dlpack__") or hasattr(value, "__array_interface__")
+        hasattr(value, "__array__")
+        or hasattr(value, "__dlpack__")
+        or hasattr(value, "__array_interface__")
+        or is_dask_array(value)
     )
+
+
+def is_dask_array(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
 def is_pyopencl_array(value: object) -> bool:
@@ -39,6 +46,8 @@ def host_view(value: Any, dtype: DType | None = None) -> HostArray:
                 "masked arrays are not supported, as the mask would be lost. Pass x.filled(value)."
             )
         return np.asarray(value)
+    if is_dask_array(value):  # with query planning, it has no __array__
+        return host_view(np.asanyarray(value.compute()))
     if is_pyopencl_array(value):
         raise DTypeError("a PyOpenCL array comes in through nn.asarray")
     if not is_foreign_array(value):

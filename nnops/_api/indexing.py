@@ -9,8 +9,8 @@ import numpy as np
 
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.host import is_foreign_array
-from nnops._api.manipulation import along, permute_dims, reshape
-from nnops._api.operands import as_arrays, counting, gather, is_on_host
+from nnops._api.manipulation import along, permute_dims, reshape, unless_scalar
+from nnops._api.operands import as_array_beside, as_first, counting, gather, is_on_host
 from nnops._api.searching import nonzero
 from nnops._core import arguments, routines
 from nnops._core.dtypes import int64, uint64
@@ -86,7 +86,7 @@ def _item(x: Array, item: Any) -> Any:
         except TypeError:
             raise IndexError(f"{item!r} is not an integer, a slice, an ellipsis, None or an array") from None
     try:
-        index = as_arrays(x, item)[1]
+        index = as_array_beside(x, item)
     except DTypeError as error:
         raise IndexError(
             f"an index array must hold integers of up to 64 bits, or booleans ({error})"
@@ -183,7 +183,7 @@ def setitem(x: Array, key: Any, value: ArrayLike) -> None:
     if isinstance(value, list | tuple | bool | int | float | complex):
         value = np.asarray(value, x.dtype)
         value = wrap(CPU, value).to_device(device) if value.ndim else value[()]
-    source = gather((x, value), True)[1][1]
+    source = gather((x, value), True, device)[1][1]
     if _is_whole_mask(x, items) and not source.shape:  # this needs no count, so it doesn't wait
         if (
             is_on_host(x, items[0], wrap(device, source))
@@ -206,11 +206,11 @@ def setitem(x: Array, key: Any, value: ArrayLike) -> None:
 
 
 def _integer_indices(x: ArrayLike, indices: ArrayLike) -> tuple[Array, Array]:
-    x = as_arrays(x, indices)[0]
+    x = as_first(x, indices)
     index = _item(x, indices)
     if type(index) is not int and (type(index) is not Array or _is_mask(index)):
         raise IndexError("indices must be integers")
-    return x, as_arrays(x, index)[1]
+    return x, as_array_beside(x, index)
 
 
 @named
@@ -234,7 +234,7 @@ def take(x: ArrayLike, indices: ArrayLike, /, *, axis: int | None = None) -> Arr
     array, indices = _integer_indices(x, indices)
     return (
         reshape(array, -1)[indices]
-        if axis is None
+        if unless_scalar(array, axis) is None
         else array[along(arguments.axis_index(axis, array.ndim), indices)]
     )
 

@@ -9,8 +9,8 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.creation import empty
 from nnops._api.indexing import take
-from nnops._api.manipulation import along, broadcast_to, expand_dims, reshape
-from nnops._api.operands import as_array, as_arrays, counting, on_host
+from nnops._api.manipulation import along, broadcast_to, expand_dims, reshape, unless_scalar
+from nnops._api.operands import as_array, as_array_beside, as_arrays, as_first, counting, on_host
 from nnops._api.searching import searchsorted
 from nnops._api.statistics import cumulative_sum
 from nnops._core import arguments
@@ -164,8 +164,10 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> A
     axis : int, optional
         By default, the array is flattened first.
     """
-    x = as_array(x)
-    x, axis = (reshape(x, -1), 0) if axis is None else (x, arguments.axis_index(axis, x.ndim))
+    x = as_first(x, repeats)
+    x, axis = (
+        (reshape(x, -1), 0) if unless_scalar(x, axis) is None else (x, arguments.axis_index(axis, x.ndim))
+    )
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if isinstance(repeats, int | np.integer):
         count = arguments.integer("repeats", repeats, minimum=0)
@@ -173,7 +175,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> A
             return on_host(lambda a: np.repeat(a, count, axis), [x], (*before, size * count, *after), x.dtype)
         spread = broadcast_to(expand_dims(x, axis + 1), (*before, size, count, *after))
         return reshape(spread, (*before, size * count, *after), copy=True)
-    counts = as_arrays(x, repeats)[1]
+    counts = as_array_beside(x, repeats)
     if counts.dtype.kind not in "iu" and counts.size:
         raise DTypeError(f"repeats must be integers, but has dtype {counts.dtype}")
     counts = broadcast_to(counts.astype(int64, copy=False), (size,))

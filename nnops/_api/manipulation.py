@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.creation import copied
 from nnops._api.operands import as_array, as_arrays, one
@@ -168,6 +170,7 @@ def squeeze(x: ArrayLike, /, axis: Ints | None = None) -> Array:
         The axes.
     """
     x = as_array(x)
+    axis = unless_scalar(x, axis)
     axes = (
         [a for a, n in enumerate(x.shape) if n == 1] if axis is None else arguments.axis_indices(axis, x.ndim)
     )
@@ -204,6 +207,14 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
         The axis to work along.
     """
     return tuple(moveaxis(x, arguments.integer("axis", axis), 0))
+
+
+def unless_scalar(x: Array, axis: Ints | None) -> Ints | None:
+    """NumPy lets many functions take axis 0 or -1 of an array with no axes, to mean all of it."""
+    is_whole = (
+        not x.ndim and isinstance(axis, int | np.integer) and arguments.integer("axis", axis) in (0, -1)
+    )
+    return None if is_whole else axis
 
 
 def along(axis: int, item: Any) -> tuple[Any, ...]:

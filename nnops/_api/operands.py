@@ -8,7 +8,7 @@ import numpy as np
 from nnops._api.array import Array, wrap
 from nnops._api.host import cleaned, host_view, is_clean, is_foreign_array
 from nnops._core.dtypes import DType, as_dtype, float16, float32, int64, with_scalar
-from nnops._core.elementwise import Formula, elementwise, in_place
+from nnops._core.elementwise import Formula, elementwise, identity, in_place
 from nnops._core.errors import TwoDevicesError
 from nnops._core.operand import Shape
 from nnops._core.routines import count
@@ -27,11 +27,15 @@ _TAKE_ANY_INTEGER = frozenset({
 })  # fmt: skip
 
 
-def gather(values: Sequence[Any], immediates: bool = False) -> tuple[Device, list[Tensor]]:
-    """Lists and scalars follow the arrays to their device. With `immediates`, scalars stay NumPy scalars."""
-    device: Device | None = None
+def gather(
+    values: Sequence[Any], immediates: bool = False, device: Device | None = None
+) -> tuple[Device, list[Tensor]]:
+    """Host arrays, lists and scalars follow the `Array`s to their device, which must be `device` if that is given.
+
+    With `immediates`, scalars stay NumPy scalars.
+    """
     home: Device | None
-    tensors, followers = [], False
+    required, tensors, followers, is_mixed = device, [], False, False
     for value in values:
         if type(value) is Array:
             home, tensor = value._device, value._tensor
@@ -42,13 +46,49 @@ def gather(values: Sequence[Any], immediates: bool = False) -> tuple[Device, lis
         else:
             home, tensor, followers = device, None, True
         if device is not None and home is not device:
-            raise two_devices(device, home)
+            is_mixed = True
         device = home
         tensors.append(tensor)
+    if is_mixed:
+        device = device_of(values, required)
+        tensors = [
+            _uploaded(tensor, device, immediates) if is_host_array(value) else tensor
+            for value, tensor in zip(values, tensors, strict=True)
+        ]
     device = device or chosen_device(None)
     if followers:
         _add_followers(device, values, tensors, immediates)
     return device, tensors
+
+
+def is_host_array(value: Any) -> bool:
+    """Whether a value is another library's array or, while tracing, stands in for one."""
+    if type(value) is not Array:
+        return is_foreign_array(value)
+    trace = recording.get()
+    return trace is not None and trace.is_host_array(value._tensor)
+
+
+def device_of(values: Sequence[Any], device: Device | None = None) -> Device:
+    """Where a call on these values runs."""
+    for value in values:
+        if type(value) is Array and not is_host_array(value):
+            if device is not None and value._device is not device:
+                raise two_devices(device, value._device)
+            device = value._device
+    return device or (CPU if any(map(is_host_array, values)) else chosen_device(None))
+
+
+def _uploaded(tensor: Tensor, device: Device, immediates: bool) -> Tensor:
+    """A host array's tensor, in the nearest dtype that the device has."""
+    if (trace := recording.get()) is not None:
+        trace.uploads_host_arrays = True
+    dtype = default_dtype(device, tensor.dtype)
+    if dtype != tensor.dtype:
+        tensor = run(CPU, elementwise, (identity, dtype), (tensor,))
+    if immediates and type(tensor) is np.ndarray and not tensor.ndim:
+        return tensor[()]
+    return transfer(tensor, CPU, device)
 
 
 def two_devices(first: Device, second: Device | None) -> ValueError:
@@ -93,8 +133,22 @@ def as_arrays(*values: Any) -> list[Array]:
     """The values as arrays on one device."""
     device, tensors = gather(values)
     return [
-        v if type(v) is Array else wrap(device, tensor) for v, tensor in zip(values, tensors, strict=True)
+        v if type(v) is Array and v._device is device else wrap(device, tensor)
+        for v, tensor in zip(values, tensors, strict=True)
     ]
+
+
+def as_array_beside(x: Array, value: Any) -> Array:
+    """`value` as an array on the device of `x`."""
+    return wrap(x._device, *gather((value,), device=x._device)[1])
+
+
+def as_first(x: Any, *others: Any) -> Array:
+    """`x` as an array, on the device where it will meet the other operands."""
+    if type(x) is Array and recording.get() is None:
+        return x
+    device, (tensor,) = gather((x,), device=device_of((x, *others)))
+    return wrap(device, tensor)
 
 
 def as_operands(*values: Any) -> list[Array]:
@@ -171,5 +225,7 @@ def binary(op: str, x1: Any, x2: Any) -> Array:
 def update(op: str, target: Array, other: Any) -> Array:
     """``target = op(target, other)``, in place."""
     device, tensors = _pair(op, target, other)
+    if device is not target._device:
+        raise two_devices(target._device, device)
     run(device, in_place, (op,), tensors, target._tensor)
     return target

@@ -6,7 +6,8 @@ from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.manipulation import reshape
 from nnops._api.operands import (
     as_array,
-    as_arrays,
+    as_array_beside,
+    as_first,
     as_operands,
     counting,
     is_on_host,
@@ -124,9 +125,9 @@ def searchsorted(x1: ArrayLike, x2: ArrayLike, /, *, side: str = "left", sorter:
         Indices that put `x1` in order, if it isn't.
     """
     after_equals = arguments.choice("side", side, ("left", "right")) == "right"
-    ordered, values = as_operands(x1, x2)
+    ordered, values = as_operands(x1 if sorter is None else as_first(x1, x2, sorter), x2)
     if sorter is not None:
-        sorter = as_arrays(ordered, sorter)[1]
+        sorter = as_array_beside(ordered, sorter)
         if sorter.shape != ordered.shape or sorter.dtype.kind not in "iu":
             raise ShapeError(f"sorter must be integers in the shape of x1, {ordered.shape}")
         ordered = ordered[sorter]
@@ -156,5 +157,5 @@ def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """
     # As a boolean, its dtype has no say in the scalars'.
     if type(condition) is not Array or condition.dtype != bool_:
-        condition = as_arrays(condition, x1, x2)[0].astype(bool_, copy=False)
+        condition = as_first(condition, x1, x2).astype(bool_, copy=False)
     return mapped(expression.where, condition, x1, x2)

@@ -55,4 +55,5 @@ def argsort(x: ArrayLike, /, *, axis: int = -1, descending: bool = False, stable
     stable : bool
         Whether equal elements keep their order.
     """
-    return _ordered(as_array(x), axis, descending, stable, gives_indices=True)
+    x = as_array(x)
+    return _ordered(x if x.ndim else x[None], axis, descending, stable, gives_indices=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnops._api.array import Array, ArrayLike
 from nnops._api.creation import dtype_on, empty
-from nnops._api.manipulation import along, reshape
+from nnops._api.manipulation import along, reshape, unless_scalar
 from nnops._api.operands import as_array, mapped, primitive
 from nnops._core import arguments, routines
 from nnops._core.arguments import Ints, axis_indices
@@ -18,7 +18,7 @@ from nnops._core.reduction import reduction
 
 
 def reduced(x: Array, op: str, axis: Ints | None, keepdims: bool, dtype: DType) -> Array:
-    return primitive(reduction, (op, axis, keepdims, dtype), x)
+    return primitive(reduction, (op, unless_scalar(x, axis), keepdims, dtype), x)
 
 
 def _total_dtype(x: Array, dtype: Any) -> DType:

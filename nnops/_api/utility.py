@@ -5,7 +5,7 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike
 from nnops._api.joining import concat
 from nnops._api.manipulation import along, broadcast_to
-from nnops._api.operands import as_array, as_arrays, as_operands, mapped
+from nnops._api.operands import as_array, as_arrays, as_first, as_operands, mapped
 from nnops._api.statistics import reduced
 from nnops._core import arguments
 from nnops._core.arguments import Ints
@@ -63,7 +63,7 @@ def diff(
     prepend, append : array_like, optional
         Joined to `x` first. A scalar makes one slice.
     """
-    x = as_array(x)
+    x = as_first(x, prepend, append)
     axis = arguments.axis_index(axis, x.ndim)
     if prepend is not None or append is not None:
         parts = as_arrays(*(part for part in (prepend, x, append) if part is not None))

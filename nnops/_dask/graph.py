@@ -10,6 +10,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.tokenize import tokenize
@@ -22,7 +23,8 @@ from nnops._core.operand import Shape
 from nnops._dask.pieces import Chunks, Piece, as_chunk, assemble, halo, select
 from nnops._interop.call import dask_array_in
 from nnops._ops.asking import infer
-from nnops._ops.spec import ArraySpec, spec_of
+from nnops._ops.spec import ArraySpec, chunk_spec
+from nnops._runtime.devices import CPU
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,7 @@ class LazyCall:
         return Chunks(self.x.chunks[axis])
 
     def infer(self, shape: Shape, options: tuple[Any, ...] = ()) -> Any:
-        like = spec_of(self.x)
-        return infer(self.job, options, ArraySpec(shape, like.dtype, like.device), *self.operands)
+        return infer(self.job, options, chunk_spec(self.x, shape), *self.operands)
 
     def check(self) -> None:
         """Raise what the call would raise in memory. If x is too large for that, `build` checks its blocks."""
@@ -127,12 +128,12 @@ class LazyCall:
         label = operator_name(self.job.function, self.job.args)
         name = f"{label}-{tokenize(self.x.name, self.job, [_key(v) for v in self.operands], axes)}"
         tasks: dict[Any, Any] = {}
-        lazy = [self.x]
+        lazy, x_name = [self.x], _chunks_name(self.x)
 
         def shared(value: Any) -> Any:
             if isinstance(value, da.Array):
                 lazy.append(value.rechunk(-1))
-                return TaskRef((lazy[-1].name, *[0] * value.ndim))
+                return TaskRef((_chunks_name(lazy[-1]), *[0] * value.ndim))
             key = _key(value)
             tasks[key] = DataNode(key, value)
             return TaskRef(key)
@@ -140,7 +141,7 @@ class LazyCall:
         job, *operands = map(shared, (self.job, *self.operands))
         for index in itertools.product(*(range(len(pieces)) for pieces in axes)):
             block = [pieces[i] for pieces, i in zip(axes, index, strict=True)]
-            source = _block(self.x, block, f"halo-{name}", index, tasks)
+            source = _block(self.x, x_name, block, f"halo-{name}", index, tasks)
             tasks[name, *index] = Task((name, *index), _run, job, _options(block), source, *operands)
         return _results(HighLevelGraph.from_collections(name, tasks, lazy), name, axes, specs, self.x._meta)
 
@@ -163,18 +164,20 @@ def _with_known_chunks(x: Any) -> Any:
 
 
 def _chunk_bytes(x: Any) -> int:
-    return int(math.prod(x.chunksize) * x.itemsize)
+    return int(math.prod(map(max, x.chunks)) * x.dtype.itemsize)
 
 
 def _options(block: Sequence[Piece]) -> tuple[Any, ...]:
     return tuple(piece.option for piece in block if piece.option is not None)
 
 
-def _block(x: Any, block: Sequence[Piece], name: str, index: Shape, tasks: dict[Any, Any]) -> Any:
+def _block(
+    x: Any, x_name: str, block: Sequence[Piece], name: str, index: Shape, tasks: dict[Any, Any]
+) -> Any:
     """What makes a block inside its task. A small part of a chunk gets a task, so that the chunk needn't travel."""
     targets, sources = [], []
     for number, parts in enumerate(itertools.product(*(piece.parts for piece in block))):
-        source: Any = TaskRef((x.name, *(part.chunk for part in parts)))
+        source: Any = TaskRef((x_name, *(part.chunk for part in parts)))
         selectors = tuple(part.selector for part in parts)
         everything = tuple(range(sizes[part.chunk]) for sizes, part in zip(x.chunks, parts, strict=True))
         if 2 * math.prod(map(len, selectors)) < math.prod(map(len, everything)):
@@ -197,6 +200,26 @@ def _leaf(value: Any, number: int) -> Any:
     return _leaves(value)[number]
 
 
+def _chunks_name(x: Any) -> str:
+    """The name in the keys of its chunks. With query planning, that isn't always `x.name`."""
+    return str(next(flatten(x.__dask_keys__()))[0])
+
+
+def _from_graph(graph: Any, name: str, chunks: Sequence[tuple[Any, ...]], meta: ArrayLike) -> Any:
+    if not hasattr(da.Array, "expr"):
+        return da.Array(graph, name, chunks, meta=meta)
+    # With query planning an array is an expression, and Dask has no public way to make one from a graph.
+    from dask.array._array_expr._io import FromGraph
+
+    keys = list(itertools.product([name], *(range(len(sizes)) for sizes in chunks)))
+    # The name is a hash of the call already, so Dask needn't hash the graph and the data in it.
+    return da.Array(
+        FromGraph(
+            dict(graph), meta, tuple(chunks), keys, name.partition("-")[0], _determ_token=tokenize(name)
+        )
+    )
+
+
 def _results(graph: Any, name: str, axes: Sequence[Sequence[Piece]], specs: Any, like: ArrayLike) -> Any:
     """A Dask array for each of the specs. Only a call in one block may change the number of axes."""
     numbers = itertools.count()
@@ -211,16 +234,16 @@ def _results(graph: Any, name: str, axes: Sequence[Sequence[Piece]], specs: Any,
             if len(pieces) > 1:
                 chunks[axis] = tuple(piece.out for piece in pieces)
         meta: ArrayLike = np.empty((0,) * spec.ndim, spec.dtype)
-        if type(like) is Array:
+        if type(like) is Array or spec.device is not CPU:
             meta = empty(meta.shape, dtype=spec.dtype, device=spec.device)
         if spec is specs and spec.ndim == len(axes):
-            return da.Array(graph, name, chunks, meta=meta)
+            return _from_graph(graph, name, chunks, meta)
         own, grids = f"{name}-{number}", ([range(len(row)) for row in rows] for rows in (chunks, axes))
         tasks = {
             (own, *index): Task((own, *index), _leaf, TaskRef((name, *source)), number)
             for index, source in zip(*(itertools.product(*grid) for grid in grids), strict=True)
         }
         layers = HighLevelGraph({**graph.layers, own: tasks}, {**graph.dependencies, own: {name}})
-        return da.Array(layers, own, chunks, meta=meta)
+        return _from_graph(layers, own, chunks, meta)
 
     return map_leaves(array, specs)

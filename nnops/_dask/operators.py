@@ -7,8 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from nnops._api.operands import device_of
 from nnops._core import arguments
 from nnops._core.activations import TABLE
 from nnops._core.channels import channel_axis
@@ -16,9 +15,10 @@ from nnops._core.dtypes import int64
 from nnops._core.errors import UnsupportedError
 from nnops._dask import shares, windows
 from nnops._dask.graph import LazyCall
+from nnops._dask.pieces import shape_of
 from nnops._ops.layers import Linear, _ConvLayer
 from nnops._ops.padding import margins
-from nnops._ops.spec import ArraySpec, spec_of
+from nnops._ops.spec import ArraySpec
 
 _POOLING = re.compile(r"(?P<sizing>adaptive_|global_)?(?P<kind>max|avg|l2)_pool(?:(?P<rank>\d)d)?")
 _CONVOLUTION = re.compile(r"(?P<depthwise>depthwise_)?conv(?P<transposed>_transpose)?(?P<rank>\d)d")
@@ -37,7 +37,7 @@ def _named_axes(x: Any, given: Mapping[str, Any]) -> Collection[int]:
 
 
 def _prelu_axes(x: Any, given: Mapping[str, Any]) -> Collection[int]:
-    shape = np.shape(given["alpha"])
+    shape = shape_of(given["alpha"])
     if len(shape) == 1 and shape != (1,):
         return _channels(x, given)
     return [axis for axis, n in enumerate(shape, x.ndim - len(shape)) if n != 1]
@@ -78,7 +78,12 @@ def _suppression(call: LazyCall) -> Any:
     with contextlib.suppress(UnsupportedError):  # which comes after every other check
         call.check()
     axes = [[call.chunks(axis).stretch(0, size, None)] for axis, size in enumerate(call.x.shape)]
-    return call.graph(axes, ArraySpec((None,), int64, spec_of(call.x).device))
+    return call.graph(
+        axes,
+        ArraySpec(
+            (None,), int64, device_of([call.x._meta, *(getattr(x, "_meta", x) for x in call.operands)])
+        ),
+    )
 
 
 def _call_of(x: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> LazyCall:

@@ -75,6 +75,11 @@ def as_chunk(value: Any) -> ArrayLike:
     return value if type(value) is Array else host_view(value)
 
 
+def shape_of(value: ArrayLike) -> Shape:
+    """With query planning, a Dask array refuses `np.shape`."""
+    return tuple(value.shape if hasattr(value, "shape") else np.shape(value))
+
+
 def _slices(runs: Sequence[Selector]) -> tuple[slice, ...]:
     return tuple(slice(run.start, run.stop) if type(run) is range else slice(None) for run in runs)
 

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from nnops._core import arguments
 from nnops._core.convolution_rules import ConvOptions, filters
 from nnops._core.dtypes import float32
@@ -15,7 +13,7 @@ from nnops._core.picking import Margins
 from nnops._core.pooling import pooled_axes
 from nnops._core.window import Axis, Window, window
 from nnops._dask.graph import LazyCall
-from nnops._dask.pieces import Chunks, Piece
+from nnops._dask.pieces import Chunks, Piece, shape_of
 
 _CONVOLUTION_KEYWORDS = ConvOptions._fields[2:-1]
 
@@ -69,7 +67,7 @@ def convolution(call: LazyCall, kind: str, rank: int) -> Any:
     keywords = {"groups": 1, **(call.given() if layer is None else layer._keywords)}
     w = keywords["w"] if layer is None else layer._weights[0]
     options = ConvOptions(kind, rank, **{key: keywords[key] for key in _CONVOLUTION_KEYWORDS})
-    sliding = filters([contiguous(np.shape(w), float32)], options).window
+    sliding = filters([contiguous(shape_of(w), float32)], options).window
     spatial = spatial_axes(call, rank, options.layout)
     channels = set(range(call.x.ndim)[-rank - 1 :]) - set(spatial)
     call = call.joining(channels)

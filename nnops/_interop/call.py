@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from nnops._api.array import Array, ArrayLike, wrap
-from nnops._api.host import host_view, is_clean, is_foreign_array
-from nnops._api.operands import gather
+from nnops._api.host import host_view, is_clean, is_dask_array, is_foreign_array
+from nnops._api.operands import gather, is_host_array, two_devices
 from nnops._core.dtypes import DType
 from nnops._core.errors import Deferred, DTypeError
 from nnops._core.forking import lazy_import
 from nnops._core.operand import Shape
-from nnops._core.tensor import Tensor
+from nnops._core.tensor import Tensor, is_placeholder
+from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import Rule, check_out, run
 from nnops._runtime.recording import recording
 
@@ -26,7 +27,7 @@ def dask_array_in(value: Any) -> Any:
     if "dask.array" not in sys.modules or not hasattr(type(value), "__dask_graph__"):
         return None
     array = getattr(value, "data", value)
-    return array if isinstance(array, sys.modules["dask.array"].Array) else None
+    return array if is_dask_array(array) else None
 
 
 def defer_if_lazy(first: ArrayLike) -> None:
@@ -36,24 +37,32 @@ def defer_if_lazy(first: ArrayLike) -> None:
 
 
 class Call:
-    """Optional operands that are None are left out of `tensors`."""
+    """Optional operands that are None are left out of `tensors`. A layer gives the `device` that it must run on."""
 
     __slots__ = ("_first", "_out", "device", "out", "tensors")
 
-    def __init__(self, required: Sequence[ArrayLike], *optional: ArrayLike, out: ArrayLike = None) -> None:
+    def __init__(
+        self,
+        required: Sequence[ArrayLike],
+        *optional: ArrayLike,
+        out: ArrayLike = None,
+        device: Device | None = None,
+    ) -> None:
         self._first, self._out = required[0], out
         self.out: Tensor = None
         values = [*required, *[value for value in optional if value is not None]] if optional else required
         if out is None:
             if type(self._first) is not Array and type(self._first) is not np.ndarray:
                 defer_if_lazy(self._first)
-            self.device, self.tensors = gather(values)
+            self.device, self.tensors = gather(values, False, device)
             return
         if dask_array_in(out) is not None:
             raise DTypeError("out can't be a Dask array, which holds no memory to write to")
         if type(out) is not Array and not is_foreign_array(out):
             raise DTypeError(f"out must be an array, got {type(out).__name__}")
-        self.device, (*self.tensors, self.out) = gather([*values, out])
+        self.device, (*self.tensors, self.out) = gather([*values, out], False, device)
+        if self.device is not CPU and is_host_array(out):
+            raise two_devices(self.device, CPU)
         if type(out) is not Array:
             view = host_view(out)
             if not view.flags.writeable:
@@ -86,7 +95,14 @@ class Call:
             if type(out) is not Array and recording.get() is None and not is_clean(view := host_view(out)):
                 view[...] = result  # the kernel wrote to a clean copy
             return out
-        if type(first) is Array or recording.get() is not None:
+        if (
+            (trace := recording.get()) is not None
+            and self.device is CPU
+            and is_host_array(first)
+            and is_placeholder(result)
+        ):
+            trace.mark_host_array(result)
+        if type(first) is Array or self.device is not CPU or trace is not None:
             return wrap(self.device, result)
         if isinstance(first, np.ndarray):
             return result

@@ -2,6 +2,7 @@
 
 On the host, NumPy does the work on the shared memory. Elsewhere a call in the tables here stays on the
 device. Any other gets host copies, as from `numpy.asarray`, and answers with NumPy arrays: SciPy relies on that.
+What it writes to those copies goes back to the device.
 """
 
 import inspect
@@ -27,13 +28,13 @@ from nnops._api import (
 from nnops._api.array import Array, wrap
 from nnops._api.elementwise import arithmetic
 from nnops._api.host import is_clean
-from nnops._api.operands import as_arrays, binary, is_on_host, mapped
+from nnops._api.operands import as_array, as_arrays, binary, is_on_host, mapped, two_devices
 from nnops._api.operators import is_operand
-from nnops._core.errors import DTypeError, TwoDevicesError, UnsupportedError
+from nnops._core.errors import DTypeError, TwoDevicesError
 from nnops._core.nesting import map_leaves
+from nnops._core.tensor import HostArray, is_writable
 from nnops._runtime.devices import CPU
 
-_HOST_ONLY = 'writes to arrays on the host only. Assign to the array instead, or use x.to_device("cpu").'
 # Each of these is one operation of an expression, under its own name.
 _ELEMENTWISE = frozenset({
     np.absolute, np.add, np.arccos, np.arccosh, np.arcsin, np.arcsinh, np.arctan, np.arctan2, np.arctanh,
@@ -44,6 +45,11 @@ _ELEMENTWISE = frozenset({
     np.multiply, np.negative, np.nextafter, np.not_equal, np.positive, np.power, np.reciprocal, np.remainder,
     np.right_shift, np.rint, np.sign, np.signbit, np.sin, np.sinh, np.sqrt, np.square, np.subtract, np.tan, np.tanh,
     np.trunc,
+})  # fmt: skip
+_TAKE_LIKE = frozenset({
+    np.arange, np.array, np.asanyarray, np.asarray, np.ascontiguousarray, np.asfortranarray, np.empty, np.eye,
+    np.frombuffer, np.fromfile, np.fromfunction, np.fromiter, np.fromstring, np.full, np.genfromtxt, np.identity,
+    np.loadtxt, np.ones, np.require, np.tri, np.zeros,
 })  # fmt: skip
 _PRODUCTS: dict[Any, Callable[..., Array]] = {
     np.matmul: linear_algebra.matmul,
@@ -199,7 +205,7 @@ def _arrays_in(value: Any) -> Iterator[Array]:
 
 def _by_numpy(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call NumPy on the arrays' memory, and give back the arrays among its results as ours."""
-    given: dict[int, Any] = {id(x._tensor): x for x in _arrays_in(kwargs.get("out"))}
+    given: dict[int, Any] = {id(x._tensor): x for x in _arrays_in((args, kwargs))}
     outs = kwargs.get("out") if type(kwargs.get("out")) is tuple else (kwargs.get("out"),)
     given |= {id(out): out for out in outs if isinstance(out, np.ndarray)}
 
@@ -214,29 +220,48 @@ def _by_numpy(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 
 def _on_copies(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Call NumPy on host copies. Only `out` is copied back, so the rest are read-only: no write can be lost."""
-    outs = {id(x): (x, np.asarray(x)) for x in _arrays_in(kwargs.get("out"))}
+    """Call NumPy on host copies, and copy back each one that it has changed, so that any way to write works."""
+    arrays = {id(x): x for x in _arrays_in((args, kwargs))}
+    originals = {key: np.asarray(x) for key, x in arrays.items() if x._device is not CPU}
+    copies = {
+        key: originals[key].copy("K") if key in originals else np.asarray(x) for key, x in arrays.items()
+    }
+    for key in originals:
+        copies[key].flags.writeable = is_writable(arrays[key]._tensor)
+    given = _by_name(function, args, kwargs)
+    # An array that is handed in to be written is also what the call returns.
+    targets = _arrays_in(args[:1] if given.get("copy") is False else given.get("out"))
+    returned = {id(copies[id(x)]): x for x in targets}
 
-    def copied(value: Any) -> Any:
-        if id(value) in outs:
-            return outs[id(value)][1]
-        if type(value) is Array:
-            value = np.asarray(value)
-            value.flags.writeable = False
+    args, kwargs = map_leaves(lambda value: copies.get(id(value), value), (args, kwargs))
+    result = function(*args, **kwargs)
+    for key, original in originals.items():
+        if not _same_bits(copies[key], original):
+            arrays[key][...] = copies[key]
+
+    def answer(value: Any) -> Any:
+        if id(value) in returned:
+            return returned[id(value)]
+        if isinstance(value, np.ndarray) and any(
+            np.may_share_memory(value, copies[key]) for key in originals
+        ):
+            value.flags.writeable = False  # a later write to this view would never reach the device
         return value
 
-    args, kwargs = map_leaves(copied, (args, kwargs))
+    return map_leaves(answer, result)
+
+
+def _same_bits(a: HostArray, b: HostArray) -> bool:
+    """Unlike ==, this finds NaN unchanged, and tells the two zeros apart."""
+    parts = [(a.real, b.real), (a.imag, b.imag)] if a.dtype.kind == "c" else [(a, b)]
+    return all(np.array_equal(x.view(f"u{x.itemsize}"), y.view(f"u{y.itemsize}")) for x, y in parts)
+
+
+def _by_name(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     try:
-        result = function(*args, **kwargs)
-    except ValueError as error:
-        if "read-only" not in str(error):
-            raise
-        raise UnsupportedError(f"numpy.{function.__name__} {_HOST_ONLY}") from None
-    for x, values in outs.values():
-        x[...] = creation.asarray(values, device=x.device)
-    return map_leaves(
-        lambda value: next((x for x, values in outs.values() if values is value), value), result
-    )
+        return inspect.signature(function).bind(*args, **kwargs).arguments | kwargs
+    except (TypeError, ValueError):  # the call is wrong, or older NumPy has no signature for a C function
+        return kwargs
 
 
 def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -250,6 +275,8 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[st
     keywords = {
         key: value for key, value in kwargs.items() if key != "out" and (key != "dtype" or value is not None)
     }
+    if not list(_arrays_in(inputs)):  # only `out` or `where` is ours
+        return _on_copies(getattr(ufunc, method), inputs, kwargs)
     if (
         method == "reduce"
         and ufunc in _REDUCTIONS
@@ -261,13 +288,13 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[st
         result = _PRODUCTS[ufunc](*inputs)
     elif method == "__call__" and ufunc in _ELEMENTWISE and not keywords:
         result = (binary if ufunc.nin == 2 else mapped)(ufunc.__name__, *inputs)
-    elif method == "at":  # it would write even to a read-only copy
-        raise UnsupportedError(f"numpy.{ufunc.__name__}.at {_HOST_ONLY}")
     else:
         return _on_copies(getattr(ufunc, method), inputs, kwargs)
     if out is None:
         return result
-    target = as_arrays(result, out)[1]
+    target = as_array(out)
+    if target._device is not result._device:
+        raise two_devices(result._device, target._device)
     if not np.can_cast(result.dtype, out.dtype, "same_kind"):
         raise DTypeError(
             f"{ufunc.__name__}: the result is {result.dtype}, so it can't be stored as {out.dtype}"
@@ -276,7 +303,21 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[st
     return out
 
 
-def call_function(function: Callable[..., Any], types: Collection[type], args: Any, kwargs: Any) -> Any:
+def _created_like(like: Array, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """NumPy makes the array, and it goes to the device of `like` if its dtype is one of ours."""
+    is_plain = len(args) == 1 and all(value is None for value in kwargs.values())
+    if function in (np.asarray, np.asanyarray) and is_plain and type(args[0]) is Array:
+        return args[0].to_device(like.device)
+    made = function(*args, **kwargs)
+    return creation.asarray(made, device=like.device) if type(made) is np.ndarray and is_clean(made) else made
+
+
+def call_function(
+    x: Array, function: Callable[..., Any], types: Collection[type], args: Any, kwargs: Any
+) -> Any:
+    """`x` is the array that NumPy asked, which is among the arguments unless it was given as ``like=``."""
+    if function in _TAKE_LIKE:
+        return _created_like(x, function, args, kwargs)
     arrays = list(_arrays_in((args, kwargs)))
     if not arrays or not all(issubclass(kind, Array | np.ndarray) for kind in types):
         return NotImplemented

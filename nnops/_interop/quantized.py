@@ -157,6 +157,7 @@ class QuantizedCall(Call):
         *optional: ArrayLike,
         out: ArrayLike = None,
         out_quant: Quantization | None = None,
+        device: Device | None = None,
     ) -> None:
         self.quants: list[Quantization | None] = []
         values = []
@@ -170,7 +171,7 @@ class QuantizedCall(Call):
         if out is not None:
             _require_quant(out, out_quant)
             out = values_of(out)
-        Call.__init__(self, values, *optional, out=out)
+        Call.__init__(self, values, *optional, out=out, device=device)
 
     def answer(self, result: Tensor) -> ArrayLike:
         if self.out_quant is None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.creation import asarray
-from nnops._api.operands import gather, two_devices
+from nnops._api.operands import device_of
 from nnops._core.activations import Activation
 from nnops._core.arguments import Ints
 from nnops._core.convolution_rules import ConvOptions, Filters, filters, linear, linear_filters
@@ -56,7 +56,7 @@ class _Layer(ABC):
         ]
         are_real = not any(type(part) is Array and is_placeholder(part._tensor) for part in weights)
         with recording_to(None if are_real else recording.get()):
-            self._device = gather(weights)[0] if device is None else Device(device)
+            self._device = device_of(weights) if device is None else Device(device)
             self._weights = [asarray(part, device=self._device, copy=True)._tensor for part in weights]
         self._keywords, self._bound = copy.deepcopy(keywords), {}
         layer = self._check([operand_of(part) for part in self._weights])
@@ -82,7 +82,7 @@ class _Layer(ABC):
 
     @property
     def device(self) -> Device:
-        """Where the weights are, and where the input must be."""
+        """Where the weights are, and where the layer runs."""
         return self._device
 
     def to_device(self, device: DeviceLike) -> Self:
@@ -97,19 +97,16 @@ class _Layer(ABC):
 
     @named
     def __call__(self, x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
-        """Apply the layer to `x`, which must be on its device."""
+        """Apply the layer to `x`. An `Array` must be on the layer's device, and anything else is moved there."""
         device = self._device
         if type(x) is Array and x._device is device and out is None and self._direct is not None:
             return wrap(device, self._direct(x._tensor))
-        x = asarray(x, device=device) if isinstance(x, list | tuple) else x
         quant, options = quant_of(x), self._padding_options
         bound = self._bound.get(quant) or self._bind(quant)
         if quant is None:
-            call = Call((x,), out=out)
+            call = Call((x,), out=out, device=device)
         else:
-            call = QuantizedCall((x,), out=out, out_quant=self._keywords.get("out_quant"))
-        if call.device is not device:
-            raise two_devices(call.device, device)
+            call = QuantizedCall((x,), out=out, out_quant=self._keywords.get("out_quant"), device=device)
         x = call.tensors[0]
         if options is not None:
             x = padded_input(call, self._rule_for(quant), self._weights, options)

@@ -16,6 +16,7 @@ from nnops._core.tensor import new_placeholder
 from nnops._interop.call import dask_array_in
 from nnops._interop.quantized import QuantizedArray, with_quant
 from nnops._runtime.devices import CPU, Device, DeviceLike, chosen_device, require_dtype
+from nnops._runtime.recording import recording
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -85,12 +86,25 @@ def _open_shape(shape: Any) -> tuple[int | None, ...] | None:
     return tuple(None if n is None else size for n, size in zip(shape, sizes, strict=True))
 
 
+class HostSpec(ArraySpec):
+    """Stands in for a NumPy array, which follows other operands to their device."""
+
+
+def chunk_spec(lazy: Any, shape: Shape) -> ArraySpec:
+    """For a block of a Dask array."""
+    if type(lazy._meta) is Array:
+        return ArraySpec(shape, lazy.dtype, lazy._meta.device)
+    return HostSpec(shape, lazy.dtype, CPU)
+
+
 def stand_in(value: Any) -> Any:
-    if dask_array_in(value) is not None:
-        value = spec_of(value)
+    if (lazy := dask_array_in(value)) is not None:
+        value = chunk_spec(lazy, lazy.shape)
     if not isinstance(value, ArraySpec):
         return value
     array = wrap(value.device, new_placeholder(value.device, contiguous(value._sizes(), value.dtype)))
+    if type(value) is HostSpec and (trace := recording.get()) is not None:
+        trace.mark_host_array(array._tensor)
     return array if value.quant is None else with_quant(array, value.quant)
 
 
@@ -100,7 +114,7 @@ def spec_of(value: Any) -> Any:
     if isinstance(value, QuantizedArray):
         return ArraySpec(value.shape, value.dtype, value.device, quant=value.quant)
     if (lazy := dask_array_in(value)) is not None:
-        return ArraySpec(lazy.shape, lazy.dtype, lazy._meta.device if type(lazy._meta) is Array else CPU)
+        return ArraySpec(lazy.shape, lazy.dtype, chunk_spec(lazy, ()).device)
     if is_foreign_array(value):
         view = host_view(value)
         return ArraySpec(view.shape, view.dtype, CPU)

@@ -101,7 +101,8 @@ def _opencl() -> Any:
 
 _known: dict[str, Device] = {}
 CPU = Device("cpu")
-_default: ContextVar[Device] = ContextVar("default_device", default=CPU)
+_process_default = CPU
+_block_default: ContextVar[Device | None] = ContextVar("default_device", default=None)
 
 
 def open_devices() -> list[Device]:
@@ -115,7 +116,7 @@ def portable_name(device: Device) -> str:
 
 def chosen_device(device: DeviceLike | None) -> Device:
     """The device on which to create an array."""
-    return _default.get() if device is None else Device(device)
+    return (_block_default.get() or _process_default) if device is None else Device(device)
 
 
 def default_dtype(device: Device, dtype: DType) -> DType:
@@ -156,11 +157,25 @@ def default_device(device: DeviceLike) -> Iterator[Device]:
     ...     nn.zeros(2).device
     Device('cpu')
     """
-    token = _default.set(Device(device))
+    token = _block_default.set(chosen := Device(device))
     try:
-        yield _default.get()
+        yield chosen
     finally:
-        _default.reset(token)
+        _block_default.reset(token)
+
+
+@named
+def set_default_device(device: DeviceLike) -> None:
+    """Create arrays on `device` from now on, in every thread, except inside a `default_device` block.
+
+    Examples
+    --------
+    >>> nn.set_default_device("cpu")
+    >>> nn.zeros(2).device
+    Device('cpu')
+    """
+    global _process_default
+    _process_default = Device(device)
 
 
 @named

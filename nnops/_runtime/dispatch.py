@@ -142,7 +142,9 @@ def run(
             return assign(device, out, run(device, rule, options, inputs))
     trace = recording.get()
     if trace is not None:
-        out = new_placeholder(device, step.problem.result) if out is None else out
+        if out is None:
+            out = new_placeholder(device, step.problem.result)
+            trace.inherit(inputs, (out,))
         trace.add(Record(trace.operator(), device, step, inputs, (out,), rule, options))
         return out
     require_data(inputs if out is None else (*inputs, out))

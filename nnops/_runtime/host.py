@@ -44,6 +44,8 @@ def _recorded(
     layouts: Sequence[Operand],
 ) -> list[Tensor]:
     outs = [new_placeholder(device, layout) for layout in layouts]
+    if device is CPU:
+        trace.inherit(inputs, outs)
     problem = HostCall(layouts[0] if layouts else contiguous((), bool_), name)
     step = host_step(device, problem, HostPlan(device, compute))
     trace.add(Record(trace.operator() or name, device, step, inputs, outs))

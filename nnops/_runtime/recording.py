@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from nnops._core.errors import current_operator
-from nnops._core.tensor import Tensor
+from nnops._core.tensor import Symbol, Tensor, is_placeholder
 from nnops._runtime.devices import Device
 from nnops._runtime.plan_cache import Step
 
@@ -28,6 +28,21 @@ class Trace:
 
     def __init__(self) -> None:
         self.records: list[Record] = []
+        self._host_arrays: set[Symbol] = set()
+        self.uploads_host_arrays = False
+
+    def mark_host_array(self, placeholder: Tensor) -> None:
+        """Note that it would be a NumPy array outside the trace, and so follows other operands to their device."""
+        self._host_arrays.add(placeholder.buffer)
+
+    def is_host_array(self, tensor: Tensor) -> bool:
+        return is_placeholder(tensor) and tensor.buffer in self._host_arrays
+
+    def inherit(self, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
+        """What the CPU computes from host arrays and constants alone is a host array too."""
+        variables = list(filter(is_placeholder, inputs))
+        if variables and all(map(self.is_host_array, variables)):
+            self._host_arrays.update(out.buffer for out in outs)
 
     def operator(self) -> str:
         """The name for a step that is made now."""

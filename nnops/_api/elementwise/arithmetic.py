@@ -2,7 +2,7 @@
 
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.creation import zeros_like
-from nnops._api.operands import as_array, binary, mapped
+from nnops._api.operands import as_array, as_first, binary, mapped
 from nnops._core.dtypes import extremes, require_real
 from nnops._core.elementwise import identity
 from nnops._core.errors import named
@@ -311,7 +311,7 @@ def clip(x: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None) -> Array
     min, max : array_like, optional
         The bounds, which broadcast with `x`. An integer `x` with a float bound is promoted, as in NumPy.
     """
-    x = as_array(x)
+    x = as_first(x, min, max)
     require_real(x=x.dtype)
     lowest, highest = extremes(x.dtype)
     if x.dtype.kind in "iu":  # a Python integer may lie beyond what the dtype holds
