@@ -14,7 +14,7 @@ import numpy as np
 
 from nnops._api.array import Array, wrap
 from nnops._api.host import host_view, is_clean
-from nnops._api.operands import as_array
+from nnops._api.operands import as_array, is_host_array
 from nnops._core.errors import ValuesNeededError, require_known_format
 from nnops._core.forking import lazy_import
 from nnops._core.nesting import map_leaves
@@ -49,6 +49,7 @@ class _Program(NamedTuple):
     results: Any
     updates_in_place: bool
     written_inputs: set[int]
+    uploads_host_arrays: bool
 
 
 def _where_values_were_needed(error: ValuesNeededError) -> ValuesNeededError:
@@ -102,6 +103,11 @@ class CompiledFunction:
         require_data(originals := [x._tensor for x in arrays])
         tensors = [dense(x._device, x._tensor) for x in arrays]
         if program.updates_in_place and not _are_as_traced(program, originals, tensors):
+            if program.uploads_host_arrays:  # as NumPy arrays, they follow the others to their device
+                arrays = [
+                    x._tensor if is_host_array(values_of(y)) else x
+                    for x, y in zip(arrays, given, strict=True)
+                ]
             results = self._step_by_step(args, kwargs, arrays)
         else:
             results = arranged(program.results, program.replayer(tensors))
@@ -136,9 +142,10 @@ class CompiledFunction:
 
         def stand_in(value: Any) -> Any:
             x = as_array(values_of(value))
-            return with_any_quant(
-                wrap(x.device, tracer.add_input(x.device, contiguous(x.shape, x.dtype))), quant_of(value)
-            )
+            tensor = tracer.add_input(x.device, contiguous(x.shape, x.dtype))
+            if is_host_array(values_of(value)):
+                tracer.mark_host_array(tensor)
+            return with_any_quant(wrap(x.device, tensor), quant_of(value))
 
         def place(value: Any) -> Output:
             outputs.append(as_array(values_of(value)))
@@ -154,7 +161,13 @@ class CompiledFunction:
         map_leaves(require_plain, results)
         graph = tracer.finish([(y._device, y._tensor) for y in outputs])
         optimise(graph)
-        return _Program(Replayer(graph), results, tracer.updates_in_place, tracer.written_inputs)
+        return _Program(
+            Replayer(graph),
+            results,
+            tracer.updates_in_place,
+            tracer.written_inputs,
+            tracer.uploads_host_arrays,
+        )
 
     def __repr__(self) -> str:
         return f"nn.compile({self.__wrapped__!r})"

@@ -8,11 +8,11 @@ import numpy as np
 
 from nnops._api.array import Array, wrap
 from nnops._api.host import is_foreign_array
-from nnops._api.operands import as_array
+from nnops._api.operands import as_array, is_host_array
 from nnops._core.nesting import map_leaves
 from nnops._core.quantization import Quantization
 from nnops._interop.quantized import QuantizedArray, quant_of, values_of, with_quant
-from nnops._runtime.devices import Device
+from nnops._runtime.devices import CPU, Device
 
 _PLAIN = (types.NoneType, int, float, complex, str, bytes, np.generic, np.dtype, Device, Quantization)
 
@@ -35,7 +35,13 @@ def trace_key(value: Any, arrays: list[Any]) -> object:
     if type(value) is Array or _is_array(value):
         arrays.append(value)
         x = as_array(values_of(value))
-        return x._tensor.shape, x._tensor.dtype, x._device, quant_of(value)
+        return (
+            x._tensor.shape,
+            x._tensor.dtype,
+            x._device,
+            quant_of(value),
+            x._device is CPU and is_host_array(values_of(value)),
+        )
     if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_fields")):
         return type(value), *[trace_key(item, arrays) for item in value]
     if isinstance(value, dict):
