@@ -500,7 +500,9 @@ def __getattr__(name: str) -> object:
     if name != "onnx":
         raise AttributeError(f"module 'nnops' has no attribute {name!r}")
     from nnops._core.forking import lazy_import
+    from nnops._formats.model import reader
 
+    reader("onnx")  # first, or it could deadlock with a thread that runs `import nnops.onnx`
     return lazy_import("nnops.onnx")
 
 

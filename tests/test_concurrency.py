@@ -255,6 +255,25 @@ def test_forking_while_another_thread_imports_a_lazy_module():
     assert run_python(FORK_AT_IMPORTS, "nn.devices()[0]", "pyopencl.version").splitlines() == ["cpu"] * 2
 
 
+def test_two_threads_may_import_the_onnx_backend_in_either_way():
+    source = """
+        import faulthandler, sys, threading, time
+        import nnops as nn
+
+        def pause(event, details):
+            if event == "exec" and details[0].co_filename.endswith("onnx.py") and not other.ident:
+                other.start()
+                time.sleep(0.3)
+
+        faulthandler.dump_traceback_later(60, exit=True)
+        other = threading.Thread(target=lambda: print(nn.onnx.__name__))
+        sys.addaudithook(pause)
+        import nnops.onnx
+        other.join()
+    """
+    assert run_python(source).strip() == "nnops.onnx"
+
+
 @needs_fork
 def test_lazy_imports_register_no_handler_that_runs_before_a_fork():
     """It would run ahead of ours, and might hold a lock that the import or compilation which ours awaits needs."""

@@ -20,7 +20,11 @@ _imported: set[str] = set()
 
 
 def lazy_import(name: str) -> ModuleType:
-    """`importlib.import_module`, for any module that ``import nnops`` leaves until it is needed."""
+    """`importlib.import_module`, for any module that ``import nnops`` leaves until it is needed.
+
+    If that module calls this function as it loads, make those calls first: a thread that imports it directly takes
+    its import lock and `no_fork` in the opposite order.
+    """
     if name not in _imported:
         with no_fork:
             importlib.import_module(name)
