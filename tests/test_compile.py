@@ -213,8 +213,8 @@ def test_what_a_trace_would_freeze_is_refused():
     ]:
         with pytest.raises(error, match=words):
             nn.compile(function)(IMAGE)
-    with pytest.raises(TypeError, match="not a Box"):
-        decorated(IMAGE, Box(2))
+    with pytest.raises(TypeError, match="a Box that holds an array"):
+        decorated(IMAGE, Box(IMAGE))
     with pytest.raises(TypeError, match="takes a function"):
         nn.compile(3)
 

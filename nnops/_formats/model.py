@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +45,9 @@ class Model:
 
     def _read(self, kind: str, data: Callable[[], bytes], folder: Path | None, device: Device) -> None:
         # No name here holds the bytes, so that the reader can free them once it has parsed them.
-        self._network = reader(kind).read(data(), folder, device)
+        self._network = network = reader(kind).read(data(), folder, device)
         self._kind, self._device, self._needs_values = kind, device, False
-        self._compiled = compile(partial(_forward, self._network, device))
+        self._compiled = compile(lambda *arrays: _forward(network, device, *arrays))
 
     @property
     def inputs(self) -> Mapping[str, ArraySpec]:

@@ -6,6 +6,7 @@ import sys
 import threading
 import traceback
 import types
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ from nnops._core.forking import lazy_import
 from nnops._core.nesting import map_leaves
 from nnops._core.operand import contiguous
 from nnops._core.tensor import is_writable, may_overlap, new_placeholder
+from nnops._graph.captures import Captures, Variable
+from nnops._graph.contents import is_opaque
 from nnops._graph.replay import Replayer
 from nnops._graph.rewriting import optimise
 from nnops._graph.signature import (
@@ -31,6 +34,7 @@ from nnops._graph.signature import (
     with_any_quant,
 )
 from nnops._graph.tracing import Tracer
+from nnops._graph.value_keys import value_key
 from nnops._interop.call import dask_array_in, in_kind_of
 from nnops._interop.quantized import QuantizedArray, quant_of, values_of
 from nnops._ops.staging import dense
@@ -50,6 +54,7 @@ class _Program(NamedTuple):
     updates_in_place: bool
     written_inputs: set[int]
     uploads_host_arrays: bool
+    numbers: list[Variable]  # that the function reads from outside, and that the trace has fixed
 
 
 def _where_values_were_needed(error: ValuesNeededError) -> ValuesNeededError:
@@ -73,6 +78,8 @@ class CompiledFunction:
         functools.update_wrapper(self, function, updated=())
         self._programs: dict[Hashable, _Program] = {}
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork could catch one locked
+        self._holds_values = not is_opaque(function)  # as a bound method, a partial or a callable object does
+        self._reported: set[str] = set()  # the variables that need no warning, or no further one
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -89,10 +96,18 @@ class CompiledFunction:
             chosen_device(None),
             *[trace_key(x, given) for x in args],
             trace_key(kwargs, given) if kwargs else None,
+            self._holds_values and value_key(self.__wrapped__),
         )
         program, trace = self._programs.get(key), recording.get()
         if program is None or not program.replayer.is_loaded:
             program = self._program(key, args, kwargs, will_run=trace is None)
+        for number in program.numbers:
+            if number.has_changed():
+                self._warn(
+                    number.name,
+                    f"was {number.value!r} when the function was traced, and has changed since. The function keeps "
+                    "that value. Pass it as an argument instead.",
+                )
         if trace is not None:
             trace.records += program.replayer.records
             return arranged(
@@ -121,6 +136,14 @@ class CompiledFunction:
         return map_leaves(
             lambda y: in_kind_of(given[0], y._tensor) if type(y) is Array and y._device is CPU else y, results
         )
+
+    def _warn(self, name: str, problem: str) -> None:
+        """Once for each variable, from the line of the first caller outside nnops."""
+        if name not in self._reported:
+            self._reported.add(name)
+            files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+            level = next((i for i, file in enumerate(files, 1) if not file.startswith(_LIBRARIES)), 1)
+            warnings.warn(f"compile: `{name}` {problem}", UserWarning, stacklevel=level)
 
     def _step_by_step(self, args: Any, kwargs: Any, arrays: Sequence[Array]) -> Any:
         ours = iter(arrays)
@@ -151,6 +174,7 @@ class CompiledFunction:
             outputs.append(as_array(values_of(value)))
             return Output(len(outputs) - 1, outputs[-1].device, quant_of(value))
 
+        captures = Captures(self.__wrapped__, args, kwargs)
         args, kwargs = replacing_arrays(stand_in, (args, kwargs))
         try:
             with recording_to(tracer):
@@ -161,12 +185,22 @@ class CompiledFunction:
         map_leaves(require_plain, results)
         graph = tracer.finish([(y._device, y._tensor) for y in outputs])
         optimise(graph)
+        for name in captures.drawn_from():
+            self._warn(
+                name,
+                "drew random numbers while the function was traced, and every call repeats them. Draw outside the "
+                "function, and pass the array in.",
+            )
+        # A number that the function itself changes, such as a count of its calls, is a side effect.
+        self._reported.update(number.name for number in captures.numbers if number.has_changed())
+        numbers = [number for number in captures.numbers if number.name not in self._reported]
         return _Program(
             Replayer(graph),
             results,
             tracer.updates_in_place,
             tracer.written_inputs,
             tracer.uploads_host_arrays,
+            numbers,
         )
 
     def __repr__(self) -> str:
@@ -200,9 +234,14 @@ def compile(function: Callable[..., Any], /) -> Callable[..., Any]:
     """Return a faster version of a function that is made of nnops calls. It also works as a decorator.
 
     The function is traced once for each set of its arguments' shapes, dtypes and devices, and of the values of
-    those that are no arrays. Its steps are then fused, and later calls replay them without running its Python.
-    Arrays that it closes over are constants, with the values that they had during the trace. `explain` shows
-    the fused steps.
+    those that are no arrays, an object's attributes included. Its steps are then fused, and later calls replay
+    them without running its Python. What it closes over is constant, with the value that it had during the trace.
+    `explain` shows the fused steps.
+
+    Warns
+    -----
+    UserWarning
+        Once, if the function draws random numbers, or if a global or closed-over number has changed since the trace.
 
     Raises
     ------

@@ -1,7 +1,7 @@
 """The arguments and results of a compiled function: arrays and plain values, which may be nested."""
 
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from nnops._api.host import is_foreign_array
 from nnops._api.operands import as_array, is_host_array
 from nnops._core.nesting import map_leaves
 from nnops._core.quantization import Quantization
+from nnops._graph.contents import attributes
+from nnops._graph.value_keys import EXACT, Identity, is_hashable, value_key
 from nnops._interop.quantized import QuantizedArray, quant_of, values_of, with_quant
 from nnops._runtime.devices import CPU, Device
 
@@ -42,15 +44,23 @@ def trace_key(value: Any, arrays: list[Any]) -> object:
             quant_of(value),
             x._device is CPU and is_host_array(values_of(value)),
         )
+    if type(value) in EXACT:
+        return type(value), value
     if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_fields")):
         return type(value), *[trace_key(item, arrays) for item in value]
     if isinstance(value, dict):
-        return type(value), *[(name, trace_key(item, arrays)) for name, item in value.items()]
-    if isinstance(value, float | complex | np.generic):
-        return type(value), np.asarray(value).tobytes()  # NaN equals itself, and the two zeros differ
-    if not isinstance(value, Hashable):
-        raise TypeError(f"a compiled function takes arrays and hashable values, not a {type(value).__name__}")
-    return type(value), value
+        items = [
+            (name if type(name) is str else value_key(name), trace_key(item, arrays))
+            for name, item in value.items()
+        ]
+        return type(value), *items, type(value) is dict or value_key(attributes(value))
+    key = value_key(value)
+    if not is_hashable(value) and any(type(part) is Identity for part in key):
+        raise TypeError(
+            f"a {type(value).__name__} that holds an array, or anything else that could change unseen, can't be an "
+            "argument of a compiled function. Pass arrays alone, or in tuples, lists and dictionaries."
+        )
+    return key
 
 
 def replacing_arrays(function: Callable[[Any], Any], value: Any) -> Any:

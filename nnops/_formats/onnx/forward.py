@@ -5,7 +5,6 @@ before those nodes is then compiled on its own.
 """
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from nnops._api.array import Array
@@ -49,7 +48,8 @@ class Forward:
         last_steps = [step for step in block.steps if traceable.isdisjoint(step.outputs)]
         self._tail = Block(block.parameters, last_steps, block.results)
         self._cut = list(self._tail.captured & traceable)
-        self._head = compile(partial(_arrays, Block(block.parameters, block.steps, self._cut), {}))
+        head = Block(block.parameters, block.steps, self._cut)
+        self._head = compile(lambda *inputs: _arrays(head, {}, *inputs))
 
     def __call__(self, *inputs: Array) -> Sequence[Array]:
         with default_device(self._device):

@@ -1,0 +1,204 @@
+"""Finds the numbers and the random generators that a function takes from outside, which a trace then fixes.
+
+The search reads bytecode, and runs none of the user's code. From the function and its arguments it follows the
+global and closed-over variables that each function loads, and those attributes and keys of an object that any of
+these functions names. It stays out of libraries. It serves only warnings, so what it misses changes no result.
+"""
+
+import collections
+import dis
+import functools
+import inspect
+import numbers
+import operator
+import random
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnops._core.nesting import map_leaves
+from nnops._graph.contents import attributes, is_library, package_of
+from nnops._graph.value_keys import value_key
+from nnops.random import Generator
+
+_MAX_ITEMS = (
+    64  # of a list, or of a dictionary whose keys the code doesn't name; a longer one is taken for data
+)
+_MAKERS = (
+    "default_rng",
+    "RandomState",
+    "Random",
+    "SystemRandom",
+)  # with no seed, each call makes a new stream
+_CALL_SETUP = ("PRECALL", "PUSH_NULL")
+
+
+class Variable(NamedTuple):
+    name: str  # as the source would spell it
+    value: Any
+    read: Callable[[], Any] | None  # gets its present value; None within an argument, which needs no watching
+
+    def has_changed(self) -> bool:
+        try:
+            now = self.read() if self.read else self.value
+        except (
+            AttributeError,
+            LookupError,
+            TypeError,
+            ValueError,
+        ):  # it was deleted, so there is no newer value
+            return False
+        return now is not self.value and value_key(now) != value_key(self.value)
+
+    def part(self, suffix: str, value: Any, get: Callable[[Any], Any]) -> "Variable":
+        read = self.read
+        return Variable(self.name + suffix, value, read and (lambda: get(read())))
+
+
+class _Code(NamedTuple):
+    """What a function's bytecode mentions, with that of the functions and comprehensions inside it."""
+
+    global_names: list[str]
+    attribute_names: set[object]  # and constants, which may be keys
+    unseeded: list[str]  # the makers of generators that it calls with no arguments
+
+
+def _scanned(code: types.CodeType) -> _Code:
+    found, previous = _Code([], set(), []), None
+    for instruction in dis.get_instructions(code):
+        kind, argument = instruction.opname, instruction.argval
+        if isinstance(argument, types.CodeType):
+            inner = _scanned(argument)
+            found.global_names.extend(inner.global_names)
+            found.attribute_names.update(inner.attribute_names)
+            found.unseeded.extend(inner.unseeded)
+        elif kind == "LOAD_GLOBAL":
+            found.global_names.append(argument)
+        elif kind.startswith(("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER", "LOAD_CONST", "IMPORT_")):
+            found.attribute_names.add(argument if isinstance(argument, str) else None)
+        elif kind == "CALL" and not argument and previous in _MAKERS:
+            found.unseeded.append(f"{previous}()")
+        if kind not in _CALL_SETUP:
+            previous = argument
+    return found
+
+
+def _generator_of(value: Any) -> Any:
+    """The generator that a value is, or that it is a method of, as `np.random.normal` is. Otherwise None."""
+    if isinstance(value, types.MethodType | types.BuiltinMethodType):
+        value = value.__self__
+    if isinstance(value, Generator):
+        return value._source
+    kinds = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
+    return value if isinstance(value, kinds) else None
+
+
+def _state(generator: Any) -> object:
+    if isinstance(generator, random.SystemRandom):
+        return object()  # it has none, and never repeats itself
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if isinstance(generator, np.random.RandomState):
+        state = generator.get_state(legacy=False)
+    else:
+        state = getattr(generator, "bit_generator", generator).state
+    return map_leaves(lambda leaf: np.asarray(leaf).tolist(), state)
+
+
+class Captures:
+    """Make one just before the trace."""
+
+    def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self.numbers: list[Variable] = []
+        self._generators: dict[Any, tuple[str, object]] = {}  # each one's name and state
+        self._unseeded: list[str] = []
+        self._names: set[object] = {"__call__", "__func__", "func", "args", "keywords"}
+        self._unnamed: dict[object, list[Variable]] = collections.defaultdict(
+            list
+        )  # wait for code to name them
+        self._package = package_of(function if hasattr(function, "__module__") else type(function))
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        names = code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
+        given = {names[i] if i < len(names) else f"args[{i}]": x for i, x in enumerate(args)} | dict(kwargs)
+        self._queue = [Variable(name, x, None) for name, x in (("self", function), *given.items())]
+        seen = set()
+        for variable in self._queue:
+            if isinstance(variable.value, numbers.Number | np.bool):
+                self.numbers += [variable] if variable.read else []
+            elif (generator := _generator_of(variable.value)) is not None:
+                self._generators.setdefault(generator, (variable.name, _state(generator)))
+            elif id(variable.value) not in seen:
+                seen.add(id(variable.value))
+                self._queue.extend(self._parts(variable))
+        if "random" in self._names:  # the function may import it for itself
+            for name, method in (("random", random.random), ("numpy.random", np.random.random)):
+                generator = _generator_of(method)
+                self._generators.setdefault(generator, (name, _state(generator)))
+
+    def drawn_from(self) -> list[str]:
+        """The names of the generators that have been used since."""
+        used = [name for generator, (name, state) in self._generators.items() if _state(generator) != state]
+        return used + self._unseeded
+
+    def _is_followed(self, module: str) -> bool:
+        return not is_library(module) or module.partition(".")[0] == self._package != "nnops"
+
+    def _parts(self, variable: Variable) -> Iterator[Variable]:
+        value = variable.value
+        if isinstance(value, types.FunctionType) and self._is_followed(value.__globals__.get("__name__", "")):
+            yield from self._variables_of(value)
+        if isinstance(value, types.MethodType):
+            yield variable.part("", value.__func__, operator.attrgetter("__func__"))
+            yield variable.part("", value.__self__, operator.attrgetter("__self__"))
+        elif isinstance(value, property):
+            yield Variable(variable.name, value.fget, None)
+        elif callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
+            yield Variable(variable.name, vars(value)["__wrapped__"], None)
+        elif isinstance(value, types.ModuleType) and not self._is_followed(value.__name__):
+            if value in (np, np.random, random):
+                members = {"random": np.random} if value is np else vars(value)
+                drawing = {name: x for name, x in members.items() if x is np.random or _generator_of(x)}
+                yield from self._if_named(variable._replace(read=None), drawing)
+        else:
+            kind = value if isinstance(value, type) else type(value)
+            is_followed = self._is_followed(kind.__module__)
+            if is_followed or kind is not value:
+                yield from self._if_named(
+                    variable, (attributes(kind) if is_followed else {}) | attributes(value)
+                )
+        if isinstance(value, dict | list | tuple):
+            is_short = len(value) <= _MAX_ITEMS
+            for key, item in (
+                value.items() if isinstance(value, dict) else enumerate(value if is_short else ())
+            ):
+                is_setting = isinstance(key, str) and isinstance(item, numbers.Number)
+                if key in self._names or is_short:
+                    part = variable.part(f"[{key!r}]", item, operator.itemgetter(key))
+                    yield from self._when_named(key, part) if is_setting else [part]
+
+    def _if_named(self, owner: Variable, members: Mapping[str, Any]) -> Iterator[Variable]:
+        for name, value in members.items():
+            yield from self._when_named(name, owner.part(f".{name}", value, operator.attrgetter(name)))
+
+    def _when_named(self, name: object, variable: Variable) -> list[Variable]:
+        if name in self._names:
+            return [variable]
+        self._unnamed[name].append(variable)
+        return []
+
+    def _variables_of(self, function: types.FunctionType) -> Iterator[Variable]:
+        code, scope = _scanned(function.__code__), function.__globals__
+        self._unseeded += code.unseeded
+        self._names |= code.attribute_names
+        for name in [name for name in self._unnamed if name in code.attribute_names]:
+            yield from self._unnamed.pop(name)
+        for name in dict.fromkeys(code.global_names):
+            if name in scope:
+                yield Variable(name, scope[name], functools.partial(scope.__getitem__, name))
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            if cell != types.CellType():  # it is not empty
+                yield Variable(name, cell.cell_contents, functools.partial(getattr, cell, "cell_contents"))
+        for name, parameter in inspect.signature(function, follow_wrapped=False).parameters.items():
+            yield Variable(name, parameter.default, None)
