@@ -45,6 +45,14 @@ def made_from(kind, *constants):
     return model_of([node(kind, names, ["y"])], X, constants=dict(zip(names, constants, strict=True)))
 
 
+def declaring(field, code):
+    model = one_node("Neg", [2])
+    model.graph.value_info.append(value("y0"))
+    getattr(model.graph, field)[0].type.tensor_type.elem_type = code
+    return model
+
+
+DECLARATIONS, UNTYPED = ("input", "output", "value_info"), TensorProto(name="w", dims=[1], float_data=[1])
 BAD = {
     "empty": (b"", "is empty"),
     "text": (b"version https://git-lfs.github.com/spec/v1\n", "not an ONNX model"),
@@ -64,6 +72,14 @@ BAD = {
     "no attribute": (one_node("Concat", [2]), "lacks the attribute axis"),
     "attribute's type": (one_node("Concat", [2], axis="0"), "axis must be of type INT"),
     "mixed dtypes": (one_node("Add", [2], np.int8(1)), "int8"),
+    "weight of no dtype": (model_of(ADD, X, constants={"w": UNTYPED}), "tensor 'w' has the dtype code 0"),
+    "unused weight of no dtype": (model_of([], X, ["x"], {"w": UNTYPED}), "dtype code 0"),
+    "constant of no dtype": (model_of([node("Constant", [], ["y"], value=UNTYPED)], X), "dtype code 0"),
+    "fill of no dtype": (one_node("ConstantOfShape", np.int64([2]), value=UNTYPED), "dtype code 0"),
+    "cast to no dtype": (one_node("Cast", [2], to=0), "dtype code 0"),
+    "cast to an unknown dtype": (one_node("Cast", [2], to=-3), "dtype code -3"),
+    "input of no dtype": (declaring("input", 0), "input 'x' has the dtype code 0"),
+    **{f"{field} of an unknown dtype": (declaring(field, 999), "dtype code 999") for field in DECLARATIONS},
     "huge weight": (with_weight(dims=HUGE, raw_data=bytes(8)), "over the limit"),
     "large weight": (with_weight(dims=[2**30], raw_data=bytes(8)), "doesn't hold that much"),
     "short weight": (with_weight(dims=[2], float_data=[1]), "doesn't hold that much"),
@@ -157,6 +173,24 @@ def test_external_data_outside_the_folder(folder):
         refused(external(location=location), folder, "outside the model's folder")
     with pytest.raises(ValueError, match="the model has no folder"):
         nn.onnx.Backend.prepare(external(location="data"))
+
+
+def test_a_model_and_its_data_may_be_links_into_one_folder_as_in_hugging_faces_cache(folder):
+    snapshot = folder.parent / "snapshots" / "main"
+    snapshot.mkdir(parents=True)
+    for name, target in {
+        "model.onnx": "model/blob",
+        "model.onnx.data": "model/data",
+        "leak": "secret",
+    }.items():
+        (snapshot / name).symlink_to(f"../../{target}")
+    for location in ("model.onnx.data", "data"):
+        assert_equal(load(external(location=location, offset=1), snapshot)([0, 0]), [1, 2])
+    assert (snapshot / "model.onnx").is_symlink()
+    for location in ("leak", "link", "../secret", "../../secret", "../../model2/secret", folder / "data"):
+        refused(external(location=location), snapshot, "outside the model's folder")
+    (snapshot / "model.onnx").unlink()
+    refused(external(location="model.onnx.data"), snapshot, "outside the model's folder")
 
 
 def test_external_data_that_is_not_there(folder):

@@ -205,7 +205,7 @@ def test_everything_unsupported_is_listed_at_once(tmp_path):
     model.add("ABS", [y], result(np.int32))
     model.add("ABS", [y], result(np.int8, 1.0))
     model.graph.tensors[-1].quantization.detailsType = schema.QuantizationDetails.CustomQuantization
-    model.add("MUL", [y, y], result(np.float32, externalBuffer=1))
+    model.add("MUL", [y, y], result(np.float32, newerField=1))
     model.add("FULLY_CONNECTED", [y, weights(2, 8), [1, 2]])
     parts = lstm_weights()
     parts[9] = weights(5)

@@ -1,15 +1,15 @@
 """Writes small TFLite models, and runs them in LiteRT and in nnops."""
 
 import re
+import sys
 from dataclasses import dataclass, field
 
 import flatbuffers
 import numpy as np
+import tflite as schema
 from helpers import heavy_peer
 
 import nnops as nn
-
-schema, runtime = heavy_peer("ai_edge_litert.schema_py_generated"), heavy_peer("ai_edge_litert.interpreter")
 
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
 NONE, RELU, RELU_N1_TO_1, RELU6, TANH, SIGN_BIT = range(6)
@@ -44,12 +44,59 @@ def state(*shape):
     return given(np.zeros(shape, np.float32), isVariable=True)
 
 
+# The dtypes of the schema's vectors of numbers that are not int32: by field, or by the kind of table.
+VECTORS = dict(
+    boundaries="f4",
+    scale="f4",
+    zeroPoint="i8",
+    data="u1",
+    customOptions="u1",
+    Uint8Vector="u1",
+    Uint16Vector="u2",
+)
+
+
+class Table:
+    """One of the schema's tables. Its attributes are the fields that are set."""
+
+    __slots__ = ("__dict__", "kind")
+
+    def adder(self, name):
+        if name == "newerField":  # than any schema's
+            return lambda builder, value: builder.PrependInt32Slot(40, value, 0)
+        module = sys.modules[getattr(schema, self.kind).__module__]
+        return getattr(module, f"{self.kind}Add{name[0].upper()}{name[1:]}")
+
+    def pack(self, builder):
+        fields = {name: self._packed(builder, name, x) for name, x in vars(self).items() if x is not None}
+        builder.StartObject(41)
+        for name, value in fields.items():
+            self.adder(name)(builder, value)
+        return builder.EndObject()
+
+    def _packed(self, builder, name, value):
+        if isinstance(value, Table):
+            return value.pack(builder)
+        if isinstance(value, str):
+            return builder.CreateString(value)
+        if not isinstance(value, list | tuple | np.ndarray):
+            return value
+        if len(value) and isinstance(value[0], Table):
+            offsets = [item.pack(builder) for item in value]
+            builder.StartVector(4, len(offsets), 4)
+            for offset in reversed(offsets):
+                builder.PrependUOffsetTRelative(offset)
+            return builder.EndVector()
+        numbers = np.array(value, VECTORS.get(name, VECTORS.get(self.kind, "i4")))
+        builder.Prep(16, numbers.nbytes)
+        return builder.CreateNumpyVector(numbers)
+
+
 def table(kind, **values):
-    made = getattr(schema, f"{kind}T")()
+    made = Table()
+    made.kind = kind
     for name, value in values.items():
-        name = re.sub("_(.)", lambda match: match[1].upper(), name)
-        assert hasattr(made, name), name
-        setattr(made, name, value)
+        setattr(made, re.sub("_(.)", lambda match: match[1].upper(), name), value)
     return made
 
 
@@ -79,10 +126,10 @@ class Model:
         self.root.operatorCodes.append(
             table("OperatorCode", builtinCode=code, deprecatedBuiltinCode=min(code, 127), customCode=operator)
         )
-        self.root.operatorCodes[-1].version += operator == "BROADCAST_TO"  # LiteRT has no first version
+        self.root.operatorCodes[-1].version = 1 + (operator == "BROADCAST_TO")  # LiteRT has no first version
         node.inputs = [-1 if value is None else self._index(as_tensor(value), True) for value in inputs]
         node.outputs = [self._index(tensor, False) for tensor in outputs]
-        kind = type(options).__name__[:-1]
+        kind = getattr(options, "kind", "")
         if isinstance(options, bytes):
             node.customOptions = list(options)
         elif hasattr(schema.BuiltinOptions, kind):
@@ -111,25 +158,19 @@ class Model:
             if tensor.stored:
                 entry.buffer = len(self.root.buffers)
                 self.root.buffers.append(table("Buffer", data=np.frombuffer(values.tobytes(), np.uint8)))
-            elif is_read and not entry.isVariable:
+            elif is_read and not tensor.fields.get("isVariable"):
                 self.graph.inputs.append(index)
             self.tensors.append(tensor)
             self.graph.tensors.append(entry)
         return self.tensors.index(tensor)
 
     def __bytes__(self):
-        builder = _AligningBuilder()
-        builder.Finish(self.root.Pack(builder), b"TFL3")
+        builder = flatbuffers.Builder()
+        builder.Finish(self.root.pack(builder), b"TFL3")
         return bytes(builder.Output())
 
     def load(self, folder, device="cpu"):
         return load(bytes(self), folder, device)
-
-
-class _AligningBuilder(flatbuffers.Builder):
-    def CreateNumpyVector(self, x):
-        self.Prep(16, x.nbytes)
-        return super().CreateNumpyVector(x)
 
 
 def as_tensor(value):
@@ -150,6 +191,7 @@ def load(data, folder, device="cpu"):
 
 
 def litert(data, inputs, xnnpack=False):
+    runtime = heavy_peer("ai_edge_litert.interpreter")
     kernels = getattr(runtime.OpResolverType, "AUTO" if xnnpack else "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
     interpreter = runtime.Interpreter(model_content=data, experimental_op_resolver_type=kernels)
     for details, values in zip(interpreter.get_input_details(), inputs, strict=True):

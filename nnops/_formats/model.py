@@ -43,9 +43,9 @@ class Model:
     def __init__(self) -> None:
         raise TypeError("make a Model with nn.load_model")
 
-    def _read(self, kind: str, data: Callable[[], bytes], folder: Path | None, device: Device) -> None:
+    def _read(self, kind: str, data: Callable[[], bytes], file: Path | None, device: Device) -> None:
         # No name here holds the bytes, so that the reader can free them once it has parsed them.
-        self._network = network = reader(kind).read(data(), folder, device)
+        self._network = network = reader(kind).read(data(), file, device)
         self._kind, self._device, self._needs_values = kind, device, False
         self._compiled = compile(lambda *arrays: _forward(network, device, *arrays))
 
@@ -124,10 +124,10 @@ def _forward(network: Network, device: Device, *arrays: Array) -> list[Array]:
     return [asarray(plain(y), device=device) for y in network.forward(*arrays)]
 
 
-def read_model(kind: str, data: Callable[[], bytes], folder: Path | None, device: Device) -> Model:
-    """Other files that the model names are in `folder`. With none, it may name no others."""
+def read_model(kind: str, data: Callable[[], bytes], file: Path | None, device: Device) -> Model:
+    """Other files that the model names lie beside `file`. With none, it may name no others."""
     model = object.__new__(Model)
-    model._read(kind, data, folder, device)
+    model._read(kind, data, file, device)
     return model
 
 
@@ -138,7 +138,7 @@ def load_model(path: str | os.PathLike[str], *, device: DeviceLike | None = None
     Parameters
     ----------
     path : str or Path
-        The file. Any external data must be in its folder, or below.
+        The file. Any external data must be in its folder or below, or, if it is a link, in that of its target.
     device : Device or str, optional
         Where the model runs. By default, the default device.
 
@@ -157,4 +157,4 @@ def load_model(path: str | os.PathLike[str], *, device: DeviceLike | None = None
         raise ValueError(
             f"the file has {size} bytes, and an ONNX model, without external data, is below 2 GiB"
         )
-    return read_model(kind, file.read_bytes, file.parent, home)
+    return read_model(kind, file.read_bytes, file, home)

@@ -10,11 +10,11 @@ from nnops._formats.onnx.weights import Weights
 from nnops._runtime.devices import Device
 
 
-def read(data: bytes, folder: Path | None, device: Device) -> Network:
+def read(data: bytes, file: Path | None, device: Device) -> Network:
     # A parsed message keeps all its memory until it goes, so each copy of the weights is dropped in turn.
     model = parsed(data)
     del data
-    weights = Weights(model, folder)
+    weights = Weights(model, file)
     del model
     inputs, outputs, block = build(weights, device)
     return Network(inputs, outputs, Forward(block, device), weights.serialized)

@@ -20,6 +20,7 @@ from nnops._formats.onnx.messages import (
     SMALL,
     dtype_of,
     quoted,
+    require_dtype_code,
     require_sane,
     shape_of,
     subgraphs,
@@ -81,6 +82,9 @@ class _Builder:
 
     def block(self, graph: GraphProto, outer: Scope) -> Block:
         scope = outer._replace(slots=ChainMap({}, outer.slots), steps=[])
+        for item in (*graph.input, *graph.output, *graph.value_info):
+            if (code := item.type.tensor_type.elem_type) and code not in DTYPES:  # 0 leaves it to be inferred
+                require_dtype_code(quoted(item.name), code)
         for tensor in graph.initializer:
             slot = Slot(onnx.helper.make_tensor_type_proto(tensor.data_type, None), is_constant=True)
             if tensor.data_type in DTYPES:
@@ -98,6 +102,8 @@ class _Builder:
         if shape is not None:
             require_sane(f"input {quoted(item.name)}", [1 if n is None else n for n in shape])
             kind = onnx.helper.make_tensor_type_proto(item.type.tensor_type.elem_type, shape)
+        if item.type.HasField("tensor_type") and not item.type.tensor_type.elem_type:
+            kind = None
         slot = scope.slots[item.name] = Slot(kind)
         return slot
 
@@ -211,7 +217,8 @@ class _Builder:
             elif attribute.type != AttributeProto.GRAPH:
                 value = keywords[name] = self.value_of(attribute)
                 if parameter.annotation is DataType:
-                    keywords[name] = dtype_of(value) if value else None
+                    is_default = not value and name in ("output_dtype", "precision")
+                    keywords[name] = None if is_default else dtype_of(value)
                 if get_origin(parameter.annotation) is Literal and value not in get_args(
                     parameter.annotation
                 ):
@@ -268,7 +275,11 @@ class _Builder:
             with self.refusing(f"{what} {quoted(item.name)}"):
                 if (form := kind.WhichOneof("value")) not in (None, "tensor_type"):
                     raise UnsupportedError(f"{form.removesuffix('_type').replace('_', ' ')} type")
-                dtype = dtype_of(kind.tensor_type.elem_type or item.type.tensor_type.elem_type)
+                code = kind.tensor_type.elem_type or item.type.tensor_type.elem_type
+                if not code and what == "output" and self.refusals:
+                    continue  # it follows from a refused node
+                require_dtype_code(f"{what} {quoted(item.name)}", code)
+                dtype = dtype_of(code)
                 shape, declared = shape_of(kind), shape_of(item.type)
                 if shape is None or (declared is not None and len(declared) == len(shape)):
                     shape = declared and tuple(

@@ -14,6 +14,7 @@ from nnops._core.operand import require_indexable
 
 SMALL = 1024  # elements: enough for any shape, or list of axes or sizes
 DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in SUPPORTED}
+_DTYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items() if code}
 _brief = reprlib.Repr()
 _brief.maxstring = 120
 quoted = _brief.repr  # for a message: a name may be of any length, and hold control characters
@@ -24,10 +25,15 @@ def text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode(errors="backslashreplace")
 
 
+def require_dtype_code(what: str, code: int) -> None:
+    if code not in _DTYPE_NAMES:
+        raise ValueError(f"{what} has the dtype code {code}, which names no dtype in onnx {onnx.__version__}")
+
+
 def dtype_of(code: int) -> DType:
     if code not in DTYPES:
-        name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else code
-        raise UnsupportedError(f"dtype {name}")
+        require_dtype_code("it", code)
+        raise UnsupportedError(f"dtype {_DTYPE_NAMES[code]}")
     return DTYPES[code]
 
 

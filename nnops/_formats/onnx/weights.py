@@ -12,7 +12,15 @@ from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
 from nnops._core.errors import UnsupportedError
 from nnops._core.tensor import HostArray
-from nnops._formats.onnx.messages import DTYPES, SMALL, dtype_of, quoted, require_sane, text
+from nnops._formats.onnx.messages import (
+    DTYPES,
+    SMALL,
+    dtype_of,
+    quoted,
+    require_dtype_code,
+    require_sane,
+    text,
+)
 
 _DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
 
@@ -45,13 +53,16 @@ def _inline(tensor: TensorProto) -> HostArray:
     return array
 
 
-def _file_inside(folder: Path | None, location: str, what: str) -> Path:
+def _data_file(model_file: Path | None, location: str, what: str) -> Path:
+    """A model that is a link has two folders: its own and its target's, where Hugging Face's cache keeps the data."""
     where = f"{what} is stored in {quoted(location)}"
-    if folder is None:
+    if model_file is None:
         raise ValueError(f"{where}, but the model has no folder. Load it with its external data.")
     try:
-        path = (folder / location).resolve()
-        is_inside, is_file = path.is_relative_to(folder.resolve()), path.is_file()
+        folders = model_file.parent.resolve(), model_file.resolve().parent
+        paths = [(folder / location).resolve() for folder in folders]
+        path = next(filter(Path.exists, paths), paths[0])
+        is_inside, is_file = any(map(path.is_relative_to, folders)), path.is_file()
     except (OSError, RuntimeError, ValueError) as error:  # a loop of links, a null byte, too long a name
         raise ValueError(f"{where}, which is not a usable path") from error
     if not is_inside or PureWindowsPath(location).anchor:
@@ -64,27 +75,28 @@ def _file_inside(folder: Path | None, location: str, what: str) -> Path:
 class Weights:
     """A model's large tensors as read-only arrays, and the rest of its file, in which they are numbered."""
 
-    def __init__(self, model: ModelProto, folder: Path | None) -> None:
+    def __init__(self, model: ModelProto, model_file: Path | None) -> None:
         self._arrays: list[HostArray] = []
         self._ranges: dict[tuple[Path, int, int], bytes] = {}
         self._unread: dict[Path, int] = {}
         for tensor in _tensors(model):
             if tensor.data_type not in DTYPES:
+                require_dtype_code(f"tensor {quoted(tensor.name)}", tensor.data_type)
                 continue  # it is refused if it is used
             require_sane(f"tensor {quoted(tensor.name)}", tensor.dims)
             is_external = tensor.data_location == TensorProto.EXTERNAL
             if is_external or math.prod(tensor.dims) > SMALL:
-                self._arrays.append(self._external(tensor, folder) if is_external else _inline(tensor))
+                self._arrays.append(self._external(tensor, model_file) if is_external else _inline(tensor))
                 for field in (*_DATA_FIELDS, "external_data"):
                     tensor.ClearField(field)
                 tensor.data_location = TensorProto.EXTERNAL
                 tensor.external_data.add(key="number", value=str(len(self._arrays) - 1))
         self._rest = model.SerializeToString()
 
-    def _external(self, tensor: TensorProto, folder: Path | None) -> HostArray:
+    def _external(self, tensor: TensorProto, model_file: Path | None) -> HostArray:
         what, dtype = f"tensor {quoted(tensor.name)}", DTYPES[tensor.data_type]
         entries = {entry.key: text(entry.value) for entry in tensor.external_data}
-        path, needed = _file_inside(folder, entries.get("location", ""), what), math.prod(tensor.dims)
+        path, needed = _data_file(model_file, entries.get("location", ""), what), math.prod(tensor.dims)
         needed *= dtype.itemsize
         try:
             offset, length = int(entries.get("offset") or 0), int(entries.get("length") or needed)

@@ -23,7 +23,7 @@ def _specs(tensors: Sequence[Tensor], shapes: Sequence[Shape], device: Device) -
     return specs
 
 
-def read(data: bytes, folder: Path | None, device: Device) -> Network:
+def read(data: bytes, file: Path | None, device: Device) -> Network:
     """The model's main graph. Its weights stay views of `data`, and it names no other files."""
     graph = parse(data, device)
     program = Program(graph, device, len(data))

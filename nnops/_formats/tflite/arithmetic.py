@@ -9,6 +9,7 @@ import numpy as np
 
 import nnops as nn
 from nnops._core.arguments import axis_index
+from nnops._core.dtypes import widened
 from nnops._formats.compositions import running, tanh_gelu, truncating_divide
 from nnops._formats.tflite.graph import Tensor
 from nnops._formats.tflite.registry import (
@@ -98,7 +99,14 @@ def dequantize(x: Any) -> Any:
 
 @translates("CAST", takes=Takes.INTEGERS)
 def cast(x: Any, *, out: Tensor) -> Any:
-    return nn.astype(nn.real(x) if x.dtype.kind == "c" != out.dtype.kind else x, out.dtype)
+    """As in LiteRT, a float saturates as an integer, and NaN becomes the greatest. Integers wrap."""
+    x = nn.real(x) if x.dtype.kind == "c" != out.dtype.kind else x
+    if x.dtype.kind != "f" or out.dtype.kind not in "iu":
+        return nn.astype(x, out.dtype)
+    x, limits = nn.astype(x, widened(x.dtype), copy=False), nn.iinfo(out.dtype)
+    fits = x < float(limits.max + 1)  # a power of two, which a float holds exactly
+    whole = nn.astype(nn.where(fits, nn.maximum(x, float(limits.min)), 0), out.dtype)
+    return nn.where(fits, whole, out.dtype.type(limits.max))
 
 
 @translates("LEAKY_RELU")

@@ -42,7 +42,13 @@ def broadcast_args(a: Known, b: Known) -> Any:
 
 @moves("RANGE")
 def arange(start: Known, stop: Known, step: Known) -> Any:
-    return nn.arange(start.item(), stop.item(), step.item(), dtype=start.dtype)
+    first, last, gap = (value.reshape(())[()] for value in (start, stop, step))
+    if start.dtype.kind != "f":
+        return nn.arange(first, last, gap, dtype=start.dtype)
+    # LiteRT divides in the tensors' own precision, where 1 / 0.02 is 50 and not a little more.
+    if not np.isfinite(steps := (last - first) / gap):
+        raise ValueError(f"the range from {first} to {last} in steps of {gap} has no end")
+    return nn.arange(max(math.ceil(steps), 0), dtype=start.dtype) * gap + first
 
 
 @moves("FILL")

@@ -20,6 +20,13 @@ from nnops._formats.tflite.tables import has_newer_fields, name_of, text, vector
 from nnops._runtime.devices import Device, default_dtype
 
 _MAX_RANK = 32
+_WEIGHTED = (
+    "CONV_2D",
+    "DEPTHWISE_CONV_2D",
+    "EMBEDDING_LOOKUP",
+    "FULLY_CONNECTED",
+    "TRANSPOSE_CONV",
+)  # by input 1
 _DTYPES = {
     name.upper(): np.dtype(name)
     for name in ["bool", "complex64", "complex128", "float16", "float32", "float64"]
@@ -62,14 +69,15 @@ class _Parser:
         self.operators = [self.operator_name(table) for table in self.tables(model, "OperatorCodes")]
         main, tensors = model.Subgraphs(0), {}
         self.tensor_count = main.TensorsLength()
+        nodes = [self.node(table) for table in self.tables(main, "Operators")]
+        weights = {index for node in nodes if node.operator in _WEIGHTED for index in node.inputs[1:2]}
         for index, table in enumerate(self.tables(main, "Tensors")):
             try:
-                tensors[index] = self.tensor(table)
+                tensors[index] = self.tensor(table, index in weights)
             except UnsupportedError as error:
                 self.unsupported.append(str(error))
             except ValueError as error:
                 raise ValueError(f"tensor {index}: {error}") from None
-        nodes = [self.node(table) for table in self.tables(main, "Operators")]
         inputs, outputs = (self.indices(main, field) for field in ("Inputs", "Outputs"))
         graph = Graph(tensors, nodes, inputs, outputs, self.unsupported)
         _require_order(graph, self.tensor_count)
@@ -109,7 +117,7 @@ class _Parser:
             return f"custom operator {text(table, 1)!r}"
         return name_of(tflite.BuiltinOperator, code)
 
-    def tensor(self, table: Any) -> Tensor:
+    def tensor(self, table: Any, is_weight: bool) -> Tensor:
         if table.ShapeLength() > _MAX_RANK:
             raise ValueError(f"it has {table.ShapeLength():,} axes, over the limit of {_MAX_RANK}")
         shape, signature = self.numbers(table, "Shape"), self.numbers(table, "ShapeSignature")
@@ -132,7 +140,7 @@ class _Parser:
             values = self.values(stored, shape, dtype, kind == "INT4", table.Sparsity())
             values.flags.writeable = False
         symbolic = tuple(axis for axis, size in enumerate(signature) if size < 0)
-        quant = self.quantization(table.Quantization(), shape, dtype)
+        quant = self.quantization(table.Quantization(), shape, dtype, is_weight)
         self.allowance.spend(len(name := text(table, 3)))
         return Tensor(name, shape, symbolic, dtype, quant, values, table.IsVariable())
 
@@ -155,14 +163,15 @@ class _Parser:
             return _nibbles(stored[:needed], count).reshape(shape).copy()
         return stored[:needed].view(dtype).reshape(shape)
 
-    def quantization(self, table: Any, shape: Shape, dtype: DType) -> Quantization | None:
+    def quantization(self, table: Any, shape: Shape, dtype: DType, is_weight: bool) -> Quantization | None:
         """A bias's parameters follow from its layer's, and a float's mean nothing."""
         if table is None or dtype.name not in ("int8", "uint8", "int16"):
             return None
         if table.DetailsType():
             raise UnsupportedError("custom or blockwise quantization")
         scales, zero_points = np.array(self.numbers(table, "Scale")), self.numbers(table, "ZeroPoint")
-        if not scales.any():
+        # A lone scale of zero marks plain integers, except on a layer's weights, which are then all zero.
+        if not scales.size or not (scales.any() or is_weight or scales.size > 1):
             return None
         scales[(scales >= 0) & (scales < 2**-126)] = 2**-126  # a channel whose weights are all zero
         axis = table.QuantizedDimension() if len(scales) > 1 else None

@@ -35,7 +35,7 @@ class Program:
         self._host_bytes = 2**24 + 8 * min(stored, 64 * file_size)  # room to dequantize every weight
         self._nodes: list[Node] = []  # those that are left once constants are folded
         self._needing_values: list[int] = []  # the positions of those that can't be traced
-        with nn.default_device(device):
+        with nn.default_device(device), np.errstate(all="ignore"):
             self.output_shapes = nn.infer(self._rehearse)
         # A model with such nodes, as a detector has at its end, still compiles what comes before them.
         self._head = nn.compile(self._run_head) if self._needing_values else None

@@ -11,7 +11,8 @@ import nnops as nn
 from nnops import Array
 from nnops._api.operands import mapped
 from nnops._formats.compositions import tanh_gelu, truncating_divide
-from nnops._formats.onnx.table import DataType, Node, Term, Value, number, operator
+from nnops._formats.onnx.table import DataType, Node, Term, Value, number, operator, widen
+from nnops._runtime.devices import default_dtype
 
 _UNARY: dict[str, Callable[..., Any]] = dict(
     Abs=nn.abs, Acos=nn.acos, Acosh=nn.acosh, Asin=nn.asin, Asinh=nn.asinh, Atan=nn.atan, Atanh=nn.atanh,
@@ -63,9 +64,17 @@ def modulo(a: Term, b: Term, *, fmod: Literal[0, 1] = 0) -> Array:
 
 @operator("Pow")
 def power(x: Array, y: Term) -> Array:
-    if x.dtype.kind != "f":
-        return nn.pow(x, y).astype(x.dtype, copy=False)
-    return nn.square(x) if isinstance(y, np.generic) and y == 2 else nn.pow(x, y.astype(x.dtype, copy=False))
+    """The exponent may be of any dtype, and is never rounded to that of `x`."""
+    if x.dtype.kind != "f":  # NumPy would take a signed integer and a uint64 to floats
+        return nn.pow(x, y.astype(nn.int64) if y.dtype == nn.uint64 else y).astype(x.dtype, copy=False)
+    if isinstance(y, np.generic) and y == 2:
+        return nn.square(x)
+    if y.dtype.kind == "f":
+        dtype = default_dtype(x.device, np.result_type(x.dtype, y.dtype))
+        return nn.pow(x.astype(dtype, copy=False), y.astype(dtype, copy=False)).astype(x.dtype, copy=False)
+    # A large integer is even as a float, so the sign comes from the integer itself.
+    magnitude = nn.pow(abs(base := widen(x)), y.astype(base.dtype))
+    return nn.where(y % 2 == 1, nn.copysign(magnitude, base), magnitude).astype(x.dtype, copy=False)
 
 
 @operator("BitShift")

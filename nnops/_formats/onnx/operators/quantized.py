@@ -11,7 +11,9 @@ from nnops._core.arguments import axis_index
 from nnops._core.quantization import dequantized, quantized
 from nnops._formats.compositions import along
 from nnops._formats.onnx.operators.convolution import conv, too_many_axes
-from nnops._formats.onnx.table import DataType, Known, Term, operator, widen
+from nnops._formats.onnx.table import DataType, Known, Term, number, operator, widen
+
+_ONE = np.ones(())
 
 
 def _spread(parameter: Any, x: Array, axis: int, block_size: int = 0) -> Any:
@@ -81,6 +83,18 @@ def _quantization(scale: Any, zero_point: Any) -> nn.Quantization:
     return nn.Quantization(scales, zero_points, dtype=zero_point.dtype, axis=0)
 
 
+def _ratio(x_scale: Any, w_scale: Any, y_scale: Any) -> Any:
+    """The steps of a product's result that one unit of its sum is worth. The scales count only through this.
+
+    A pruned filter has a scale of zero, which no `Quantization` takes. Its ratio becomes the least normal float32,
+    which rounds every sum to zero as well.
+    """
+    with np.errstate(all="ignore"):
+        ratio = np.nan_to_num(np.multiply(x_scale, w_scale, dtype=np.float64) / y_scale)
+    limits = np.finfo(np.float32)
+    return np.where(ratio < 0, -1, 1) * np.clip(abs(ratio), limits.tiny, 1 / limits.tiny)
+
+
 @operator("QLinearConv", refuses=too_many_axes, attributes_of=conv)
 def quantized_conv(
     x: Array,
@@ -94,9 +108,14 @@ def quantized_conv(
     bias: Array | None = None,
     **window: Any,
 ) -> Any:
-    image = nn.QuantizedArray(x, _quantization(x_scale, x_zero_point))
-    weights = nn.QuantizedArray(w, _quantization(w_scale, w_zero_point))
-    return conv(image, weights, bias, out_quant=_quantization(y_scale, y_zero_point), **window).values
+    ratio = _ratio(number(x_scale), w_scale.ravel(), number(y_scale))
+    if (ratio > 0).all():
+        image = nn.QuantizedArray(x, _quantization(_ONE, x_zero_point))
+        weights = nn.QuantizedArray(w, _quantization(ratio, w_zero_point))
+        return conv(image, weights, bias, out_quant=_quantization(_ONE, y_zero_point), **window).values
+    sums = integer_conv(x, w, nn.asarray(x_zero_point), nn.asarray(w_zero_point), **window)
+    sums = sums if bias is None else sums + _spread(bias, sums, 1)
+    return mapped(quantized, sums, _spread(nn.asarray(1 / ratio), sums, 1), y_zero_point.reshape(())[()])
 
 
 @operator("com.microsoft.QLinearAdd")
@@ -160,10 +179,10 @@ def quantized_matmul(
     y_scale: Known,
     y_zero_point: Known,
 ) -> Any:
-    if b.ndim == 2 and a_scale.size == y_scale.size == 1:
-        x = nn.QuantizedArray(a, _quantization(a_scale, a_zero_point))
-        w = nn.QuantizedArray(b.T, _quantization(b_scale, b_zero_point))
-        return nn.linear(x, w, out_quant=_quantization(y_scale, y_zero_point)).values
+    ratio = _ratio(_per_row(a_scale), b_scale, _per_row(y_scale))
+    if b.ndim == 2 and a_scale.size == y_scale.size == 1 and (ratio > 0).all():
+        x = nn.QuantizedArray(a, _quantization(_ONE, a_zero_point))
+        w = nn.QuantizedArray(b.T, _quantization(ratio, b_zero_point))
+        return nn.linear(x, w, out_quant=_quantization(_ONE, y_zero_point)).values
     sums = integer_matmul(a, b, nn.asarray(a_zero_point), nn.asarray(b_zero_point))
-    step = _per_row(y_scale).astype(np.float64) / _per_row(a_scale) / b_scale
-    return mapped(quantized, sums, nn.asarray(step), nn.asarray(_per_row(y_zero_point)))
+    return mapped(quantized, sums, nn.asarray(1 / ratio), nn.asarray(_per_row(y_zero_point)))

@@ -211,6 +211,8 @@ def resize(
 ) -> Any:
     if opset == 10:  # its second input is the scales
         return _resized(x, _axes(x, range(x.ndim), None, roi, None, "stretch"), mode, "asymmetric", None)
+    if axes == [] and not any(given is not None and given.size for given in (scales, sizes)):
+        return x
     coordinates = coordinate_transformation_mode
     axis_indices(axes or (), x.ndim)
     roi = roi if coordinates == "tf_crop_and_resize" else None

@@ -7,7 +7,7 @@ import numpy as np
 
 import nnops as nn
 from nnops import Array
-from nnops._core.arguments import axis_index
+from nnops._core.arguments import axis_index, axis_indices
 from nnops._core.tensor import HostArray
 from nnops._formats.compositions import pieces
 from nnops._formats.onnx.messages import require_sane
@@ -97,7 +97,7 @@ def unsqueeze(x: Array, axes: Known) -> Array:
 
 @operator("Transpose")
 def transpose(x: Array, *, perm: list[int] | None = None) -> Array:
-    return nn.transpose(x, perm)
+    return nn.transpose(x, perm or None)
 
 
 @operator("Expand")
@@ -153,9 +153,11 @@ def pad(
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Any:
     amounts, margins = ints(pads), [(0, 0)] * x.ndim
-    half = len(amounts) // 2
-    for axis, before, after in zip(ints(axes) or range(x.ndim), amounts[:half], amounts[half:], strict=True):
-        margins[axis_index(axis, x.ndim)] = before, after
+    chosen = axis_indices(ints(axes), x.ndim) or range(x.ndim if amounts or axes is None else 0)
+    if len(amounts) != 2 * len(chosen):
+        raise ValueError(f"{len(chosen)} axes take {2 * len(chosen)} pads, got {len(amounts)}")
+    for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
+        margins[axis] = before, after
     return padded(x, margins, mode, 0 if value is None or not np.size(value) else number(value))
 
 
