@@ -41,7 +41,8 @@ def _layout(kind: type) -> tuple[list[type], dict[str, Any], set[str]]:
 
 def is_opaque(value: object) -> bool:
     """Whether it is a function, or an object whose attributes are a library's own business."""
-    return isinstance(value, types.FunctionType) or not _layout(type(value))[0]
+    kind: type = type(value)
+    return kind is types.FunctionType or not _layout(kind)[0]
 
 
 def attributes(value: object) -> dict[str, Any]:

@@ -1,4 +1,6 @@
-"""The ONNX reader: `weights` takes the tensors out of a file, `building` makes steps, and `running` runs them."""
+"""The ONNX reader: `weights` takes the tensors out of a file, `building` makes steps, `rehearsal` tries them,
+and `running` runs them.
+"""
 
 from pathlib import Path
 
@@ -6,6 +8,7 @@ from nnops._formats.network import Network
 from nnops._formats.onnx.building import build
 from nnops._formats.onnx.forward import Forward
 from nnops._formats.onnx.messages import parsed
+from nnops._formats.onnx.rehearsal import rehearse
 from nnops._formats.onnx.weights import Weights
 from nnops._runtime.devices import Device
 
@@ -17,4 +20,5 @@ def read(data: bytes, file: Path | None, device: Device) -> Network:
     weights = Weights(model, file)
     del model
     inputs, outputs, block = build(weights, device)
+    rehearse(block)
     return Network(inputs, outputs, Forward(block, device), weights.serialized)

@@ -62,6 +62,18 @@ def _with_attributes(node: NodeProto, given: Mapping[str, AttributeProto]) -> No
     return result
 
 
+def _require_fitting_graphs(node: NodeProto, blocks: Mapping[str, Block]) -> None:
+    """A branch has no inputs, and a loop's body gives its condition before the node's outputs."""
+    inputs = 0 if node.op_type == "If" else len(node.input)
+    outputs = len(node.output) + (node.op_type == "Loop")
+    for name, block in blocks.items():
+        if len(block.parameters) != inputs or len(block.results) < outputs:
+            raise ValueError(
+                f"its {name} must have {inputs} inputs and {outputs} outputs, but has {len(block.parameters)} and "
+                f"{len(block.results)}"
+            )
+
+
 def _is_small(slot: Slot) -> bool:
     shape: Any = shape_of(slot.type)
     return shape is not None and None not in shape and math.prod(shape) <= SMALL
@@ -81,7 +93,7 @@ class _Builder:
             self.refusals.setdefault(what, {})[str(error)] = None
 
     def block(self, graph: GraphProto, outer: Scope) -> Block:
-        scope = outer._replace(slots=ChainMap({}, outer.slots), steps=[])
+        scope = outer._replace(slots=ChainMap({}, outer.slots) if outer.slots else {}, steps=[])
         for item in (*graph.input, *graph.output, *graph.value_info):
             if (code := item.type.tensor_type.elem_type) and code not in DTYPES:  # 0 leaves it to be inferred
                 require_dtype_code(quoted(item.name), code)
@@ -158,6 +170,7 @@ class _Builder:
             return self.inline(function, node, defaults, inputs, outputs, owned)
         if scope.opsets[""] < operator.since:
             raise UnsupportedError(f"before opset {operator.since}")
+        _require_fitting_graphs(node, blocks)
         while inputs and inputs[-1] is None:
             inputs.pop()
         wanted = outputs[: max((i + 1 for i, name in enumerate(node.output) if name), default=0)]

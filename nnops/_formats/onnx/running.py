@@ -17,6 +17,7 @@ from nnops._api.creation import asarray
 from nnops._api.manipulation import broadcast_to
 from nnops._core.errors import BAD_PROBLEM
 from nnops._core.tensor import HostArray
+from nnops._formats.dry_run import MISFITS, in_context
 from nnops._formats.onnx.messages import dtype_of, shape_of
 from nnops._formats.onnx.table import OPERATORS, Passing
 from nnops._runtime.devices import CPU, chosen_device, default_device
@@ -68,8 +69,6 @@ class Block:
         self.captured = needed.difference(parameters, *(step.outputs for step in self.steps))
 
     def run(self, outer: dict[Slot, Any], /, *arguments: Any) -> list[Any]:
-        if len(arguments) != len(self.parameters):
-            raise ValueError(f"its graph has {len(self.parameters)} inputs, but gets {len(arguments)}")
         values = outer | dict(zip(self.parameters, arguments, strict=True))
         for step in self.steps:
             if not step.is_constant or any(slot.value is None for slot in step.outputs):
@@ -126,7 +125,7 @@ def _on_host(step: Step, arguments: Sequence[Any]) -> tuple[Any, ...]:
             value if value is None or passing is Passing.KNOWN else asarray(value)
             for value, passing in zip(arguments, step.passing, strict=True)
         ]
-        return tuple(map(_frozen, _several(step.function(*arrays))))
+        return tuple(map(_frozen, several(step, step.function(*arrays))))
 
 
 def _frozen(result: Any) -> Any:
@@ -137,11 +136,14 @@ def _frozen(result: Any) -> Any:
     return array
 
 
-def _several(results: Any) -> tuple[Any, ...]:
-    return results if isinstance(results, tuple) else (results,)
+def several(step: Step, results: Any) -> tuple[Any, ...]:
+    given = results if isinstance(results, tuple) else (results,)
+    if len(given) < len(step.outputs):
+        raise ValueError(f"it has {len(step.outputs)} outputs, but gives {len(given)}")
+    return given[: len(step.outputs)]
 
 
-def _results(step: Step, values: dict[Slot, Any]) -> tuple[Any, ...]:
+def results_of(step: Step, values: dict[Slot, Any]) -> tuple[Any, ...]:
     arguments = []
     for slot, passing in zip(step.inputs, step.passing, strict=True):
         value = slot and values.get(slot, slot.value)
@@ -151,21 +153,15 @@ def _results(step: Step, values: dict[Slot, Any]) -> tuple[Any, ...]:
     if not step.blocks and Passing.AS_IT_IS not in step.passing and Array not in map(type, arguments):
         return _on_host(step, arguments)
     graphs = {name: Graph(block, values) for name, block in step.blocks.items()}
-    return _several(step.function(*map(on_device, step.inputs, arguments, step.passing), **graphs))
+    return several(step, step.function(*map(on_device, step.inputs, arguments, step.passing), **graphs))
 
 
 def run_step(step: Step, values: dict[Slot, Any]) -> None:
     try:
-        results = _results(step, values)
-        if len(results) < len(step.outputs):
-            raise ValueError(f"it has {len(step.outputs)} outputs, but gives {len(results)}")
-    except ZeroDivisionError as error:
-        raise ValueError(f"{step.label}: a size or a step is zero") from error
-    except BAD_PROBLEM as error:
-        error.args = (f"{step.label}: {error}",)
-        vars(error).pop("_rule", None)
-        raise
-    for slot, result in zip(step.outputs, results, strict=False):
+        results = results_of(step, values)
+    except (*MISFITS, *BAD_PROBLEM) as error:
+        raise in_context(error, step.label) from None
+    for slot, result in zip(step.outputs, results, strict=True):
         if step.is_constant:
             slot.value = result
         else:

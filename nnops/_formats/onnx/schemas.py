@@ -1,5 +1,6 @@
 """What ONNX's own definitions say of a node: whether it is well formed, its results' types, and its expansion."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import onnx
@@ -18,14 +19,17 @@ def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> OpSchema:
         raise UnsupportedError
     if "" not in opsets:
         raise ValueError("the model doesn't say which opset it uses")
-    if not 1 <= opsets[""] <= onnx.defs.onnx_opset_version():
-        raise UnsupportedError(f"opset {opsets['']}, which onnx {onnx.__version__} doesn't know")
+    return _schema(text(node.op_type), opsets[""])
+
+
+@functools.cache
+def _schema(name: str, opset: int) -> OpSchema:
+    if not 1 <= opset <= onnx.defs.onnx_opset_version():
+        raise UnsupportedError(f"opset {opset}, which onnx {onnx.__version__} doesn't know")
     try:
-        return onnx.defs.get_schema(text(node.op_type), opsets[""])
+        return onnx.defs.get_schema(name, opset)
     except onnx.defs.SchemaError:
-        raise UnsupportedError(
-            f"in opset {opsets['']}" if onnx.defs.has(text(node.op_type)) else ""
-        ) from None
+        raise UnsupportedError(f"in opset {opset}" if onnx.defs.has(name) else "") from None
 
 
 def require_well_formed(node: NodeProto, schema: OpSchema) -> None:

@@ -44,7 +44,7 @@ def _by_best_class(boxes: Any, scores: Any, most: int, each: int, **thresholds: 
     return anchors, classes, best
 
 
-@translates(DETECTION, shapes=_shapes)
+@translates(DETECTION, shapes=_shapes, dtypes=[nn.float32] * 4)
 def detect(
     offsets: Any, scores: Any, anchors: Any, *, num_classes: int, max_detections: int,
     max_classes_per_detection: int, nms_score_threshold: float, nms_iou_threshold: float, y_scale: float,

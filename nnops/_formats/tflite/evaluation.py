@@ -42,41 +42,60 @@ def _stored(result: Any, tensor: Tensor, takes: Takes) -> Any:
     return result
 
 
+def _all_stored(results: Sequence[Any], outputs: Sequence[Tensor], takes: Takes) -> list[Any]:
+    if len(results) != len(outputs):
+        raise ValueError(f"it has {len(results)} results, but the model names {len(outputs)}")
+    return [_stored(result, tensor, takes) for result, tensor in zip(results, outputs, strict=True)]
+
+
+def _keywords(graph: Graph, node: Node) -> dict[str, Any]:
+    out = graph.tensors[node.outputs[0]]
+    facts = dict(out=out, out_quant=out.quant, out_count=len(node.outputs))
+    return TRANSLATIONS[node.operator].keywords(**node.options | facts)
+
+
+def require_well_formed(graph: Graph, node: Node) -> None:
+    """Check what holds whatever the inputs' sizes and values."""
+    translation = TRANSLATIONS[node.operator]
+    if not node.outputs:
+        raise ValueError("it has no outputs")
+    try:
+        translation.signature.bind(*node.inputs, **_keywords(graph, node))
+    except TypeError as error:
+        raise ValueError(f"its inputs or options are not those of the schema: {error}") from None
+    parameters = list(translation.signature.parameters.values())
+    for position in (position for position, index in enumerate(node.inputs) if index is None):
+        parameter = next(p for p in parameters[position::-1] if p.kind is not p.KEYWORD_ONLY)
+        if parameter.default is inspect.Parameter.empty and parameter.annotation != Any | None:
+            raise ValueError(f"its input {position} is missing")
+    if translation.dtypes:
+        first = graph.tensors[node.inputs[0] or 0].dtype
+        results = [nn.zeros((), dtype=first if dtype is None else dtype) for dtype in translation.dtypes]
+        _all_stored(results, [graph.tensors[index] for index in node.outputs], translation.takes)
+
+
 def evaluate(graph: Graph, node: Node, values: Mapping[int, Any], place: Placer) -> list[Any]:
     translation, outputs = TRANSLATIONS[node.operator], [graph.tensors[index] for index in node.outputs]
-    takes, parameters = translation.takes, list(translation.signature.parameters.values())
+    takes = translation.takes
     if takes is Takes.QUANTIZED and outputs[0].quant is None:
         takes = Takes.REALS
-    operands = []
+    operands: list[Any] = []
     for position, index in enumerate(node.inputs):
-        value = None if index is None else values[index]
         if index is None:
-            parameter = next(p for p in parameters[position::-1] if p.kind is not p.KEYWORD_ONLY)
-            if parameter.default is inspect.Parameter.empty and parameter.annotation != Any | None:
-                raise ValueError(f"its input {position} is missing")
-        elif position not in translation.known:
-            value = place(index, value, takes)
-        elif not isinstance(value, np.ndarray):
-            value = np.asarray(value)
-        operands.append(value)
+            operands.append(None)
+        elif position in translation.known:
+            operands.append(np.asarray(values[index]))
+        else:
+            operands.append(place(index, values[index], takes))
     if takes is Takes.QUANTIZED:
         given = [x for x in operands if isinstance(x, nn.Array)]
         if any(x.dtype.kind == "f" or x.dtype.itemsize < 4 for x in given):  # all but a bias
             raise nn.UnsupportedError("a quantized result of inputs that are not quantized")
-    keywords = translation.keywords(
-        **node.options, out=outputs[0], out_quant=outputs[0].quant, out_count=len(outputs)
-    )
-    try:
-        bias = translation.signature.bind(*operands, **keywords).arguments.get("bias")
-    except TypeError as error:
-        raise ValueError(f"its inputs or options are not those of the schema: {error}") from None
+    bias = dict(zip(translation.signature.parameters, operands, strict=False)).get("bias")
     if takes is Takes.REALS and isinstance(bias, nn.Array) and bias.dtype.kind != "f":
         raise nn.UnsupportedError(f"a bias of {bias.dtype} for a result of {outputs[0].dtype}")
-    results = translation.function(*operands, **keywords)
-    results = results if isinstance(results, tuple) else (results,)
-    if len(results) != len(outputs):
-        raise ValueError(f"it has {len(results)} results, but the model names {len(outputs)}")
-    return [_stored(result, tensor, takes) for result, tensor in zip(results, outputs, strict=True)]
+    results = translation.function(*operands, **_keywords(graph, node))
+    return _all_stored(results if isinstance(results, tuple) else (results,), outputs, takes)
 
 
 def read_only(array: Any) -> HostArray:

@@ -42,7 +42,7 @@ def broadcast_args(a: Known, b: Known) -> Any:
 
 @moves("RANGE")
 def arange(start: Known, stop: Known, step: Known) -> Any:
-    first, last, gap = (value.reshape(())[()] for value in (start, stop, step))
+    first, last, gap = (start.dtype.type(value.item()) for value in (start, stop, step))
     if start.dtype.kind != "f":
         return nn.arange(first, last, gap, dtype=start.dtype)
     # LiteRT divides in the tensors' own precision, where 1 / 0.02 is 50 and not a little more.
@@ -61,7 +61,7 @@ def zeros_like(x: Any) -> Any:
     return nn.zeros_like(x)
 
 
-@moves("RESHAPE")
+@moves("RESHAPE", dtypes=[None])
 def reshape(x: Any, shape: Known | None = None, *, new_shape: Known | None = None, out: Tensor) -> Any:
     if shape is not None and shape.ndim == 1:
         return nn.reshape(x, ints(shape))
@@ -259,6 +259,8 @@ for _name, _reduction in dict(SUM="add", PROD="multiply", MAX="max", MIN="min").
 
 @moves("SEGMENT_SUM")
 def segment_sum(x: Any, ids: Known) -> Any:
+    if ids.dtype.kind not in "iu":
+        raise nn.DTypeError(f"segment ids must be integers, but have dtype {ids.dtype}")
     return _segments("add", x, nn.asarray(ids, device=x.device), np.array(int(ids.max(initial=-1)) + 1))
 
 

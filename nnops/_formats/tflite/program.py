@@ -1,6 +1,7 @@
 """A graph as a function of its inputs."""
 
 import contextlib
+from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,15 +10,20 @@ import numpy as np
 import nnops as nn
 from nnops._core.errors import ValuesNeededError
 from nnops._core.operand import Shape
+from nnops._formats.dry_run import MISFITS, DryRun, before_host_work, in_context, reason_for
 from nnops._formats.tflite import arithmetic, detection, layers, movement, recurrent, selection  # noqa: F401 (they register)
-from nnops._formats.tflite.evaluation import evaluate, evaluate_on_host, operand, read_only
+from nnops._formats.tflite.evaluation import (
+    evaluate,
+    evaluate_on_host,
+    operand,
+    read_only,
+    require_well_formed,
+)
 from nnops._formats.tflite.graph import Allowance, Graph, Node, Tensor
 from nnops._formats.tflite.registry import TRANSLATIONS, Takes
 from nnops._ops.spec import stand_in
 from nnops._runtime.devices import CPU
 from nnops._runtime.recording import recording, recording_to
-
-_MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)
 
 
 class Program:
@@ -35,8 +41,8 @@ class Program:
         self._host_bytes = 2**24 + 8 * min(stored, 64 * file_size)  # room to dequantize every weight
         self._nodes: list[Node] = []  # those that are left once constants are folded
         self._needing_values: list[int] = []  # the positions of those that can't be traced
-        with nn.default_device(device), np.errstate(all="ignore"):
-            self.output_shapes = nn.infer(self._rehearse)
+        with nn.default_device(device), np.errstate(all="ignore"), recording_to(DryRun()):
+            self.output_shapes = self._rehearse()
         # A model with such nodes, as a detector has at its end, still compiles what comes before them.
         self._head = nn.compile(self._run_head) if self._needing_values else None
         last_reader = {index: step for step, node in enumerate(self._nodes) for index in node.inputs}
@@ -67,8 +73,8 @@ class Program:
                 try:
                     results = evaluate_on_host(self._graph, node, values, allowance)
                     results = results or evaluate(self._graph, node, values, self._place)
-                except nn.ShapeError as error:  # an open size that doesn't fit
-                    raise nn.ShapeError(f"in a {node.operator}: {error}") from None
+                except MISFITS as error:  # an open size, or a value, that doesn't fit
+                    raise in_context(error, f"in a {node.operator}") from None
                 values.update(zip(node.outputs, results, strict=True))
                 for index in spent:
                     del values[index]
@@ -98,10 +104,13 @@ class Program:
         for step, node in enumerate(graph.nodes):
             translation, results, shapes = TRANSLATIONS.get(node.operator), None, list[Shape]()
             reasons = [node.operator] if translation is None else translation.refused_options(node)
+            is_well_formed = False
             try:
                 if not reasons and all(
                     i is None or i in graph.tensors for i in (*node.inputs, *node.outputs)
                 ):
+                    require_well_formed(graph, node)
+                    is_well_formed = True
                     results = self._try(node, values, allowance)
             except ValuesNeededError:
                 self._needing_values.append(len(self._nodes))
@@ -110,10 +119,11 @@ class Program:
                     shapes += translation.shapes(**node.options)
             except nn.UnsupportedError as error:
                 reasons = [f"{node.operator} with {error}"]
-            except _MISFITS as error:
-                if shapes_are_real and not refused:
+            except MISFITS as error:
+                is_certain = shapes_are_real or not is_well_formed or isinstance(error, nn.DTypeError)
+                if is_certain and not refused:
                     raise ValueError(
-                        f"the model's operator {step}, {node.operator}, is invalid: {error}"
+                        f"the model's operator {step}, {node.operator}, is invalid: {reason_for(error)}"
                     ) from None
             refused += reasons
             if results is None:
@@ -145,8 +155,28 @@ class Program:
     def _try(self, node: Node, values: dict[int, Any], allowance: Allowance) -> Sequence[Any]:
         def place(index: int, value: Any, takes: Takes) -> Any:
             tensor = self._graph.tensors[index]
+            if self._device is CPU and isinstance(value, np.ndarray):  # so that constant indices are checked
+                return operand(tensor, value, takes, CPU)
             return operand(tensor, self._stand_in(tensor._replace(shape=value.shape)), takes, self._device)
 
-        return evaluate_on_host(self._graph, node, values, allowance) or evaluate(
-            self._graph, node, values, place
-        )
+        known = (node.inputs[i] for i in TRANSLATIONS[node.operator].known if i < len(node.inputs))
+        unknown = {i: values[i] for i in known if i is not None and not isinstance(values[i], np.ndarray)}
+        if not unknown:
+            results = evaluate_on_host(self._graph, node, values, allowance)
+            return results or evaluate(self._graph, node, values, place)
+
+        def failure(fill: int) -> Exception | None:
+            made_up = {}
+            try:
+                for index, x in unknown.items():
+                    before_host_work(*x.shape)
+                    made_up[index] = np.full(x.shape, fill, x.dtype)
+                evaluate(self._graph, node, ChainMap(made_up, values), place)
+            except (nn.UnsupportedError, *MISFITS) as error:
+                return None if isinstance(error, ValuesNeededError) else error
+            return None
+
+        # Sizes or axes come from the data, so made-up ones are tried. An error that has to do with them names them.
+        if (error := failure(1)) and str(failure(2)) == str(error) and failure(0):
+            raise error
+        raise ValuesNeededError

@@ -55,6 +55,7 @@ class Translation(NamedTuple):
     known: frozenset[int]  # the positions of the inputs that are `Known`
     choices: dict[str, tuple[Any, ...]]
     shapes: Callable[..., Sequence[Shape]] | None
+    dtypes: Sequence[Any]
 
     def refused_options(self, node: Node) -> list[str]:
         refused = []
@@ -78,11 +79,13 @@ def translates(
     *operators: str,
     takes: Takes = Takes.REALS,
     shapes: Callable[..., Sequence[Shape]] | None = None,
+    dtypes: Sequence[Any] = (),
     **choices: tuple[Any, ...],
 ) -> Callable[[F], F]:
     """Register a translation. `choices` gives the values that it serves of an option.
 
-    `shapes` gives its results' shapes from its options, where neither a trace nor the file can.
+    `shapes` gives its results' shapes from its options, where neither a trace nor the file can. `dtypes` gives
+    theirs where a trace may not; None stands for that of the first input.
     """
 
     def register(function: F) -> F:
@@ -94,7 +97,7 @@ def translates(
         )
         for operator in operators:
             TRANSLATIONS[operator] = Translation(
-                function, takes, signature, known, _CHOICES | choices, shapes
+                function, takes, signature, known, _CHOICES | choices, shapes, dtypes
             )
         return function
 

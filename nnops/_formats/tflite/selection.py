@@ -23,12 +23,12 @@ def top_k(x: Any, k: Known) -> Any:
     return tuple(nn.top_k(x, integer(k)))
 
 
-@translates("WHERE", takes=Takes.INTEGERS)
+@translates("WHERE", takes=Takes.INTEGERS, dtypes=[nn.int64])
 def where(x: Any) -> Any:
     return nn.stack(nn.nonzero(x), axis=1)
 
 
-@translates("UNIQUE", takes=Takes.INTEGERS)
+@translates("UNIQUE", takes=Takes.INTEGERS, dtypes=[None, nn.int64])
 def unique(x: Any) -> Any:
     """In the order of their first appearance."""
     found = nn.unique_all(x)
@@ -36,7 +36,7 @@ def unique(x: Any) -> Any:
     return nn.take(found.values, order), nn.take(nn.argsort(order), found.inverse_indices)
 
 
-@translates("NON_MAX_SUPPRESSION_V5")
+@translates("NON_MAX_SUPPRESSION_V5", dtypes=[nn.int64, nn.float32, nn.int64])
 def suppress_with_scores(
     boxes: Any, scores: Any, limit: Known, overlap: Known, floor: Known, sigma: Known
 ) -> Any:
@@ -49,6 +49,6 @@ def suppress_with_scores(
     return nn.pad(kept, spare), nn.pad(nn.take(scores, kept), spare), np.array(kept.size)
 
 
-@translates("NON_MAX_SUPPRESSION_V4")
+@translates("NON_MAX_SUPPRESSION_V4", dtypes=[nn.int64, nn.int64])
 def suppress(boxes: Any, scores: Any, limit: Known, overlap: Known, floor: Known) -> Any:
     return suppress_with_scores(boxes, scores, limit, overlap, floor, np.zeros(()))[::2]

@@ -10,6 +10,7 @@ import nnops as nn
 from nnops._core.arguments import axis_index
 from nnops._core.errors import ShapeError
 from nnops._formats.compositions import along, pieces
+from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.operators.shapes import chunks
 from nnops._formats.onnx.running import Graph, placed
 from nnops._formats.onnx.table import DataType, Known, Value, ints, number, operator
@@ -76,6 +77,7 @@ def scan(
 
 def _unstacked(x: Any, axis: int) -> list[Any]:
     axis = axis_index(axis, x.ndim)
+    before_host_work(x.shape[axis])
     return [x[(*along(axis, index), ...)] for index in range(x.shape[axis])]
 
 

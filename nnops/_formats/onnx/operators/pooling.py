@@ -10,6 +10,7 @@ import numpy as np
 import nnops as nn
 from nnops import Array
 from nnops._core.tensor import HostArray
+from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.messages import require_sane
 from nnops._formats.onnx.operators.convolution import (
     AutoPad,
@@ -37,12 +38,14 @@ def _taps(
         total = max((out - 1) * strides[axis] + (taps - 1) * dilations[axis] + 1 - size, 0)
         automatic = {"valid": 0, "same": total // 2, "same_lower": total - total // 2}
         before = automatic[padding] if isinstance(padding, str) else padding[axis][0]
+        before_host_work(out, taps)
         tables.append(np.arange(out)[:, None] * strides[axis] + np.arange(taps) * dilations[axis] - before)
     return tables
 
 
 def _flat(tables: Sequence[HostArray], sizes: Sequence[int], order: Literal["C", "F"] = "C") -> HostArray:
     """The taps of all axes as positions in a flattened image, of shape (windows, taps)."""
+    before_host_work(*(table.size for table in tables))
     rank = len(tables)
     spread = [
         np.expand_dims(table, [a for a in range(2 * rank) if a % rank != axis])
@@ -118,6 +121,7 @@ def lp_pool(
         return _pool("l2_pool", x, kernel_shape, ceil_mode, options)
     mean = _pool("avg_pool", abs(widen(x)) ** p, kernel_shape, ceil_mode, options)
     tables = zip(sizes, _taps(sizes, mean.shape[2:], kernel_shape, options), strict=True)
+    before_host_work(*mean.shape[2:])
     counts = functools.reduce(np.multiply.outer, [((t >= 0) & (t < size)).sum(axis=1) for size, t in tables])
     return ((mean * nn.asarray(counts, dtype=mean.dtype)) ** (1 / p)).astype(x.dtype, copy=False)
 

@@ -14,6 +14,7 @@ from nnops._core.errors import ShapeError
 from nnops._core.resizing import ROUNDINGS, keys_cubic
 from nnops._core.tensor import HostArray
 from nnops._formats.compositions import along
+from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.messages import require_sane
 from nnops._formats.onnx.table import Known, ints, operator, widen
 
@@ -34,6 +35,7 @@ class _Axis(NamedTuple):
 
     def positions(self, coordinates: str) -> HostArray:
         """Dividing once, at the end, keeps whole and half positions exact."""
+        before_host_work(self.out)
         index, last = np.arange(self.out, dtype=np.float64), self.size - 1
         if coordinates == "tf_crop_and_resize":
             start, end = self.region
@@ -109,6 +111,7 @@ def _interpolated(
 ) -> Any:
     """To antialias, distances shrink by `squeeze`."""
     size, reach = x.shape[axis], math.ceil((1 if cubic_a is None else 2) / squeeze)
+    before_host_work(2 * reach, len(at))
     sources = np.floor(at) + np.arange(1 - reach, 1 + reach)[:, None]
     distance = abs(sources - at) * squeeze
     weights = (
@@ -168,6 +171,7 @@ def _resized(
                 )
                 y = _interpolated(widen(y), index, at, a, squeeze, exclude_outside)
             if coordinates == "tf_crop_and_resize":
+                before_host_work(is_outside.size, len(at))
                 is_outside = is_outside | ((at < 0) | (at > axis.size - 1)).reshape(
                     -1, *[1] * (x.ndim - 1 - index)
                 )

@@ -10,6 +10,7 @@ from nnops import Array
 from nnops._core.arguments import axis_index, axis_indices
 from nnops._core.tensor import HostArray
 from nnops._formats.compositions import pieces
+from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.messages import require_sane
 from nnops._formats.onnx.table import DataType, Known, Node, Value, ints, number, operator
 
@@ -50,12 +51,14 @@ def count(start: Known, limit: Known, delta: Known, *, stash_type: Literal[1, 11
     first, last, step = map(number, (start, limit, delta))
     size = max(math.ceil((last - first) / step) if start.dtype.kind == "f" else -((first - last) // step), 0)
     require_sane("the result", (size,))
+    before_host_work(size)
     return (np.arange(size) * step + first).astype(start.dtype, copy=False)
 
 
 @operator("EyeLike")
 def eye_like(x: Value, *, dtype: DataType = None, k: int = 0) -> HostArray:
     rows, columns = x.shape
+    before_host_work(rows, columns)
     return np.eye(rows, columns, k, x.dtype if dtype is None else dtype)
 
 
@@ -118,6 +121,7 @@ def concat(*arrays: Array, axis: int) -> Array:
 
 
 def chunks(total: int, size: int, count: int) -> tuple[int, ...]:
+    before_host_work(count)
     return tuple(max(min(size, total - index * size), 0) for index in range(count))
 
 

@@ -9,6 +9,7 @@ from nnops import Array
 from nnops._core.arguments import axis_index
 from nnops._core.errors import ShapeError
 from nnops._formats.compositions import along
+from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.messages import require_sane
 from nnops._formats.onnx.table import Known, number, operator, widen
 
@@ -47,6 +48,7 @@ def short_time_transform(
     size = number(length) if length is not None else x.shape[1] if window is None else len(window)
     if not 0 < size <= x.shape[1] or number(step) < 1:
         raise ShapeError(f"frames of {size}, {number(step)} apart, don't fit a signal of shape {x.shape}")
+    before_host_work((x.shape[1] - size) // number(step) + 1, size)
     starts = np.arange(0, x.shape[1] - size + 1, number(step))
     frames: Any = (x if x.ndim > 2 else x[..., None])[:, nn.asarray(starts[:, None] + np.arange(size))]
     return transform(frames if window is None else frames * window[:, None], onesided=onesided)

@@ -1,0 +1,90 @@
+"""The trace under which a reader tries a model's nodes at load, so that a bad one is refused there."""
+
+import math
+
+import numpy as np
+
+from nnops._core.errors import DeviceError, DTypeError, UnsupportedError, ValuesNeededError
+from nnops._core.operand import require_indexable
+from nnops._core.routines import HostCall
+from nnops._core.tensor import HostArray, Symbol, Tensor, is_placeholder, placed
+from nnops._runtime.devices import CPU
+from nnops._runtime.recording import Record, Trace, recording, recording_to
+
+MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)  # what a bad node raises
+_MAX_HOST_WORK = 2**14  # elements
+
+
+class DryRun(Trace):
+    """Runs no kernel, and gives up after `steps` steps.
+
+    Indices that follow from constants are checked. To that end it works out small arrays of integers, with NumPy.
+    """
+
+    will_run = True  # so that it hears of checks
+
+    def __init__(self, steps: float = math.inf) -> None:
+        super().__init__()
+        self._steps = steps
+        self._values: dict[Symbol, HostArray | None] = {}
+
+    def operator(self) -> str:
+        return ""
+
+    def add(self, record: Record) -> None:
+        self._steps -= 1
+        if self._steps < 0:
+            raise ValuesNeededError("it takes too many steps to try at load")
+        for out in record.outs:
+            require_indexable(**{"a result": out.shape})
+        if not self._is_cheap(record):
+            self._values.update((out.buffer, None) for out in record.outs)
+            return
+        for symbol in (out.buffer for out in record.outs):
+            self._values.setdefault(symbol, np.zeros(symbol.layout.size, symbol.layout.dtype))
+        outs, inputs = (list(map(self._known, tensors)) for tensors in (record.outs, record.inputs))
+        with recording_to(None):
+            record.step.plan.run(outs if type(record.step.problem) is HostCall else outs[0], *inputs)
+
+    def _is_cheap(self, record: Record) -> bool:
+        return (
+            record.device is CPU
+            and record.step.algorithm == "numpy"
+            and all(y.dtype.kind in "biu" and y.buffer.layout.size <= _MAX_HOST_WORK for y in record.outs)
+            and all(self._values.get(y.buffer, y) is not None for y in record.outs)
+            and all(x.size <= _MAX_HOST_WORK and self._known(x) is not None for x in record.inputs)
+        )
+
+    def _known(self, tensor: Tensor) -> Tensor:
+        """None for a placeholder whose values are not known."""
+        if not is_placeholder(tensor):
+            return tensor
+        values = self._values.get(tensor.buffer)
+        return None if values is None else placed(tensor, values)
+
+
+def reason_for(error: Exception) -> str:
+    """A misfit's message, in the model's terms where Python's own would say nothing to its user."""
+    if isinstance(error, ZeroDivisionError):
+        return "a size or a step is zero"
+    return (
+        "its lists of axes, sizes or inputs differ in length"
+        if "zip() argument" in str(error)
+        else str(error)
+    )
+
+
+def in_context(error: Exception, where: str) -> Exception:
+    """What a node that fails in a call should raise: one of the library's errors, which names the node."""
+    if not isinstance(error, ValueError | IndexError | DTypeError | UnsupportedError | DeviceError):
+        return ValueError(f"{where}: {reason_for(error)}").with_traceback(error.__traceback__)
+    error.args = (f"{where}: {reason_for(error)}",)
+    vars(error).pop("_rule", None)
+    return error
+
+
+def before_host_work(*sizes: int) -> None:
+    """Call it before NumPy or Python builds a table of this shape. A large one is left to the first call."""
+    require_indexable(**{"a table": sizes})
+    if type(recording.get()) is DryRun and max((math.prod(sizes), *sizes)) > _MAX_HOST_WORK:
+        raise ValuesNeededError("it takes too large a table to try at load")

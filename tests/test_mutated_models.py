@@ -1,0 +1,17 @@
+"""A damaged model file is refused at load with one of two errors, in little memory and time, or else it works."""
+
+import json
+import sys
+
+import pytest
+from helpers import run_python
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")
+@pytest.mark.parametrize("kind", ["onnx", "tflite"])
+def test_mutants(kind):
+    source = f"import sys; sys.path.insert(0, 'tests'); import mutations; mutations.main({kind!r}, 0, 1500)"
+    *faults, summary = run_python(source).splitlines()
+    assert not faults
+    counts = json.loads(summary)
+    assert min(counts["invalid"], counts["unsupported"], counts["runs"]) > 100
