@@ -86,6 +86,7 @@ def test_a_method_follows_its_attributes_and_is_traced_once_for_each_value(devic
         (lambda holder: Frozen(collections.deque([holder])), lambda outer: outer.threshold[0]),
         (lambda holder: functools.partial(max, [], default=holder), lambda call: call()),
         (lambda holder: Plain(holder).__call__, lambda method: method.__self__.threshold),
+        (lambda holder: nn.compile(Plain(holder)), lambda compiled: compiled.__wrapped__.threshold),
     ],
 )
 def test_a_value_counts_however_it_is_wrapped(make, wrap, unwrap):
@@ -96,7 +97,7 @@ def test_a_value_counts_however_it_is_wrapped(make, wrap, unwrap):
 
 
 @pytest.mark.parametrize(
-    "bind", [lambda holder: holder, lambda holder: holder.__call__, lambda holder: functools.partial(holder)]
+    "bind", [lambda holder: holder, lambda holder: holder.__call__, functools.partial, nn.compile]
 )
 def test_so_do_the_values_of_a_compiled_object_or_bound_method(bind):
     compiled = nn.compile(bind(holder := Plain(0.5)))

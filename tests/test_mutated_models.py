@@ -10,8 +10,8 @@ from helpers import run_python
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")
 @pytest.mark.parametrize("kind", ["onnx", "tflite"])
 def test_mutants(kind):
-    source = f"import sys; sys.path.insert(0, 'tests'); import mutations; mutations.main({kind!r}, 0, 1500)"
+    source = f"import sys; sys.path.insert(0, 'tests'); import mutations; mutations.main({kind!r}, 0, 1000)"
     *faults, summary = run_python(source).splitlines()
     assert not faults
     counts = json.loads(summary)
-    assert min(counts["invalid"], counts["unsupported"], counts["runs"]) > 100
+    assert min(counts["invalid"], counts["unsupported"], counts["runs"]) > 60

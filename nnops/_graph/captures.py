@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnops._core.nesting import map_leaves
-from nnops._graph.contents import attributes, is_library, package_of
+from nnops._graph.contents import attributes, is_library, package_of, wrapped
 from nnops._graph.value_keys import value_key
 from nnops.random import Generator
 
@@ -114,7 +114,7 @@ class Captures:
         self.numbers: list[Variable] = []
         self._generators: dict[Any, tuple[str, object]] = {}  # each one's name and state
         self._unseeded: list[str] = []
-        self._names: set[object] = {"__call__", "__func__", "func", "args", "keywords"}
+        self._names: set[object] = {"__call__", "func", "args", "keywords"}
         self._unnamed: dict[object, list[Variable]] = collections.defaultdict(
             list
         )  # wait for code to name them
@@ -154,8 +154,10 @@ class Captures:
             yield variable.part("", value.__self__, operator.attrgetter("__self__"))
         elif isinstance(value, property):
             yield Variable(variable.name, value.fget, None)
-        elif callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
-            yield Variable(variable.name, vars(value)["__wrapped__"], None)
+        elif isinstance(value, staticmethod | classmethod):
+            yield Variable(variable.name, value.__func__, None)
+        elif (inner := wrapped(value)) is not None:
+            yield variable.part("", inner, wrapped)
         elif isinstance(value, types.ModuleType) and not self._is_followed(value.__name__):
             if value in (np, np.random, random):
                 members = {"random": np.random} if value is np else vars(value)

@@ -1,6 +1,7 @@
 """`compile`, and the function that it returns."""
 
 import functools
+import inspect
 import os
 import sys
 import threading
@@ -78,7 +79,8 @@ class CompiledFunction:
         functools.update_wrapper(self, function, updated=())
         self._programs: dict[Hashable, _Program] = {}
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork could catch one locked
-        self._holds_values = not is_opaque(function)  # as a bound method, a partial or a callable object does
+        # As a bound method, a partial or a callable object does.
+        self._holds_values = not (is_opaque(function) and is_opaque(inspect.unwrap(function)))
         self._reported: set[str] = set()  # the variables that need no warning, or no further one
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

@@ -45,6 +45,12 @@ def is_opaque(value: object) -> bool:
     return kind is types.FunctionType or not _layout(kind)[0]
 
 
+def wrapped(value: object) -> Any:
+    """The callable inside a decorator's result, or None."""
+    is_wrapper = callable(value) and type(value).__dictoffset__
+    return vars(value).get("__wrapped__") if is_wrapper else None
+
+
 def attributes(value: object) -> dict[str, Any]:
     """An object's attributes and slots, or a module's or a class's members. Properties are not evaluated."""
     if isinstance(value, type):

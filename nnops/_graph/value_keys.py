@@ -11,7 +11,7 @@ import numpy as np
 from nnops._api.array import Array
 from nnops._api.host import is_foreign_array
 from nnops._core.tensor import is_placeholder
-from nnops._graph.contents import attributes, is_library, is_opaque
+from nnops._graph.contents import attributes, is_library, is_opaque, wrapped
 from nnops._interop.quantized import QuantizedArray
 
 EXACT = frozenset({types.NoneType, bool, int, str, bytes})  # equal values of one of these types mean the same
@@ -80,6 +80,8 @@ def _opened(value: Any) -> tuple[object, list[Any]]:
         members = {} if kind is types.ModuleType and is_library(value.__name__) else attributes(value)
         names = tuple(name for name, member in members.items() if _is_data(name, member))
         return (value, names), [members[name] for name in names]
+    if is_opaque(value) and (inner := wrapped(value)) is not None:
+        return (Identity(value),), [inner]
     found = attributes(value)
     parts = [*found.values()]
     if isinstance(value, dict | types.MappingProxyType):
