@@ -46,7 +46,7 @@ def _home_of_items(value: Any) -> Device | None:
 
 def _unwrapped(obj: Any) -> Any:
     """The `Array` that a wrapper such as xarray's holds, or that Dask computes from chunks of ours. Otherwise `obj`."""
-    if type(obj) is Array or isinstance(obj, np.ndarray) or not is_foreign_array(obj):
+    if isinstance(obj, (Array, np.ndarray, list, tuple)) or not is_foreign_array(obj):
         return obj
     inner = getattr(obj, "data", obj)
     if is_dask_array(inner) and type(inner._meta) is Array:

@@ -205,9 +205,14 @@ def _arrays_in(value: Any) -> Iterator[Array]:
 
 def _by_numpy(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call NumPy on the arrays' memory, and give back the arrays among its results as ours."""
-    given: dict[int, Any] = {id(x._tensor): x for x in _arrays_in((args, kwargs))}
     outs = kwargs.get("out") if type(kwargs.get("out")) is tuple else (kwargs.get("out"),)
-    given |= {id(out): out for out in outs if isinstance(out, np.ndarray)}
+    given: dict[int, Any] = {id(out): out for out in outs if isinstance(out, np.ndarray)}
+
+    def theirs(value: Any) -> Any:
+        if type(value) is not Array:
+            return value
+        given.setdefault(id(value._tensor), value)
+        return value._tensor
 
     def ours(value: Any) -> Any:
         if id(value) in given:
@@ -215,7 +220,7 @@ def _by_numpy(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         is_array = type(value) is np.ndarray or isinstance(value, np.number | np.bool_)
         return wrap(CPU, np.asarray(value)) if is_array and is_clean(np.asarray(value)) else value
 
-    args, kwargs = map_leaves(lambda value: value._tensor if type(value) is Array else value, (args, kwargs))
+    args, kwargs = map_leaves(theirs, (args, kwargs))
     return map_leaves(ours, function(*args, **kwargs))
 
 
