@@ -144,7 +144,8 @@ def test_host_arrays_follow_in_a_compiled_function(cl):
         assert compiled(x, w).device == cl
         assert_equal(compiled(x, w), A @ (2 * w) - A)
     assert nn.infer(compiled, x, B) == nn.infer(function, x, B) == nn.ArraySpec((3, 3), device=cl)
-    assert_equal(nn.compile(lambda host: host - x)(B), B - A)
+    assert_equal(nn.compile(lambda host: np.concatenate([host[:1], host[1:]]) - x)(B), B - A)
+    assert_equal(nn.compile(lambda host: host - x)(da.from_array(B, 2)).compute(), B - A)
     with pytest.raises(ValueError, match="two devices"):
         compiled(x, nn.asarray(B))
 

@@ -154,6 +154,8 @@ class CompiledFunction:
         return replacing_arrays(lambda y: with_any_quant(as_array(values_of(y)).copy(), quant_of(y)), results)
 
     def _program(self, key: Hashable, args: Any, kwargs: Any, will_run: bool) -> _Program:
+        if not will_run:
+            args, kwargs = replacing_arrays(_outside_the_trace, (args, kwargs))
         with self._locks.setdefault(os.getpid(), threading.RLock()), recording_to(None):
             program = self._programs.get(key) or self._traced(args, kwargs)
             self._programs = dict([*self._programs.items(), (key, program)][-_MAX_PROGRAMS:])
@@ -221,6 +223,13 @@ class CompiledFunction:
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_known_format("compiled function", state, PICKLE_FORMAT)
         CompiledFunction.__init__(self, state["function"])
+
+
+def _outside_the_trace(x: Any) -> Any:
+    """Only the running trace knows that a placeholder stands for a host array, so give the next one a real one."""
+    if type(x) is Array and is_host_array(x):
+        return np.broadcast_to(np.zeros((), x.dtype), x.shape)
+    return x
 
 
 def _are_as_traced(program: _Program, originals: Sequence[Any], tensors: Sequence[Any]) -> bool:

@@ -20,6 +20,7 @@ from nnops._core.tensor import (
     Strided,
     Symbol,
     Tensor,
+    is_placeholder,
     is_writable,
     may_overlap,
     new_placeholder,
@@ -145,6 +146,8 @@ def run(
         if out is None:
             out = new_placeholder(device, step.problem.result)
             trace.inherit(inputs, (out,))
+        elif is_placeholder(out) and out.buffer in trace.allocated:
+            trace.inherit(inputs, (out,))
         trace.add(Record(trace.operator(), device, step, inputs, (out,), rule, options))
         return out
     require_data(inputs if out is None else (*inputs, out))
@@ -194,6 +197,7 @@ def allocate(device: Device, layout: Operand) -> Tensor:
     if trace is None:
         return device._backend.empty(layout)
     trace.add_uninitialised(tensor := new_placeholder(device, layout))
+    trace.allocated.add(tensor.buffer)
     return tensor
 
 

@@ -29,6 +29,7 @@ class Trace:
     def __init__(self) -> None:
         self.records: list[Record] = []
         self._host_arrays: set[Symbol] = set()
+        self.allocated: set[Symbol] = set()  # by `empty`, to be filled in parts as `concat` does
         self.uploads_host_arrays = False
 
     def mark_host_array(self, placeholder: Tensor) -> None:
