@@ -5,6 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 import nnops as nn
 from nnops import Array
 from nnops._core.errors import ShapeError
@@ -88,6 +90,14 @@ def roi_align(
     spatial_scale: float = 1.0,
     opset: int,
 ) -> Array:
+    if x.ndim != 4 or 0 in x.shape[2:] or images.ndim != 1 or regions.shape != (images.size, 4):
+        raise ShapeError(
+            f"regions {regions.shape} and their images {images.shape} don't fit x of shape {x.shape}"
+        )
+    if (outside := images[(images < -len(x)) | (images >= len(x))]).size:
+        raise IndexError(f"image {outside[0]} is out of range for a batch of {len(x)}")
+    if not np.isfinite(regions).all():
+        raise ValueError("the regions' corners must be finite")
     is_centered = opset >= 16 and coordinate_transformation_mode == "half_pixel"
     results = [nn.zeros((0, x.shape[1], output_height, output_width), dtype=x.dtype)]
     for image, region in zip(
