@@ -106,6 +106,28 @@ def test_so_do_the_values_of_a_compiled_object_or_bound_method(bind):
     assert_equal(compiled(X), [False])
 
 
+def test_an_attribute_that_the_method_sets_counts_only_if_it_reads_it_too():
+    class Counting:
+        traces = step = 0
+
+        @nn.compile
+        def tallied(self, x):
+            self.traces += 1
+            self.last = x.shape
+            return x + 1
+
+        @nn.compile
+        def stepped(self, x):
+            self.step += 1
+            return x * self.step
+
+    counting = Counting()
+    for size in (1, 1, 2, 1, 2):
+        counting.tallied(np.ones(size, np.float32))
+    assert counting.traces == 2
+    assert_equal([counting.stepped(X) for _ in range(3)], [X, 2 * X, 3 * X])
+
+
 def test_an_attribute_of_the_class_counts():
     class Shared(Plain):
         threshold, __init__ = 0.5, object.__init__

@@ -2,7 +2,7 @@
 
 The search reads bytecode, and runs none of the user's code. From the function and its arguments it follows the
 global and closed-over variables that each function loads, and those attributes and keys of an object that any of
-these functions names. It stays out of libraries. It serves only warnings, so what it misses changes no result.
+these functions names. It stays out of libraries.
 """
 
 import collections
@@ -62,26 +62,30 @@ class _Code(NamedTuple):
 
     global_names: list[str]
     attribute_names: set[object]  # and constants, which may be keys
+    assigned: set[str]  # the attributes that it sets, or updates as in `self.calls += 1`
     unseeded: list[str]  # the makers of generators that it calls with no arguments
 
 
 def _scanned(code: types.CodeType) -> _Code:
-    found, previous = _Code([], set(), []), None
+    found, previous_kind, previous = _Code([], set(), set(), []), "", None
     for instruction in dis.get_instructions(code):
         kind, argument = instruction.opname, instruction.argval
         if isinstance(argument, types.CodeType):
             inner = _scanned(argument)
             found.global_names.extend(inner.global_names)
             found.attribute_names.update(inner.attribute_names)
+            found.assigned.update(inner.assigned)
             found.unseeded.extend(inner.unseeded)
         elif kind == "LOAD_GLOBAL":
             found.global_names.append(argument)
+        elif kind == "STORE_ATTR" or (kind, previous_kind) == ("LOAD_ATTR", "COPY"):
+            found.assigned.add(argument)
         elif kind.startswith(("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER", "LOAD_CONST", "IMPORT_")):
             found.attribute_names.add(argument if isinstance(argument, str) else None)
         elif kind == "CALL" and not argument and previous in _MAKERS:
             found.unseeded.append(f"{previous}()")
         if kind not in _CALL_SETUP:
-            previous = argument
+            previous_kind, previous = kind, argument
     return found
 
 
@@ -113,8 +117,9 @@ class Captures:
     def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self.numbers: list[Variable] = []
         self._generators: dict[Any, tuple[str, object]] = {}  # each one's name and state
+        self.assigned: set[str] = set()  # attributes, by name
         self._unseeded: list[str] = []
-        self._names: set[object] = {"__call__", "func", "args", "keywords"}
+        self.names: set[object] = {"__call__", "func", "args", "keywords"}
         self._unnamed: dict[object, list[Variable]] = collections.defaultdict(
             list
         )  # wait for code to name them
@@ -132,7 +137,7 @@ class Captures:
             elif id(variable.value) not in seen:
                 seen.add(id(variable.value))
                 self._queue.extend(self._parts(variable))
-        if "random" in self._names:  # the function may import it for itself
+        if "random" in self.names:  # the function may import it for itself
             for name, method in (("random", random.random), ("numpy.random", np.random.random)):
                 generator = _generator_of(method)
                 self._generators.setdefault(generator, (name, _state(generator)))
@@ -176,7 +181,7 @@ class Captures:
                 value.items() if isinstance(value, dict) else enumerate(value if is_short else ())
             ):
                 is_setting = isinstance(key, str) and isinstance(item, numbers.Number)
-                if key in self._names or is_short:
+                if key in self.names or is_short:
                     part = variable.part(f"[{key!r}]", item, operator.itemgetter(key))
                     yield from self._when_named(key, part) if is_setting else [part]
 
@@ -185,15 +190,16 @@ class Captures:
             yield from self._when_named(name, owner.part(f".{name}", value, operator.attrgetter(name)))
 
     def _when_named(self, name: object, variable: Variable) -> list[Variable]:
-        if name in self._names:
+        if name in self.names:
             return [variable]
         self._unnamed[name].append(variable)
         return []
 
     def _variables_of(self, function: types.FunctionType) -> Iterator[Variable]:
         code, scope = _scanned(function.__code__), function.__globals__
+        self.assigned |= code.assigned
         self._unseeded += code.unseeded
-        self._names |= code.attribute_names
+        self.names |= code.attribute_names
         for name in [name for name in self._unnamed if name in code.attribute_names]:
             yield from self._unnamed.pop(name)
         for name in dict.fromkeys(code.global_names):

@@ -81,6 +81,9 @@ class CompiledFunction:
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork could catch one locked
         # As a bound method, a partial or a callable object does.
         self._holds_values = not (is_opaque(function) and is_opaque(inspect.unwrap(function)))
+        # Attributes that the function sets but never reads. If they counted, every call could need a new trace.
+        self._write_only: set[str] = set()
+        self._read: set[object] = set()
         self._reported: set[str] = set()  # the variables that need no warning, or no further one
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -93,13 +96,7 @@ class CompiledFunction:
             lazily = lazy_import("nnops._dask.operators").lazily  # it imports Dask
             return lazily(args[0], CompiledFunction.__call__, (self, *args), kwargs)
         given: list[Any] = []
-        key = (
-            tuning.changes,
-            chosen_device(None),
-            *[trace_key(x, given) for x in args],
-            trace_key(kwargs, given) if kwargs else None,
-            self._holds_values and value_key(self.__wrapped__),
-        )
+        key = self._key(args, kwargs, given)
         program, trace = self._programs.get(key), recording.get()
         if program is None or not program.replayer.is_loaded:
             program = self._program(key, args, kwargs, will_run=trace is None)
@@ -139,6 +136,16 @@ class CompiledFunction:
             lambda y: in_kind_of(given[0], y._tensor) if type(y) is Array and y._device is CPU else y, results
         )
 
+    def _key(self, args: Any, kwargs: Any, given: list[Any]) -> Hashable:
+        ignored = self._write_only
+        return (
+            tuning.changes,
+            chosen_device(None),
+            *[trace_key(x, given, ignored) for x in args],
+            trace_key(kwargs, given, ignored) if kwargs else None,
+            self._holds_values and value_key(self.__wrapped__, ignored),
+        )
+
     def _warn(self, name: str, problem: str) -> None:
         """Once for each variable, from the line of the first caller outside nnops."""
         if name not in self._reported:
@@ -157,13 +164,18 @@ class CompiledFunction:
         if not will_run:
             args, kwargs = replacing_arrays(_outside_the_trace, (args, kwargs))
         with self._locks.setdefault(os.getpid(), threading.RLock()), recording_to(None):
-            program = self._programs.get(key) or self._traced(args, kwargs)
+            if (program := self._programs.get(key)) is None:
+                captures = Captures(self.__wrapped__, args, kwargs)
+                self._read |= captures.names
+                self._write_only = (self._write_only | captures.assigned) - self._read
+                key = self._key(args, kwargs, [])
+                program = self._programs.get(key) or self._traced(args, kwargs, captures)
             self._programs = dict([*self._programs.items(), (key, program)][-_MAX_PROGRAMS:])
             if will_run:
                 program.replayer.load()
         return program
 
-    def _traced(self, args: Any, kwargs: Any) -> _Program:
+    def _traced(self, args: Any, kwargs: Any, captures: Captures) -> _Program:
         tracer = Tracer()
         outputs: list[Array] = []
 
@@ -178,7 +190,6 @@ class CompiledFunction:
             outputs.append(as_array(values_of(value)))
             return Output(len(outputs) - 1, outputs[-1].device, quant_of(value))
 
-        captures = Captures(self.__wrapped__, args, kwargs)
         args, kwargs = replacing_arrays(stand_in, (args, kwargs))
         try:
             with recording_to(tracer):

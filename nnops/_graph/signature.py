@@ -1,7 +1,7 @@
 """The arguments and results of a compiled function: arrays and plain values, which may be nested."""
 
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ def _is_array(value: object) -> bool:
     )
 
 
-def trace_key(value: Any, arrays: list[Any]) -> object:
+def trace_key(value: Any, arrays: list[Any], ignored: Container[str]) -> object:
     """All that a trace may depend on. The arrays are collected, in the order of `map_leaves`."""
     if type(value) is Array or _is_array(value):
         arrays.append(value)
@@ -47,14 +47,14 @@ def trace_key(value: Any, arrays: list[Any]) -> object:
     if type(value) in EXACT:
         return type(value), value
     if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_fields")):
-        return type(value), *[trace_key(item, arrays) for item in value]
+        return type(value), *[trace_key(item, arrays, ignored) for item in value]
     if isinstance(value, dict):
         items = [
-            (name if type(name) is str else value_key(name), trace_key(item, arrays))
+            (name if type(name) is str else value_key(name), trace_key(item, arrays, ignored))
             for name, item in value.items()
         ]
-        return type(value), *items, type(value) is dict or value_key(attributes(value))
-    key = value_key(value)
+        return type(value), *items, type(value) is dict or value_key(attributes(value), ignored)
+    key = value_key(value, ignored)
     if not is_hashable(value) and any(type(part) is Identity for part in key):
         raise TypeError(
             f"a {type(value).__name__} that holds an array, or anything else that could change unseen, can't be an "

@@ -4,6 +4,7 @@ import array
 import collections
 import functools
 import types
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from nnops._graph.contents import attributes, is_library, is_opaque, wrapped
 from nnops._interop.quantized import QuantizedArray
 
 EXACT = frozenset({types.NoneType, bool, int, str, bytes})  # equal values of one of these types mean the same
+_NUMBERS, _MAPPINGS = (float, complex, np.generic), (dict, types.MappingProxyType)
+_NAMESPACES = (type, types.ModuleType)
 _COLLECTIONS = (tuple, list, set, frozenset, collections.deque, bytearray, array.array)
 
 
@@ -39,11 +42,11 @@ def is_hashable(value: object) -> bool:
     return True
 
 
-def value_key(root: object) -> tuple[object, ...]:
+def value_key(root: object, ignored: Container[str] = ()) -> tuple[object, ...]:
     """Every plain value that an object holds now, however deeply. Arrays in it count by identity.
 
     The key lists the objects breadth first, each with its type and the number or names of its parts. One that was
-    met before is listed by its number, which ends cycles.
+    met before is listed by its number, which ends cycles. Attributes with `ignored` names are left out.
     """
     key: list[object] = []
     queue: list[Any] = [root]
@@ -52,8 +55,10 @@ def value_key(root: object) -> tuple[object, ...]:
         kind = type(value)
         if kind in EXACT:
             key += kind, value
-        elif isinstance(value, float | complex | np.generic):
-            key += kind, np.asarray(value).tobytes()  # NaN equals itself, and the two zeros differ
+        elif kind is float:
+            key += kind, value.hex()  # NaN equals itself, and the two zeros differ
+        elif isinstance(value, _NUMBERS):
+            key += kind, np.asarray(value).tobytes()
         elif kind is tuple:
             key += kind, len(value)
             queue += value
@@ -61,30 +66,32 @@ def value_key(root: object) -> tuple[object, ...]:
             key.append(seen[id(value)])
         else:
             seen[id(value)] = len(seen)
-            label, parts = _opened(value)
+            label, parts = _opened(value, ignored)
             key += kind, label, len(parts)
             queue += parts
     return tuple(key)
 
 
-def _opened(value: Any) -> tuple[object, list[Any]]:
+def _opened(value: Any, ignored: Container[str]) -> tuple[object, list[Any]]:
     """What tells an object from others of its type, and the values in it that can change."""
-    kind = type(value)
+    kind: type = type(value)
     if kind is Array and is_placeholder(value._tensor):  # a trace left it behind, and it has no values
         return None, []
     if _is_array_type(kind):
         return Identity(value), []
     if kind is types.MethodType:
         return None, [value.__func__, value.__self__]
-    if isinstance(value, type | types.ModuleType):
+    if isinstance(value, _NAMESPACES):
         members = {} if kind is types.ModuleType and is_library(value.__name__) else attributes(value)
-        names = tuple(name for name, member in members.items() if _is_data(name, member))
+        names = tuple(
+            name for name, member in members.items() if _is_data(name, member) and name not in ignored
+        )
         return (value, names), [members[name] for name in names]
     if is_opaque(value) and (inner := wrapped(value)) is not None:
         return (Identity(value),), [inner]
-    found = attributes(value)
+    found = {name: item for name, item in attributes(value).items() if name not in ignored}
     parts = [*found.values()]
-    if isinstance(value, dict | types.MappingProxyType):
+    if isinstance(value, _MAPPINGS):
         parts += *value.keys(), *value.values()
     elif isinstance(value, _COLLECTIONS):
         parts += value
@@ -95,11 +102,13 @@ def _opened(value: Any) -> tuple[object, list[Any]]:
     return tuple(found), parts if kind in (dict, list) else [*parts, kind]
 
 
+@functools.lru_cache(maxsize=1024)
 def _is_array_type(kind: type) -> bool:
     return issubclass(kind, Array | QuantizedArray) or is_foreign_array(kind)
 
 
 def _is_data(name: str, member: object) -> bool:
     """Whether a member of a class or a module is a setting, unlike its code, its imports and Python's own entries."""
-    is_code = hasattr(type(member), "__get__") or isinstance(member, type | types.ModuleType)
-    return not is_code and not name.startswith(("__", "_abc_"))
+    if name.startswith(("__", "_abc_")):
+        return False
+    return not hasattr(type(member), "__get__") and not isinstance(member, _NAMESPACES)
