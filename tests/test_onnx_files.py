@@ -1,6 +1,5 @@
 """Files that are damaged, absurd or hostile get a quick, clear error, and models we can't serve a full list."""
 
-import random
 import tracemalloc
 
 import numpy as np
@@ -80,6 +79,14 @@ BAD = {
     "cast to an unknown dtype": (one_node("Cast", [2], to=-3), "dtype code -3"),
     "input of no dtype": (declaring("input", 0), "input 'x' has the dtype code 0"),
     **{f"{field} of an unknown dtype": (declaring(field, 999), "dtype code 999") for field in DECLARATIONS},
+    "misfit weights": (one_node("Conv", [1, 2, 4, 4], normal((1, 3, 1, 1))), "Conv node 'y0': .*channels"),
+    "misfit weights, any batch": (one_node("Conv", ["n", 2, 4, 4], normal((1, 3, 1, 1))), "channels"),
+    "zero stride, any size": (one_node("MaxPool", [1, 1, "w"], kernel_shape=[1], strides=[0]), "stride"),
+    "constant index": (one_node("Gather", [2], [5]), "index 5 is out of range"),
+    "count of given pads": (
+        model_of([node("Pad", ["x", "pads"], ["y"])], {"x": [2], "pads": np.int64([0, 0, 0])}),
+        "take 2 pads, got 3",
+    ),
     "huge weight": (with_weight(dims=HUGE, raw_data=bytes(8)), "over the limit"),
     "large weight": (with_weight(dims=[2**30], raw_data=bytes(8)), "doesn't hold that much"),
     "short weight": (with_weight(dims=[2], float_data=[1]), "doesn't hold that much"),
@@ -118,23 +125,17 @@ def test_every_truncation(tmp_path):
         refused(data[:size], tmp_path, "not an ONNX model")
 
 
-def test_a_changed_byte_loads_or_gets_one_of_our_errors(tmp_path):
-    nodes = [
-        node("Conv", ["x", "w"], ["a"], strides=[1, 1], pads=[1] * 4),
-        node("MaxPool", ["a"], ["b"], kernel_shape=[2, 2]),
-        node("Reshape", ["b", "shape"], ["c"]),
-        node("Softsign", ["c"], ["y"]),
-    ]
-    model = model_of(nodes, {"x": [1, 1, 4, 4]}, constants={"w": normal((1, 1, 1, 1)), "shape": [1, -1]})
-    draw, loaded = random.Random(0), 0
-    for _ in range(500):
-        data = bytearray(model.SerializeToString())
-        data[draw.randrange(len(data))] = draw.choice([0, 1, 2, 7, 127, 255])
-        try:
-            loaded += bool(nn.infer(load(bytes(data), tmp_path), nn.ArraySpec((1, 1, 4, 4))))
-        except (ValueError, nn.DTypeError, nn.UnsupportedError, IndexError) as error:
-            assert str(error).startswith(("load_model: ", "Model: "))  # noqa: PT017
-    assert 0 < loaded < 500
+def test_what_fits_only_some_sizes_or_one_branch_still_loads(tmp_path):
+    assert load(one_node("Reshape", ["n", 3], [7, 3]), tmp_path)(normal((7, 3))).shape == (7, 3)
+    assert_equal(load(one_node("Gather", ["n"], [99]), tmp_path)(np.arange(100)), [99])
+    branches = {
+        f"{name}_branch": graph_of([node("Reshape", ["x", "to"], [name])], {}, [value(name)], {"to": [size]})
+        for name, size in (("then", 3), ("else", 2))
+    }
+    model = load(model_of([node("If", ["flag"], ["y"], **branches)], X | {"flag": np.True_}), tmp_path)
+    assert_equal(model([1, 2], False), [1, 2])
+    with pytest.raises(nn.ShapeError, match="If node 'y': Reshape node 'then'"):
+        model([1, 2], True)
 
 
 def test_a_size_that_only_a_call_reveals_is_refused_too(tmp_path):

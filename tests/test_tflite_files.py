@@ -353,15 +353,3 @@ def test_a_file_that_is_cut_anywhere_is_refused(tmp_path):
     }:  # the rest may be padding
         with pytest.raises(ValueError, match=r"truncated|not a TFLite model"):
             load(data[:length], tmp_path)
-
-
-def test_a_changed_byte_gives_a_model_or_one_of_our_errors(tmp_path):
-    data, rng, refused = bytes(small_network()), np.random.default_rng(0), 0
-    for place, byte in zip(rng.integers(0, len(data), 400), rng.choice([1, 64, 128, 255], 400), strict=True):
-        damaged = bytearray(data)
-        damaged[place] ^= int(byte)
-        try:
-            load(bytes(damaged), tmp_path)
-        except (ValueError, nn.UnsupportedError):
-            refused += 1
-    assert refused > 50

@@ -1,6 +1,8 @@
 """The trace under which a reader tries a model's nodes at load, so that a bad one is refused there."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from nnops._runtime.devices import CPU
 from nnops._runtime.recording import Record, Trace, recording, recording_to
 
 MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)  # what a bad node raises
+OTHER_NUMBER = 61  # for a second try, where the first had 1
 _MAX_HOST_WORK = 2**14  # elements
 
 
@@ -61,6 +64,28 @@ class DryRun(Trace):
             return tensor
         values = self._values.get(tensor.buffer)
         return None if values is None else placed(tensor, values)
+
+
+def try_made_up_values(attempt: Callable[[Callable[[Any], HostArray]], object]) -> None:
+    """For a node whose sizes or axes come from the data. Raises an error that no such values could avoid.
+
+    `attempt` tries the node, with a function that makes values for a stand-in. An error that has to do with them
+    names them, so one that stays word for word has not.
+    """
+
+    def failure(fill: int) -> Exception | None:
+        def made_up(like: Any) -> HostArray:
+            before_host_work(*like.shape)
+            return np.full(like.shape, fill, like.dtype)
+
+        try:
+            attempt(made_up)
+        except (UnsupportedError, *MISFITS) as error:
+            return None if isinstance(error, ValuesNeededError) else error
+        return None
+
+    if (error := failure(1)) and str(failure(OTHER_NUMBER)) == str(error) and failure(0):
+        raise error
 
 
 def reason_for(error: Exception) -> str:

@@ -17,7 +17,7 @@ from nnops._api.creation import asarray
 from nnops._core.errors import UnsupportedError, ValuesNeededError
 from nnops._core.operand import contiguous
 from nnops._core.tensor import new_placeholder
-from nnops._formats.dry_run import MISFITS, DryRun, reason_for
+from nnops._formats.dry_run import MISFITS, OTHER_NUMBER, DryRun, reason_for, try_made_up_values
 from nnops._formats.onnx.messages import DTYPES, SMALL, require_sane, shape_of
 from nnops._formats.onnx.running import Block, Graph, Slot, Step, results_of, several
 from nnops._formats.onnx.table import OPERATORS, Passing
@@ -26,7 +26,6 @@ from nnops._runtime.recording import recording_to
 
 _MAX_CALLS = 64  # of nnops, for one step: enough for the first turns of an unrolled recurrence
 _MAX_REPEATS = 16  # further turns of loops, in the whole model
-_OTHER_SIZE = 61  # for an open axis, in a second try
 # These take a batch of one if they take any.
 _BATCHWISE = {
     OPERATORS[name].function
@@ -161,6 +160,8 @@ class _Rehearsal:
         except ValuesNeededError:
             if step.is_a("If") and not isinstance(given[0], np.ndarray):
                 self._require_a_branch(step, facts)
+            elif not step.blocks and not is_open:
+                self._try_made_up_values(step, facts)
             return [_inferred(slot) for slot in step.outputs]
         except (UnsupportedError, *MISFITS) as error:
             if not is_open or self._fails_at_any_size(step, facts, error):
@@ -190,10 +191,20 @@ class _Rehearsal:
         if is_batch and step.function.func in _BATCHWISE and not any(map(_is_open, others)):
             return True
         try:
-            self._call(step, facts, _OTHER_SIZE)
+            self._call(step, facts, OTHER_NUMBER)
         except (UnsupportedError, *MISFITS) as other:
             return str(other) == str(error)
         return False
+
+    def _try_made_up_values(self, step: Step, facts: Facts) -> None:
+        inputs = {slot: facts[slot] for slot in step.inputs if slot}
+        needed = [
+            slot for slot, passing in zip(step.inputs, step.passing, strict=True) if passing is Passing.KNOWN
+        ]
+        if unknown := [slot for slot in needed if slot and type(inputs[slot]) is _StandIn]:
+            try_made_up_values(
+                lambda made_up: self._call(step, inputs | {s: made_up(inputs[s]) for s in unknown})
+            )
 
     def _require_a_branch(self, step: Step, facts: Facts) -> None:
         """One may be there for other inputs than these, and never run."""

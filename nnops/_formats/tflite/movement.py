@@ -20,6 +20,12 @@ def _pairs(values: Known) -> list[tuple[int, int]]:
     return list(zip(flat[::2], flat[1::2], strict=True))
 
 
+def _pad_widths(x: Any, widths: Known) -> list[tuple[int, int]]:
+    if widths.size not in (2, 2 * x.ndim):
+        raise nn.ShapeError(f"{x.ndim} axes take {2 * x.ndim} widths, got {widths.size}")
+    return _pairs(widths)
+
+
 @moves("DENSIFY")
 def densify(x: Known) -> Any:
     return x
@@ -80,7 +86,7 @@ def expand_dims(x: Any, axis: Known) -> Any:
     return nn.expand_dims(x, axis=integer(axis))
 
 
-@moves("TRANSPOSE")
+@moves("TRANSPOSE", dtypes=[None])
 def transpose(x: Any, order: Known) -> Any:
     return nn.permute_dims(x, ints(order))
 
@@ -95,7 +101,7 @@ def tile(x: Any, counts: Known) -> Any:
     return nn.tile(x, ints(counts))
 
 
-@moves("REVERSE_V2")
+@moves("REVERSE_V2", dtypes=[None])
 def reverse(x: Any, axes: Known) -> Any:
     return nn.flip(x, axis=ints(axes))
 
@@ -169,12 +175,12 @@ def strided_slice(
 @moves("PAD", "PADV2")
 def pad(x: Any, widths: Known, value: Known | None = None, *, out: Tensor) -> Any:
     zero = 0 if out.quant is None else out.quant.zero_point
-    return nn.pad(x, _pairs(widths), constant_values=zero if value is None else value.item())
+    return nn.pad(x, _pad_widths(x, widths), constant_values=zero if value is None else value.item())
 
 
 @moves("MIRROR_PAD")
 def mirror_pad(x: Any, widths: Known, *, mode: str) -> Any:
-    return nn.pad(x, _pairs(widths), mode.lower())
+    return nn.pad(x, _pad_widths(x, widths), mode.lower())
 
 
 @translates("SPACE_TO_BATCH_ND", takes=Takes.QUANTIZED)

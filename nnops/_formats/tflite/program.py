@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 import nnops as nn
 from nnops._core.errors import ValuesNeededError
 from nnops._core.operand import Shape
-from nnops._formats.dry_run import MISFITS, DryRun, before_host_work, in_context, reason_for
+from nnops._formats.dry_run import MISFITS, DryRun, in_context, reason_for, try_made_up_values
 from nnops._formats.tflite import arithmetic, detection, layers, movement, recurrent, selection  # noqa: F401 (they register)
 from nnops._formats.tflite.evaluation import (
     evaluate,
@@ -165,18 +165,8 @@ class Program:
             results = evaluate_on_host(self._graph, node, values, allowance)
             return results or evaluate(self._graph, node, values, place)
 
-        def failure(fill: int) -> Exception | None:
-            made_up = {}
-            try:
-                for index, x in unknown.items():
-                    before_host_work(*x.shape)
-                    made_up[index] = np.full(x.shape, fill, x.dtype)
-                evaluate(self._graph, node, ChainMap(made_up, values), place)
-            except (nn.UnsupportedError, *MISFITS) as error:
-                return None if isinstance(error, ValuesNeededError) else error
-            return None
+        def attempt(made_up: Callable[[Any], Any]) -> None:
+            evaluate(self._graph, node, ChainMap({i: made_up(x) for i, x in unknown.items()}, values), place)
 
-        # Sizes or axes come from the data, so made-up ones are tried. An error that has to do with them names them.
-        if (error := failure(1)) and str(failure(2)) == str(error) and failure(0):
-            raise error
+        try_made_up_values(attempt)
         raise ValuesNeededError
