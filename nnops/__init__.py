@@ -114,9 +114,8 @@ from nnops._api.sets import isin, unique_all, unique_counts, unique_inverse, uni
 from nnops._api.sorting import argsort, sort
 from nnops._api.statistics import cumulative_prod, cumulative_sum, max, mean, min, prod, std, sum, var
 from nnops._api.utility import all, allclose, any, diff, isclose
-from nnops._core.activations import Activation
-from nnops._core.dtypes import bool_ as bool
-from nnops._core.dtypes import (
+from nnops._base.dtypes import bool_ as bool
+from nnops._base.dtypes import (
     complex64,
     complex128,
     float16,
@@ -131,7 +130,8 @@ from nnops._core.dtypes import (
     uint32,
     uint64,
 )
-from nnops._core.errors import DeviceError, DTypeError, ShapeError, UnsupportedError
+from nnops._base.errors import DeviceError, DTypeError, ShapeError, UnsupportedError
+from nnops._core.map.activations import Activation
 from nnops._core.quantization import Quantization
 from nnops._formats.model import Model, load_model
 from nnops._graph.compiled import compile
@@ -165,9 +165,9 @@ from nnops._ops.adaptive_pooling import (
     global_l2_pool,
     global_max_pool,
 )
-from nnops._ops.asking import Status, explain, infer, validate
 from nnops._ops.convolution import conv1d, conv2d, conv3d, depthwise_conv2d, linear
 from nnops._ops.explanation import Explanation
+from nnops._ops.introspection import Status, explain, infer, validate
 from nnops._ops.layers import (
     Conv1d,
     Conv2d,
@@ -499,7 +499,7 @@ def __getattr__(name: str) -> object:
     """`nnops.onnx` needs the optional onnx package, so it is imported on first use."""
     if name != "onnx":
         raise AttributeError(f"module 'nnops' has no attribute {name!r}")
-    from nnops._core.forking import lazy_import
+    from nnops._base.forking import lazy_import
     from nnops._formats.model import reader
 
     reader("onnx")  # first, or it could deadlock with a thread that runs `import nnops.onnx`

@@ -9,10 +9,10 @@ from nnops._api.array import Array, ArrayLike
 from nnops._api.creation import dtype_on
 from nnops._api.joining import roll
 from nnops._api.operands import as_array, counting, on_host
-from nnops._core import arguments
-from nnops._core.arguments import Ints
-from nnops._core.dtypes import complex64, float64, floating, require_real
-from nnops._core.errors import ShapeError, named
+from nnops._base import arguments
+from nnops._base.arguments import Ints
+from nnops._base.dtypes import complex64, float64, floating, require_real
+from nnops._base.errors import ShapeError, named
 from nnops._runtime.devices import DeviceLike, chosen_device
 
 __all__ = [

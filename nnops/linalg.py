@@ -29,11 +29,11 @@ from nnops._api.linear_algebra import matmul, matrix_transpose, tensordot, vecdo
 from nnops._api.manipulation import broadcast_to, expand_dims, moveaxis, unstack
 from nnops._api.operands import as_array, as_array_beside, as_arrays, as_first, mapped
 from nnops._api.ranges import eye
-from nnops._core import arguments
-from nnops._core.arguments import Ints
-from nnops._core.dtypes import floating, widened
-from nnops._core.errors import ShapeError, named
-from nnops._core.tensor import diagonal_view
+from nnops._base import arguments
+from nnops._base.arguments import Ints
+from nnops._base.dtypes import floating, widened
+from nnops._base.errors import ShapeError, named
+from nnops._base.tensor import diagonal_view
 from nnops._runtime.devices import default_dtype
 
 __all__ = [

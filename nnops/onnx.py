@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnops._core.errors import DeviceError, UnsupportedError
+from nnops._base.errors import DeviceError, UnsupportedError
 from nnops._formats.model import read_model, reader
 from nnops._runtime.devices import Device
 

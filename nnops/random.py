@@ -9,11 +9,11 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.creation import asarray, dtype_on
 from nnops._api.indexing import take
-from nnops._core import arguments
-from nnops._core.arguments import Ints
-from nnops._core.dtypes import DType, float64, int64, widened
-from nnops._core.errors import DTypeError, UnsupportedError, named
-from nnops._core.operand import broadcast_shapes
+from nnops._base import arguments
+from nnops._base.arguments import Ints
+from nnops._base.dtypes import DType, float64, int64, widened
+from nnops._base.errors import DTypeError, UnsupportedError, named
+from nnops._base.operand import broadcast_shapes
 from nnops._runtime.devices import Device, DeviceLike, chosen_device
 from nnops._runtime.host import call_on_host
 from nnops._runtime.recording import is_compiling

@@ -11,12 +11,12 @@ import numpy as np
 
 from nnops import _api
 from nnops._api.operators import Operators
-from nnops._core.arguments import Ints
-from nnops._core.dtypes import DType
-from nnops._core.errors import require_known_format
-from nnops._core.forking import lazy_import
-from nnops._core.operand import Shape
-from nnops._core.tensor import HostArray, Tensor, is_placeholder
+from nnops._base.arguments import Ints
+from nnops._base.dtypes import DType
+from nnops._base.errors import require_known_format
+from nnops._base.forking import lazy_import
+from nnops._base.operand import Shape
+from nnops._base.tensor import HostArray, Tensor, is_placeholder
 from nnops._runtime.devices import CPU, Device, DeviceLike
 from nnops._runtime.host import download
 

@@ -7,11 +7,11 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.host import cleaned, host_view, is_clean, is_dask_array, is_foreign_array, is_pyopencl_array
 from nnops._api.operands import as_array
-from nnops._core.arguments import Ints, as_shape
-from nnops._core.dtypes import DType, as_dtype, float64
-from nnops._core.elementwise import elementwise, identity
-from nnops._core.errors import named
-from nnops._core.operand import Shape, contiguous
+from nnops._base.arguments import Ints, as_shape
+from nnops._base.dtypes import DType, as_dtype, float64
+from nnops._base.errors import named
+from nnops._base.operand import Shape, contiguous
+from nnops._core.map.problem import elementwise, identity
 from nnops._runtime.devices import (
     CPU,
     Device,

@@ -7,10 +7,10 @@ import numpy as np
 
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.operands import as_array, as_arrays
-from nnops._core import arguments
-from nnops._core.dtypes import DType, complex64, floating, widened
-from nnops._core.errors import ShapeError, named
-from nnops._core.operand import Shape, broadcast_shapes
+from nnops._base import arguments
+from nnops._base.dtypes import DType, complex64, floating, widened
+from nnops._base.errors import ShapeError, named
+from nnops._base.operand import Shape, broadcast_shapes
 from nnops._runtime.host import call_on_host
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from nnops._core import dtypes
-from nnops._core.arguments import MAX_RANK
-from nnops._core.dtypes import DType, as_dtype
-from nnops._core.errors import named
+from nnops._base import dtypes
+from nnops._base.arguments import MAX_RANK
+from nnops._base.dtypes import DType, as_dtype
+from nnops._base.errors import named
 from nnops._runtime.devices import Device, DeviceLike, chosen_device, default_dtype, devices
 
 

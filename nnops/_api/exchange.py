@@ -8,7 +8,7 @@ import numpy as np
 from nnops._api.array import Array
 from nnops._api.creation import asarray
 from nnops._api.operands import as_array
-from nnops._core.errors import named
+from nnops._base.errors import named
 from nnops._runtime.devices import CPU, Device, DeviceLike
 from nnops._runtime.dispatch import require_data
 

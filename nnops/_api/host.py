@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from nnops._core.dtypes import SUPPORTED, DType, as_dtype
-from nnops._core.errors import DTypeError, ValuesNeededError
-from nnops._core.tensor import HostArray
+from nnops._base.dtypes import SUPPORTED, DType, as_dtype
+from nnops._base.errors import DTypeError, ValuesNeededError
+from nnops._base.tensor import HostArray
 
 
 def is_clean(array: HostArray) -> bool:

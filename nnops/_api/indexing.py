@@ -12,13 +12,14 @@ from nnops._api.host import is_foreign_array
 from nnops._api.manipulation import along, permute_dims, reshape, unless_scalar
 from nnops._api.operands import as_array_beside, as_first, counting, gather, is_on_host
 from nnops._api.searching import nonzero
-from nnops._core import arguments, routines
-from nnops._core.dtypes import int64, uint64
-from nnops._core.elementwise import elementwise, identity
-from nnops._core.errors import DTypeError, ShapeError, named
+from nnops._base import arguments
+from nnops._base.dtypes import int64, uint64
+from nnops._base.errors import DTypeError, ShapeError, named
+from nnops._base.interrupts import SHORT_PASS, if_long
+from nnops._base.tensor import Tensor, may_overlap, reshape_view
 from nnops._core.expression import Expr, where
-from nnops._core.interrupts import SHORT_PASS, if_long
-from nnops._core.tensor import Tensor, may_overlap, reshape_view
+from nnops._core.indexing import problem as routines
+from nnops._core.map.problem import elementwise, identity
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import assign, run
 from nnops._runtime.host import check_values, download

@@ -13,11 +13,11 @@ from nnops._api.manipulation import along, broadcast_to, expand_dims, reshape, u
 from nnops._api.operands import as_array, as_array_beside, as_arrays, as_first, counting, on_host
 from nnops._api.searching import searchsorted
 from nnops._api.statistics import cumulative_sum
-from nnops._core import arguments
-from nnops._core.arguments import Ints
-from nnops._core.dtypes import int64
-from nnops._core.errors import DTypeError, ShapeError, named
-from nnops._core.operand import Shape, require_countable
+from nnops._base import arguments
+from nnops._base.arguments import Ints
+from nnops._base.dtypes import int64
+from nnops._base.errors import DTypeError, ShapeError, named
+from nnops._base.operand import Shape, require_countable
 from nnops._runtime.devices import CPU, default_dtype
 from nnops._runtime.recording import is_compiling
 

@@ -10,14 +10,14 @@ from nnops._api.array import Array, ArrayLike
 from nnops._api.creation import empty
 from nnops._api.manipulation import broadcast_to, moveaxis, permute_dims, reshape
 from nnops._api.operands import as_array, as_arrays, mapped, on_host, primitive
-from nnops._core import arguments
-from nnops._core.convolution_rules import linear
-from nnops._core.dtypes import DType, float32, widened
-from nnops._core.elementwise import require_storable
-from nnops._core.errors import ShapeError, named
+from nnops._base import arguments
+from nnops._base.dtypes import DType, float32, widened
+from nnops._base.errors import ShapeError, named
+from nnops._base.operand import MAX_ELEMENTS, Shape, broadcast_shapes, require_matrices
+from nnops._base.tensor import is_placeholder
+from nnops._core.convolution.rules import linear
 from nnops._core.expression import Expr, apply
-from nnops._core.operand import MAX_ELEMENTS, Shape, broadcast_shapes, require_matrices
-from nnops._core.tensor import is_placeholder
+from nnops._core.map.problem import require_storable
 from nnops._runtime.devices import CPU, default_dtype
 from nnops._runtime.recording import is_compiling, resolved
 

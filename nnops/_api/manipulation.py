@@ -8,11 +8,11 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.creation import copied
 from nnops._api.operands import as_array, as_arrays, one
-from nnops._core import arguments, operand
-from nnops._core.arguments import Ints
-from nnops._core.errors import ShapeError, named
-from nnops._core.operand import Shape
-from nnops._core.tensor import broadcast_view, reshape_view
+from nnops._base import arguments, operand
+from nnops._base.arguments import Ints
+from nnops._base.errors import ShapeError, named
+from nnops._base.operand import Shape
+from nnops._base.tensor import broadcast_view, reshape_view
 
 
 @named

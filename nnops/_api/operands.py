@@ -7,12 +7,12 @@ import numpy as np
 
 from nnops._api.array import Array, wrap
 from nnops._api.host import cleaned, host_view, is_clean, is_foreign_array
-from nnops._core.dtypes import DType, as_dtype, float16, float32, int64, with_scalar
-from nnops._core.elementwise import Formula, elementwise, identity, in_place
-from nnops._core.errors import TwoDevicesError
-from nnops._core.operand import Shape
-from nnops._core.routines import count
-from nnops._core.tensor import Tensor, is_placeholder
+from nnops._base.dtypes import DType, as_dtype, float16, float32, int64, with_scalar
+from nnops._base.errors import TwoDevicesError
+from nnops._base.operand import Shape
+from nnops._base.tensor import Tensor, is_placeholder
+from nnops._core.indexing.problem import count
+from nnops._core.map.problem import Formula, elementwise, identity, in_place
 from nnops._runtime.devices import CPU, Device, chosen_device, default_dtype
 from nnops._runtime.dispatch import Rule, run, run_binary
 from nnops._runtime.host import call_on_host, check_values, transfer

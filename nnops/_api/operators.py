@@ -7,7 +7,7 @@ import numpy as np
 
 from nnops import _api
 from nnops._api.host import is_foreign_array
-from nnops._core.errors import BAD_PROBLEM, blame
+from nnops._base.errors import BAD_PROBLEM, blame
 
 if TYPE_CHECKING:
     from nnops._api.array import Array

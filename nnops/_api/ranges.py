@@ -10,11 +10,11 @@ from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.creation import dtype_on, zeros
 from nnops._api.manipulation import broadcast_arrays, reshape
 from nnops._api.operands import as_array, as_arrays, counting, mapped, on_host
-from nnops._core import arguments
-from nnops._core.dtypes import DType, complex128, float64, int64, widened
-from nnops._core.errors import named
+from nnops._base import arguments
+from nnops._base.dtypes import DType, complex128, float64, int64, widened
+from nnops._base.errors import named
+from nnops._base.operand import require_matrices
 from nnops._core.expression import Expr, where
-from nnops._core.operand import require_matrices
 from nnops._runtime.devices import CPU, DeviceLike, chosen_device, default_dtype
 from nnops._runtime.host import call_on_host
 

@@ -16,12 +16,14 @@ from nnops._api.operands import (
     primitive,
 )
 from nnops._api.statistics import cumulative_sum, reduced
-from nnops._core import arguments, expression, routines
-from nnops._core.arguments import Ints
-from nnops._core.dtypes import bool_, int32, int64, require_real
-from nnops._core.errors import ShapeError, named
-from nnops._core.interrupts import SHORT_PASS, if_long
-from nnops._core.reduction import reduced_shape
+from nnops._base import arguments
+from nnops._base.arguments import Ints
+from nnops._base.dtypes import bool_, int32, int64, require_real
+from nnops._base.errors import ShapeError, named
+from nnops._base.interrupts import SHORT_PASS, if_long
+from nnops._core import expression
+from nnops._core.indexing import problem as routines
+from nnops._core.reduce.problem import reduced_shape
 from nnops._runtime.devices import CPU, default_dtype
 
 

@@ -13,10 +13,10 @@ from nnops._api.operands import as_array, as_arrays, is_on_host, mapped, on_host
 from nnops._api.searching import argmax, nonzero, searchsorted, where
 from nnops._api.sorting import argsort, sort
 from nnops._api.statistics import cumulative_sum
-from nnops._core import arguments
-from nnops._core.dtypes import bool_
-from nnops._core.errors import named
-from nnops._core.interrupts import SHORT_SORT, if_long
+from nnops._base import arguments
+from nnops._base.dtypes import bool_
+from nnops._base.errors import named
+from nnops._base.interrupts import SHORT_SORT, if_long
 from nnops._runtime.devices import CPU
 
 

@@ -3,8 +3,9 @@
 from nnops._api.array import Array, ArrayLike
 from nnops._api.manipulation import moveaxis
 from nnops._api.operands import as_array, primitive
-from nnops._core import arguments, routines
-from nnops._core.errors import named
+from nnops._base import arguments
+from nnops._base.errors import named
+from nnops._core.indexing import problem as routines
 
 
 def _ordered(x: Array, axis: int, descending: bool, stable: bool, gives_indices: bool) -> Array:

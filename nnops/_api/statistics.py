@@ -9,12 +9,13 @@ from nnops._api.array import Array, ArrayLike
 from nnops._api.creation import dtype_on, empty
 from nnops._api.manipulation import along, reshape, unless_scalar
 from nnops._api.operands import as_array, mapped, primitive
-from nnops._core import arguments, routines
-from nnops._core.arguments import Ints, axis_indices
-from nnops._core.dtypes import DType, floating, int64, require_real, uint64, widened
-from nnops._core.errors import ShapeError, named
+from nnops._base import arguments
+from nnops._base.arguments import Ints, axis_indices
+from nnops._base.dtypes import DType, floating, int64, require_real, uint64, widened
+from nnops._base.errors import ShapeError, named
 from nnops._core.expression import Expr, apply
-from nnops._core.reduction import reduction
+from nnops._core.indexing import problem as routines
+from nnops._core.reduce.problem import reduction
 
 
 def reduced(x: Array, op: str, axis: Ints | None, keepdims: bool, dtype: DType) -> Array:

@@ -7,10 +7,10 @@ from nnops._api.joining import concat
 from nnops._api.manipulation import along, broadcast_to
 from nnops._api.operands import as_array, as_arrays, as_first, as_operands, mapped
 from nnops._api.statistics import reduced
-from nnops._core import arguments
-from nnops._core.arguments import Ints
-from nnops._core.dtypes import bool_, floating, widened
-from nnops._core.errors import named
+from nnops._base import arguments
+from nnops._base.arguments import Ints
+from nnops._base.dtypes import bool_, floating, widened
+from nnops._base.errors import named
 from nnops._core.expression import Expr, apply
 
 

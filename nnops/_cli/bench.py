@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nnops as nn
+from nnops._base.operand import Shape
+from nnops._base.tensor import HostArray
 from nnops._cli.terminal import print_field, print_table, repeat_with_progress
-from nnops._core.operand import Shape
-from nnops._core.tensor import HostArray
 from nnops._runtime.profiling import ProfileEvent
 
 _SECONDS_OF_RUNS = 2

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import nnops as nn
+from nnops._base.settings import cache_dir
 from nnops._cli.probe import MARK
 from nnops._cli.terminal import message_of, print_field
-from nnops._core.settings import cache_dir
 
 _PACKAGES = ("numpy", "numba", "llvmlite", "pyopencl")
 _OPTIONAL_PACKAGES = ("onnx", "tflite", "dask")

@@ -29,7 +29,7 @@ def _list_opencl() -> None:
 def _describe(device: nn.Device) -> None:
     _report(description=device.description)
     if device.queue is None:
-        from nnops.cpu.target import host
+        from nnops.cpu.runtime.target import host
 
         _report(details=" ".join(["instruction set:", platform.machine(), *filter(host().has, _FEATURES)]))
     else:

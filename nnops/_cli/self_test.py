@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 import nnops as nn
-from nnops._core.tensor import HostArray
+from nnops._base.tensor import HostArray
 
 BOUND = 1e-5
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from nnops._base.operand import Operand
+from nnops._base.tensor import HostArray, Tensor
+from nnops._core.command_buffer import Action
 from nnops._core.expression import Expr
-from nnops._core.operand import Operand
-from nnops._core.taping import Action
-from nnops._core.tensor import HostArray, Tensor
 
 
 @dataclass(frozen=True)

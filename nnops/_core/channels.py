@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from nnops._core import arguments
-from nnops._core.errors import ShapeError
-from nnops._core.operand import Shape
+from nnops._base import arguments
+from nnops._base.errors import ShapeError
+from nnops._base.operand import Shape
 
 
 def channel_axis(shape: Shape, layout: Any) -> int:

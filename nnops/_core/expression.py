@@ -9,8 +9,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from nnops._core.dtypes import SINGLE_PRECISION, DType, Scalar, bool_, require_real, with_scalar
-from nnops._core.errors import DTypeError
+from nnops._base.dtypes import SINGLE_PRECISION, DType, Scalar, bool_, require_real, with_scalar
+from nnops._base.errors import DTypeError
 
 T = TypeVar("T")
 Term: TypeAlias = "Expr | Scalar"

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from nnops._core import arguments
-from nnops._core.dtypes import DType, as_dtype, extremes, float32, int8, int16, int32, int64, uint8
-from nnops._core.errors import DTypeError, ShapeError, UnsupportedError, named
+from nnops._base import arguments
+from nnops._base.dtypes import DType, as_dtype, extremes, float32, int8, int16, int32, int64, uint8
+from nnops._base.errors import DTypeError, ShapeError, UnsupportedError, named
+from nnops._base.operand import Shape
+from nnops._base.tensor import HostArray
 from nnops._core.expression import Expr, Term, apply, constant, where
-from nnops._core.operand import Shape
-from nnops._core.tensor import HostArray
 
 _DTYPES = (int8, uint8, int16)
 _SATURATING_BITS = 17  # so large a magnitude saturates each of them, whatever its zero point

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nnops._core.operand import Shape, coalesce
+from nnops._base.operand import Shape, coalesce
 
 
 class Stream(NamedTuple):

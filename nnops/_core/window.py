@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
-from nnops._core import arguments
-from nnops._core.arguments import Ints, Pairs
-from nnops._core.errors import LimitError, ShapeError
-from nnops._core.operand import MAX_ELEMENTS, Operand, Shape, ceil_div, contiguous
+from nnops._base import arguments
+from nnops._base.arguments import Ints, Pairs
+from nnops._base.errors import LimitError, ShapeError
+from nnops._base.operand import MAX_ELEMENTS, Operand, Shape, ceil_div, contiguous
 
 Padding: TypeAlias = str | Ints | Sequence[Sequence[SupportsIndex]]
 

@@ -17,12 +17,12 @@ from dask.tokenize import tokenize
 
 from nnops._api.array import Array, ArrayLike
 from nnops._api.creation import empty
-from nnops._core.errors import LimitError, operator_name
-from nnops._core.nesting import map_leaves
-from nnops._core.operand import Shape
+from nnops._base.errors import LimitError, operator_name
+from nnops._base.nesting import map_leaves
+from nnops._base.operand import Shape
 from nnops._dask.pieces import Chunks, Piece, as_chunk, assemble, halo, select
 from nnops._interop.call import dask_array_in
-from nnops._ops.asking import infer
+from nnops._ops.introspection import infer
 from nnops._ops.spec import ArraySpec, chunk_spec
 from nnops._runtime.devices import CPU
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from nnops._api.operands import device_of
-from nnops._core import arguments
-from nnops._core.activations import TABLE
+from nnops._base import arguments
+from nnops._base.dtypes import int64
+from nnops._base.errors import UnsupportedError
 from nnops._core.channels import channel_axis
-from nnops._core.dtypes import int64
-from nnops._core.errors import UnsupportedError
+from nnops._core.map.activations import TABLE
 from nnops._dask import shares, windows
 from nnops._dask.graph import LazyCall
 from nnops._dask.pieces import shape_of

@@ -11,7 +11,7 @@ from nnops._api.array import Array, ArrayLike
 from nnops._api.creation import zeros
 from nnops._api.host import host_view
 from nnops._api.manipulation import along
-from nnops._core.operand import Shape
+from nnops._base.operand import Shape
 
 Selector: TypeAlias = range | tuple[int, ...]  # a run, or the scattered sources of a margin
 

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from nnops._api.array import ArrayLike
-from nnops._core import arguments
-from nnops._core.dtypes import DType, widened
-from nnops._core.errors import named
-from nnops._core.operand import Operand, require_indexable
-from nnops._core.pooling import pooled
-from nnops._core.resampling import Resample, Shares, Span, Taps
+from nnops._base import arguments
+from nnops._base.dtypes import DType, widened
+from nnops._base.errors import named
+from nnops._base.operand import Operand, require_indexable
+from nnops._core.resample.pooling import pooled
+from nnops._core.resample.problem import Resample, Shares, Span, Taps
 from nnops._dask.graph import Job, LazyCall
 from nnops._dask.pieces import Chunks, Piece
 from nnops._dask.windows import spatial_axes

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from nnops._core import arguments
-from nnops._core.convolution_rules import ConvOptions, filters
-from nnops._core.dtypes import float32
-from nnops._core.operand import MAX_ELEMENTS, Shape, ceil_div, contiguous
-from nnops._core.picking import Margins
-from nnops._core.pooling import pooled_axes
+from nnops._base import arguments
+from nnops._base.dtypes import float32
+from nnops._base.operand import MAX_ELEMENTS, Shape, ceil_div, contiguous
+from nnops._core.convolution.rules import ConvOptions, filters
+from nnops._core.resample.picking import Margins
+from nnops._core.resample.pooling import pooled_axes
 from nnops._core.window import Axis, Window, window
 from nnops._dask.graph import LazyCall
 from nnops._dask.pieces import Chunks, Piece, shape_of

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from nnops._core.errors import DeviceError, DTypeError, UnsupportedError, ValuesNeededError
-from nnops._core.operand import require_indexable
-from nnops._core.routines import HostCall
-from nnops._core.tensor import HostArray, Symbol, Tensor, is_placeholder, placed
+from nnops._base.errors import DeviceError, DTypeError, UnsupportedError, ValuesNeededError
+from nnops._base.operand import require_indexable
+from nnops._base.tensor import HostArray, Symbol, Tensor, is_placeholder, placed
+from nnops._core.indexing.problem import HostCall
 from nnops._runtime.devices import CPU
 from nnops._runtime.recording import Record, Trace, recording, recording_to
 

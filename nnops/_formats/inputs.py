@@ -8,7 +8,7 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike
 from nnops._api.creation import asarray
 from nnops._api.host import host_view, is_pyopencl_array
-from nnops._core.errors import DTypeError, ShapeError
+from nnops._base.errors import DTypeError, ShapeError
 from nnops._interop.quantized import QuantizedArray
 from nnops._ops.spec import ArraySpec
 from nnops._runtime.recording import recording

@@ -10,8 +10,8 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike
 from nnops._api.creation import asarray
 from nnops._api.host import is_foreign_array
-from nnops._core.errors import ValuesNeededError, named, require_known_format
-from nnops._core.forking import lazy_import
+from nnops._base.errors import ValuesNeededError, named, require_known_format
+from nnops._base.forking import lazy_import
 from nnops._formats.inputs import as_input, in_order, plain
 from nnops._formats.network import Network
 from nnops._graph.compiled import compile

@@ -1,1 +1,1 @@
-"""`compile`: tracing, rewrites, memory planning and replay."""
+"""`compile`: a function's signature, what it captures, and its tracing."""

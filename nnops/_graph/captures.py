@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnops._core.nesting import map_leaves
+from nnops._base.nesting import map_leaves
 from nnops._graph.contents import attributes, is_library, package_of, wrapped
 from nnops._graph.value_keys import value_key
 from nnops.random import Generator

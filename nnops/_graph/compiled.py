@@ -17,15 +17,13 @@ import numpy as np
 from nnops._api.array import Array, wrap
 from nnops._api.host import host_view, is_clean
 from nnops._api.operands import as_array, is_host_array
-from nnops._core.errors import ValuesNeededError, require_known_format
-from nnops._core.forking import lazy_import
-from nnops._core.nesting import map_leaves
-from nnops._core.operand import contiguous
-from nnops._core.tensor import is_writable, may_overlap, new_placeholder
+from nnops._base.errors import ValuesNeededError, require_known_format
+from nnops._base.forking import lazy_import
+from nnops._base.nesting import map_leaves
+from nnops._base.operand import contiguous
+from nnops._base.tensor import is_writable, may_overlap, new_placeholder
 from nnops._graph.captures import Captures, Variable
 from nnops._graph.contents import is_opaque
-from nnops._graph.replay import Replayer
-from nnops._graph.rewriting import optimise
 from nnops._graph.signature import (
     Output,
     arranged,
@@ -38,6 +36,8 @@ from nnops._graph.tracing import Tracer
 from nnops._graph.value_keys import value_key
 from nnops._interop.call import dask_array_in, in_kind_of
 from nnops._interop.quantized import QuantizedArray, quant_of, values_of
+from nnops._lowering.replay import Replayer
+from nnops._lowering.rewriting import optimise
 from nnops._ops.staging import dense
 from nnops._runtime.choice import tuning
 from nnops._runtime.devices import CPU, chosen_device

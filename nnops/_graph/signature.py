@@ -9,7 +9,7 @@ import numpy as np
 from nnops._api.array import Array, wrap
 from nnops._api.host import is_foreign_array
 from nnops._api.operands import as_array, is_host_array
-from nnops._core.nesting import map_leaves
+from nnops._base.nesting import map_leaves
 from nnops._core.quantization import Quantization
 from nnops._graph.contents import attributes
 from nnops._graph.value_keys import EXACT, Identity, is_hashable, value_key

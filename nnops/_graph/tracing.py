@@ -6,12 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnops._core.convolution import Convolution
-from nnops._core.elementwise import Map, elementwise, identity
-from nnops._core.errors import current_operator
-from nnops._core.operand import Operand, contiguous
-from nnops._core.routines import HostCall
-from nnops._core.tensor import (
+from nnops._base.errors import current_operator
+from nnops._base.operand import Operand, contiguous
+from nnops._base.tensor import (
     Strided,
     Symbol,
     Tensor,
@@ -21,7 +18,10 @@ from nnops._core.tensor import (
     placed,
     spanned,
 )
-from nnops._graph.graph import Graph, Node, copying, flat_layout, is_known, is_whole, mapping
+from nnops._core.convolution.problem import Convolution
+from nnops._core.indexing.problem import HostCall
+from nnops._core.map.problem import Map, elementwise, identity
+from nnops._lowering.graph import Graph, Node, copying, flat_layout, is_known, is_whole, mapping
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import require_data, run
 from nnops._runtime.recording import Record, Trace, recording_to

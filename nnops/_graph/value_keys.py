@@ -11,7 +11,7 @@ import numpy as np
 
 from nnops._api.array import Array
 from nnops._api.host import is_foreign_array
-from nnops._core.tensor import is_placeholder
+from nnops._base.tensor import is_placeholder
 from nnops._graph.contents import attributes, is_library, is_opaque, wrapped
 from nnops._interop.quantized import QuantizedArray
 

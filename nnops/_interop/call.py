@@ -10,11 +10,11 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.host import host_view, is_clean, is_dask_array, is_foreign_array
 from nnops._api.operands import gather, is_host_array, two_devices
-from nnops._core.dtypes import DType
-from nnops._core.errors import Deferred, DTypeError
-from nnops._core.forking import lazy_import
-from nnops._core.operand import Shape
-from nnops._core.tensor import Tensor, is_placeholder
+from nnops._base.dtypes import DType
+from nnops._base.errors import Deferred, DTypeError
+from nnops._base.forking import lazy_import
+from nnops._base.operand import Shape
+from nnops._base.tensor import Tensor, is_placeholder
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import Rule, check_out, run
 from nnops._runtime.recording import recording

@@ -30,9 +30,9 @@ from nnops._api.elementwise import arithmetic
 from nnops._api.host import is_clean
 from nnops._api.operands import as_array, as_arrays, binary, is_on_host, mapped, two_devices
 from nnops._api.operators import is_operand
-from nnops._core.errors import DTypeError, TwoDevicesError
-from nnops._core.nesting import map_leaves
-from nnops._core.tensor import HostArray, is_writable
+from nnops._base.errors import DTypeError, TwoDevicesError
+from nnops._base.nesting import map_leaves
+from nnops._base.tensor import HostArray, is_writable
 from nnops._runtime.devices import CPU
 
 # Each of these is one operation of an expression, under its own name.

@@ -9,9 +9,10 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.creation import asarray
 from nnops._api.host import is_foreign_array
-from nnops._core.dtypes import DType, extremes
-from nnops._core.errors import DTypeError, named, require_known_format
-from nnops._core.operand import Shape
+from nnops._base.dtypes import DType, extremes
+from nnops._base.errors import DTypeError, named, require_known_format
+from nnops._base.operand import Shape
+from nnops._base.tensor import Tensor
 from nnops._core.quantization import (
     Quantization,
     agree,
@@ -20,7 +21,6 @@ from nnops._core.quantization import (
     per_tensor,
     require_quantizes,
 )
-from nnops._core.tensor import Tensor
 from nnops._interop.call import Call
 from nnops._runtime.devices import Device, DeviceLike
 from nnops._runtime.recording import recording_to

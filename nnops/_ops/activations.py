@@ -1,9 +1,9 @@
 """Activations, as functions. Each takes `out`, and keeps NaN. All but the clamps turn integers into floats."""
 
 from nnops._api.array import ArrayLike
-from nnops._core.activations import Activation, activation_map, prelu_map
-from nnops._core.dtypes import widened
-from nnops._core.errors import named
+from nnops._base.dtypes import widened
+from nnops._base.errors import named
+from nnops._core.map.activations import Activation, activation_map, prelu_map
 from nnops._interop.call import Call
 from nnops._ops.staging import float_dtype
 

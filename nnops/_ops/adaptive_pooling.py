@@ -1,10 +1,10 @@
 """Pooling whose windows follow from the size of the input."""
 
 from nnops._api.array import ArrayLike
-from nnops._core.arguments import Ints
-from nnops._core.errors import named
-from nnops._core.pooling import adaptive_pooling, global_pooling
+from nnops._base.arguments import Ints
+from nnops._base.errors import named
 from nnops._core.quantization import Quantization
+from nnops._core.resample.pooling import adaptive_pooling, global_pooling
 from nnops._ops.pooling import l2_kind, pool
 
 

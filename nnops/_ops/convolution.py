@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 
 from nnops._api.array import ArrayLike, wrap
-from nnops._core import arguments
-from nnops._core.activations import Activation
-from nnops._core.arguments import Ints
-from nnops._core.convolution import Convolution
-from nnops._core.convolution_rules import ConvOptions, convolution
-from nnops._core.convolution_rules import linear as linear_rule
-from nnops._core.errors import named
+from nnops._base import arguments
+from nnops._base.arguments import Ints
+from nnops._base.errors import named
+from nnops._base.tensor import Tensor
+from nnops._core.convolution.problem import Convolution
+from nnops._core.convolution.requantization import rule_for
+from nnops._core.convolution.rules import ConvOptions, convolution
+from nnops._core.convolution.rules import linear as linear_rule
+from nnops._core.convolution.transposed import transposed
+from nnops._core.map.activations import Activation
 from nnops._core.quantization import Quantization
-from nnops._core.rescaling import rule_for
-from nnops._core.tensor import Tensor
-from nnops._core.transposed import transposed
 from nnops._core.window import Padding
 from nnops._interop.call import Call
 from nnops._interop.quantized import QuantizedCall, quant_of

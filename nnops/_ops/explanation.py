@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nnops._core.tensor import Tensor
+from nnops._base.tensor import Tensor
 from nnops._runtime.recording import Record
 
 

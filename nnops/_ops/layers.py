@@ -10,14 +10,14 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.creation import asarray
 from nnops._api.operands import device_of
-from nnops._core.activations import Activation
-from nnops._core.arguments import Ints
-from nnops._core.convolution_rules import ConvOptions, Filters, filters, linear, linear_filters
-from nnops._core.errors import named, require_known_format
-from nnops._core.operand import Operand
+from nnops._base.arguments import Ints
+from nnops._base.errors import named, require_known_format
+from nnops._base.operand import Operand
+from nnops._base.tensor import Tensor, is_placeholder, operand_of
+from nnops._core.convolution.requantization import require_fusable, rule_for
+from nnops._core.convolution.rules import ConvOptions, Filters, filters, linear, linear_filters
+from nnops._core.map.activations import Activation
 from nnops._core.quantization import Quantization
-from nnops._core.rescaling import require_fusable, rule_for
-from nnops._core.tensor import Tensor, is_placeholder, operand_of
 from nnops._core.window import Padding
 from nnops._interop.call import Call
 from nnops._interop.quantized import QuantizedCall, quant_of, values_of, with_quant

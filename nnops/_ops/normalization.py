@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from nnops._api.array import ArrayLike
-from nnops._core import arguments
-from nnops._core.arguments import Ints
+from nnops._base import arguments
+from nnops._base.arguments import Ints
+from nnops._base.dtypes import floating, require_real, widened
+from nnops._base.errors import named
+from nnops._base.operand import require_indexable
+from nnops._base.tensor import reshape_view
 from nnops._core.channels import channel_axis, require_per_channel
-from nnops._core.dtypes import floating, require_real, widened
-from nnops._core.elementwise import elementwise
-from nnops._core.errors import named
 from nnops._core.expression import Expr, apply
-from nnops._core.normalization import along_axes, epsilon, in_groups
-from nnops._core.operand import require_indexable
-from nnops._core.pooling import channel_energy
-from nnops._core.tensor import reshape_view
+from nnops._core.map.problem import elementwise
+from nnops._core.normalize.problem import along_axes, epsilon, in_groups
+from nnops._core.resample.pooling import channel_energy
 from nnops._interop.call import Call
 from nnops._ops.staging import dense, float_dtype
 from nnops._runtime.devices import default_dtype

@@ -9,16 +9,16 @@ import numpy as np
 
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.manipulation import along
-from nnops._core import arguments
-from nnops._core.arguments import Pairs
-from nnops._core.dtypes import DType, extremes
-from nnops._core.errors import ShapeError, named
-from nnops._core.operand import Shape, require_indexable
-from nnops._core.picking import extension
+from nnops._base import arguments
+from nnops._base.arguments import Pairs
+from nnops._base.dtypes import DType, extremes
+from nnops._base.errors import ShapeError, named
+from nnops._base.operand import Shape, require_indexable
+from nnops._base.tensor import Tensor
+from nnops._core.copy.problem import constant_padding
 from nnops._core.quantization import per_tensor
-from nnops._core.rearrange import constant_padding
-from nnops._core.resampling import RANK
-from nnops._core.tensor import Tensor
+from nnops._core.resample.picking import extension
+from nnops._core.resample.problem import RANK
 from nnops._ops.requantization import finish_padded, moving
 from nnops._ops.staging import dense
 from nnops._runtime.dispatch import assign, run

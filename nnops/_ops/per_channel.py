@@ -4,14 +4,14 @@ from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 from nnops._api.array import ArrayLike
-from nnops._core.dtypes import float32, int32
-from nnops._core.elementwise import elementwise
-from nnops._core.errors import UnsupportedError
+from nnops._base.dtypes import float32, int32
+from nnops._base.errors import UnsupportedError
+from nnops._base.operand import Shape, contiguous
+from nnops._base.tensor import HostArray
 from nnops._core.expression import Expr
-from nnops._core.operand import Shape, contiguous
+from nnops._core.map.problem import elementwise
 from nnops._core.quantization import Quantization, saturated
-from nnops._core.resampling import Rescaling
-from nnops._core.tensor import HostArray
+from nnops._core.resample.problem import Rescaling
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
 from nnops._ops.staging import dense
 from nnops._runtime.dispatch import Rule, run

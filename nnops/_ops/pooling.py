@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnops._api.array import ArrayLike
-from nnops._core import arguments
-from nnops._core.arguments import Ints
-from nnops._core.dtypes import float32
-from nnops._core.errors import DTypeError, UnsupportedError, named
-from nnops._core.operand import contiguous
-from nnops._core.pooling import PoolOptions, global_pooling, pooled_axes, pooling
+from nnops._base import arguments
+from nnops._base.arguments import Ints
+from nnops._base.dtypes import float32
+from nnops._base.errors import DTypeError, UnsupportedError, named
+from nnops._base.operand import contiguous
 from nnops._core.quantization import Quantization, agree, as_quantization, per_tensor
+from nnops._core.resample.pooling import PoolOptions, global_pooling, pooled_axes, pooling
 from nnops._core.window import Padding
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
 from nnops._ops.per_channel import quantized_axis, require_untouched, resampled, result_shape

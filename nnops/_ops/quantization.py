@@ -2,10 +2,10 @@
 
 from nnops._api.array import ArrayLike
 from nnops._api.creation import asarray
-from nnops._core.dtypes import float32, float64, require_real
-from nnops._core.elementwise import elementwise
-from nnops._core.errors import DTypeError, named
-from nnops._core.operand import require_indexable
+from nnops._base.dtypes import float32, float64, require_real
+from nnops._base.errors import DTypeError, named
+from nnops._base.operand import require_indexable
+from nnops._core.map.problem import elementwise
 from nnops._core.quantization import Quantization, as_quantization, dequantized, quantized
 from nnops._interop.call import dask_array_in
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from nnops._api.array import ArrayLike
-from nnops._core import arguments, rearrange
-from nnops._core.arguments import Ints
+from nnops._base import arguments
+from nnops._base.arguments import Ints
+from nnops._base.errors import UnsupportedError, named
+from nnops._base.tensor import HostArray
 from nnops._core.channels import channel_groups
-from nnops._core.errors import UnsupportedError, named
-from nnops._core.tensor import HostArray
+from nnops._core.copy import problem as rearrange
 from nnops._core.window import Padding
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
 from nnops._ops.per_channel import gathered, quantized_axis, refuse, require_untouched, result_shape

@@ -7,12 +7,12 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.creation import zeros
 from nnops._api.manipulation import reshape
-from nnops._core import arguments
-from nnops._core.dtypes import floating, int64, require_real, widened
-from nnops._core.errors import DTypeError, ShapeError, named
-from nnops._core.operand import require_indexable
-from nnops._core.recurrence import GATES, recurrence
-from nnops._core.tensor import Tensor
+from nnops._base import arguments
+from nnops._base.dtypes import floating, int64, require_real, widened
+from nnops._base.errors import DTypeError, ShapeError, named
+from nnops._base.operand import require_indexable
+from nnops._base.tensor import Tensor
+from nnops._core.recurrence.problem import GATES, recurrence
 from nnops._interop.call import Call
 from nnops._ops.convolution import linear
 from nnops._ops.staging import dense

@@ -10,12 +10,14 @@ import numpy as np
 
 from nnops._api.array import ArrayLike
 from nnops._api.joining import joined_shape
-from nnops._core.activations import TABLE, Activation, as_activation
-from nnops._core.dtypes import DType, float32, int32, int64
-from nnops._core.elementwise import elementwise
-from nnops._core.errors import DTypeError, named
+from nnops._base.dtypes import DType, float32, int32, int64
+from nnops._base.errors import DTypeError, named
+from nnops._base.operand import broadcast_shapes, contiguous, require_indexable
+from nnops._base.tensor import Tensor
+from nnops._core.convolution.requantization import bounds, require_fusable
 from nnops._core.expression import Expr
-from nnops._core.operand import broadcast_shapes, contiguous, require_indexable
+from nnops._core.map.activations import TABLE, Activation, as_activation
+from nnops._core.map.problem import elementwise
 from nnops._core.quantization import (
     Quantization,
     dequantized,
@@ -24,9 +26,7 @@ from nnops._core.quantization import (
     requantized,
     shifted_half_to_even,
 )
-from nnops._core.resampling import Rescaling
-from nnops._core.rescaling import bounds, require_fusable
-from nnops._core.tensor import Tensor
+from nnops._core.resample.problem import Rescaling
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
 from nnops._ops.per_channel import quantized_axis, require_untouched
 from nnops._ops.staging import float_dtype

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from nnops._api.array import ArrayLike
-from nnops._core.arguments import Ints
-from nnops._core.errors import named
-from nnops._core.operand import contiguous
-from nnops._core.resizing import ResizeOptions, resized_axes, resizing
+from nnops._base.arguments import Ints
+from nnops._base.errors import named
+from nnops._base.operand import contiguous
+from nnops._core.resample.interpolation import ResizeOptions, resized_axes, resizing
 from nnops._interop.quantized import QuantizedCall, quant_of
 from nnops._ops.per_channel import quantized_axis, require_untouched, resampled
 from nnops._ops.requantization import target_of

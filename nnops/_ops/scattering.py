@@ -6,14 +6,15 @@ from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.indexing import Selection
 from nnops._api.manipulation import reshape
 from nnops._api.operands import counting
-from nnops._core import arguments, routines
-from nnops._core.dtypes import DType, int64, widened
-from nnops._core.elementwise import elementwise
-from nnops._core.errors import DTypeError, ShapeError, named
+from nnops._base import arguments
+from nnops._base.dtypes import DType, int64, widened
+from nnops._base.errors import DTypeError, ShapeError, named
+from nnops._base.operand import Shape, require_indexable
+from nnops._base.tensor import Tensor, reshape_view
+from nnops._core.copy.problem import duplicate
 from nnops._core.expression import Expr, apply, constant
-from nnops._core.operand import Shape, require_indexable
-from nnops._core.rearrange import duplicate
-from nnops._core.tensor import Tensor, reshape_view
+from nnops._core.indexing import problem as routines
+from nnops._core.map.problem import elementwise
 from nnops._interop.call import Call
 from nnops._ops.staging import dense
 from nnops._runtime.dispatch import assign, run

@@ -9,11 +9,13 @@ from nnops._api.manipulation import moveaxis
 from nnops._api.operands import primitive
 from nnops._api.searching import nonzero
 from nnops._api.sorting import argsort
-from nnops._core import arguments, routines, selection
-from nnops._core.dtypes import int64, require_real, widened
-from nnops._core.errors import DTypeError, ShapeError, ValuesNeededError, named
-from nnops._core.operand import MAX_ELEMENTS, require_indexable
-from nnops._core.tensor import reshape_view
+from nnops._base import arguments
+from nnops._base.dtypes import int64, require_real, widened
+from nnops._base.errors import DTypeError, ShapeError, ValuesNeededError, named
+from nnops._base.operand import MAX_ELEMENTS, require_indexable
+from nnops._base.tensor import reshape_view
+from nnops._core.indexing import problem as routines
+from nnops._core.select import problem as selection
 from nnops._interop.call import Call
 from nnops._ops.staging import dense, float_dtype
 from nnops._runtime.dispatch import run

@@ -7,12 +7,12 @@ from typing import Any
 
 from nnops._api.array import Array, wrap
 from nnops._api.host import host_view, is_foreign_array
-from nnops._core.arguments import Ints, as_shape
-from nnops._core.dtypes import DType, as_dtype, float32
-from nnops._core.errors import ShapeError, named
-from nnops._core.operand import Shape, contiguous
+from nnops._base.arguments import Ints, as_shape
+from nnops._base.dtypes import DType, as_dtype, float32
+from nnops._base.errors import ShapeError, named
+from nnops._base.operand import Shape, contiguous
+from nnops._base.tensor import new_placeholder
 from nnops._core.quantization import Quantization, as_quantization, require_quantizes
-from nnops._core.tensor import new_placeholder
 from nnops._interop.call import dask_array_in
 from nnops._interop.quantized import QuantizedArray, with_quant
 from nnops._runtime.devices import CPU, Device, DeviceLike, chosen_device, require_dtype

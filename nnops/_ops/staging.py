@@ -2,10 +2,10 @@
 
 import functools
 
-from nnops._core.dtypes import DType, floating, require_real
-from nnops._core.elementwise import elementwise, identity
-from nnops._core.operand import Operand, Shape, require_indexable
-from nnops._core.tensor import Strided, Tensor
+from nnops._base.dtypes import DType, floating, require_real
+from nnops._base.operand import Operand, Shape, require_indexable
+from nnops._base.tensor import Strided, Tensor
+from nnops._core.map.problem import elementwise, identity
 from nnops._interop.call import Call
 from nnops._runtime.devices import Device, default_dtype
 from nnops._runtime.dispatch import run

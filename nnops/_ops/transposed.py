@@ -1,10 +1,10 @@
 """Transposed convolution, as functions."""
 
 from nnops._api.array import ArrayLike
-from nnops._core.activations import Activation
-from nnops._core.arguments import Ints
-from nnops._core.convolution_rules import ConvOptions
-from nnops._core.errors import named
+from nnops._base.arguments import Ints
+from nnops._base.errors import named
+from nnops._core.convolution.rules import ConvOptions
+from nnops._core.map.activations import Activation
 from nnops._core.quantization import Quantization
 from nnops._core.window import Padding
 from nnops._ops.convolution import convolve

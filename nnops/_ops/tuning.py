@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from nnops._base.tensor import Strided, Tensor, operand_of, placed, spanned
 from nnops._core.backend import WeightedPlan
-from nnops._core.convolution import Convolution
-from nnops._core.tensor import Strided, Tensor, operand_of, placed, spanned
-from nnops._ops.asking import explain, trace
+from nnops._core.convolution.problem import Convolution
 from nnops._ops.explanation import Explanation
+from nnops._ops.introspection import explain, trace
 from nnops._runtime.choice import Choice, candidates, keep_winner
 from nnops._runtime.devices import Device
 from nnops._runtime.recording import Record

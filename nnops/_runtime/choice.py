@@ -5,10 +5,10 @@ import warnings
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from nnops._base.disk_cache import Entry
+from nnops._base.errors import UnsupportedError
+from nnops._base.settings import cache_dir
 from nnops._core.backend import Algorithm, Problem
-from nnops._core.disk_cache import Entry
-from nnops._core.errors import UnsupportedError
-from nnops._core.settings import cache_dir
 from nnops._runtime.devices import Device
 
 tuning = SimpleNamespace(changes=0)  # so that whoever else keeps plans can tell that they are stale

@@ -7,10 +7,10 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from nnops._base.dtypes import SINGLE_PRECISION, DType
+from nnops._base.errors import DeviceError, UnsupportedError, named
+from nnops._base.forking import lazy_import
 from nnops._core.backend import Backend
-from nnops._core.dtypes import SINGLE_PRECISION, DType
-from nnops._core.errors import DeviceError, UnsupportedError, named
-from nnops._core.forking import lazy_import
 from nnops._runtime.plan_cache import PlanCache
 
 

@@ -9,14 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnops._core.activations import Activation
-from nnops._core.backend import Plan, Problem, WeightedPlan
-from nnops._core.dtypes import SUPPORTED, DType
-from nnops._core.elementwise import elementwise, identity
-from nnops._core.errors import DTypeError, ShapeError, ValuesNeededError
-from nnops._core.interrupts import SHORT_MAP
-from nnops._core.operand import Operand, Shape, require_indexable
-from nnops._core.tensor import (
+from nnops._base.dtypes import SUPPORTED, DType
+from nnops._base.errors import DTypeError, ShapeError, ValuesNeededError
+from nnops._base.interrupts import SHORT_MAP
+from nnops._base.operand import Operand, Shape, require_indexable
+from nnops._base.tensor import (
     Strided,
     Symbol,
     Tensor,
@@ -27,6 +24,9 @@ from nnops._core.tensor import (
     operand_of,
     same_elements,
 )
+from nnops._core.backend import Plan, Problem, WeightedPlan
+from nnops._core.map.activations import Activation
+from nnops._core.map.problem import elementwise, identity
 from nnops._runtime.choice import choose
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.plan_cache import Step

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from nnops._base.dtypes import DType, bool_
+from nnops._base.interrupts import if_long
+from nnops._base.operand import Operand, Shape, contiguous, require_countable, require_indexable
+from nnops._base.tensor import Tensor, new_placeholder
 from nnops._core.backend import Plan, Problem
-from nnops._core.dtypes import DType, bool_
-from nnops._core.interrupts import if_long
-from nnops._core.operand import Operand, Shape, contiguous, require_countable, require_indexable
-from nnops._core.routines import HostCall
-from nnops._core.tensor import Tensor, new_placeholder
+from nnops._core.indexing.problem import HostCall
 from nnops._runtime.devices import CPU, Device, default_dtype
 from nnops._runtime.dispatch import assign, require_data
 from nnops._runtime.plan_cache import Step

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
+from nnops._base.tensor import Tensor
 from nnops._core.backend import Plan, Problem
-from nnops._core.tensor import Tensor
 
 _MAX_STEPS = 2048
 _MAX_RESIDENT_BYTES = 2**28

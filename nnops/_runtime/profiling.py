@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
+from nnops._base.errors import current_operator
 from nnops._core.backend import Timing
-from nnops._core.errors import current_operator
 from nnops._runtime.devices import Device
 
 T = TypeVar("T")

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from nnops._core.errors import current_operator
-from nnops._core.tensor import Symbol, Tensor, is_placeholder
+from nnops._base.errors import current_operator
+from nnops._base.tensor import Symbol, Tensor, is_placeholder
 from nnops._runtime.devices import Device
 from nnops._runtime.plan_cache import Step
 

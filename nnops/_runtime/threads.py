@@ -1,7 +1,7 @@
 """How many threads the CPU's operators use."""
 
-from nnops._core import arguments, settings
-from nnops._core.errors import named
+from nnops._base import arguments, settings
+from nnops._base.errors import named
 
 
 @named

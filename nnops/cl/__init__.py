@@ -1,4 +1,4 @@
-"""The OpenCL backend. Modules here plan the work; `kernels` holds the OpenCL C that does it."""
+"""The OpenCL backend. Each family's folder has its plans, and beside them the OpenCL C that does the work."""
 
 import contextlib
 import ctypes
@@ -7,43 +7,34 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from nnops._core import phases
+from nnops._base.operand import Operand
+from nnops._base.tensor import HostArray, Tensor, operand_of
 from nnops._core.backend import Backend, Timing
-from nnops._core.convolution import Convolution
-from nnops._core.elementwise import Map
-from nnops._core.normalization import Normalize
-from nnops._core.operand import Operand
-from nnops._core.picking import Pick
-from nnops._core.rearrange import Copy, padded
-from nnops._core.recurrence import Recurrence
-from nnops._core.reduction import Reduce
-from nnops._core.resampling import Resample
-from nnops._core.routines import Accumulate, Count, Gather, Scan, Scatter, Search, Sort
-from nnops._core.selection import Suppress, TopK
-from nnops._core.taping import Action
-from nnops._core.tensor import HostArray, Tensor, operand_of
-from nnops.cl import (
-    depthwise,
-    direct,
-    elementwise,
-    exchange,
-    gemm,
-    indexing,
-    indirect,
-    launch,
-    normalization,
-    ordering,
-    quantized,
-    recurrence,
-    reduction,
-    resampling,
-    scan,
-    selection,
-    tensor_cores,
-    winograd,
-)
-from nnops.cl.context import Context
-from nnops.cl.platforms import all_devices, device_count, device_index
+from nnops._core.command_buffer import Action
+from nnops._core.convolution.polyphase import add_algorithms
+from nnops._core.convolution.problem import Convolution
+from nnops._core.copy.problem import Copy, padded
+from nnops._core.indexing.problem import Accumulate, Count, Gather, Scan, Scatter, Search, Sort
+from nnops._core.map.problem import Map
+from nnops._core.normalize.problem import Normalize
+from nnops._core.recurrence.problem import Recurrence
+from nnops._core.reduce.problem import Reduce
+from nnops._core.resample.picking import Pick
+from nnops._core.resample.problem import Resample
+from nnops._core.select.problem import Suppress, TopK
+from nnops.cl.convolution import depthwise, direct, gemm, indirect, quantized, winograd
+from nnops.cl.driver import exchange, launch
+from nnops.cl.driver.context import Context
+from nnops.cl.driver.platforms import all_devices, device_count, device_index
+from nnops.cl.indexing import ordering, scan
+from nnops.cl.indexing.scattering import AccumulatePlan, GatherPlan, ScatterPlan
+from nnops.cl.map.plan import CopyPlan, MapPlan
+from nnops.cl.normalize.plan import NormalizePlan
+from nnops.cl.nvidia import tensor_cores
+from nnops.cl.recurrence.plan import RecurrencePlan
+from nnops.cl.reduce.plan import ReducePlan
+from nnops.cl.resample.plan import PickPlan, resample_plan
+from nnops.cl.select.plan import SuppressPlan, TopKPlan
 
 __all__ = ["device_count", "device_index", "open_backend"]
 
@@ -59,24 +50,24 @@ class OpenClBackend(Backend):
                 )
                 for module in (depthwise, indirect, tensor_cores, gemm, direct, winograd)
             ],
-            Copy: (context.algorithm("copy", elementwise.CopyPlan),),
-            Map: (context.algorithm("map", elementwise.MapPlan),),
-            Reduce: (context.algorithm("reduce", reduction.ReducePlan),),
-            Resample: (context.algorithm("resample", resampling.resample_plan),),
-            Pick: (context.algorithm("pick", resampling.PickPlan),),
-            Normalize: (context.algorithm("normalize", normalization.NormalizePlan),),
-            Recurrence: (context.algorithm("fused steps", recurrence.RecurrencePlan),),
-            TopK: (context.algorithm("radix select", selection.TopKPlan),),
-            Suppress: (context.algorithm("greedy", selection.SuppressPlan),),
-            Accumulate: (context.algorithm("sorted scatter", indexing.AccumulatePlan),),
+            Copy: (context.algorithm("copy", CopyPlan),),
+            Map: (context.algorithm("map", MapPlan),),
+            Reduce: (context.algorithm("reduce", ReducePlan),),
+            Resample: (context.algorithm("resample", resample_plan),),
+            Pick: (context.algorithm("pick", PickPlan),),
+            Normalize: (context.algorithm("normalize", NormalizePlan),),
+            Recurrence: (context.algorithm("fused steps", RecurrencePlan),),
+            TopK: (context.algorithm("radix select", TopKPlan),),
+            Suppress: (context.algorithm("greedy", SuppressPlan),),
+            Accumulate: (context.algorithm("sorted scatter", AccumulatePlan),),
             Count: (context.algorithm("count", scan.CountPlan),),
             Scan: (context.algorithm("scan", scan.ScanPlan),),
             Sort: (context.algorithm("merge", ordering.SortPlan),),
             Search: (context.algorithm("search", ordering.SearchPlan),),
-            Gather: (context.algorithm("gather", indexing.GatherPlan),),
-            Scatter: (context.algorithm("scatter", indexing.ScatterPlan),),
+            Gather: (context.algorithm("gather", GatherPlan),),
+            Scatter: (context.algorithm("scatter", ScatterPlan),),
         }
-        phases.add_algorithms(self, few_filters=16 if context.is_cpu else 128)
+        add_algorithms(self, few_filters=16 if context.is_cpu else 128)
 
     @property
     def description(self) -> str:
@@ -94,7 +85,7 @@ class OpenClBackend(Backend):
     def download(self, tensor: Tensor) -> HostArray:
         layout = operand_of(tensor)
         if not layout.is_contiguous:
-            tensor = elementwise.CopyPlan(self.context, padded(layout))(tensor)
+            tensor = CopyPlan(self.context, padded(layout))(tensor)
         return self.context.download(tensor)
 
     def taped(self, work: Callable[[], None]) -> list[Action]:

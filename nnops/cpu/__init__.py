@@ -1,45 +1,37 @@
-"""The CPU backend. Modules here plan the work; `kernels` holds the Numba code that does it."""
+"""The CPU backend. Each family's folder has its plans, and beside each the `*_kernel.py` that does the work."""
 
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from nnops._core import phases
+from nnops._base.operand import Operand, memory_order
+from nnops._base.tensor import HostArray, Tensor
 from nnops._core.backend import Backend
-from nnops._core.convolution import Convolution
-from nnops._core.elementwise import Map
+from nnops._core.command_buffer import Action
+from nnops._core.convolution.polyphase import add_algorithms
+from nnops._core.convolution.problem import Convolution
+from nnops._core.convolution.separable import Separable
+from nnops._core.copy.problem import Copy
 from nnops._core.expression import Expr
-from nnops._core.normalization import Normalize
-from nnops._core.operand import Operand, memory_order
-from nnops._core.picking import Pick
-from nnops._core.rearrange import Copy
-from nnops._core.recurrence import Recurrence
-from nnops._core.reduction import Reduce
-from nnops._core.resampling import Resample
-from nnops._core.selection import Suppress, TopK
-from nnops._core.separable import Separable
-from nnops._core.taping import Action
-from nnops._core.tensor import HostArray, Tensor
-from nnops.cpu import (
-    copy,
-    depthwise,
-    elementwise,
-    gemm,
-    indirect,
-    normalization,
-    planar,
-    pool,
-    recurrence,
-    reduction,
-    resampling,
-    routines,
-    selection,
-    separable,
-    target,
-    winograd,
-)
-from nnops.cpu.memory import WORTH_ALIGNING, aligned_empty
+from nnops._core.map.problem import Map
+from nnops._core.normalize.problem import Normalize
+from nnops._core.recurrence.problem import Recurrence
+from nnops._core.reduce.problem import Reduce
+from nnops._core.resample.picking import Pick
+from nnops._core.resample.problem import Resample
+from nnops._core.select.problem import Suppress, TopK
+from nnops.cpu.convolution import depthwise, gemm, indirect, planar, separable, winograd
+from nnops.cpu.copy.plan import COPY
+from nnops.cpu.indexing import routines
+from nnops.cpu.map.plan import FUSED, NUMPY, is_plain_arithmetic
+from nnops.cpu.normalize.plan import NORMALIZE
+from nnops.cpu.recurrence.plan import RECURRENCE
+from nnops.cpu.reduce.plan import REDUCE
+from nnops.cpu.resample.plan import PICK, RESAMPLE
+from nnops.cpu.runtime import pool, target
+from nnops.cpu.runtime.memory import WORTH_ALIGNING, aligned_empty
+from nnops.cpu.select.plan import SUPPRESS, TOP_K
 
 
 class CpuBackend(Backend):
@@ -54,19 +46,19 @@ class CpuBackend(Backend):
                 planar.PLANAR,
                 indirect.INDIRECT,
             ),
-            Copy: (copy.COPY,),
-            Map: (elementwise.FUSED, elementwise.NUMPY),
-            Normalize: (normalization.NORMALIZE,),
-            Pick: (resampling.PICK,),
-            Reduce: (reduction.NUMPY,),
-            Resample: (resampling.RESAMPLE,),
-            Recurrence: (recurrence.RECURRENCE,),
+            Copy: (COPY,),
+            Map: (FUSED, NUMPY),
+            Normalize: (NORMALIZE,),
+            Pick: (PICK,),
+            Reduce: (REDUCE,),
+            Resample: (RESAMPLE,),
+            Recurrence: (RECURRENCE,),
             Separable: (separable.BANDED,),
-            Suppress: (selection.SUPPRESS,),
-            TopK: (selection.TOP_K,),
+            Suppress: (SUPPRESS,),
+            TopK: (TOP_K,),
             **routines.ALGORITHMS,
         }
-        phases.add_algorithms(self, few_filters=16)
+        add_algorithms(self, few_filters=16)
 
     @property
     def description(self) -> str:
@@ -97,7 +89,7 @@ class CpuBackend(Backend):
         return pool.taped(work)
 
     def can_fuse(self, expression: Expr) -> bool:
-        return elementwise.is_plain_arithmetic(expression)
+        return is_plain_arithmetic(expression)
 
     def synchronize(self) -> None:
         """CPU work is finished when its call returns."""

@@ -3,10 +3,10 @@
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.creation import zeros_like
 from nnops._api.operands import as_array, as_first, binary, mapped
-from nnops._core.dtypes import extremes, require_real
-from nnops._core.elementwise import identity
-from nnops._core.errors import named
-from nnops._core.tensor import complex_part
+from nnops._base.dtypes import extremes, require_real
+from nnops._base.errors import named
+from nnops._base.tensor import complex_part
+from nnops._core.map.problem import identity
 
 
 @named

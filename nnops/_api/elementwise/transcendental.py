@@ -2,7 +2,7 @@
 
 from nnops._api.array import Array, ArrayLike
 from nnops._api.operands import binary, mapped
-from nnops._core.errors import named
+from nnops._base.errors import named
 
 
 @named

@@ -12,7 +12,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, ValueInfoProto
 from onnx.defs import OpSchema
 
-from nnops._core.errors import BAD_PROBLEM, UnsupportedError
+from nnops._base.errors import BAD_PROBLEM, UnsupportedError
 from nnops._formats.onnx import microsoft, operators, schemas  # noqa: F401  (operators fills the table)
 from nnops._formats.onnx.idioms import join_idioms
 from nnops._formats.onnx.messages import (

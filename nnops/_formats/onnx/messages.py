@@ -7,10 +7,10 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
 
-from nnops._core.arguments import MAX_RANK
-from nnops._core.dtypes import SUPPORTED, DType
-from nnops._core.errors import ShapeError, UnsupportedError
-from nnops._core.operand import require_indexable
+from nnops._base.arguments import MAX_RANK
+from nnops._base.dtypes import SUPPORTED, DType
+from nnops._base.errors import ShapeError, UnsupportedError
+from nnops._base.operand import require_indexable
 
 SMALL = 1024  # elements: enough for any shape, or list of axes or sizes
 DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in SUPPORTED}

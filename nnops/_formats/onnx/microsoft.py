@@ -10,7 +10,7 @@ import onnx
 from onnx import FunctionProto, NodeProto
 from onnx.helper import make_node
 
-from nnops._core.errors import UnsupportedError
+from nnops._base.errors import UnsupportedError
 
 # How many operands each has. Its result's scale and zero point follow them, except in a concatenation.
 _OPERANDS = dict(

@@ -14,9 +14,9 @@ import numpy as np
 
 from nnops._api.array import Array, wrap
 from nnops._api.creation import asarray
-from nnops._core.errors import UnsupportedError, ValuesNeededError
-from nnops._core.operand import contiguous
-from nnops._core.tensor import new_placeholder
+from nnops._base.errors import UnsupportedError, ValuesNeededError
+from nnops._base.operand import contiguous
+from nnops._base.tensor import new_placeholder
 from nnops._formats.dry_run import MISFITS, OTHER_NUMBER, DryRun, reason_for, try_made_up_values
 from nnops._formats.onnx.messages import DTYPES, SMALL, require_sane, shape_of
 from nnops._formats.onnx.running import Block, Graph, Slot, Step, results_of, several

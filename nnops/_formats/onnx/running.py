@@ -15,8 +15,8 @@ from onnx import TypeProto
 from nnops._api.array import Array
 from nnops._api.creation import asarray
 from nnops._api.manipulation import broadcast_to
-from nnops._core.errors import BAD_PROBLEM
-from nnops._core.tensor import HostArray
+from nnops._base.errors import BAD_PROBLEM
+from nnops._base.tensor import HostArray
 from nnops._formats.dry_run import MISFITS, in_context
 from nnops._formats.onnx.messages import dtype_of, shape_of
 from nnops._formats.onnx.table import OPERATORS, Passing

@@ -7,7 +7,7 @@ import onnx
 from onnx import FunctionProto, NodeProto, TypeProto
 from onnx.defs import OpSchema
 
-from nnops._core.errors import UnsupportedError
+from nnops._base.errors import UnsupportedError
 from nnops._formats.onnx.messages import SMALL, quoted, text
 from nnops._formats.onnx.running import Slot
 

@@ -13,8 +13,8 @@ from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from nnops._core.errors import ShapeError
-from nnops._core.tensor import HostArray
+from nnops._base.errors import ShapeError
+from nnops._base.tensor import HostArray
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -10,8 +10,8 @@ import onnx
 from google.protobuf.message import EncodeError
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
-from nnops._core.errors import UnsupportedError
-from nnops._core.tensor import HostArray
+from nnops._base.errors import UnsupportedError
+from nnops._base.tensor import HostArray
 from nnops._formats.onnx.messages import (
     DTYPES,
     SMALL,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from nnops._core.operand import Shape
+from nnops._base.operand import Shape
 from nnops._formats.network import Network
 from nnops._formats.tflite.graph import Tensor
 from nnops._formats.tflite.parsing import parse

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import nnops as nn
-from nnops._core.arguments import axis_index
-from nnops._core.dtypes import widened
+from nnops._base.arguments import axis_index
+from nnops._base.dtypes import widened
 from nnops._formats.compositions import running, tanh_gelu, truncating_divide
 from nnops._formats.tflite.graph import Tensor
 from nnops._formats.tflite.registry import (

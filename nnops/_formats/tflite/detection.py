@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import nnops as nn
-from nnops._core.operand import Shape, require_indexable
+from nnops._base.operand import Shape, require_indexable
 from nnops._formats.tflite.options import DETECTION
 from nnops._formats.tflite.registry import translates
 

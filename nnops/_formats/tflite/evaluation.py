@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import nnops as nn
-from nnops._core.errors import ValuesNeededError
-from nnops._core.tensor import HostArray
+from nnops._base.errors import ValuesNeededError
+from nnops._base.tensor import HostArray
 from nnops._formats.tflite.graph import Allowance, Graph, Node, Tensor
 from nnops._formats.tflite.registry import TRANSLATIONS, Takes
 from nnops._runtime.devices import CPU

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from nnops._core.dtypes import DType
-from nnops._core.operand import Shape
+from nnops._base.dtypes import DType
+from nnops._base.operand import Shape
+from nnops._base.tensor import HostArray
 from nnops._core.quantization import Quantization
-from nnops._core.tensor import HostArray
 
 
 class Tensor(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import nnops as nn
-from nnops._core.operand import ceil_div
+from nnops._base.operand import ceil_div
 from nnops._formats.compositions import truncating_divide
 from nnops._formats.tflite.options import TRANSPOSED_BIAS
 from nnops._formats.tflite.registry import (

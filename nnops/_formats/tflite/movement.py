@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import nnops as nn
-from nnops._core.arguments import axis_index
+from nnops._base.arguments import axis_index
 from nnops._formats.compositions import along, counting, pieces, reversed_sequences
 from nnops._formats.tflite.graph import Tensor
 from nnops._formats.tflite.registry import Known, Quant, Takes, integer, ints, refuse_if, translates

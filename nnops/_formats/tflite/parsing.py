@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import tflite
 
-from nnops._core.dtypes import DType, int8
-from nnops._core.errors import UnsupportedError
-from nnops._core.operand import Shape, require_indexable
+from nnops._base.dtypes import DType, int8
+from nnops._base.errors import UnsupportedError
+from nnops._base.operand import Shape, require_indexable
+from nnops._base.tensor import HostArray
 from nnops._core.quantization import Quantization, require_quantizes
-from nnops._core.tensor import HostArray
 from nnops._formats.tflite.graph import Allowance, Graph, Node, Tensor
 from nnops._formats.tflite.options import options_of
 from nnops._formats.tflite.sparse import densified

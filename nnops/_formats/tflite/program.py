@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import nnops as nn
-from nnops._core.errors import ValuesNeededError
-from nnops._core.operand import Shape
+from nnops._base.errors import ValuesNeededError
+from nnops._base.operand import Shape
 from nnops._formats.dry_run import MISFITS, DryRun, in_context, reason_for, try_made_up_values
 from nnops._formats.tflite import arithmetic, detection, layers, movement, recurrent, selection  # noqa: F401 (they register)
 from nnops._formats.tflite.evaluation import (

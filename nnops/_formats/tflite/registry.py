@@ -12,8 +12,8 @@ from enum import Enum
 from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 
 import nnops as nn
-from nnops._core.operand import Shape
-from nnops._core.tensor import HostArray
+from nnops._base.operand import Shape
+from nnops._base.tensor import HostArray
 from nnops._formats.tflite.graph import Node
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import tflite
 
-from nnops._core.operand import Shape
-from nnops._core.tensor import HostArray
+from nnops._base.operand import Shape
+from nnops._base.tensor import HostArray
 from nnops._formats.tflite.tables import union, vector
 
 

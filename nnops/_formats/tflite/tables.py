@@ -11,7 +11,7 @@ import numpy as np
 import tflite
 from flatbuffers.number_types import Uint8Flags, VOffsetTFlags
 
-from nnops._core.tensor import HostArray
+from nnops._base.tensor import HostArray
 
 _LONGEST_NAME = 1000
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import nnops as nn
-from nnops._core.arguments import axis_index
-from nnops._core.errors import ShapeError
+from nnops._base.arguments import axis_index
+from nnops._base.errors import ShapeError
 from nnops._formats.compositions import along, pieces
 from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.operators.shapes import chunks

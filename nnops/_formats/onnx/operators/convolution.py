@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import nnops as nn
 from nnops import Array
-from nnops._core.errors import ShapeError, UnsupportedError
+from nnops._base.errors import ShapeError, UnsupportedError
 from nnops._formats.onnx.operators.shapes import padded
 from nnops._formats.onnx.table import Node, operator
 

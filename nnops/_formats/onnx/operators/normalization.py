@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import nnops as nn
 from nnops import Array
-from nnops._core.arguments import axis_index
+from nnops._base.arguments import axis_index
 from nnops._formats.compositions import counting
 from nnops._formats.onnx.table import Node, operator, widen
 from nnops._ops.normalization import softmax_in_float16

@@ -9,7 +9,7 @@ import numpy as np
 
 import nnops as nn
 from nnops import Array
-from nnops._core.tensor import HostArray
+from nnops._base.tensor import HostArray
 from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.messages import require_sane
 from nnops._formats.onnx.operators.convolution import (

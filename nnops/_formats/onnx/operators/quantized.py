@@ -7,7 +7,7 @@ import numpy as np
 import nnops as nn
 from nnops import Array
 from nnops._api.operands import mapped
-from nnops._core.arguments import axis_index
+from nnops._base.arguments import axis_index
 from nnops._core.quantization import dequantized, quantized
 from nnops._formats.compositions import along
 from nnops._formats.onnx.operators.convolution import conv, too_many_axes

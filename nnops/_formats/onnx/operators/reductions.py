@@ -7,9 +7,9 @@ import numpy as np
 
 import nnops as nn
 from nnops import Array
-from nnops._core.arguments import axis_index, axis_indices
-from nnops._core.dtypes import extremes
-from nnops._core.errors import ShapeError
+from nnops._base.arguments import axis_index, axis_indices
+from nnops._base.dtypes import extremes
+from nnops._base.errors import ShapeError
 from nnops._formats.compositions import running
 from nnops._formats.onnx.table import Known, ints, number, operator, widen
 

@@ -9,10 +9,10 @@ import numpy as np
 
 import nnops as nn
 from nnops import Array
-from nnops._core.arguments import axis_indices
-from nnops._core.errors import ShapeError
-from nnops._core.resizing import ROUNDINGS, keys_cubic
-from nnops._core.tensor import HostArray
+from nnops._base.arguments import axis_indices
+from nnops._base.errors import ShapeError
+from nnops._base.tensor import HostArray
+from nnops._core.resample.interpolation import ROUNDINGS, keys_cubic
 from nnops._formats.compositions import along
 from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.messages import require_sane

@@ -9,8 +9,8 @@ import numpy as np
 
 import nnops as nn
 from nnops import Array
-from nnops._core.errors import ShapeError
-from nnops._core.resizing import keys_cubic
+from nnops._base.errors import ShapeError
+from nnops._core.resample.interpolation import keys_cubic
 from nnops._formats.onnx.messages import require_sane
 from nnops._formats.onnx.table import Known, operator, widen
 

@@ -7,8 +7,8 @@ import numpy as np
 
 import nnops as nn
 from nnops import Array
-from nnops._core.arguments import axis_index, axis_indices
-from nnops._core.tensor import HostArray
+from nnops._base.arguments import axis_index, axis_indices
+from nnops._base.tensor import HostArray
 from nnops._formats.compositions import pieces
 from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.messages import require_sane

@@ -1,0 +1,64 @@
+"""The cache folder. An entry that is missing or damaged reads as None, and so costs only time."""
+
+import contextlib
+import hashlib
+import os
+import re
+import threading
+from pathlib import Path
+
+from nnops._base.settings import cache_dir
+
+_DIGEST_BYTES = 32
+_MAX_ENTRIES = 4096  # in each folder
+_OURS = re.compile(r"\w+-[0-9a-f]{40}\.(bin|\d+-\d+\.tmp)")
+
+
+def _last_use(path: Path) -> float:
+    try:
+        status = path.stat()
+    except OSError:  # another process is trimming too
+        return 0
+    return max(status.st_atime, status.st_mtime)
+
+
+def _trim(folder: Path) -> None:
+    names = list(filter(_OURS.fullmatch, os.listdir(folder)))
+    if len(names) > _MAX_ENTRIES:
+        for path in sorted((folder / name for name in names), key=_last_use)[: -_MAX_ENTRIES * 3 // 4]:
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+
+class Entry:
+    """The file for `key`, which must hold everything that its content depends on."""
+
+    def __init__(self, folder: str, label: str, key: bytes) -> None:
+        self._path = cache_dir() / folder / f"{label}-{hashlib.sha256(key).hexdigest()[:40]}.bin"
+
+    def _checksum(self, content: bytes) -> bytes:
+        return hashlib.sha256(self._path.name.encode() + content).digest()
+
+    def read(self) -> bytes | None:
+        try:
+            stored = self._path.read_bytes()
+        except OSError:
+            return None
+        content = stored[_DIGEST_BYTES:]
+        return content if stored[:_DIGEST_BYTES] == self._checksum(content) else None
+
+    def write(self, content: bytes) -> None:
+        """Other processes see the whole of the new content or none of it."""
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self._path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.tmp")
+        try:
+            draft.write_bytes(self._checksum(content) + content)
+            draft.replace(self._path)
+        finally:
+            draft.unlink(missing_ok=True)
+        _trim(self._path.parent)
+
+    def offer(self, content: bytes) -> None:
+        """Write, if the folder allows it."""
+        with contextlib.suppress(OSError):
+            self.write(content)

@@ -1,0 +1,144 @@
+"""What a rule may know about an array, and the arithmetic of shapes and strides."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from nnops._base.dtypes import DType
+from nnops._base.errors import LimitError, ShapeError
+
+Shape: TypeAlias = tuple[int, ...]
+
+MAX_ELEMENTS = 2**31 - 1  # kernels index with 32 bits
+
+
+class Operand(NamedTuple):
+    """An array without its data. Strides count elements. An immediate is a scalar passed by value."""
+
+    shape: Shape
+    dtype: DType
+    strides: Shape
+    immediate: bool = False
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_contiguous(self) -> bool:
+        wanted = zip(self.shape, self.strides, contiguous(self.shape, self.dtype).strides, strict=True)
+        return self.size == 0 or all(n == 1 or stride == dense for n, stride, dense in wanted)
+
+    def permuted(self, axes: Sequence[int]) -> "Operand":
+        return self._replace(
+            shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes)
+        )
+
+    def moved(self, source: int, destination: int) -> "Operand":
+        axes = list(range(self.ndim))
+        axis = axes.pop(source)
+        axes.insert(destination % self.ndim, axis)
+        return self.permuted(axes)
+
+    def broadcast(self, shape: Shape) -> "Operand":
+        if broadcast_shapes(self.shape, shape) != shape:
+            raise ShapeError(f"shape {self.shape} does not broadcast to {shape}")
+        own = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))
+        return self._replace(shape=shape, strides=(0,) * (len(shape) - self.ndim) + tuple(own))
+
+    def reshaped(self, shape: Shape) -> "Operand | None":
+        """The same memory under another shape, or None where that needs a copy."""
+        if self.size <= 1:
+            return contiguous(shape, self.dtype)
+        runs, (run_strides,) = coalesce(self.shape, [self.strides])
+        pending = list(zip(runs, run_strides, strict=True))
+        left, stride = pending.pop()
+        strides = []
+        for n in reversed(shape):
+            if left == 1 and n > 1:
+                left, stride = pending.pop()
+            if left % n:
+                return None
+            strides.append(stride)
+            left, stride = left // n, stride * n
+        return Operand(shape, self.dtype, tuple(reversed(strides)))
+
+    def split(self, *shape: int) -> "Operand":
+        """A reshape that only splits axes or adds and drops unit ones, which never needs a copy."""
+        result = self.reshaped(shape)
+        assert result is not None
+        return result
+
+
+def contiguous(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Operand:
+    """A dense array whose axes run from slowest to fastest in `order`, by default C order."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return Operand(shape, dtype, tuple(strides))
+
+
+def memory_order(strides: Shape) -> list[int]:
+    """The axes from slowest to fastest."""
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+
+
+def coalesce(shape: Shape, streams: Sequence[Shape]) -> tuple[Shape, list[Shape]]:
+    """Drop unit axes, and merge neighbours that every stream steps through as if they were one."""
+    extents: list[int] = []
+    steps: list[list[int]] = []
+    for axis, n in enumerate(shape):
+        here = [stream[axis] for stream in streams]
+        if n == 1:
+            continue
+        if extents and steps[-1] == [step * n for step in here]:
+            n *= extents.pop()
+            steps.pop()
+        extents.append(n)
+        steps.append(here)
+    return tuple(extents), [tuple(row[i] for row in steps) for i in range(len(streams))]
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, n in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = n
+            elif n not in (1, result[axis]):
+                raise ShapeError(f"shapes {' and '.join(map(str, shapes))} do not broadcast together")
+    return tuple(result)
+
+
+def require_indexable(**shapes: Shape) -> None:
+    for name, shape in shapes.items():
+        if max((math.prod(shape), *shape)) > MAX_ELEMENTS:
+            raise LimitError(f"{name} has shape {shape}, over the limit of 2**31 - 1 elements")
+
+
+def require_matrices(shape: Shape) -> None:
+    if len(shape) < 2:
+        raise ShapeError(f"x must be a matrix or a stack of them, but has shape {shape}")
+
+
+def require_countable(shape: Shape) -> None:
+    """Past this, NumPy's own arithmetic on sizes wraps round, and can crash the process."""
+    if math.prod(max(n, 1) for n in shape) >= 2**63:
+        raise LimitError(f"the result would have shape {shape}, over the limit of 2**63 - 1 elements")
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple

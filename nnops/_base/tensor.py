@@ -1,0 +1,194 @@
+"""The data behind an array: a NumPy array on the host, and a `Strided` view of a buffer elsewhere."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nnops._base.dtypes import DType
+from nnops._base.operand import Operand, Shape, require_indexable
+
+HostArray: TypeAlias = NDArray[Any]
+# A NumPy array, a Strided, or a NumPy scalar (an immediate). Each has shape, dtype and strides in bytes.
+Tensor: TypeAlias = Any
+
+_new = object.__new__
+
+
+class Symbol:
+    """Memory that exists only in a trace. `values` is a flat tensor with its contents, if they are known."""
+
+    __slots__ = ("device", "layout", "values")
+
+    def __init__(self, device: Any, layout: Operand, values: Tensor = None) -> None:
+        self.device, self.layout, self.values = device, layout, values
+
+
+class Strided:
+    """A view of a backend's buffer, with the part of NumPy's interface that makes other views.
+
+    `offset` counts elements. The buffer of a placeholder, which stands in for data while tracing, is a `Symbol`.
+    """
+
+    __slots__ = ("buffer", "dtype", "offset", "shape", "strides", "writeable")
+
+    def __init__(self, buffer: Any, layout: Operand, offset: int = 0, writeable: bool = True) -> None:
+        itemsize = layout.dtype.itemsize
+        self.buffer = buffer
+        self.offset = offset
+        self.writeable = writeable
+        self.shape: Shape = layout.shape
+        self.dtype: DType = layout.dtype
+        self.strides: Shape = tuple([stride * itemsize for stride in layout.strides])
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def on(self, buffer: Any) -> "Strided":
+        """The same layout at the start of another buffer, in a third of the constructor's time."""
+        tensor = _new(Strided)
+        tensor.buffer, tensor.offset, tensor.writeable = buffer, 0, True
+        tensor.shape, tensor.dtype, tensor.strides = self.shape, self.dtype, self.strides
+        return tensor
+
+    def viewed(self, layout: Operand, offset: int) -> "Strided":
+        return Strided(self.buffer, layout, offset, self.writeable)
+
+    def transpose(self, axes: Sequence[int]) -> "Strided":
+        return self.viewed(operand_of(self).permuted(axes), self.offset)
+
+    def __getitem__(self, key: tuple[Any, ...]) -> "Strided":
+        """A view by integers in range, slices and None for every axis, and then an ellipsis."""
+        axes = zip(self.shape, operand_of(self).strides, strict=True)
+        shape, strides, offset = [], [], self.offset
+        for item in key[:-1]:
+            n, stride = (1, 0) if item is None else next(axes)
+            if isinstance(item, int):
+                offset += item % n * stride
+                continue
+            chosen = range(n)[item or slice(None)]
+            shape.append(len(chosen))
+            strides.append(stride * chosen.step if len(chosen) > 1 else stride)
+            offset += chosen.start * stride if chosen else 0
+        return self.viewed(Operand(tuple(shape), self.dtype, tuple(strides)), offset)
+
+
+def operand_of(tensor: Tensor) -> Operand:
+    itemsize = tensor.dtype.itemsize
+    strides = tuple([stride // itemsize for stride in tensor.strides])
+    return Operand(tensor.shape, tensor.dtype, strides, isinstance(tensor, np.generic))
+
+
+def new_placeholder(device: Any, layout: Operand) -> Strided:
+    """For a dense layout."""
+    return Strided(Symbol(device, layout), layout)
+
+
+def is_placeholder(tensor: Tensor) -> bool:
+    return type(tensor) is Strided and type(tensor.buffer) is Symbol
+
+
+def placed(view: Strided, memory: Tensor) -> Tensor:
+    """A placeholder's view, of a contiguous tensor that takes the place of its symbol."""
+    itemsize = view.dtype.itemsize
+    if type(memory) is Strided:
+        start = memory.offset * memory.dtype.itemsize // itemsize
+        return Strided(memory.buffer, operand_of(view), start + view.offset, view.writeable)
+    if 0 in view.shape:
+        return np.empty(view.shape, view.dtype)
+    array = np.ndarray(view.shape, view.dtype, memory, view.offset * itemsize, view.strides)
+    if not view.writeable:
+        array.flags.writeable = False
+    return array
+
+
+def spanned(tensor: Tensor) -> tuple[Tensor, int]:
+    """The memory that a view spans, as a flat tensor, and how many of its elements come before the view's first."""
+    layout, itemsize = operand_of(tensor), tensor.dtype.itemsize
+    start, end = (nbytes // itemsize for nbytes in span(Strided(None, layout))) if layout.size else (0, 0)
+    if type(tensor) is Strided:
+        return tensor.viewed(Operand((end - start,), tensor.dtype, (1,)), tensor.offset + start), -start
+    forwards = tensor[(*[slice(None, None, -1 if stride < 0 else 1) for stride in tensor.strides], ...)]
+    return np.lib.stride_tricks.as_strided(forwards, (end - start,), (itemsize,)), -start
+
+
+def reshape_view(tensor: Tensor, shape: Shape) -> Tensor | None:
+    """The same memory under another shape of equal size, or None where that needs a copy."""
+    if type(tensor) is Strided:
+        layout = operand_of(tensor).reshaped(shape)
+        return None if layout is None else tensor.viewed(layout, tensor.offset)
+    if tensor.flags.c_contiguous or operand_of(tensor).reshaped(shape) is not None:
+        return tensor.reshape(shape)
+    return None
+
+
+def broadcast_view(tensor: Tensor, shape: Shape) -> Tensor:
+    layout = operand_of(tensor).broadcast(shape)
+    if type(tensor) is Strided:
+        return Strided(tensor.buffer, layout, tensor.offset, writeable=False)
+    return np.broadcast_to(tensor, shape)
+
+
+def diagonal_view(tensor: Tensor) -> Tensor:
+    """The main diagonal of the last two axes, read-only."""
+    if type(tensor) is not Strided:
+        return tensor.diagonal(0, -2, -1)
+    shape, _, strides, _ = operand_of(tensor)
+    layout = Operand((*shape[:-2], min(shape[-2:])), tensor.dtype, (*strides[:-2], sum(strides[-2:])))
+    return Strided(tensor.buffer, layout, tensor.offset, writeable=False)
+
+
+def complex_part(tensor: Tensor, part: int) -> Tensor:
+    """The real (0) or imaginary (1) parts, as a view."""
+    if type(tensor) is not Strided:
+        return tensor.imag if part else tensor.real
+    dtype = np.finfo(tensor.dtype).dtype
+    require_indexable(**{"x, as pairs of reals,": (span(tensor)[1] // dtype.itemsize,)})
+    strides = tuple(stride // dtype.itemsize for stride in tensor.strides)
+    return tensor.viewed(Operand(tensor.shape, dtype, strides), 2 * tensor.offset + part)
+
+
+def is_writable(tensor: Tensor) -> bool:
+    shape, strides = tensor.shape, tensor.strides
+    if 0 in strides and tensor.size and any(n > 1 and not s for n, s in zip(shape, strides, strict=True)):
+        return False
+    return bool((tensor if type(tensor) is Strided else tensor.flags).writeable)
+
+
+def span(tensor: Strided) -> tuple[int, int]:
+    """The first byte of its buffer that a view touches, and the one past the last."""
+    reaches = [(n - 1) * stride for n, stride in zip(tensor.shape, tensor.strides, strict=True)]
+    itemsize = tensor.dtype.itemsize
+    start = tensor.offset * itemsize
+    return start + sum(r for r in reaches if r < 0), start + sum(r for r in reaches if r > 0) + itemsize
+
+
+def may_overlap(a: Tensor, b: Tensor) -> bool:
+    if type(a) is not type(b):
+        return False
+    if type(a) is not Strided:
+        return bool(np.may_share_memory(a, b))
+    if a.buffer is not b.buffer:
+        return False
+    (a_start, a_end), (b_start, b_end) = span(a), span(b)
+    return a_start < b_end and b_start < a_end
+
+
+def same_elements(a: Tensor, b: Tensor) -> bool:
+    """Whether each index names the same bytes in both."""
+    if a is b:
+        return True
+    if type(a) is not type(b) or (a.shape, a.strides, a.dtype) != (b.shape, b.strides, b.dtype):
+        return False
+    if type(a) is Strided:
+        return a.buffer is b.buffer and a.offset == b.offset
+    if type(a) is not np.ndarray:
+        return False
+    return bool(a.__array_interface__["data"][0] == b.__array_interface__["data"][0])

@@ -1,0 +1,130 @@
+"""Runs a transposed convolution on any backend, with that backend's own convolutions and copies."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from nnops._base.operand import MAX_ELEMENTS
+from nnops._base.tensor import Tensor
+from nnops._core.backend import Algorithm, Backend, WeightedPlan
+from nnops._core.convolution.problem import Convolution
+from nnops._core.convolution.transposed import Piece, Transposed, split
+from nnops._core.copy.problem import Copy
+
+
+class Config(NamedTuple):
+    merges: bool
+    tiles: tuple[Any, ...]  # one for each piece
+
+    def __str__(self) -> str:
+        tiles = " and ".join(dict.fromkeys(map(str, self.tiles)))
+        return f"{tiles or 'none'}, in {len(self.tiles)} {'merged ' * self.merges}passes"
+
+
+def _copier(backend: Backend, problem: Copy | None) -> Callable[..., Tensor]:
+    """A function of the source and, optionally, the target. With nothing to copy it returns the source."""
+    if problem is None:
+        return lambda x: x
+    allocate = backend.allocator(problem.result)
+    plan = backend.algorithms[Copy][0].plan(problem, None) if problem.result.size else None
+
+    def copy(x: Tensor, out: Tensor = None) -> Tensor:
+        out = allocate() if out is None else out
+        if plan is not None:
+            plan.run(out, x)
+        return out
+
+    return copy
+
+
+class _PiecePlan:
+    def __init__(self, backend: Backend, piece: Piece, algorithm: Algorithm[Convolution], tile: Any) -> None:
+        plan = algorithm.plan(piece.problem, tile)
+        assert isinstance(plan, WeightedPlan)
+        self.plan, self.packing = plan, repr((piece.w, plan.packing))
+        self._x, *self._weights = (_copier(backend, copy) for copy in (piece.x, piece.w, piece.bias))
+        self._scatter = _copier(backend, piece.scatter) if piece.scatter else None
+        self._allocate = backend.allocator(piece.problem.result)
+        self.workspace = plan.workspace + (piece.x.result.nbytes if piece.x else 0)
+        self.workspace += piece.problem.result.nbytes if piece.scatter else 0
+
+    def pack(self, *weights: Tensor) -> tuple[Tensor, ...]:
+        return self.plan.pack(*(copy(part) for copy, part in zip(self._weights, weights, strict=False)))
+
+    def run_packed(self, out: Tensor, x: Tensor, packed: tuple[Tensor, ...]) -> None:
+        result = out if self._scatter is None else self._allocate()
+        self.plan.run_packed(result, self._x(x), packed)
+        if self._scatter is not None:
+            self._scatter(result, out)
+
+
+class PhasedPlan(WeightedPlan):
+    def __init__(
+        self, backend: Backend, algorithm: Algorithm[Convolution], problem: Transposed, config: Config
+    ) -> None:
+        stage, background, pieces = split(problem, config.merges)
+        self._stage = _copier(backend, stage)
+        self._pieces = [
+            _PiecePlan(backend, piece, algorithm, tile)
+            for piece, tile in zip(pieces, config.tiles, strict=True)
+        ]
+        if background is not None:
+            general = next(a for a in backend.algorithms[Convolution] if a.name == "indirect")
+            self._pieces.insert(
+                0, _PiecePlan(backend, background, general, general.best_config(background.problem))
+            )
+        self.packing = " ".join(piece.packing for piece in self._pieces)
+        self.resident = sum(piece.plan.resident for piece in self._pieces)
+        self.workspace = self.resident + max(piece.workspace - piece.plan.resident for piece in self._pieces)
+        self.workspace += stage.result.nbytes if stage else 0
+
+    def pack(self, *weights: Tensor) -> tuple[Tensor, ...]:
+        return tuple([piece.pack(*weights) for piece in self._pieces])
+
+    def run_packed(self, out: Tensor, x: Tensor, packed: tuple[Tensor, ...]) -> None:
+        x = self._stage(x)
+        for piece, weights in zip(self._pieces, packed, strict=True):
+            piece.run_packed(out, x, weights)
+
+
+def _phased(backend: Backend, algorithm: Algorithm[Convolution], few_filters: int) -> Algorithm[Transposed]:
+    def merges(problem: Transposed) -> bool:
+        """Whether merging is the better guess. It would give a depthwise layer several filters to a channel."""
+        is_depthwise = problem.group_channels == 1 < problem.groups
+        return problem.group_filters < few_filters and not is_depthwise and unless_fits(problem, True) is None
+
+    def unless_fits(problem: Transposed, merging: bool) -> str | None:
+        for piece in split(problem, merging).pieces if problem.result.size else ():
+            if piece.problem.result.size > MAX_ELEMENTS:
+                return "its phases are too large"
+            if reason := algorithm.refusal(piece.problem):
+                return reason
+        return None
+
+    def configs(problem: Transposed) -> list[Config]:
+        usual = merges(problem)
+        differs = len(split(problem, True).pieces) != len(split(problem, False).pieces)
+        ways = [usual, not usual] if differs and unless_fits(problem, not usual) is None else [usual]
+        return [
+            Config(way, tuple(algorithm.best_config(p.problem) for p in split(problem, way).pieces))
+            for way in ways
+        ]
+
+    def cost(problem: Transposed, config: Config) -> float:
+        """The same for both configs, which then keep their order."""
+        pieces = split(problem, merges(problem)).pieces
+        return sum(algorithm.cost(piece.problem, algorithm.best_config(piece.problem)) for piece in pieces)
+
+    return Algorithm(
+        algorithm.name,
+        partial(PhasedPlan, backend, algorithm),
+        lambda problem: unless_fits(problem, merges(problem)),
+        configs,
+        cost,
+    )
+
+
+def add_algorithms(backend: Backend, few_filters: int) -> None:
+    """One for each of the backend's convolutions, whose tiles need about `few_filters` to be well used."""
+    phased = [_phased(backend, algorithm, few_filters) for algorithm in backend.algorithms[Convolution]]
+    backend.algorithms = {**backend.algorithms, Transposed: phased}

@@ -1,0 +1,191 @@
+"""The convolution problem, as the backends see it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+
+from nnops._base.dtypes import DType, extremes, float32, float64, int16, int32, int64, widened
+from nnops._base.errors import UnsupportedError
+from nnops._base.operand import Operand
+from nnops._core.backend import Problem
+from nnops._core.convolution.requantization import Quants
+from nnops._core.copy.problem import Copy, packed_weights
+from nnops._core.expression import Expr
+from nnops._core.map.activations import Activation
+from nnops._core.window import UNIT, Axis, describe
+
+T = TypeVar("T")
+
+_LONG_SUM = 2**15  # a longer dot product in float32 would drift towards the error bound
+
+
+@dataclass(frozen=True)
+class Convolution(Problem):
+    """``y = activation(correlate(x, w) + bias)``, with zeros for padding.
+
+    Whatever the user's layouts, the views here have one order of axes and only their strides differ. A 1-D
+    layer has one row. In a 3-D one, `x`, `w` and `y` have an axis of `slices` before their height.
+
+    The compiler may make the activation any expression of floats. Its further inputs are the filter's entries in
+    `vectors` more rows of the bias, and then the residual: one more operand, whose channels are last as in `y`.
+    If it has fewer of them, the rest are zeros.
+    """
+
+    x: Operand  # (*batch, height, width, channels)
+    w: Operand  # (filters, height, width, channels of a group)
+    bias: Operand | None
+    y: Operand  # the result, as (images, height, width, filters)
+    rows: Axis
+    columns: Axis
+    groups: int
+    activation: Activation | Expr | None
+    algorithm: str = "auto"
+    precision: str = "default"
+    keeps_weights: bool = False  # they are packed once for many calls, so packing costs nothing
+    slices: Axis = UNIT
+    spatial_axes: int = 2  # as the user counts them
+    quants: Quants | None = field(default=None, repr=False)  # with them, padding is the input's zero point
+    vectors: int = 0
+    residual_channels: int = 0
+
+    @property
+    def requested_algorithm(self) -> str:
+        return self.algorithm
+
+    @property
+    def is_tunable(self) -> bool:
+        return True
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.y.size * self.depth
+
+    def parameters(self) -> dict[str, object]:
+        out_quant = self.quants and self.quants.out
+        return describe(self.user_axes) | dict(
+            groups=self.groups, activation=self.activation, out_quant=out_quant
+        )
+
+    @property
+    def filter_axes(self) -> int:
+        """How many leading axes of `w` count the filters. A transposed layer keeps its groups apart."""
+        return self.w.ndim - len(self.axes) - 1
+
+    @property
+    def has_residual(self) -> bool:
+        return self.residual_channels > 0
+
+    def sorted_inputs(self, inputs: Sequence[T]) -> tuple[T, Sequence[T], Sequence[T]]:
+        """x, the weights that are packed, and the residual if there is one."""
+        end = len(inputs) - self.has_residual
+        return inputs[0], inputs[1:end], inputs[end:]
+
+    def without_float64(self) -> Problem:
+        if self.result.dtype == float64:
+            raise UnsupportedError(
+                f"{self.x.dtype} with {self.w.dtype} gives float64, which this device lacks"
+            )
+        return self
+
+    @property
+    def is_3d(self) -> bool:
+        return self.y.ndim == 5
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """Those that the views have."""
+        return (self.slices, self.rows, self.columns)[not self.is_3d :]
+
+    @property
+    def user_axes(self) -> tuple[Axis, ...]:
+        return (self.slices, self.rows, self.columns)[-self.spatial_axes :]
+
+    @property
+    def filters(self) -> int:
+        return self.y.shape[-1]
+
+    @property
+    def images(self) -> int:
+        return self.y.shape[0]
+
+    @property
+    def pixels(self) -> int:
+        """Output positions, over the whole batch."""
+        return math.prod(self.y.shape[:-1])
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each output pixel reads just the input pixel at its own place."""
+        return all((a.kernel, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in self.axes)
+
+    @property
+    def plane(self) -> int:
+        """From one filter of the result to the next: an image's pixels with channels first, or else 1."""
+        flat = self.y.reshaped((self.pixels, self.filters))
+        return 1 if flat is not None and flat.is_contiguous else math.prod(self.y.shape[1:-1])
+
+    def window_sizes(self) -> dict[str, int]:
+        """The window's geometry as kernel arguments: ``rows_size``, ``columns_stride`` and so on."""
+        axes = dict(slices=self.slices, rows=self.rows, columns=self.columns)
+        return {
+            f"{name}_{key}": value for name, axis in axes.items() for key, value in axis._asdict().items()
+        }
+
+    @property
+    def taps(self) -> int:
+        return self.slices.kernel * self.rows.kernel * self.columns.kernel
+
+    @property
+    def group_channels(self) -> int:
+        return self.w.shape[-1]
+
+    @property
+    def group_filters(self) -> int:
+        return self.w.shape[0] // self.groups
+
+    @property
+    def depth(self) -> int:
+        """The length of each dot product."""
+        return self.taps * self.group_channels
+
+    @property
+    def has_byte_products(self) -> bool:
+        """Whether it is quantized to bytes that stay bytes as weights without their zero point, with 32-bit sums."""
+        if self.quants is None or int16 in (self.quants.x.dtype, self.quants.w.dtype):
+            return False
+        w = self.quants.w
+        return self.sum_dtype() == int32 and bool(np.all(w.zero_point == extremes(w.dtype)[0] + 128))
+
+    def sum_dtype(self, has_float64: bool = True) -> DType:
+        if self.quants is not None:
+            return int32 if self.quants.largest_sum(self.depth) < 2**31 else int64
+        dtype = widened(self.result.dtype)
+        return float64 if dtype.kind == "f" and self.depth > _LONG_SUM and has_float64 else dtype
+
+    @property
+    def flushes_weights(self) -> bool:
+        """Whether packing may turn denormal weights into zeros. On a CPU, each product with one can take 100 cycles."""
+        return self.precision != "strict" and self.w.dtype == self.result.dtype in (float32, float64)
+
+    def panels(self, lanes: int, dtype: DType) -> Copy:
+        """Packs each group's filters into panels of (taps, channels, lanes)."""
+        return packed_weights(self.w.split(self.groups, self.group_filters, *self.w.shape[1:]), lanes, dtype)
+
+    def depthwise_blocks(self, lanes: int, dtype: DType) -> Copy:
+        """Packs one-channel filters as `reshape_depthwise_weights` does, with ``c0=lanes``."""
+        return packed_weights(self.w.split(1, *self.w.shape[:-1]), lanes, dtype)
+
+
+def unless_plain_2d(problem: Convolution) -> str | None:
+    if problem.quants is not None:
+        return "it takes no quantized operands"
+    return "it takes no 3-D windows" if problem.is_3d else None
+
+
+def unless_depthwise(problem: Convolution) -> str | None:
+    if problem.group_channels != 1:
+        return f"it needs one input channel per group, and this layer has {problem.group_channels}"
+    return None

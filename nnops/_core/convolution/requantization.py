@@ -1,0 +1,121 @@
+"""From the exact sums of a quantized convolution to its results. The host works out each filter's terms."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnops._base.dtypes import DType, extremes, float32, float64, int64
+from nnops._base.errors import DTypeError, UnsupportedError
+from nnops._base.operand import Operand
+from nnops._base.tensor import HostArray
+from nnops._core.backend import Problem
+from nnops._core.map.activations import TABLE, Activation
+from nnops._core.quantization import Quantization, fixed_point, per_tensor
+
+_LARGEST = 2**52  # of a sum and of a bias, so that together they are exact in float64 as well as in int64
+
+
+class Quants(NamedTuple):
+    """How a convolution's operands are quantized. Without `out`, the result is float32."""
+
+    x: Quantization
+    w: Quantization  # in a problem, per tensor or per filter
+    out: Quantization | None
+
+    def largest_sum(self, depth: int) -> int:
+        """A bound on a dot product, whether or not the input's zero point has been taken off."""
+        (x_low, x_high), (w_low, w_high) = extremes(self.x.dtype), extremes(self.w.dtype)
+        weight = np.maximum(w_high - self.w.zero_point, self.w.zero_point - w_low)
+        return depth * int(x_high - x_low) * int(np.max(weight, initial=0))
+
+    def result_dtype(self, depth: int) -> DType:
+        if self.largest_sum(depth) > _LARGEST:
+            raise UnsupportedError(f"a sum of {depth} products of such values could pass the limit of 2**52")
+        return float32 if self.out is None else self.out.dtype
+
+
+@dataclass(frozen=True)
+class QuantizedRule:
+    """A rule for quantized operands. Equal ones share their plans."""
+
+    rule: Callable[..., Problem]
+    quants: Quants
+
+    def __call__(self, operands: Sequence[Operand], *options: Any) -> Problem:
+        return self.rule(operands, *options, quants=self.quants)
+
+
+def rule_for(
+    rule: Callable[..., Problem], x: Quantization | None, w: Quantization | None, out: Quantization | None
+) -> Callable[..., Problem]:
+    """`rule`, for operands and a result that are quantized so, or not at all."""
+    if x is w is out is None:
+        return rule
+    if x is None and w is None:
+        raise DTypeError("out_quant needs a quantized x and w. To quantize a float result, use nn.quantize.")
+    if x is None or w is None:
+        given, other = ("w", "x") if x is None else ("x", "w")
+        raise DTypeError(
+            f"{given} is quantized, but {other} is not. Use nn.quantize or nn.dequantize on one."
+        )
+    return QuantizedRule(rule, Quants(per_tensor("x", x), w, out))
+
+
+def require_fusable(activation: Activation | None, out_quant: object) -> None:
+    if out_quant is None:
+        return
+    per_tensor("out_quant", out_quant)
+    if activation is not None and not TABLE[activation.name].is_clamp:
+        raise DTypeError(
+            f"a quantized result takes only a clamp, not {activation}. Leave out out_quant to get float32."
+        )
+
+
+def for_filters(quant: Quantization, channels: HostArray) -> Quantization:
+    """The quantization of filters that are these channels of the weights."""
+    if quant.axis is None:
+        return quant
+    scale, zero_point = (values.take(channels, mode="wrap") for values in (quant.scale, quant.zero_point))
+    return Quantization(scale, zero_point, dtype=quant.dtype, axis=0)
+
+
+def bounds(activation: object, quant: Quantization) -> tuple[int, int]:
+    """The lowest and highest quantized result."""
+    low, high = -np.inf, np.inf
+    if isinstance(activation, Activation):
+        low, high = activation.parameters.values() or (0, 6 if activation.name == "relu6" else np.inf)
+    steps = np.rint([low / quant.scale, high / quant.scale])
+    lowest, highest = np.clip(steps + quant.zero_point, *extremes(quant.dtype))
+    return int(lowest), int(highest)
+
+
+class RealTerms(NamedTuple):
+    """Per filter, for a float32 result: ``(sum + bias) * scale + real_bias``."""
+
+    bias: HostArray
+    scale: HostArray
+    real_bias: HostArray
+
+
+class FixedTerms(NamedTuple):
+    """Per filter, for a quantized result: ``(sum + bias) * multiplier / 2**shift`` steps from the zero point."""
+
+    bias: HostArray
+    multiplier: HostArray
+    shift: HostArray
+
+
+def filter_terms(quants: Quants, filters: int, bias: HostArray | None) -> RealTerms | FixedTerms:
+    scale, zeros = np.full(filters, quants.x.scale * quants.w.scale), np.zeros(filters)
+    given = zeros if bias is None else bias.astype(float64).ravel()
+    whole, real = (zeros, given) if bias is not None and bias.dtype.kind == "f" else (given, zeros)
+    if quants.out is not None and real is not zeros:
+        real = np.nan_to_num(real).clip(-(2.0**128), 2.0**128)
+        scale = np.maximum(scale, abs(real) / _LARGEST)  # beside so large a bias, the sums don't count
+        whole = np.rint(real / scale)
+    whole = whole.clip(-_LARGEST, _LARGEST).astype(int64)
+    if quants.out is None:
+        return RealTerms(whole, scale, real)
+    return FixedTerms(whole, *fixed_point(scale / quants.out.scale))

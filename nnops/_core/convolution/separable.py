@@ -1,0 +1,38 @@
+"""A depthwise layer and the pointwise ones beside it, as one problem."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnops._base.tensor import Tensor
+from nnops._core.backend import Plan, Problem, WeightedPlan
+from nnops._core.convolution.problem import Convolution
+
+
+@dataclass(frozen=True)
+class Separable(Problem):
+    """Each layer's input is the result of the one before. The inputs are x, and any residual of the last."""
+
+    expand: Convolution | None
+    depthwise: Convolution
+    project: Convolution
+
+    @property
+    def layers(self) -> list[Convolution]:
+        return [layer for layer in (self.expand, self.depthwise, self.project) if layer]
+
+    @property
+    def flops(self) -> int:
+        return sum(layer.flops for layer in self.layers)
+
+    def parameters(self) -> dict[str, object]:
+        return self.depthwise.parameters() | dict(activation=None, layers=len(self.layers))
+
+
+class SeparablePlan(Plan):
+    layers: Sequence[WeightedPlan]  # which pack the weights
+    is_tapeable = True
+
+    @abstractmethod
+    def run(self, out: Tensor, /, *inputs: Tensor) -> None:
+        """The inputs start with what each layer has packed."""

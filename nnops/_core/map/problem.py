@@ -1,0 +1,93 @@
+"""The map primitive: one scalar expression over broadcast operands."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from nnops._base.dtypes import SINGLE_PRECISION, DType
+from nnops._base.errors import DTypeError, ShapeError
+from nnops._base.operand import Operand, Shape, broadcast_shapes, contiguous, memory_order
+from nnops._core.backend import Problem
+from nnops._core.expression import Expr, apply, placeholder
+
+Formula: TypeAlias = str | Callable[..., Expr]  # an operation's name, or a function of the inputs
+
+
+@dataclass(frozen=True)
+class Map(Problem):
+    inputs: tuple[Operand, ...]  # broadcast to the result's shape
+    expression: Expr
+    is_natural: bool = False  # the result has the shape of the inputs broadcast, in any memory order
+
+    @property
+    def flops(self) -> int:
+        return self.result.size * sum(bool(n.args) and n.op != "cast" for n in set(self.expression.nodes()))
+
+    def parameters(self) -> dict[str, object]:
+        return {"expression": self.expression}
+
+    def into(self, out: Operand) -> "Map":
+        return replace(self, result=out)
+
+    @property
+    def works_in_place(self) -> bool:
+        return True
+
+    def without_float64(self) -> "Map":
+        def narrow(operand: Operand) -> Operand:
+            return operand._replace(dtype=SINGLE_PRECISION.get(operand.dtype, operand.dtype))
+
+        return Map(
+            narrow(self.result), tuple(map(narrow, self.inputs)), self.expression.in_single_precision()
+        )
+
+
+def identity(x: Expr) -> Expr:
+    return x
+
+
+def elementwise(
+    operands: Sequence[Operand],
+    formula: Formula,
+    dtype: DType | None = None,
+    shape: Shape | None = None,
+    c_order: bool = False,
+) -> Map:
+    """The rule of a map. `dtype` casts the result and `shape` broadcasts it."""
+    is_natural = shape is None and not c_order
+    if shape is None:
+        shape = broadcast_shapes(*(operand.shape for operand in operands))
+    inputs = tuple(operand.broadcast(shape) for operand in operands)
+    terms = [placeholder(position, operand.dtype) for position, operand in enumerate(inputs)]
+    expression = apply(formula, *terms) if isinstance(formula, str) else formula(*terms)
+    if dtype is not None:
+        expression = expression.astype(dtype)
+    result = contiguous(shape, expression.dtype, None if c_order else _shared_order(inputs))
+    return Map(result, inputs, expression, is_natural)
+
+
+def require_storable(shape: Shape, dtype: DType, target_shape: Shape, target_dtype: DType) -> None:
+    """Check that the result of an in-place operator can replace its left operand."""
+    if shape != target_shape:
+        raise ShapeError(f"the result has shape {shape}, so it can't be stored in shape {target_shape}")
+    if not np.can_cast(dtype, target_dtype, "same_kind"):
+        raise DTypeError(f"the result has dtype {dtype}, so it can't be stored in place as {target_dtype}")
+
+
+def in_place(operands: Sequence[Operand], formula: Formula) -> Map:
+    """The rule of ``x += y`` and its kin, whose result keeps the shape and dtype of `x`."""
+    x, natural = operands[0], elementwise(operands, formula).result
+    require_storable(natural.shape, natural.dtype, x.shape, x.dtype)
+    return elementwise(operands, formula, x.dtype)
+
+
+def _shared_order(inputs: Sequence[Operand]) -> list[int] | None:
+    """Lay the result out like the full-sized inputs, so that mapping a transpose transposes nothing.
+
+    As in NumPy, C order wins if they disagree.
+    """
+    full = [x for x in inputs if all(stride or n == 1 for n, stride in zip(x.shape, x.strides, strict=True))]
+    orders = {tuple(axis for axis in memory_order(x.strides) if x.shape[axis] > 1) for x in full}
+    return memory_order(full[0].strides) if len(orders) == 1 and not full[0].is_contiguous else None

@@ -1,0 +1,83 @@
+"""The pick primitive: each output is one input, chosen axis by axis. Padding that repeats elements is one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnops._base.operand import Operand
+from nnops._base.tensor import HostArray
+from nnops._core.backend import Problem
+from nnops._core.resample.problem import RANK, folded
+
+
+@dataclass(frozen=True)
+class Choices(ABC):
+    """The `kept` outputs from `before` on are the first inputs, in order. A table holds the others' sources."""
+
+    size: int
+    out: int
+    before: int
+    kept: int
+
+    @abstractmethod
+    def table(self) -> HostArray: ...
+
+
+@dataclass(frozen=True)
+class Margins(Choices):
+    mode: str
+
+    def table(self) -> HostArray:
+        at = np.r_[-self.before : 0, self.size : self.out - self.before]
+        if self.mode == "edge" or self.size == 1:
+            return np.asarray(at.clip(0, self.size - 1))
+        if self.mode == "wrap":
+            return np.asarray(at % self.size)
+        repeats_edge = self.mode == "symmetric"
+        period = 2 * (self.size - 1 + repeats_edge)
+        return np.asarray(np.minimum(at % period, period - repeats_edge - at % period))
+
+
+_UNIT = Margins(1, 1, 0, 1, "edge")
+
+
+@dataclass(frozen=True)
+class Pick(Problem):
+    """The input is contiguous, of shape (images, depth, rows, columns, channels)."""
+
+    images: int
+    axes: tuple[Choices, ...]
+    channels: int
+
+    def parameters(self) -> dict[str, object]:
+        return {"along": tuple(axis for axis in self.axes if axis is not _UNIT)}
+
+    def sizes(self) -> dict[str, int]:
+        """``*_table`` is where an axis's part of the table starts."""
+        sizes: dict[str, int] = {}
+        start = 0
+        for name, axis in zip(("depth", "rows", "columns"), self.axes, strict=True):
+            sizes |= {f"{name}_{key}": getattr(axis, key) for key in ("size", "out", "before", "kept")}
+            sizes[f"{name}_table"], start = start, start + axis.out - axis.kept
+        return sizes
+
+    @property
+    def table_bytes(self) -> int:
+        return 4 * sum(axis.out - axis.kept for axis in self.axes)
+
+    def table(self) -> HostArray:
+        return np.concatenate([axis.table() for axis in self.axes], dtype=np.int32)
+
+
+def pick(x: Operand, first: int, axes: Sequence[Choices]) -> Pick:
+    result, images, channels = folded(x, first, [axis.out for axis in axes], x.dtype)
+    return Pick(result, images, (*[_UNIT] * (RANK - len(axes)), *axes), channels)
+
+
+def extension(operands: Sequence[Operand], first: int, mode: str, *margins: int) -> Pick:
+    """The rule of margins on up to RANK neighbouring axes: before and after each in turn."""
+    (x,) = operands
+    sides = zip(x.shape[first:], margins[::2], margins[1::2], strict=False)
+    return pick(x, first, [Margins(n, before + n + after, before, n, mode) for n, before, after in sides])

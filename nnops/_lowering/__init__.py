@@ -1,0 +1,1 @@
+"""From a traced function to an executable: layouts, epilogues, fusion, buffers and replay."""

@@ -1,0 +1,128 @@
+"""Has a convolution take over the map that follows it: in its weights, or else at the end of its kernel."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnops._base.dtypes import bool_
+from nnops._base.errors import UnsupportedError
+from nnops._base.tensor import Strided, Tensor, same_elements
+from nnops._core.convolution.problem import Convolution
+from nnops._core.expression import Expr, constant, placeholder
+from nnops._core.map.activations import epilogue
+from nnops._core.map.problem import Map
+from nnops._lowering.graph import (
+    Editor,
+    Node,
+    constant_values,
+    is_known,
+    is_whole,
+    joined_names,
+    new_constant,
+)
+from nnops._lowering.maps import is_small
+from nnops._lowering.views import followed, is_alike, steps
+from nnops._lowering.weights import bias_rows, convolution_of, into_bias, into_weights, per_filter, with_bias
+from nnops._runtime.choice import candidates
+
+_MAX_VECTORS = 4
+
+
+def _varies(row: Tensor | None) -> bool:
+    return type(row) is Strided and any(steps(row))
+
+
+def _best_algorithm(conv: Node) -> object:
+    try:
+        return candidates(conv.device, conv.problem)[0].algorithm
+    except UnsupportedError:
+        return None
+
+
+def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]) -> Node | None:
+    problem, backend = convolution_of(conv), conv.device._backend
+    dtype, working = problem.result.dtype, problem.sum_dtype(backend.has_float64)
+    rows = [None if x is None else per_filter(x) for x in operands]
+    scalars = {i for i, row in enumerate(rows) if row is not None and is_known(row) and not _varies(row)}
+    vectors = {
+        i: row
+        for i, row in enumerate(rows)
+        if row is not None and _varies(row) and is_known(row) and row.dtype == dtype
+    }
+    arrays = [x for i, x in enumerate(operands) if x is not None and i not in scalars and i not in vectors]
+    residuals = [*problem.sorted_inputs(conv.inputs)[2], *arrays][:1]
+    is_residual = problem.plane == 1 and all(
+        x.dtype == dtype and is_alike(x, Strided(None, problem.y)) and same_elements(x, residuals[0])
+        for x in arrays
+    )
+    count = problem.vectors + len(vectors)
+    if (arrays and not is_residual) or count > _MAX_VECTORS:
+        return None
+    if (count or arrays) and type(problem) is not Convolution:
+        return None
+
+    *own, residual = (placeholder(position, working) for position in range(2 + count))
+    before = epilogue(problem.activation, working).of(*own[: 1 + problem.vectors], residual)
+    named = {i: constant(constant_values(rows[i]).flat[0], working) for i in scalars}
+    named |= zip(vectors, own[1 + problem.vectors :], strict=True)
+    terms = [before if x is None else named.get(i, residual) for i, x in enumerate(operands)]
+    floats = {node.dtype: working for node in expression.nodes() if node.dtype.kind == "f"}
+    activation = expression.retyped(floats).of(*terms)
+    if not is_small(activation) or not backend.can_fuse(activation):
+        return None
+
+    fused = conv
+    if vectors:
+        if (bias := bias_rows(conv)) is None:
+            return None
+        fused = with_bias(
+            conv, new_constant(conv.device, np.vstack([bias, *map(constant_values, vectors.values())]))
+        )
+    x, weights, _ = convolution_of(fused).sorted_inputs(fused.inputs)
+    channels = residuals[0].shape[-1] if residuals else 0
+    new = replace(convolution_of(fused), activation=activation, vectors=count, residual_channels=channels)
+    fused = replace(fused, problem=new, inputs=[x, *weights, *residuals])
+    is_as_general = (count, new.has_residual) == (problem.vectors, problem.has_residual)
+    return fused if is_as_general or _best_algorithm(fused) is _best_algorithm(conv) else None
+
+
+def _absorbed(conv: Node, node: Node, view: Strided) -> Node | None:
+    """`node` is a map, which reads the convolution's result as `view`."""
+    assert type(node.problem) is Map
+    problem, expression, out = convolution_of(conv), node.problem.expression, node.out
+    dtype, working = problem.result.dtype, problem.sum_dtype(conv.device._backend.has_float64)
+    keeps_order = is_whole(view) and is_alike(view, out) and min(steps(view), default=0) >= 0
+    stays_float = all(
+        n.dtype in (dtype, working) or (n.dtype == bool_ and n.args and n.op != "cast")
+        for n in expression.nodes()
+    )
+    if not (keeps_order and stays_float and out.dtype == dtype) or out.buffer in node.reads:
+        return None
+    operands: list[Tensor | None] = []  # viewed as y; None stands for the convolution
+    for x in node.inputs:
+        if type(x) is not Strided or same_elements(x, view):
+            operands.append(None if type(x) is Strided else x)
+        elif x.buffer is view.buffer or not (as_y := followed(view.viewed(problem.y, 0), view, x)):
+            return None
+        else:
+            operands.append(as_y)
+    ways = (way(conv, expression, operands) for way in (into_weights, into_bias, _into_kernel))
+    fused = next(filter(None, ways), None)
+    return fused and replace(
+        fused, operator=joined_names(conv, node), outs=[out.viewed(problem.result, out.offset)]
+    )
+
+
+def absorb_maps(editor: Editor, node: Node) -> bool:
+    if type(node.problem) is not Map:
+        return False
+    sources = [(source, view) for view in node.inputs if (source := editor.private_source(view))]
+    for conv, view in sorted(sources, key=lambda pair: -editor.order[pair[0]]):
+        is_float = (
+            isinstance(conv.problem, Convolution) and conv.problem.quants is None and view.dtype.kind == "f"
+        )
+        if is_float and (fused := _absorbed(conv, node, view)):
+            editor.become(node, fused, conv)
+            return True
+    return False

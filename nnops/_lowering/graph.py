@@ -1,0 +1,171 @@
+"""A traced function: steps in order, which read and write views of symbols."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from nnops._base.operand import Operand, contiguous
+from nnops._base.tensor import HostArray, Strided, Symbol, Tensor, is_placeholder, operand_of, placed
+from nnops._core.backend import Plan, Problem
+from nnops._core.expression import Expr, placeholder
+from nnops._core.map.problem import Map
+from nnops._runtime.devices import CPU, Device
+from nnops._runtime.host import download, transfer
+
+
+@dataclass(eq=False)
+class Node:
+    """A step on immediates and placeholders.
+
+    A map's inputs and a convolution's x are viewed as its problem has them.
+    """
+
+    operator: str
+    device: Device
+    problem: Problem
+    inputs: list[Tensor]
+    outs: list[Strided]
+    rule: Callable[..., Problem] | None = None
+    options: Sequence[Any] = ()
+    plan: Plan | None = None  # of a routine on the host, which no backend could plan again
+    layers: Sequence["Node"] = ()  # that it runs together
+    gain: HostArray | None = None  # for each filter; it waits for the packing, so that no copy is kept
+
+    @property
+    def out(self) -> Strided:
+        return self.outs[0]
+
+    @property
+    def reads(self) -> list[Symbol]:
+        return [view.buffer for view in self.inputs if type(view) is Strided]
+
+    @property
+    def writes(self) -> list[Symbol]:
+        return [view.buffer for view in self.outs]
+
+
+@dataclass
+class Graph:
+    inputs: list[Symbol]
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[Strided] = field(default_factory=list)
+
+    @property
+    def visible(self) -> set[Symbol]:
+        """What the caller sees, and so has to stay as it is."""
+        return {*self.inputs, *(view.buffer for view in self.outputs)}
+
+    def drop_dead_nodes(self) -> None:
+        live, kept = self.visible, []
+        for node in reversed(self.nodes):
+            if not node.outs or live.intersection(node.writes):  # a check has no result
+                kept.append(node)
+                live.update(node.reads)
+        self.nodes = kept[::-1]
+
+
+class Editor:
+    """Knows who reads and writes each symbol, while nodes are merged into later ones."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.visible = graph.visible
+        self.readers: dict[Symbol, set[Node]] = defaultdict(set)
+        self.writers: dict[Symbol, set[Node]] = defaultdict(set)
+        self.changing: set[Symbol] = set()  # written after they have been read
+        self.order = {node: position for position, node in enumerate(graph.nodes)}
+        for node in graph.nodes:
+            self._link(node, set.add)
+            self.changing.update(symbol for symbol in node.writes if self.readers[symbol])
+
+    def _link(self, node: Node, change: Callable[[set[Node], Node], None]) -> None:
+        for symbol in node.reads:
+            change(self.readers[symbol], node)
+        for symbol in node.writes:
+            change(self.writers[symbol], node)
+
+    def source(self, view: Tensor) -> Node | None:
+        """The node that makes all of a view's symbol, if it would make the same at any later time."""
+        if type(view) is not Strided or view.buffer in self.visible or len(self.writers[view.buffer]) != 1:
+            return None
+        (node,) = self.writers[view.buffer]
+        is_movable = self.changing.isdisjoint((view.buffer, *node.reads))
+        return node if is_movable and len(node.outs) == 1 and is_whole(node.out) else None
+
+    def private_source(self, view: Tensor) -> Node | None:
+        """The same, if only one node reads it."""
+        return self.source(view) if type(view) is Strided and len(self.readers[view.buffer]) == 1 else None
+
+    def become(self, node: Node, new: Node, *absorbed: Node) -> None:
+        """`node` keeps its place, and the earlier nodes whose work it has taken over go."""
+        for old in absorbed:
+            self.remove(old)
+        self._link(node, set.discard)
+        vars(node).update(vars(new))
+        self._link(node, set.add)
+
+    def remove(self, node: Node) -> None:
+        self._link(node, set.discard)
+        del self.order[node]
+
+
+def rewrite(graph: Graph, *rules: Callable[[Editor, Node], bool]) -> None:
+    """Apply each rule to each node in turn. A rule answers whether it should look at that node again."""
+    for rule in rules:
+        graph.drop_dead_nodes()
+        editor = Editor(graph)
+        for node in graph.nodes:
+            while node in editor.order and rule(editor, node):
+                pass
+        graph.nodes = list(editor.order)
+    graph.drop_dead_nodes()
+
+
+def is_whole(view: Strided) -> bool:
+    """Whether a view with no repeated element covers its symbol."""
+    layout: Operand = view.buffer.layout
+    return view.size == layout.size and view.dtype == layout.dtype
+
+
+def flat_layout(symbol: Symbol) -> Operand:
+    return contiguous((symbol.layout.size,), symbol.layout.dtype)
+
+
+def is_known(tensor: Tensor) -> bool:
+    return type(tensor) is not Strided or tensor.buffer.values is not None
+
+
+def real_if_known(tensor: Tensor) -> Tensor:
+    """A constant as a view of its values. Any other operand stays as it is."""
+    is_constant = is_placeholder(tensor) and tensor.buffer.values is not None
+    return placed(tensor, tensor.buffer.values) if is_constant else tensor
+
+
+def constant_values(tensor: Tensor) -> HostArray:
+    if type(tensor) is not Strided:
+        return np.asarray(tensor)
+    return np.asarray(download(tensor.buffer.device, placed(tensor, tensor.buffer.values)))
+
+
+def new_constant(device: Device, values: HostArray) -> Strided:
+    values = np.ascontiguousarray(values)
+    return Strided(Symbol(device, layout := operand_of(values), transfer(values, CPU, device)), layout)
+
+
+def joined_names(*nodes: Node) -> str:
+    return "+".join(dict.fromkeys(name for node in nodes for name in node.operator.split("+")))
+
+
+def mapping(node: Node, expression: Expr, inputs: Sequence[Tensor], out: Strided) -> Node:
+    """`node`, as a map with these operands."""
+    shape = out.shape
+    operands = tuple(operand_of(x) if type(x) is Strided else operand_of(x).broadcast(shape) for x in inputs)
+    return replace(node, problem=Map(operand_of(out), operands, expression), inputs=list(inputs), outs=[out])
+
+
+def copying(source: Strided, target: Strided) -> Node:
+    itself = placeholder(0, source.dtype)
+    blank = Node("copy", target.buffer.device, Map(operand_of(target), (), itself), [], [])
+    return mapping(blank, itself, [source], target)

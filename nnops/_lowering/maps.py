@@ -1,0 +1,99 @@
+"""Rewrites of maps: trivial layers become maps, chains become one kernel, and copies that nobody needs go."""
+
+from collections.abc import Sequence
+
+from nnops._base.dtypes import widened
+from nnops._base.tensor import Strided, Tensor, operand_of, same_elements
+from nnops._core.convolution.problem import Convolution
+from nnops._core.expression import Expr, placeholder
+from nnops._core.map.activations import epilogue
+from nnops._core.map.problem import Map
+from nnops._lowering.graph import Editor, Node, joined_names, mapping
+from nnops._lowering.views import followed, reading, repeats_elements
+
+_MAX_INPUTS = 12
+_MAX_TERMS = 160  # of an expression as a tree, which doubles with each value that is used twice
+
+
+def is_small(expression: Expr) -> bool:
+    return expression.fold(lambda node, sizes: 1 + sum(sizes)) <= _MAX_TERMS
+
+
+def _inlined(node: Node, source: Node) -> Node | None:
+    """The map, computing for itself what it read of another's result."""
+    assert type(node.problem) is type(source.problem) is Map
+    inputs: list[Tensor] = []
+
+    def term(tensor: Tensor) -> Expr:
+        known = (i for i, other in enumerate(inputs) if same_elements(tensor, other))
+        if (position := next(known, len(inputs))) == len(inputs):
+            inputs.append(tensor)
+        return placeholder(position, tensor.dtype)
+
+    terms = []
+    for view in node.inputs:
+        if type(view) is not Strided or view.buffer is not source.out.buffer:
+            terms.append(term(view))
+            continue
+        inner = [followed(view, source.out, x) if type(x) is Strided else x for x in source.inputs]
+        if repeats_elements(view) or any(x is None for x in inner):
+            return None
+        terms.append(source.problem.expression.of(*map(term, inner)))
+    expression = node.problem.expression.of(*terms)
+    if len(inputs) > _MAX_INPUTS or not is_small(expression) or not node.device._backend.can_fuse(expression):
+        return None
+    fused = mapping(node, expression, inputs, node.out)
+    fused.operator = joined_names(source, node)
+    return fused
+
+
+def fuse_maps(editor: Editor, node: Node) -> bool:
+    for view in node.inputs if type(node.problem) is Map else ():
+        source = editor.private_source(view)
+        if source and type(source.problem) is Map and (fused := _inlined(node, source)):
+            editor.become(node, fused, source)
+            return True
+    return False
+
+
+def _are_dense(views: Sequence[Strided]) -> bool:
+    return all(operand_of(view).is_contiguous for view in views)
+
+
+def skip_copies(editor: Editor, node: Node) -> bool:
+    """Have a copy's readers read its input. That cancels changes of layout which undo each other."""
+    is_copy = type(node.problem) is Map and node.problem.expression.op == "input" and len(node.inputs) == 1
+    if not is_copy or type(original := node.inputs[0]) is not Strided or editor.source(node.out) is not node:
+        return False
+    symbol, changes = node.out.buffer, {}
+    for reader in editor.readers[symbol]:
+        places = [i for i, x in enumerate(reader.inputs) if type(x) is Strided and x.buffer is symbol]
+        views = {i: view for i in places if (view := followed(reader.inputs[i], node.out, original))}
+        is_worth_it = len(editor.readers[symbol]) == 1 or _are_dense(list(views.values()))
+        if len(views) < len(places) or not is_worth_it:
+            return False
+        changes[reader] = reading(reader, [views.get(i, x) for i, x in enumerate(reader.inputs)])
+    if all(changes.values()):
+        for reader, new in changes.items():
+            editor.become(reader, new or reader)
+        editor.remove(node)
+    return False
+
+
+def make_map(editor: Editor, node: Node) -> bool:
+    """A depthwise layer with one tap is a scale and a shift, which its neighbours can take over."""
+    problem = node.problem
+    if type(problem) is not Convolution or not problem.is_pointwise or problem.quants is not None:
+        return False
+    (x, w, *bias), y, dtype = node.inputs, node.out.viewed(problem.y, node.out.offset), problem.result.dtype
+    is_per_channel = problem.groups == problem.filters and x.shape == y.shape
+    if not is_per_channel or problem.algorithm != "auto" or dtype.kind != "f":
+        return False
+    rows = [w.viewed(problem.w.split(problem.filters), w.offset), *bias]
+    inputs = [x, *(row.viewed(operand_of(row).broadcast(y.shape), row.offset) for row in rows)]
+    value, gain, *shift = (
+        placeholder(i, a.dtype).astype(dtype).astype(widened(dtype)) for i, a in enumerate(inputs)
+    )
+    expression = epilogue(problem.activation, widened(dtype)).of(sum(shift, value * gain)).astype(dtype)
+    editor.become(node, mapping(node, expression, inputs, y))
+    return False

@@ -1,0 +1,66 @@
+"""Packs a graph's constant weights, once for each distinct content."""
+
+import hashlib
+import weakref
+from collections.abc import Hashable
+
+import numpy as np
+
+from nnops._base.dtypes import widened
+from nnops._base.tensor import HostArray, Strided, Tensor, operand_of, placed, spanned
+from nnops._core.backend import WeightedPlan
+from nnops._core.convolution.problem import Convolution
+from nnops._lowering.graph import Node, constant_values, real_if_known
+from nnops._runtime.devices import CPU, Device
+from nnops._runtime.host import transfer
+
+
+class Packed:
+    """A tuple can't be referred to weakly."""
+
+    def __init__(self, tensors: tuple[Tensor, ...]) -> None:
+        self.tensors = tensors
+
+
+# By content, so that a function that is compiled for several shapes holds its weights once.
+_packings: weakref.WeakValueDictionary[Hashable, Packed] = weakref.WeakValueDictionary()
+
+
+class _Scaled:
+    """A node's weights times its gain, laid out as the weights were. It is an array when NumPy asks for one."""
+
+    def __init__(self, node: Node, problem: Convolution, gain: HostArray) -> None:
+        self._weights, self._view = node.inputs[1], problem.w
+        shape = problem.w.shape[: problem.filter_axes] + (1,) * (problem.w.ndim - problem.filter_axes)
+        self._gain = gain.reshape(shape).astype(widened(problem.w.dtype))
+
+    def on(self, device: Device) -> Tensor:
+        memory, offset = spanned(self._weights)
+        scaled, view = np.zeros(memory.size, memory.dtype), Strided(None, self._view, offset)
+        np.multiply(
+            placed(view, np.ascontiguousarray(constant_values(memory))), self._gain, out=placed(view, scaled)
+        )
+        return placed(Strided(None, operand_of(self._weights), offset), transfer(scaled, CPU, device))
+
+    def __array__(self, dtype: None = None, copy: None = None) -> Tensor:
+        return self.on(CPU)
+
+
+def _pack(node: Node, problem: Convolution, plan: WeightedPlan) -> tuple[Tensor, ...]:
+    w, *bias = map(real_if_known, problem.sorted_inputs(node.inputs)[1])
+    if node.gain is None:
+        return plan.pack(w, *bias)
+    recipe = _Scaled(node, problem, node.gain)
+    packed = plan.pack(w := recipe.on(node.device), *bias)
+    # A CPU plan keeps its plain weights only for rare repairs, so it can make them again.
+    return tuple(recipe if part is w and node.device is CPU else part for part in packed)
+
+
+def shared_packing(node: Node, problem: Convolution, plan: WeightedPlan) -> Packed:
+    weights, digest = problem.sorted_inputs(node.inputs)[1], hashlib.sha256()
+    for part in weights:
+        digest.update(np.ascontiguousarray(constant_values(spanned(part)[0])).data)
+    digest.update(b"" if node.gain is None else node.gain.tobytes())
+    layer = problem.w, problem.groups, problem.quants
+    key = node.device, type(plan), plan.packing, layer, *map(operand_of, weights), digest.digest()
+    return _packings.get(key) or _packings.setdefault(key, Packed(_pack(node, problem, plan)))

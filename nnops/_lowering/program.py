@@ -1,0 +1,85 @@
+"""A graph made ready to run: a plan and an instruction for each node."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from nnops._base.tensor import Strided, Tensor, operand_of
+from nnops._core.backend import WeightedPlan
+from nnops._core.convolution.problem import Convolution
+from nnops._core.convolution.separable import Separable, SeparablePlan
+from nnops._lowering.graph import Node, is_whole, real_if_known
+from nnops._lowering.packing import shared_packing
+from nnops._runtime.devices import Device
+from nnops._runtime.dispatch import planned
+from nnops._runtime.host import host_step
+from nnops._runtime.plan_cache import Step
+from nnops._runtime.recording import Record
+
+
+class Instruction(NamedTuple):
+    """``run(*operands)``, once the placeholders among them have been given memory."""
+
+    operator: str
+    algorithm: str
+    device: Device
+    run: Callable[..., None]
+    operands: Sequence[Tensor]
+    is_tapeable: bool
+
+
+def step_of(node: Node) -> Step:
+    if node.plan is None:
+        return planned(node.device, node.problem)
+    return host_step(node.device, node.problem, node.plan)
+
+
+def record_of(node: Node, step: Step) -> Record:
+    """For `explain` and `tune`. It keeps no constant alive."""
+
+    def outline(tensor: Tensor) -> Tensor:
+        if type(tensor) is not Strided:
+            return tensor
+        layout = operand_of(tensor)
+        shape = tuple(
+            n if stride else min(n, 1) for n, stride in zip(layout.shape, layout.strides, strict=True)
+        )
+        return Strided(
+            None, layout if isinstance(node.problem, Convolution) else layout._replace(shape=shape)
+        )
+
+    return Record(
+        node.operator, node.device, step, list(map(outline, node.inputs)), list(map(outline, node.outs))
+    )
+
+
+def instruction(node: Node, step: Step) -> Instruction:
+    plan, problem, inputs, is_tapeable = step.plan, node.problem, node.inputs, step.plan.is_tapeable
+    run: Callable[..., None] = plan.run
+    if node.plan is not None:
+        count = len(node.outs)
+        run = lambda *tensors: plan.run(tensors[:count], *tensors[count:])  # noqa: E731
+    elif isinstance(problem, Separable) and isinstance(plan, SeparablePlan):
+        packings = list(map(shared_packing, node.layers, problem.layers, plan.layers))
+        run = lambda out, *tensors: plan.run(out, *[packed.tensors for packed in packings], *tensors)  # noqa: E731
+    elif isinstance(problem, Convolution) and isinstance(plan, WeightedPlan):
+        x, _, residual = problem.sorted_inputs(inputs)
+        packed = shared_packing(node, problem, plan) if problem.keeps_weights else None
+        inputs, is_tapeable = inputs if packed is None else [x, *residual], packed is not None
+
+        def run(out: Tensor, *tensors: Tensor) -> None:
+            x, weights, residual = problem.sorted_inputs(tensors)
+            plan.run_packed(out, x, (*(plan.pack(*weights) if packed is None else packed.tensors), *residual))
+
+    operands = [*node.outs, *map(real_if_known, inputs)]
+    return Instruction(node.operator, step.algorithm, node.device, run, operands, is_tapeable)
+
+
+def overwritable(node: Node, step: Step) -> Strided | None:
+    """An input whose memory the result may take over."""
+    problem, plan = node.problem, step.plan
+    if isinstance(problem, Convolution) and isinstance(plan, WeightedPlan) and plan.may_overwrite_residual:
+        for residual in problem.sorted_inputs(node.inputs)[2]:
+            is_twin = is_whole(residual) and is_whole(node.out) and residual.size == node.out.size
+            if is_twin and node.reads.count(residual.buffer) == 1:
+                return residual  # type: ignore[no-any-return]
+    return None

@@ -1,0 +1,106 @@
+"""Runs a graph. What touches only its own buffers is taped, and then costs no Python."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+from nnops._base.operand import contiguous
+from nnops._base.settings import threads
+from nnops._base.tensor import Symbol, Tensor, is_placeholder, placed
+from nnops._core.command_buffer import Action, in_turn
+from nnops._lowering.buffers import shared_buffers
+from nnops._lowering.graph import Graph, flat_layout
+from nnops._lowering.program import Instruction, instruction, overwritable, record_of, step_of
+from nnops._runtime.profiling import listening, timed
+
+
+def _filled(operands: Sequence[Tensor], memory: dict[Symbol, Tensor]) -> list[Tensor]:
+    return [placed(x, memory[x.buffer]) if is_placeholder(x) and x.buffer in memory else x for x in operands]
+
+
+class _Workplace:
+    """The buffers for one call at a time, and the instructions on them."""
+
+    def __init__(self, instructions: Sequence[Instruction], buffers: Sequence[Sequence[Symbol]]) -> None:
+        self.setting = threads.count, os.getpid()  # which a tape depends on
+        memory: dict[Symbol, Tensor] = {}
+        for symbols in buffers:
+            largest = max(symbols, key=lambda symbol: symbol.layout.nbytes)
+            memory |= dict.fromkeys(symbols, largest.device._backend.empty(flat_layout(largest)))
+        self._instructions = [step._replace(operands=_filled(step.operands, memory)) for step in instructions]
+        self._is_warm = False
+
+    def run(self, memory: dict[Symbol, Tensor]) -> None:
+        """`memory` holds the call's inputs and outputs."""
+        if self._is_warm and not listening.get():
+            for entry in self._script:
+                if type(entry) is Instruction:
+                    entry.run(*_filled(entry.operands, memory))
+                else:
+                    entry()  # type: ignore[operator]
+            return
+        for step in self._instructions:
+            timed(
+                step.device, step.algorithm, step.run, *_filled(step.operands, memory), operator=step.operator
+            )
+        self._is_warm = True
+
+    @cached_property
+    def _script(self) -> list[Instruction | Action]:
+        def start_each(steps: Sequence[Instruction]) -> None:
+            for step in steps:
+                action = partial(step.run, *step.operands)
+                action() if step.is_tapeable else in_turn(action)
+
+        script: list[Instruction | Action] = []
+        for device, run in itertools.groupby(
+            self._instructions, lambda step: None if any(map(is_placeholder, step.operands)) else step.device
+        ):
+            steps = list(run)
+            script += steps if device is None else device._backend.taped(partial(start_each, steps))
+        return script
+
+
+class Replayer:
+    """Threads can share one: each call borrows a workplace."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._planned = [(node, step_of(node)) for node in graph.nodes]
+        self.records = [record_of(*pair) for pair in self._planned]
+        heirs = {node: view.buffer for node, step in self._planned if (view := overwritable(node, step))}
+        self._buffers = shared_buffers(graph, heirs)
+        self._inputs, self._outputs = graph.inputs, graph.outputs
+        self.output_layouts = [(y.buffer.device, contiguous(y.shape, y.dtype)) for y in graph.outputs]
+        self._allocators = {
+            view.buffer: view.buffer.device._backend.allocator(flat_layout(view.buffer))
+            for view in graph.outputs
+        }
+        self._instructions: list[Instruction] = []
+        self._idle: list[_Workplace] = []
+
+    @property
+    def is_loaded(self) -> bool:
+        return not self._planned
+
+    def load(self) -> None:
+        """Pack the weights, and let go of the originals one by one."""
+        while self._planned:
+            # Unlike appending, this can be repeated if Ctrl-C comes before the next line.
+            self._instructions[len(self.records) - len(self._planned) :] = [instruction(*self._planned[0])]
+            del self._planned[0]
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The inputs are contiguous."""
+        memory = dict(zip(self._inputs, inputs, strict=True))
+        for symbol, allocate in self._allocators.items():
+            memory[symbol] = allocate()
+        try:
+            workplace = self._idle.pop()
+        except IndexError:
+            workplace = None
+        if workplace is None or workplace.setting != (threads.count, os.getpid()):
+            workplace = _Workplace(self._instructions, self._buffers)
+        workplace.run(memory)
+        self._idle.append(workplace)
+        return [placed(view, memory[view.buffer]) for view in self._outputs]

@@ -1,0 +1,80 @@
+"""Following a view's elements into other memory, and making a node read them there."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nnops._base.operand import Operand, Shape, coalesce, memory_order
+from nnops._base.tensor import Strided, Tensor, operand_of
+from nnops._core.convolution.problem import Convolution
+from nnops._core.copy.problem import Copy
+from nnops._core.map.problem import Map
+from nnops._core.reduce.problem import Reduce
+from nnops._lowering.graph import Node, mapping
+
+
+def steps(view: Strided) -> Shape:
+    """The strides in elements, and zero where they don't matter."""
+    return tuple(
+        0 if n == 1 else stride for n, stride in zip(view.shape, operand_of(view).strides, strict=True)
+    )
+
+
+def is_alike(a: Strided, b: Strided) -> bool:
+    return a.shape == b.shape and steps(a) == steps(b)
+
+
+def repeats_elements(view: Strided) -> bool:
+    """Whether two indices might name one element."""
+    reach = 0
+    for step, n in sorted((abs(step), n) for step, n in zip(steps(view), view.shape, strict=True) if n > 1):
+        if step <= reach:
+            return True
+        reach += step * (n - 1)
+    return False
+
+
+def followed(view: Strided, old: Strided, new: Strided) -> Strided | None:
+    """`view` picks elements of `old`, which covers its symbol. This picks the same of `new`, if any strides can."""
+    if view.dtype != old.dtype or min(steps(old), default=0) < 0 or not view.size:
+        return None
+    order = memory_order(steps(old))
+    sizes, (units, targets) = coalesce(
+        tuple(old.shape[a] for a in order), [tuple(steps(tensor)[a] for a in order) for tensor in (old, new)]
+    )
+
+    def digits(distance: int) -> list[int]:
+        sign = -1 if distance < 0 else 1
+        return [sign * (abs(distance) // unit % size) for unit, size in zip(units, sizes, strict=True)]
+
+    def in_new(distance: int) -> int:
+        return sum(digit * target for digit, target in zip(digits(distance), targets, strict=True))
+
+    moves = [
+        [(n - 1) * digit for digit in digits(step)] for n, step in zip(view.shape, steps(view), strict=True)
+    ]
+    for size, start, *reaches in zip(sizes, digits(view.offset), *moves, strict=True):
+        if start + sum(r for r in reaches if r < 0) < 0 or start + sum(r for r in reaches if r > 0) >= size:
+            return None  # it carries from one run of `old` into the next
+    # Kernels look at the stride of an axis of one channel too.
+    strides = tuple(1 if n == 1 else in_new(step) for n, step in zip(view.shape, steps(view), strict=True))
+    layout = Operand(view.shape, new.dtype, strides)
+    return new.viewed(layout, new.offset + in_new(view.offset))
+
+
+def reading(node: Node, inputs: Sequence[Tensor]) -> Node | None:
+    """The node on other views of the same shapes, unless its kernel depends on their strides."""
+    problem, inputs = node.problem, list(inputs)
+    if type(problem) is Map:
+        return mapping(node, problem.expression, inputs, node.out)
+    pairs = enumerate(zip(inputs, node.inputs, strict=True))
+    changed = [i for i, (new, old) in pairs if new is not old and not is_alike(new, old)]
+    if not changed or node.plan is not None:
+        return replace(node, inputs=inputs)
+    if changed != [0]:
+        return None
+    x = operand_of(inputs[0])
+    if isinstance(problem, Convolution | Reduce):
+        return replace(node, problem=replace(problem, x=x), inputs=inputs)
+    if type(problem) is Copy and node.rule is not None:
+        return replace(node, problem=node.rule([x], *node.options), inputs=inputs)
+    return None

@@ -1,0 +1,1 @@
+"""What all kernels share: scalar functions in OpenCL C, walks and reduction groups."""

@@ -1,0 +1,23 @@
+"""Teams of work-items that share a result, as `reduction_groups.cl` seats them."""
+
+from nnops.cl.driver.context import Context
+from nnops.cl.driver.launch import Field, divisor
+
+WARP = 32
+_ITEMS_PER_UNIT = 2048  # of a GPU: all that it can hold
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << (max(at_least, 1) - 1).bit_length()
+
+
+def capacity(context: Context) -> int:
+    """The work-items that keep a device busy."""
+    return context.compute_units * (context.group_size if context.is_cpu else _ITEMS_PER_UNIT)
+
+
+def seating(group: int, lanes: int, near: int) -> dict[str, int | Field]:
+    """`lanes` work-items of a `group` reduce one output together; `near` of them have consecutive ids, so that
+    their loads coalesce. All three are powers of two.
+    """
+    return dict(lanes=lanes, near=divisor(near), teams=divisor(group // lanes))

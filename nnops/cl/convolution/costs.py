@@ -1,0 +1,32 @@
+"""How long a kernel should take on a desktop GPU, in cycles. The algorithms' constants were fitted on an H200."""
+
+from nnops._base.operand import ceil_div
+from nnops._core.convolution.problem import Convolution
+from nnops.cl.driver.context import Context
+
+LAUNCH = 12_000  # for each kernel after the first
+REGISTERS = 2**16  # of a compute unit
+LANES = 128  # the instructions that its work-items can start in a cycle
+_BYTES_PER_CYCLE = 16  # from global memory to one unit
+
+
+def traffic(context: Context, nbytes: int) -> float:
+    return nbytes / context.compute_units / _BYTES_PER_CYCLE
+
+
+def packing(context: Context, problem: Convolution, packed_bytes: int) -> float:
+    """What a call pays to pack its weights, unless a layer keeps them."""
+    return 0 if problem.keeps_weights else LAUNCH + traffic(context, problem.w.nbytes + packed_bytes)
+
+
+def duration(
+    context: Context, problem: Convolution, groups: int, at_once: float, busy: float, latency: float
+) -> float:
+    """A soft maximum of the three limits: arithmetic, waiting and memory.
+
+    A unit holds `at_once` of the work-groups. Each keeps it `busy` for so long, and alone would take `latency`.
+    """
+    per_unit = ceil_div(groups, context.compute_units)
+    nbytes = problem.x.nbytes + problem.w.nbytes + problem.result.nbytes * (1 + problem.has_residual)
+    limits = per_unit * busy, ceil_div(per_unit, max(int(at_once), 1)) * latency, traffic(context, nbytes)
+    return float(sum(limit**3 for limit in limits) ** (1 / 3))

@@ -1,0 +1,71 @@
+"""Depthwise convolution: a work-item computes four channels of a patch of outputs."""
+
+import math
+from typing import NamedTuple
+
+from nnops._base.operand import ceil_div
+from nnops._core.backend import Algorithm
+from nnops._core.convolution.problem import Convolution, unless_depthwise
+from nnops.cl.convolution.patches import Patches, can_share_inputs
+from nnops.cl.convolution.plan import ConvolutionPlan
+from nnops.cl.driver.context import Context
+from nnops.cl.driver.launch import divisor
+
+_MANY_FILTERS = 16
+
+
+class Tile(NamedTuple):
+    """One work-item's outputs."""
+
+    rows: int
+    columns: int
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.columns}, 4 channels"
+
+
+def _patches(problem: Convolution, tile: Tile) -> Patches:
+    rows, columns = problem.rows, problem.columns
+    is_square = (rows.kernel, rows.stride) == (columns.kernel, columns.stride)
+    return Patches(
+        problem, *tile, is_square and all(can_share_inputs(problem, axis) for axis in (rows, columns))
+    )
+
+
+def _tiles(context: Context, problem: Convolution) -> list[Tile]:
+    """The best first. Large windows want large patches, but on a GPU, halves want more work-items."""
+    if not _patches(problem, Tile(1, 1)).share:
+        return [Tile(1, 4)]
+    if context.is_cpu or (problem.taps > 9 and problem.x.dtype.itemsize > 2):
+        return [Tile(2, 4), Tile(2, 2), Tile(1, 4)]
+    return [Tile(1, 4), Tile(2, 2), Tile(2, 4)] if problem.taps > 9 else [Tile(2, 2), Tile(2, 4), Tile(1, 4)]
+
+
+def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
+    """Nothing beats it, unless one channel feeds so many filters that the layer is better seen as dense."""
+    return math.inf if context.has_fast_local_memory and problem.group_filters >= _MANY_FILTERS else 0
+
+
+class DepthwisePlan(ConvolutionPlan):
+    def __init__(self, context: Context, problem: Convolution, tile: Tile) -> None:
+        filters, patches = problem.y.shape[-1], _patches(problem, tile)
+        blocks = ceil_div(filters, 4)
+        super().__init__(
+            context, problem, problem.depthwise_blocks(4 * blocks, problem.sum_dtype(context.has_float64))
+        )
+        macros = patches.window_macros() | {"X_QUADS": self.loads_runs(4, problem.group_filters == 1)}
+        self.stores_runs(filters)
+        items = patches.total * blocks
+        sizes = {**patches.sizes(problem.group_filters), "items": items, "blocks": divisor(blocks)}
+        group = min(128, context.group_size)
+        self.launch = self.kernel("depthwise", macros, sizes, items, group, headers=["patch"])
+
+
+def algorithm(context: Context) -> Algorithm[Convolution]:
+    return context.algorithm(
+        "direct",
+        DepthwisePlan,
+        refusal=lambda _, problem: unless_depthwise(problem),
+        configs=_tiles,
+        cost=_cost,
+    )

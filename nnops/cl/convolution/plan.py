@@ -1,0 +1,191 @@
+"""What the convolution plans share: packed weights, a suitable input, the window's geometry and the epilogue."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from nnops._base.dtypes import float16
+from nnops._base.operand import Operand
+from nnops._base.tensor import Strided, operand_of, spanned
+from nnops._core.backend import WeightedPlan
+from nnops._core.convolution.problem import Convolution
+from nnops._core.copy.problem import Copy, padded
+from nnops._core.map.activations import epilogue
+from nnops.cl.codegen import language
+from nnops.cl.convolution import quantized
+from nnops.cl.driver.context import Context
+from nnops.cl.driver.launch import Kernel, Sizes, divisor
+from nnops.cl.map.plan import CopyPlan
+
+
+def merged_images(problem: Convolution) -> Operand | None:
+    """`x` with one batch axis, if that needs no copy."""
+    return problem.x.reshaped((problem.images, *problem.x.shape[1 - problem.y.ndim :]))
+
+
+def has_runs(x: Operand, run: int) -> bool:
+    """Whether `run` channels can be one aligned load, if the tensor also starts on such a boundary."""
+    steps_align = all(n == 1 or step % run == 0 for n, step in zip(x.shape[:-1], x.strides, strict=False))
+    return steps_align and x.strides[-1] == 1 and x.shape[-1] % run == 0
+
+
+def _changes_nothing(copy: Copy) -> bool:
+    target, source, *guards = copy.walk().streams
+    return copy.source_dtype == copy.result.dtype and target == source and not guards and not copy.flushes
+
+
+class ConvolutionPlan(WeightedPlan):
+    """Kernels read `x` through its strides, and the weights from the start of their buffer.
+
+    A `stage` is a copy that makes `problem.x`. Otherwise only batch axes that don't merge into one need a copy.
+    """
+
+    launch: Callable[..., None]  # takes the result, x and what `pack` gave
+    _stage: Callable[[Strided], Strided] | None
+
+    def __init__(
+        self, context: Context, problem: Convolution, packing: Copy, stage: Copy | None = None
+    ) -> None:
+        self.context, self.problem = context, problem
+        self.sum_dtype = problem.sum_dtype(context.has_float64)
+        if context.is_cpu and problem.flushes_weights:  # a GPU multiplies denormal numbers at full speed
+            packing = replace(packing, flushes=True)
+        self.packing = repr((type(self).__name__, packing, problem.result.dtype))
+        self._pack_weights, self._are_packed = CopyPlan(context, packing), _changes_nothing(packing)
+        self._pack_bias, self._bias_is_packed = None, False
+        if problem.bias is not None:
+            cast = padded(problem.bias, dtype=problem.result.dtype)
+            self._pack_bias, self._bias_is_packed = CopyPlan(context, cast), _changes_nothing(cast)
+
+        self._x_run = self._y_run = 1  # how many elements the kernel loads and stores at once
+        x, self._stage = merged_images(problem), None
+        if x is None:
+            stage = padded(problem.x)
+            x = stage.result.split(problem.images, *problem.x.shape[1 - problem.y.ndim :])
+        if stage is not None:
+            self._stage, self.workspace = CopyPlan(context, stage), stage.result.nbytes
+        self.x = x
+        self.stores_runs(problem.group_filters)
+
+    def loads_runs(self, run: int, wanted: bool = True) -> bool:
+        """Whether the kernel can load `run` channels at once. If so, `x` will be aligned for that."""
+        if wanted and has_runs(self.x, run):
+            self._x_run = run
+        return self._x_run == run
+
+    def stores_runs(self, filters: int, runs: Sequence[int] = (4,)) -> None:
+        """Have the kernel store the first of `runs` at once that divides these neighbouring `filters`."""
+        self._y_run = next((run for run in runs if self.problem.plane == 1 and filters % run == 0), 1)
+
+    @cached_property
+    def _no_bias(self) -> Strided:
+        return self.context.upload(np.zeros(4, self.problem.result.dtype))
+
+    def pack(self, *weights: Strided) -> tuple[Strided, ...]:
+        w = weights[0] if self._are_packed and not weights[0].offset else self._pack_weights(weights[0])
+        if self._pack_bias is None:
+            return w, self._no_bias
+        bias = weights[1]
+        return w, (bias if self._bias_is_packed and not bias.offset else self._pack_bias(bias))
+
+    def run_packed(self, out: Strided, x: Strided, packed: tuple[Strided, ...]) -> None:
+        if self.problem.has_residual and packed[-1].offset % self._y_run:
+            packed = *packed[:-1], self._moved_to_start(packed[-1])
+        if out.offset % self._y_run:
+            aligned = self.context.empty(self.problem.result)
+            self.run_packed(aligned, x, packed)
+            return CopyPlan(self.context, padded(self.problem.result)).run(out, aligned)
+        if self._stage is not None:
+            x = self._stage(x)
+        elif x.offset % self._x_run and x.size:
+            x = self._moved_to_start(x)
+        return self.launch(out, x, *packed)
+
+    def bound(
+        self, packed: tuple[Strided, ...], allocate: Callable[[], Strided]
+    ) -> Callable[[Strided], Strided]:
+        general = super().bound(packed, allocate)
+        is_one_launch = isinstance(self.launch, Kernel) and self._stage is None
+        return self.launch.bound(self.problem.result, packed, general) if is_one_launch else general  # type: ignore[attr-defined]
+
+    def _moved_to_start(self, x: Strided) -> Strided:
+        """The same view of a copy of the memory that it spans."""
+        memory, offset = spanned(x)
+        return CopyPlan(self.context, padded(operand_of(memory)))(memory).viewed(operand_of(x), offset)
+
+    def window_sizes(self) -> Sizes:
+        problem, (image, *slices, row, column, channel) = self.problem, self.x.strides
+        return {
+            **problem.window_sizes(),
+            **dict(x_image=image, x_slice=sum(slices), x_row=row, x_column=column, x_channel=channel),
+            "pixels": problem.pixels,
+            "taps": problem.taps,
+            "width": divisor(problem.columns.out),
+            "height": divisor(problem.rows.out),
+            "thickness": divisor(problem.slices.out),
+            "kernel_width": divisor(problem.columns.kernel),
+            "kernel_height": divisor(problem.rows.kernel),
+        }
+
+    def kernel(
+        self,
+        name: str,
+        macros: Mapping[str, object],
+        sizes: Sizes,
+        items: int,
+        group: int = 0,
+        *,
+        headers: Sequence[str] = (),
+        buffers: Sequence[str] = ("y", "x", "w", "bias"),
+        regrouped: Callable[[int], Kernel] | None = None,
+    ) -> Kernel:
+        problem, dtype = self.problem, self.sum_dtype
+        x_dtype, y_dtype, value = problem.x.dtype, problem.result.dtype, language.value_type(dtype)
+        has_residual = problem.has_residual and "y" in buffers
+        inputs = 1 + problem.vectors + problem.has_residual
+        common = {
+            "x_t": language.stored_type(x_dtype),
+            "y_t": language.stored_type(y_dtype),
+            "sum_t": value if dtype.kind == "f" else f"u{value}",  # unsigned, so that overflow wraps
+            "X_IS_HALF": x_dtype == float16,
+            "Y_IS_HALF": y_dtype == float16,
+            "Y_RUN": self._y_run,
+            "IS_3D": problem.is_3d,
+            "VECTORS": problem.vectors,
+            "HAS_RESIDUAL": has_residual,
+            "RESIDUAL_IS_NARROW": 0 < problem.residual_channels < problem.filters,
+            "LANES(lane)": ", ".join(f"inputs[{i}].lane" for i in range(inputs)),
+        }
+        if problem.quants is None:
+            common["ACTIVATE"] = language.function(
+                "activate", epilogue(problem.activation, dtype), [dtype] * inputs
+            )
+        else:
+            more_macros, more_sizes = quantized.kernel_arguments(self.context, problem)
+            macros, sizes = {**macros, **more_macros}, {**sizes, **more_sizes}
+            headers = ["quantized", *headers]
+        output: Sizes = {
+            "filters": problem.y.shape[-1],
+            "group_filters": problem.group_filters,
+            "group_channels": divisor(problem.group_channels),
+            "depth": problem.depth,
+            "plane": divisor(problem.plane),
+            "bias_step": problem.bias is not None,
+            "residual_channels": problem.residual_channels,
+        }
+        return Kernel(
+            self.context,
+            name,
+            headers=(
+                [],
+                ["window", *["input"] * ("x" in buffers), *["epilogue"] * ("y" in buffers), *headers],
+            ),
+            macros={**common, **macros},
+            buffers=[*buffers, *["residual"] * has_residual],
+            sizes={**self.window_sizes(), **output, **sizes},
+            items=items,
+            group=group,
+            regrouped=regrouped,
+        )

@@ -1,0 +1,135 @@
+"""Quantized convolution, on the kernels that sum plain integers: their loads and their epilogue do the rest.
+
+The host takes the zero points off the weights, and works out each filter's terms. Where the device has a dot product
+of bytes, four channels pass through the kernel as one 32-bit word.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nnops._base.dtypes import float32, int8, int32, int64
+from nnops._base.operand import MAX_ELEMENTS, contiguous, round_up
+from nnops._base.tensor import HostArray, Strided
+from nnops._core.backend import Algorithm, WeightedPlan
+from nnops._core.convolution.problem import Convolution
+from nnops._core.convolution.requantization import RealTerms, bounds, filter_terms
+from nnops._core.copy.problem import padded
+from nnops._core.expression import apply, placeholder
+from nnops._core.map.activations import epilogue
+from nnops._core.quantization import requantized
+from nnops.cl.codegen import language
+from nnops.cl.driver.context import Context
+from nnops.cl.driver.launch import Sizes
+from nnops.cl.map.plan import CopyPlan
+
+_WORD = 4  # bytes
+
+
+def has_dp4a(context: Context) -> bool:
+    return context.capability >= (6, 1)
+
+
+def kernel_arguments(context: Context, problem: Convolution) -> tuple[dict[str, object], Sizes]:
+    """The macros and sizes of `quantized.cl`."""
+    assert problem.quants is not None
+    x, _, out = problem.quants
+    sizes = {"x_padding": x.zero_point, "x_zero_point": x.zero_point}
+    macros: dict[str, object] = {
+        "QUANTIZED": True,
+        "IN_WORDS": problem.x.dtype == int32,
+        "REAL_RESULT": out is None,
+    }
+    if macros["IN_WORDS"]:  # the bytes keep their zero point, and the terms make up for it
+        sizes = {"x_padding": x.zero_point % 256 * 0x01010101, "x_zero_point": 0}
+        macros |= {"X_IS_SIGNED": x.dtype == int8, "HAS_DP4A": has_dp4a(context)}
+    if out is None:
+        macros["ACTIVATE"] = language.function("activate", epilogue(problem.activation, float32), [float32])
+        return macros, sizes
+
+    def function(name: str, total_dtype: Any) -> str:
+        dtypes = [total_dtype, int32, int32, out.dtype, out.dtype, out.dtype]
+        *terms, low, high = (placeholder(*pair) for pair in enumerate(dtypes))
+        return language.function(name, apply("clip", requantized(*terms), low, high), dtypes)
+
+    low, high = bounds(problem.activation, out)
+    macros["ACTIVATE"] = f"{function('requantize', int32)} {function('requantize_long', int64)}"
+    return macros, sizes | {"y_zero_point": out.zero_point, "y_low": low, "y_high": high}
+
+
+def _in_words(problem: Convolution) -> Convolution | None:
+    """The problem with each group's channels padded to whole words, if a dot product of bytes is exact for it."""
+    words = round_up(problem.group_channels, _WORD) // _WORD
+    x, w = (*problem.x.shape[:-1], problem.groups * words), (*problem.w.shape[:-1], words)
+    inner = replace(problem, x=contiguous(x, int32), w=contiguous(w, int32), bias=None)
+    suits = problem.has_byte_products and problem.group_channels > 2 and inner.x.nbytes <= MAX_ELEMENTS
+    return inner if suits else None
+
+
+class QuantizedPlan(WeightedPlan):
+    def __init__(
+        self, context: Context, problem: Convolution, inner: Convolution, plan: WeightedPlan
+    ) -> None:
+        self._context, self._problem, self._inner, self._plan = context, problem, inner, plan
+        self._in_words = inner.x.dtype == int32
+        self.packing = f"{plan.packing} {self._in_words}"
+        self.workspace, self.resident = plan.workspace, plan.resident
+        if self._in_words:
+            x, spare = problem.x, -problem.group_channels % _WORD
+            by_group = x.split(*x.shape[:-1], problem.groups, problem.group_channels)
+            self._stage = CopyPlan(context, padded(by_group, ((0, 0),) * x.ndim + ((0, spare),)))
+            self._is_dense = x.is_contiguous and not spare
+            self.workspace += 0 if self._is_dense else inner.x.nbytes
+
+    def pack(self, *weights: Strided) -> tuple[Strided, ...]:
+        context, problem, quants = self._context, self._problem, self._problem.quants
+        assert quants is not None
+        views = zip((problem.w, problem.bias), weights, strict=False)
+        w, *bias = (
+            context.download(CopyPlan(context, padded(view))(tensor)) for view, tensor in views if view
+        )
+        w = w - np.reshape(quants.w.zero_point, (-1,) + (1,) * (w.ndim - 1)).astype(int32)
+        terms = filter_terms(quants, len(w), bias[0] if bias else None)
+        table = np.empty(
+            len(w), [("bias", int64), ("factors", float32 if isinstance(terms, RealTerms) else int32, 2)]
+        )
+        with np.errstate(over="ignore"):
+            table["bias"], table["factors"] = terms.bias, np.transpose(terms[1:])
+        if self._in_words:
+            table["bias"] -= quants.x.zero_point * w.reshape(len(w), -1).sum(1, int64)
+            w = _as_words(w)
+        return self._plan.pack(context.upload(w))[0], context.upload(table.view(int64))
+
+    def run_packed(self, out: Strided, x: Strided, packed: tuple[Strided, ...]) -> None:
+        if self._in_words:
+            x = x if self._is_dense and x.offset % _WORD == 0 else self._stage(x)
+            x = x.viewed(self._inner.x, x.offset // _WORD)
+        self._plan.run_packed(out, x, packed)
+
+
+def _as_words(w: HostArray) -> HostArray:
+    return np.pad(w.astype(int8), [(0, 0)] * (w.ndim - 1) + [(0, -w.shape[-1] % _WORD)]).view(int32)
+
+
+def adapted(context: Context, algorithm: Algorithm[Convolution], takes_words: bool) -> Algorithm[Convolution]:
+    """`algorithm`, for quantized problems too."""
+
+    def inner(problem: Convolution) -> Convolution:
+        if problem.quants is None:
+            return problem
+        in_words = _in_words(problem) if takes_words else None
+        return in_words or replace(problem, w=contiguous(problem.w.shape, int32), bias=None)
+
+    def asking(question: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda problem, *config: question(inner(problem), *config)
+
+    def plan(problem: Convolution, config: Any) -> WeightedPlan:
+        plain = algorithm.plan(inner(problem), config)
+        assert isinstance(plain, WeightedPlan)
+        return plain if problem.quants is None else QuantizedPlan(context, problem, inner(problem), plain)
+
+    return Algorithm(
+        algorithm.name, plan, asking(algorithm.refusal), asking(algorithm.configs), asking(algorithm.cost)
+    )

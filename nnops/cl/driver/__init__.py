@@ -1,0 +1,1 @@
+"""Everything that calls into an OpenCL driver: devices, programs, launches, memory and transfers."""

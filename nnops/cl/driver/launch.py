@@ -1,0 +1,306 @@
+"""`Kernel`: a kernel's source, sizes and grid, ready to be launched on any buffers."""
+
+import contextlib
+import copy
+import ctypes
+import functools
+import itertools
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import pyopencl as cl
+
+from nnops._base.errors import UnsupportedError
+from nnops._base.operand import Operand, round_up
+from nnops._base.tensor import Strided
+from nnops._core.command_buffer import Action, tape, taping
+from nnops.cl.driver.context import Context
+from nnops.cl.driver.platforms import driver_name, process, refuse_after_fork
+from nnops.cl.driver.programs import Built
+
+_POINTER_BYTES, _SCALAR_BYTES = 8, 16  # at most
+_LOOP_FLAG_BYTES = 8
+
+
+def _find_enqueue() -> Any:
+    """The driver's own launch. PyOpenCL's always asks for an event, which costs a GPU 2 us a kernel."""
+    for library in (None, cl._cl.__file__):  # in the order in which PyOpenCL's own symbols were found
+        with contextlib.suppress(OSError, AttributeError, TypeError):
+            return ctypes.CDLL(library).clEnqueueNDRangeKernel
+    return None
+
+
+_enqueue = _find_enqueue()
+
+
+class Field(NamedTuple):
+    """A member of the `Sizes` struct that is not a plain int."""
+
+    c_type: str
+    words: Sequence[int]
+
+
+Sizes: TypeAlias = Mapping[str, int | Field]
+
+
+def divisor(value: int) -> Field:
+    """A number to divide by with one multiplication and a shift. The dividend must be below 2**31."""
+    value = max(value, 1)
+    shift = (value - 1).bit_length()
+    return Field("Divisor", (value, 2**32 * (2**shift - value) // value + 1, shift))
+
+
+@functools.cache
+def _read(name: str) -> str:
+    (path,) = Path(__file__).parents[1].glob(f"*/{name}.cl")
+    return path.read_text(encoding="utf-8")
+
+
+def _libraries(code: str) -> Iterator[str]:
+    """The scalar functions of each real type that the code calls any of."""
+    for real in ("float", "double"):
+        if f"{real}_" in code:
+            yield from (
+                f"#define real {real}",
+                _read("real"),
+                _read("complex") if f"{real}2" in code else "",
+                "#undef real",
+            )
+
+
+class Launch(NamedTuple):
+    """A kernel on a tape. `start` gives an error code, or nothing."""
+
+    start: Callable[[], int | None]
+    failure: Callable[[int], Exception]
+    keeps_alive: object
+
+
+def taped(context: Context, work: Callable[[], None]) -> list[Action]:
+    """Neighbouring kernels become one action, which is little more than the driver's calls."""
+
+    def start_each(launches: Sequence[Launch]) -> None:
+        with context.driver():
+            for start, failure, _ in launches:
+                if code := start():
+                    raise failure(code)
+
+    with context.private_pool(), taping() as entries:
+        work()
+    actions: list[Action] = []
+    for are_kernels, run in itertools.groupby(entries, lambda entry: type(entry) is Launch):
+        members = list(run)
+        actions += [functools.partial(start_each, members)] if are_kernels else members
+    return actions
+
+
+class _Ready(NamedTuple):
+    """A compiled kernel object, the `Kernel` that it was made from, and the arguments of `_enqueue`."""
+
+    built: Built
+    owner: "Kernel"
+    launch: tuple[Any, ...]
+
+
+class Kernel:
+    """A kernel that is compiled when it first runs. Its last parameter is ``const Sizes p``.
+
+    Parameters
+    ----------
+    name
+        The kernel's name and that of its file.
+    headers
+        Files that declare types for `Sizes`, and files that use `Sizes`.
+    macros
+        What is compiled in. Nothing here depends on a shape.
+    buffers
+        Names for the leading parameters. ``p.<name>_offset`` is where each one's tensor starts.
+    scalars
+        At most so many parameters after them are passed by value.
+    items, group
+        The work-items that are needed, and how many make up a work-group.
+    regrouped
+        A driver may find that the compiled kernel needs a smaller work-group. This gives the kernel that does the
+        same work in groups of at most that many. Work-items that don't cooperate need none.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        name: str,
+        *,
+        headers: tuple[Sequence[str], Sequence[str]] = ((), ()),
+        macros: Mapping[str, object],
+        buffers: Sequence[str],
+        scalars: int = 2,
+        sizes: Sizes,
+        items: int,
+        group: int = 0,
+        regrouped: "Callable[[int], Kernel] | None" = None,
+    ) -> None:
+        self._context, self._name, self._headers, self._regrouped = context, name, headers, regrouped
+        self._items, self._group = items, group or context.group_size
+        self._macros = {"HAS_NAN_MAX": context.has_nan_max, **macros}
+        fields = {key: v if isinstance(v, Field) else Field("int", [v]) for key, v in sizes.items()}
+        self._members = [f"int {buffer}_offset;" for buffer in buffers]
+        self._members += [f"{field.c_type} {key};" for key, field in fields.items()]
+        words = [0] * len(buffers) + [word % 2**32 for field in fields.values() for word in field.words]
+        self._sizes = struct.pack(f"{len(words)}I", *words)
+        nbytes = (
+            _POINTER_BYTES * (len(buffers) + context.cuts_loops) + _SCALAR_BYTES * scalars + len(self._sizes)
+        )
+        self._sizes_in_buffer = nbytes > context.max_argument_bytes
+        self._ready: _Ready | None = None
+
+    def source(self) -> str:
+        macros = [
+            f"#define {key} {int(v) if isinstance(v, bool) else v}"
+            for key, v in {"GROUP": self._group, **self._macros}.items()
+        ]
+        types, functions = ([_read(header) for header in group] for group in self._headers)
+        sizes = f"typedef struct {{ {' '.join(self._members)} }} Sizes;"
+        parts = [*macros, _read("common"), *_libraries("".join(macros)), *types, sizes, *functions]
+        return "\n".join([*parts, self._entry_point()])
+
+    def _entry_point(self) -> str:
+        """The kernel's own file, with the last parameters that this device needs."""
+        head, _, body = _read(self._name).rpartition("const Sizes p) {")
+        parameters = "const Sizes p"
+        if self._sizes_in_buffer:
+            parameters, body = "__constant Sizes *sizes", f"\n#define p (*sizes)\n{body}"
+        if self._context.cuts_loops:
+            head, parameters = _read("loop_check") + head, f"{parameters}, __global int *loop_flag"
+            body = f"{body.rstrip().removesuffix('}')}return; }}".replace(
+                "return;", "return check_loops(loop_flag);"
+            )
+        return f"{head}{parameters}) {{{body}"
+
+    def compile(self) -> _Ready:
+        context = self._context
+        built = context.compiled(self._name, self.source())
+        with context.driver():
+            limit = built.max_group(context.device)
+        if limit >= self._group:
+            self._ready = self._launchable(built)
+            return self._ready
+        group = 1 << limit.bit_length() - 1
+        if self._regrouped is None:
+            smaller = copy.copy(self)
+            smaller._group = group
+        else:
+            smaller = self._regrouped(group)
+        self._ready = smaller.compile()
+        return self._ready
+
+    def __call__(self, *tensors: Strided, scalars: Sequence[Any] = ()) -> None:
+        if process.is_forked:
+            refuse_after_fork()
+        if not self._items:
+            return
+        if (actions := tape.get()) is not None:
+            actions.append(self._taped(tensors, scalars))
+            return
+        context, ready = self._context, self._ready or self.compile()
+        try:
+            with context.lock:
+                extras = _set_arguments(ready, tensors, scalars)
+                if _enqueue is None or context.timings is not None or extras:
+                    self._start_by_pyopencl(ready, extras)
+                elif code := _enqueue(*ready.launch):
+                    raise self._failure(code)
+        except cl.Error as error:
+            raise context.failure(error.code, error) from error
+
+    def _with_arguments(self, tensors: Sequence[Strided], scalars: Sequence[Any]) -> tuple[_Ready, list[Any]]:
+        """A kernel object of the caller's own, which keeps these arguments, and its extra buffers."""
+        with self._context.driver():
+            built, owner, _ = self._ready or self.compile()
+            ready = owner._launchable(built.another())
+            return ready, _set_arguments(ready, tensors, scalars)
+
+    def _taped(self, tensors: Sequence[Strided], scalars: Sequence[Any]) -> Launch:
+        ready, extras = self._with_arguments(tensors, scalars)
+        start = (
+            functools.partial(self._start_by_pyopencl, ready, extras)
+            if _enqueue is None or extras
+            else functools.partial(_enqueue, *ready.launch)
+        )
+        buffers = [cl.Buffer.from_int_ptr(tensor.buffer.int_ptr, retain=True) for tensor in tensors]
+        return Launch(start, self._failure, (ready, buffers))
+
+    def _start_by_pyopencl(self, ready: _Ready, extras: Sequence[Any]) -> None:
+        context = self._context
+        context.note(
+            self._name, cl.enqueue_nd_range_kernel(context.queue, ready.built.kernel, *ready.owner._grid)
+        )
+        if context.cuts_loops:
+            cl.enqueue_copy(context.queue, flag := bytearray(4), extras[-1])
+            if any(flag):
+                cl.enqueue_copy(context.queue, extras[-1], bytes(4))  # a replay uses the same buffer
+                raise UnsupportedError(
+                    f"{driver_name(context.device)} ends a work-item's loops after 65,535 turns, and the kernel "
+                    f"{self._name} needs more for arrays of this size. Use another device."
+                )
+
+    def bound(
+        self, result: Operand, fixed: Sequence[Strided], otherwise: Callable[[Strided], Strided]
+    ) -> Callable[[Strided], Strided]:
+        """``self(empty(result), x, *fixed)`` in half the host's time: its own kernel object keeps what is fixed."""
+        context, enqueue, stand_in = self._context, _enqueue, fixed[0].on(fixed[0].buffer)
+        if enqueue is None or not context.is_pooled(result):
+            return otherwise
+        ready, extras = self._with_arguments((stand_in, stand_in, *fixed), ())
+        if extras:
+            return otherwise
+        lock, nbytes = context.lock, result.nbytes
+        set_buffers, on = ready.built.kernel._set_arg_multi, Strided(None, result).on
+
+        def call(x: Strided) -> Strided:
+            if x.offset or context.timings is not None or process.is_forked:
+                return otherwise(x)
+            try:
+                with lock:
+                    buffer = context.pool.allocate(nbytes)
+                    set_buffers((0, buffer, 1, x.buffer))
+                    if code := enqueue(*ready.launch):
+                        raise self._failure(code)
+            except cl.Error as error:
+                raise context.failure(error.code, error) from error
+            return on(buffer)
+
+        return call
+
+    @property
+    def _grid(self) -> tuple[tuple[int], tuple[int]]:
+        return (round_up(self._items, self._group),), (self._group,)
+
+    def _launchable(self, built: Built) -> _Ready:
+        handles = (ctypes.c_void_p(owner.int_ptr) for owner in (self._context.queue, built.kernel))
+        grid = (ctypes.byref(ctypes.c_size_t(*size)) for size in self._grid)
+        return _Ready(built, self, (*handles, 1, None, *grid, 0, None, None))
+
+    def _failure(self, code: int) -> Exception:
+        return self._context.failure(code, f"{self._name} gave {cl.status_code.to_string(code, '%d')}")
+
+
+def _set_arguments(ready: _Ready, tensors: Sequence[Strided], scalars: Sequence[Any]) -> list[Any]:
+    """Returns the extra buffers that `Kernel._entry_point` asks for, which must live until the launch."""
+    (_, kernel), owner, _ = ready
+    index, sizes = 0, owner._sizes
+    for tensor in tensors:
+        kernel.set_arg(index, tensor.buffer)
+        if tensor.offset:
+            sizes = sizes[: 4 * index] + struct.pack("i", tensor.offset) + sizes[4 * index + 4 :]
+        index += 1
+    for value in scalars if owner._sizes_in_buffer else (*scalars, sizes):
+        kernel._set_arg_buf(index, value)  # set_arg gets here by way of two C++ exceptions
+        index += 1
+    extras = [owner._context.buffer_of(sizes)] if owner._sizes_in_buffer else []
+    if owner._context.cuts_loops:
+        extras.append(owner._context.buffer_of(bytes(_LOOP_FLAG_BYTES)))
+    for buffer in extras:
+        kernel.set_arg(index, buffer)
+        index += 1
+    return extras

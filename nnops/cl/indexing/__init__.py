@@ -1,0 +1,1 @@
+"""Gathers, scatters, scans, sorting and searching."""

@@ -1,0 +1,1 @@
+"""Convolution on NVIDIA's tensor cores, through inline PTX."""

@@ -1,0 +1,73 @@
+"""An LSTM's steps: all in one launch if a work-group reads the weights faster than the host can launch."""
+
+import struct
+from functools import partial
+
+import numpy as np
+
+from nnops._base.operand import ceil_div
+from nnops._base.tensor import Strided
+from nnops._core.backend import Plan
+from nnops._core.copy.problem import padded
+from nnops._core.recurrence.problem import GATES, Recurrence
+from nnops.cl.codegen import language
+from nnops.cl.codegen.reduction_groups import WARP, power_of_two, seating
+from nnops.cl.driver.context import Context
+from nnops.cl.driver.launch import Kernel, divisor
+from nnops.cl.map.plan import CopyPlan
+
+_SMALL_WEIGHTS = 3 * 2**19  # bytes
+_ROWS = 4
+
+
+def _steps_at_once(problem: Recurrence) -> int | None:
+    """All of them, if the weights are small. If not, the units are shared out, and each step is a launch."""
+    directions = problem.result.shape[2]
+    return problem.sizes()["steps"] if problem.weights.nbytes <= directions * _SMALL_WEIGHTS else None
+
+
+def _kernel(context: Context, problem: Recurrence, group: int) -> Kernel:
+    dtype, (batch, directions, hidden) = problem.result.dtype, problem.result.shape[1:]
+    if (at_once := _steps_at_once(problem)) is not None:
+        teams, piece = min(power_of_two(hidden), group), hidden
+        rows = 1 if batch * directions <= 2 * context.compute_units else _ROWS
+    else:
+        teams = piece = min(WARP // 2, group)
+        at_once, rows = 1, 1 if batch == 1 else _ROWS
+    slices, bands = ceil_div(hidden, piece), ceil_div(batch, rows)
+    return Kernel(
+        context,
+        "lstm",
+        headers=([], ["reduction_groups"]),
+        macros={
+            "ROWS": rows,
+            "value_t": language.value_type(dtype),
+            "NEW_CELL": language.function("new_cell", problem.new_cell(), [dtype] * 5),
+            "NEW_OUTPUT": language.function("new_output", problem.new_output(), [dtype] * 2),
+        },
+        buffers=["y", "weights", "gates", "first_output", "first_cell", "lengths"],
+        sizes={
+            **problem.sizes(),
+            **seating(group, group // teams, 1),
+            **dict(at_once=at_once, slice=piece, slices=divisor(slices), bands=divisor(bands)),
+        },
+        items=directions * bands * slices * group,
+        group=group,
+        regrouped=partial(_kernel, context, problem),
+    )
+
+
+class RecurrencePlan(Plan):
+    def __init__(self, context: Context, problem: Recurrence, config: None) -> None:
+        dtype, (directions, hidden) = problem.result.dtype, problem.result.shape[2:]
+        by_unit = problem.weights.split(directions, GATES, hidden, hidden).permuted((0, 3, 2, 1))
+        self._packs = CopyPlan(context, padded(by_unit))
+        self.workspace, self._bound = by_unit.nbytes, np.asarray(problem.cell_clip, dtype).tobytes()
+        self._launches = range(0, problem.sizes()["steps"], _steps_at_once(problem) or 1)
+        self._kernel = _kernel(context, problem, context.group_size)
+
+    def run(self, out: Strided, /, *inputs: Strided) -> None:
+        gates, weights, output, cell = inputs[:4]
+        buffers = out, self._packs(weights), gates, output, cell, inputs[-1]
+        for step in self._launches:
+            self._kernel(*buffers, scalars=(self._bound, struct.pack("i", step)))

@@ -1,0 +1,8 @@
+"""The language that kernels are written in, and its compiler.
+
+Like the `*_kernel.py` modules, this package is imported only when the disk cache lacks a kernel.
+
+A kernel is ``kernel(task, worker, p, buffers)``: `p` holds its sizes and `buffers` its arrays' addresses. Its
+outer loops are Python, compiled by Numba. Its inner ones are written on explicit vectors with `vectors.py`,
+because LLVM's own vectorisation leaves them three to five times slower.
+"""

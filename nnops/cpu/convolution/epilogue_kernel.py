@@ -1,0 +1,156 @@
+"""The end of every convolution tile: add the bias, activate, and store."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
+from typing import Any
+
+from nnops._base.dtypes import DType, float32, float64, int32, int64
+from nnops._core.expression import Expr
+from nnops.cpu.codegen.blocks import copy_matrix
+from nnops.cpu.codegen.functions import convert, evaluate, minimum
+from nnops.cpu.codegen.vectors import (
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    lane_numbers,
+    loop_while,
+    select,
+    stack,
+    when,
+)
+from nnops.cpu.convolution.quantized import ROUNDER, TERMS, Exact
+
+# From a pixel's sums, and its number, to its results.
+Finish = Callable[[Sequence[Value], Value], Sequence[Value]]
+# The activation's further inputs: how many rows of the bias, whether a residual, and whether a tile can overhang it.
+Extras = tuple[int, bool, bool]
+NO_EXTRAS = 0, False, False
+
+
+def activated(activation: Expr, dtype: DType) -> Finish:
+    return lambda row, pixel: [convert(evaluate(activation, value), dtype) for value in row]
+
+
+def finisher(
+    p: Any,
+    activation: Expr,
+    extras: Extras,
+    exact: Exact | None,
+    bias: Pointer,
+    first: Value,
+    dtype: DType,
+    residual: tuple[Pointer, Value] | None = None,
+) -> Finish:
+    """For a tile whose lanes are the filters from `first` in `bias`, and from the given channel in `residual`.
+
+    For `exact` sums, `bias` holds all their terms.
+    """
+    vectors, has_residual, is_masked = extras
+    rows = [bias + first, *(bias + first + p.bias_row * (1 + row) for row in range(vectors))]
+    channels = p.residual_channels if has_residual else None
+
+    @cache
+    def zero_point(lanes: int) -> Value:
+        return convert(convert(bias.view(float64)[first * TERMS + (TERMS - 1) * lanes], int32), dtype)
+
+    def result(total: Value, at: int, pixel: Value) -> Value:
+        shift, *others = ((row + at).load(total.lanes) for row in rows)
+        if residual is not None and channels is not None:
+            base, channel = residual[0], residual[1] + at
+            mask = lane_numbers(total.lanes) < convert(channels - channel, int32) if is_masked else None
+            others.append(convert((base + pixel * channels + channel).load(total.lanes, mask), total.dtype))
+        return convert(evaluate(activation, total + shift, *others), dtype)
+
+    def finish(row: Sequence[Value], pixel: Value) -> Sequence[Value]:
+        lanes = row[0].lanes
+        if exact is None:
+            return [result(total, i * lanes, pixel) for i, total in enumerate(row)]
+        terms = [bias.view(float64) + (first + i * lanes) * TERMS for i in range(len(row))]
+        if dtype.kind == "f":
+            return activated(activation, dtype)(list(map(_real, row, terms)), pixel)
+        return [convert(reduce(_joined, map(_steps, row, terms)), dtype) + zero_point(lanes)]
+
+    return finish
+
+
+def _real(total: Value, terms: Pointer) -> Value:
+    bias, scale, real_bias = ((terms + term * total.lanes).load(total.lanes) for term in range(3))
+    return convert((convert(total, float64) + bias).times_plus(scale, real_bias), float32)
+
+
+def _steps(total: Value, terms: Pointer) -> Value:
+    """A fused multiply-add rounds the exact product once, to even: the bits of `requantized`, in less time."""
+    bias, ratio, low, high = ((terms + term * total.lanes).load(total.lanes) for term in range(4))
+    steps = (convert(total, float64) + bias).call("fma", ratio, ROUNDER)
+    steps = select(steps > low, steps, low)
+    return convert(select(steps < high, steps, high).view(int64), int32)
+
+
+def _joined(a: Value, b: Value) -> Value:
+    return a.shuffle(range(a.lanes + b.lanes), b.shuffle([lane % b.lanes for lane in range(a.lanes)]))
+
+
+def store_rows(
+    tile: Sequence[Sequence[Value]], finish: Finish, to: Pointer, step: Value, pixel: Callable[[int], Value]
+) -> None:
+    for row, values in enumerate(tile):
+        for vector, value in enumerate(finish(values, pixel(row))):
+            (to + step * row + vector * values[0].lanes).store(value)
+
+
+def store_tile(
+    tile: Sequence[Sequence[Value]],
+    finish: Finish,
+    to: Pointer,
+    row_step: Value,
+    fits: Value,
+    copy_out: Callable[[Pointer, Value], None],
+    pixel: Callable[[int], Value] = constant,
+) -> None:
+    """Finish rows of vectors. If they fit they go straight to `to`; if not, to the stack, for `copy_out`."""
+    width = len(tile[0]) * tile[0][0].lanes
+    spilled = stack(to.dtype, len(tile) * width)
+    store_rows(tile, finish, spilled.unless(fits, to), select(fits, row_step, width), pixel)
+    with when(fits.equals(0)):
+        copy_out(spilled, constant(width))
+
+
+def store_pixels(
+    p: Any,
+    tile: Sequence[Sequence[Value]],
+    finish: Finish,
+    y: Pointer,
+    pixel: Value,
+    end: Value,
+    filters: tuple[Value, Value],
+) -> None:
+    """Store a tile of consecutive pixels, up to `end`, and of the filters (first, how many there are from it).
+
+    With channels first, each filter has a plane of pixels. With channels last, a plane is one pixel.
+    """
+    plane, (first, remaining) = p.plane, filters
+    rows, width = minimum(end - pixel, len(tile)), len(tile[0]) * tile[0][0].lanes
+    is_planar = plane > 1
+
+    def copy_out(spilled: Pointer, step: Value) -> None:
+        done = Variable(constant(0))
+        with loop_while(lambda: done.value < rows):  # once for each image that the tile touches
+            here = pixel + done.value
+            in_plane = here % plane
+            count = select(is_planar, minimum(rows - done.value, plane - in_plane), rows)
+            to = y + (here - in_plane) * p.filters + first * plane + in_plane
+            copy_matrix(
+                to,
+                select(is_planar, 1, p.filters),
+                plane,
+                spilled + done.value * step,
+                step,
+                count,
+                minimum(remaining, width),
+            )
+            done.value += count
+
+    fits = plane.equals(1) & rows.equals(len(tile)) & (remaining >= width)
+    to = y + pixel * p.filters + first
+    store_tile(tile, finish, to, p.filters, fits, copy_out, lambda row: minimum(pixel + row, end - 1))

@@ -1,0 +1,99 @@
+"""1x1 convolution and `linear`, as a matrix product on packed weights that is blocked for the caches."""
+
+from dataclasses import replace
+
+from nnops._base.operand import ceil_div, round_up
+from nnops._base.tensor import HostArray
+from nnops._core.backend import Algorithm
+from nnops._core.convolution.problem import Convolution
+from nnops._core.copy.problem import packed_weights
+from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layout_cycles
+from nnops.cpu.convolution.quantized import dense_operands, dense_tiles
+from nnops.cpu.convolution.tiles import Tile
+from nnops.cpu.copy.plan import CopyPlan
+from nnops.cpu.runtime import target
+from nnops.cpu.runtime.pool import Kernel
+
+_SLICE_BYTES = 2**16  # of one panel of weights: the part of the depth that is summed at a time
+_BLOCK_BYTES = 2**17  # of input: it stays in the second-level cache while the panels pass by
+_OUTPUT_BYTES = 2**14  # of a block's rows of output, so that shallow products write memory nearly in order
+_MAX_BLOCK_FILTERS = 256
+
+
+def cycles(problem: Convolution, tile: Tile) -> float:
+    stores = ceil_div(problem.group_filters, tile.filters)
+    return problem.depth * tile.cycles(problem.group_filters) + stores + layout_cycles(problem)
+
+
+def depth_slices(problem: Convolution, tile: Tile, terms: int = 1, word_bytes: int = 0) -> int:
+    """A word holds `terms` weights of one filter. By default it is as large as a lane."""
+    panel_row = tile.filters * word_bytes or tile.vectors * target.host().vector_bytes
+    return max(1, ceil_div(ceil_div(problem.depth, terms) * panel_row, _SLICE_BYTES))
+
+
+class GemmPlan(ConvolutionPlan):
+    def __init__(self, problem: Convolution, tile: Tile) -> None:
+        operands = dense_operands(problem, tile, problem.depth)
+        super().__init__(problem, 1, tile.filters, operands)
+        itemsize, depth = target.host().vector_bytes // tile.lanes, ceil_div(problem.depth, self.terms)
+        pixel_step, panels = self.stage_by_pixels(problem), ceil_div(problem.group_filters, tile.filters)
+        # A last panel that overlaps the one before is whole, and so can be stored straight.
+        last_panel = problem.filters - tile.filters
+        self._pack_last = None
+        if problem.quants is None and last_panel > 0 and problem.filters % tile.filters:
+            last = problem.w._replace(shape=(tile.filters, *problem.w.shape[1:]))
+            copy = packed_weights(last.split(1, *last.shape), tile.filters, problem.sum_dtype())
+            source = copy.source._replace(start=last_panel * problem.w.strides[0])
+            self._pack_last = CopyPlan(replace(copy, source=source, flushes=problem.flushes_weights))
+            self.packing += " overlapping"
+        self.may_overwrite_residual = self._pack_last is None
+        word_bytes = itemsize if operands is None else operands.exact.word.itemsize
+        slices = depth_slices(problem, tile, self.terms, word_bytes)
+        slice_depth = max(1, ceil_div(depth, slices))
+
+        most_pixels = min(_BLOCK_BYTES // (slice_depth * word_bytes), 16 * tile.pixels)
+        if problem.w.size * itemsize <= _BLOCK_BYTES and problem.plane == 1:
+            most_pixels = min(most_pixels, _OUTPUT_BYTES // (problem.group_filters * itemsize))
+        block = round_up(max(most_pixels, 1), tile.pixels)
+        block = round_up(ceil_div(problem.pixels, ceil_div(problem.pixels, block)), tile.pixels)
+        panel_cost = (depth + 8) * block * tile.vectors // 2
+        panel_block = min(
+            panels, _MAX_BLOCK_FILTERS // tile.filters, max(ceil_div(TASK_COST, panel_cost), 4 * (slices > 1))
+        )
+        blocks, panel_blocks = ceil_div(problem.pixels, block), ceil_div(panels, panel_block)
+
+        sizes = self.sizes | dict(
+            depth=depth,
+            slices=slices,
+            last_panel=last_panel if self._pack_last else problem.filters,
+            slice_depth=slice_depth,
+            pixel_step=pixel_step,
+            block=block,
+            blocks=blocks,
+            panels=panels,
+            panel_block=panel_block,
+            panel_blocks=panel_blocks,
+            by_panel=problem.w.size > problem.x.size,
+        )
+        partial_sums = (block + tile.pixels) * panel_block * tile.filters * itemsize * (slices > 1)
+        constants, cost = self.constants | tile._asdict(), blocks * panels * panel_cost
+        self.kernel = Kernel("gemm.gemm", constants, sizes, blocks * panel_blocks, cost, partial_sums)
+        self.workspace += self.kernel.workspace
+
+    def pack(self, *weights: HostArray) -> tuple[HostArray, ...]:
+        panels, bias = super().pack(*weights)
+        if self._pack_last is not None:
+            self._pack_last.run(panels[panels.size - self._pack_last.result.size :], weights[0])
+        return panels, bias
+
+    def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
+        self.kernel(*self.operands(out, x, packed))
+
+
+def _refusal(problem: Convolution) -> str | None:
+    if problem.groups > 1 or not problem.is_pointwise:
+        return "on the CPU it needs a 1x1 kernel, with no stride, padding or groups"
+    return None
+
+
+GEMM = Algorithm[Convolution]("gemm", GemmPlan, _refusal, dense_tiles, cycles)

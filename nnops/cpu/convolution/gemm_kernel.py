@@ -1,0 +1,84 @@
+"""A matrix product. A task takes a block of pixels and some panels, one slice of the depth at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nnops._base.dtypes import DType
+from nnops._core.expression import Expr
+from nnops.cpu.codegen.functions import maximum, minimum
+from nnops.cpu.codegen.vectors import Pointer, Value, either, emitted, loop, pointers, select, when
+from nnops.cpu.codegen.walk import scratch_of
+from nnops.cpu.convolution.epilogue_kernel import (
+    NO_EXTRAS,
+    Extras,
+    Finish,
+    finisher,
+    store_pixels,
+    store_rows,
+)
+from nnops.cpu.convolution.product_kernel import in_row_tiles, zero_sums
+from nnops.cpu.convolution.quantized import Exact
+
+
+def gemm(
+    x_dtype: DType,
+    y_dtype: DType,
+    activation: Expr,
+    pixels: int,
+    vectors: int,
+    lanes: int,
+    exact: Exact | None = None,
+    extras: Extras = NO_EXTRAS,
+) -> Callable[..., None]:
+    (dtype, dot), width = exact or (activation.dtype, None), vectors * lanes
+    terms, word = (1, dtype) if dot is None else (dot.terms, dot.word)
+
+    @emitted
+    def multiply_block(
+        p: Any, buffers: Pointer, worker: Value, start: Value, panel: Value, slot: Value, part: Value
+    ) -> None:
+        y, x, w, bias, residual = pointers(buffers, y_dtype, x_dtype, word, dtype, y_dtype)
+        first_term, end, pixel_step = part * p.slice_depth, minimum(start + p.block, p.pixels), p.pixel_step
+        depth, row_step = minimum(p.depth - first_term, p.slice_depth), p.panel_block * width
+        x, weights = x + first_term * terms, w + (panel * p.depth + first_term) * width
+        partial_sums = scratch_of(p, buffers, 5, worker, dtype) + slot * width
+        first, filters, is_last = minimum(panel * width, p.last_panel), p.filters, (part + 1).equals(p.slices)
+
+        def finish() -> Finish:
+            return finisher(p, activation, extras, exact, bias, first, y_dtype, (residual, first))
+
+        # Most tiles need no checks. In a shallow product those would take a third of the time.
+        is_plain = p.slices.equals(1) & p.plane.equals(1) & (first + width <= filters)
+        whole, rest = (end - start) // pixels, (end - start) % pixels
+        plain = select(is_plain, maximum(whole - select(rest > 0, 2, 0), 0), 0) * pixels
+        finish_plain = finish()
+        with loop(start, start + plain, pixels) as pixel:
+            sums = zero_sums(dtype, pixels, vectors, lanes, dot)
+            sums.add_products([x + (pixel + row) * pixel_step for row in range(pixels)], weights, depth)
+            store_rows(
+                sums.values, finish_plain, y + pixel * filters + first, filters, lambda row: pixel + row
+            )
+
+        def multiply_tile(rows: int, offset: Value, tile: Value, tiles: Value) -> None:
+            sums, pixel = zero_sums(dtype, rows, vectors, lanes, dot), start + plain + offset
+            with when(part > 0):
+                sums.load(partial_sums + offset * row_step, row_step)
+            sums.add_products(
+                [x + minimum(pixel + row, end - 1) * pixel_step for row in range(rows)], weights, depth
+            )
+            with either(is_last) as (ends, goes_on):
+                with ends:
+                    store_pixels(p, sums.values, finish(), y, pixel, end, (first, filters - first))
+                with goes_on:
+                    sums.store(partial_sums + offset * row_step, row_step)
+
+        in_row_tiles(end - start - plain, pixels, multiply_tile)
+
+    def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
+        start = (task % p.blocks if p.by_panel else task // p.panel_blocks) * p.block
+        first_panel = (task // p.blocks if p.by_panel else task % p.panel_blocks) * p.panel_block
+        for part in range(p.slices):
+            for slot in range(min(p.panel_block, p.panels - first_panel)):
+                multiply_block(p, buffers, worker, start, first_panel + slot, slot, part)
+
+    return kernel

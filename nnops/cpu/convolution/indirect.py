@@ -1,0 +1,151 @@
+"""Indirect convolution: a table of input positions feeds a register-tiled product. It takes every problem."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from nnops._base.operand import MAX_ELEMENTS, ceil_div, contiguous
+from nnops._base.tensor import HostArray
+from nnops._core.backend import Algorithm
+from nnops._core.convolution.indirection import table_size
+from nnops._core.convolution.problem import Convolution
+from nnops._core.copy.problem import Copy
+from nnops._core.walk import Stream, guard
+from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layout_cycles
+from nnops.cpu.convolution.quantized import dense_operands, dense_tiles
+from nnops.cpu.convolution.tiles import Tile
+from nnops.cpu.copy.plan import CopyPlan
+from nnops.cpu.runtime.pool import Kernel
+
+_FEW_CHANNELS = 8
+_BLOCK_BYTES = 2**17  # the input that a block of tiles reads stays in the second-level cache
+_TABLE_TILES_PER_TASK = 256
+_SHORT_RUNS = (3, 4, 8, 9, 12, 15)  # small groups, and rows of the small windows on a grey or a colour image
+
+
+def _could_fold_rows(problem: Convolution) -> bool:
+    columns = problem.columns
+    return (
+        problem.groups == 1
+        and columns.kernel > 1
+        and columns.dilation == 1
+        and 0 < problem.group_channels < _FEW_CHANNELS
+    )
+
+
+def _border(problem: Convolution) -> Copy | None:
+    """To treat each row of the window as one long tap, the windows that overhang need a padded copy.
+
+    It holds a strip from both ends of every row of the input, and then a row of zeros.
+    """
+    columns, channels, lines = problem.columns, problem.group_channels, math.prod(problem.x.shape[:-2])
+    strip = max(columns.before, columns.after) + columns.kernel - 1
+    strip = min(strip, columns.before + columns.size + columns.after)
+    result = contiguous((lines + 1, 2, strip, channels), problem.x.dtype)
+    fits = result.nbytes <= problem.result.nbytes // 2 + 2**17 and result.size <= MAX_ELEMENTS
+    if not (_could_fold_rows(problem) and fits):
+        return None
+    shape = lines + 1, 2, strip * channels
+    line, start = columns.size * channels, -columns.before * channels
+    across = line - start + (columns.after - strip) * channels
+    guards = guard(shape, {0: 1}, 0, lines) + guard(shape, {1: across, 2: 1}, start, line)
+    target = Stream(result.split(*shape).strides)
+    return Copy(result, result.dtype, shape, target, Stream((line, across, 1), start), guards)
+
+
+def cycles(problem: Convolution, tile: Tile) -> float:
+    taps = problem.taps // problem.columns.kernel if _could_fold_rows(problem) else problem.taps
+    look_ups = (taps + 2) * ceil_div(problem.group_filters, tile.filters)
+    per_group = problem.depth * tile.cycles(problem.group_filters) + look_ups
+    return problem.groups * per_group + layout_cycles(problem)
+
+
+class IndirectPlan(ConvolutionPlan):
+    def __init__(self, problem: Convolution, tile: Tile) -> None:
+        border = _border(problem)
+        self._problem, self._tile = problem, tile
+        self._run_columns = 1 if border is None else problem.columns.kernel
+        self._run, self._taps = problem.group_channels * self._run_columns, problem.taps // self._run_columns
+        super().__init__(problem, problem.groups, tile.filters, dense_operands(problem, tile, self._run))
+        self._pixel_step = self.stage_by_pixels(problem, dense=border is not None)
+        self._copy_border, self._strip, self._border_pixels = None, 0, self._run_columns
+        if border is not None and (problem.columns.before or problem.columns.after):
+            self._copy_border = CopyPlan(self.as_input(replace(border, source_dtype=self.x_dtype)))
+            self._strip = border.result.shape[2]
+            self._border_pixels = border.result.size // problem.group_channels
+            self.workspace += self._copy_border.result.nbytes
+        self._size = table_size(problem, tile.pixels, self._taps, self.workspace)
+        self.resident = self._size.nbytes if self._size.is_whole else 0
+        self.workspace += self._size.nbytes + self._run * problem.x.dtype.itemsize
+        self._ready: tuple[HostArray, Kernel] | None = None
+
+    @cached_property
+    def _zeros(self) -> HostArray:
+        return self.padding(self._run)
+
+    def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
+        operands = self.operands(out, x, packed)
+        border = self._zeros if self._copy_border is None else self._copy_border(operands[1])
+        if self._ready is None:
+            table = np.empty(self._size.entries, np.int32)
+            if not self._size.is_whole:
+                for first in range(0, self._size.tiles, self._size.band):
+                    self._fill_kernel(first)(table)
+                    self._product_kernel(first)(*operands, table, border)
+                return
+            self._fill_kernel(0)(table)
+            self._ready = table, self._product_kernel(0)
+        table, product = self._ready
+        product(*operands, table, border)
+
+    def _band(self, first: int) -> dict[str, int]:
+        count = min(self._size.band, self._size.tiles - first)
+        return dict(
+            first_tile=first,
+            tiles=count,
+            pixels=self._problem.pixels,
+            taps=self._taps,
+            border_pixels=self._border_pixels,
+        )
+
+    def _fill_kernel(self, first: int) -> Kernel:
+        sizes = self._band(first) | self._problem.window_sizes()
+        sizes |= dict(tile_pixels=self._tile.pixels, block=_TABLE_TILES_PER_TASK)
+        sizes |= dict(run_columns=self._run_columns, strip=self._strip)
+        tasks = ceil_div(sizes["tiles"], _TABLE_TILES_PER_TASK)
+        return Kernel("indirect.fill_table", {}, sizes, tasks, 3 * self._size.entries)
+
+    def _product_kernel(self, first: int) -> Kernel:
+        problem, tile, sizes = self._problem, self._tile, self._band(first)
+        count, group_panels = sizes["tiles"], ceil_div(problem.group_filters, tile.filters)
+        panels = problem.groups * group_panels
+        run = ceil_div(self._run, self.terms)
+        tile_cost = (self._taps * run + 16) * tile.pixels * tile.vectors // 2
+
+        tile_bytes = tile.pixels * max(problem.x.shape[-1] * self.x_dtype.itemsize, 1024)
+        tile_blocks = ceil_div(count, max(4, _BLOCK_BYTES // tile_bytes))
+        tile_block = ceil_div(count, tile_blocks)
+        panel_block = min(panels, ceil_div(TASK_COST, tile_block * tile_cost))
+        panel_blocks = ceil_div(panels, panel_block)
+        sizes |= self.sizes | dict(
+            tile_block=tile_block,
+            tile_blocks=ceil_div(count, tile_block),
+            panels=panels,
+            panel_block=panel_block,
+            panel_blocks=panel_blocks,
+            # Neighbouring tasks go to one thread, so they should share the larger operand.
+            by_panel=problem.w.size > problem.x.size,
+            group_panels=group_panels,
+            group_filters=problem.group_filters,
+            group_channels=problem.group_channels,
+            run=run,
+            pixel_step=self._pixel_step,
+        )
+        tasks = sizes["tile_blocks"] * panel_blocks
+        constants = self.constants | tile._asdict() | dict(short_run=run * (run in _SHORT_RUNS))
+        return Kernel("indirect.product", constants, sizes, tasks, count * panels * tile_cost)
+
+
+INDIRECT = Algorithm[Convolution]("indirect", IndirectPlan, configs=dense_tiles, cost=cycles)

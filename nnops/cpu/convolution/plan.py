@@ -1,0 +1,108 @@
+"""What the convolution plans share: packed weights, an input whose channels are adjacent, and the epilogue."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nnops._base.tensor import HostArray
+from nnops._core.backend import WeightedPlan
+from nnops._core.convolution.problem import Convolution
+from nnops._core.copy.problem import Copy, packed_weights, padded
+from nnops._core.map.activations import epilogue
+from nnops.cpu.convolution.quantized import QuantizedOperands
+from nnops.cpu.copy.plan import CopyPlan
+
+TASK_COST = 25_000  # cycles: large beside the cost of claiming a task, small beside a layer
+
+
+class ConvolutionPlan(WeightedPlan):
+    """Packs the weights and the bias in panels of `width` filters, for each of `groups`."""
+
+    def __init__(
+        self, problem: Convolution, groups: int, width: int, operands: QuantizedOperands | None = None
+    ) -> None:
+        dtype, self._quantized = problem.sum_dtype(), operands
+        self._stage: CopyPlan | None = None
+        self._result_dtype, self._has_residual = problem.result.dtype, problem.has_residual
+        self.sizes = _output_sizes(problem)
+        # The input as the kernel reads it, and how many of its elements one lane multiplies at once.
+        self.x_dtype, self.terms = (
+            (problem.x.dtype, 1) if operands is None else (operands.x_dtype, operands.terms)
+        )
+        self.constants: dict[str, Any] = dict(x_dtype=self.x_dtype, y_dtype=problem.result.dtype)
+        if operands is not None:
+            self.packing = operands.packing
+            self.constants |= dict(activation=operands.activation, exact=operands.exact)
+            return
+        packing = packed_weights(
+            problem.w.split(groups, problem.filters // groups, *problem.w.shape[1:]), width, dtype
+        )
+        packing = replace(packing, flushes=problem.flushes_weights)
+        self.packing = repr((packing, problem.result.dtype))
+        self._pack_weights = CopyPlan(packing)
+        self._bias_shape = 1 + problem.vectors, groups, packing.result.shape[0] // groups * width
+        self.sizes["bias_row"] = math.prod(self._bias_shape[1:])
+        self.constants["activation"] = epilogue(problem.activation, dtype)
+        if problem.vectors or problem.has_residual:
+            is_masked = problem.residual_channels > 0 and (
+                problem.residual_channels < problem.filters or problem.group_filters % width > 0
+            )
+            self.constants["extras"] = problem.vectors, problem.has_residual, is_masked
+            self.sizes["residual_channels"] = problem.residual_channels
+
+    def stage_by_pixels(self, problem: Convolution, dense: bool = False) -> int:
+        """Arrange for `staged` to give adjacent channels and evenly spaced pixels. Returns that spacing."""
+        x = problem.x
+        pixels = x.reshaped((math.prod(x.shape[:-1]), x.shape[-1]))
+        if pixels is not None and (self._quantized is None or self._quantized.reads_in_place):
+            if pixels.is_contiguous:
+                return x.shape[-1]
+            if pixels.strides[1] == 1 and not dense:
+                return pixels.strides[0]
+        self.stage_as(self.as_input(padded(x)))
+        return x.shape[-1]
+
+    def as_input(self, copy: Copy) -> Copy:
+        """The copy, with a result and padding as the kernel reads them."""
+        return copy if self._quantized is None else self._quantized.as_input(copy)
+
+    def stage_as(self, copy: Copy) -> None:
+        self._stage, self.workspace = CopyPlan(copy), copy.result.nbytes
+
+    def staged(self, x: HostArray) -> HostArray:
+        if self._stage is None:
+            return x
+        return self._stage(x) if self._quantized is None else self._quantized.flipped(self._stage(x))
+
+    def operands(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> tuple[HostArray, ...]:
+        """A dense kernel's first buffers. Without a residual, the last is not read."""
+        return out, self.staged(x), packed[0], packed[1], packed[-1] if self._has_residual else out
+
+    def padding(self, size: int) -> HostArray:
+        """What a kernel reads in place of a pixel that is outside the input."""
+        if self._quantized is None:
+            return np.zeros(size, self.x_dtype)
+        return np.full(size + self.terms, self._quantized.zero_point, self.x_dtype)
+
+    def pack(self, *weights: HostArray) -> tuple[HostArray, ...]:
+        if self._quantized is not None:
+            return self._quantized.pack(*weights)
+        bias = np.zeros(self._bias_shape, self._pack_weights.result.dtype)
+        if len(weights) > 1:
+            by_group = weights[1].astype(self._result_dtype, copy=False).reshape(*bias.shape[:2], -1)
+            bias[..., : by_group.shape[2]] = by_group
+        return self._pack_weights(weights[0]), bias
+
+
+def layout_cycles(problem: Convolution) -> float:
+    """What a kernel with channels in its lanes pays, per pixel, to transpose channels-first images."""
+    return 0 if problem.plane == 1 else problem.x.shape[-1] / 2 + problem.filters
+
+
+def _output_sizes(problem: Convolution) -> dict[str, int]:
+    """The result's geometry, as kernel arguments."""
+    image, *slices, row, column, channel = problem.y.strides
+    steps = dict(y_image=image, y_slice=sum(slices), y_row=row, y_column=column, y_filter=channel)
+    return steps | dict(filters=problem.filters, pixels=problem.pixels, plane=problem.plane)

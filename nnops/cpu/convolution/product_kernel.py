@@ -1,0 +1,137 @@
+"""The inner loop of every dense algorithm: a tile of sums in registers, fed by rows of input and a panel."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import product
+from operator import itemgetter
+
+from nnops._base.dtypes import DType, int32, uint8
+from nnops._base.operand import round_up
+from nnops.cpu.codegen.dots import dot_plus, matrix_plus
+from nnops.cpu.codegen.functions import convert, maximum
+from nnops.cpu.codegen.vectors import (
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    from_lanes,
+    loop,
+    select,
+    target,
+    when,
+)
+from nnops.cpu.convolution.dots import Dot
+
+
+class Sums:
+    def __init__(self, dtype: DType, rows: int, vectors: int, lanes: int, dot: Dot | None = None) -> None:
+        """With a `dot`, each input and weight is a word of several."""
+        self._dtype, self._lanes, self.width, self._dot = dtype, lanes, vectors * lanes, dot
+        self._totals = [[Variable(constant(0, dtype, lanes)) for _ in range(vectors)] for _ in range(rows)]
+        # The operands of the shorter side stay in registers, while those of the other pass through one.
+        self._order = sorted(product(range(rows), range(vectors)), key=itemgetter(rows < vectors))
+
+    @property
+    def values(self) -> list[list[Value]]:
+        return [[total.value for total in row] for row in self._totals]
+
+    def add_products(
+        self,
+        inputs: Sequence[Pointer],
+        panel: Pointer,
+        depth: "Value | int",
+        prefetch: tuple[Pointer, Value] | None = None,
+    ) -> None:
+        """``sums[row] += inputs[row][k] * panel[k]`` for each k. `prefetch` is an address and its bytes per k."""
+        times_plus = Value.times_plus if self._dot is None else partial(dot_plus, self._dot)
+        if self._dot is not None:
+            inputs = [source.view(self._dtype) for source in inputs]
+        has_spare_registers = self._dot is None and target().has_fused_multiply_add
+        unroll = (3 if depth % 4 else 4) if isinstance(depth, int) else 2 if has_spare_registers else 1
+        with loop(0, depth, unroll=unroll) as k:
+            if prefetch is not None:
+                (Pointer(prefetch[0].address, uint8) + k * prefetch[1]).prefetch()
+            value = cache(lambda row: convert(inputs[row][k], self._dtype).broadcast(self._lanes))
+            weight = cache(lambda vector: (panel + k * self.width + vector * self._lanes).load(self._lanes))
+            for row, vector in self._order:
+                total = self._totals[row][vector]
+                total.value = times_plus(value(row), weight(vector), total.value)
+
+    def load(self, source: Pointer, row_step: Value) -> None:
+        for row, totals in enumerate(self._totals):
+            for vector, total in enumerate(totals):
+                total.value = (source + row_step * row + vector * self._lanes).load(self._lanes)
+
+    def store(self, to: Pointer, row_step: Value) -> None:
+        for row, values in enumerate(self.values):
+            for vector, value in enumerate(values):
+                (to + row_step * row + vector * self._lanes).store(value)
+
+
+def _swap_blocks(rows: Sequence[Sequence[Value]]) -> list[list[Value]]:
+    """In each pair of rows, two vectors of four sums become two 2x2 blocks side by side, or the other way round."""
+    return [
+        [a.shuffle(picks, b) for a, b in zip(upper, lower, strict=True)]
+        for upper, lower in zip(rows[::2], rows[1::2], strict=True)
+        for picks in ((0, 1, 4, 5), (2, 3, 6, 7))
+    ]
+
+
+class MatrixSums(Sums):
+    """For an instruction that sums a block of two rows by two filters in each register.
+
+    Where `Sums` has the same four filters of rows 2i and 2i + 1, this has the block of the first two filters and the
+    block of the last two. An odd last row is paired with itself.
+    """
+
+    def __init__(self, rows: int, vectors: int, dot: Dot) -> None:
+        super().__init__(int32, round_up(rows, 2), vectors, 4, dot)
+        self._rows, self._matrix = rows, dot
+
+    @property
+    def values(self) -> list[list[Value]]:
+        return _swap_blocks(super().values)[: self._rows]
+
+    def add_products(
+        self,
+        inputs: Sequence[Pointer],
+        panel: Pointer,
+        depth: "Value | int",
+        prefetch: tuple[Pointer, Value] | None = None,
+    ) -> None:
+        assert prefetch is None
+        inputs = [source.view(self._matrix.word) for source in (*inputs, inputs[-1])]
+        with loop(0, depth) as k:
+            pairs = [from_lanes([inputs[row][k], inputs[row + 1][k]]) for row in range(0, self._rows, 2)]
+            for block in range(self.width // 2):
+                weights = (panel + k * self.width + 2 * block).load(2)
+                for pair, totals in zip(pairs, self._totals[block % 2 :: 2], strict=True):
+                    total = totals[block // 2]
+                    total.value = matrix_plus(self._matrix, pair, weights, total.value)
+
+    def load(self, source: Pointer, row_step: Value) -> None:
+        starts = [source + row_step * min(row, self._rows - 1) for row in range(len(self._totals))]
+        rows = [[(start + first).load(4) for first in range(0, self.width, 4)] for start in starts]
+        for totals, blocks in zip(self._totals, _swap_blocks(rows), strict=True):
+            for total, block in zip(totals, blocks, strict=True):
+                total.value = block
+
+
+def zero_sums(dtype: DType, rows: int, vectors: int, lanes: int, dot: Dot | None) -> Sums:
+    return MatrixSums(rows, vectors, dot) if dot and dot.is_matrix else Sums(dtype, rows, vectors, lanes, dot)
+
+
+def in_row_tiles(count: Value, most: int, body: Callable[[int, Value, Value, Value], None]) -> None:
+    """Cover `count` rows by ``body(rows, first, tile, tiles)``, with tiles of `most` rows or up to two fewer.
+
+    Nearly equal tiles waste less than full ones and a remainder. The last may still overhang.
+    """
+    tiles, first = (count + (most - 1)) // most, Variable(constant(0))
+    spare = Variable(tiles * most - count)
+    with loop(0, tiles) as tile:
+        left = tiles - tile
+        short = select(spare.value > left, 2, select(spare.value > 0, 1, 0))
+        for fewer in range(min(3, most)):
+            with when(short.equals(fewer)):
+                body(most - fewer, first.value, tile, tiles)
+        first.value, spare.value = first.value + most - short, maximum(spare.value - short, 0)

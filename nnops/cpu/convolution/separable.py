@@ -1,0 +1,121 @@
+"""Runs a depthwise layer and its pointwise neighbours band by band, so that their results stay in the cache."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nnops._base.operand import ceil_div, round_up
+from nnops._base.settings import threads
+from nnops._base.tensor import HostArray
+from nnops._core.backend import Algorithm
+from nnops._core.convolution.problem import Convolution
+from nnops._core.convolution.separable import Separable, SeparablePlan
+from nnops.cpu.convolution.depthwise import DEPTHWISE, DepthwisePlan
+from nnops.cpu.convolution.gemm import GEMM, GemmPlan, depth_slices
+from nnops.cpu.runtime.memory import CACHE_LINE
+from nnops.cpu.runtime.pool import Kernel
+
+_BAND_BYTES = 3 * 2**17  # of the intermediate results, which share the second-level cache with the weights
+_MAX_BAND_BYTES = 2**22
+_MIN_BYTES = 2**17  # of the intermediate results as a whole: less than this is as fast layer by layer
+_BANDS_PER_THREAD = 4  # to share them out evenly
+
+
+def _row_bytes(layer: Convolution | None) -> int:
+    return 0 if layer is None else math.prod(layer.y.shape[2:]) * layer.y.dtype.itemsize
+
+
+def _share_of_rows(problem: Separable) -> int:
+    return problem.depthwise.images * problem.depthwise.rows.out // (_BANDS_PER_THREAD * threads.count)
+
+
+def _band_bytes(problem: Separable, rows: int) -> tuple[int, int]:
+    """Of the expanded and the filtered rows."""
+    read = problem.depthwise.rows.span(rows)
+    return round_up(read * _row_bytes(problem.expand), CACHE_LINE), rows * _row_bytes(problem.depthwise)
+
+
+class BandedPlan(SeparablePlan):
+    def __init__(self, problem: Separable, config: None) -> None:
+        depthwise, project, first = problem.depthwise, problem.project, problem.layers[0]
+        tile = DEPTHWISE.best_config(depthwise)
+        self._depthwise = DepthwisePlan(depthwise, tile)
+        self._products = [
+            GemmPlan(layer, GEMM.best_config(layer)) for layer in (problem.expand, project) if layer
+        ]
+        self.layers = *self._products[:-1], self._depthwise, self._products[-1]
+
+        rows, most = tile.rows, _share_of_rows(problem)
+        while (
+            rows < min(most, depthwise.rows.out)
+            and sum(_band_bytes(problem, rows + tile.rows)) <= _BAND_BYTES
+        ):
+            rows += tile.rows
+        bands, (expanded, filtered) = ceil_div(depthwise.rows.out, rows), _band_bytes(problem, rows)
+        sizes = depthwise.window_sizes() | dict(
+            expands=problem.expand is not None,
+            rows=rows,
+            bands=bands,
+            reach=depthwise.rows.span(1),
+            tile_rows=tile.rows,
+            chunks=self._depthwise.kernel.sizes["chunks"],
+            expanded_bytes=expanded,
+            x_row=math.prod(first.x.shape[-2:]) * first.x.dtype.itemsize,
+            expanded_row=_row_bytes(problem.expand),
+            filtered_row=_row_bytes(depthwise),
+            y_row=_row_bytes(project),
+            residual_row=_row_bytes(project) * project.residual_channels // project.filters,
+        )
+        tasks, cost = depthwise.images * bands, problem.flops // 16
+        self._kernel = Kernel("separable.in_bands", {}, sizes, tasks, cost, expanded + filtered)
+        self.workspace = self._kernel.workspace
+
+    @cached_property
+    def _stages(self) -> tuple[HostArray, list[HostArray]]:
+        """What the kernel has to know of the three that it calls, and their sizes."""
+        expand, project = (self._products[i].kernel for i in (0, -1))
+        kernels = expand, self._depthwise.kernel, project
+        sizes = [
+            kernel.sizes | dict(by_panel=0) if "by_panel" in kernel.sizes else kernel.sizes | dict(band=1)
+            for kernel in kernels
+        ]
+        stages = [
+            (
+                kernel.address,
+                len(own),
+                list(own).index("pixels"),
+                own.get("block", 0),
+                own.get("panel_blocks", 0),
+            )
+            for kernel, own in zip(kernels, sizes, strict=True)
+        ]
+        return np.array(stages, np.int64), [np.array(list(own.values()), np.int64) for own in sizes]
+
+    def run(self, out: HostArray, /, *inputs: Any) -> None:
+        (stages, sizes), count = self._stages, len(self.layers)
+        packed, (x, *residual) = (inputs[0], *inputs[count - 2 : count]), inputs[count:]
+        by_stage = [array for own, weights in zip(sizes, packed, strict=True) for array in (own, *weights)]
+        self._kernel(out, x, *(residual or [out]), stages, self._depthwise.zeros, *by_stage)
+
+
+def _refusal(problem: Separable) -> str | None:
+    products = [layer for layer in problem.layers if layer is not problem.depthwise]
+    if DEPTHWISE.refusal(problem.depthwise) or any(map(GEMM.refusal, products)):
+        return "it takes a depthwise layer between pointwise ones"
+    if any(
+        layer.quants or layer.y.ndim != 4 or layer.plane > 1 or not layer.x.is_contiguous
+        for layer in problem.layers
+    ):
+        return "it takes dense images of floats, with channels last"
+    if any(depth_slices(layer, GEMM.best_config(layer)) > 1 for layer in products):
+        return "it has no memory for partial sums"
+    if sum(_band_bytes(problem, 2)) > _MAX_BAND_BYTES or _share_of_rows(problem) < 2:
+        return "the rows are too long or too few"
+    if sum(layer.result.nbytes for layer in problem.layers[:-1]) < _MIN_BYTES:
+        return "the layers' results fit in the cache anyway"
+    return None
+
+
+BANDED = Algorithm[Separable]("bands", BandedPlan, _refusal)

@@ -1,0 +1,49 @@
+"""The register tile of a matrix product, which the dense algorithms share."""
+
+from typing import NamedTuple
+
+from nnops._base.operand import ceil_div, round_up
+from nnops._core.convolution.problem import Convolution
+from nnops.cpu.runtime import target
+
+
+class Tile(NamedTuple):
+    """The outputs that are summed in registers: `pixels` by `vectors` * `lanes` filters."""
+
+    pixels: int
+    vectors: int
+    lanes: int
+
+    @property
+    def filters(self) -> int:
+        return self.vectors * self.lanes
+
+    def cycles(self, filters: int) -> float:
+        """Per pixel and term of the dot product. A core does two multiply-adds and two loads in a cycle,
+        but never keeps both busy at once.
+        """
+        loads_per_product = 1 / self.pixels + 1 / self.vectors
+        slowdown = max(1 + loads_per_product / 8, 1.2 * loads_per_product)
+        return round_up(filters, self.filters) / self.lanes * slowdown / 2
+
+    def __str__(self) -> str:
+        return f"{self.pixels}x{self.filters}"
+
+
+def product_tiles(problem: Convolution) -> list[Tile]:
+    """The tiles that fit in the registers, beside a row of weights and one input."""
+    host = target.host()
+    shapes = [(6, 4), (8, 2), (8, 1)] if host.vector_registers == 32 else [(6, 2), (8, 1)]
+    odd_shapes = [(6, 3), (4, 5)] if host.vector_registers == 32 else [(4, 3), (2, 5)]
+    if host.is_arm:  # it multiplies by a lane, and so keeps each pixel's input in a register of its own
+        shapes[0] = (5, 4)
+    if not host.has_fused_multiply_add:  # each product passes through one more register
+        shapes[0], odd_shapes = (4, 2), []
+    lanes = host.lanes(problem.sum_dtype())
+    needed = ceil_div(problem.group_filters, lanes)
+    shapes += [shape for shape in odd_shapes if needed % shape[1] == 0 and needed % shapes[0][1]]
+    tiles = [Tile(pixels, vectors, lanes) for pixels, vectors in shapes]
+    is_narrow = problem.group_filters in (lanes // 2, lanes // 4) and problem.group_filters > 1
+    if is_narrow and problem.groups > 1 and problem.quants is None:
+        tiles.insert(0, Tile(8, 1, problem.group_filters))  # a narrow vector, which is stored whole
+    return tiles

@@ -1,0 +1,1 @@
+"""Strided copies with a fill value."""

@@ -1,0 +1,157 @@
+"""A strided copy with a fill value."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nnops._base.dtypes import DType, bool_, int64
+from nnops.cpu.codegen.blocks import BLOCK, transpose_block
+from nnops.cpu.codegen.functions import convert, maximum, minimum
+from nnops.cpu.codegen.vectors import (
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    either,
+    emitted,
+    loop,
+    loop_while,
+    pointers,
+    select,
+    target,
+    when,
+)
+from nnops.cpu.codegen.walk import Row, along_row, copy_row, walking
+
+
+class _Flushing(Pointer):
+    """Stores zeros in place of denormal numbers."""
+
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        super().store(select(value.call("fabs") < float(np.finfo(self.dtype).tiny), 0, value), mask)
+
+
+def copy(source_dtype: DType, target_dtype: DType, guards: int, flushes: bool) -> Callable[..., None]:
+    @emitted
+    def visit_row(p: Any, buffers: Pointer, at: Pointer, length: Value) -> None:
+        row = Row(buffers, 2 + guards)
+        to, source, fill = pointers(row.buffers, target_dtype, source_dtype, target_dtype)
+        to = _Flushing(to.address, target_dtype) if flushes else to
+        to, to_step = to + at[0], row.steps[0]
+        low, high = row.guarded(at, length, guards)
+        copy_row(to, to_step, source + at[1], row.steps[1], low, high)
+
+        def write_fill(index: Value, lanes: int) -> None:
+            (to + index * to_step).store(fill[0].broadcast(lanes))
+
+        for start, stop in ((constant(0), low), (high, length)) if guards else ():
+            with when((start < stop) & (p.fills > 0)):
+                along_row(start, stop, to_step.equals(1), target_dtype.itemsize, write_fill)
+
+    return walking(2 + guards, visit_row)
+
+
+def transpose(
+    source_dtype: DType, target_dtype: DType, guards: int, flushes: bool, block_rows: int, gathers: bool
+) -> Callable[..., None]:
+    """A copy of `p.height` rows at once. If it `gathers`, the target lies along the rows and the source across."""
+    streams = 2 + guards
+
+    @emitted
+    def visit_rows(p: Any, buffers: Pointer, at: Pointer, length: Value) -> None:
+        row = Row(buffers, streams)
+        to, source, fill, across = pointers(row.buffers, target_dtype, source_dtype, target_dtype, int64)
+        to = _Flushing(to.address, target_dtype) if flushes else to
+        starts, down, along = ([pointer[s] for s in range(streams)] for pointer in (at, across, row.steps))
+        limits, height, fills = [row.limits[s] for s in range(streams)], p.height, p.fills > 0
+
+        def place(stream: int, i: "Value | int", j: Value) -> Value:
+            return starts[stream] + down[stream] * i + along[stream] * j
+
+        def holds(i: Value, j: Value, rows: int, columns: int) -> Value:
+            """Whether the guards hold on a whole block. They only grow along both axes."""
+            result = constant(1, bool_)
+            for s in range(2, streams):
+                result &= (place(s, i, j) >= 0) & (place(s, i + (rows - 1), j + (columns - 1)) < limits[s])
+            return result
+
+        with loop(0, height, block_rows) as strip:
+            i, j = minimum(strip, height - block_rows), Variable(constant(0))
+            with loop_while(lambda: j.value < length):
+                # A block that would overhang starts earlier, and copies some elements a second time.
+                back = minimum(j.value, length - BLOCK)
+                with either((back >= 0) & holds(i, back, block_rows, BLOCK)) as (whole, edge):
+                    with whole:
+                        ends = to + place(0, i, back), source + place(1, i, back)
+                        if gathers:
+                            transpose_block(ends[0], down[0], ends[1], along[1], BLOCK, block_rows)
+                        else:
+                            transpose_block(ends[0], along[0], ends[1], down[1], block_rows, BLOCK)
+                        j.value += BLOCK
+                    with edge:
+                        for offset in range(block_rows):
+                            here, inside = (i + offset, j.value), holds(i + offset, j.value, 1, 1)
+                            with either(inside) as (copying, outside):
+                                with copying:
+                                    (to + place(0, *here)).store(
+                                        convert(source[place(1, *here)], target_dtype)
+                                    )
+                                with outside, when(fills):
+                                    (to + place(0, *here)).store(fill[0])
+                        j.value += 1
+
+    return walking(streams, visit_rows)
+
+
+def interleave(
+    source_dtype: DType, target_dtype: DType, guards: int, flushes: bool, ways: int, gathers: bool
+) -> Callable[..., None]:
+    """A copy between `ways` rows and one run that takes an element from each in turn.
+
+    If it `gathers`, the run is the source. The guards cut only the run's ends.
+    """
+    streams, lanes = 2 + guards, min(8, max(2, target().vector_bytes // target_dtype.itemsize))
+
+    @emitted
+    def visit_rows(p: Any, buffers: Pointer, at: Pointer, length: Value) -> None:
+        row = Row(buffers, streams)
+        to, source, fill, across = pointers(row.buffers, target_dtype, source_dtype, target_dtype, int64)
+        to = _Flushing(to.address, target_dtype) if flushes else to
+        to, source = to + at[0], source + at[1]
+        run, rows, step = (source, to, across[0]) if gathers else (to, source, across[1])
+        row.steps = across
+        low, high = row.guarded(at, length * ways, guards)
+        first, end = (low + (ways - 1)) // ways, high // ways  # the columns that no guard cuts
+
+        def move(column: Value, count: int) -> None:
+            if gathers:
+                values = (run + column * ways).load(count * ways)
+                for way in range(ways):
+                    (rows + step * way + column).store(values.shuffle(range(way, count * ways, ways)))
+            else:
+                parts = [(rows + step * way + column).load(count) for way in (*range(ways), 0, 0)[:4]]
+                left, right = (parts[i].shuffle(range(2 * count), parts[i + 1]) for i in (0, 2))
+                picks = [way * count + i for i in range(count) for way in range(ways)]
+                (run + column * ways).store(left.shuffle(picks, right))
+
+        def move_cut(column: Value) -> None:
+            for way in range(ways):
+                index, in_row = column * ways + way, rows + step * way + column
+                holds = (index - low).below(high - low)
+                if gathers:
+                    in_row.store(fill.unless(holds, run + index).load())
+                else:
+                    with when(holds):
+                        (run + index).store(in_row.load())
+
+        with either(end - first >= lanes) as (long, short):
+            with long, loop(first, end, lanes) as column:
+                move(minimum(column, end - lanes), lanes)  # the last vector overlaps the one before
+            with short, loop(first, end) as column:
+                move(column, 1)
+        for start, stop in ((constant(0), first), (maximum(first, end), length)) if guards else ():
+            with loop(start, stop) as column:
+                move_cut(column)
+
+    return walking(streams, visit_rows)

@@ -1,0 +1,1 @@
+"""Maps: one scalar expression over broadcast operands."""

@@ -1,0 +1,230 @@
+"""The thread pool, and `Kernel`, which runs a kernel's tasks on it.
+
+Numba's threading layers hang after a fork, or abort under concurrent callers. These workers are native threads
+that never take the GIL. They spin briefly after a job and then sleep. A caller that finds the pool busy runs
+its tasks itself. The protocol is in `pool_kernel.py`; this module owns the memory that it shares.
+"""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnops._base.interrupts import hears_ctrl_c, interruptibly
+from nnops._base.operand import round_up
+from nnops._base.settings import MAX_THREADS, threads
+from nnops._base.tensor import HostArray
+from nnops._core.command_buffer import Action, in_turn, tape, taping
+from nnops.cpu.runtime.compiler import Recipe, keep_forever, load, stop
+from nnops.cpu.runtime.memory import CACHE_LINE, aligned_empty, borrow, give_back
+
+# The shared block is int64 words. Its parts are two cache lines apart, so that they don't share one.
+MAX_BUFFERS = 32
+LAUNCH_HEADER = (
+    5  # words before a recorded launch's buffers: kernel, first and last task, threads, buffer count
+)
+LAUNCH_WORDS = LAUNCH_HEADER + MAX_BUFFERS
+SLOT_WORDS = 16
+BUSY = 0
+KERNEL, THREADS, BUFFERS = 16, 17, 18
+SLOTS = 64
+STATE, LOCK, INDEX, NEXT_TASK, END_TASK = range(5)  # within a thread's slot
+
+_METH_FASTCALL = 0x80
+_MIN_COST_PER_THREAD = 20_000  # in cycles, roughly: handing out less costs more than it saves
+# Python gets a turn about this often, to see Ctrl-C. A cost can be ten times too low.
+_SLICE_COST = 100_000_000
+_LONG_TASK = 200_000_000  # Ctrl-C can't wait for the end of a task that costs more
+
+
+def _python_api(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+class _PyMethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def _builtin(name: bytes, address: int) -> Callable[..., Any]:
+    """Native code as a built-in function of Python. Calling it through ctypes would take a microsecond longer."""
+    keep_forever(definition := _PyMethodDef(name, address, _METH_FASTCALL))
+    new = _python_api("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
+    function: Callable[..., Any] = new(ctypes.addressof(definition), None, None)
+    return function
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self._words = aligned_empty(SLOTS + MAX_THREADS * SLOT_WORDS, np.int64)
+        self.address: int = self._words.ctypes.data
+        keep_forever(self._words)
+        self.reset()
+
+    def reset(self) -> None:
+        """Start with no workers, as a forked child must."""
+        self._words[:] = 0
+        self._growing = threading.Lock()
+        self.size = 1
+
+    @cached_property
+    def launch(self) -> Callable[..., None]:
+        load(Recipe("pool", "serve"))  # now, so that a larger image later compiles nothing
+        return _builtin(b"launch", load(Recipe("pool", "launch")))
+
+    def grow(self, size: int) -> int:
+        """Start workers until `size` threads can run, the caller included. Returns how many can."""
+        serve, word = load(Recipe("pool", "serve")), ctypes.c_void_p
+        with self._growing:
+            while self.size < size:
+                lock = _python_api("PyThread_allocate_lock", word)()
+                _python_api("PyThread_acquire_lock", ctypes.c_int, word, ctypes.c_int)(lock, 1)
+                slot = self._words[SLOTS + self.size * SLOT_WORDS :]
+                if not slot[INDEX]:  # else Ctrl-C came between starting this worker and counting it
+                    slot[LOCK], slot[INDEX] = lock, self.size
+                    start = _python_api("PyThread_start_new_thread", ctypes.c_long, word, word)
+                    if start(serve, slot.ctypes.data) == -1:
+                        slot[INDEX] = 0
+                        break
+                self.size += 1
+        return min(size, self.size)
+
+
+_NO_SCRATCH = np.empty(0, np.uint8)
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.reset)
+
+
+class Kernel:
+    """A kernel with its sizes bound. It is compiled when it first runs.
+
+    Parameters
+    ----------
+    name
+        ``"module.function"``, for a function in ``<module>_kernel.py``.
+        The function takes `constants`, which are compiled in.
+    sizes
+        Integers that the kernel reads as attributes of its argument ``p``.
+    tasks, cost
+        The number of independent tasks, and about how many cycles they take together.
+    scratch
+        The bytes that each thread needs for itself. They are the last buffer, and each thread's part is preceded
+        by a cache line whose first word is zero at the start of a launch.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        constants: Mapping[str, Any],
+        sizes: Mapping[str, int],
+        tasks: int,
+        cost: int,
+        scratch: int = 0,
+    ) -> None:
+        module, function = name.split(".")
+        self._scratch_bytes = scratch and round_up(scratch, CACHE_LINE) + CACHE_LINE
+        self.sizes = sizes = {"scratch_bytes": self._scratch_bytes, **sizes}
+        self.recipe = Recipe(module, function, tuple(constants.items()), tuple(sizes))
+        self._sizes = np.array(list(sizes.values()), np.int64)
+        self._tasks = tasks
+        self._useful_threads = max(1, min(tasks, cost // _MIN_COST_PER_THREAD))
+        self._tasks_per_slice = max(1, _SLICE_COST * tasks // max(cost, 1))
+        self._has_long_tasks = cost // max(tasks, 1) + scratch > _LONG_TASK  # a fresh byte costs a cycle
+
+    @cached_property
+    def address(self) -> int:
+        return load(self.recipe)
+
+    @property
+    def workspace(self) -> int:
+        return self._scratch_bytes * min(self._useful_threads, threads.count)
+
+    def __call__(self, *buffers: HostArray) -> None:
+        count = self._useful_threads
+        if count > 1:
+            count = min(count, threads.count)
+            count = count if count <= _pool.size else _pool.grow(count)
+        if self._has_long_tasks:
+            in_turn(partial(self._run_stoppably, count, buffers))
+            return
+        if (actions := tape.get()) is not None:
+            actions += self._launches(count, buffers)
+        else:
+            self._run(self.address, count, buffers)
+
+    def _run_stoppably(self, count: int, buffers: Sequence[HostArray]) -> None:
+        """Only the main thread runs kernels that can be stopped, so one word serves them all."""
+        if not hears_ctrl_c():
+            self._run(load(self.recipe), count, buffers)
+            return
+        address, stop.value = load(self.recipe._replace(stoppable=True)), 0
+        interruptibly(partial(self._run, address, count, buffers), partial(setattr, stop, "value", 1))
+
+    def _run(self, address: int, count: int, buffers: Sequence[HostArray]) -> None:
+        scratch, tasks = _NO_SCRATCH, self._tasks
+        if self._scratch_bytes:
+            scratch = borrow(count * self._scratch_bytes)
+        arrays, first, step = (self._sizes, *buffers, scratch), 0, self._tasks_per_slice * count
+        while first < tasks:
+            _pool.launch(
+                _pool.address, address, first, first + step if first + step < tasks else tasks, count, arrays
+            )
+            first += step
+        if self._scratch_bytes:
+            give_back(scratch)
+
+    def _launches(self, count: int, buffers: Sequence[HostArray]) -> Iterator["Launch"]:
+        arrays, step = (self._sizes, *buffers), self._tasks_per_slice * count
+        for first in range(0, self._tasks, step):
+            last = min(first + step, self._tasks)
+            share = (last - first) / step
+            yield Launch(self.address, first, last, count, arrays, count * self._scratch_bytes, share)
+
+
+class Launch(NamedTuple):
+    """A kernel on a tape. `share` is the part that it takes of the time that Ctrl-C may wait."""
+
+    kernel: int
+    first: int
+    last: int
+    threads: int
+    arrays: tuple[HostArray, ...]
+    scratch_bytes: int
+    share: float
+
+
+def _in_one_call(launches: Sequence[Launch], scratch: HostArray) -> Action:
+    arrays = [(*launch.arrays, scratch) for launch in launches]
+    table = np.zeros((len(launches), LAUNCH_WORDS), np.int64)
+    for row, launch, own in zip(table, launches, arrays, strict=True):
+        words = *launch[:4], len(own), *(array.ctypes.data for array in own)
+        row[: len(words)] = words
+    each = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(load(Recipe("pool", "launch_each")))
+    action = partial(each, _pool.address, table.ctypes.data, len(table))
+    vars(action)["keeps_alive"] = arrays, table
+    return action
+
+
+def taped(work: Callable[[], None]) -> list[Action]:
+    """Neighbouring kernels become one native call, and all share their scratch memory."""
+    with taping() as entries:
+        work()
+    scratch = aligned_empty(max((e.scratch_bytes for e in entries if type(e) is Launch), default=0), np.uint8)
+    actions: list[Action] = []
+    run: list[Launch] = []
+    for entry in (*entries, None):
+        if run and (type(entry) is not Launch or sum(launch.share for launch in (*run, entry)) > 1):
+            actions.append(_in_one_call(run, scratch))
+            run = []
+        if entry is not None:
+            (run if type(entry) is Launch else actions).append(entry)
+    return actions

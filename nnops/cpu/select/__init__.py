@@ -1,0 +1,1 @@
+"""Top-k and non-maximum suppression."""

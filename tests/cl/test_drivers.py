@@ -1,0 +1,177 @@
+"""What has to hold on every OpenCL driver. `.ci/check-drivers` runs this file on several."""
+
+import inspect
+import os
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pyopencl
+import pytest
+import reference
+from helpers import assert_close, assert_equal, normal, positive, put, small_integers
+from internals import with_each_config, without_plans
+from test_tflite_models import models, photo  # noqa: F401
+
+import nnops as nn
+from nnops._cli import self_test
+from nnops.cl.driver import clock, launch, platforms, programs
+
+
+def test_this_is_the_driver_that_was_asked_for(cl):
+    device = nn.Device(cl).queue.device
+    assert os.environ.get("NNOPS_CL_DEVICE", "").lower() in f"{device.platform.name} {device.name}".lower()
+    assert device.max_work_group_size <= int(os.environ.get("POCL_MAX_WORK_GROUP_SIZE", 2**20))
+
+
+@pytest.mark.parametrize("family", self_test.CHECKS)
+def test_each_family_of_kernels(cl, family):
+    assert self_test.error_of(self_test.CHECKS[family], nn.Device(cl)) <= self_test.BOUND
+
+
+def test_the_self_test_leaves_out_no_portable_kernel(cl):
+    with without_plans(cl) as context:
+        ran, compiled = set(), context.compiled
+        context.compiled = lambda name, source: (ran.add(name), compiled(name, source))[1]
+        for check in self_test.CHECKS.values():
+            self_test.error_of(check, nn.Device(cl))
+    sources = "".join(path.read_text() for path in Path(launch.__file__).parents[1].rglob("*.cl"))
+    on_tensor_cores = {"tensor", "tensor_weights", "fold_pixels"}
+    assert ran | on_tensor_cores == set(re.findall(r"^KERNEL (\w+)\(", sources, re.MULTILINE))
+
+
+def test_a_fault_in_a_kernel_fails_the_self_test(cl, monkeypatch):
+    read = launch._read
+    monkeypatch.setattr(launch, "_read", lambda name: read(name).replace("chunk > 0", "chunk > 1"))
+    with without_plans(cl):
+        assert self_test.error_of(self_test.CHECKS["scan"], nn.Device(cl)) > self_test.BOUND
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_gemm_tiles(cl, dtype):
+    x, w = small_integers((1, 9, 9, 16), dtype), small_integers((16, 3, 3, 16), dtype)
+    only = "gemm (32x32x16|128x8x8)" if dtype == "float32" else "gemm 128x8x8"
+    results = dict(with_each_config(nn.conv2d, cl, x, w, only=only))
+    assert results
+    for y in results.values():
+        assert_equal(y, reference.conv2d(x, w))
+
+
+def test_a_real_model_three_times(cl, models):  # noqa: F811
+    ours, on_the_cpu = (nn.load_model(models["face_landmark"], device=device) for device in (cl, "cpu"))
+    x = photo((1, 192, 192, 3))
+    for image in (x, x[:, ::-1], x[:, :, ::-1]):
+        for y, exact in zip(ours(image), on_the_cpu(image), strict=True):
+            assert_close(y, exact, bound=1e-4)
+
+
+@pytest.mark.parametrize("algorithm", ["indirect", "gemm"])
+def test_a_long_dot_product_is_right_or_refused(cl, algorithm):
+    (ones,) = put(cl, np.ones((1, 1, 1, 100_000), np.float32))
+    for convolve in [nn.compile(lambda x: nn.conv2d(x * 1, x, algorithm=algorithm) * 1)] * 3:
+        try:
+            assert_equal(convolve(ones), [[[[100_000]]]])
+        except nn.UnsupportedError as refusal:
+            assert "llvmpipe" in str(refusal) and "rusticl" in str(refusal)  # noqa: PT017, PT018
+    assert_equal(nn.conv2d(ones[..., :8], ones[..., :8], algorithm=algorithm), [[[[8]]]])
+
+
+@pytest.mark.parametrize("limit", [24, 1])
+def test_a_driver_may_cap_a_kernels_work_group(cl, monkeypatch, limit):
+    launched, start = set(), launch.Kernel._start_by_pyopencl
+    monkeypatch.setattr(programs.Built, "max_group", lambda built, device: limit)
+    monkeypatch.setattr(launch, "_enqueue", None)
+    monkeypatch.setattr(
+        launch.Kernel,
+        "_start_by_pyopencl",
+        lambda kernel, ready, extras: (launched.add(ready.owner._group), start(kernel, ready, extras))[1],
+    )
+    cooperative = ["gemm convolution", "sum", "softmax", "pooling", "top-k", "suppression", "lstm", "replay"]
+    long = positive((2, 40_000))
+    with without_plans(cl):
+        for family in cooperative if limit > 1 else cooperative[:3]:
+            assert self_test.error_of(self_test.CHECKS[family], nn.Device(cl)) <= self_test.BOUND, family
+        (x,) = put(cl, long)  # so long that work-groups share a row
+        assert_close(x.sum(axis=1), long.sum(axis=1, dtype=float))
+        assert_close(nn.softmax(x), np.exp(long) / np.exp(long).sum(1, float, keepdims=True))
+    assert 0 < max(launched) <= limit
+
+
+def test_arguments_stay_within_the_devices_limit(cl, monkeypatch):
+    passed, set_arguments = [], launch._set_arguments
+
+    def measured(ready, tensors, scalars):
+        extras = set_arguments(ready, tensors, scalars)
+        by_value = [*scalars, b"" if ready.owner._sizes_in_buffer else ready.owner._sizes]
+        passed.append(8 * (len(tensors) + len(extras)) + sum(memoryview(value).nbytes for value in by_value))
+        return extras
+
+    monkeypatch.setattr(launch, "_set_arguments", measured)
+    arrays, cube = [small_integers((5, 7), seed=seed) for seed in range(12)], small_integers((2,) * 20)
+    with without_plans(cl) as context:
+        context.max_argument_bytes = 1024
+        total = nn.compile(lambda *terms: sum(terms[1:], terms[0]))
+        assert len(nn.explain(total, *put(cl, *arrays)).steps) == 1
+        for _ in range(3):
+            assert_equal(total(*put(cl, *arrays)), sum(arrays))
+        x, y = put(cl, cube, cube[::-1])
+        assert_equal(
+            nn.where(x > 0, nn.permute_dims(x, range(20)[::-1]), y), np.where(cube > 0, cube.T, cube[::-1])
+        )
+    assert max(passed) <= 1024
+
+
+def fake_device(name, **changes):
+    usual = dict(
+        version="OpenCL 3.0 Vendor 1.0", profile="FULL_PROFILE", extensions="", compiler_available=True,
+        type=pyopencl.device_type.GPU, host_unified_memory=False, max_compute_units=8, driver_version="1.0",
+    )  # fmt: skip
+    return SimpleNamespace(name=name, platform=SimpleNamespace(name="Vendor"), **usual | changes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        (dict(version="OpenCL 1.1 Mesa 22.3.6"), "OpenCL 1.1"),
+        (dict(compiler_available=False), "no compiler"),
+        (dict(profile="EMBEDDED_PROFILE"), "64-bit integers"),
+    ],
+)
+def test_a_device_that_cannot_build_our_kernels_is_passed_over(monkeypatch, changes, reason):
+    from nnops.cl.driver.context import Context
+
+    devices = [fake_device("Old", **changes), fake_device("Host", type=pyopencl.device_type.CPU)]
+    monkeypatch.setattr(platforms, "all_devices", lambda: devices)
+    assert inspect.unwrap(platforms._find)(None, "") == 1
+    with pytest.raises(nn.DeviceError, match=rf"Old \(Vendor.*{reason}"):
+        Context(devices[0])
+
+
+@pytest.mark.parametrize("tick", [1, 125 / 3])
+def test_event_times_are_read_in_the_drivers_own_unit(cl, monkeypatch, tick):
+    readings = iter([(0, 0, 0), (0, 50_000 / tick, 90_000), (20_000_000, 20_040_000 / tick, 20_100_000)])
+    monkeypatch.setattr(clock, "_both_clocks", lambda queue, buffer: next(readings))
+    with without_plans(cl) as context:
+        assert context._tick == (1 if tick == 1 else pytest.approx(tick, rel=0.01))
+        times = SimpleNamespace(queued=0, start=0, end=3_000_000 / tick)
+        with context.timing() as timings:
+            context.note("kernel", SimpleNamespace(wait=lambda: None, profile=times))
+        assert timings[0].interval()[1] == pytest.approx(3e6, rel=0.01)
+
+
+def test_a_kernel_that_does_not_build_names_the_driver(cl):
+    context = nn.Device(cl)._backend.context
+    with pytest.raises(nn.DeviceError, match=rf"{re.escape(context.device.platform.name)}.*kernel k"):
+        context.compiled("k", "kernel void k() { nonsense; }")
+
+
+def test_a_large_window_is_pooled_an_axis_at_a_time(cl):
+    x = normal((1, 40, 50, 1))
+    with without_plans(cl) as context:
+        ran, compiled = [], context.compiled
+        context.compiled = lambda name, source: (ran.append(name), compiled(name, source))[1]
+        assert_equal(
+            nn.max_pool2d(*put(cl, x), 31, stride=1, padding=9), nn.max_pool2d(x, 31, stride=1, padding=9)
+        )
+    assert ran == ["resample"] * 2

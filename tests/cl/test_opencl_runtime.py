@@ -1,0 +1,119 @@
+"""OpenCL's transfers and memory pool."""
+
+import contextlib
+import gc
+import threading
+
+import numpy as np
+import pyopencl
+import pyopencl.array
+import pytest
+from helpers import any_values, assert_equal, normal, put, run_python
+
+import nnops as nn
+from nnops.cl.driver import programs, transfers
+
+
+@pytest.mark.parametrize("nbytes", [0, 1, 2**21 - 1, 2**21 + 1, 2**24 + 2**21, 5 * 2**23 + 7])
+def test_transfers_of_any_size(cl, nbytes):
+    values = any_values((nbytes,), "uint8")
+    there = nn.asarray(values, device=cl)
+    assert_equal(there, values)
+    assert_equal(there[3:], values[3:])
+
+
+def test_many_small_uploads_go_round_the_ring(cl):
+    count = 2 * transfers._MAX_PENDING + 9
+    arrays = [nn.asarray(np.full(3, i), device=cl) for i in range(count)]
+    assert [int(array[2]) for array in arrays] == list(range(count))
+
+
+@contextlib.contextmanager
+def stalled(device):
+    """Nothing in the queue can run. If something waits for it, a timer lets it go, and that is a failure."""
+    queue = nn.Device(device).queue
+    gate, waited = pyopencl.UserEvent(queue.context), threading.Event()
+    pyopencl.enqueue_barrier(queue, wait_for=[gate])
+    timer = threading.Timer(30, lambda: (waited.set(), gate.set_status(0)))
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        if not waited.is_set():
+            gate.set_status(0)
+    assert not waited.is_set()
+
+
+def test_nothing_waits_for_the_device_until_a_value_is_read(cl):
+    def network(x):
+        image, w = nn.asarray(x, device=cl), nn.asarray(normal((16, 3, 3, 16)), device=cl)
+        y = nn.Conv2d(w, activation="relu")(nn.conv2d(image, w, algorithm="winograd"))
+        return nn.softmax(nn.space_to_batch_nd(y, (2, 2)).mean(axis=(1, 2)) * 2 + 1)
+
+    x = normal((1, 12, 12, 16))
+    expected = np.asarray(network(x))
+    with stalled(cl), nn.profile():
+        y = network(x)
+        x[...] = 0  # the upload has not run yet, and must not see this
+    assert_equal(y, expected)
+
+
+def test_freed_memory_is_used_again_and_idle_memory_is_bounded(cl, monkeypatch):
+    context, (x,) = nn.Device(cl)._backend.context, put(cl, normal((2**16,)))
+    x + x
+    gc.collect()
+    before = context.pool.managed_bytes
+    for _ in range(20):
+        x + x
+    assert context.pool.managed_bytes <= before
+    monkeypatch.setattr(context, "_max_idle_bytes", 2**20)
+    for size in range(1, 40):
+        nn.empty(size * 2**14, dtype=nn.float32, device=cl)
+    assert context.pool.managed_bytes - context.pool.active_bytes < 2**22
+
+
+def test_a_full_device_frees_its_pool_and_tries_again(cl):
+    device = nn.Device(cl).queue.device
+    if not device.type & pyopencl.device_type.GPU or device.host_unified_memory:
+        pytest.skip("it would fill the host's memory")
+    source = """
+        import pytest, nnops as nn
+        context, held = nn.Device("cl")._backend.context, []
+        context._max_idle_bytes = 2**60
+        with pytest.raises(MemoryError):
+            while True:
+                held.append(nn.empty(2**30, dtype=nn.uint8, device="cl"))
+        count = len(held)
+        held.clear()
+        held = [nn.empty(2**29, dtype=nn.uint8, device="cl") for _ in range(count)]
+        print(int(nn.ones(5, device="cl").sum()))
+    """
+    assert run_python(source).strip() == "5"
+
+
+def test_a_buffer_on_the_users_own_memory_is_copied(cl):
+    queue, values = nn.Device(cl).queue, np.arange(65, dtype=np.float32)[1:]
+    flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.USE_HOST_PTR
+    theirs = pyopencl.array.Array(
+        queue, (64,), np.float32, data=pyopencl.Buffer(queue.context, flags, hostbuf=values)
+    )
+    ours = nn.asarray(theirs)
+    assert nn.to_pyopencl(ours).base_data.int_ptr != theirs.base_data.int_ptr
+    assert_equal(ours, values)
+
+
+def test_hopper_code_is_refused_unless_the_binary_shows_it(cl):
+    context = nn.Device(cl)._backend.context
+    with pytest.raises(nn.DeviceError, match="PTX"):
+        programs.build(
+            context.queue.context, context.device, "k", "kernel void k() {} //sm_90a lost", keeps_binary=True
+        )
+
+
+def test_a_layer_serves_more_shapes_than_it_keeps_ready(cl):
+    layer = nn.Conv2d(np.ones((4, 1, 1, 4), np.float32), device=cl, algorithm="gemm")
+    for width in [*range(1, 14)] * 2:
+        x = normal((1, 2, width, 4)).round()
+        assert_equal(layer(nn.asarray(x, device=cl)), x.sum(-1, keepdims=True).repeat(4, -1))

@@ -1,0 +1,219 @@
+"""Winograd, GEMM, the sliding depthwise kernel and the planar one: every config, edge and vector width."""
+
+import itertools
+
+import numpy as np
+import pytest
+import reference
+from helpers import assert_close, assert_equal, in_layout, normal, run, run_python, small_integers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from internals import VECTOR_SHAPES, pretending, with_each_config
+
+import nnops as nn
+
+
+def check(algorithm, x, w, compare, layout="NHWC", **geometry):
+    bias = small_integers((len(w),))
+    exact = in_layout(np.maximum(reference.conv2d(x, w, bias, **geometry), 0), layout)
+    options = dict(layout=layout, weight_layout="OHWI", activation="relu", algorithm=algorithm, **geometry)
+    results = dict(with_each_config(nn.conv2d, "cpu", in_layout(x, layout), w, bias, **options))
+    for result in results.values():
+        compare(result, exact)
+    return list(results)
+
+
+def assert_rounds_to(result, exact):
+    """For small integers, which Winograd gets right but for its rounding."""
+    np.testing.assert_allclose(result, exact, atol=2e-3, rtol=0)
+
+
+sides = st.tuples(st.integers(0, 3), st.integers(0, 3))
+layouts = st.sampled_from(["NHWC", "NCHW"])
+
+
+@pytest.mark.parametrize("kernel", [(3, 3), (5, 5), (1, 7), (3, 1), (5, 3)], ids=str)
+@settings(max_examples=60)
+@given(
+    size=st.tuples(st.integers(1, 3), st.integers(0, 14), st.integers(0, 14), st.integers(8, 41)),
+    filters=st.sampled_from([16, 29, 32, 61, 80]),
+    dilation=st.tuples(st.integers(1, 3), st.integers(1, 3)),
+    padding=st.tuples(sides, sides),
+    layout=layouts,
+)
+def test_winograd_on_any_geometry(kernel, size, filters, dilation, padding, layout):
+    images, *extra, channels = size
+    shape = [
+        max(1, d * (k - 1) + 1 - sum(p)) + e
+        for d, k, p, e in zip(dilation, kernel, padding, extra, strict=True)
+    ]
+    x, w = small_integers((images, *shape, channels)), small_integers((filters, *kernel, channels))
+    check("winograd", x, w, assert_rounds_to, layout, dilation=dilation, padding=padding)
+
+
+@pytest.mark.parametrize("machine", VECTOR_SHAPES)
+def test_each_algorithm_at_each_vector_width(machine):
+    same = dict(padding=((1, 1), (1, 1)))
+    with pretending(machine):
+        for width, layout in itertools.product(range(1, 30), ("NHWC", "NCHW")):
+            x = small_integers((2, 5, width, 19))
+            assert (
+                len(check("winograd", x, small_integers((63, 3, 3, 19)), assert_rounds_to, layout, **same))
+                == 2
+            )
+            check("gemm", x, small_integers((2 * width + 40, 1, 1, 19)), assert_equal, layout)
+            found = check("direct", x, small_integers((19, 3, 3, 1)), assert_equal, layout, groups=19, **same)
+            assert any("sliding" in config for config in found)
+
+
+@pytest.mark.parametrize(("channels", "kernel"), [(1, 3), (16, 3), (512, 3), (2048, 3), (8192, 3), (1024, 5)])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
+def test_winograd_keeps_the_error_bound(channels, kernel, dtype):
+    x, w = normal((1, 10, 10, channels), dtype), normal((16, kernel, kernel, channels), dtype)
+    if nn.validate(nn.conv2d, x, w, algorithm="winograd"):
+        check("winograd", x, w, assert_close)
+    else:
+        assert channels >= 1024
+    assert_close(nn.conv2d(x, w), reference.conv2d(x, w), dtype)
+
+
+@pytest.mark.parametrize("machine", VECTOR_SHAPES)
+@pytest.mark.parametrize("filters", [8, 16, 64])
+def test_winograd_with_every_count_of_tiles(machine, filters):
+    w = small_integers((filters, 3, 3, 16))
+    with pretending(machine):
+        for tiles in range(1, 36):
+            check("winograd", small_integers((tiles, 4, 4, 16)), w, assert_rounds_to)
+
+
+@pytest.mark.parametrize("kernel", [(3, 3), (5, 5), (7, 7), (1, 7), (7, 3), (5, 7)], ids=str)
+def test_the_error_bound_holds_when_windows_are_mostly_padding(kernel):
+    for channels, side in itertools.product([16, 64, 128, 512, 1024, 2048], [1, 2, 3]):
+        x, w = normal((8, side, side, channels)), normal((16, *kernel, channels))
+        for margin in (lambda k: k // 2, lambda k: k - 1):
+            check("auto", x, w, assert_close, padding=tuple((margin(k), margin(k)) for k in kernel))
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "winograd"])
+@pytest.mark.parametrize("channels", [512, 1024, 1500, 8000])
+def test_winograd_keeps_to_a_megabyte_a_thread(algorithm, channels):
+    call = (
+        nn.conv2d,
+        nn.ArraySpec((14, 14, channels), nn.float64),
+        nn.ArraySpec((64, 3, 3, channels), nn.float64),
+    )
+    status = nn.validate(*call, algorithm=algorithm)
+    assert status or (algorithm == "winograd" and channels > 512)
+    assert not status or nn.explain(*call, algorithm=algorithm).workspace < 2**20 * nn.get_num_threads()
+
+
+def test_an_empty_slice_of_channels_first():
+    y = nn.conv2d(np.ones((1, 4, 5, 7), "f4")[:, :0], np.ones((2, 0, 3, 3), "f4"), padding=1, layout="NCHW")
+    assert_equal(y, np.zeros((1, 2, 5, 7)))
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_under_winograd_a_non_finite_input_reaches_only_its_windows(poison, dilation):
+    w = normal((16, 3, 3, 16))
+    layer = nn.Conv2d(w, dilation=dilation, activation="relu", algorithm="winograd")
+    for row, column in itertools.product(range(11), repeat=2):
+        x = normal((1, 11, 11, 16))
+        x[0, row, column, 5] = poison
+        with np.errstate(invalid="ignore"):
+            assert_close(layer(x), np.maximum(reference.conv2d(x, w, dilation=(dilation, dilation)), 0))
+
+
+def test_an_overflow_inside_winograd_is_not_an_overflow_of_the_result():
+    x, w = np.full((1, 6, 6, 16), 3e38, np.float32), np.full((16, 3, 3, 16), 2.0**-10, np.float32)
+    assert_close(run(nn.conv2d, "cpu", x, w, algorithm="winograd"), reference.conv2d(x, w))
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "options", "algorithm"),
+    [
+        ((56, 56, 64), (64, 3, 3, 64), {}, "winograd"),
+        ((33, 33, 256), (256, 3, 3, 256), dict(dilation=2), "winograd"),
+        ((56, 56, 64), (64, 3, 3, 64), dict(precision="strict"), "indirect"),
+        ((56, 56, 15), (64, 3, 3, 15), {}, "indirect"),
+        ((56, 56, 64), (64, 3, 3, 64), dict(stride=2), "indirect"),
+        ((14, 14, 1024), (256, 1, 1, 1024), {}, "gemm"),
+        ((2048, 2048), (5, 5), {}, "direct"),
+        ((512, 512, 64), (3, 3, 3, 64), dict(precision="strict"), "direct"),
+    ],
+)
+def test_what_auto_picks(x, w, options, algorithm):
+    assert nn.explain(nn.conv2d, nn.ArraySpec(x), nn.ArraySpec(w), **options).algorithm == algorithm
+
+
+@pytest.mark.parametrize(("pixels", "depth"), [(1, 1), (7, 1025), (100, 4100), (333, 70)])
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_gemm_across_its_blocks_and_slices(pixels, depth, layout):
+    check(
+        "gemm",
+        small_integers((2, 1, pixels, depth)),
+        small_integers((277, 1, 1, depth)),
+        assert_equal,
+        layout,
+    )
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride"), [((3, 3), (2, 2)), ((5, 5), (1, 1)), ((7, 3), (1, 2))], ids=str
+)
+@settings(max_examples=40)
+@given(
+    size=st.tuples(st.integers(7, 12), st.integers(7, 40)),
+    channels=st.integers(9, 40),
+    padding=st.tuples(sides, sides),
+    layout=layouts,
+)
+def test_sliding_depthwise_on_any_geometry(kernel, stride, size, channels, padding, layout):
+    x, w = small_integers((2, *size, channels)), small_integers((channels, *kernel, 1))
+    check("direct", x, w, assert_equal, layout, stride=stride, padding=padding, groups=channels)
+
+
+@settings(max_examples=150)
+@given(
+    size=st.tuples(st.integers(9, 70), st.sampled_from([9, 23, 64, 65, 130, 700])),
+    kernel=st.tuples(st.integers(1, 4), st.integers(1, 4)),
+    counts=st.tuples(st.integers(1, 3), st.integers(2, 4), st.integers(1, 9)),
+    stride=st.tuples(st.integers(1, 3), st.integers(1, 5)),
+    dilation=st.tuples(st.integers(1, 2), st.integers(1, 2)),
+    padding=st.tuples(sides, sides),
+    layout=layouts,
+)
+def test_planar_on_any_geometry(size, kernel, counts, stride, dilation, padding, layout):
+    groups, channels, filters = counts
+    x, w = (
+        small_integers((1, *size, groups * channels)),
+        small_integers((groups * filters, *kernel, channels)),
+    )
+    check(
+        "direct", x, w, assert_equal, layout, stride=stride, dilation=dilation, padding=padding, groups=groups
+    )
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_a_new_image_size_compiles_nothing(layout):
+    source = """
+        import sys
+        import numpy as np, nnops as nn
+        from nnops.cpu.runtime import compiler
+
+        for channels, filters, size, stride, groups in [
+            (3, 64, 7, 2, 1), (64, 64, 3, 1, 1), (512, 512, 3, 1, 1), (64, 32, 1, 1, 1), (32, 32, 3, 2, 1),
+            (32, 32, 3, 1, 32), (1, 1, 5, 1, 1), (3, 3, 3, 1, 3),
+        ]:
+            w = np.ones((filters, size, size, channels // groups), "f4")
+            options = dict(stride=stride, padding=size // 2, groups=groups, layout=sys.argv[1], weight_layout="OHWI")
+            for convolve in (nn.Conv2d(w, **options), lambda x: nn.conv2d(x, w, **options)):
+                loaded = []
+                for batch, height, width in [(1, 7, 7), (1, 2, 3), (3, 14, 9), (1, 57, 130)]:
+                    shape = (height, width, channels) if sys.argv[1] == "NHWC" else (channels, height, width)
+                    convolve(np.ones((batch, *shape), "f4"))
+                    loaded.append(len(compiler._loaded))
+                assert len(set(loaded)) == 1, (channels, filters, size, loaded)
+        print("done")
+    """
+    assert run_python(source, layout).strip() == "done"

@@ -1,0 +1,93 @@
+"""CPU kernels touch no byte outside their arrays. `with_each_config` puts the same guards around every tile."""
+
+import inspect
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from every_operator import CALLS, QUANT
+from guard_pages import HAS_MPROTECT
+from helpers import ROOT, assert_equal, normal
+from internals import checked_memory
+
+import nnops as nn
+from nnops.cpu.runtime import compiler, pool
+
+pytestmark = pytest.mark.skipif(not HAS_MPROTECT, reason="no mprotect on this system")
+
+
+def calls():
+    for name, call in CALLS.items():
+        yield lambda call=call: call(*call.arrays)
+        if ("pool" in name or "resize" in name) and "layout" in inspect.signature(call.function).parameters:
+            yield lambda call=call: call(*call.arrays, layout="NCHW")
+    x, w, photo = normal((1, 7, 9, 18)), normal((19, 3, 3, 18)), normal((1, 10, 22, 3))
+    qx, qw = nn.quantize(x, QUANT), nn.quantize(w, nn.Quantization(0.05))
+    yield lambda: [nn.conv2d(x, w, padding=1, algorithm="winograd")]
+    yield lambda: [nn.conv2d(photo, w[..., :3], padding=1, algorithm="indirect")]
+    yield lambda: [nn.conv2d(photo[0, ..., 0], w[0, ..., 0], padding=1)]
+    yield lambda: [nn.conv2d(qx, qw, padding=1, out_quant=QUANT).values]
+    yield lambda: [nn.space_to_batch_nd(photo.transpose(0, 3, 1, 2).copy(), (2, 2), layout="NCHW")]
+    taps, tall = normal((3, 3, 18)), normal((1, 8 * nn.get_num_threads() + 40, 61, 18))
+    yield lambda: [
+        nn.compile(lambda x: nn.conv2d(nn.depthwise_conv2d(x, taps, padding=1), w[:18, :1, :1]) + x)(tall)
+    ]
+    yield lambda: [nn.softmax(x, axis=1)]
+    for weights, options in [
+        (w[:18], dict(algorithm="indirect")),
+        (w[:18], dict(algorithm="winograd")),
+        (w[:18, :1, :1], {}),
+        (w[:18, ..., :1], dict(groups=18)),
+    ]:
+
+        def block(x, residual, weights=weights, options=options):
+            return nn.prelu(nn.conv2d(x, weights, padding="same", **options) + residual, w[0, 0, 0])
+
+        yield lambda block=block: list(map(nn.compile(block), [x, x], [-x, x]))
+    yield lambda: [nn.gather_nd(normal((5, 1001)), np.arange(200)[:, None] % 5)]
+
+
+def test_every_kernel_stays_inside_its_arrays(monkeypatch):
+    ran, load = set(), pool.load
+    monkeypatch.setattr(pool, "load", lambda recipe: (ran.add(".".join(recipe[:2])), load(recipe))[1])
+    nn.Device("cpu")._plans.clear()
+    for call in calls():
+        with checked_memory():
+            results = call()
+        for guarded, plain in zip(results, call(), strict=True):
+            assert_equal(guarded, plain)
+    folder = Path(pool.__file__).parents[1]
+    modules = "|".join(compiler.kernel_files())
+    sources = "".join(path.read_text() for path in folder.rglob("*.py"))
+    named = set(re.findall(rf'"((?:{modules})\.(?!py")\w+)"', sources))
+    assert len(named) > 15
+    assert named - ran == set()
+
+
+PLANTED = """
+import sys
+import numpy as np, nnops as nn
+from guard_pages import guarded
+from nnops.cpu.runtime.pool import Kernel
+
+rows, index, width, room = map(int, sys.argv[1:])
+take = Kernel("scattering.take_rows", {}, dict(count=1, band=1, rows=rows, width=width), 1, 1)
+with guarded():
+    take(np.zeros(room, "u1"), np.zeros(4, "u1"), np.array([index]), np.zeros(1, "i8"))
+"""
+
+
+@pytest.mark.parametrize(
+    ("sizes", "is_caught"),
+    [((4, 3, 1, 1), False), ((5, 4, 1, 1), True), ((2, 0, 2, 1), True), ((2**63 - 1, 2**63 - 2, 2, 2), True)],
+    ids=["no fault", "a read past the end", "a write past the end", "a read before the start"],
+)
+def test_a_planted_fault_of_a_few_bytes_is_caught(sizes, is_caught):
+    """The kernel is told wrong sizes for its four bytes of input. The last case's offset wraps round to -4."""
+    command = [sys.executable, "-c", PLANTED, *map(str, sizes)]
+    code = subprocess.run(command, cwd=ROOT / "tests" / "support", timeout=300).returncode
+    assert code in ((-signal.SIGSEGV, -signal.SIGBUS) if is_caught else (0,))

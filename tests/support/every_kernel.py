@@ -1,0 +1,124 @@
+"""Small calls that between them run every OpenCL kernel. `test_oclgrind.py` runs each group in a process of its own."""
+
+import functools
+import sys
+
+import numpy as np
+from helpers import normal, put, small_integers
+from internals import tensor_cores, with_each_config
+
+import nnops as nn
+from nnops.cl.driver import launch
+from nnops.cl.driver.context import Context
+
+
+def convolve(only, x_shape, w_shape, dtype=np.float32, poisoned=False, **options):
+    x, w, bias = (small_integers(shape, dtype) for shape in (x_shape, w_shape, w_shape[:1]))
+    if poisoned:
+        x[0, 0, 0, 0] = np.nan
+    assert dict(with_each_config(nn.conv2d, "cl", x, w, bias, padding=1, only=only, **options))
+
+
+def gemm():
+    convolve("128x64x16|128x8x8|4 teams", (1, 2, 3, 4), (12, 2, 3, 4))
+    convolve("32x32x16, 4x4 an item$|20 teams", (1, 2, 3, 6), (10, 2, 3, 3), np.float16, groups=2)
+
+
+def windows():
+    convolve("indirect", (1, 3, 4, 3), (5, 2, 3, 3))
+    convolve("^direct", (1, 3, 5, 3), (5, 3, 3, 3), stride=2)
+    convolve("^direct", (1, 3, 5, 8), (8, 2, 2, 4), np.float16, groups=2)
+    convolve("^direct", (1, 5, 5, 4), (4, 3, 3, 1), groups=4, dilation=2)
+    convolve("^direct", (1, 3, 5, 3), (6, 2, 2, 1), groups=3)
+    convolve("winograd", (1, 5, 3, 5), (3, 3, 3, 5), algorithm="winograd", poisoned=True)
+    convolve("winograd 2", (1, 3, 5, 4), (4, 3, 3, 4), np.float16, algorithm="winograd")
+
+
+def ranks_and_integers():
+    x, w = put("cl", small_integers((1, 2, 2, 3, 2)), small_integers((3, 2, 2, 2, 2)))
+    nn.conv3d(x, w, padding=1), nn.conv_transpose2d(x[0], w[:, 0], stride=2, algorithm="indirect")
+    quant = nn.Quantization(0.5, 3)
+    qx, qw = nn.quantize(x[0], quant), nn.quantize(w[:, 0], quant)
+    nn.conv2d(qx, qw, padding=1, out_quant=quant), nn.depthwise_conv2d(qx, qw[:1], padding=1)
+
+
+def tensors():
+    with tensor_cores("cl"):
+        # With eight filters, the store of eight halves crashes Oclgrind itself.
+        convolve("64x64 by mma", (1, 1, 2, 3), (4, 2, 3, 3), np.float16)
+        convolve("64x64 by mma", (1, 1, 4, 3), (4, 2, 3, 3), np.float16, poisoned=True, stride=2)
+        convolve("64x32 by wgmma", (1, 1, 2, 16), (5, 3, 3, 16), poisoned=True)
+
+
+def arrays():
+    x, indices = put("cl", normal((9, 35)), np.array([3, 0, 3]))
+    for y in (
+        x.T.copy() + x.T,
+        x[:, ::2] * 2,
+        x.sum(),
+        x.max(axis=0),
+        nn.argmax(x, axis=1),
+        nn.cumulative_sum(x, axis=1),
+    ):
+        np.asarray(y)
+    nn.searchsorted(nn.sort(x[:2].reshape(-1)), x[2]), nn.arange(5, device="cl"), nn.take(x, indices, axis=1)
+    x[indices] = 1
+    image = x.reshape(1, 9, 5, 7)
+    for layout, margins in ("NHWC", ((1, 0), (0, 1))), ("NCHW", ((1, 0), (1, 0))):
+        batch = nn.space_to_batch_nd(image, (2, 2), margins, layout=layout)
+        np.asarray(nn.batch_to_space_nd(batch, (2, 2), margins, layout=layout))
+    np.asarray(nn.max_pool2d(image, 3, padding=1))
+
+
+def operators():
+    image, rows, indices = put("cl", normal((1, 4, 5, 6)), normal((2, 70)), np.array([[1], [0], [1]]))
+    nn.layer_norm(rows), nn.softmax(image), nn.group_norm(image, 2), nn.group_norm(image, 2, layout="NCHW")
+    nn.resize_image(image, (5, 3)), nn.resize_image(image, (3, 7), method="bicubic", layout="NCHW")
+    (
+        nn.adaptive_avg_pool2d(image, (3, 2)),
+        nn.pad(image, 1, "reflect"),
+        nn.resize_image(image, (3, 7), method="nearest"),
+    )
+    nn.max_pool2d(image[..., :4], 3, stride=2, padding=1)
+    nn.top_k(rows, 5), nn.scatter_nd(rows, indices, nn.gather_nd(rows, indices), reduction="add")
+    nn.non_max_suppression(abs(image).reshape(-1, 4), rows[0, :30], 0.3)
+    nn.lstm(image[0], *put("cl", normal((12, 6)), normal((12, 3))))
+
+
+def epilogues():
+    x, residual, slopes = put("cl", normal((1, 3, 3, 4)), normal((1, 3, 3, 6)), normal((6,)))
+    for algorithm in ("gemm", "winograd"):
+        layer = nn.Conv2d(normal((6, 3, 3, 4)), padding=1, algorithm=algorithm, device="cl")
+        nn.compile(lambda x, residual, layer=layer: nn.prelu(layer(x) + residual, slopes))(x, residual)
+
+
+def few():
+    convolve("32x32x16, 4x4 an item$|1x4, 4 filters", (1, 2, 2, 2), (4, 3, 3, 2))
+    nn.space_to_batch_nd(*put("cl", normal((1, 3, 2))), (2,), ((0, 1),))
+
+
+GROUPS = {
+    group.__name__: group
+    for group in (gemm, windows, ranks_and_integers, tensors, arrays, operators, epilogues, few)
+}
+
+
+def run_watched(group, fault=("", "")):
+    """Print the kernels that ran. The pool is off: it would hide overruns, and hand out memory that was written."""
+    kept = []  # Oclgrind mistakes a new buffer for a freed one that had its address
+
+    def allocate(context, layout):
+        kept.append(context._outside_the_pool(layout))
+        return kept[-1]
+
+    Context.allocator = lambda context, layout: functools.partial(allocate, context, layout)
+    read, compile, names = launch._read, launch.Kernel.compile, set()
+    launch._read = lambda name: read(name).replace(*fault)
+    launch.Kernel.compile = lambda kernel: (names.add(kernel._name), compile(kernel))[1]
+    GROUPS[group]()
+    nn.synchronize()
+    print(nn.Device("cl").description, *sorted(names), sep="\n")
+
+
+if __name__ == "__main__":
+    run_watched(sys.argv[1], *[sys.argv[2:]] * (len(sys.argv) > 2))

@@ -1,0 +1,102 @@
+"""The few ways in which tests reach behind the public API: to force a tile, or another instruction set."""
+
+import contextlib
+import re
+
+import numpy as np
+import pytest
+from guard_pages import guarded
+from helpers import DATA, poisoned, put
+
+import nnops as nn
+from nnops._ops.introspection import trace
+from nnops._runtime.choice import candidates
+from nnops.cpu.runtime import pool, target
+
+
+@contextlib.contextmanager
+def checked_memory():
+    """Run on one thread, with guard pages around each buffer and scratch memory that starts out as NaN."""
+    with pytest.MonkeyPatch.context() as patch, guarded():
+        patch.setattr(pool, "borrow", lambda nbytes: np.full(nbytes, 0xFF, np.uint8))
+        patch.setattr(pool, "give_back", lambda scratch: None)
+        patch.setattr(pool.threads, "count", 1)
+        yield
+
+
+def with_each_config(function, device, *arrays, only="", **options):
+    """Yield (choice, result) for each choice that the call allows and `only` matches. Results start out poisoned."""
+    operands = put(device, *arrays)
+    (record,) = trace(function, operands, options)[1]
+    problem = record.step.problem
+    for choice in candidates(record.device, problem):
+        if not re.search(only, str(choice)):
+            continue
+        out = poisoned(problem.result.shape, problem.result.dtype, device)
+        with checked_memory() if device == "cpu" else contextlib.nullcontext():
+            choice.algorithm.plan(problem, choice.config).run(
+                out._tensor, *(operand._tensor for operand in operands)
+            )
+        yield str(choice), np.asarray(out)
+
+
+# Vectors of any width run on any host, as LLVM splits the ones that are too wide.
+VECTOR_SHAPES = {
+    "avx512": dict(vector_bytes=64, vector_registers=32),
+    "avx2": dict(vector_bytes=32, vector_registers=16),
+    "neon": dict(vector_bytes=16, vector_registers=32),
+    "portable": dict(vector_bytes=16, vector_registers=16, cpu="generic", features=""),
+}
+
+
+@contextlib.contextmanager
+def pretending(name):
+    """Plan and compile as on another CPU."""
+    pretended, plans = target.host()._replace(**VECTOR_SHAPES[name]), nn.Device("cpu")._plans
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(target, "host", lambda: pretended)
+        plans.clear()
+        try:
+            yield
+        finally:
+            plans.clear()
+
+
+def has_tensor_cores(device):
+    return nn.Device(device)._backend.context.capability >= (8, 0)
+
+
+@contextlib.contextmanager
+def tensor_cores(device, stand_in=True):
+    """Plan as on an H100. Unless the device is one, `data/tensor_cores.cl` stands in for its instructions."""
+    from nnops.cl.driver import launch
+    from nnops.cl.nvidia import tensor_cores as module
+
+    backend, read = nn.Device(device)._backend, launch._read
+    if has_tensor_cores(device):
+        yield
+        return
+    files = {"ptx": (DATA / "tensor_cores.cl").read_text(), "mma": "", "wgmma": ""}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backend.context, "capability", (9, 0))
+        if stand_in:
+            patch.setattr(launch, "_read", lambda name: files[name] if name in files else read(name))
+            patch.setattr(module.TensorCores, "works", lambda cores, tile: True)
+        patch.setattr(backend, "algorithms", type(backend)(backend.context).algorithms)
+        patch.setattr(nn.Device(device), "_plans", type(nn.Device(device)._plans)())
+        yield
+
+
+@contextlib.contextmanager
+def without_plans(device):
+    """Run on the device with no plans, and yield its context, whose attributes are restored afterwards."""
+    device = nn.Device(device)
+    context, before = device._backend.context, vars(device._backend.context).copy()
+    vars(context).pop("_tick", None)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(device, "_plans", type(device._plans)())
+        try:
+            yield context
+        finally:
+            vars(context).pop("_tick", None)
+            vars(context).update(before)
