@@ -56,7 +56,7 @@ class Plan(ABC):
     workspace = 0  # bytes beyond the operands, the result and packed weights
     resident = 0  # the part of the workspace that the plan keeps between runs
     make: Callable[..., Tensor] | None = None  # if set, a faster way from the inputs to a new result
-    is_tapeable = False  # whether, after its first run, it touches data only in kernels and `in_turn`
+    is_recordable = False  # whether, after its first run, it touches data only in kernels and `host_callback`
 
     @abstractmethod
     def run(self, out: Tensor, /, *inputs: Tensor) -> None:
@@ -67,7 +67,7 @@ class WeightedPlan(Plan):
     """A plan whose inputs after the first are weights, which a layer packs once and keeps."""
 
     packing: str  # plans with equal ones can share packed weights
-    is_tapeable = True
+    is_recordable = True
     may_overwrite_residual = False  # whether `out` may be the residual's very elements
 
     @abstractmethod
@@ -153,8 +153,8 @@ class Backend(ABC):
         timings.append(Timing(kernel, lambda: (start, length)))
 
     @abstractmethod
-    def taped(self, work: Callable[[], None]) -> list[Action]:
-        """Actions that do what `work` would, on the same memory. It only runs tapeable plans, and `in_turn`."""
+    def recorded(self, work: Callable[[], None]) -> list[Action]:
+        """Actions that do what `work` would, on the same memory. It only runs recordable plans, and `host_callback`."""
 
     def can_fuse(self, expression: Expr) -> bool:
         """Whether one kernel can compute all of it."""

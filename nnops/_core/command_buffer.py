@@ -1,4 +1,4 @@
-"""Tapes: the kernels that some plans start, with their arguments, to be started again without the plans."""
+"""Command buffers: the kernels that some plans start, with their arguments, to be started again without the plans."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -8,22 +8,22 @@ from typing import Any, TypeAlias
 Action: TypeAlias = Callable[[], object]
 
 # While this holds a list, kernels add themselves to it instead of running.
-tape: ContextVar[list[Any] | None] = ContextVar("tape", default=None)
+command_buffer: ContextVar[list[Any] | None] = ContextVar("command_buffer", default=None)
 
 
 @contextlib.contextmanager
-def taping() -> Iterator[list[Any]]:
+def recording_commands() -> Iterator[list[Any]]:
     actions: list[Any] = []
-    token = tape.set(actions)
+    token = command_buffer.set(actions)
     try:
         yield actions
     finally:
-        tape.reset(token)
+        command_buffer.reset(token)
 
 
-def in_turn(action: Action) -> None:
+def host_callback(action: Action) -> None:
     """Do something that needs Python, after the kernels that have been started so far."""
-    actions = tape.get()
+    actions = command_buffer.get()
     if actions is None:
         action()
     else:

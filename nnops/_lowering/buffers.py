@@ -6,8 +6,8 @@ from nnops._base.tensor import Symbol
 from nnops._lowering.graph import Graph, Node
 
 
-def shared_buffers(graph: Graph, heirs: Mapping[Node, Symbol]) -> list[list[Symbol]]:
-    """The intermediate symbols, by buffer. A node's result may replace its entry in `heirs`, if that ends there."""
+def shared_buffers(graph: Graph, donations: Mapping[Node, Symbol]) -> list[list[Symbol]]:
+    """The intermediate symbols, by buffer. A node's result may replace its entry in `donations`, if that ends there."""
     visible = graph.visible
     touched = {
         node: [s for s in dict.fromkeys((*node.reads, *node.writes)) if s.values is None and s not in visible]
@@ -19,8 +19,8 @@ def shared_buffers(graph: Graph, heirs: Mapping[Node, Symbol]) -> list[list[Symb
     free: list[int] = []
     for node, symbols in touched.items():
         for symbol in (s for s in symbols if s not in home):
-            if symbol in node.writes and last_use.get(heirs.get(node)) is node:  # type: ignore[arg-type]
-                home[symbol] = home[heirs[node]]
+            if symbol in node.writes and last_use.get(donations.get(node)) is node:  # type: ignore[arg-type]
+                home[symbol] = home[donations[node]]
             elif fitting := [index for index in free if buffers[index][0].device is symbol.device]:
                 home[symbol] = min(reversed(fitting), key=lambda index: _misfit(buffers[index], symbol))
                 free.remove(home[symbol])

@@ -24,7 +24,7 @@ class Instruction(NamedTuple):
     device: Device
     run: Callable[..., None]
     operands: Sequence[Tensor]
-    is_tapeable: bool
+    is_recordable: bool
 
 
 def step_of(node: Node) -> Step:
@@ -53,7 +53,7 @@ def record_of(node: Node, step: Step) -> Record:
 
 
 def instruction(node: Node, step: Step) -> Instruction:
-    plan, problem, inputs, is_tapeable = step.plan, node.problem, node.inputs, step.plan.is_tapeable
+    plan, problem, inputs, is_recordable = step.plan, node.problem, node.inputs, step.plan.is_recordable
     run: Callable[..., None] = plan.run
     if node.plan is not None:
         count = len(node.outs)
@@ -64,14 +64,14 @@ def instruction(node: Node, step: Step) -> Instruction:
     elif isinstance(problem, Convolution) and isinstance(plan, WeightedPlan):
         x, _, residual = problem.sorted_inputs(inputs)
         packed = shared_packing(node, problem, plan) if problem.keeps_weights else None
-        inputs, is_tapeable = inputs if packed is None else [x, *residual], packed is not None
+        inputs, is_recordable = inputs if packed is None else [x, *residual], packed is not None
 
         def run(out: Tensor, *tensors: Tensor) -> None:
             x, weights, residual = problem.sorted_inputs(tensors)
             plan.run_packed(out, x, (*(plan.pack(*weights) if packed is None else packed.tensors), *residual))
 
     operands = [*node.outs, *map(real_if_known, inputs)]
-    return Instruction(node.operator, step.algorithm, node.device, run, operands, is_tapeable)
+    return Instruction(node.operator, step.algorithm, node.device, run, operands, is_recordable)
 
 
 def overwritable(node: Node, step: Step) -> Strided | None:

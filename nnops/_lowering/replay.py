@@ -1,4 +1,4 @@
-"""Runs a graph. What touches only its own buffers is taped, and then costs no Python."""
+"""Runs a graph. What touches only its own buffers goes into a command buffer, and then costs no Python."""
 
 import itertools
 import os
@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from nnops._base.operand import contiguous
 from nnops._base.settings import threads
 from nnops._base.tensor import Symbol, Tensor, is_placeholder, placed
-from nnops._core.command_buffer import Action, in_turn
+from nnops._core.command_buffer import Action, host_callback
 from nnops._lowering.buffers import shared_buffers
 from nnops._lowering.graph import Graph, flat_layout
 from nnops._lowering.program import Instruction, instruction, overwritable, record_of, step_of
@@ -23,7 +23,7 @@ class _Workplace:
     """The buffers for one call at a time, and the instructions on them."""
 
     def __init__(self, instructions: Sequence[Instruction], buffers: Sequence[Sequence[Symbol]]) -> None:
-        self.setting = threads.count, os.getpid()  # which a tape depends on
+        self.setting = threads.count, os.getpid()  # which a command buffer depends on
         memory: dict[Symbol, Tensor] = {}
         for symbols in buffers:
             largest = max(symbols, key=lambda symbol: symbol.layout.nbytes)
@@ -51,14 +51,14 @@ class _Workplace:
         def start_each(steps: Sequence[Instruction]) -> None:
             for step in steps:
                 action = partial(step.run, *step.operands)
-                action() if step.is_tapeable else in_turn(action)
+                action() if step.is_recordable else host_callback(action)
 
         script: list[Instruction | Action] = []
         for device, run in itertools.groupby(
             self._instructions, lambda step: None if any(map(is_placeholder, step.operands)) else step.device
         ):
             steps = list(run)
-            script += steps if device is None else device._backend.taped(partial(start_each, steps))
+            script += steps if device is None else device._backend.recorded(partial(start_each, steps))
         return script
 
 
@@ -68,8 +68,8 @@ class Replayer:
     def __init__(self, graph: Graph) -> None:
         self._planned = [(node, step_of(node)) for node in graph.nodes]
         self.records = [record_of(*pair) for pair in self._planned]
-        heirs = {node: view.buffer for node, step in self._planned if (view := overwritable(node, step))}
-        self._buffers = shared_buffers(graph, heirs)
+        donations = {node: view.buffer for node, step in self._planned if (view := overwritable(node, step))}
+        self._buffers = shared_buffers(graph, donations)
         self._inputs, self._outputs = graph.inputs, graph.outputs
         self.output_layouts = [(y.buffer.device, contiguous(y.shape, y.dtype)) for y in graph.outputs]
         self._allocators = {

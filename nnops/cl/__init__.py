@@ -88,8 +88,8 @@ class OpenClBackend(Backend):
             tensor = CopyPlan(self.context, padded(layout))(tensor)
         return self.context.download(tensor)
 
-    def taped(self, work: Callable[[], None]) -> list[Action]:
-        return launch.taped(self.context, work)
+    def recorded(self, work: Callable[[], None]) -> list[Action]:
+        return launch.recorded(self.context, work)
 
     def synchronize(self) -> None:
         self.context.finish()

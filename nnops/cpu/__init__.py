@@ -85,8 +85,8 @@ class CpuBackend(Backend):
     def download(self, tensor: Tensor) -> HostArray:
         return np.asarray(tensor)
 
-    def taped(self, work: Callable[[], None]) -> list[Action]:
-        return pool.taped(work)
+    def recorded(self, work: Callable[[], None]) -> list[Action]:
+        return pool.recorded(work)
 
     def can_fuse(self, expression: Expr) -> bool:
         return is_plain_arithmetic(expression)

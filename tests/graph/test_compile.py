@@ -29,7 +29,7 @@ def block_on(device):
 
 @each_operator
 def test_every_operator_replays(device, call):
-    """Its operands and results are the function's own, so that it is taped."""
+    """Its operands and results are the function's own, so that it goes into a command buffer."""
 
     def function(*arrays):
         result = call.function(*(nn.where(True, x, x) for x in arrays), **call.options)

@@ -151,7 +151,7 @@ def test_random_graph(device, seed):
 
     compiled, rng = nn.compile(function), np.random.default_rng(seed)
     shape = (1 + seed // 2 % 2, 9, 7, 16) if seed % 2 == 0 else (1 + seed // 2 % 2, 16, 9, 7)
-    for _ in range(3):  # the first run is not taped
+    for _ in range(3):  # the first run is not recorded
         arrays = [rng.standard_normal(shape, np.float32) for _ in range(2)]
         ours, theirs = (put(device, *(array.copy() for array in arrays)) for _ in range(2))
         for found, wanted in zip((*compiled(*ours), *ours), (*function(*theirs), *theirs), strict=True):

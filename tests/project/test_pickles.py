@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pickle_samples
 import pytest
-from helpers import DATA
+from helpers import DATA, ROOT
 
 import nnops as nn
 
@@ -91,6 +91,6 @@ def test_released_pickles_open_after_the_private_modules_have_moved(samples, tmp
     (package / "_graph" / "__init__.py").touch()
     (package / "_graph" / "compiled.py").touch()
     shutil.copy(DATA / "samples-0.1.0.pickle", tmp_path / "pickles")
-    script = f"import sys; sys.path[:0] = {[str(tmp_path), str(DATA.parent)]}\n{REWRITE}"
+    script = f"import sys; sys.path[:0] = {[str(tmp_path), str(ROOT / 'tests' / 'support')]}\n{REWRITE}"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=300)
     assert_faithful(pickle.loads((tmp_path / "pickles").read_bytes()), samples)

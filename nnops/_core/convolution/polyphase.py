@@ -58,7 +58,7 @@ class _PiecePlan:
             self._scatter(result, out)
 
 
-class PhasedPlan(WeightedPlan):
+class PolyphasePlan(WeightedPlan):
     def __init__(
         self, backend: Backend, algorithm: Algorithm[Convolution], problem: Transposed, config: Config
     ) -> None:
@@ -87,7 +87,9 @@ class PhasedPlan(WeightedPlan):
             piece.run_packed(out, x, weights)
 
 
-def _phased(backend: Backend, algorithm: Algorithm[Convolution], few_filters: int) -> Algorithm[Transposed]:
+def _polyphase(
+    backend: Backend, algorithm: Algorithm[Convolution], few_filters: int
+) -> Algorithm[Transposed]:
     def merges(problem: Transposed) -> bool:
         """Whether merging is the better guess. It would give a depthwise layer several filters to a channel."""
         is_depthwise = problem.group_channels == 1 < problem.groups
@@ -117,7 +119,7 @@ def _phased(backend: Backend, algorithm: Algorithm[Convolution], few_filters: in
 
     return Algorithm(
         algorithm.name,
-        partial(PhasedPlan, backend, algorithm),
+        partial(PolyphasePlan, backend, algorithm),
         lambda problem: unless_fits(problem, merges(problem)),
         configs,
         cost,
@@ -126,5 +128,5 @@ def _phased(backend: Backend, algorithm: Algorithm[Convolution], few_filters: in
 
 def add_algorithms(backend: Backend, few_filters: int) -> None:
     """One for each of the backend's convolutions, whose tiles need about `few_filters` to be well used."""
-    phased = [_phased(backend, algorithm, few_filters) for algorithm in backend.algorithms[Convolution]]
+    phased = [_polyphase(backend, algorithm, few_filters) for algorithm in backend.algorithms[Convolution]]
     backend.algorithms = {**backend.algorithms, Transposed: phased}

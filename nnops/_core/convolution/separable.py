@@ -31,7 +31,7 @@ class Separable(Problem):
 
 class SeparablePlan(Plan):
     layers: Sequence[WeightedPlan]  # which pack the weights
-    is_tapeable = True
+    is_recordable = True
 
     @abstractmethod
     def run(self, out: Tensor, /, *inputs: Tensor) -> None:

@@ -15,7 +15,7 @@ import pyopencl as cl
 from nnops._base.errors import UnsupportedError
 from nnops._base.operand import Operand, round_up
 from nnops._base.tensor import Strided
-from nnops._core.command_buffer import Action, tape, taping
+from nnops._core.command_buffer import Action, command_buffer, recording_commands
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.platforms import driver_name, process, refuse_after_fork
 from nnops.cl.driver.programs import Built
@@ -71,14 +71,14 @@ def _libraries(code: str) -> Iterator[str]:
 
 
 class Launch(NamedTuple):
-    """A kernel on a tape. `start` gives an error code, or nothing."""
+    """A kernel in a command buffer. `start` gives an error code, or nothing."""
 
     start: Callable[[], int | None]
     failure: Callable[[int], Exception]
     keeps_alive: object
 
 
-def taped(context: Context, work: Callable[[], None]) -> list[Action]:
+def recorded(context: Context, work: Callable[[], None]) -> list[Action]:
     """Neighbouring kernels become one action, which is little more than the driver's calls."""
 
     def start_each(launches: Sequence[Launch]) -> None:
@@ -87,7 +87,7 @@ def taped(context: Context, work: Callable[[], None]) -> list[Action]:
                 if code := start():
                     raise failure(code)
 
-    with context.private_pool(), taping() as entries:
+    with context.private_pool(), recording_commands() as entries:
         work()
     actions: list[Action] = []
     for are_kernels, run in itertools.groupby(entries, lambda entry: type(entry) is Launch):
@@ -199,8 +199,8 @@ class Kernel:
             refuse_after_fork()
         if not self._items:
             return
-        if (actions := tape.get()) is not None:
-            actions.append(self._taped(tensors, scalars))
+        if (actions := command_buffer.get()) is not None:
+            actions.append(self._recorded(tensors, scalars))
             return
         context, ready = self._context, self._ready or self.compile()
         try:
@@ -220,7 +220,7 @@ class Kernel:
             ready = owner._launchable(built.another())
             return ready, _set_arguments(ready, tensors, scalars)
 
-    def _taped(self, tensors: Sequence[Strided], scalars: Sequence[Any]) -> Launch:
+    def _recorded(self, tensors: Sequence[Strided], scalars: Sequence[Any]) -> Launch:
         ready, extras = self._with_arguments(tensors, scalars)
         start = (
             functools.partial(self._start_by_pyopencl, ready, extras)

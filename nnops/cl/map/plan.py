@@ -78,7 +78,7 @@ def _by_value(value: Scalar, dtype: DType) -> bytes:
 
 
 class MapPlan(Plan):
-    is_tapeable = True
+    is_recordable = True
 
     def __init__(self, context: Context, problem: Map, config: None = None) -> None:
         self._arrays = [i for i, x in enumerate(problem.inputs) if not x.immediate]
@@ -93,7 +93,7 @@ class MapPlan(Plan):
 
 
 class CopyPlan(Plan):
-    is_tapeable = True
+    is_recordable = True
 
     def __init__(self, context: Context, problem: Copy, config: None = None) -> None:
         self._context, self.result = context, problem.result

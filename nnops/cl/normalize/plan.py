@@ -94,7 +94,7 @@ def _kernel(context: Context, problem: Normalize, splits: int, group: int) -> Ke
 
 
 class NormalizePlan(Plan):
-    is_tapeable = True
+    is_recordable = True
 
     def __init__(self, context: Context, problem: Normalize, config: None) -> None:
         sets, dtype, splits = problem.sets, problem.working, _splits(context, problem.sets)

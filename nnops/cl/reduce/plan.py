@@ -81,7 +81,7 @@ def _kernel(
 class ReducePlan(Plan):
     """`lanes` work-items of a group share each result. If they are too few, `splits` groups share it too."""
 
-    is_tapeable = True
+    is_recordable = True
 
     def __init__(
         self, context: Context, problem: Reduce, config: None = None, original: Reduce | None = None

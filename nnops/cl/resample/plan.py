@@ -81,7 +81,7 @@ def _resample_kernel(context: Context, problem: Resample, channel_run: int, grou
 
 
 class _OnePass(Plan):
-    is_tapeable = True
+    is_recordable = True
 
     def __init__(self, context: Context, problem: Resample) -> None:
         self._context, self._problem = context, problem
@@ -104,7 +104,7 @@ class _OnePass(Plan):
 
 
 class _TwoPasses(Plan):
-    is_tapeable = True
+    is_recordable = True
 
     def __init__(self, context: Context, first: Resample, rest: Resample) -> None:
         self._first, self._rest = _OnePass(context, first), resample_plan(context, rest, None)
@@ -128,7 +128,7 @@ def resample_plan(context: Context, problem: Resample, config: None) -> Plan:
 
 
 class PickPlan(Plan):
-    is_tapeable = True
+    is_recordable = True
 
     def __init__(self, context: Context, problem: Pick, config: None) -> None:
         self._context, self._problem = context, problem

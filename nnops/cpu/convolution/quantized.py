@@ -12,7 +12,7 @@ import numpy as np
 from nnops._base.dtypes import DType, float32, float64, int16, int32, int64
 from nnops._base.operand import ceil_div, contiguous, round_up
 from nnops._base.tensor import HostArray
-from nnops._core.command_buffer import in_turn
+from nnops._core.command_buffer import host_callback
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.requantization import RealTerms, bounds, filter_terms
 from nnops._core.copy.problem import Copy, packed_weights, padded
@@ -99,7 +99,7 @@ class QuantizedOperands:
 
     def flipped(self, staged: HostArray) -> HostArray:
         if self._flip:
-            in_turn(lambda: np.bitwise_xor(staged, self._flip, out=staged))
+            host_callback(lambda: np.bitwise_xor(staged, self._flip, out=staged))
         return staged
 
     def pack(self, w: HostArray, bias: HostArray | None = None) -> tuple[HostArray, HostArray]:

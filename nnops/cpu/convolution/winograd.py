@@ -9,7 +9,7 @@ import numpy as np
 from nnops._base.operand import ceil_div, round_up
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm
-from nnops._core.command_buffer import in_turn
+from nnops._core.command_buffer import host_callback
 from nnops._core.convolution import winograd
 from nnops._core.convolution.problem import Convolution
 from nnops.cpu.convolution.dots import PAIRS, dot_for
@@ -179,7 +179,7 @@ class WinogradPlan(ConvolutionPlan):
                 _, weights, residual = self._problem.sorted_inputs((x, *packed[2:]))
                 self._exact.run_packed(out, x, (*self._exact.pack(*map(np.asarray, weights)), *residual))
 
-        in_turn(repair)
+        host_callback(repair)
 
 
 def _is_exact_in_pairs(problem: Convolution) -> bool:

@@ -26,7 +26,7 @@ def _crossing(walk: Walk) -> tuple[int, int] | None:
 
 
 class CopyPlan(Plan):
-    is_tapeable = True
+    is_recordable = True
 
     def __init__(self, problem: Copy, config: None = None) -> None:
         self.result = problem.result

@@ -10,7 +10,7 @@ from nnops._base.interrupts import SHORT_MAP
 from nnops._base.operand import Shape, memory_order
 from nnops._base.tensor import HostArray, Tensor
 from nnops._core.backend import Algorithm, Plan
-from nnops._core.command_buffer import in_turn
+from nnops._core.command_buffer import host_callback
 from nnops._core.expression import Expr
 from nnops._core.map.problem import Map
 from nnops._core.walk import Stream, Walk
@@ -110,7 +110,7 @@ def _with_longer_rows(walk: Walk) -> tuple[Walk, int]:
 
 
 class FusedPlan(Plan):
-    is_tapeable = True
+    is_recordable = True
 
     def __init__(self, problem: Map, config: None) -> None:
         streams = tuple(Stream(operand.strides) for operand in (problem.result, *problem.inputs))
@@ -132,7 +132,7 @@ class FusedPlan(Plan):
             if 0 in row.strides:
                 row = row[tuple(slice(None if stride else 1) for stride in row.strides)]
             arrays[index] = np.empty((self._joined, row.size), row.dtype)
-            in_turn(partial(np.copyto, arrays[index], row.ravel("K")))
+            host_callback(partial(np.copyto, arrays[index], row.ravel("K")))
         self._kernel(out, *arrays)
 
 

@@ -43,7 +43,7 @@ def _with_longer_rows(problem: Resample) -> Resample:
 
 
 class ResamplePlan(Plan):
-    is_tapeable = True
+    is_recordable = True
 
     def __init__(self, problem: Resample, config: None) -> None:
         channels, formula = problem.channels, problem.formula
@@ -117,7 +117,7 @@ class ResamplePlan(Plan):
 
 
 class PickPlan(Plan):
-    is_tapeable = True
+    is_recordable = True
 
     def __init__(self, problem: Pick, config: None) -> None:
         self._problem, itemsize = problem, problem.result.dtype.itemsize

@@ -18,7 +18,7 @@ from nnops._base.interrupts import hears_ctrl_c, interruptibly
 from nnops._base.operand import round_up
 from nnops._base.settings import MAX_THREADS, threads
 from nnops._base.tensor import HostArray
-from nnops._core.command_buffer import Action, in_turn, tape, taping
+from nnops._core.command_buffer import Action, command_buffer, host_callback, recording_commands
 from nnops.cpu.runtime.compiler import Recipe, keep_forever, load, stop
 from nnops.cpu.runtime.memory import CACHE_LINE, aligned_empty, borrow, give_back
 
@@ -154,9 +154,9 @@ class Kernel:
             count = min(count, threads.count)
             count = count if count <= _pool.size else _pool.grow(count)
         if self._has_long_tasks:
-            in_turn(partial(self._run_stoppably, count, buffers))
+            host_callback(partial(self._run_stoppably, count, buffers))
             return
-        if (actions := tape.get()) is not None:
+        if (actions := command_buffer.get()) is not None:
             actions += self._launches(count, buffers)
         else:
             self._run(self.address, count, buffers)
@@ -191,7 +191,7 @@ class Kernel:
 
 
 class Launch(NamedTuple):
-    """A kernel on a tape. `share` is the part that it takes of the time that Ctrl-C may wait."""
+    """A kernel in a command buffer. `share` is the part that it takes of the time that Ctrl-C may wait."""
 
     kernel: int
     first: int
@@ -214,9 +214,9 @@ def _in_one_call(launches: Sequence[Launch], scratch: HostArray) -> Action:
     return action
 
 
-def taped(work: Callable[[], None]) -> list[Action]:
+def recorded(work: Callable[[], None]) -> list[Action]:
     """Neighbouring kernels become one native call, and all share their scratch memory."""
-    with taping() as entries:
+    with recording_commands() as entries:
         work()
     scratch = aligned_empty(max((e.scratch_bytes for e in entries if type(e) is Launch), default=0), np.uint8)
     actions: list[Action] = []
