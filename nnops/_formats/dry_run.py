@@ -79,7 +79,8 @@ def try_made_up_values(attempt: Callable[[Callable[[Any], HostArray]], object]) 
             return np.full(like.shape, fill, like.dtype)
 
         try:
-            attempt(made_up)
+            with recording_to(DryRun()):
+                attempt(made_up)
         except (UnsupportedError, *MISFITS) as error:
             return None if isinstance(error, ValuesNeededError) else error
         return None

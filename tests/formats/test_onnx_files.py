@@ -125,6 +125,15 @@ def test_every_truncation(tmp_path):
         refused(data[:size], tmp_path, "not an ONNX model")
 
 
+def test_a_huge_input_of_axes_is_not_made_up_at_load(tmp_path):
+    model = model_of([node("ReduceMax", ["x", "axes"], ["y"])], X, [value("y")])
+    model.graph.input.append(value("axes", [2**26], np.int64))
+    model.graph.node.append(node("Gather", ["x", "index"], ["z"]))
+    model.graph.output.append(value("z"))
+    model.graph.initializer.append(helper.make_tensor("index", TensorProto.INT64, [1], [5]))
+    refused(model, tmp_path, "index 5")  # which comes after it, and shows how much memory loading took
+
+
 def test_what_fits_only_some_sizes_or_one_branch_still_loads(tmp_path):
     assert load(one_node("Reshape", ["n", 3], [7, 3]), tmp_path)(normal((7, 3))).shape == (7, 3)
     assert_equal(load(one_node("Gather", ["n"], [99]), tmp_path)(np.arange(100)), [99])

@@ -286,6 +286,7 @@ BAD_FILES = {
     "buffer index": (changed("tensors.0.buffer", 1000), "entry 1000"),
     "cycle": (changed("operators.1.inputs", [4, 1, 3]), "cyclic"),
     "two writers": (changed("operators.2.outputs", [4]), "written twice"),
+    "overwritten constant": (changed("operators.2.outputs", [3]), "written twice"),
     "missing input": (changed("operators.1.inputs", [2, -1, 3]), "CONV_2D.*input 1 is missing"),
     "extra input": (changed("operators.0.inputs", [0, 0]), "DEQUANTIZE.*too many"),
     "no results": (changed("operators.0.outputs", []), "cyclic or incomplete"),

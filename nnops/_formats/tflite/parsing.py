@@ -203,6 +203,9 @@ def _require_order(graph: Graph, count: int) -> None:
                     f"{node.operator} reads tensor {index} before anything writes it, so the graph is cyclic or "
                     "incomplete"
                 )
+        written.update(
+            index for index in node.inputs if index is not None
+        )  # a constant, once it has been read
         for index in node.outputs:
             if index in written:
                 raise ValueError(f"tensor {index} is written twice")
