@@ -1,6 +1,6 @@
 """Damages valid model files at random, and checks how the library takes each, under caps on memory and time.
 
-    python tests/support/mutations.py onnx 0 10000
+    PYTHONPATH=tests/formats python tests/support/mutations.py onnx 0 10000
 
 tries the mutants with those seeds, prints each fault, and ends with a count of the outcomes, in JSON.
 """
