@@ -8,6 +8,7 @@ FIRST_CONVOLUTION = """
 import numpy as np, nnops as nn
 nn.conv2d(np.ones((1, 56, 56, 64), np.float32), np.ones((64, 3, 3, 64), np.float32), padding=1)
 """
+EMPTY_CACHE = "import os, tempfile; d = tempfile.TemporaryDirectory(); os.environ['NNOPS_CACHE_DIR'] = d.name"
 
 
 class TinyCalls:
@@ -40,7 +41,4 @@ class StartUp:
         return FIRST_CONVOLUTION
 
     def timeraw_first_convolution_with_an_empty_cache(self):
-        setup = (
-            "import os, tempfile; d = tempfile.TemporaryDirectory(); os.environ['NNOPS_CACHE_DIR'] = d.name"
-        )
-        return FIRST_CONVOLUTION, setup
+        return FIRST_CONVOLUTION, EMPTY_CACHE

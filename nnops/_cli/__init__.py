@@ -6,13 +6,17 @@ import math
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import nnops as nn
-from nnops._cli.bench import GivenShape, bench
+from nnops._cli.bench import bench
 from nnops._cli.info import info
+from nnops._cli.inputs import parse_shape
 from nnops._cli.terminal import message_of, printable
+from nnops._cli.warm import warm
+
+_COMMANDS: dict[str, Callable[..., int]] = {"info": info, "bench": bench, "warm": warm}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -32,15 +36,18 @@ def _seconds(text: str) -> float:
     return min(float(text), 1e6)
 
 
-def _shape(text: str) -> GivenShape:
-    name, equals, sizes = text.rpartition("=")
-    if not re.fullmatch(r"([0-9]+([,x] ?[0-9]+)*)?", sizes):
-        raise argparse.ArgumentTypeError(f"sizes such as 1,224,224,3 are needed, got {sizes!r}")
-    return GivenShape(name if equals else None, tuple(map(int, re.findall("[0-9]+", sizes))))
+def _add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an .onnx or .tflite file")
+    parser.add_argument("--device", default="cpu", help="cpu (the default), cl or cl:N")
+    parser.add_argument(
+        "--shape", type=parse_shape, action="append", default=[], metavar="[NAME=]SIZES",
+        help="of an input with open axes, such as 8,224,224,3, or 1,8..200 for sizes that change. Give it once for "
+        "each input, or once for all alike.",
+    )  # fmt: skip
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="nnops", description="Check an installation of nnops, or time a model.")
+    parser = _Parser(prog="nnops", description="Check an installation of nnops, or time or prepare a model.")
     parser.add_argument("--version", action="version", version=f"nnops {nn.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
@@ -55,16 +62,14 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     about = "Time a model on random inputs, as a whole and layer by layer."
-    add = commands.add_parser("bench", help=about, description=about).add_argument
-    add("model", metavar="MODEL", help="an .onnx or .tflite file")
-    add("--device", default="cpu", help="cpu (the default), cl or cl:N")
-    add(
-        "--shape", type=_shape, action="append", default=[], metavar="[NAME=]SIZES",
-        help="of an input with open axes, such as 8,224,224,3. Give it once for each, or once for all alike.",
-    )  # fmt: skip
-    add("--runs", type=_count, help="how many warm calls to time (default: about two seconds' worth)")
+    _add_model_options(command := commands.add_parser("bench", help=about, description=about))
+    add = command.add_argument
+    add("--runs", type=_count, help="how many calls to time (default: two seconds' worth, and 50 new sizes)")
     add("--threads", type=_count, help="for the CPU (default: NNOPS_NUM_THREADS, or all)")
     add("--top", type=_count, metavar="N", help="list only the N slowest layers")
+
+    about = "Compile the kernels that a model needs into the cache, so that its next process starts at once."
+    _add_model_options(commands.add_parser("warm", help=about, description=about))
     return parser
 
 
@@ -75,7 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
     command = options.pop("command")
     try:
-        status = info(**options) if command == "info" else bench(**options)
+        status = _COMMANDS[command](**options)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 130

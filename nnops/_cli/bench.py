@@ -1,10 +1,9 @@
 """``nnops bench``."""
 
-import math
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,16 +12,13 @@ import numpy as np
 import nnops as nn
 from nnops._base.operand import Shape
 from nnops._base.tensor import HostArray
+from nnops._cli.inputs import GivenShape, answers, samples, shape_sets
 from nnops._cli.terminal import print_field, print_table, repeat_with_progress
 from nnops._runtime.profiling import ProfileEvent
 
 _SECONDS_OF_RUNS = 2
+_NEW_SIZES = 50
 _FEWEST_RUNS, _MOST_RUNS, _MOST_PROFILED_RUNS = 5, 1000, 20
-
-
-class GivenShape(NamedTuple):
-    name: str | None
-    sizes: Shape
 
 
 class _Layer(NamedTuple):
@@ -33,37 +29,6 @@ class _Layer(NamedTuple):
     flops: int = 0
 
 
-def _shapes(specs: Mapping[str, nn.ArraySpec], given: Sequence[GivenShape]) -> dict[str, Shape]:
-    """A shape with no name is that of the input in the same position. One alone also serves the inputs like it."""
-    chosen = {}
-    for position, (name, sizes) in enumerate(given):
-        if name is None and position < len(specs):
-            name = list(specs)[position]
-        if name not in specs or name in chosen:
-            raise ValueError(f"give --shape at most once for each of the inputs, which are {list(specs)}")
-        chosen[name] = sizes
-    for name, spec in specs.items():
-        if len(given) == 1 and given[0].name is None and spec.shape == next(iter(specs.values())).shape:
-            chosen[name] = given[0].sizes  # as a text model's tokens and masks
-        if name not in chosen and (spec.shape is None or None in spec.shape[1:]):
-            raise ValueError(f"input {name!r} has the open shape {spec.shape}. Give its sizes with --shape.")
-        shape = chosen.setdefault(name, tuple(1 if size is None else size for size in spec.shape or ()))
-        if not spec._admits(shape):
-            raise ValueError(f"input {name!r} must have shape {spec.shape}, but --shape gives {shape}")
-        if math.prod(shape) >= 2**31:
-            raise ValueError(f"input {name!r} would have shape {shape}, over the limit of 2**31 - 1 elements")
-    return {name: chosen[name] for name in specs}
-
-
-def _sample(shape: Shape, dtype: Any) -> HostArray:
-    rng = np.random.default_rng(0)
-    if dtype.kind in "fc":
-        return np.asarray(rng.random(shape, np.float32), dtype)
-    if dtype.kind in "iu" and dtype.itemsize == 1:
-        return np.asarray(rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype))
-    return np.ones(shape, dtype)  # indices, sizes and masks
-
-
 def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = work()
@@ -72,6 +37,22 @@ def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 def _duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:#.3g} ms".replace(". ", " ")
+
+
+def _summary(times: Sequence[float]) -> str:
+    spread = f"from {_duration(min(times))} to {_duration(max(times))}"
+    return f"{_duration(statistics.median(times))}, the median of {len(times)} ({spread})"
+
+
+def _print_new_sizes(model: nn.Model, sets: Sequence[Sequence[Shape]]) -> None:
+    """One call for each set of shapes, in a shuffled order."""
+    order = iter(np.random.default_rng(0).permutation(len(sets)))
+
+    def time_next() -> float:
+        return _timed(partial(answers, model, samples(model, sets[next(order)])))[0]
+
+    times = repeat_with_progress("new sizes", len(sets), time_next)
+    print_field("new size", f"{_summary(times)}; {_duration(sum(times))} in all")
 
 
 def _listed(names: Sequence[str], arrays: Sequence[Any]) -> str:
@@ -139,28 +120,24 @@ def bench(
     ((load_time, loaded),) = repeat_with_progress(
         "loading", 1, partial(_timed, partial(nn.load_model, model, device=home))
     )
-    inputs = [
-        _sample(sizes, loaded.inputs[name].dtype) for name, sizes in _shapes(loaded.inputs, shape).items()
-    ]
+    sets = shape_sets(loaded, shape, runs or _NEW_SIZES)
+    inputs = samples(loaded, sets.pop(len(sets) // 2))
     print_field("model", model)
     print_field(
         "device", f"{home}: {home.description}" + f", {nn.get_num_threads()} thread(s)" * (home == "cpu")
     )
     print_field("inputs", _listed(list(loaded.inputs), inputs))
-
-    def call() -> list[HostArray]:
-        results = loaded(*inputs)
-        return [np.asarray(y) for y in (results if isinstance(results, tuple) else [results])]
-
+    call = partial(answers, loaded, inputs)
     ((first_time, outputs),) = repeat_with_progress("compiling", 1, partial(_timed, call))
     print_field("outputs", _listed(list(loaded.outputs), outputs))
     print_field("load", _duration(load_time))
     print_field("first call", f"{_duration(first_time)}, with compiling")
-    estimate = min(_timed(call)[0] for _ in range(2))
+    if sets:
+        _print_new_sizes(loaded, sets)
+    estimate = min(_timed(call)[0] for _ in range(3))
     runs = runs or min(max(int(_SECONDS_OF_RUNS / estimate), _FEWEST_RUNS), _MOST_RUNS)
     times = repeat_with_progress("timing", runs, lambda: _timed(call)[0])
-    spread = f"from {_duration(min(times))} to {_duration(max(times))}"
-    print_field("warm call", f"{_duration(statistics.median(times))}, the median of {runs} ({spread})")
+    print_field("warm call", _summary(times))
     layers = _layers(loaded, inputs, min(runs, _MOST_PROFILED_RUNS))
     print()
     _print_layers(layers, top)

@@ -41,21 +41,22 @@ def _versions(packages: tuple[str, ...]) -> str:
     return ", ".join(f"{package} {version(package)}" for package in packages)
 
 
-def _cache() -> str:
+def cache_contents() -> str:
     folder, sizes = cache_dir(), []
     for parent, _, names in os.walk(folder):
         for name in names:
             with contextlib.suppress(OSError):  # another process may have replaced it
                 sizes.append(Path(parent, name).stat().st_size)
-    contents = f"{folder}: {len(sizes)} files, {sum(sizes) / 1e6:.1f} MB"
+    return f"{folder}: {len(sizes)} files, {sum(sizes) / 1e6:.1f} MB"
+
+
+def is_cache_writable() -> bool:
+    folder = cache_dir().absolute()
     try:
-        nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
+        tempfile.TemporaryFile(dir=next(path for path in (folder, *folder.parents) if path.exists())).close()
     except OSError:
-        return (
-            f"{contents}, NOT writable, so each process compiles anew. Set NNOPS_CACHE_DIR to another folder."
-        )
-    return f"{contents}, writable"
+        return False
+    return True
 
 
 def _wait_while_it_reports(child: subprocess.Popen[bytes], output: Path, timeout: float) -> int | None:
@@ -150,7 +151,8 @@ def info(timeout: float) -> int:
         print_field("threads", f"{nn.get_num_threads()}, on a machine with {os.cpu_count()} CPUs")
     except ValueError as error:  # the CPU's test then fails too
         print_field("threads", message_of(error))
-    print_field("cache", _cache())
+    read_only = "NOT writable, so each process compiles anew. Set NNOPS_CACHE_DIR to another folder."
+    print_field("cache", f"{cache_contents()}, {'writable' if is_cache_writable() else read_only}")
     print()
     passed = [_check_device("cpu", timeout), _check_opencl(timeout)]
     return 0 if all(passed) else 1

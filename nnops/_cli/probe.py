@@ -10,10 +10,6 @@ import nnops as nn
 from nnops._cli import self_test
 
 MARK = "nnops-finding "  # drivers print too
-_FEATURES = (
-    *("sse4.1", "avx", "avx2", "fma", "f16c", "avxvnni", "avx512f", "avx512bw", "avx512vnni"),
-    *("neon", "dotprod"),
-)
 
 
 def _report(**findings: object) -> None:
@@ -31,7 +27,7 @@ def _describe(device: nn.Device) -> None:
     if device.queue is None:
         from nnops.cpu.runtime.target import host
 
-        _report(details=" ".join(["instruction set:", platform.machine(), *filter(host().has, _FEATURES)]))
+        _report(details=f"instruction set: {platform.machine()} {host().instruction_set}")
     else:
         found = device.queue.device
         memory = f"{found.max_compute_units} compute units, {found.global_mem_size / 2**30:.1f} GiB"

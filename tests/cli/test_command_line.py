@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import normal
+from helpers import normal, run_python
 from onnx_models import model_of, node, value
 
 import nnops as nn
@@ -83,6 +83,41 @@ def test_bench_takes_shapes_threads_and_a_top(shape, nnops, tmp_path):
     assert len(table_of(output)) == 2
 
 
+def test_bench_times_sizes_that_change(nnops, tmp_path, monkeypatch):
+    seen, call = [], nn.Model.__call__
+    monkeypatch.setattr(nn.Model, "__call__", lambda model, x: (seen.append(x.shape), call(model, x))[1])
+    path = saved(network(("n", 8, "rows", 6)), tmp_path)
+    status, output, errors = nnops("bench", path, "--shape", "1..3,8,5..13,6", "--runs", 5)
+    assert status == 0, errors
+    assert re.search(r"^new size .* the median of 4 .* in all", output, re.MULTILINE)
+    assert "image: float32[2, 8, 9, 6]" in output
+    assert sorted(seen[:5]) == [(1, 8, 5, 6), (1, 8, 7, 6), (2, 8, 9, 6), (3, 8, 11, 6), (3, 8, 13, 6)]
+
+
+def test_after_warm_a_new_process_compiles_nothing(tmp_path):
+    path, cache = saved(network(("n", 8, "rows", 6)), tmp_path), dict(NNOPS_CACHE_DIR=str(tmp_path / "cache"))
+    command = "import sys; from nnops._cli import main; sys.exit(main(sys.argv[1:]))"
+    assert re.search(
+        r"[1-9]\d* files", run_python(command, "warm", str(path), "--shape", "1,8,5..40,6", **cache)
+    )
+    source = """
+        import sys, numpy as np, nnops as nn
+        model = nn.load_model(sys.argv[1])
+        for rows in (6, 17, 39, *[20] * 8):
+            assert model(np.ones((1, 8, rows, 6), np.float32)).shape == (1, 16, (rows + 1) // 2, 6)
+        assert "numba" not in sys.modules
+    """
+    run_python(source, str(path), **cache)
+
+
+def test_warm_fails_if_it_cannot_keep_its_kernels(nnops, tmp_path, monkeypatch):
+    path = saved(network(), tmp_path)
+    monkeypatch.setenv("NNOPS_CACHE_DIR", str(path / "cache"))
+    status, _, errors = nnops("warm", path)
+    assert status == 1
+    assert "NNOPS_CACHE_DIR" in errors
+
+
 def test_one_shape_serves_the_inputs_that_are_alike(nnops, tmp_path):
     inputs = {"a": ["n", "tokens"], "b": ["n", "tokens"], "c": [1]}
     path = saved(model_of([node("Sum", [*inputs], ["y"])], inputs).SerializeToString(), tmp_path)
@@ -126,6 +161,9 @@ def test_control_characters_stay_off_the_terminal(nnops, tmp_path):
         (["bench", "open.onnx", "--shape", "x=1"], "['image']"),
         (["bench", "open.onnx", "--shape", "1,a"], "sizes such as"),
         (["bench", "open.onnx", "--shape", "999999,8,999999,6"], "limit"),
+        (["bench", "open.onnx", "--shape", "1,8,9..5,6"], "must rise"),
+        (["bench", "open.onnx", "--shape", "1,8..9,5,6"], "--shape gives (1, 9, 5, 6)"),
+        (["warm", "open.onnx"], "Give its sizes with --shape"),
         (["bench", "open.onnx", "--device", "gpu"], '"cpu", "cl" or "cl:N"'),
         (["bench", "open.onnx", "--runs", "0"], "positive integer"),
         (["bench", "open.onnx", "--threads", "9999"], "256"),
