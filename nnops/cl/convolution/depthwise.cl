@@ -13,6 +13,7 @@ KERNEL depthwise(__global y_t *restrict y, __global const x_t *restrict x, __glo
 
     sum4 sums[PATCH_ROWS][PATCH_COLUMNS];
     UNROLLED(i, PATCH_ROWS) UNROLLED(j, PATCH_COLUMNS) sums[i][j] = 0;
+    START_BLOCKS(sum4, sums);
     for (int tap = 0; tap < (TAPS > 1 && !IS_3D ? 1 : p.taps); tap += TAPS * TAPS) {
         const Point corner = tap_offset(tap, p);
         UNROLLED(row, ROWS_READ) {
@@ -26,7 +27,9 @@ KERNEL depthwise(__global y_t *restrict y, __global const x_t *restrict x, __glo
                 UNROLLED(j, PATCH_COLUMNS) sums[i][j] += inputs[j * STRIDE + across] * weight;
             }
         }
+        COUNT_TERMS(sum4, sums, TAPS * TAPS);
     }
+    ADD_BLOCKS(sum4, sums);
 
     const sum4 shift = load_bias(bias, filter, p.filters - filter, p);
     UNROLLED(i, PATCH_ROWS) UNROLLED(j, PATCH_COLUMNS)

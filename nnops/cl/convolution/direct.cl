@@ -17,6 +17,7 @@ KERNEL direct(__global y_t *restrict y, __global const x_t *restrict x, __global
 
     block_t sums[PATCH_COLUMNS];
     UNROLLED(j, PATCH_COLUMNS) sums[j] = 0;
+    START_BLOCKS(block_t, sums);
     for (uint tap = 0; tap < p.taps; tap += TAPS) {
         const Point corner = tap_offset(tap, p);
         for (uint channel = 0; channel < channels; channel += CHANNELS) {
@@ -34,8 +35,10 @@ KERNEL direct(__global y_t *restrict y, __global const x_t *restrict x, __global
                 const block_t weights = w[((tap + across) * channels + channel + c) * p.blocks.value + block];
                 UNROLLED(j, PATCH_COLUMNS) sums[j] += inputs[j * STRIDE + across][c] * weights;
             }
+            COUNT_TERMS(block_t, sums, TAPS * CHANNELS);
         }
     }
+    ADD_BLOCKS(block_t, sums);
 
     sum_t results[PATCH_COLUMNS][FILTERS];
     UNROLLED(j, PATCH_COLUMNS) JOIN(vstore, FILTERS)(sums[j], 0, results[j]);

@@ -40,6 +40,7 @@ KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global c
     UNROLLED(i, X_PIXELS) SET_POINT(origins[i], input_origin(tile * TILE_PIXELS + X_PIXEL(i), group, p));
     sum4 sums[ITEM_PIXELS][ITEM_FILTERS / 4];
     UNROLLED(i, ITEM_PIXELS) UNROLLED(j, ITEM_FILTERS / 4) sums[i][j] = 0;
+    START_BLOCKS(sum4, sums);
 
     const uint turns = ((uint)p.depth + TEAMS * TILE_DEPTH - 1) / (TEAMS * TILE_DEPTH);
     for (uint turn = 0; turn <= turns; turn++) {
@@ -86,7 +87,9 @@ KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global c
         UNROLLED(i, W_LOADS)
             if (item + i * TEAM < W_QUADS) ((__local sum4 *)filling->weights)[item + i * TEAM] = next_weights[i];
         barrier(CLK_LOCAL_MEM_FENCE);
+        COUNT_TERMS(sum4, sums, TILE_DEPTH);
     }
+    ADD_BLOCKS(sum4, sums);
 
 #define OWN_PIXEL(i) (4 * (down + (i) / 4 * ITEMS_DOWN) + (i) % 4)
 #if TEAMS == 1

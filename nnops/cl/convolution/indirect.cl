@@ -17,18 +17,24 @@ KERNEL indirect(__global y_t *restrict y, __global const x_t *restrict x, __glob
 
     row_t sums[TILE_PIXELS];
     UNROLLED(i, TILE_PIXELS) sums[i] = 0;
+    START_BLOCKS(row_t, sums);
     for (int tap = 0; tap < p.taps; tap++, table += TILE_PIXELS, w += channels) {
         int positions[TILE_PIXELS];
         bool any_padding = false;
         UNROLLED(i, TILE_PIXELS) any_padding |= (positions[i] = table[i]) == PADDING;
         if (any_padding) {
-            for (int c = 0; c < channels; c++)
+            for (int c = 0; c < channels; c++) {
                 UNROLLED(i, TILE_PIXELS) if (positions[i] != PADDING) sums[i] += load_x(true, positions[i] + c * p.x_channel) * w[c];
+                COUNT_TERMS(row_t, sums, 1);
+            }
         } else {
-            for (int c = 0; c < channels; c++)
+            for (int c = 0; c < channels; c++) {
                 UNROLLED(i, TILE_PIXELS) sums[i] += load_x(true, positions[i] + c * p.x_channel) * w[c];
+                COUNT_TERMS(row_t, sums, 1);
+            }
         }
     }
+    ADD_BLOCKS(row_t, sums);
 
     sum_t results[TILE_PIXELS][TILE_FILTERS];
     UNROLLED(i, TILE_PIXELS) JOIN(vstore, TILE_FILTERS)(sums[i], 0, results[i]);

@@ -39,3 +39,21 @@ INLINE Point term_offset(uint term, const Sizes p) {
     offset.position += channel * p.x_channel;
     return offset;
 }
+
+// On a device without float64, a long dot product is summed a block of terms at a time, which keeps its error small.
+// `sums` is one variable of `type`, or an array of them.
+#if SUMS_IN_BLOCKS
+#define BLOCK_TERMS 16384
+#define START_BLOCKS(type, sums) type earlier[sizeof(sums) / sizeof(type)] = {0}; uint block_terms = 0
+#define EACH_BLOCK_SUM(type, sums) UNROLLED(nth, sizeof(sums) / sizeof(type))
+#define COUNT_TERMS(type, sums, count)                                                                   \
+    if ((block_terms += (count)) >= BLOCK_TERMS) {                                                       \
+        EACH_BLOCK_SUM(type, sums) earlier[nth] += ((type *)&sums)[nth], ((type *)&sums)[nth] = 0;       \
+        block_terms = 0;                                                                                 \
+    }
+#define ADD_BLOCKS(type, sums) EACH_BLOCK_SUM(type, sums) ((type *)&sums)[nth] += earlier[nth]
+#else
+#define START_BLOCKS(type, sums)
+#define COUNT_TERMS(type, sums, count)
+#define ADD_BLOCKS(type, sums)
+#endif

@@ -158,6 +158,8 @@ class ConvolutionPlan(WeightedPlan):
             "RESIDUAL_IS_NARROW": 0 < problem.residual_channels < problem.filters,
             "LANES(lane)": ", ".join(f"inputs[{i}].lane" for i in range(inputs)),
         }
+        if dtype != problem.sum_dtype():
+            common["SUMS_IN_BLOCKS"] = True
         if problem.quants is None:
             common["ACTIVATE"] = language.function(
                 "activate", epilogue(problem.activation, dtype), [dtype] * inputs

@@ -20,11 +20,14 @@ INLINE void store_plain_quad(__global y_t *y, __global const x_t *x, __global co
     const Point origin = input_origin(pixel, group, p);
     const int4 rows = (filter + min((int4)(0, 1, 2, 3), (int4)(count - 1))) * p.depth;
     sum4 sums = 0;
+    START_BLOCKS(sum4, sums);
     _Pragma("unroll 1") for (int term = 0; term < p.depth; term++, w++) {
         const Point offset = term_offset(term, p);
         if (!is_inside(origin, offset, p) || !IS_OWN(term)) continue;
         const sum4 weights = (sum4)(load_w(rows.x), load_w(rows.y), load_w(rows.z), load_w(rows.w));
         sums += load_x(true, origin.position + offset.position) * weights;
+        COUNT_TERMS(sum4, sums, 1);
     }
+    ADD_BLOCKS(sum4, sums);
     store_quad(sums + load_bias(bias, filter, count, p), y, pixel, filter, count, p);
 }
