@@ -5,12 +5,14 @@ import functools
 import os
 import struct
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _VARIABLE = "POCL_CACHE_DIR"
 # The magic, and the offset, size and count of the sections' headers.
 _ELF_HEADER = struct.Struct("<5s35xQ10xHH2x")
+# LLVM bitcode is a magic and then blocks. Each starts with a word that has its kind, and its length in words.
+_MAGIC_BYTES, _BLOCK_HEADER, _STRING_TABLE = 4, struct.Struct("<II"), 23
 
 
 def _folder() -> str:
@@ -44,30 +46,51 @@ def writable() -> Iterator[None]:
             os.environ[_VARIABLE] = before
 
 
-def _folders_in(folder: str, depth: int) -> Iterator[str]:
-    if not depth:
-        yield folder
-        return
-    with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                yield from _folders_in(entry.path, depth - 1)
+def _folders_in(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return [entry for entry in entries if entry.is_dir(follow_symlinks=False)]
+    except OSError:
+        return []
 
 
-def _is_whole(library: str) -> bool:
+def _is_whole_library(file: int) -> bool:
     """The headers of its sections come last in a 64-bit ELF file."""
-    with open(library, "rb", buffering=0) as file:
-        header, length = file.read(_ELF_HEADER.size), os.fstat(file.fileno()).st_size
+    header = os.pread(file, _ELF_HEADER.size, 0)
     if len(header) < _ELF_HEADER.size:
         return False
     magic, offset, size, count = _ELF_HEADER.unpack(header)
-    return bool(magic == b"\x7fELF\x02" and offset + size * count <= length)
+    return bool(magic == b"\x7fELF\x02" and offset + size * count <= os.lseek(file, 0, os.SEEK_END))
+
+
+def _is_whole_bitcode(file: int) -> bool:
+    """The string table is its last block."""
+    position = _MAGIC_BYTES
+    while len(header := os.pread(file, _BLOCK_HEADER.size, position)) == _BLOCK_HEADER.size:
+        start, words = _BLOCK_HEADER.unpack(header)
+        position += _BLOCK_HEADER.size + 4 * words
+        if not words or start >> 2 & 0xFF == _STRING_TABLE:
+            return words > 0 and position <= os.lseek(file, 0, os.SEEK_END)
+    return False
+
+
+def _remove_unless(is_whole: Callable[[int], bool], path: str) -> None:
+    try:
+        file = os.open(path, os.O_RDONLY)
+        try:
+            if not is_whole(file):
+                os.remove(path)
+        finally:
+            os.close(file)
+    except OSError:  # it is not there yet, or not ours to remove
+        pass
 
 
 def remove_truncated() -> None:
-    """PoCL makes them again. A library is at ``<hash>/<hash>/<kernel>/<work-group>/<kernel>.so``."""
-    for variant in _folders_in(_folder(), 4):
-        library = f"{variant}/{os.path.basename(os.path.dirname(variant))}.so"
-        with contextlib.suppress(OSError):
-            if not _is_whole(library):
-                os.remove(library)
+    """PoCL makes them again. ``<hash>/<hash>`` holds ``program.bc`` and ``<kernel>/<work-group>/<kernel>.so``."""
+    for prefix in _folders_in(_folder()):
+        for program in _folders_in(prefix.path):
+            _remove_unless(_is_whole_bitcode, f"{program.path}/program.bc")
+            for kernel in _folders_in(program.path):
+                for variant in _folders_in(kernel.path):
+                    _remove_unless(_is_whole_library, f"{variant.path}/{kernel.name}.so")
