@@ -16,7 +16,8 @@ from test_tflite_models import models, photo  # noqa: F401
 
 import nnops as nn
 from nnops._cli import self_test
-from nnops.cl.driver import clock, launch, platforms, programs
+from nnops.cl.driver import clock, launch, platforms
+from nnops.cl.driver.context import Context
 
 
 def test_this_is_the_driver_that_was_asked_for(cl):
@@ -77,10 +78,50 @@ def test_a_long_dot_product_is_right_or_refused(cl, algorithm):
     assert_equal(nn.conv2d(ones[..., :8], ones[..., :8], algorithm=algorithm), [[[[8]]]])
 
 
+@pytest.mark.parametrize(
+    ("only", "shape"),
+    [
+        ("gemm 32x32x16, 4x4 an item$", (1, 1, 1, 40_000)),
+        ("indirect 4x4", (1, 1, 1, 40_000)),
+        ("direct 1x4, 4 filters", (1, 100, 100, 4)),
+        ("direct 1x4, 4 channels", (1, 200, 200, 1)),
+    ],
+)
+def test_without_float64_a_long_dot_product_is_summed_in_blocks(cl, only, shape):
+    """One running sum would stay at 2**24, to which float32 can't add 1. Only the first block is lost."""
+    x, w = np.ones(shape, np.float32), np.ones(shape, np.float32)
+    x.flat[0] = 2**24
+    with without_plans(cl) as context:
+        context.has_float64 = False
+        ((_, y),) = with_each_config(nn.conv2d, cl, x, w, only=only)
+    assert 0 <= 2**24 + 40_000 - y.item() <= 2**14
+
+
+def test_extremes_of_signed_bytes(cl):
+    values = np.int8([[-128, -7, -128], [127, 5, 127]])
+    (x,) = put(cl, values)
+    assert_equal(x.max(axis=1), [-7, 127], np.int8)
+    assert_equal(x.min(axis=1), [-128, 5], np.int8)
+    assert_equal(x ** x[1], values ** values[1], np.int8)
+
+
+def test_zeros_keep_their_signs_and_nan_is_not_taken_for_zero(cl):
+    zeros = np.float32([0.0, -0.0])
+    assert_equal(np.signbit(np.asarray(nn.nextafter(*put(cl, zeros, -zeros)))), [True, False])
+    roots = np.asarray(nn.sqrt(*put(cl, np.complex64([complex(np.inf, np.nan), complex(np.inf, -1)]))))
+    assert_equal(roots.imag, [np.nan, 0])
+    assert np.signbit(roots.imag[1])
+
+
+def test_a_device_is_picked_by_its_whole_name_before_a_part_of_another(monkeypatch):
+    monkeypatch.setattr(platforms, "all_devices", lambda: [fake_device("cpu-Xeon"), fake_device("Xeon")])
+    assert [inspect.unwrap(platforms._find)(None, name) for name in ("XEON", "xeo")] == [1, 0]
+
+
 @pytest.mark.parametrize("limit", [24, 1])
 def test_a_driver_may_cap_a_kernels_work_group(cl, monkeypatch, limit):
     launched, start = set(), launch.Kernel._start_by_pyopencl
-    monkeypatch.setattr(programs.Built, "max_group", lambda built, device: limit)
+    monkeypatch.setattr(Context, "group_limit", lambda context, built: limit)
     monkeypatch.setattr(launch, "_enqueue", None)
     monkeypatch.setattr(
         launch.Kernel,
@@ -139,8 +180,6 @@ def fake_device(name, **changes):
     ],
 )
 def test_a_device_that_cannot_build_our_kernels_is_passed_over(monkeypatch, changes, reason):
-    from nnops.cl.driver.context import Context
-
     devices = [fake_device("Old", **changes), fake_device("Host", type=pyopencl.device_type.CPU)]
     monkeypatch.setattr(platforms, "all_devices", lambda: devices)
     assert inspect.unwrap(platforms._find)(None, "") == 1

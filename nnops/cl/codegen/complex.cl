@@ -28,7 +28,10 @@ static complex NAMED(csign)(complex z) {
 static complex NAMED(csqrt)(complex z) {
     if (isinf(z.y)) return Z(INFINITY, z.y);
     if (z.x == 0 && z.y == 0) return Z(0, z.y);
-    if (isinf(z.x)) return z.x > 0 ? Z(z.x, 0 * z.y) : Z(fabs(0 * z.y), copysign(z.x, z.y));
+    if (isinf(z.x)) {
+        const real zero = isnan(z.y) ? z.y : copysign((real)0, z.y);
+        return z.x > 0 ? Z(z.x, zero) : Z(fabs(zero), copysign(z.x, z.y));
+    }
     const real scale = fmax(fabs(z.x), fabs(z.y)) > 1 ? 2 : 0x1p-16f;
     const complex s = z / (scale * scale);
     const real big = sqrt((fabs(s.x) + hypot(s.x, s.y)) / 2) * scale, small = fabs(z.y) / (2 * big);

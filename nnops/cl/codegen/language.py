@@ -78,7 +78,8 @@ _OPERATIONS = {
     "isfinite": {"biu": "1", "f": "isfinite({0}) != 0", "c": "isfinite({0}.x) && isfinite({0}.y)"},
     "signbit": {"f": "signbit({0}) != 0"},
     **{name: {"biu": "{0}", "fc": name + "({0})"} for name in ("ceil", "floor", "trunc", "rint")},
-    **{name: {"f": name + "({0}, {1})"} for name in ("copysign", "hypot", "nextafter")},
+    **{name: {"f": name + "({0}, {1})"} for name in ("copysign", "hypot")},
+    "nextafter": {"f": "{0} == {1} ? {1} : nextafter({0}, {1})"},  # of two zeros, rusticl gives the first
     "arctan2": {"f": "atan2({0}, {1})"},
     "logaddexp": {"f": "{R}_logaddexp({0}, {1})"},
     "erf": {"f": "erf({0})"},

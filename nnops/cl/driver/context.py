@@ -39,7 +39,8 @@ class Context:
             device.local_mem_type == cl.device_local_mem_type.LOCAL and not self.is_cpu
         )
         self.capability = 0, 0  # NVIDIA's, if the device is behind the driver that takes inline PTX
-        if "cl_nv_device_attribute_query" in device.extensions and "CUDA" in device.platform.name:
+        self._is_cuda = "cl_nv_device_attribute_query" in device.extensions and "CUDA" in device.platform.name
+        if self._is_cuda:
             self.capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
         self.has_nan_max = self.capability >= (8, 0)  # one instruction for a maximum that keeps NaN
         self.compute_units: int = device.max_compute_units
@@ -175,6 +176,15 @@ class Context:
     def _compile(self, name: str, source: str) -> programs.Built:
         with self.driver():
             return programs.build(self._context, self.device, name, source, self.keeps_binaries)
+
+    def group_limit(self, built: programs.Built) -> int:
+        """A kernel that needs many registers may get a smaller work-group than the device allows."""
+        if self._is_cuda:  # it answers 256 for every kernel, and fits each to the size that it asks for
+            return self.max_group
+        with self.driver():
+            return int(
+                built.kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
+            )
 
     @contextlib.contextmanager
     def timing(self) -> Iterator[list[Timing]]:

@@ -5,6 +5,7 @@ from typing import Any
 import pyopencl as cl
 
 from nnops._base.dtypes import SUPPORTED
+from nnops._base.forking import lazy_import
 from nnops._base.operand import MAX_ELEMENTS
 from nnops._base.tensor import Strided, operand_of
 from nnops.cl.driver.context import Context
@@ -12,11 +13,9 @@ from nnops.cl.driver.platforms import refuse_after_fork
 
 
 def export(context: Context, tensor: Strided) -> Any:
-    from pyopencl.array import Array  # slow to import
-
     refuse_after_fork()
     offset = tensor.offset * tensor.dtype.itemsize
-    return Array(
+    return lazy_import("pyopencl.array").Array(
         context.queue, tensor.shape, tensor.dtype, data=tensor.buffer, offset=offset, strides=tensor.strides
     )
 

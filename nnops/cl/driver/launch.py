@@ -180,8 +180,7 @@ class Kernel:
     def compile(self) -> _Ready:
         context = self._context
         built = context.compiled(self._name, self.source())
-        with context.driver():
-            limit = built.max_group(context.device)
+        limit = context.group_limit(built)
         if limit >= self._group:
             self._ready = self._launchable(built)
             return self._ready

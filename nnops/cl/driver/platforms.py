@@ -73,8 +73,10 @@ def _find(index: int | None, wanted: str) -> int:
         matches = [
             i for i in candidates if wanted.lower() in f"{devices[i].platform.name} {devices[i].name}".lower()
         ]
+        # One device's whole name can be a part of another's.
+        named = [i for i in matches if devices[i].name.strip().lower() == wanted.lower()]
         if matches:
-            return max(matches, key=lambda i: _rank(devices[i]))
+            return max(named or matches, key=lambda i: _rank(devices[i]))
     elif index in candidates:
         return index
     listing = ", ".join(f"cl:{i} ({devices[i].name.strip()})" for i in candidates)

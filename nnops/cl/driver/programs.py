@@ -27,10 +27,6 @@ class Built(NamedTuple):
         """A kernel object with arguments of its own."""
         return _kernel(self.program, self.kernel.function_name)
 
-    def max_group(self, device: Any) -> int:
-        """A kernel that needs many registers may get a smaller work-group than the device allows."""
-        return int(self.kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device))
-
 
 def _kernel(program: Any, name: str) -> Built:
     """PyOpenCL looks up each new kernel in a database on disk, and raises whatever goes wrong with that."""

@@ -102,9 +102,9 @@ KERNEL tensor(__global y_t *restrict y, __global const x_t *restrict x, __global
     if (LAG) await_products(sums);
 
 #if SPLITS || FOLDS
-    float check = 0;
-    EACH_SUM(i, j, k) check += 0 * sums[i][j][k];
-    if (!isfinite(check)) {
+    float total = 0;  // not 0 * sums[i][j][k], which Mesa's rusticl takes to be zero
+    EACH_SUM(i, j, k) total += sums[i][j][k];
+    if (!isfinite(total)) {
         _Pragma("unroll 1") for (int at = 0; at < BLOCKS_DOWN * BLOCKS_ACROSS; at++) {
             const uint pixel = OWN_PIXEL(at % (2 * BLOCKS_DOWN));
             const int first = OWN_FILTER(at / (2 * BLOCKS_DOWN)), count = p.group_filters - first;

@@ -1,9 +1,10 @@
 """Reductions along axes. No atomics are used, so results repeat bit for bit."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
-from nnops._base.dtypes import complex128, extremes, widened
+from nnops._base.dtypes import complex128, extremes, int8, int32, widened
 from nnops._base.operand import ceil_div, contiguous
 from nnops._base.tensor import Strided
 from nnops._core.backend import Plan
@@ -24,6 +25,10 @@ _MIN_UNITS_PER_ITEM = 4
 def _total_macros(problem: Reduce, is_first: bool, is_last: bool) -> dict[str, str]:
     dtype = widened(problem.result.dtype)
     source, stored = problem.x.dtype if is_first else dtype, problem.result.dtype if is_last else dtype
+    if (
+        dtype == int8
+    ):  # Mesa 25's llvmpipe hangs or crashes as it compiles a choice between a byte and -128 or 127
+        problem, dtype = replace(problem, result=problem.result._replace(dtype=int32)), int32
     return {
         "x_t": language.stored_type(source),
         "y_t": language.stored_type(stored),
