@@ -49,11 +49,32 @@ def engine(request):
     return require(device), algorithm
 
 
+def parameters_of(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def runs_on_opencl(item):
+    return "cl" in item.fixturenames or any(
+        str(parameters_of(item).get(name)).startswith("cl") for name in ("device", "engine")
+    )
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    """A test of float64 or complex128 is skipped on a device that refuses them."""
+    """A case that asks for float64 or complex128, in a parameter or in a call, skips on a device without them.
+
+    A parameter named `result` asks for nothing. Its test, like any whose data is float64 only by chance, runs
+    everywhere with `helpers.dtype_on` or `as_on`.
+    """
+    from helpers import has_float64
+
     import nnops as nn
 
+    if not runs_on_opencl(item) or has_float64("cl"):
+        return (yield)
+    asked = {str(value) for name, value in parameters_of(item).items() if name != "result"}
+    if asked & {"float64", "complex128"}:
+        pytest.skip("the device has no float64")
     try:
         return (yield)
     except nn.UnsupportedError as error:
@@ -66,8 +87,5 @@ def pytest_runtest_call(item):
 def pytest_collection_modifyitems(items):
     """`-m opencl` selects the tests that run on "cl"."""
     for item in items:
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        if "cl" in item.fixturenames or any(
-            str(parameters.get(name)).startswith("cl") for name in ("device", "engine")
-        ):
+        if runs_on_opencl(item):
             item.add_marker("opencl")

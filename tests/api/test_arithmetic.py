@@ -4,7 +4,18 @@ import operator
 
 import numpy as np
 import pytest
-from helpers import FLOATS, any_values, assert_close, assert_equal, normal, positive, put, seq, small_integers
+from helpers import (
+    FLOATS,
+    any_values,
+    assert_close,
+    assert_equal,
+    dtype_on,
+    normal,
+    positive,
+    put,
+    seq,
+    small_integers,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
@@ -58,7 +69,7 @@ def test_python_scalars_on_either_side_keep_the_dtype(device, op):
 )
 def test_scalars_promote_as_in_numpy(device, dtype, scalar, result):
     a = any_values((5, 7), dtype)
-    assert_close(nn.asarray(a, device=device) * scalar, a * scalar, result)
+    assert_close(nn.asarray(a, device=device) * scalar, a * scalar, dtype_on(device, result))
 
 
 @pytest.mark.parametrize(
@@ -76,7 +87,7 @@ def test_scalars_promote_as_in_numpy(device, dtype, scalar, result):
 )
 def test_arrays_promote_and_wrap_as_in_numpy(device, op, left, right):
     a, b = any_values((5, 7), left), any_values((5, 7), right, seed=1)
-    assert_close(op(*put(device, a, b)), op(a, b), op(a, b).dtype)
+    assert_close(op(*put(device, a, b)), op(a, b), dtype_on(device, op(a, b).dtype))
 
 
 def test_division_by_zero_follows_ieee(device):
@@ -91,12 +102,15 @@ def test_a_list_follows_the_other_operand(device):
     assert_equal(y, [[0, 0, 0], [3, 3, 3]])
 
 
-def test_numpy_operands_count_as_cpu(cl):
+def test_numpy_operands_follow_and_arrays_on_the_cpu_do_not(cl):
     a = seq(3)
     assert_equal(nn.asarray(a) + a, 2 * a)
     assert_equal(a + nn.asarray(a), 2 * a)
     x = nn.asarray(a, device=cl)
-    for left, right in [(x, a), (a, x), (x, nn.asarray(a)), (nn.asarray(a), x)]:
+    for total in (x + a, a + x):
+        assert total.device == x.device
+        assert_equal(total, 2 * a)
+    for left, right in [(x, nn.asarray(a)), (nn.asarray(a), x)]:
         with pytest.raises(ValueError, match="cpu") as caught:
             left + right
         assert str(x.device) in str(caught.value)
@@ -182,7 +196,9 @@ def test_float16_is_summed_in_float32(device):
 )
 def test_reductions_of_integers(device, name, dtype, result):
     a = any_values((5, 300), dtype)
-    assert_close(getattr(nn, name)(*put(device, a), axis=1), getattr(np, name)(a, axis=1), result)
+    assert_close(
+        getattr(nn, name)(*put(device, a), axis=1), getattr(np, name)(a, axis=1), dtype_on(device, result)
+    )
 
 
 @each_reduction

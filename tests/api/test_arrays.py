@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import DTYPES, any_values, assert_equal, put, seq
+from helpers import DTYPES, any_values, as_on, assert_equal, dtype_on, put, seq
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
@@ -33,7 +33,7 @@ def test_every_dtype_goes_to_a_device_and_back(device, dtype):
 
 
 @pytest.mark.parametrize(
-    ("value", "dtype"),
+    ("value", "result"),
     [
         (True, "bool"),
         (3, "int64"),
@@ -46,8 +46,8 @@ def test_every_dtype_goes_to_a_device_and_back(device, dtype):
     ],
     ids=str,
 )
-def test_asarray_of_python_values(device, value, dtype):
-    assert_equal(nn.asarray(value, device=device), value, dtype)
+def test_asarray_of_python_values(device, value, result):
+    assert_equal(nn.asarray(value, device=device), value, dtype_on(device, result))
 
 
 def test_asarray_converts_the_dtype(device):
@@ -190,10 +190,11 @@ def test_creation_dtypes(device, dtype):
 
 def test_creation_default_dtypes(device):
     assert {make((2,), device=device).dtype for make in (nn.zeros, nn.ones, nn.empty)} == {
-        np.dtype("float64")
+        dtype_on(device, "float64")
     }
     for value, dtype in [(True, "bool"), (2**62 + 1, "int64"), (0.1, "float64"), (1 - 2j, "complex128")]:
-        assert_equal(nn.full((2,), value, device=device), [value, value], dtype)
+        expected = as_on(device, np.array([value, value], dtype))
+        assert_equal(nn.full((2,), value, device=device), expected, expected.dtype)
 
 
 def test_a_negative_size_is_refused(device):

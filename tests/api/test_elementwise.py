@@ -7,7 +7,7 @@ import operator
 import array_api_strict as strict
 import numpy as np
 import pytest
-from helpers import DTYPES, any_values, assert_equal, put
+from helpers import DTYPES, any_values, as_on, assert_equal, put
 
 import nnops as nn
 
@@ -118,10 +118,10 @@ def test_every_pair_of_dtypes_promotes_as_in_numpy(device):
 @pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_casts_to_and_from_each_dtype(device, dtype):
-    source = np.array([0, 1, 2.5, 100.75, 1 + 2**-11 + 2**-30])
+    source = as_on(device, np.array([0, 1, 2.5, 100.75, 1 + 2**-11 + 2**-30]))
     (x,) = put(device, source)
     assert_equal(x.astype(dtype), source.astype(dtype), dtype)
-    assert_equal(x.astype(dtype).astype(nn.float64), source.astype(dtype).astype(np.float64), np.float64)
+    assert_equal(x.astype(dtype).astype(x.dtype), source.astype(dtype).astype(source.dtype), source.dtype)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,8 @@ def test_a_python_integer_need_not_fit_where_the_result_is_no_integer(device):
         lambda v: v == -1,
         lambda v: v < 2**70,
     ):
-        assert_equal(function(x), function(a), function(a).dtype)
+        expected = as_on(device, function(a))
+        assert_equal(function(x), expected, expected.dtype)
     with pytest.raises(OverflowError, match="256"):
         x + 256
 

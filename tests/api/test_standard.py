@@ -3,7 +3,7 @@
 import array_api_strict as strict
 import numpy as np
 import pytest
-from helpers import any_values, assert_equal, put
+from helpers import any_values, as_on, assert_equal, has_float64, put
 
 import nnops as nn
 
@@ -11,7 +11,7 @@ import nnops as nn
 class Data:
     """Seeded arrays of one library. The sizes cross the kernels' chunks, tiles and work-groups."""
 
-    def __init__(self, xp, seed):
+    def __init__(self, xp, seed, device="cpu"):
         rng = np.random.default_rng(seed)
         m, n = map(int, rng.integers(33, 70, 2))
         square = rng.standard_normal((2, 5, 5))
@@ -29,7 +29,7 @@ class Data:
             definite=square @ square.mT + np.eye(5),
             empty=np.zeros((0, 3)),
         )
-        vars(self).update({name: xp.asarray(a) for name, a in arrays.items()})
+        vars(self).update({name: xp.asarray(as_on(device, a)) for name, a in arrays.items()})
 
 
 PROGRAMS = """
@@ -86,7 +86,8 @@ def test_against_the_strict_library(device, program, seed):
     def evaluate(xp, data):
         return eval(f"[{program}]", {"xp": xp, "d": data})
 
-    expected = [np.from_dlpack(strict.asarray(e, copy=True)) for e in evaluate(strict, Data(strict, seed))]
+    expected = evaluate(strict, Data(strict, seed, device))
+    expected = [as_on(device, np.from_dlpack(strict.asarray(e, copy=True))) for e in expected]
     with nn.default_device(device):
         data = Data(nn, seed)
         results = evaluate(nn, data)
@@ -97,7 +98,11 @@ def test_against_the_strict_library(device, program, seed):
         if exact.dtype.kind in "biu":
             np.testing.assert_array_equal(result, exact, err_msg=f"result {index}")
         else:
-            np.testing.assert_allclose(result, exact, rtol=1e-10, atol=1e-10, err_msg=f"result {index}")
+            bound = 1e-10 if has_float64(device) else 1e-4
+            scale = 1 if has_float64(device) else np.abs(exact[np.isfinite(exact)]).max(initial=1)
+            np.testing.assert_allclose(
+                result, exact, rtol=bound, atol=bound * scale, err_msg=f"result {index}"
+            )
 
 
 def test_the_namespace_has_all_of_the_standard():
@@ -137,10 +142,14 @@ def test_isin_inverts_and_mixes_dtypes(device):
 
 def test_inspection(device):
     info = nn.__array_namespace_info__()
+    doubles = device == "cpu" or "cl_khr_fp64" in nn.Device(device).queue.device.extensions
     assert info.default_device() == "cpu"
     assert nn.Device(device) in info.devices()
-    assert info.default_dtypes(device=device)["real floating"] == nn.float64
-    assert list(info.dtypes(device=device, kind="complex floating")) == ["complex64", "complex128"]
+    assert info.default_dtypes(device=device)["real floating"] == (nn.float64 if doubles else nn.float32)
+    assert list(info.dtypes(device=device, kind="complex floating")) == [
+        "complex64",
+        *["complex128"] * doubles,
+    ]
     assert nn.finfo(nn.ones(1, dtype=nn.complex64, device=device)).eps == 2**-23
     assert nn.iinfo(nn.int8).min == -128
     assert nn.can_cast(nn.int8, nn.int16)

@@ -1,5 +1,7 @@
 """Each of OpenCL's convolution algorithms, with every tile forced in turn."""
 
+import math
+
 import numpy as np
 import pytest
 import reference
@@ -7,6 +9,7 @@ from helpers import assert_close, assert_equal, in_layout, normal, poison, put, 
 from internals import has_tensor_cores, tensor_cores, with_each_config, without_plans
 
 import nnops as nn
+from nnops.cl.convolution import gemm
 from nnops.cl.driver import launch
 
 UNEVEN = ((2, 1), (0, 3))
@@ -80,6 +83,9 @@ def test_direct_kernels_with_every_remainder(cl, channels, groups, size, stride)
 
 
 def test_teams_share_out_any_depth_and_always_give_the_same_bits(cl):
+    context, teams = nn.Device(cl)._backend.context, [tile for tile in gemm.TILES if tile.teams > 1]
+    if all(tile.local_bytes(4) > context.local_bytes or tile.items > context.max_group for tile in teams):
+        pytest.skip("the device's work-groups are too small for teams")
     for channels in (4, 60, 64, 68, 164, 1000):
         check_exactly(cl, (1, 3, 7, channels), (20, 2, 3, channels), "teams", padding=UNEVEN)
     x, w = normal((1, 7, 7, 512)), normal((64, 3, 3, 512))
@@ -225,6 +231,7 @@ def test_a_driver_that_keeps_to_48_kb_still_has_tensor_cores(cl, monkeypatch, dt
         return compile(kernel)
 
     monkeypatch.setattr(launch.Kernel, "compile", within_48_kb)
+    monkeypatch.setattr(gemm, "_cost", lambda *_: math.inf)  # on a large GPU it would win so small a layer
     backend = nn.Device(cl)._backend
     with tensor_cores(cl), without_plans(cl), pytest.MonkeyPatch.context() as patch:
         patch.setattr(module.TensorCores, "works", works)

@@ -47,6 +47,9 @@ def stalled(device):
 
 
 def test_nothing_waits_for_the_device_until_a_value_is_read(cl):
+    if nn.Device(cl)._backend.context.cuts_loops:
+        pytest.skip("on this driver each kernel is awaited, to see that its loops ran to their end")
+
     def network(x):
         image, w = nn.asarray(x, device=cl), nn.asarray(normal((16, 3, 3, 16)), device=cl)
         y = nn.Conv2d(w, activation="relu")(nn.conv2d(image, w, algorithm="winograd"))

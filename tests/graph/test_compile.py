@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from every_operator import QUANT, each_operator
-from helpers import DATA, any_values, assert_close, assert_equal, normal, put
+from helpers import DATA, any_values, assert_close, assert_equal, dtype_on, normal, put
 from test_standard import DATA_DEPENDENT, PROGRAMS, Data
 
 import nnops as nn
@@ -231,7 +231,7 @@ def test_nested_arguments_and_results_keep_their_form_and_kind(device):
 def test_data_can_cross_devices_inside(cl):
     compiled = nn.compile(lambda x: nn.linalg.inv((x + 1).to_device(cl) * 2).to_device("cpu") + x)
     for seed in range(3):
-        x = normal((4, 4), np.float64, seed)
+        x = normal((4, 4), dtype_on(cl, np.float64), seed)
         assert_close(compiled(x), np.linalg.inv(2 * (x + 1)) + x)
 
 

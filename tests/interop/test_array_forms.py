@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import reference
 from every_operator import CALLS, each_operator, public_operators
-from helpers import any_values, assert_close, assert_equal, normal, poisoned, put, small_integers
+from helpers import any_values, assert_close, assert_equal, dtype_on, normal, poisoned, put, small_integers
 from samples import SAMPLES, each_sample
 
 import nnops as nn
@@ -119,8 +119,8 @@ def test_lists_follow_the_other_operands(device):
     x, w = put(device, np.float64([[1, 2, 3], [4, 5, 6]]), np.float64([[1, -2]]))
     for y in (nn.conv2d(x, [[1.0, -2.0]]), nn.conv2d([[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]], w)):
         assert y.device == nn.Device(device)
-        assert_equal(y, [[-3, -4], [-6, -7]], np.float64)
-    assert_equal(nn.linear(x, [[1.0, 0.0, 1.0]], [0.5]), [[4.5], [10.5]], np.float64)
+        assert_equal(y, [[-3, -4], [-6, -7]], dtype_on(device, np.float64))
+    assert_equal(nn.linear(x, [[1.0, 0.0, 1.0]], [0.5]), [[4.5], [10.5]], dtype_on(device, np.float64))
 
 
 @pytest.mark.parametrize("dtype", ["float64", "int64"])

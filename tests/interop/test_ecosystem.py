@@ -7,7 +7,7 @@ import pytest
 import scipy
 import sklearn
 import xarray
-from helpers import assert_equal, normal, put
+from helpers import BOUNDS, as_on, assert_equal, has_float64, normal, put
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
@@ -18,9 +18,12 @@ import nnops as nn
 SAMPLES = normal((300, 6), np.float64)
 
 
-def assert_matches(result, expected, device):
-    assert (type(result), result.device) == (nn.Array, device)
-    np.testing.assert_allclose(result, expected, rtol=1e-9, atol=1e-12)
+def assert_matches(result, expected, device, on_host=False):
+    assert (type(result), result.device) == (nn.Array, "cpu" if on_host else device)
+    if has_float64(device):
+        np.testing.assert_allclose(result, expected, rtol=1e-9, atol=1e-12)
+    else:
+        assert np.linalg.norm(np.asarray(result) - expected) <= BOUNDS["float32"] * np.linalg.norm(expected)
 
 
 SCIPY = {
@@ -39,7 +42,7 @@ def test_scipy(device, name):
     result, expected = SCIPY[name](*put(device, SAMPLES)), SCIPY[name](SAMPLES)
     if name == "welch":  # SciPy computes this and the filter on the host, and returns this one as NumPy's
         result = nn.asarray(result)
-    assert_matches(result, expected, "cpu" if name in ("welch", "gaussian_filter") else device)
+    assert_matches(result, expected, device, on_host=name in ("welch", "gaussian_filter"))
 
 
 SKLEARN = {
@@ -81,7 +84,7 @@ def test_matplotlib(device):
         axes = matplotlib.figure.Figure().subplots()
         return axes.imshow(image).to_rgba(axes.images[0].get_array())
 
-    assert_equal(rendered(*put(device, SAMPLES)), rendered(SAMPLES))
+    assert_equal(rendered(*put(device, SAMPLES)), rendered(as_on(device, SAMPLES)))
 
 
 def test_libraries_that_make_arrays_of_their_own_need_the_default_device(device):

@@ -8,7 +8,7 @@ import array_api_compat
 import array_api_strict
 import numpy as np
 import pytest
-from helpers import DATA, assert_close, assert_equal, normal, put, seq
+from helpers import DATA, as_on, assert_close, assert_equal, dtype_on, normal, put, seq
 
 import nnops as nn
 from nnops._interop.numpy_protocols import FUNCTIONS
@@ -75,7 +75,7 @@ CALLS = dict(
 
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
 def test_numpy_functions_stay_on_the_device(device, function):
-    a = normal((4, 4), np.float64)
+    a = normal((4, 4), dtype_on(device, np.float64))
     arrays = dict(x=a, gaps=np.where(np.eye(4), np.nan, a))
     call = f"function({CALLS.get(function.__name__, 'x')})"
     expected = eval(call, dict(np=np, function=function, **arrays))
@@ -93,7 +93,7 @@ def test_numpy_functions_stay_on_the_device(device, function):
 
 
 def test_numpy_ufuncs_stay_on_the_device(device):
-    a = normal((4, 4), np.float64)
+    a = normal((4, 4), dtype_on(device, np.float64))
     x, out = put(device, a, a)
     for call in (
         np.exp,
@@ -103,7 +103,7 @@ def test_numpy_ufuncs_stay_on_the_device(device):
         lambda v: np.matmul(v, v),
     ):
         assert call(x).device == device
-        assert_close(call(x), call(a), np.float64)
+        assert_close(call(x), call(a), a.dtype)
     assert np.add(x, 1, out=out) is out
     assert_equal(out, a + 1)
 
@@ -209,7 +209,8 @@ def test_pyopencl_shares_buffers_both_ways(cl):
     shared += 100
     assert_equal(made.get(), seq(4, 3) + np.array([[0], [100], [100], [100]]))
 
-    elsewhere = pyopencl.array.to_device(pyopencl.CommandQueue(pyopencl.Context([queue.device])), seq(3))
+    other = pyopencl.Context([queue.device])  # on Intel's runtime, a queue does not keep its context alive
+    elsewhere = pyopencl.array.to_device(pyopencl.CommandQueue(other), seq(3))
     assert_equal(nn.asarray(elsewhere), seq(3))
     with pytest.raises(ValueError, match="queue"):
         nn.asarray(elsewhere, copy=False)
@@ -227,7 +228,7 @@ def test_a_seed_gives_numpys_values(device):
         lambda rng: rng.permutation(seq(4, 2)),
         lambda rng: rng.choice([3, 5, 7], 6, p=[0.5, 0.25, 0.25]),
     ):
-        result, expected = call(ours), call(theirs)
+        result, expected = call(ours), as_on(device, call(theirs))
         assert result.device == device
         assert_equal(result, expected, expected.dtype)
     x = nn.arange(9, device=device)

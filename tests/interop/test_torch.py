@@ -80,10 +80,11 @@ def test_either_library_may_start_first(cl, order):
     assert run_python(source, *order.split()).split() == ["288.0"] * 6
 
 
-def test_tensors_count_as_cpu(cl):
+def test_tensors_follow_an_array_on_a_device(cl):
     x, w, _ = SAMPLES["conv2d"].arrays
-    with pytest.raises(ValueError, match="cpu"):
-        nn.conv2d(*put(cl, x), torch.tensor(w))
+    y = nn.conv2d(*put(cl, x), torch.tensor(w))
+    assert (type(y), y.device) == (nn.Array, nn.Device(cl))
+    assert_equal(y, nn.conv2d(*put(cl, x, w)))
 
 
 def test_a_layer_from_tensors(device):

@@ -5,7 +5,17 @@ import pickle
 import numpy as np
 import pytest
 import reference
-from helpers import any_values, assert_close, assert_equal, in_layout, normal, poisoned, put, small_integers
+from helpers import (
+    any_values,
+    assert_close,
+    assert_equal,
+    dtype_on,
+    in_layout,
+    normal,
+    poisoned,
+    put,
+    small_integers,
+)
 from samples import SAMPLES
 
 import nnops as nn
@@ -146,7 +156,7 @@ def test_one_layer_takes_inputs_of_several_dtypes(device):
     layer = nn.Conv2d(w, device=device)
     for dtype, result in [("float32", "float32"), ("uint8", "float32"), ("float64", "float64")]:
         x = any_values((2, 9, 10, 7), dtype)
-        assert_close(layer(*put(device, x)), reference.conv2d(x, w), result)
+        assert_close(layer(*put(device, x)), reference.conv2d(x, w), dtype_on(device, result))
 
 
 def test_every_keyword_reaches_the_kernel_and_survives_a_pickle(engine):

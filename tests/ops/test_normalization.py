@@ -3,7 +3,7 @@
 import numpy as np
 import operator_reference as reference
 import pytest
-from helpers import assert_close, assert_equal, normal, positive, put, run
+from helpers import assert_close, assert_equal, dtype_on, normal, positive, put, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from operator_reference import in_layout
@@ -112,9 +112,9 @@ def test_a_long_row_that_is_mostly_masked(device):
 
 @pytest.mark.parametrize(("dtype", "axis"), [("float16", 0), ("uint8", 1)])
 def test_other_dtypes(device, dtype, axis):
-    x, scale = (positive((37, 37)) * 100).astype(dtype), positive((37,), np.float64)
+    x, scale = (positive((37, 37)) * 100).astype(dtype), positive((37,), dtype_on(device, np.float64))
     y = run(nn.layer_norm, device, x, scale, axis=axis)
-    assert_close(y, reference.layer_norm(x, scale, axis=(axis,)), "float64" if dtype == "uint8" else dtype)
+    assert_close(y, reference.layer_norm(x, scale, axis=(axis,)), scale.dtype if dtype == "uint8" else dtype)
 
 
 def test_l2_normalize_leaves_zeros_alone(device):

@@ -6,6 +6,7 @@ import reference
 from helpers import (
     assert_equal,
     assert_untouched,
+    has_float64,
     in_layout,
     numbers_in,
     poison,
@@ -105,7 +106,7 @@ def test_out_of_the_wrong_shape_or_dtype_is_refused_untouched(device, sample):
             sample(*operands, out=out)
         assert {77, *shape} <= numbers_in(caught.value)
         assert_untouched(out)
-    for wrong_dtype in ["float64", "int32"]:
+    for wrong_dtype in ["float64" if has_float64(device) else "float16", "int32"]:
         out = poisoned(shape, wrong_dtype, device)
         with pytest.raises(nn.DTypeError, match=rf"^{sample.name}: .*{wrong_dtype}") as caught:
             sample(*operands, out=out)

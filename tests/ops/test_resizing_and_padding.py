@@ -3,7 +3,7 @@
 import numpy as np
 import operator_reference as reference
 import pytest
-from helpers import any_values, assert_close, assert_equal, normal, positive, run
+from helpers import any_values, assert_close, assert_equal, dtype_on, normal, positive, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from operator_reference import in_layout
@@ -39,7 +39,11 @@ def test_resize(device, method, data, rank, coordinates, batch, channels, layout
 @pytest.mark.parametrize(("dtype", "result"), [("float16", "float16"), ("uint8", "float64")])
 def test_resize_other_dtypes(device, dtype, result):
     x = any_values((2, 9, 10, 3), dtype)
-    assert_close(run(nn.resize_image, device, x, size=14), reference.resize_image(x, (14, 14)), result)
+    assert_close(
+        run(nn.resize_image, device, x, size=14),
+        reference.resize_image(x, (14, 14)),
+        dtype_on(device, result),
+    )
     assert_equal(
         run(nn.resize_image, device, x, scale=2, method="nearest"), x.repeat(2, 1).repeat(2, 2), dtype
     )

@@ -171,14 +171,14 @@ def test_memory_stays_flat_over_100_000_calls(device):
         block = nn.compile(lambda x: nn.relu(layer(x) + x))
         cheap = [nn.relu, nn.softmax, lambda x: nn.max_pool2d(x, 2), lambda x: x + x]
         dear = [layer, block, lambda x: nn.conv2d(x, w, algorithm="indirect"), lambda x: ones(*x.shape)]
-        shapes = [(1, rows, columns, 16) for rows in range(3, 13) for columns in range(3, 28)]
+        shapes = [(1, rows, columns, 16) for rows in range(3, 16) for columns in range(3, 28)]
         pool = sys.argv[1] == "cl" and nn.Device("cl")._backend.context.pool
         for i, place in enumerate(np.random.default_rng(0).permutation(len(shapes))):
             x = pixels[: np.prod(shapes[place])].reshape(shapes[place])
             for call in dear * 10 + cheap * 90:
                 y = call(x)
             assert float(y[0, 0, 0, 0]) == 2
-            if i in (49, 249):
+            if i in (124, 324):  # Intel's runtime takes some 50,000 calls to settle
                 gc.collect()
                 print(megabytes(1), *((pool.active_blocks, pool.managed_bytes >> 20) if pool else (0, 0)))
     """

@@ -71,6 +71,21 @@ def in_layout(image, layout):
     return image if layout == "NHWC" else np.moveaxis(image, -1, -3).copy()
 
 
+def has_float64(device):
+    return "float64" in nn.__array_namespace_info__().dtypes(device=device)
+
+
+def dtype_on(device, dtype):
+    """What stands for `dtype` there: on a device without float64, single precision stands for double."""
+    narrower = {} if has_float64(device) else {"float64": "float32", "complex128": "complex64"}
+    return np.dtype(narrower.get(np.dtype(dtype).name, dtype))
+
+
+def as_on(device, array):
+    """The values that `array` has once it is on `device`."""
+    return array.astype(dtype_on(device, array.dtype))
+
+
 def put(device, *arrays):
     """A list of copies of `arrays` on `device`. None stays None."""
     return [None if a is None else nn.asarray(np.array(a), device=device) for a in arrays]
