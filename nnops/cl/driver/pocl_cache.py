@@ -70,7 +70,7 @@ def _is_whole_bitcode(file: int) -> bool:
         start, words = _BLOCK_HEADER.unpack(header)
         position += _BLOCK_HEADER.size + 4 * words
         if not words or start >> 2 & 0xFF == _STRING_TABLE:
-            return words > 0 and position <= os.lseek(file, 0, os.SEEK_END)
+            return bool(words and position <= os.lseek(file, 0, os.SEEK_END))
     return False
 
 
