@@ -38,7 +38,11 @@ def _new_move(symbol: Symbol, channels: int, pixels: int) -> _Move | None:
 
 
 class _Mover:
-    """A convolution starts a move, and nodes that can follow pass it on. For the rest, the symbol is moved back."""
+    """Rewrites the nodes in order.
+
+    A convolution stores its result channels-last, and so do the maps, poolings and paddings that read such a result.
+    Before a node that can't read that layout, a transpose restores the original one.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self._editor = editor = Editor(graph)
@@ -83,7 +87,7 @@ class _Mover:
         return tensor
 
     def _started(self, node: Node, channels: int, pixels: int) -> _Move | None:
-        """A move for the node's result, if all that write there can make it. Only maps can write a part."""
+        """Store the node's result channels-last, if every node that writes there can. Of partial writers, only maps can."""
         symbol = node.out.buffer
         move = _new_move(symbol, channels, pixels) if symbol in self._movable else None
         writers = self._editor.writers[symbol]
@@ -123,7 +127,10 @@ class _Mover:
         return mapping(node, problem.expression, node.inputs, self._followed(node.out) or node.out)
 
     def _resampled(self, node: Node, problem: Resample | Pick) -> Node | None:
-        """It took each plane for an image with one channel."""
+        """A channels-first pooling or resizing, redone on the channels-last copy of its input.
+
+        Its problem counts each channel of each image as an image of its own, with one channel.
+        """
         x, move = node.inputs[0], self._moves.get(node.inputs[0].buffer)
         if (
             move is None

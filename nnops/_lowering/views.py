@@ -34,7 +34,12 @@ def repeats_elements(view: Strided) -> bool:
 
 
 def followed(view: Strided, old: Strided, new: Strided) -> Strided | None:
-    """`view` picks elements of `old`, which covers its symbol. This picks the same of `new`, if any strides can."""
+    """The elements that `view` picks from `old`, as a view of `new`; or None if no strides can express that.
+
+    `old` and `new` hold the same values in two layouts, and `old` covers its symbol. A position in `old` is a number
+    in the mixed radix of its axes. If stepping through `view` never carries from one digit into the next, each digit
+    maps to `new` on its own.
+    """
     if view.dtype != old.dtype or min(steps(old), default=0) < 0 or not view.size:
         return None
     order = memory_order(steps(old))

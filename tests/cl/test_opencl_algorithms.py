@@ -82,14 +82,14 @@ def test_direct_kernels_with_every_remainder(cl, channels, groups, size, stride)
     check_non_finite(cl, (2, 19, 18, channels * groups), shapes[1], "^direct", **geometry)
 
 
-def test_teams_share_out_any_depth_and_always_give_the_same_bits(cl):
+def test_split_k_takes_any_depth_and_always_gives_the_same_bits(cl):
     context, teams = nn.Device(cl)._backend.context, [tile for tile in gemm.TILES if tile.teams > 1]
     if all(tile.local_bytes(4) > context.local_bytes or tile.items > context.max_group for tile in teams):
         pytest.skip("the device's work-groups are too small for teams")
     for channels in (4, 60, 64, 68, 164, 1000):
-        check_exactly(cl, (1, 3, 7, channels), (20, 2, 3, channels), "teams", padding=UNEVEN)
+        check_exactly(cl, (1, 3, 7, channels), (20, 2, 3, channels), "split-K", padding=UNEVEN)
     x, w = normal((1, 7, 7, 512)), normal((64, 3, 3, 512))
-    first, second = (dict(with_each_config(nn.conv2d, cl, x, w, only="teams")) for _ in range(2))
+    first, second = (dict(with_each_config(nn.conv2d, cl, x, w, only="split-K")) for _ in range(2))
     for config, y in first.items():
         assert_equal(y, second[config])
 

@@ -1,24 +1,25 @@
-// A work-group holds p.teams teams of p.lanes work-items. They take turns, p.near items at a time, so that
-// neighbouring work-items can read neighbouring elements whichever way the teams' data lies.
+// A reduction group is the p.lanes work-items that reduce one output together. A work-group holds p.outputs of them.
+// p.near lanes of a group have consecutive ids, and then come as many of the next group. The plan chooses p.near so
+// that neighbouring work-items read neighbouring elements, whether an output's elements lie along memory or across it.
 
-typedef struct { uint team, lane; } Seat;
+typedef struct { uint output, lane; } Member;
 
 // Not INLINE: Oclgrind can't run a function that returns a struct once it has been forced inline.
-static inline Seat take_seat(const Sizes p) {
+static inline Member this_member(const Sizes p) {
     uint item = get_local_id(0);
-    const uint low = split_off(&item, p.near), team = split_off(&item, p.teams);
-    return (Seat){team, item * p.near.value + low};
+    const uint low = split_off(&item, p.near), output = split_off(&item, p.outputs);
+    return (Member){output, item * p.near.value + low};
 }
 
-// Combines the values of each team, through one local slot per work-item, and gives every member the result.
-#define SHARE(slots, seat, mine, combine) do {                                              \
+// Combines `mine` over each reduction group in a tree, through one local slot per work-item. Every member gets the result.
+#define ALL_REDUCE(slots, member, mine, combine) do {                                       \
     const uint here = get_local_id(0);                                                      \
     slots[here] = mine;                                                                     \
     barrier(CLK_LOCAL_MEM_FENCE);                                                           \
     for (uint width = p.lanes / 2; width > 0; width /= 2) {                                 \
-        const uint other = here + (width < p.near.value ? width : width * p.teams.value);   \
-        if (seat.lane < width) slots[here] = combine(slots[here], slots[other]);            \
+        const uint other = here + (width < p.near.value ? width : width * p.outputs.value); \
+        if (member.lane < width) slots[here] = combine(slots[here], slots[other]);          \
         barrier(CLK_LOCAL_MEM_FENCE);                                                       \
     }                                                                                       \
-    mine = slots[seat.team * p.near.value];                                                 \
+    mine = slots[member.output * p.near.value];                                             \
 } while (0)

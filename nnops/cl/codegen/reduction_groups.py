@@ -1,10 +1,10 @@
-"""Teams of work-items that share a result, as `reduction_groups.cl` seats them."""
+"""The sizes of reduction groups: work-items that reduce one output together. See `reduction_groups.cl`."""
 
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Field, divisor
 
 WARP = 32
-_ITEMS_PER_UNIT = 2048  # of a GPU: all that it can hold
+_ITEMS_PER_UNIT = 2048  # the most work-items that one compute unit of a GPU holds at a time
 
 
 def power_of_two(at_least: int) -> int:
@@ -16,8 +16,8 @@ def capacity(context: Context) -> int:
     return context.compute_units * (context.group_size if context.is_cpu else _ITEMS_PER_UNIT)
 
 
-def seating(group: int, lanes: int, near: int) -> dict[str, int | Field]:
+def reduction_sizes(group: int, lanes: int, near: int) -> dict[str, int | Field]:
     """`lanes` work-items of a `group` reduce one output together; `near` of them have consecutive ids, so that
     their loads coalesce. All three are powers of two.
     """
-    return dict(lanes=lanes, near=divisor(near), teams=divisor(group // lanes))
+    return dict(lanes=lanes, near=divisor(near), outputs=divisor(group // lanes))

@@ -1,5 +1,7 @@
 // A walk over an index space, which follows STREAMS affine functions of the index.
-// Streams 0 and 1 are the column and the row. Then come the operands' positions, and last the GUARDS coordinates to be checked.
+// A stream is one such function. A unit is one work-item's run of elements. Streams 0 and 1 are the column and the row,
+// which say where a unit overhangs the array.
+// Then come the operands' positions, and last the GUARDS coordinates to be checked.
 // Streams are unsigned, so they may wrap on the way to a position that is in range.
 
 typedef struct {

@@ -42,7 +42,7 @@ def crossing_axis(walk: Walk, operands: int) -> int | None:
 
 
 def by_locality(walk: Walk, run: int) -> tuple[Walk, int, int] | None:
-    """For rows that are short or that the source lacks: a better order of axes, the axis for runs, and their length.
+    """A better order of axes, the axis for runs and their length, if rows are short or not contiguous in the source.
 
     Neighbouring work-items still follow the target. The rest of each sector of the source is then read by the same
     work-item, or else by one that comes while it is in the cache.

@@ -24,7 +24,8 @@ def duration(
 ) -> float:
     """A soft maximum of the three limits: arithmetic, waiting and memory.
 
-    A unit holds `at_once` of the work-groups. Each keeps it `busy` for so long, and alone would take `latency`.
+    A compute unit holds `at_once` of the work-groups at a time. Each group takes `busy` cycles of the unit's
+    arithmetic, and `latency` cycles from start to end when it has the unit to itself.
     """
     per_unit = ceil_div(groups, context.compute_units)
     nbytes = problem.x.nbytes + problem.w.nbytes + problem.result.nbytes * (1 + problem.has_residual)

@@ -33,7 +33,7 @@ def _patches(problem: Convolution, tile: Tile) -> Patches:
 
 
 def _tiles(context: Context, problem: Convolution) -> list[Tile]:
-    """The best first. Large windows want large patches, but on a GPU, halves want more work-items."""
+    """The best first. Large windows gain from large patches, but float16 on a GPU gains more from more work-items."""
     if not _patches(problem, Tile(1, 1)).share:
         return [Tile(1, 4)]
     if context.is_cpu or (problem.taps > 9 and problem.x.dtype.itemsize > 2):

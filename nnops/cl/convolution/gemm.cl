@@ -1,36 +1,37 @@
 // Implicit GEMM. A group computes TILE_PIXELS x TILE_FILTERS outputs, taking TILE_DEPTH terms of each dot product
 // at a time. While it multiplies one slice from local memory, the next is on its way from global memory.
-// For a small output, TEAMS teams share out the slices, and their sums are added in a fixed order.
+// A small output uses split-K: the group is cut into SPLIT_K parts of PART_ITEMS work-items, which take the slices in
+// turn, and whose sums are added in a fixed order at the end.
 // The weights of each group of filters are a matrix of (depth, w_row).
 
-#define TEAM (GROUP / TEAMS)
+#define PART_ITEMS (GROUP / SPLIT_K)
 #define ITEMS_ACROSS (TILE_FILTERS / ITEM_FILTERS)
 #define ITEMS_DOWN (TILE_PIXELS / ITEM_PIXELS)
 #define ROW_QUADS (TILE_FILTERS / 4)
 #define W_QUADS (TILE_DEPTH * ROW_QUADS)
-#define W_LOADS ((W_QUADS + TEAM - 1) / TEAM)
+#define W_LOADS ((W_QUADS + PART_ITEMS - 1) / PART_ITEMS)
 
 // How a slice of inputs is shared out: each work-item fetches X_TERMS terms for each of X_PIXELS pixels.
 #if X_QUADS  // neighbours fetch neighbouring quads of channels
 #define X_TERMS 4
-#define X_PIXELS (TILE_PIXELS * TILE_DEPTH / 4 / TEAM)
-#define X_PIXEL(i) ((item + (i) * TEAM) / (TILE_DEPTH / 4))
+#define X_PIXELS (TILE_PIXELS * TILE_DEPTH / 4 / PART_ITEMS)
+#define X_PIXEL(i) ((item + (i) * PART_ITEMS) / (TILE_DEPTH / 4))
 #define X_FIRST_TERM (item % (TILE_DEPTH / 4) * 4)
 #else  // neighbours fetch neighbouring pixels
-#define X_PIXELS ((TILE_PIXELS + TEAM - 1) / TEAM)
-#define X_TERMS (TILE_PIXELS * TILE_DEPTH / TEAM / X_PIXELS)
-#define X_PIXEL(i) ((item + (i) * TEAM) % TILE_PIXELS)
+#define X_PIXELS ((TILE_PIXELS + PART_ITEMS - 1) / PART_ITEMS)
+#define X_TERMS (TILE_PIXELS * TILE_DEPTH / PART_ITEMS / X_PIXELS)
+#define X_PIXEL(i) ((item + (i) * PART_ITEMS) % TILE_PIXELS)
 #define X_FIRST_TERM (item / TILE_PIXELS * X_TERMS)
 #endif
 
-// The spare quad in each row of inputs spreads the transposing writes over the banks.
+// Inputs are stored transposed. The spare quad in each row keeps those writes from all hitting one memory bank.
 typedef struct { sum4 inputs[TILE_DEPTH][TILE_PIXELS / 4 + 1], weights[TILE_DEPTH][ROW_QUADS]; } Slice;
-REQUIRE(TEAMS == 1 || TILE_PIXELS * ROW_QUADS * sizeof(sum4) <= 2 * sizeof(Slice));  // for a team's sums
+REQUIRE(SPLIT_K == 1 || TILE_PIXELS * ROW_QUADS * sizeof(sum4) <= 2 * sizeof(Slice));  // a part's sums reuse its slices
 
 KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global const sum4 *restrict w,
             __global const y_t *restrict bias, RESIDUAL_PARAMETER const Sizes p) {
-    __local Slice slices[TEAMS][2];
-    const uint item = get_local_id(0) % TEAM, team = TEAMS > 1 ? get_local_id(0) / TEAM : 0;
+    __local Slice slices[SPLIT_K][2];
+    const uint item = get_local_id(0) % PART_ITEMS, part = SPLIT_K > 1 ? get_local_id(0) / PART_ITEMS : 0;
     const uint across = item % ITEMS_ACROSS, down = item / ITEMS_ACROSS;
     uint tile = get_group_id(0), group = split_off(&tile, p.panels);
     const int in_group = split_off(&group, p.group_panels) * TILE_FILTERS;
@@ -42,9 +43,9 @@ KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global c
     UNROLLED(i, ITEM_PIXELS) UNROLLED(j, ITEM_FILTERS / 4) sums[i][j] = 0;
     START_BLOCKS(sum4, sums);
 
-    const uint turns = ((uint)p.depth + TEAMS * TILE_DEPTH - 1) / (TEAMS * TILE_DEPTH);
+    const uint turns = ((uint)p.depth + SPLIT_K * TILE_DEPTH - 1) / (SPLIT_K * TILE_DEPTH);
     for (uint turn = 0; turn <= turns; turn++) {
-        const uint first_term = (turn * TEAMS + team) * TILE_DEPTH;
+        const uint first_term = (turn * SPLIT_K + part) * TILE_DEPTH;
         sum_t next_inputs[X_PIXELS][X_TERMS];
         sum4 next_weights[W_LOADS];
         UNROLLED(k, X_QUADS ? 1 : X_TERMS) {
@@ -62,12 +63,12 @@ KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global c
             }
         }
         UNROLLED(i, W_LOADS) {
-            const uint index = item + i * TEAM, quad = index % ROW_QUADS, term = first_term + index / ROW_QUADS;
+            const uint index = item + i * PART_ITEMS, quad = index % ROW_QUADS, term = first_term + index / ROW_QUADS;
             const bool inside = (index < W_QUADS) & (term < p.depth) & (in_group + 4 * quad < p.w_row);
             next_weights[i] = inside ? w[w_start + term * (p.w_row / 4) + quad] : (sum4)0;
         }
 
-        __local Slice *filling = &slices[team][turn % 2], *ready = &slices[team][1 - turn % 2];
+        __local Slice *filling = &slices[part][turn % 2], *ready = &slices[part][1 - turn % 2];
         if (turn > 0) UNROLLED(k, TILE_DEPTH) {
             sum4 row[ITEM_FILTERS / 4];
             UNROLLED(j, ITEM_FILTERS / 4) row[j] = ready->weights[k][across + j * ITEMS_ACROSS];
@@ -85,14 +86,14 @@ KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global c
         UNROLLED(i, X_PIXELS) UNROLLED(k, X_TERMS)
             ((__local sum_t *)filling->inputs[X_FIRST_TERM + k])[X_PIXEL(i)] = next_inputs[i][k];
         UNROLLED(i, W_LOADS)
-            if (item + i * TEAM < W_QUADS) ((__local sum4 *)filling->weights)[item + i * TEAM] = next_weights[i];
+            if (item + i * PART_ITEMS < W_QUADS) ((__local sum4 *)filling->weights)[item + i * PART_ITEMS] = next_weights[i];
         barrier(CLK_LOCAL_MEM_FENCE);
         COUNT_TERMS(sum4, sums, TILE_DEPTH);
     }
     ADD_BLOCKS(sum4, sums);
 
 #define OWN_PIXEL(i) (4 * (down + (i) / 4 * ITEMS_DOWN) + (i) % 4)
-#if TEAMS == 1
+#if SPLIT_K == 1
     UNROLLED(j, ITEM_FILTERS / 4) {
         const int first = in_group + 4 * (across + j * ITEMS_ACROSS), count = p.group_filters - first;
         const int filter = group * p.group_filters + first;
@@ -104,13 +105,13 @@ KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global c
     }
 #else
     UNROLLED(i, ITEM_PIXELS) UNROLLED(j, ITEM_FILTERS / 4)
-        ((__local sum4 *)slices[team])[OWN_PIXEL(i) * ROW_QUADS + across + j * ITEMS_ACROSS] = sums[i][j];
+        ((__local sum4 *)slices[part])[OWN_PIXEL(i) * ROW_QUADS + across + j * ITEMS_ACROSS] = sums[i][j];
     barrier(CLK_LOCAL_MEM_FENCE);
     for (uint quad = get_local_id(0); quad < TILE_PIXELS * ROW_QUADS; quad += GROUP) {
         const int first = in_group + 4 * (quad % ROW_QUADS), count = p.group_filters - first;
         const uint pixel = tile * TILE_PIXELS + quad / ROW_QUADS, filter = group * p.group_filters + first;
         sum4 total = 0;
-        UNROLLED(t, TEAMS) total += ((__local sum4 *)slices[t])[quad];
+        UNROLLED(t, SPLIT_K) total += ((__local sum4 *)slices[t])[quad];
         if (pixel < p.pixels) store_quad(total + load_bias(bias, filter, count, p), y, pixel, filter, count, p);
     }
 #endif

@@ -13,25 +13,25 @@ from nnops.cl.driver.launch import Kernel, Sizes, divisor
 
 
 class Tile(NamedTuple):
-    """A work-group's outputs, the depth that it takes at a time, one work-item's outputs, and its teams."""
+    """A work-group's outputs, the depth that it takes at a time, one work-item's outputs, and its split-K parts."""
 
     pixels: int
     filters: int
     depth: int
     item_pixels: int
     item_filters: int
-    teams: int = 1
+    split_k: int = 1
 
     @property
     def items(self) -> int:
-        return self.pixels // self.item_pixels * (self.filters // self.item_filters) * self.teams
+        return self.pixels // self.item_pixels * (self.filters // self.item_filters) * self.split_k
 
     def local_bytes(self, itemsize: int) -> int:
-        return 2 * self.teams * self.depth * (self.pixels + 4 + self.filters) * itemsize
+        return 2 * self.split_k * self.depth * (self.pixels + 4 + self.filters) * itemsize
 
     def __str__(self) -> str:
-        teams = f", {self.teams} teams" * (self.teams > 1)
-        return f"{self.pixels}x{self.filters}x{self.depth}, {self.item_pixels}x{self.item_filters} an item{teams}"
+        parts = f", split-K {self.split_k}" * (self.split_k > 1)
+        return f"{self.pixels}x{self.filters}x{self.depth}, {self.item_pixels}x{self.item_filters} an item{parts}"
 
 
 TILES = (
@@ -71,9 +71,9 @@ def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     groups = (
         ceil_div(problem.pixels, tile.pixels) * problem.groups * ceil_div(problem.group_filters, tile.filters)
     )
-    turns, sums = ceil_div(problem.depth, tile.depth * tile.teams), tile.item_pixels * tile.item_filters
+    turns, sums = ceil_div(problem.depth, tile.depth * tile.split_k), tile.item_pixels * tile.item_filters
     fetching = (37 if problem.group_channels % 4 else 20) * tile.pixels + 19 * tile.filters
-    instructions = tile.depth * (sums + fetching * tile.teams / tile.items)  # of one work-item in a turn
+    instructions = tile.depth * (sums + fetching * tile.split_k / tile.items)  # of one work-item in a turn
     busy = (turns * instructions + 15 * sums) * tile.items / costs.LANES
     latency = (turns + 1) * (0.56 * instructions + 360) + 5000
     at_once = costs.REGISTERS / tile.items / (2 * sums + 40)
@@ -90,7 +90,7 @@ class GemmPlan(ConvolutionPlan):
         super().__init__(context, problem, problem.panels(row, problem.sum_dtype(context.has_float64)))
         group_panels = ceil_div(problem.group_filters, tile.filters)
         panels = problem.groups * group_panels
-        names = "TILE_PIXELS", "TILE_FILTERS", "TILE_DEPTH", "ITEM_PIXELS", "ITEM_FILTERS", "TEAMS"
+        names = "TILE_PIXELS", "TILE_FILTERS", "TILE_DEPTH", "ITEM_PIXELS", "ITEM_FILTERS", "SPLIT_K"
         macros = dict(zip(names, tile, strict=True))
         sizes: Sizes = {"panels": divisor(panels), "group_panels": divisor(group_panels), "w_row": row}
         items = ceil_div(problem.pixels, tile.pixels) * panels * tile.items

@@ -15,7 +15,7 @@ INLINE Patch patch_at(uint index, uint group, const Sizes p) {
     return (Patch){pixel, row, column, input_origin(pixel, group, p)};
 }
 
-// From `corner`, so many steps down and across the grid of inputs that a patch reads.
+// The offset of the input that lies `down` and `across` from `corner`, in the grid of inputs that a patch reads.
 INLINE Point stepped(Point corner, uint down, uint across, const Sizes p) {
     corner.row += down * p.row_step, corner.column += across * p.column_step;
     corner.position += down * p.row_step * p.x_row + across * p.column_step * p.x_column;
@@ -30,7 +30,7 @@ INLINE uint output_pixel(Patch patch, uint i, uint j, const Sizes p) {
     return patch.pixel + i * p.row_gap.value * p.columns_out + j * p.column_gap.value;
 }
 
-// The inputs for the quad of filters or channels from `first`, if each `multiplier` of them in turn share a channel.
+// The inputs of four neighbouring filters, from `first` of `total`. Filter f reads channel f / p.multiplier.
 INLINE sum4 load_channels(__global const x_t *x, Patch patch, Point offset, uint first, uint total, const Sizes p) {
     const bool inside = is_inside(patch.origin, offset, p);
     const uint at = patch.origin.position + offset.position;

@@ -21,7 +21,11 @@ def can_share_inputs(problem: Convolution, axis: Axis) -> bool:
 
 
 class Patches(NamedTuple):
-    """If they `share` inputs, a patch reads one grid for all its windows. If not, it reads one tap of each."""
+    """Patches of `rows` x `columns` outputs.
+
+    If neighbouring windows can `share` inputs, a patch loads the grid that covers them all once. If not, it goes tap by
+    tap, and loads one input for each output.
+    """
 
     problem: Convolution
     rows: int

@@ -1,5 +1,6 @@
 // Reads or writes `array` through index arrays. So that the last of several writes to one element always wins,
-// a scatter first clears the `owners` of the elements that it touches, and then claims them.
+// a scatter takes three launches: CLEAR resets `owners` at the places that it touches, CLAIM leaves the highest ordinal
+// there, and in SCATTER only that owner writes.
 
 #define AT(stream) (int)STREAM(p.walk, at, stream, i)
 #define ARRAY 2

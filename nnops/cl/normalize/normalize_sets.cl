@@ -1,5 +1,7 @@
-// A team summarises a set, RUN elements per lane at a time, and then writes it: from registers, if it fits there.
-// A set that is split among several teams takes two launches, and the teams meet in `summaries` between them.
+// Normalisation in two passes. A reduction group first finds its set's Summary: each lane takes RUN elements a round,
+// and summaries are merged by Chan's formula for a variance, or by rescaling for a softmax. It then writes the results,
+// from registers if the set took one round. A set that is split among several work-groups takes two launches:
+// SUMMARISE stores each part's summary in `summaries`, and WRITE merges those.
 // A mean is taken of the differences from a typical element, so that a large offset costs no accuracy. That pivot is
 // the median of three, from places away from the set's ends, where images tend to have their odd pixels.
 
@@ -36,10 +38,10 @@ KERNEL normalize_sets(__global y_t *y, __global const x_t *x, __global const val
                       __global const value_t *bias, __global Summary *summaries, const value_t eps,
                       const int phase, const Sizes p) {
     __local Summary slots[GROUP];
-    const Seat seat = take_seat(p);
+    const Member member = this_member(p);
     uint split = get_group_id(0);
-    const uint set = split_off(&split, p.groups_per_split) * p.teams.value + seat.team;
-    const uint size = set < p.sets ? p.size : 0, begin = split * p.rounds * RUN * p.lanes + seat.lane;
+    const uint set = split_off(&split, p.groups_per_split) * p.outputs.value + member.output;
+    const uint size = set < p.sets ? p.size : 0, begin = split * p.rounds * RUN * p.lanes + member.lane;
     uint image = set;
     const uint group = split_off(&image, p.groups);
     const uint start = image * p.groups.value * p.size + group * (INTERLEAVED ? p.width.value : p.size);
@@ -49,7 +51,7 @@ KERNEL normalize_sets(__global y_t *y, __global const x_t *x, __global const val
     value_t run[RUN] = {0};  // PoCL 7.1 crashes on a variable that may be unset across a barrier
     Summary summary = EMPTY;
     if (phase == WRITE) {
-        for (uint part = seat.lane; size && part < p.splits; part += p.lanes)
+        for (uint part = member.lane; size && part < p.splits; part += p.lanes)
             summary = merge(summary, summaries[part * p.sets + set]);
     } else FOR_ROUNDS {
         Summary part = EMPTY;
@@ -63,9 +65,9 @@ KERNEL normalize_sets(__global y_t *y, __global const x_t *x, __global const val
         FOR_RUN part.total += term(run[i] - pivot - part.centre);
         summary = round ? merge(summary, part) : part;
     }
-    SHARE(slots, seat, summary, merge);
+    ALL_REDUCE(slots, member, summary, merge);
     if (phase == SUMMARISE) {
-        if (size && seat.lane == 0) summaries[split * p.sets + set] = summary;
+        if (size && member.lane == 0) summaries[split * p.sets + set] = summary;
         return;
     }
 

@@ -10,7 +10,7 @@ from nnops._base.tensor import Strided
 from nnops._core.backend import Plan
 from nnops._core.normalize.problem import METHODS, Normalize, Sets
 from nnops.cl.codegen import language
-from nnops.cl.codegen.reduction_groups import WARP, capacity, power_of_two, seating
+from nnops.cl.codegen.reduction_groups import WARP, capacity, power_of_two, reduction_sizes
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
 
@@ -80,7 +80,7 @@ def _kernel(context: Context, problem: Normalize, splits: int, group: int) -> Ke
         },
         buffers=["y", "x", "scale", "bias", "summaries"],
         sizes={
-            **seating(group, lanes, near),
+            **reduction_sizes(group, lanes, near),
             **dict(sets=count, size=size, rounds=rounds, splits=splits, groups_per_split=divisor(groups)),
             **dict(groups=divisor(sets.groups), width=divisor(sets.width)),
             **dict(row_gap=(sets.groups - 1) * sets.width, group_step=sets.group_step),

@@ -20,7 +20,7 @@ INLINE void copy_weights(Stage to, __global const uint4 *from, Stage signal) {
     }
 }
 
-// Nothing here runs in the background but the copies of chunks.
+// mma.sync is synchronous, so the hooks by which wgmma.cl waits for its products and its copies are empty.
 #define prepare_signals(first, count)
 #define await_signal(signal, lap)
 #define publish_copies()

@@ -1,7 +1,8 @@
 // How the tensor-core kernel lays out local memory and registers.
 //
 // A stage holds one slice of the depth: TILE_PIXELS rows of inputs, and then TILE_FILTERS rows for each part of the
-// weights. A row is eight chunks of 16 bytes, shuffled so that one chunk of eight rows covers every bank.
+// weights. A row is eight chunks of 16 bytes, swizzled by XOR so that reading one chunk from each of eight rows
+// meets no bank conflict.
 // A warp sums BLOCKS_DOWN x BLOCKS_ACROSS blocks of 16 pixels by 8 filters. In a block, a lane holds two neighbours
 // from column lane % 4 * 2, in rows lane / 4 and lane / 4 + 8.
 

@@ -3,7 +3,7 @@
 
 #define HOPPER(instruction) "//sm_90a " instruction "\n"  // see programs.py
 
-// Rows of 128 shuffled bytes, in bunches of eight.
+// A wgmma matrix descriptor: rows of 128 bytes in the 128-byte swizzle, with groups of eight rows adjacent.
 INLINE ulong described(Stage rows, int step) {
     return upsample(1u << 30 | 8 * ROW_BYTES >> 4, (1u << 16) + ((rows & 0x3ffff) >> 4) + 2 * step);
 }

@@ -1,5 +1,6 @@
-// Steps of an LSTM. A team multiplies out the four gates of one hidden unit for ROWS sequences, and applies them.
-// A work-group that has all the units can go on to the next step. Otherwise each step is a launch.
+// Steps of an LSTM. A reduction group computes the four gates of one hidden unit for ROWS sequences, and applies them.
+// A step needs every unit's last output. So a work-group that has all the units runs many steps, with a barrier between
+// them, and otherwise each step is a launch. `y` holds each step's outputs, then the last output and the last cell.
 
 NEW_CELL
 NEW_OUTPUT
@@ -18,7 +19,7 @@ KERNEL lstm(__global value_t *y, __global const Gates *weights, __global const v
             __global const value_t *first_output, __global const value_t *first_cell, __global const long *lengths,
             const value_t bound, const int first_step, const Sizes p) {
     __local Sums slots[GROUP];
-    const Seat seat = take_seat(p);
+    const Member member = this_member(p);
     uint direction = get_group_id(0);
     const int first_unit = split_off(&direction, p.slices) * p.slice, top = split_off(&direction, p.bands) * ROWS;
     const bool is_reversed = direction >= p.first_reversed;
@@ -26,9 +27,9 @@ KERNEL lstm(__global value_t *y, __global const Gates *weights, __global const v
     first_output += p.first_output_offset + direction * p.batch * p.hidden;
     first_cell += p.first_cell_offset + direction * p.batch * p.hidden;
 
-    const int rounds = (p.slice + p.teams.value - 1) / p.teams.value;
+    const int rounds = (p.slice + p.outputs.value - 1) / p.outputs.value;
     for (int turn = 0; turn < p.at_once * rounds; turn++) {
-        const int step = first_step + turn / rounds, unit = first_unit + turn % rounds * p.teams.value + seat.team;
+        const int step = first_step + turn / rounds, unit = first_unit + turn % rounds * p.outputs.value + member.output;
         int time[ROWS];
         bool is_running[ROWS];
         __global const value_t *output[ROWS];
@@ -41,13 +42,13 @@ KERNEL lstm(__global value_t *y, __global const Gates *weights, __global const v
             output[i] = is_running[i] && step ? y + SLOT(time[i] + (is_reversed ? 1 : -1), row) : first_output + row * p.hidden;
             sums.of[i] = 0;
         }
-        if (unit < p.hidden) _Pragma("unroll 8") for (int k = seat.lane; k < p.hidden; k += p.lanes) {
+        if (unit < p.hidden) _Pragma("unroll 8") for (int k = member.lane; k < p.hidden; k += p.lanes) {
             const Gates weight = weights[k * p.hidden + unit];
             UNROLLED(i, ROWS) sums.of[i] += weight * output[i][k];
         }
-        SHARE(slots, seat, sums, add_sums);
+        ALL_REDUCE(slots, member, sums, add_sums);
 
-        UNROLLED(i, ROWS) if (unit < p.hidden && top + i < p.batch && seat.lane == i % p.lanes) {
+        UNROLLED(i, ROWS) if (unit < p.hidden && top + i < p.batch && member.lane == i % p.lanes) {
             const int here = SLOT(time[i], top + i), last = SLOT(p.steps, top + i) + unit;
             const int last_cell = SLOT(p.steps + 1, top + i) + unit;
             __global const value_t *given = gates + 4 * here + unit;

@@ -11,7 +11,7 @@ from nnops._core.backend import Plan
 from nnops._core.copy.problem import padded
 from nnops._core.recurrence.problem import GATES, Recurrence
 from nnops.cl.codegen import language
-from nnops.cl.codegen.reduction_groups import WARP, power_of_two, seating
+from nnops.cl.codegen.reduction_groups import WARP, power_of_two, reduction_sizes
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
 from nnops.cl.map.plan import CopyPlan
@@ -29,10 +29,10 @@ def _steps_at_once(problem: Recurrence) -> int | None:
 def _kernel(context: Context, problem: Recurrence, group: int) -> Kernel:
     dtype, (batch, directions, hidden) = problem.result.dtype, problem.result.shape[1:]
     if (at_once := _steps_at_once(problem)) is not None:
-        teams, piece = min(power_of_two(hidden), group), hidden
+        units_at_once, piece = min(power_of_two(hidden), group), hidden
         rows = 1 if batch * directions <= 2 * context.compute_units else _ROWS
     else:
-        teams = piece = min(WARP // 2, group)
+        units_at_once = piece = min(WARP // 2, group)
         at_once, rows = 1, 1 if batch == 1 else _ROWS
     slices, bands = ceil_div(hidden, piece), ceil_div(batch, rows)
     return Kernel(
@@ -48,7 +48,7 @@ def _kernel(context: Context, problem: Recurrence, group: int) -> Kernel:
         buffers=["y", "weights", "gates", "first_output", "first_cell", "lengths"],
         sizes={
             **problem.sizes(),
-            **seating(group, group // teams, 1),
+            **reduction_sizes(group, group // units_at_once, 1),
             **dict(at_once=at_once, slice=piece, slices=divisor(slices), bands=divisor(bands)),
         },
         items=directions * bands * slices * group,

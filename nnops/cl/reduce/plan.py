@@ -16,7 +16,7 @@ from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, Sizes, divisor
 
 _RUN, _POSITION_RUN = 8, 16
-_ITEMS_PER_UNIT = 8192  # of a GPU: a few rounds of all that it can hold
+_ITEMS_PER_UNIT = 8192  # work-items for each compute unit of a GPU: a few times what it holds at once
 _MIN_LANES = 4
 _MAX_UNITS_PER_ITEM = 128  # keeps each running sum short, and so accurate
 _MIN_UNITS_PER_ITEM = 4
@@ -25,9 +25,8 @@ _MIN_UNITS_PER_ITEM = 4
 def _total_macros(problem: Reduce, is_first: bool, is_last: bool) -> dict[str, str]:
     dtype = widened(problem.result.dtype)
     source, stored = problem.x.dtype if is_first else dtype, problem.result.dtype if is_last else dtype
-    if (
-        dtype == int8
-    ):  # Mesa 25's llvmpipe hangs or crashes as it compiles a choice between a byte and -128 or 127
+    # Mesa 25's llvmpipe hangs or crashes as it compiles a choice between a byte and -128 or 127
+    if dtype == int8:
         problem, dtype = replace(problem, result=problem.result._replace(dtype=int32)), int32
     return {
         "x_t": language.stored_type(source),

@@ -1,4 +1,5 @@
-// Each result is shared by `lanes` work-items in each of `splits` groups. A group stores one total per result.
+// A reduction along axes. `lanes` work-items reduce one result together, and a work-group holds `group_results` results.
+// With several `splits`, that many work-groups each store a partial total, and a second launch reduces those.
 
 #ifdef BEATS  // the position of the first maximum or minimum; NaN beats any number
 typedef struct { value_t value; ordinal_t ordinal; } Best;

@@ -10,7 +10,7 @@ from nnops._core.backend import Plan
 from nnops._core.resample.picking import Pick
 from nnops._core.resample.problem import Resample
 from nnops.cl.codegen import language
-from nnops.cl.codegen.reduction_groups import WARP, capacity, power_of_two, seating
+from nnops.cl.codegen.reduction_groups import WARP, capacity, power_of_two, reduction_sizes
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Field, Kernel, divisor
 
@@ -70,7 +70,7 @@ def _resample_kernel(context: Context, problem: Resample, channel_run: int, grou
         buffers=["y", "x", "table", "weights"],
         sizes={
             **sizes,
-            **seating(group, lanes, lanes if problem.channels == 1 else 1),
+            **reduction_sizes(group, lanes, lanes if problem.channels == 1 else 1),
             "entries": problem.entries,
             **{name: _real(value) for name, value in zip("abc", formula.parameters, strict=True)},
         },

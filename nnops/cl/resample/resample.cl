@@ -1,5 +1,6 @@
-// A team computes one position in RUN images or, BY_CHANNELS, in RUN channels: they share their taps. Its lanes
-// take the columns' taps in turn.
+// Each output combines a box of inputs, whose sides come from `table`. A reduction group computes RUN outputs that have
+// the same box: one position in RUN images or, BY_CHANNELS, in RUN channels. If the box is wide it is SHARED, and the
+// group's lanes take its columns in turn. Otherwise a group is one work-item.
 
 #define BLOCK 64  // taps are summed in blocks, which keeps long sums accurate; a maximum IS_EXACT anyway
 #if SHARED
@@ -37,8 +38,8 @@ static inline Taps taps_at(__global const int *table, uint entry, const Sizes p)
 
 KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *table,
                 __global const total_t *weights, const Sizes p) {
-    const Seat seat = SHARED ? take_seat(p) : (Seat){get_local_id(0), 0};
-    const uint unit = get_group_id(0) * p.teams.value + seat.team;
+    const Member member = SHARED ? this_member(p) : (Member){get_local_id(0), 0};
+    const uint unit = get_group_id(0) * p.outputs.value + member.output;
     uint image = unit;
     const uint position = split_off(&image, p.y_image) * (BY_CHANNELS ? RUN : 1);
     image *= BY_CHANNELS ? 1 : RUN;
@@ -60,7 +61,7 @@ KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *tabl
         const uint line = (depth.first + d * p.depth_step) * p.rows_size + rows.first + r * p.rows_step;
         const uint start = image * p.x_image + (line * p.columns_size + columns.first) * p.channels.value + channel;
         const total_t line_weight = WEIGHT(depth, d) * WEIGHT(rows, r);
-        for (uint block = seat.lane; block < columns.length; block += BLOCK * lanes) {
+        for (uint block = member.lane; block < columns.length; block += BLOCK * lanes) {
             const uint end = min(block + BLOCK * lanes, columns.length);
             Totals part = IS_EXACT ? totals : nothing;
             UNROLL for (uint c = block; c < end; c += lanes) {
@@ -81,7 +82,7 @@ KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *tabl
 
 #if SHARED
     __local Totals slots[GROUP];
-    SHARE(slots, seat, totals, combine_all);
+    ALL_REDUCE(slots, member, totals, combine_all);
 #endif
     const total_t divisor = DIVISOR(depth) * DIVISOR(rows) * DIVISOR(columns);
 #if BY_CHANNELS
@@ -89,7 +90,7 @@ KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *tabl
     UNROLLED(i, RUN) results[i] = finish(totals.of[i], divisor, p.b, p.c);
     store_run(JOIN(vload, RUN)(0, results), y + (p.y_offset + unit * RUN));
 #else
-    UNROLLED(i, RUN) if (i < members && seat.lane == 0)
+    UNROLLED(i, RUN) if (i < members && member.lane == 0)
         STORE(p.y_offset + (image + i) * p.y_image.value + position, finish(totals.of[i], divisor, p.b, p.c));
 #endif
 }

@@ -1,11 +1,11 @@
 // Non-maximum suppression, by one work-group that takes GROUP candidates at a time. Each is tested against the
-// boxes kept so far, and then those that survive take turns to suppress the ones after them.
+// boxes kept so far, and then each survivor in turn is kept, and suppresses the later candidates that it overlaps.
 
 typedef JOIN(value_t, 4) Box;
 
 OVERLAPS
 
-// A NaN stays in one of the two, and so in the box's area.
+// Unlike fmin and fmax, one of these two returns a NaN that is given, so that the box's area is NaN.
 INLINE value_t low(value_t a, value_t b) { return a < b ? a : b; }
 INLINE value_t high(value_t a, value_t b) { return a < b ? b : a; }
 

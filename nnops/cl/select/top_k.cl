@@ -1,5 +1,6 @@
 // A work-group finds the k best of one part of a row. Candidates are ordered by (key, ~index), so no two are equal.
-// It finds the k-th a byte at a time by histograms, gathers those that reach it, and ranks them by counting.
+// This is radix select: a histogram of each byte in turn narrows down the k-th best, which is `bar`. The candidates
+// that reach it are then gathered, and each finds its rank by counting the better ones.
 
 typedef struct { word_t key, earliness; } Candidate;
 
