@@ -87,7 +87,7 @@ class _Mover:
         return tensor
 
     def _started(self, node: Node, channels: int, pixels: int) -> _Move | None:
-        """Store the node's result channels-last, if every node that writes there can. Of partial writers, only maps can."""
+        """Store the result channels-last, if all its writers can. Of those that write a part, only maps can."""
         symbol = node.out.buffer
         move = _new_move(symbol, channels, pixels) if symbol in self._movable else None
         writers = self._editor.writers[symbol]

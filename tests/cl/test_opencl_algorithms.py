@@ -83,9 +83,11 @@ def test_direct_kernels_with_every_remainder(cl, channels, groups, size, stride)
 
 
 def test_split_k_takes_any_depth_and_always_gives_the_same_bits(cl):
-    context, teams = nn.Device(cl)._backend.context, [tile for tile in gemm.TILES if tile.teams > 1]
-    if all(tile.local_bytes(4) > context.local_bytes or tile.items > context.max_group for tile in teams):
-        pytest.skip("the device's work-groups are too small for teams")
+    context, split_tiles = nn.Device(cl)._backend.context, [tile for tile in gemm.TILES if tile.split_k > 1]
+    if all(
+        tile.local_bytes(4) > context.local_bytes or tile.items > context.max_group for tile in split_tiles
+    ):
+        pytest.skip("the device's work-groups are too small for split-K")
     for channels in (4, 60, 64, 68, 164, 1000):
         check_exactly(cl, (1, 3, 7, channels), (20, 2, 3, channels), "split-K", padding=UNEVEN)
     x, w = normal((1, 7, 7, 512)), normal((64, 3, 3, 512))
