@@ -16,7 +16,7 @@ from nnops._base.dtypes import DType
 from nnops._base.errors import require_known_format
 from nnops._base.forking import lazy_import
 from nnops._base.operand import Shape
-from nnops._base.tensor import HostArray, Tensor, is_placeholder
+from nnops._base.tensor import HostArray, View, is_placeholder
 from nnops._runtime.devices import CPU, Device, DeviceLike
 from nnops._runtime.host import download
 
@@ -44,7 +44,7 @@ class Array(Operators):
     __slots__ = ("__weakref__", "_device", "_tensor")
     __array_priority__ = 0.0  # NumPy's own; Dask's products read it from every chunk
     _device: Device
-    _tensor: Tensor
+    _tensor: View
 
     def __init__(self) -> None:
         raise TypeError("make an Array with nn.asarray, nn.zeros or another creation function")
@@ -52,12 +52,12 @@ class Array(Operators):
     @property
     def shape(self) -> Shape:
         """The size of each axis."""
-        return self._tensor.shape  # type: ignore[no-any-return]
+        return self._tensor.shape
 
     @property
     def dtype(self) -> DType:
         """The NumPy dtype of the elements."""
-        return self._tensor.dtype  # type: ignore[no-any-return]
+        return self._tensor.dtype
 
     @property
     def device(self) -> Device:
@@ -305,7 +305,7 @@ class Array(Operators):
         return _api.exchange.dlpack_device(self._device)
 
 
-def wrap(device: Device, tensor: Tensor) -> Array:
+def wrap(device: Device, tensor: View) -> Array:
     array = object.__new__(Array)
     array._device, array._tensor = device, tensor
     return array

@@ -16,7 +16,7 @@ from nnops._base import arguments
 from nnops._base.dtypes import int64, uint64
 from nnops._base.errors import DTypeError, ShapeError, named
 from nnops._base.interrupts import SHORT_PASS, if_long
-from nnops._base.tensor import Tensor, may_overlap, reshape_view
+from nnops._base.tensor import Strided, Tensor, View, may_overlap, reshaped
 from nnops._core.expression import Expr, where
 from nnops._core.indexing import problem as routines
 from nnops._core.map.problem import elementwise, identity
@@ -44,7 +44,7 @@ class Selection(NamedTuple):
             if index.size:
                 check_values(index._device, index._tensor, partial(_check_indices, index._device, axis, size))
 
-    def run(self, rule: Any, *values: Tensor) -> Tensor:
+    def run(self, rule: Any, *values: Tensor) -> View:
         """Gather, or with `values` scatter. NumPy checks its own indices, if it has work to do and they are signed."""
         device, tensor = self.view._device, self.view._tensor
         indices, checks_itself = [], device is CPU and tensor.size and recording.get() is None
@@ -67,7 +67,7 @@ def _check_index(index: int, axis: int, size: int) -> None:
         raise IndexError(f"index {index} is out of range for axis {axis}, of size {size}")
 
 
-def _check_indices(device: Device, axis: int, size: int, index: Tensor) -> None:
+def _check_indices(device: Device, axis: int, size: int, index: View) -> None:
     values = download(device, index) if index.size <= _FEW else wrap(device, index)
     for extreme in (values.min(), values.max()):
         _check_index(int(extreme), axis, size)
@@ -168,7 +168,8 @@ def getitem(x: Array, key: Any) -> Array:
     items = _items(x, key)
     if _is_whole_mask(x, items):
         if is_on_host(x, items[0]):
-            return wrap(CPU, if_long(x.size > SHORT_PASS, operator.getitem)(x._tensor, items[0]._tensor))
+            select = if_long(x.size > SHORT_PASS, np.asarray(x._tensor).__getitem__)
+            return wrap(CPU, select(items[0]._tensor))
         x, items = reshape(x, -1), [reshape(items[0], -1)]
     selection = _select(x, items)
     return wrap(x._device, selection.run(routines.gather)) if selection.indices else selection.view
@@ -187,7 +188,9 @@ def setitem(x: Array, key: Any, value: ArrayLike) -> None:
     source = gather((x, value), True, device)[1][1]
     if _is_whole_mask(x, items) and not source.shape:  # this needs no count, so it doesn't wait
         if (
-            is_on_host(x, items[0], wrap(device, source))
+            type(x._tensor) is np.ndarray
+            and type(source) is not Strided
+            and is_on_host(items[0])
             and x._tensor.flags.writeable
             and x.size <= SHORT_PASS
         ):
@@ -196,8 +199,8 @@ def setitem(x: Array, key: Any, value: ArrayLike) -> None:
             run(device, elementwise, (_masked,), (x._tensor, items[0]._tensor, source), x._tensor)
         return
     selection = _select(x, items)
-    while source.shape[:1] == (1,):
-        source = reshape_view(source, source.shape[1:])
+    while not isinstance(source, np.generic) and source.shape[:1] == (1,):
+        source = reshaped(source, source.shape[1:])
     if not selection.indices:
         assign(device, selection.view._tensor, source)
         return

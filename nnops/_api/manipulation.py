@@ -12,7 +12,7 @@ from nnops._base import arguments, operand
 from nnops._base.arguments import Ints
 from nnops._base.errors import ShapeError, named
 from nnops._base.operand import Shape
-from nnops._base.tensor import broadcast_view, reshape_view
+from nnops._base.tensor import broadcast_view, reshape_view, reshaped
 
 
 @named
@@ -41,7 +41,7 @@ def reshape(x: ArrayLike, /, shape: Ints, *, copy: bool | None = None) -> Array:
     view = None if copy else reshape_view(x._tensor, arguments.as_shape(sizes))
     if view is None and copy is False:
         raise ValueError(f"copy=False, but this view of shape {x.shape} takes a copy to become {sizes}")
-    return wrap(x._device, reshape_view(copied(x, c_order=True)._tensor, sizes) if view is None else view)
+    return wrap(x._device, reshaped(copied(x, c_order=True)._tensor, sizes) if view is None else view)
 
 
 @named

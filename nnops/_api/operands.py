@@ -1,7 +1,7 @@
 """Finds the device that a call runs on, and its operands' tensors."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from nnops._api.host import cleaned, host_view, is_clean, is_foreign_array
 from nnops._base.dtypes import DType, as_dtype, float16, float32, int64, with_scalar
 from nnops._base.errors import TwoDevicesError
 from nnops._base.operand import Shape
-from nnops._base.tensor import Tensor, is_placeholder
+from nnops._base.tensor import Tensor, View, is_placeholder
 from nnops._core.indexing.problem import count
 from nnops._core.map.problem import Formula, elementwise, identity, in_place
 from nnops._runtime.devices import CPU, Device, chosen_device, default_dtype
@@ -27,14 +27,23 @@ _TAKE_ANY_INTEGER = frozenset({
 })  # fmt: skip
 
 
+@overload
+def gather(
+    values: Sequence[Any], immediates: Literal[False] = False, device: Device | None = None
+) -> tuple[Device, list[View]]: ...
+@overload
+def gather(
+    values: Sequence[Any], immediates: Literal[True], device: Device | None = None
+) -> tuple[Device, list[Tensor]]: ...
 def gather(
     values: Sequence[Any], immediates: bool = False, device: Device | None = None
-) -> tuple[Device, list[Tensor]]:
+) -> tuple[Device, list[Any]]:
     """Host arrays, lists and scalars follow the `Array`s to their device, which must be `device` if that is given.
 
     With `immediates`, scalars stay NumPy scalars.
     """
     home: Device | None
+    tensors: list[Any]
     required, tensors, followers, is_mixed = device, [], False, False
     for value in values:
         if type(value) is Array:
@@ -99,7 +108,9 @@ def two_devices(first: Device, second: Device | None) -> ValueError:
     )
 
 
-def _add_followers(device: Device, values: Sequence[Any], tensors: list[Tensor], immediates: bool) -> None:
+def _add_followers(
+    device: Device, values: Sequence[Any], tensors: list[Tensor | None], immediates: bool
+) -> None:
     for index, value in enumerate(values):
         if tensors[index] is None and not (immediates and type(value) in PYTHON_SCALARS):
             array = host_view(value)
@@ -113,12 +124,13 @@ def _add_followers(device: Device, values: Sequence[Any], tensors: list[Tensor],
                 tensors[index] = scalar(value, default_dtype(device, with_scalar(beside, type(value))))
 
 
-def scalar(value: Any, dtype: DType) -> Tensor:
+def scalar(value: Any, dtype: DType) -> np.generic:
     """An immediate. An integer that doesn't fit raises OverflowError, as in NumPy."""
-    return dtype.type(value)
+    immediate: np.generic = dtype.type(value)
+    return immediate
 
 
-def one(x: Any) -> tuple[Device, Tensor]:
+def one(x: Any) -> tuple[Device, View]:
     if type(x) is Array:
         return x._device, x._tensor
     device, (tensor,) = gather((x,))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard, final, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,6 @@ from nnops._base.dtypes import DType
 from nnops._base.operand import Operand, Shape, require_indexable
 
 HostArray: TypeAlias = NDArray[Any]
-# A NumPy array, a Strided, or a NumPy scalar (an immediate). Each has shape, dtype and strides in bytes.
-Tensor: TypeAlias = Any
 
 _new = object.__new__
 
@@ -22,10 +20,11 @@ class Symbol:
 
     __slots__ = ("device", "layout", "values")
 
-    def __init__(self, device: Any, layout: Operand, values: Tensor = None) -> None:
+    def __init__(self, device: Any, layout: Operand, values: "View | None" = None) -> None:
         self.device, self.layout, self.values = device, layout, values
 
 
+@final
 class Strided:
     """A view of a backend's buffer, with the part of NumPy's interface that makes other views.
 
@@ -80,6 +79,10 @@ class Strided:
         return self.viewed(Operand(tuple(shape), self.dtype, tuple(strides)), offset)
 
 
+View: TypeAlias = HostArray | Strided  # a tensor that lies in memory, as every result does
+Tensor: TypeAlias = View | np.generic  # or an immediate: a NumPy scalar, which kernels get by value
+
+
 def operand_of(tensor: Tensor) -> Operand:
     itemsize = tensor.dtype.itemsize
     strides = tuple([stride // itemsize for stride in tensor.strides])
@@ -91,11 +94,15 @@ def new_placeholder(device: Any, layout: Operand) -> Strided:
     return Strided(Symbol(device, layout), layout)
 
 
-def is_placeholder(tensor: Tensor) -> bool:
+def is_placeholder(tensor: object) -> TypeGuard[Strided]:
     return type(tensor) is Strided and type(tensor.buffer) is Symbol
 
 
-def placed(view: Strided, memory: Tensor) -> Tensor:
+@overload
+def placed(view: Strided, memory: HostArray) -> HostArray: ...
+@overload
+def placed(view: Strided, memory: Strided) -> Strided: ...
+def placed(view: Strided, memory: View) -> View:
     """A placeholder's view, of a contiguous tensor that takes the place of its symbol."""
     itemsize = view.dtype.itemsize
     if type(memory) is Strided:
@@ -109,17 +116,22 @@ def placed(view: Strided, memory: Tensor) -> Tensor:
     return array
 
 
-def spanned(tensor: Tensor) -> tuple[Tensor, int]:
+@overload
+def spanned(tensor: HostArray) -> tuple[HostArray, int]: ...
+@overload
+def spanned(tensor: Strided) -> tuple[Strided, int]: ...
+def spanned(tensor: View) -> tuple[View, int]:
     """The memory that a view spans, as a flat tensor, and how many of its elements come before the view's first."""
     layout, itemsize = operand_of(tensor), tensor.dtype.itemsize
     start, end = (nbytes // itemsize for nbytes in span(Strided(None, layout))) if layout.size else (0, 0)
     if type(tensor) is Strided:
         return tensor.viewed(Operand((end - start,), tensor.dtype, (1,)), tensor.offset + start), -start
-    forwards = tensor[(*[slice(None, None, -1 if stride < 0 else 1) for stride in tensor.strides], ...)]
-    return np.lib.stride_tricks.as_strided(forwards, (end - start,), (itemsize,)), -start
+    directions = [slice(None, None, -1 if stride < 0 else 1) for stride in tensor.strides]
+    key: tuple[Any, ...] = (*directions, ...)
+    return np.lib.stride_tricks.as_strided(tensor[key], (end - start,), (itemsize,)), -start
 
 
-def reshape_view(tensor: Tensor, shape: Shape) -> Tensor | None:
+def reshape_view(tensor: View, shape: Shape) -> View | None:
     """The same memory under another shape of equal size, or None where that needs a copy."""
     if type(tensor) is Strided:
         layout = operand_of(tensor).reshaped(shape)
@@ -129,14 +141,21 @@ def reshape_view(tensor: Tensor, shape: Shape) -> Tensor | None:
     return None
 
 
-def broadcast_view(tensor: Tensor, shape: Shape) -> Tensor:
+def reshaped(tensor: View, shape: Shape) -> View:
+    """`reshape_view` where no copy can be needed: the tensor is contiguous, or only axes of size 1 come and go."""
+    view = reshape_view(tensor, shape)
+    assert view is not None
+    return view
+
+
+def broadcast_view(tensor: View, shape: Shape) -> View:
     layout = operand_of(tensor).broadcast(shape)
     if type(tensor) is Strided:
         return Strided(tensor.buffer, layout, tensor.offset, writeable=False)
     return np.broadcast_to(tensor, shape)
 
 
-def diagonal_view(tensor: Tensor) -> Tensor:
+def diagonal_view(tensor: View) -> View:
     """The main diagonal of the last two axes, read-only."""
     if type(tensor) is not Strided:
         return tensor.diagonal(0, -2, -1)
@@ -145,7 +164,7 @@ def diagonal_view(tensor: Tensor) -> Tensor:
     return Strided(tensor.buffer, layout, tensor.offset, writeable=False)
 
 
-def complex_part(tensor: Tensor, part: int) -> Tensor:
+def complex_part(tensor: View, part: int) -> View:
     """The real (0) or imaginary (1) parts, as a view."""
     if type(tensor) is not Strided:
         return tensor.imag if part else tensor.real
@@ -171,11 +190,9 @@ def span(tensor: Strided) -> tuple[int, int]:
 
 
 def may_overlap(a: Tensor, b: Tensor) -> bool:
-    if type(a) is not type(b):
-        return False
     if type(a) is not Strided:
-        return bool(np.may_share_memory(a, b))
-    if a.buffer is not b.buffer:
+        return type(b) is np.ndarray and bool(np.may_share_memory(a, b))
+    if type(b) is not Strided or a.buffer is not b.buffer:
         return False
     (a_start, a_end), (b_start, b_end) = span(a), span(b)
     return a_start < b_end and b_start < a_end
@@ -188,7 +205,7 @@ def same_elements(a: Tensor, b: Tensor) -> bool:
     if type(a) is not type(b) or (a.shape, a.strides, a.dtype) != (b.shape, b.strides, b.dtype):
         return False
     if type(a) is Strided:
-        return a.buffer is b.buffer and a.offset == b.offset
-    if type(a) is not np.ndarray:
+        return type(b) is Strided and a.buffer is b.buffer and a.offset == b.offset
+    if type(a) is not np.ndarray or type(b) is not np.ndarray:
         return False
     return bool(a.__array_interface__["data"][0] == b.__array_interface__["data"][0])

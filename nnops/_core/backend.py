@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from nnops._base.operand import Operand
-from nnops._base.tensor import HostArray, Tensor
+from nnops._base.tensor import HostArray, View
 from nnops._core.command_buffer import Action
 from nnops._core.expression import Expr
 
@@ -50,16 +50,21 @@ class Problem(ABC):
         return self
 
 
+# A tensor of the kind that the backend at hand makes: a HostArray on the CPU, and a Strided on OpenCL. Which one is
+# known only at run time, so the contract leaves it open, and each backend's methods name their own.
+Native: TypeAlias = Any
+
+
 class Plan(ABC):
     """A problem made ready to run. Building one is cheap: kernels and tables wait for the first run."""
 
     workspace = 0  # bytes beyond the operands, the result and packed weights
     resident = 0  # the part of the workspace that the plan keeps between runs
-    make: Callable[..., Tensor] | None = None  # if set, a faster way from the inputs to a new result
+    make: Callable[..., View] | None = None  # if set, a faster way from the inputs to a new result
     is_recordable = False  # whether, after its first run, it touches data only in kernels and `host_callback`
 
     @abstractmethod
-    def run(self, out: Tensor, /, *inputs: Tensor) -> None:
+    def run(self, out: Native, /, *inputs: Native) -> None:
         """Fill `out`. It overlaps no input, unless the problem `works_in_place`."""
 
 
@@ -71,19 +76,19 @@ class WeightedPlan(Plan):
     may_overwrite_residual = False  # whether `out` may be the residual's very elements
 
     @abstractmethod
-    def pack(self, *weights: Tensor) -> tuple[Tensor, ...]: ...
+    def pack(self, *weights: Native) -> tuple[Native, ...]: ...
 
     @abstractmethod
-    def run_packed(self, out: Tensor, x: Tensor, packed: tuple[Tensor, ...]) -> None:
+    def run_packed(self, out: Native, x: Native, packed: tuple[Native, ...]) -> None:
         """A convolution's residual comes after what `pack` gave."""
 
-    def run(self, out: Tensor, /, *inputs: Tensor) -> None:
+    def run(self, out: Native, /, *inputs: Native) -> None:
         self.run_packed(out, inputs[0], self.pack(*inputs[1:]))
 
-    def bound(self, packed: tuple[Tensor, ...], allocate: Callable[[], Tensor]) -> Callable[[Tensor], Tensor]:
+    def bound(self, packed: tuple[Native, ...], allocate: Callable[[], Native]) -> Callable[[Native], Native]:
         """The function from an input to a new result. It keeps `packed` alive."""
 
-        def call(x: Tensor) -> Tensor:
+        def call(x: Native) -> Native:
             out = allocate()
             self.run_packed(out, x, packed)
             return out
@@ -127,18 +132,18 @@ class Backend(ABC):
     def description(self) -> str: ...
 
     @abstractmethod
-    def empty(self, layout: Operand) -> Tensor:
+    def empty(self, layout: Operand) -> View:
         """Uninitialised memory for a dense layout."""
 
-    def allocator(self, layout: Operand) -> Callable[[], Tensor]:
+    def allocator(self, layout: Operand) -> Callable[[], View]:
         """`empty` for one layout, with whatever can be worked out beforehand."""
         return partial(self.empty, layout)
 
     @abstractmethod
-    def upload(self, array: HostArray) -> Tensor: ...
+    def upload(self, array: HostArray) -> View: ...
 
     @abstractmethod
-    def download(self, tensor: Tensor) -> HostArray: ...
+    def download(self, tensor: Native) -> HostArray: ...
 
     @abstractmethod
     def synchronize(self) -> None: ...
@@ -165,10 +170,10 @@ class Backend(ABC):
         """The OpenCL queue that work goes to, if there is one."""
         return None
 
-    def export(self, tensor: Tensor) -> Any:
+    def export(self, tensor: Native) -> Any:
         """The tensor as an array of the library underneath, sharing its memory."""
         return tensor
 
-    def adopt(self, array: Any) -> Tensor | None:
+    def adopt(self, array: Any) -> View | None:
         """The reverse of `export`, or None if the memory can't be shared."""
         return None

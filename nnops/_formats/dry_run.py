@@ -58,7 +58,7 @@ class DryRun(Trace):
             and all(x.size <= _MAX_HOST_WORK and self._known(x) is not None for x in record.inputs)
         )
 
-    def _known(self, tensor: Tensor) -> Tensor:
+    def _known(self, tensor: Tensor) -> Tensor | None:
         """None for a placeholder whose values are not known."""
         if not is_placeholder(tensor):
             return tensor

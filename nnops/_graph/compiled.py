@@ -113,7 +113,7 @@ class CompiledFunction:
                 program.results, [new_placeholder(*pair) for pair in program.replayer.output_layouts]
             )
 
-        arrays = [x if type(x) is Array else as_array(values_of(x)) for x in given]
+        arrays: list[Any] = [x if type(x) is Array else as_array(values_of(x)) for x in given]
         require_data(originals := [x._tensor for x in arrays])
         tensors = [dense(x._device, x._tensor) for x in arrays]
         if program.updates_in_place and not _are_as_traced(program, originals, tensors):

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from nnops._base.tensor import (
     Strided,
     Symbol,
     Tensor,
+    View,
     is_placeholder,
     new_placeholder,
     operand_of,
@@ -35,9 +37,13 @@ def _on(symbol: Symbol, view: Strided) -> Strided:
     return Strided(symbol, operand_of(view), view.offset, view.writeable)
 
 
-def _copy_of(device: Device, memory: Tensor) -> Tensor:
+def _copy_of(device: Device, memory: View) -> View:
     with recording_to(None):
         return run(device, elementwise, (identity,), (memory,))
+
+
+def _bytes(memory: View | None) -> bytes:
+    return np.asarray(memory).tobytes()
 
 
 def _never_changes(array: object) -> bool:
@@ -75,12 +81,14 @@ class Tracer(Trace):
         self.graph.inputs.append(symbol)
         return tensor
 
-    def add_uninitialised(self, placeholder: Tensor) -> None:
+    def add_uninitialised(self, placeholder: Strided) -> None:
         self._uninitialised.add(placeholder.buffer)
         self._blank.add(self._renewed(placeholder.buffer))
 
-    def resolved(self, tensor: Tensor) -> Tensor:
-        symbol = self._current.get(tensor.buffer) if is_placeholder(tensor) else None
+    def resolved(self, tensor: View) -> View:
+        if not is_placeholder(tensor):
+            return tensor
+        symbol = self._current.get(tensor.buffer)
         if symbol is None or symbol.values is None:
             return tensor
         self._private.discard(symbol)
@@ -135,7 +143,7 @@ class Tracer(Trace):
             symbol.values = name.device._backend.empty(flat_layout(name))
         return symbol
 
-    def _view(self, device: Device, tensor: Tensor) -> Tensor:
+    def _view(self, device: Device, tensor: Tensor) -> Strided | Any:
         """An operand, as the graph has it now."""
         if isinstance(tensor, np.generic):
             return tensor
@@ -145,14 +153,14 @@ class Tracer(Trace):
             require_data([tensor])
         return _on(self._current[tensor.buffer], tensor)
 
-    def _constant(self, device: Device, tensor: Tensor) -> Strided:
+    def _constant(self, device: Device, tensor: View) -> Strided:
         """Its values as they are now. NumPy can change them behind our back, even during the trace."""
         memory, offset = spanned(tensor)
-        start = memory.ctypes.data if device is CPU else (id(memory.buffer), memory.offset)
+        start = (id(memory.buffer), memory.offset) if type(memory) is Strided else memory.ctypes.data
         seen = self._snapshots.get(key := (start, memory.shape, memory.dtype))
         is_fixed = device is CPU and _never_changes(tensor)
         may_change = device is CPU and not is_fixed
-        if seen is None or (may_change and memory.tobytes() != seen[1].values.tobytes()):
+        if seen is None or (may_change and _bytes(memory) != _bytes(seen[1].values)):
             values = memory if is_fixed else _copy_of(device, memory)
             seen = self._snapshots[key] = memory, Symbol(device, operand_of(memory), values)
         return Strided(seen[1], operand_of(tensor), offset)
@@ -161,20 +169,20 @@ class Tracer(Trace):
         outs = []
         for out in record.outs:
             symbol = self._current[out.buffer]
-            if symbol.values is None:
-                symbol.values = record.device._backend.empty(flat_layout(symbol))
+            if (values := symbol.values) is None:
+                values = record.device._backend.empty(flat_layout(symbol))
             elif symbol not in self._private:
-                values, symbol = _copy_of(record.device, symbol.values), self._renewed(out.buffer)
-                symbol.values = values
+                values, symbol = _copy_of(record.device, values), self._renewed(out.buffer)
+            symbol.values = values
             self._private.add(symbol)
             self._blank.discard(symbol)
-            outs.append(placed(out, symbol.values))
+            outs.append(placed(out, values))
         tensors = [placed(x, x.buffer.values) if type(x) is Strided else x for x in inputs]
         with recording_to(None):
             record.step.plan.run(outs if type(record.step.problem) is HostCall else outs[0], *tensors)
 
 
-def _node(record: Record, inputs: list[Tensor], outs: list[Strided]) -> Node:
+def _node(record: Record, inputs: list[Strided | Any], outs: list[Strided]) -> Node:
     problem = record.step.problem
     name = record.operator or (problem.expression.op if type(problem) is Map else "Array")
     node = Node(

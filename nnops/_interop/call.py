@@ -14,7 +14,7 @@ from nnops._base.dtypes import DType
 from nnops._base.errors import Deferred, DTypeError
 from nnops._base.forking import lazy_import
 from nnops._base.operand import Shape
-from nnops._base.tensor import Tensor, is_placeholder
+from nnops._base.tensor import Tensor, View, is_placeholder
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import Rule, check_out, run
 from nnops._runtime.recording import recording
@@ -49,7 +49,7 @@ class Call:
         device: Device | None = None,
     ) -> None:
         self._first, self._out = required[0], out
-        self.out: Tensor = None
+        self.out: View | None = None
         values = [*required, *[value for value in optional if value is not None]] if optional else required
         if out is None:
             if type(self._first) is not Array and type(self._first) is not np.ndarray:
@@ -89,7 +89,7 @@ class Call:
             run(self.device, rule, options, self.tensors if tensors is None else tensors, self.out)
         )
 
-    def answer(self, result: Tensor) -> ArrayLike:
+    def answer(self, result: View) -> ArrayLike:
         first, out = self._first, self._out
         if out is not None:
             if type(out) is not Array and recording.get() is None and not is_clean(view := host_view(out)):
@@ -109,7 +109,7 @@ class Call:
         return in_kind_of(first, result) if is_foreign_array(first) else wrap(self.device, result)
 
 
-def in_kind_of(model: Any, result: Tensor) -> ArrayLike:
+def in_kind_of(model: Any, result: View) -> ArrayLike:
     """A result on the host, as an array of the same library as `model`."""
     if isinstance(model, np.ndarray):
         return result

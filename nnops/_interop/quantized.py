@@ -12,7 +12,7 @@ from nnops._api.host import is_foreign_array
 from nnops._base.dtypes import DType, extremes
 from nnops._base.errors import DTypeError, named, require_known_format
 from nnops._base.operand import Shape
-from nnops._base.tensor import Tensor
+from nnops._base.tensor import Tensor, View
 from nnops._core.quantization import (
     Quantization,
     agree,
@@ -173,7 +173,7 @@ class QuantizedCall(Call):
             out = values_of(out)
         Call.__init__(self, values, *optional, out=out, device=device)
 
-    def answer(self, result: Tensor) -> ArrayLike:
+    def answer(self, result: View) -> ArrayLike:
         if self.out_quant is None:
             return Call.answer(self, result)
         return self._given_out or with_quant(wrap(self.device, result), self.out_quant)

@@ -44,7 +44,7 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
     problem, backend = convolution_of(conv), conv.device._backend
     dtype, working = problem.result.dtype, problem.sum_dtype(backend.has_float64)
     rows = [None if x is None else per_filter(x) for x in operands]
-    scalars = {i for i, row in enumerate(rows) if row is not None and is_known(row) and not _varies(row)}
+    scalars = {i: row for i, row in enumerate(rows) if row is not None and is_known(row) and not _varies(row)}
     vectors = {
         i: row
         for i, row in enumerate(rows)
@@ -53,7 +53,10 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
     arrays = [x for i, x in enumerate(operands) if x is not None and i not in scalars and i not in vectors]
     residuals = [*problem.sorted_inputs(conv.inputs)[2], *arrays][:1]
     is_residual = problem.plane == 1 and all(
-        x.dtype == dtype and is_alike(x, Strided(None, problem.y)) and same_elements(x, residuals[0])
+        type(x) is Strided
+        and x.dtype == dtype
+        and is_alike(x, Strided(None, problem.y))
+        and same_elements(x, residuals[0])
         for x in arrays
     )
     count = problem.vectors + len(vectors)
@@ -64,7 +67,7 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
 
     *own, residual = (placeholder(position, working) for position in range(2 + count))
     before = epilogue(problem.activation, working).of(*own[: 1 + problem.vectors], residual)
-    named = {i: constant(constant_values(rows[i]).flat[0], working) for i in scalars}
+    named = {i: constant(constant_values(row).flat[0], working) for i, row in scalars.items()}
     named |= zip(vectors, own[1 + problem.vectors :], strict=True)
     terms = [before if x is None else named.get(i, residual) for i, x in enumerate(operands)]
     floats = {node.dtype: working for node in expression.nodes() if node.dtype.kind == "f"}

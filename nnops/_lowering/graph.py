@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnops._base.operand import Operand, contiguous
-from nnops._base.tensor import HostArray, Strided, Symbol, Tensor, is_placeholder, operand_of, placed
+from nnops._base.tensor import HostArray, Strided, Symbol, Tensor, View, is_placeholder, operand_of, placed
 from nnops._core.backend import Plan, Problem
 from nnops._core.expression import Expr, placeholder
 from nnops._core.map.problem import Map
@@ -26,7 +26,7 @@ class Node:
     operator: str
     device: Device
     problem: Problem
-    inputs: list[Tensor]
+    inputs: list[Strided | Any]  # placeholders; only a map also has immediates
     outs: list[Strided]
     rule: Callable[..., Problem] | None = None
     options: Sequence[Any] = ()
@@ -139,8 +139,10 @@ def is_known(tensor: Tensor) -> bool:
 
 def real_if_known(tensor: Tensor) -> Tensor:
     """A constant as a view of its values. Any other operand stays as it is."""
-    is_constant = is_placeholder(tensor) and tensor.buffer.values is not None
-    return placed(tensor, tensor.buffer.values) if is_constant else tensor
+    if is_placeholder(tensor) and tensor.buffer.values is not None:
+        values: View = tensor.buffer.values
+        return placed(tensor, values)
+    return tensor
 
 
 def constant_values(tensor: Tensor) -> HostArray:

@@ -1,6 +1,7 @@
 """Rewrites of maps: trivial layers become maps, chains become one kernel, and copies that nobody needs go."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from nnops._base.dtypes import widened
 from nnops._base.tensor import Strided, Tensor, operand_of, same_elements
@@ -35,7 +36,7 @@ def _inlined(node: Node, source: Node) -> Node | None:
         if type(view) is not Strided or view.buffer is not source.out.buffer:
             terms.append(term(view))
             continue
-        inner = [followed(view, source.out, x) if type(x) is Strided else x for x in source.inputs]
+        inner: list[Any] = [followed(view, source.out, x) if type(x) is Strided else x for x in source.inputs]
         if repeats_elements(view) or any(x is None for x in inner):
             return None
         terms.append(source.problem.expression.of(*map(term, inner)))

@@ -7,8 +7,8 @@ from collections.abc import Hashable
 import numpy as np
 
 from nnops._base.dtypes import widened
-from nnops._base.tensor import HostArray, Strided, Tensor, operand_of, placed, spanned
-from nnops._core.backend import WeightedPlan
+from nnops._base.tensor import HostArray, Strided, View, operand_of, placed, spanned
+from nnops._core.backend import Native, WeightedPlan
 from nnops._core.convolution.problem import Convolution
 from nnops._lowering.graph import Node, constant_values, real_if_known
 from nnops._runtime.devices import CPU, Device
@@ -18,7 +18,7 @@ from nnops._runtime.host import transfer
 class Packed:
     """A tuple can't be referred to weakly."""
 
-    def __init__(self, tensors: tuple[Tensor, ...]) -> None:
+    def __init__(self, tensors: tuple[Native, ...]) -> None:
         self.tensors = tensors
 
 
@@ -34,7 +34,7 @@ class _Scaled:
         shape = problem.w.shape[: problem.filter_axes] + (1,) * (problem.w.ndim - problem.filter_axes)
         self._gain = gain.reshape(shape).astype(widened(problem.w.dtype))
 
-    def on(self, device: Device) -> Tensor:
+    def on(self, device: Device) -> View:
         memory, offset = spanned(self._weights)
         scaled, view = np.zeros(memory.size, memory.dtype), Strided(None, self._view, offset)
         np.multiply(
@@ -42,11 +42,11 @@ class _Scaled:
         )
         return placed(Strided(None, operand_of(self._weights), offset), transfer(scaled, CPU, device))
 
-    def __array__(self, dtype: None = None, copy: None = None) -> Tensor:
+    def __array__(self, dtype: None = None, copy: None = None) -> View:
         return self.on(CPU)
 
 
-def _pack(node: Node, problem: Convolution, plan: WeightedPlan) -> tuple[Tensor, ...]:
+def _pack(node: Node, problem: Convolution, plan: WeightedPlan) -> tuple[Native, ...]:
     w, *bias = map(real_if_known, problem.sorted_inputs(node.inputs)[1])
     if node.gain is None:
         return plan.pack(w, *bias)

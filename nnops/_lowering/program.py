@@ -81,5 +81,5 @@ def overwritable(node: Node, step: Step) -> Strided | None:
         for residual in problem.sorted_inputs(node.inputs)[2]:
             is_twin = is_whole(residual) and is_whole(node.out) and residual.size == node.out.size
             if is_twin and node.reads.count(residual.buffer) == 1:
-                return residual  # type: ignore[no-any-return]
+                return residual
     return None

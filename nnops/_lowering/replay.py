@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 from nnops._base.operand import contiguous
 from nnops._base.settings import threads
-from nnops._base.tensor import Symbol, Tensor, is_placeholder, placed
+from nnops._base.tensor import Symbol, Tensor, View, is_placeholder, placed
 from nnops._core.command_buffer import Action, host_callback
 from nnops._lowering.buffers import shared_buffers
 from nnops._lowering.graph import Graph, flat_layout
@@ -15,7 +15,7 @@ from nnops._lowering.program import Instruction, instruction, overwritable, reco
 from nnops._runtime.profiling import listening, timed
 
 
-def _filled(operands: Sequence[Tensor], memory: dict[Symbol, Tensor]) -> list[Tensor]:
+def _filled(operands: Sequence[Tensor], memory: dict[Symbol, View]) -> list[Tensor]:
     return [placed(x, memory[x.buffer]) if is_placeholder(x) and x.buffer in memory else x for x in operands]
 
 
@@ -24,14 +24,14 @@ class _Workplace:
 
     def __init__(self, instructions: Sequence[Instruction], buffers: Sequence[Sequence[Symbol]]) -> None:
         self.setting = threads.count, os.getpid()  # which a command buffer depends on
-        memory: dict[Symbol, Tensor] = {}
+        memory: dict[Symbol, View] = {}
         for symbols in buffers:
             largest = max(symbols, key=lambda symbol: symbol.layout.nbytes)
             memory |= dict.fromkeys(symbols, largest.device._backend.empty(flat_layout(largest)))
         self._instructions = [step._replace(operands=_filled(step.operands, memory)) for step in instructions]
         self._is_warm = False
 
-    def run(self, memory: dict[Symbol, Tensor]) -> None:
+    def run(self, memory: dict[Symbol, View]) -> None:
         """`memory` holds the call's inputs and outputs."""
         if self._is_warm and not listening.get():
             for entry in self._script:
@@ -90,7 +90,7 @@ class Replayer:
             self._instructions[len(self.records) - len(self._planned) :] = [instruction(*self._planned[0])]
             del self._planned[0]
 
-    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def __call__(self, inputs: Sequence[View]) -> list[View]:
         """The inputs are contiguous."""
         memory = dict(zip(self._inputs, inputs, strict=True))
         for symbol, allocate in self._allocators.items():

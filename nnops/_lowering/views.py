@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from nnops._base.operand import Operand, Shape, coalesce, memory_order
-from nnops._base.tensor import Strided, Tensor, operand_of
+from nnops._base.tensor import Strided, operand_of
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import Copy
 from nnops._core.map.problem import Map
@@ -66,7 +67,7 @@ def followed(view: Strided, old: Strided, new: Strided) -> Strided | None:
     return new.viewed(layout, new.offset + in_new(view.offset))
 
 
-def reading(node: Node, inputs: Sequence[Tensor]) -> Node | None:
+def reading(node: Node, inputs: Sequence[Strided | Any]) -> Node | None:
     """The node on other views of the same shapes, unless its kernel depends on their strides."""
     problem, inputs = node.problem, list(inputs)
     if type(problem) is Map:

@@ -76,7 +76,8 @@ def with_bias(conv: Node, bias: Strided) -> Node:
 def _rows(operands: Sequence[Tensor | None]) -> list[Tensor] | None:
     """The operands other than the convolution, if each has one value for each filter."""
     rows = [per_filter(x) for x in operands if x is not None]
-    return None if any(row is None for row in rows) else rows
+    found = [row for row in rows if row is not None]
+    return found if len(found) == len(rows) else None
 
 
 def into_bias(conv: Node, expression: Expr, operands: Sequence[Tensor | None]) -> Node | None:

@@ -6,7 +6,7 @@ from nnops._api.array import ArrayLike, wrap
 from nnops._base import arguments
 from nnops._base.arguments import Ints
 from nnops._base.errors import named
-from nnops._base.tensor import Tensor
+from nnops._base.tensor import View
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.requantization import rule_for
 from nnops._core.convolution.rules import ConvOptions, convolution
@@ -29,7 +29,7 @@ def rule_of(options: ConvOptions) -> Rule:
     return transposed if options.kind == "transposed" else convolution
 
 
-def padded_input(call: Call, rule: Rule, weights: Sequence[Tensor], options: ConvOptions) -> Tensor:
+def padded_input(call: Call, rule: Rule, weights: Sequence[View], options: ConvOptions) -> View:
     """Validate a call whose padding isn't zeros, and return its input with that padding made real."""
     x = call.tensors[0]
     problem = find_step(call.device, rule, (options,), (x, *weights), call.out).problem

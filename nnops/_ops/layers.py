@@ -13,7 +13,7 @@ from nnops._api.operands import device_of
 from nnops._base.arguments import Ints
 from nnops._base.errors import named, require_known_format
 from nnops._base.operand import Operand
-from nnops._base.tensor import Tensor, is_placeholder, operand_of
+from nnops._base.tensor import View, is_placeholder, operand_of
 from nnops._core.convolution.requantization import require_fusable, rule_for
 from nnops._core.convolution.rules import ConvOptions, Filters, filters, linear, linear_filters
 from nnops._core.map.activations import Activation
@@ -32,7 +32,7 @@ _MAX_BOUND = 4
 
 class _Layer(ABC):
     _device: Device
-    _weights: list[Tensor]
+    _weights: list[View]
     _quant: Quantization | None  # of the weights
     _keywords: dict[str, Any]
     _rule: Rule

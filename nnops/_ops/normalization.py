@@ -11,7 +11,7 @@ from nnops._base.arguments import Ints
 from nnops._base.dtypes import floating, require_real, widened
 from nnops._base.errors import named
 from nnops._base.operand import require_indexable
-from nnops._base.tensor import reshape_view
+from nnops._base.tensor import reshaped
 from nnops._core.channels import channel_axis, require_per_channel
 from nnops._core.expression import Expr, apply
 from nnops._core.map.problem import elementwise
@@ -71,7 +71,7 @@ def batch_norm(
     require_indexable(x=x.shape)
     for name, tensor in given.items():
         require_per_channel(name, tensor.shape, x.shape, layout)
-        given[name] = reshape_view(tensor, (*tensor.shape, *[1] * (x.ndim - 1 - axis)))
+        given[name] = reshaped(tensor, (*tensor.shape, *[1] * (x.ndim - 1 - axis)))
     promoted = floating(np.result_type(*(tensor.dtype for tensor in call.tensors)))
     dtype = x.dtype if x.dtype.kind == "f" else default_dtype(call.device, promoted)
     call.expect(x.shape, dtype)

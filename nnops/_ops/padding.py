@@ -9,12 +9,13 @@ import numpy as np
 
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.manipulation import along
+from nnops._api.operands import scalar
 from nnops._base import arguments
 from nnops._base.arguments import Pairs
 from nnops._base.dtypes import DType, extremes
 from nnops._base.errors import ShapeError, named
 from nnops._base.operand import Shape, require_indexable
-from nnops._base.tensor import Tensor
+from nnops._base.tensor import View
 from nnops._core.copy.problem import constant_padding
 from nnops._core.quantization import per_tensor
 from nnops._core.resample.picking import extension
@@ -41,7 +42,7 @@ def _passes(shape: Shape, padding: Pairs, mode: str) -> list[tuple[int | str, ..
     return passes or [(0, mode)]
 
 
-def extended(x: Array, padding: Pairs, mode: str, out: Tensor = None) -> Array:
+def extended(x: Array, padding: Pairs, mode: str, out: View | None = None) -> Array:
     """`x` with a (before, after) margin on each axis: "reflect", "symmetric", "edge" or "wrap"."""
     *passes, last = _passes(x.shape, padding, mode)
     device, tensor = x._device, dense(x._device, x._tensor)
@@ -72,11 +73,11 @@ def margins(pad_width: Any, ndim: int) -> Pairs:
     )
 
 
-def _fill(value: Any, dtype: DType) -> Tensor:
+def _fill(value: Any, dtype: DType) -> np.generic:
     number = np.asarray(value)
     if number.dtype.kind in ("biufc" if dtype.kind == "c" else "biuf") and not number.ndim:
         with contextlib.suppress(OverflowError, ValueError):
-            return dtype.type(number.item())
+            return scalar(number.item(), dtype)
     raise ValueError(f"constant_values must be numbers that {dtype} holds, got {value!r}")
 
 
@@ -115,7 +116,7 @@ def pad(
     if type(constant_values) in ((int,) if quant is None else (int, float)) and constant_values == 0:
         return finish_padded(call, constant_padding, (padding,))
 
-    def filling(value: Any) -> Tensor:
+    def filling(value: Any) -> np.generic:
         if quant is not None:
             steps = np.rint(arguments.real("constant_values", value) / per_tensor("x", quant).scale)
             value = (steps + quant.zero_point).clip(*extremes(quant.dtype))

@@ -11,7 +11,7 @@ from nnops._base import arguments
 from nnops._base.dtypes import floating, int64, require_real, widened
 from nnops._base.errors import DTypeError, ShapeError, named
 from nnops._base.operand import require_indexable
-from nnops._base.tensor import Tensor
+from nnops._base.tensor import View
 from nnops._core.recurrence.problem import GATES, recurrence
 from nnops._interop.call import Call
 from nnops._ops.convolution import linear
@@ -47,7 +47,7 @@ def _check_lengths(lengths: Array, steps: int) -> None:
         raise DTypeError(f"lengths must be integers, but have dtype {lengths.dtype}")
     device = lengths._device
 
-    def check(tensor: Tensor) -> None:
+    def check(tensor: View) -> None:
         for length in download(device, tensor).tolist():
             if not 0 <= length <= steps:
                 raise ValueError(f"lengths must be from 0 to the {steps} steps of x, got {length}")

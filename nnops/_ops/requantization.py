@@ -13,7 +13,7 @@ from nnops._api.joining import joined_shape
 from nnops._base.dtypes import DType, float32, int32, int64
 from nnops._base.errors import DTypeError, named
 from nnops._base.operand import broadcast_shapes, contiguous, require_indexable
-from nnops._base.tensor import Tensor
+from nnops._base.tensor import Tensor, View
 from nnops._core.convolution.requantization import bounds, require_fusable
 from nnops._core.expression import Expr
 from nnops._core.map.activations import TABLE, Activation, as_activation
@@ -80,14 +80,14 @@ def _rescaling(source: Quantization, target: Quantization) -> tuple[Tensor, ...]
 
 
 def requantize(
-    device: Device, values: Tensor, source: Quantization, target: Quantization | None, out: Tensor
-) -> Tensor:
+    device: Device, values: View, source: Quantization, target: Quantization | None, out: View | None
+) -> View:
     """The same real numbers under other parameters, or with none in float32."""
     if target is None:
         parameters = np.float32(source.scale), source.dtype.type(source.zero_point)
         return run(device, elementwise, (dequantized,), (values, *parameters), out)
     if source == target:
-        return assign(device, out, values)
+        return values if out is None else assign(device, out, values)
     return run(device, elementwise, (_rescaled,), (values, *_rescaling(source, target)), out)
 
 

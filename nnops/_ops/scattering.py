@@ -1,6 +1,7 @@
 """Reading and writing at positions that the last axis of an index array spells out."""
 
 import functools
+from typing import Any
 
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.indexing import Selection
@@ -10,7 +11,7 @@ from nnops._base import arguments
 from nnops._base.dtypes import DType, int64, widened
 from nnops._base.errors import DTypeError, ShapeError, named
 from nnops._base.operand import Shape, require_indexable
-from nnops._base.tensor import Tensor, reshape_view
+from nnops._base.tensor import View, reshaped
 from nnops._core.copy.problem import duplicate
 from nnops._core.expression import Expr, apply, constant
 from nnops._core.indexing import problem as routines
@@ -39,9 +40,12 @@ def _selected_shape(x: Shape, indices: Shape, index_dtype: DType, batch_dims: in
     return shape
 
 
-def _selection(x: Array, indices: Tensor, batch_dims: int) -> Selection:
-    device, leading = x._device, (slice(None),) * (indices.ndim - 1)
-    coordinates = [wrap(device, indices[(*leading, axis, ...)]) for axis in range(indices.shape[-1])]
+def _selection(x: Array, indices: View, batch_dims: int) -> Selection:
+    device = x._device
+    keys: list[tuple[Any, ...]] = [
+        (*[slice(None)] * (indices.ndim - 1), axis, ...) for axis in range(indices.shape[-1])
+    ]
+    coordinates = [wrap(device, indices[key]) for key in keys]
     for axis in range(batch_dims):
         shape = (x.shape[axis], *[1] * (indices.ndim - 2 - axis))
         coordinates.insert(axis, reshape(counting(shape[0], device), shape))
@@ -136,7 +140,7 @@ def scatter_nd(
         terms = [term for index, size in sizes for term in (index._tensor, int64.type(size))]
         places = run(device, elementwise, (_flat_place, None, None, True), terms)
         width = updates.size // places.size
-        rows = reshape_view(result, (x.size // width, width))
+        rows = reshaped(result, (x.size // width, width))
         run(device, routines.accumulation, (op,), (rows, dense(device, values), places), rows)
     if call.out is not None:
         return call.answer(assign(device, call.out, result))

@@ -13,7 +13,7 @@ from nnops._base import arguments
 from nnops._base.dtypes import int64, require_real, widened
 from nnops._base.errors import DTypeError, ShapeError, ValuesNeededError, named
 from nnops._base.operand import MAX_ELEMENTS, require_indexable
-from nnops._base.tensor import reshape_view
+from nnops._base.tensor import reshaped
 from nnops._core.indexing import problem as routines
 from nnops._core.select import problem as selection
 from nnops._interop.call import Call
@@ -34,9 +34,9 @@ def _best(rows: Array, k: int, largest: bool) -> tuple[Array, Array]:
     device = rows._device
     tensor = dense(device, rows._tensor)
     found = run(device, selection.top_k, (k, largest), (tensor,))
-    indices, places = (found[(part, *[slice(None)] * rows.ndim, ...)] for part in (0, 1))
-    values = run(device, routines.gather, (0,), (reshape_view(tensor, (rows.size,)), places))
-    return wrap(device, values), wrap(device, indices)
+    within_row, places = (found[(part, *[slice(None)] * rows.ndim, ...)] for part in (0, 1))
+    values = run(device, routines.gather, (0,), (reshaped(tensor, (rows.size,)), places))
+    return wrap(device, values), wrap(device, within_row)
 
 
 @named

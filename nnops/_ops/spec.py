@@ -102,9 +102,10 @@ def stand_in(value: Any) -> Any:
         value = chunk_spec(lazy, lazy.shape)
     if not isinstance(value, ArraySpec):
         return value
-    array = wrap(value.device, new_placeholder(value.device, contiguous(value._sizes(), value.dtype)))
+    tensor = new_placeholder(value.device, contiguous(value._sizes(), value.dtype))
+    array = wrap(value.device, tensor)
     if type(value) is HostSpec and (trace := recording.get()) is not None:
-        trace.mark_host_array(array._tensor)
+        trace.mark_host_array(tensor)
     return array if value.quant is None else with_quant(array, value.quant)
 
 

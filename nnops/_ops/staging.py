@@ -4,7 +4,7 @@ import functools
 
 from nnops._base.dtypes import DType, floating, require_real
 from nnops._base.operand import Operand, Shape, require_indexable
-from nnops._base.tensor import Strided, Tensor
+from nnops._base.tensor import Strided, View
 from nnops._core.map.problem import elementwise, identity
 from nnops._interop.call import Call
 from nnops._runtime.devices import Device, default_dtype
@@ -21,7 +21,7 @@ def _is_contiguous(shape: Shape, dtype: DType, strides: Shape) -> bool:
     return Operand(shape, dtype, tuple(stride // dtype.itemsize for stride in strides)).is_contiguous
 
 
-def dense(device: Device, tensor: Tensor, dtype: DType | None = None, name: str = "x") -> Tensor:
+def dense(device: Device, tensor: View, dtype: DType | None = None, name: str = "x") -> View:
     """The tensor if it is contiguous and has the (real) dtype, or else such a copy."""
     if dtype is not None and tensor.dtype != dtype:
         require_real(**{name: tensor.dtype})

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnops._base.tensor import Strided, Tensor, operand_of, placed, spanned
+from nnops._base.tensor import Strided, Tensor, View, operand_of, placed, spanned
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution.problem import Convolution
 from nnops._ops.explanation import Explanation
@@ -22,7 +22,7 @@ _HOPELESS = 2  # a candidate that takes so many times the best is not timed agai
 _MARGIN = 0.97  # the cost model's choice stays unless another is clearly faster
 
 
-def _random_like(device: Device, tensor: Tensor) -> Tensor:
+def _random_like(device: Device, tensor: Tensor) -> View:
     """Random data with the same strides. The caller's may be absent, and zeros can run faster than real data."""
     layout = operand_of(tensor)
     memory, offset = spanned(Strided(None, layout))

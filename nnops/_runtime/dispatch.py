@@ -17,6 +17,7 @@ from nnops._base.tensor import (
     Strided,
     Symbol,
     Tensor,
+    View,
     is_placeholder,
     is_writable,
     may_overlap,
@@ -90,7 +91,7 @@ def check_out(out: Tensor, shape: Shape, dtype: DType) -> None:
 
 
 def _make_step(
-    device: Device, rule: Rule, options: Sequence[Any], inputs: Sequence[Tensor], out: Tensor
+    device: Device, rule: Rule, options: Sequence[Any], inputs: Sequence[Tensor], out: View | None
 ) -> Step:
     problem = rule([operand_of(tensor) for tensor in inputs], *options)
     if device is not CPU:
@@ -113,7 +114,7 @@ def planned(device: Device, problem: Problem) -> Step:
 
 
 def find_step(
-    device: Device, rule: Rule, options: Sequence[Any], inputs: Sequence[Tensor], out: Tensor = None
+    device: Device, rule: Rule, options: Sequence[Any], inputs: Sequence[Tensor], out: View | None = None
 ) -> Step:
     """Validate and plan a call, without running it."""
     key: list[Any] = [rule, _fingerprint(options), out is None or (out.shape, out.strides, out.dtype)]
@@ -123,7 +124,7 @@ def find_step(
     return step or device._plans.keep(frozen, _make_step(device, rule, options, inputs, out))
 
 
-def require_data(tensors: Sequence[Tensor]) -> None:
+def require_data(tensors: Sequence[Tensor | None]) -> None:
     for tensor in tensors:
         if type(tensor) is Strided and type(tensor.buffer) is Symbol:
             raise ValuesNeededError(
@@ -133,8 +134,8 @@ def require_data(tensors: Sequence[Tensor]) -> None:
 
 
 def run(
-    device: Device, rule: Rule, options: Sequence[Any], inputs: Sequence[Tensor], out: Tensor = None
-) -> Tensor:
+    device: Device, rule: Rule, options: Sequence[Any], inputs: Sequence[Tensor], out: View | None = None
+) -> View:
     """Make a call, and return its result: `out`, if that is given."""
     step = find_step(device, rule, options, inputs, out)
     if out is not None:
@@ -161,7 +162,7 @@ def run(
     return out
 
 
-def run_binary(device: Device, op: str, a: Tensor, b: Tensor) -> Tensor:
+def run_binary(device: Device, op: str, a: Tensor, b: Tensor) -> View:
     """`run` for one operation on two arrays. On the host its plan is a ufunc, which serves every shape."""
     if type(a) is type(b) is np.ndarray and a.ndim and recording.get() is None and not listening.get():
         if a.size * b.size > SHORT_MAP and (a.size > SHORT_MAP or a.shape != b.shape):
@@ -183,14 +184,14 @@ def _clobbers(problem: Problem, out: Tensor, inputs: Sequence[Tensor]) -> bool:
     return any(not (in_place and same_elements(out, x)) and may_overlap(out, x) for x in inputs)
 
 
-def assign(device: Device, target: Tensor, source: Tensor) -> Tensor:
+def assign(device: Device, target: View, source: Tensor) -> View:
     """Broadcast and cast `source` into `target`."""
     if same_elements(target, source) and is_writable(target):
         return target
     return run(device, elementwise, (identity, target.dtype, target.shape), (source,), target)
 
 
-def allocate(device: Device, layout: Operand) -> Tensor:
+def allocate(device: Device, layout: Operand) -> View:
     if device is not CPU:
         require_indexable(result=layout.shape)
     trace = recording.get()
@@ -207,12 +208,12 @@ class BoundWeights:
     def __init__(self, device: Device, rule: Rule, options: Sequence[Any], weights: Sequence[Tensor]) -> None:
         self._device, self._rule, self._options, self._weights = device, rule, options, weights
         self._packed: dict[str, tuple[Tensor, ...]] = {}
-        self._calls: dict[Plan, Callable[[Tensor], Tensor]] = {}
+        self._calls: dict[Plan, Callable[[View], View]] = {}
         self._key = object()  # cheaper to hash than the options, and doesn't keep the weights alive
 
-    def __call__(self, x: Tensor, out: Tensor = None) -> Tensor:
+    def __call__(self, x: View, out: View | None = None) -> View:
         step = self._device._plans.get(key := (self._key, x.shape, x.strides, x.dtype))
-        call = step and out is None and self._calls.get(step.plan)
+        call = self._calls.get(step.plan) if step and out is None else None
         if (
             call
             and recording.get() is None
@@ -236,8 +237,8 @@ class BoundWeights:
             self._packed[plan.packing] = plan.pack(*self._weights)
         packed = self._packed[plan.packing]
         if out is None and len(self._calls) < _MAX_BOUND_CALLS:
-            call = self._calls[plan] = plan.bound(packed, step.allocate)
-            return call(x)
+            self._calls[plan] = plan.bound(packed, step.allocate)
+            return self._calls[plan](x)
         out = step.allocate() if out is None else out
         plan.run_packed(out, x, packed)
         return out

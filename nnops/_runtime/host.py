@@ -1,6 +1,7 @@
 """Work for the host on a device's tensors: transfers, NumPy functions and checks of values."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from nnops._base.dtypes import DType, bool_
 from nnops._base.interrupts import if_long
 from nnops._base.operand import Operand, Shape, contiguous, require_countable, require_indexable
-from nnops._base.tensor import Tensor, new_placeholder
+from nnops._base.tensor import Strided, Tensor, View, new_placeholder
 from nnops._core.backend import Plan, Problem
 from nnops._core.indexing.problem import HostCall
 from nnops._runtime.devices import CPU, Device, default_dtype
@@ -26,13 +27,19 @@ class HostPlan(Plan):
     def __init__(self, device: Device, compute: Callable[..., Sequence[Tensor]]) -> None:
         self._device, self._compute = device, compute
 
-    def run(self, out: Sequence[Tensor], /, *inputs: Tensor) -> None:
+    def run(self, out: Sequence[View], /, *inputs: Tensor) -> None:
         for target, value in zip(out, self._compute(*inputs), strict=True):
             assign(self._device, target, value)
 
 
 def host_step(device: Device, problem: Problem, plan: Plan) -> Step:
-    return Step(problem, "numpy" if device is CPU else "host", None, plan, lambda: None)
+    return Step(
+        problem,
+        "numpy" if device is CPU else "host",
+        None,
+        plan,
+        partial(device._backend.empty, problem.result),
+    )
 
 
 def _recorded(
@@ -42,27 +49,28 @@ def _recorded(
     compute: Callable[..., Sequence[Tensor]],
     inputs: Sequence[Tensor],
     layouts: Sequence[Operand],
-) -> list[Tensor]:
+) -> list[View]:
     outs = [new_placeholder(device, layout) for layout in layouts]
     if device is CPU:
         trace.inherit(inputs, outs)
     problem = HostCall(layouts[0] if layouts else contiguous((), bool_), name)
     step = host_step(device, problem, HostPlan(device, compute))
     trace.add(Record(trace.operator() or name, device, step, inputs, outs))
-    return outs
+    return [*outs]
 
 
 def download(device: Device, tensor: Tensor) -> Any:
     """A tensor's values as a NumPy array."""
     if type(tensor) is np.ndarray:
         return tensor
-    require_data([tensor := resolved(tensor)])
+    if type(tensor) is Strided:
+        require_data([tensor := resolved(tensor)])
     if device is CPU:
         return np.asarray(tensor)
     return timed(device, "download", device._backend.download, tensor)
 
 
-def transfer(tensor: Tensor, source: Device, target: Device) -> Tensor:
+def transfer(tensor: Tensor, source: Device, target: Device) -> View:
     """A copy of a tensor on another device."""
     if target is not CPU:
         require_indexable(x=tensor.shape)
@@ -82,7 +90,7 @@ def call_on_host(
     function: Callable[..., Any],
     inputs: Sequence[Tensor],
     results: Sequence[tuple[Shape, DType]],
-) -> list[Tensor]:
+) -> list[View]:
     """`results` gives the shape and dtype of each array that the function returns, for when it isn't called."""
     layouts = [contiguous(shape, default_dtype(device, dtype)) for shape, dtype in results]
     for layout in layouts:
@@ -90,7 +98,7 @@ def call_on_host(
     is_long = any(x.size >= _LONG_INPUT for x in inputs) or any(y.size >= _LONG_RESULT for y in layouts)
     function = if_long(is_long, function)
 
-    def compute(*tensors: Tensor) -> list[Tensor]:
+    def compute(*tensors: Tensor) -> list[View]:
         values = function(*(download(device, tensor) for tensor in tensors))
         arrays = zip(values if len(layouts) > 1 else [values], layouts, strict=True)
         return [transfer(np.asarray(value, layout.dtype), CPU, device) for value, layout in arrays]
@@ -101,7 +109,7 @@ def call_on_host(
     return _recorded(trace, device, trace.operator(), compute, inputs, layouts)
 
 
-def check_values(device: Device, tensor: Tensor, check: Callable[[Tensor], Any]) -> None:
+def check_values(device: Device, tensor: View, check: Callable[[View], Any]) -> None:
     """Call a function that raises for bad values: now or, in a compiled function, whenever there are values."""
     trace = recording.get()
     if trace is None:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from nnops._base.tensor import Tensor
+from nnops._base.tensor import View
 from nnops._core.backend import Plan, Problem
 
 _MAX_STEPS = 2048
@@ -18,7 +18,7 @@ class Step(NamedTuple):
     algorithm: str
     config: Any
     plan: Plan
-    allocate: Callable[[], Tensor]  # the result
+    allocate: Callable[[], View]  # the result
     writes_out: bool = False  # whether the plan can write straight into the caller's `out`
 
 

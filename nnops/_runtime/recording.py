@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from nnops._base.errors import current_operator
-from nnops._base.tensor import Symbol, Tensor, is_placeholder
+from nnops._base.tensor import Strided, Symbol, Tensor, View, is_placeholder
 from nnops._runtime.devices import Device
 from nnops._runtime.plan_cache import Step
 
@@ -18,7 +18,7 @@ class Record(NamedTuple):
     device: Device
     step: Step
     inputs: Sequence[Tensor]
-    outs: Sequence[Tensor]
+    outs: Sequence[Strided | Any]  # placeholders, unless the call was given a real array as `out`
     rule: Callable[..., Any] | None = None
     options: Sequence[Any] = ()
 
@@ -32,14 +32,14 @@ class Trace:
         self.allocated: set[Symbol] = set()  # by `empty`, to be filled in parts as `concat` does
         self.uploads_host_arrays = False
 
-    def mark_host_array(self, placeholder: Tensor) -> None:
+    def mark_host_array(self, placeholder: Strided) -> None:
         """Note that it would be a NumPy array outside the trace, and so follows other operands to their device."""
         self._host_arrays.add(placeholder.buffer)
 
     def is_host_array(self, tensor: Tensor) -> bool:
         return is_placeholder(tensor) and tensor.buffer in self._host_arrays
 
-    def inherit(self, inputs: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
+    def inherit(self, inputs: Sequence[Tensor], outs: Sequence[Strided]) -> None:
         """What the CPU computes from host arrays and constants alone is a host array too."""
         variables = list(filter(is_placeholder, inputs))
         if variables and all(map(self.is_host_array, variables)):
@@ -52,10 +52,10 @@ class Trace:
     def add(self, record: Record) -> None:
         self.records.append(record)
 
-    def add_uninitialised(self, placeholder: Tensor) -> None:
+    def add_uninitialised(self, placeholder: Strided) -> None:
         """Hear of memory that no step has written."""
 
-    def resolved(self, tensor: Tensor) -> Tensor:
+    def resolved(self, tensor: View) -> View:
         """A tensor with a placeholder's values if they are known, or else the argument."""
         return tensor
 
@@ -77,6 +77,6 @@ def is_compiling() -> bool:
     return trace is not None and trace.will_run
 
 
-def resolved(tensor: Tensor) -> Tensor:
+def resolved(tensor: View) -> View:
     trace = recording.get()
     return tensor if trace is None else trace.resolved(tensor)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nnops._base.operand import Operand
-from nnops._base.tensor import HostArray, Tensor, operand_of
+from nnops._base.tensor import HostArray, Strided, operand_of
 from nnops._core.backend import Backend, Timing
 from nnops._core.command_buffer import Action
 from nnops._core.convolution.polyphase import add_algorithms
@@ -73,16 +73,16 @@ class OpenClBackend(Backend):
     def description(self) -> str:
         return self.context.name
 
-    def empty(self, layout: Operand) -> Tensor:
+    def empty(self, layout: Operand) -> Strided:
         return self.context.empty(layout)
 
-    def allocator(self, layout: Operand) -> Callable[[], Tensor]:
+    def allocator(self, layout: Operand) -> Callable[[], Strided]:
         return self.context.allocator(layout)
 
-    def upload(self, array: HostArray) -> Tensor:
+    def upload(self, array: HostArray) -> Strided:
         return self.context.upload(array)
 
-    def download(self, tensor: Tensor) -> HostArray:
+    def download(self, tensor: Strided) -> HostArray:
         layout = operand_of(tensor)
         if not layout.is_contiguous:
             tensor = CopyPlan(self.context, padded(layout))(tensor)
@@ -101,10 +101,10 @@ class OpenClBackend(Backend):
     def queue(self) -> Any:
         return self.context.queue
 
-    def export(self, tensor: Tensor) -> Any:
+    def export(self, tensor: Strided) -> Any:
         return exchange.export(self.context, tensor)
 
-    def adopt(self, array: Any) -> Tensor | None:
+    def adopt(self, array: Any) -> Strided | None:
         return exchange.adopt(self.context, array)
 
 

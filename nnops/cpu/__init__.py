@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from nnops._base.operand import Operand, memory_order
-from nnops._base.tensor import HostArray, Tensor
+from nnops._base.tensor import HostArray, View
 from nnops._core.backend import Backend
 from nnops._core.command_buffer import Action
 from nnops._core.convolution.polyphase import add_algorithms
@@ -65,10 +65,10 @@ class CpuBackend(Backend):
         host = target.host()  # the winners of `tune` are stored under this text
         return f"{target.native().cpu}, {host.instruction_set}, {8 * host.vector_bytes}-bit vectors"
 
-    def empty(self, layout: Operand) -> Tensor:
+    def empty(self, layout: Operand) -> View:
         return self.allocator(layout)()
 
-    def allocator(self, layout: Operand) -> Callable[[], Tensor]:
+    def allocator(self, layout: Operand) -> Callable[[], View]:
         order = memory_order(layout.strides)
         shape = tuple(layout.shape[axis] for axis in order)
         dense = partial(np.empty, shape, layout.dtype)
@@ -79,10 +79,10 @@ class CpuBackend(Backend):
         inverse = sorted(range(len(order)), key=order.__getitem__)
         return lambda: dense().transpose(inverse)
 
-    def upload(self, array: HostArray) -> Tensor:
+    def upload(self, array: HostArray) -> View:
         return array
 
-    def download(self, tensor: Tensor) -> HostArray:
+    def download(self, tensor: View) -> HostArray:
         return np.asarray(tensor)
 
     def recorded(self, work: Callable[[], None]) -> list[Action]:

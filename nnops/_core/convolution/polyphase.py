@@ -5,8 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nnops._base.operand import MAX_ELEMENTS
-from nnops._base.tensor import Tensor
-from nnops._core.backend import Algorithm, Backend, WeightedPlan
+from nnops._core.backend import Algorithm, Backend, Native, WeightedPlan
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.transposed import Piece, Transposed, split
 from nnops._core.copy.problem import Copy
@@ -21,14 +20,14 @@ class Config(NamedTuple):
         return f"{tiles or 'none'}, in {len(self.tiles)} {'merged ' * self.merges}passes"
 
 
-def _copier(backend: Backend, problem: Copy | None) -> Callable[..., Tensor]:
+def _copier(backend: Backend, problem: Copy | None) -> Callable[..., Native]:
     """A function of the source and, optionally, the target. With nothing to copy it returns the source."""
     if problem is None:
         return lambda x: x
     allocate = backend.allocator(problem.result)
     plan = backend.algorithms[Copy][0].plan(problem, None) if problem.result.size else None
 
-    def copy(x: Tensor, out: Tensor = None) -> Tensor:
+    def copy(x: Native, out: Native = None) -> Native:
         out = allocate() if out is None else out
         if plan is not None:
             plan.run(out, x)
@@ -48,10 +47,10 @@ class _PiecePlan:
         self.workspace = plan.workspace + (piece.x.result.nbytes if piece.x else 0)
         self.workspace += piece.problem.result.nbytes if piece.scatter else 0
 
-    def pack(self, *weights: Tensor) -> tuple[Tensor, ...]:
+    def pack(self, *weights: Native) -> tuple[Native, ...]:
         return self.plan.pack(*(copy(part) for copy, part in zip(self._weights, weights, strict=False)))
 
-    def run_packed(self, out: Tensor, x: Tensor, packed: tuple[Tensor, ...]) -> None:
+    def run_packed(self, out: Native, x: Native, packed: tuple[Native, ...]) -> None:
         result = out if self._scatter is None else self._allocate()
         self.plan.run_packed(result, self._x(x), packed)
         if self._scatter is not None:
@@ -78,10 +77,10 @@ class PolyphasePlan(WeightedPlan):
         self.workspace = self.resident + max(piece.workspace - piece.plan.resident for piece in self._pieces)
         self.workspace += stage.result.nbytes if stage else 0
 
-    def pack(self, *weights: Tensor) -> tuple[Tensor, ...]:
+    def pack(self, *weights: Native) -> tuple[Native, ...]:
         return tuple([piece.pack(*weights) for piece in self._pieces])
 
-    def run_packed(self, out: Tensor, x: Tensor, packed: tuple[Tensor, ...]) -> None:
+    def run_packed(self, out: Native, x: Native, packed: tuple[Native, ...]) -> None:
         x = self._stage(x)
         for piece, weights in zip(self._pieces, packed, strict=True):
             piece.run_packed(out, x, weights)

@@ -4,8 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nnops._base.tensor import Tensor
-from nnops._core.backend import Plan, Problem, WeightedPlan
+from nnops._core.backend import Native, Plan, Problem, WeightedPlan
 from nnops._core.convolution.problem import Convolution
 
 
@@ -34,5 +33,5 @@ class SeparablePlan(Plan):
     is_recordable = True
 
     @abstractmethod
-    def run(self, out: Tensor, /, *inputs: Tensor) -> None:
+    def run(self, out: Native, /, *inputs: Native) -> None:
         """The inputs start with what each layer has packed."""

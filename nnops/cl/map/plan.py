@@ -1,12 +1,13 @@
 """Maps and copies. One kernel serves both: a copy is the identity map, with guards."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from nnops._base.dtypes import DType, Scalar, widened
+from nnops._base.dtypes import DType, widened
 from nnops._base.operand import Operand, memory_order
-from nnops._base.tensor import Strided, Tensor
+from nnops._base.tensor import Strided
 from nnops._core.backend import Plan
 from nnops._core.copy.problem import Copy
 from nnops._core.expression import Expr, apply, placeholder, where
@@ -72,7 +73,7 @@ def _map_kernel(
     )
 
 
-def _by_value(value: Scalar, dtype: DType) -> bytes:
+def _by_value(value: object, dtype: DType) -> bytes:
     with np.errstate(over="ignore"):
         return np.asarray(value, dtype).astype(widened(dtype)).tobytes()
 
@@ -87,7 +88,7 @@ class MapPlan(Plan):
         walk = Walk(problem.result.shape, streams).along(memory_order(problem.result.strides)).simplified()
         self._kernel = _map_kernel(context, problem.expression, problem.inputs, walk)
 
-    def run(self, out: Strided, /, *inputs: Tensor) -> None:
+    def run(self, out: Strided, /, *inputs: Strided | Any) -> None:
         scalars = [_by_value(inputs[i], dtype) for i, dtype in self._scalars]
         self._kernel(out, *[inputs[i] for i in self._arrays], scalars=scalars)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnops._base.interrupts import SHORT_MAP
 from nnops._base.operand import Shape, memory_order
-from nnops._base.tensor import HostArray, Tensor
+from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm, Plan
 from nnops._core.command_buffer import host_callback
 from nnops._core.expression import Expr
@@ -52,7 +52,7 @@ def _evaluator(node: Expr) -> Callable[..., Any]:
     parts = [_evaluator(arg) for arg in args]
     if len(args) == 1 and args[0].dtype == node.dtype and isinstance(getattr(np, args[0].op, None), np.ufunc):
 
-        def reusing_the_temporary(*inputs: Tensor, **more: Any) -> Any:
+        def reusing_the_temporary(*inputs: HostArray | np.generic, **more: Any) -> Any:
             value = np.asarray(parts[0](*inputs))
             return function(value, **{"out": value, **keywords, **more})
 
@@ -75,13 +75,13 @@ class NumpyPlan(Plan):
         elif root.op == "input" and problem.inputs[0].immediate:
             self.make = partial(self._filled, result.shape)
 
-    def _filled(self, shape: Shape, value: Tensor) -> HostArray:
+    def _filled(self, shape: Shape, value: HostArray | np.generic) -> HostArray:
         if not any(value.tobytes()):  # zeros come from the system for free
             return np.zeros(shape, value.dtype)
         self.run(out := np.empty(shape, value.dtype), value)
         return out
 
-    def run(self, out: HostArray, /, *inputs: Tensor) -> None:
+    def run(self, out: HostArray, /, *inputs: HostArray | np.generic) -> None:
         if out.size > SHORT_MAP:
             self._run_by_halves(out, inputs)
         elif self._takes_out:
@@ -89,7 +89,7 @@ class NumpyPlan(Plan):
         else:
             np.copyto(out, self._compute(*inputs), casting="unsafe")
 
-    def _run_by_halves(self, out: HostArray, inputs: Sequence[Tensor]) -> None:
+    def _run_by_halves(self, out: HostArray, inputs: Sequence[HostArray | np.generic]) -> None:
         """So that Python gets a turn, to see Ctrl-C."""
         axis = next(axis for axis in memory_order(out.strides) if out.shape[axis] > 1)
         for half in (slice(out.shape[axis] // 2), slice(out.shape[axis] // 2, None)):
@@ -125,7 +125,7 @@ class FusedPlan(Plan):
         cost = 1 + len(_operations(problem.expression)) // 2
         self._kernel = WalkingKernel("elementwise.fused", constants, walk, element_cost=cost)
 
-    def run(self, out: HostArray, /, *inputs: Tensor) -> None:
+    def run(self, out: HostArray, /, *inputs: HostArray | np.generic) -> None:
         arrays = list(map(np.asarray, inputs))
         for index in self._repeated:
             row = arrays[index]
