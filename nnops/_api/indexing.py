@@ -10,7 +10,7 @@ import numpy as np
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.host import is_foreign_array
 from nnops._api.manipulation import along, permute_dims, reshape, unless_scalar
-from nnops._api.operands import as_array_beside, as_first, counting, gather, is_on_host
+from nnops._api.operands import as_array_beside, as_first, counting, is_on_host, unwrap
 from nnops._api.searching import nonzero
 from nnops._base import arguments
 from nnops._base.dtypes import int64, uint64
@@ -185,7 +185,7 @@ def setitem(x: Array, key: Any, value: ArrayLike) -> None:
     if isinstance(value, list | tuple | bool | int | float | complex):
         value = np.asarray(value, x.dtype)
         value = wrap(CPU, value).to_device(device) if value.ndim else value[()]
-    source = gather((x, value), True, device)[1][1]
+    source = unwrap((x, value), True, device)[1][1]
     if _is_whole_mask(x, items) and not source.shape:  # this needs no count, so it doesn't wait
         if (
             type(x._tensor) is np.ndarray

@@ -28,14 +28,14 @@ _TAKE_ANY_INTEGER = frozenset({
 
 
 @overload
-def gather(
+def unwrap(
     values: Sequence[Any], immediates: Literal[False] = False, device: Device | None = None
 ) -> tuple[Device, list[View]]: ...
 @overload
-def gather(
+def unwrap(
     values: Sequence[Any], immediates: Literal[True], device: Device | None = None
 ) -> tuple[Device, list[Tensor]]: ...
-def gather(
+def unwrap(
     values: Sequence[Any], immediates: bool = False, device: Device | None = None
 ) -> tuple[Device, list[Any]]:
     """Host arrays, lists and scalars follow the `Array`s to their device, which must be `device` if that is given.
@@ -133,7 +133,7 @@ def scalar(value: Any, dtype: DType) -> np.generic:
 def one(x: Any) -> tuple[Device, View]:
     if type(x) is Array:
         return x._device, x._tensor
-    device, (tensor,) = gather((x,))
+    device, (tensor,) = unwrap((x,))
     return device, tensor
 
 
@@ -143,7 +143,7 @@ def as_array(x: Any) -> Array:
 
 def as_arrays(*values: Any) -> list[Array]:
     """The values as arrays on one device."""
-    device, tensors = gather(values)
+    device, tensors = unwrap(values)
     return [
         v if type(v) is Array and v._device is device else wrap(device, tensor)
         for v, tensor in zip(values, tensors, strict=True)
@@ -152,14 +152,14 @@ def as_arrays(*values: Any) -> list[Array]:
 
 def as_array_beside(x: Array, value: Any) -> Array:
     """`value` as an array on the device of `x`."""
-    return wrap(x._device, *gather((value,), device=x._device)[1])
+    return wrap(x._device, *unwrap((value,), device=x._device)[1])
 
 
 def as_first(x: Any, *others: Any) -> Array:
     """`x` as an array, on the device where it will meet the other operands."""
     if type(x) is Array and recording.get() is None:
         return x
-    device, (tensor,) = gather((x,), device=device_of((x, *others)))
+    device, (tensor,) = unwrap((x,), device=device_of((x, *others)))
     return wrap(device, tensor)
 
 
@@ -191,17 +191,17 @@ def counting(size: int, device: Device, dtype: DType = int64) -> Array:
 
 def mapped(formula: Formula, *values: Any, dtype: DType | None = None) -> Array:
     """A formula, applied to each element of the broadcast operands."""
-    device, tensors = gather(values, True)
+    device, tensors = unwrap(values, True)
     return wrap(device, run(device, elementwise, (formula, dtype), tensors))
 
 
 def _pair(op: str, x1: Any, x2: Any) -> tuple[Device, list[Tensor]]:
     try:
-        device, tensors = gather((x1, x2), True)
+        device, tensors = unwrap((x1, x2), True)
     except OverflowError:
         if op not in _TAKE_ANY_INTEGER:
             raise
-        device, tensors = gather([_as_wide_scalar(x, op) if type(x) is int else x for x in (x1, x2)], True)
+        device, tensors = unwrap([_as_wide_scalar(x, op) if type(x) is int else x for x in (x1, x2)], True)
     base, exponent = tensors
     if (
         op == "power"

@@ -99,10 +99,10 @@ def is_placeholder(tensor: object) -> TypeGuard[Strided]:
 
 
 @overload
-def placed(view: Strided, memory: HostArray) -> HostArray: ...
+def rebased(view: Strided, memory: HostArray) -> HostArray: ...
 @overload
-def placed(view: Strided, memory: Strided) -> Strided: ...
-def placed(view: Strided, memory: View) -> View:
+def rebased(view: Strided, memory: Strided) -> Strided: ...
+def rebased(view: Strided, memory: View) -> View:
     """A placeholder's view, of a contiguous tensor that takes the place of its symbol."""
     itemsize = view.dtype.itemsize
     if type(memory) is Strided:

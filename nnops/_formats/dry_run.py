@@ -8,7 +8,7 @@ import numpy as np
 
 from nnops._base.errors import DeviceError, DTypeError, UnsupportedError, ValuesNeededError
 from nnops._base.operand import require_indexable
-from nnops._base.tensor import HostArray, Symbol, Tensor, is_placeholder, placed
+from nnops._base.tensor import HostArray, Symbol, Tensor, is_placeholder, rebased
 from nnops._core.indexing.problem import HostCall
 from nnops._runtime.devices import CPU
 from nnops._runtime.recording import Record, Trace, recording, recording_to
@@ -63,7 +63,7 @@ class DryRun(Trace):
         if not is_placeholder(tensor):
             return tensor
         values = self._values.get(tensor.buffer)
-        return None if values is None else placed(tensor, values)
+        return None if values is None else rebased(tensor, values)
 
 
 def try_made_up_values(attempt: Callable[[Callable[[Any], HostArray]], object]) -> None:

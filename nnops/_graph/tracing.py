@@ -17,7 +17,7 @@ from nnops._base.tensor import (
     is_placeholder,
     new_placeholder,
     operand_of,
-    placed,
+    rebased,
     spanned,
 )
 from nnops._core.convolution.problem import Convolution
@@ -92,7 +92,7 @@ class Tracer(Trace):
         if symbol is None or symbol.values is None:
             return tensor
         self._private.discard(symbol)
-        return placed(Strided(None, operand_of(tensor), tensor.offset, writeable=False), symbol.values)
+        return rebased(Strided(None, operand_of(tensor), tensor.offset, writeable=False), symbol.values)
 
     def add(self, record: Record) -> None:
         if not all(map(is_placeholder, record.outs)):
@@ -176,8 +176,8 @@ class Tracer(Trace):
             symbol.values = values
             self._private.add(symbol)
             self._blank.discard(symbol)
-            outs.append(placed(out, values))
-        tensors = [placed(x, x.buffer.values) if type(x) is Strided else x for x in inputs]
+            outs.append(rebased(out, values))
+        tensors = [rebased(x, x.buffer.values) if type(x) is Strided else x for x in inputs]
         with recording_to(None):
             record.step.plan.run(outs if type(record.step.problem) is HostCall else outs[0], *tensors)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnops._api.array import Array, ArrayLike, wrap
 from nnops._api.host import host_view, is_clean, is_dask_array, is_foreign_array
-from nnops._api.operands import gather, is_host_array, two_devices
+from nnops._api.operands import is_host_array, two_devices, unwrap
 from nnops._base.dtypes import DType
 from nnops._base.errors import Deferred, DTypeError
 from nnops._base.forking import lazy_import
@@ -54,13 +54,13 @@ class Call:
         if out is None:
             if type(self._first) is not Array and type(self._first) is not np.ndarray:
                 defer_if_lazy(self._first)
-            self.device, self.tensors = gather(values, False, device)
+            self.device, self.tensors = unwrap(values, False, device)
             return
         if dask_array_in(out) is not None:
             raise DTypeError("out can't be a Dask array, which holds no memory to write to")
         if type(out) is not Array and not is_foreign_array(out):
             raise DTypeError(f"out must be an array, got {type(out).__name__}")
-        self.device, (*self.tensors, self.out) = gather([*values, out], False, device)
+        self.device, (*self.tensors, self.out) = unwrap([*values, out], False, device)
         if self.device is not CPU and is_host_array(out):
             raise two_devices(self.device, CPU)
         if type(out) is not Array:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnops._base.operand import Operand, contiguous
-from nnops._base.tensor import HostArray, Strided, Symbol, Tensor, View, is_placeholder, operand_of, placed
+from nnops._base.tensor import HostArray, Strided, Symbol, Tensor, View, is_placeholder, operand_of, rebased
 from nnops._core.backend import Plan, Problem
 from nnops._core.expression import Expr, placeholder
 from nnops._core.map.problem import Map
@@ -141,14 +141,14 @@ def real_if_known(tensor: Tensor) -> Tensor:
     """A constant as a view of its values. Any other operand stays as it is."""
     if is_placeholder(tensor) and tensor.buffer.values is not None:
         values: View = tensor.buffer.values
-        return placed(tensor, values)
+        return rebased(tensor, values)
     return tensor
 
 
 def constant_values(tensor: Tensor) -> HostArray:
     if type(tensor) is not Strided:
         return np.asarray(tensor)
-    return np.asarray(download(tensor.buffer.device, placed(tensor, tensor.buffer.values)))
+    return np.asarray(download(tensor.buffer.device, rebased(tensor, tensor.buffer.values)))
 
 
 def new_constant(device: Device, values: HostArray) -> Strided:

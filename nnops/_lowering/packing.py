@@ -7,7 +7,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from nnops._base.dtypes import widened
-from nnops._base.tensor import HostArray, Strided, View, operand_of, placed, spanned
+from nnops._base.tensor import HostArray, Strided, View, operand_of, rebased, spanned
 from nnops._core.backend import Native, WeightedPlan
 from nnops._core.convolution.problem import Convolution
 from nnops._lowering.graph import Node, constant_values, real_if_known
@@ -38,9 +38,11 @@ class _Scaled:
         memory, offset = spanned(self._weights)
         scaled, view = np.zeros(memory.size, memory.dtype), Strided(None, self._view, offset)
         np.multiply(
-            placed(view, np.ascontiguousarray(constant_values(memory))), self._gain, out=placed(view, scaled)
+            rebased(view, np.ascontiguousarray(constant_values(memory))),
+            self._gain,
+            out=rebased(view, scaled),
         )
-        return placed(Strided(None, operand_of(self._weights), offset), transfer(scaled, CPU, device))
+        return rebased(Strided(None, operand_of(self._weights), offset), transfer(scaled, CPU, device))
 
     def __array__(self, dtype: None = None, copy: None = None) -> View:
         return self.on(CPU)

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 from nnops._base.operand import contiguous
 from nnops._base.settings import threads
-from nnops._base.tensor import Symbol, Tensor, View, is_placeholder, placed
+from nnops._base.tensor import Symbol, Tensor, View, is_placeholder, rebased
 from nnops._core.command_buffer import Action, host_callback
 from nnops._lowering.buffers import shared_buffers
 from nnops._lowering.graph import Graph, flat_layout
@@ -16,7 +16,7 @@ from nnops._runtime.profiling import listening, timed
 
 
 def _filled(operands: Sequence[Tensor], memory: dict[Symbol, View]) -> list[Tensor]:
-    return [placed(x, memory[x.buffer]) if is_placeholder(x) and x.buffer in memory else x for x in operands]
+    return [rebased(x, memory[x.buffer]) if is_placeholder(x) and x.buffer in memory else x for x in operands]
 
 
 class _Workplace:
@@ -103,4 +103,4 @@ class Replayer:
             workplace = _Workplace(self._instructions, self._buffers)
         workplace.run(memory)
         self._idle.append(workplace)
-        return [placed(view, memory[view.buffer]) for view in self._outputs]
+        return [rebased(view, memory[view.buffer]) for view in self._outputs]

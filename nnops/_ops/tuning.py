@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnops._base.tensor import Strided, Tensor, View, operand_of, placed, spanned
+from nnops._base.tensor import Strided, Tensor, View, operand_of, rebased, spanned
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution.problem import Convolution
 from nnops._ops.explanation import Explanation
@@ -27,7 +27,7 @@ def _random_like(device: Device, tensor: Tensor) -> View:
     layout = operand_of(tensor)
     memory, offset = spanned(Strided(None, layout))
     values = np.random.default_rng(0).integers(1, 8, memory.size, np.uint8).astype(tensor.dtype)
-    return placed(Strided(None, layout, offset), device._backend.upload(values))
+    return rebased(Strided(None, layout, offset), device._backend.upload(values))
 
 
 def _fastest(record: Record) -> Choice:
