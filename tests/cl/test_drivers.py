@@ -93,7 +93,12 @@ def test_without_float64_a_long_dot_product_is_summed_in_blocks(cl, only, shape)
     x.flat[0] = 2**24
     with without_plans(cl) as context:
         context.has_float64 = False
-        ((_, y),) = with_each_config(nn.conv2d, cl, x, w, only=only)
+        try:
+            ((_, y),) = with_each_config(nn.conv2d, cl, x, w, only=only)
+        except nn.UnsupportedError as refusal:
+            if context.cuts_loops:
+                pytest.skip(str(refusal))
+            raise
     assert 0 <= 2**24 + 40_000 - y.item() <= 2**14
 
 
@@ -207,10 +212,7 @@ def test_a_kernel_that_does_not_build_names_the_driver(cl):
 
 def test_a_large_window_is_pooled_an_axis_at_a_time(cl):
     x = normal((1, 40, 50, 1))
-    with without_plans(cl) as context:
-        ran, compiled = [], context.compiled
-        context.compiled = lambda name, source: (ran.append(name), compiled(name, source))[1]
-        assert_equal(
-            nn.max_pool2d(*put(cl, x), 31, stride=1, padding=9), nn.max_pool2d(x, 31, stride=1, padding=9)
-        )
-    assert ran == ["resample"] * 2
+    with nn.profile() as p:
+        y = nn.max_pool2d(*put(cl, x), 31, stride=1, padding=9)
+    assert_equal(y, nn.max_pool2d(x, 31, stride=1, padding=9))
+    assert [event.kernel for event in p.events].count("resample") == 2

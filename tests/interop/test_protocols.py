@@ -218,8 +218,9 @@ def test_pyopencl_shares_buffers_both_ways(cl):
 
 def test_a_seed_gives_numpys_values(device):
     ours, theirs = nn.random.default_rng(7, device=device), np.random.default_rng(7)
+    default = dtype_on(device, np.float64)
+    assert_equal(ours.random((2, 3)), theirs.random((2, 3), default), default)
     for call in (
-        lambda rng: rng.random((2, 3)),
         lambda rng: rng.standard_normal(4, dtype=np.float32),
         lambda rng: rng.normal([1, 100], 2),
         lambda rng: rng.uniform(-1, 1, size=(2,)),
