@@ -212,7 +212,7 @@ def test_a_kernel_that_does_not_build_names_the_driver(cl):
 
 def test_a_large_window_is_pooled_an_axis_at_a_time(cl):
     x = normal((1, 40, 50, 1))
-    with nn.profile() as p:
+    with nn.Device(cl)._backend.context.timing() as launches:
         y = nn.max_pool2d(*put(cl, x), 31, stride=1, padding=9)
     assert_equal(y, nn.max_pool2d(x, 31, stride=1, padding=9))
-    assert [event.kernel for event in p.events].count("resample") == 2
+    assert [launched.kernel for launched in launches].count("resample") == 2
