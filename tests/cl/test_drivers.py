@@ -93,12 +93,7 @@ def test_without_float64_a_long_dot_product_is_summed_in_blocks(cl, only, shape)
     x.flat[0] = 2**24
     with without_plans(cl) as context:
         context.has_float64 = False
-        try:
-            ((_, y),) = with_each_config(nn.conv2d, cl, x, w, only=only)
-        except nn.UnsupportedError as refusal:
-            if context.cuts_loops:
-                pytest.skip(str(refusal))
-            raise
+        ((_, y),) = with_each_config(nn.conv2d, cl, x, w, only=only)
     assert 0 <= 2**24 + 40_000 - y.item() <= 2**14
 
 

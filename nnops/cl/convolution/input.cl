@@ -45,7 +45,7 @@ INLINE Point term_offset(uint term, const Sizes p) {
 #if SUMS_IN_BLOCKS
 #define BLOCK_TERMS 16384
 #define START_BLOCKS(type, sums) type earlier[sizeof(sums) / sizeof(type)] = {0}; uint block_terms = 0
-#define EACH_BLOCK_SUM(type, sums) UNROLLED(nth, sizeof(sums) / sizeof(type))
+#define EACH_BLOCK_SUM(type, sums) UNROLLED(nth, (int)(sizeof(sums) / sizeof(type)))  // Mesa 22 needs the int
 #define COUNT_TERMS(type, sums, count)                                                                   \
     if ((block_terms += (count)) >= BLOCK_TERMS) {                                                       \
         EACH_BLOCK_SUM(type, sums) earlier[nth] += ((type *)&sums)[nth], ((type *)&sums)[nth] = 0;       \
