@@ -10,7 +10,7 @@ from pathlib import Path
 from nnops._base.settings import cache_dir
 
 _DIGEST_BYTES = 32
-_MAX_ENTRIES = 4096  # in each folder
+_MAX_ENTRIES = 4096  # in a folder, by default
 _OURS = re.compile(r"\w+-[0-9a-f]{40}\.(bin|\d+-\d+\.tmp)")
 
 
@@ -22,10 +22,10 @@ def _last_use(path: Path) -> float:
     return max(status.st_atime, status.st_mtime)
 
 
-def _trim(folder: Path) -> None:
+def _trim(folder: Path, most: int) -> None:
     names = list(filter(_OURS.fullmatch, os.listdir(folder)))
-    if len(names) > _MAX_ENTRIES:
-        for path in sorted((folder / name for name in names), key=_last_use)[: -_MAX_ENTRIES * 3 // 4]:
+    if len(names) > most:
+        for path in sorted((folder / name for name in names), key=_last_use)[: -most * 3 // 4]:
             with contextlib.suppress(OSError):
                 path.unlink()
 
@@ -33,7 +33,8 @@ def _trim(folder: Path) -> None:
 class Entry:
     """The file for `key`, which must hold everything that its content depends on."""
 
-    def __init__(self, folder: str, label: str, key: bytes) -> None:
+    def __init__(self, folder: str, label: str, key: bytes, most: int | None = None) -> None:
+        self._most = most or _MAX_ENTRIES
         self._path = cache_dir() / folder / f"{label}-{hashlib.sha256(key).hexdigest()[:40]}.bin"
 
     def _checksum(self, content: bytes) -> bytes:
@@ -56,7 +57,7 @@ class Entry:
             draft.replace(self._path)
         finally:
             draft.unlink(missing_ok=True)
-        _trim(self._path.parent)
+        _trim(self._path.parent, self._most)
 
     def offer(self, content: bytes) -> None:
         """Write, if the folder allows it."""

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import os
 import sys
 import threading
@@ -9,14 +10,16 @@ import traceback
 import types
 import warnings
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
 
 from nnops._api.array import Array, wrap
 from nnops._api.host import host_view, is_clean
 from nnops._api.operands import as_array, is_host_array
+from nnops._base import arguments
 from nnops._base.errors import ValuesNeededError, require_known_format
 from nnops._base.forking import lazy_import
 from nnops._base.nesting import map_leaves
@@ -36,6 +39,7 @@ from nnops._graph.tracing import Tracer
 from nnops._graph.value_keys import value_key
 from nnops._interop.call import dask_array_in, in_kind_of
 from nnops._interop.quantized import QuantizedArray, quant_of, values_of
+from nnops._lowering.graph import Graph
 from nnops._lowering.replay import Replayer
 from nnops._lowering.rewriting import optimise
 from nnops._ops.staging import dense
@@ -44,18 +48,35 @@ from nnops._runtime.devices import CPU, chosen_device
 from nnops._runtime.dispatch import require_data
 from nnops._runtime.recording import is_compiling, recording, recording_to
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
 PICKLE_FORMAT = 1
-_MAX_PROGRAMS = 32
+MAX_TRACES = 32
 _LIBRARIES = tuple(str(Path(path).parent) + os.sep for path in (Path(__file__).parent, np.__file__))
 
 
-class _Program(NamedTuple):
+class Executable(NamedTuple):
+    """One trace of a function, after lowering. It is plain data: planning, packing and compiling come later."""
+
+    graph: Graph
+    results: Any  # as the function nests them, with an `Output` in place of each array
+    updates_in_place: bool
+    written_inputs: set[int]
+    uploads_host_arrays: bool
+
+
+@dataclass(slots=True)
+class _Program:
+    """An `Executable` that is ready to run. It keeps no graph, which would keep the unpacked weights alive."""
+
     replayer: Replayer
     results: Any
     updates_in_place: bool
     written_inputs: set[int]
     uploads_host_arrays: bool
     numbers: list[Variable]  # that the function reads from outside, and that the trace has fixed
+    last_use: int = 0
 
 
 def _where_values_were_needed(error: ValuesNeededError) -> ValuesNeededError:
@@ -73,11 +94,12 @@ class CompiledFunction:
 
     __wrapped__: Callable[..., Any]
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], max_traces: int = MAX_TRACES) -> None:
         if not callable(function):
             raise TypeError(f"compile takes a function, got {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self._programs: dict[Hashable, _Program] = {}
+        self._max_traces, self._clock = max_traces, itertools.count(1)
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork could catch one locked
         # As a bound method, a partial or a callable object does.
         self._holds_values = not (is_opaque(function) and is_opaque(inspect.unwrap(function)))
@@ -100,6 +122,7 @@ class CompiledFunction:
         program, trace = self._programs.get(key), recording.get()
         if program is None or not program.replayer.is_loaded:
             program = self._program(key, args, kwargs, will_run=trace is None)
+        program.last_use = next(self._clock)
         for number in program.numbers:
             if number.has_changed():
                 self._warn(
@@ -170,12 +193,41 @@ class CompiledFunction:
                 self._write_only = (self._write_only | captures.assigned) - self._read
                 key = self._key(args, kwargs, [])
                 program = self._programs.get(key) or self._traced(args, kwargs, captures)
-            self._programs = dict([*self._programs.items(), (key, program)][-_MAX_PROGRAMS:])
+                self._keep(key, program)
             if will_run:
                 program.replayer.load()
         return program
 
+    def _keep(self, key: Hashable, program: _Program) -> None:
+        """The dictionary is replaced, not changed, as other threads read it without the lock."""
+        program.last_use = next(self._clock)
+        programs = self._programs | {key: program}
+        is_full = len(programs) > self._max_traces
+        if is_full:
+            del programs[min(programs, key=lambda other: programs[other].last_use)]
+        self._programs = programs
+        if is_full:
+            self._warn(
+                getattr(self, "__qualname__", type(self.__wrapped__).__name__) + "()",
+                f"keeps being traced anew, which is slow: it has had more than max_traces={self._max_traces} sets of "
+                "shapes, dtypes and plain values. Pad its arrays to a few sizes, pass a number that changes as a 0-d "
+                "array, or raise max_traces.",
+            )
+
     def _traced(self, args: Any, kwargs: Any, captures: Captures) -> _Program:
+        graph, results, updates_in_place, written_inputs, uploads = self._executable(args, kwargs)
+        for name in captures.drawn_from():
+            self._warn(
+                name,
+                "drew random numbers while the function was traced, and every call repeats them. Draw outside the "
+                "function, and pass the array in.",
+            )
+        # A number that the function itself changes, such as a count of its calls, is a side effect.
+        self._reported.update(number.name for number in captures.numbers if number.has_changed())
+        numbers = [number for number in captures.numbers if number.name not in self._reported]
+        return _Program(Replayer(graph), results, updates_in_place, written_inputs, uploads, numbers)
+
+    def _executable(self, args: Any, kwargs: Any) -> Executable:
         tracer = Tracer()
         outputs: list[Array] = []
 
@@ -200,22 +252,8 @@ class CompiledFunction:
         map_leaves(require_plain, results)
         graph = tracer.finish([(y._device, y._tensor) for y in outputs])
         optimise(graph)
-        for name in captures.drawn_from():
-            self._warn(
-                name,
-                "drew random numbers while the function was traced, and every call repeats them. Draw outside the "
-                "function, and pass the array in.",
-            )
-        # A number that the function itself changes, such as a count of its calls, is a side effect.
-        self._reported.update(number.name for number in captures.numbers if number.has_changed())
-        numbers = [number for number in captures.numbers if number.name not in self._reported]
-        return _Program(
-            Replayer(graph),
-            results,
-            tracer.updates_in_place,
-            tracer.written_inputs,
-            tracer.uploads_host_arrays,
-            numbers,
+        return Executable(
+            graph, results, tracer.updates_in_place, tracer.written_inputs, tracer.uploads_host_arrays
         )
 
     def __repr__(self) -> str:
@@ -229,11 +267,11 @@ class CompiledFunction:
             if functools.reduce(lambda owner, name: getattr(owner, name, None), path, module) is self:
                 # As a decorator we took its name, by which pickle finds it.
                 function.__qualname__ += ".__wrapped__"
-        return {"format": PICKLE_FORMAT, "function": function}
+        return {"format": PICKLE_FORMAT, "function": function, "max_traces": self._max_traces}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_known_format("compiled function", state, PICKLE_FORMAT)
-        CompiledFunction.__init__(self, state["function"])
+        CompiledFunction.__init__(self, state["function"], state.get("max_traces", MAX_TRACES))
 
 
 def _outside_the_trace(x: Any) -> Any:
@@ -252,7 +290,11 @@ def _are_as_traced(program: _Program, originals: Sequence[Any], tensors: Sequenc
     )
 
 
-def compile(function: Callable[..., Any], /) -> Callable[..., Any]:
+@overload
+def compile(function: Callable[P, R], /, *, max_traces: int = MAX_TRACES) -> Callable[P, R]: ...
+@overload
+def compile(*, max_traces: int = MAX_TRACES) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def compile(function: Any = ..., /, *, max_traces: int = MAX_TRACES) -> Any:
     """Return a faster version of a function that is made of nnops calls. It also works as a decorator.
 
     The function is traced once for each set of its arguments' shapes, dtypes and devices, and of the values of
@@ -260,10 +302,16 @@ def compile(function: Callable[..., Any], /) -> Callable[..., Any]:
     them without running its Python. What it closes over is constant, with the value that it had during the trace.
     `explain` shows the fused steps.
 
+    Parameters
+    ----------
+    max_traces : int
+        How many traces to keep. Beyond that, the one that was used longest ago is dropped.
+
     Warns
     -----
     UserWarning
-        Once, if the function draws random numbers, or if a global or closed-over number has changed since the trace.
+        Once each: if the function draws random numbers, if a global or closed-over number has changed since the
+        trace, and if it needs more than `max_traces` traces.
 
     Raises
     ------
@@ -277,4 +325,7 @@ def compile(function: Callable[..., Any], /) -> Callable[..., Any]:
     >>> [step.operator for step in nn.explain(block, nn.ArraySpec((1, 14, 14, 8))).steps]
     ['conv2d+add+relu']
     """
-    return CompiledFunction(function)
+    max_traces = arguments.integer("max_traces", max_traces, minimum=1)
+    if function is ...:  # as in @nn.compile(max_traces=8)
+        return functools.partial(compile, max_traces=max_traces)
+    return CompiledFunction(function, max_traces)

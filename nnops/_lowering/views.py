@@ -1,5 +1,6 @@
 """Following a view's elements into other memory, and making a node read them there."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,8 +16,9 @@ from nnops._lowering.graph import Node, mapping
 
 def steps(view: Strided) -> Shape:
     """The strides in elements, and zero where they don't matter."""
+    itemsize = view.dtype.itemsize
     return tuple(
-        0 if n == 1 else stride for n, stride in zip(view.shape, operand_of(view).strides, strict=True)
+        [0 if n == 1 else stride // itemsize for n, stride in zip(view.shape, view.strides, strict=True)]
     )
 
 
@@ -41,11 +43,22 @@ def followed(view: Strided, old: Strided, new: Strided) -> Strided | None:
     in the mixed radix of its axes. If stepping through `view` never carries from one digit into the next, each digit
     maps to `new` on its own.
     """
-    if view.dtype != old.dtype or min(steps(old), default=0) < 0 or not view.size:
+    if view.dtype != old.dtype or not view.size:
         return None
-    order = memory_order(steps(old))
+    found = _followed(view.shape, steps(view), view.offset, old.shape, steps(old), steps(new))
+    return found and new.viewed(Operand(view.shape, new.dtype, found[0]), new.offset + found[1])
+
+
+@functools.lru_cache(1024)  # a network has few distinct shapes, and every rewrite asks again
+def _followed(
+    shape: Shape, strides: Shape, offset: int, whole: Shape, old_strides: Shape, new_strides: Shape
+) -> tuple[Shape, int] | None:
+    if min(old_strides, default=0) < 0:
+        return None
+    order = memory_order(old_strides)
     sizes, (units, targets) = coalesce(
-        tuple(old.shape[a] for a in order), [tuple(steps(tensor)[a] for a in order) for tensor in (old, new)]
+        tuple(whole[a] for a in order),
+        [tuple(layout[a] for a in order) for layout in (old_strides, new_strides)],
     )
 
     def digits(distance: int) -> list[int]:
@@ -55,16 +68,14 @@ def followed(view: Strided, old: Strided, new: Strided) -> Strided | None:
     def in_new(distance: int) -> int:
         return sum(digit * target for digit, target in zip(digits(distance), targets, strict=True))
 
-    moves = [
-        [(n - 1) * digit for digit in digits(step)] for n, step in zip(view.shape, steps(view), strict=True)
-    ]
-    for size, start, *reaches in zip(sizes, digits(view.offset), *moves, strict=True):
+    moves = [[(n - 1) * digit for digit in digits(step)] for n, step in zip(shape, strides, strict=True)]
+    for size, start, *reaches in zip(sizes, digits(offset), *moves, strict=True):
         if start + sum(r for r in reaches if r < 0) < 0 or start + sum(r for r in reaches if r > 0) >= size:
             return None  # it carries from one run of `old` into the next
     # Kernels look at the stride of an axis of one channel too.
-    strides = tuple(1 if n == 1 else in_new(step) for n, step in zip(view.shape, steps(view), strict=True))
-    layout = Operand(view.shape, new.dtype, strides)
-    return new.viewed(layout, new.offset + in_new(view.offset))
+    return tuple(1 if n == 1 else in_new(step) for n, step in zip(shape, strides, strict=True)), in_new(
+        offset
+    )
 
 
 def reading(node: Node, inputs: Sequence[Strided | Any]) -> Node | None:

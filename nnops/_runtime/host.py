@@ -81,8 +81,26 @@ def transfer(tensor: Tensor, source: Device, target: Device) -> View:
     layout = contiguous(tensor.shape, tensor.dtype)
     if not trace.will_run:
         return new_placeholder(target, layout)
-    (out,) = _recorded(trace, target, "transfer", lambda x: [transfer(x, source, target)], [tensor], [layout])
+    (out,) = _recorded(trace, target, "transfer", partial(_transferred, source, target), [tensor], [layout])
     return out
+
+
+def _transferred(source: Device, target: Device, tensor: View) -> list[View]:
+    return [transfer(tensor, source, target)]
+
+
+def _checked(check: Callable[[View], Any], tensor: View) -> list[View]:
+    check(tensor)
+    return []
+
+
+def _computed(
+    device: Device, function: Callable[..., Any], layouts: Sequence[Operand], *tensors: Tensor
+) -> list[View]:
+    is_long = any(x.size >= _LONG_INPUT for x in tensors) or any(y.size >= _LONG_RESULT for y in layouts)
+    values = if_long(is_long, function)(*(download(device, tensor) for tensor in tensors))
+    arrays = zip(values if len(layouts) > 1 else [values], layouts, strict=True)
+    return [transfer(np.asarray(value, layout.dtype), CPU, device) for value, layout in arrays]
 
 
 def call_on_host(
@@ -95,15 +113,7 @@ def call_on_host(
     layouts = [contiguous(shape, default_dtype(device, dtype)) for shape, dtype in results]
     for layout in layouts:
         require_countable(layout.shape) if device is CPU else require_indexable(result=layout.shape)
-    is_long = any(x.size >= _LONG_INPUT for x in inputs) or any(y.size >= _LONG_RESULT for y in layouts)
-    function = if_long(is_long, function)
-
-    def compute(*tensors: Tensor) -> list[View]:
-        values = function(*(download(device, tensor) for tensor in tensors))
-        arrays = zip(values if len(layouts) > 1 else [values], layouts, strict=True)
-        return [transfer(np.asarray(value, layout.dtype), CPU, device) for value, layout in arrays]
-
-    trace = recording.get()
+    compute, trace = partial(_computed, device, function, layouts), recording.get()
     if trace is None:
         return compute(*inputs)
     return _recorded(trace, device, trace.operator(), compute, inputs, layouts)
@@ -115,4 +125,4 @@ def check_values(device: Device, tensor: View, check: Callable[[View], Any]) -> 
     if trace is None:
         check(tensor)
     elif trace.will_run:
-        _recorded(trace, device, "check", lambda x: check(x) or [], [tensor], [])
+        _recorded(trace, device, "check", partial(_checked, check), [tensor], [])

@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -348,3 +349,36 @@ def test_a_read_only_constant_is_copied_too():
     compiled(np.zeros(3))
     view[:] = 5
     assert_equal(compiled(np.zeros(3)), [1, 1, 1])
+
+
+def counting_traces(**options):
+    traced = []
+
+    def double(x):
+        traced.append(len(x))
+        return x + x
+
+    return nn.compile(**options)(double), traced
+
+
+def test_the_traces_used_longest_ago_are_dropped_with_one_warning():
+    double, traced = counting_traces(max_traces=3)
+    with warnings.catch_warnings(action="error"):
+        for size in (1, 2, 3, 1, 2, 3, 1):
+            double(np.ones(size))
+    with pytest.warns(UserWarning, match=r"double.*traced anew.*max_traces=3") as caught:  # noqa: PT031
+        for size in (4, 1, 5, 1, 6, 1, 2):
+            assert_equal(double(np.ones(size)), np.full(size, 2.0))
+    assert [warning.filename for warning in caught] == [__file__]
+    assert traced == [1, 2, 3, 4, 5, 6, 2]
+
+
+def test_max_traces_is_checked_and_pickled():
+    with pytest.raises(ValueError, match="max_traces"):
+        nn.compile(nn.relu, max_traces=0)
+    with pytest.raises(ValueError, match="max_traces"):
+        nn.compile(nn.relu, max_traces=2.5)
+    relu = pickle.loads(pickle.dumps(nn.compile(nn.relu, max_traces=1)))
+    relu(np.ones(1))
+    with pytest.warns(UserWarning, match="max_traces=1"):
+        relu(np.ones(2))

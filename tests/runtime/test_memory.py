@@ -163,12 +163,11 @@ def test_a_dropped_compiled_function_frees_its_buffers_at_once(cl, algorithm):
 def test_memory_stays_flat_over_100_000_calls(device):
     """No shape ever comes back. The caches are made small, so that they are full by the first measurement."""
     source = """
-        from nnops._graph import compiled
         from nnops._runtime import plan_cache
-        plan_cache._MAX_STEPS, compiled._MAX_PROGRAMS = 64, 4
+        plan_cache._MAX_STEPS = 64
         w, pixels = ones(16, 3, 3, 16), ones(2**23)  # as large as the ring that uploads pass through
         layer = nn.Conv2d(w, padding=1, algorithm="indirect")
-        block = nn.compile(lambda x: nn.relu(layer(x) + x))
+        block = nn.compile(lambda x: nn.relu(layer(x) + x), max_traces=4)
         cheap = [nn.relu, nn.softmax, lambda x: nn.max_pool2d(x, 2), lambda x: x + x]
         dear = [layer, block, lambda x: nn.conv2d(x, w, algorithm="indirect"), lambda x: ones(*x.shape)]
         shapes = [(1, rows, columns, 16) for rows in range(3, 16) for columns in range(3, 28)]
