@@ -14,10 +14,12 @@ from nnops._base import arguments
 from nnops._base.dtypes import DType, float32, widened
 from nnops._base.errors import ShapeError, named
 from nnops._base.operand import MAX_ELEMENTS, Shape, broadcast_shapes, require_matrices
-from nnops._base.tensor import is_placeholder
+from nnops._base.tensor import is_placeholder, operand_of
 from nnops._core.convolution.rules import linear
 from nnops._core.expression import Expr, apply
 from nnops._core.map.problem import require_storable
+from nnops._core.matmul.problem import stacked_product
+from nnops._runtime.choice import can_solve
 from nnops._runtime.devices import CPU, default_dtype
 from nnops._runtime.recording import is_compiling, resolved
 
@@ -40,7 +42,9 @@ def _product(a: Array, b: Array, batch: Shape) -> Array:
     if math.prod(b.shape[:-2]) == 1:
         sums = primitive(linear, (None, "strict"), a, reshape(b, (depth, columns)).T)
         return reshape(sums, (*batch, rows, columns)).astype(dtype, copy=False)
-    count = math.prod(batch)
+    if can_solve(a._device, stacked_product([operand_of(a._tensor), operand_of(b._tensor)])):
+        return primitive(stacked_product, (), a, b)
+    count = math.prod(batch)  # with no kernel for it, the stack is one grouped layer between two transposes
     a, b = (reshape(broadcast_to(x, (*batch, *x.shape[-2:])), (count, *x.shape[-2:])) for x in (a, b))
     side_by_side = reshape(permute_dims(a, (1, 0, 2)), (rows, count * depth))
     sums = primitive(linear, (None, "strict", count), side_by_side, reshape(b.mT, (count * columns, depth)))

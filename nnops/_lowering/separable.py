@@ -7,6 +7,7 @@ from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.separable import Separable
 from nnops._lowering.graph import Editor, Node
 from nnops._lowering.views import is_alike
+from nnops._runtime.choice import can_solve
 
 
 def _is_free(node: Node) -> bool:
@@ -25,13 +26,12 @@ def _layer_before(editor: Editor, node: Node) -> Node | None:
 
 
 def join_layers(editor: Editor, node: Node) -> bool:
-    algorithms = node.device._backend.algorithms.get(Separable, ())
-    depthwise = _layer_before(editor, node) if algorithms else None
+    depthwise = _layer_before(editor, node) if Separable in node.device._backend.algorithms else None
     for expand in (_layer_before(editor, depthwise), None) if depthwise else ():
         layers = [layer for layer in (expand, depthwise, node) if layer]
         problems: list[Any] = [layer and layer.problem for layer in (expand, depthwise, node)]
         problem = Separable(node.problem.result, *problems)
-        if any(algorithm.refusal(problem) is None for algorithm in algorithms):
+        if can_solve(node.device, problem):
             inputs = [layers[0].inputs[0], *problem.project.sorted_inputs(node.inputs)[2]]
             name = ", ".join(layer.operator for layer in layers)
             joined = Node(

@@ -38,6 +38,11 @@ def candidates(device: Device, problem: Problem) -> list[Choice]:
     return sorted(found, key=lambda choice: choice.algorithm.cost(problem, choice.config))
 
 
+def can_solve(device: Device, problem: Problem) -> bool:
+    """For the kinds of problem that a backend need not take, as they can be built from others."""
+    return any(a.refusal(problem) is None for a in device._backend.algorithms.get(type(problem), ()))
+
+
 def choose(device: Device, problem: Problem) -> Choice:
     found = candidates(device, problem)
     winner = problem.is_tunable and (_unsaved.get((device, problem)) or _winner(device, problem).read())

@@ -15,6 +15,7 @@ from nnops._core.convolution.separable import Separable
 from nnops._core.copy.problem import Copy
 from nnops._core.expression import Expr
 from nnops._core.map.problem import Map
+from nnops._core.matmul.problem import MatMul
 from nnops._core.normalize.problem import Normalize
 from nnops._core.recurrence.problem import Recurrence
 from nnops._core.reduce.problem import Reduce
@@ -25,6 +26,7 @@ from nnops.cpu.convolution import depthwise, gemm, indirect, planar, separable, 
 from nnops.cpu.copy.plan import COPY
 from nnops.cpu.indexing import routines
 from nnops.cpu.map.plan import FUSED, NUMPY, is_plain_arithmetic
+from nnops.cpu.matmul.plan import PANELS
 from nnops.cpu.normalize.plan import NORMALIZE
 from nnops.cpu.recurrence.plan import RECURRENCE
 from nnops.cpu.reduce.plan import REDUCE
@@ -48,6 +50,7 @@ class CpuBackend(Backend):
             ),
             Copy: (COPY,),
             Map: (FUSED, NUMPY),
+            MatMul: (PANELS,),
             Normalize: (NORMALIZE,),
             Pick: (PICK,),
             Reduce: (REDUCE,),

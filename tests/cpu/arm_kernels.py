@@ -177,6 +177,12 @@ def test_maps(name, dtype):
 
 
 @any_kernel
+def test_stacked_products():
+    a, b = normal((3, 17, 9)), normal((3, 21, 9))
+    assert_close(nn.compile(nn.matmul)(a, b.mT), a.astype(np.float64) @ b.mT, np.float32)
+
+
+@any_kernel
 def test_copies():
     x = normal((1, 6, 10, 9))
     assert_equal(nn.space_to_batch_nd(x, (2, 2), SAME), reference.space_to_batch_nd(x, (2, 2), SAME))

@@ -37,6 +37,7 @@ def calls():
         nn.compile(lambda x: nn.conv2d(nn.depthwise_conv2d(x, taps, padding=1), w[:18, :1, :1]) + x)(tall)
     ]
     yield lambda: [nn.softmax(x, axis=1)]
+    yield lambda: [nn.compile(nn.matmul)(normal((2, 17, 5)), normal((2, 5, 19)))]
     for weights, options in [
         (w[:18], dict(algorithm="indirect")),
         (w[:18], dict(algorithm="winograd")),

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from nnops._base.dtypes import DType
 from nnops._base.operand import ceil_div, round_up
 from nnops._core.convolution.problem import Convolution
 from nnops.cpu.runtime import target
@@ -30,16 +31,26 @@ class Tile(NamedTuple):
         return f"{self.pixels}x{self.filters}"
 
 
-def product_tiles(problem: Convolution) -> list[Tile]:
-    """The tiles that fit in the registers, beside a row of weights and one input."""
+def widest_tile(dtype: DType) -> Tile:
+    """The tile that fills the registers, beside a row of weights and one input."""
     host = target.host()
-    shapes = [(6, 4), (8, 2), (8, 1)] if host.vector_registers == 32 else [(6, 2), (8, 1)]
-    odd_shapes = [(6, 3), (4, 5)] if host.vector_registers == 32 else [(4, 3), (2, 5)]
+    pixels, vectors = (6, 4) if host.vector_registers == 32 else (6, 2)
     if host.is_arm:  # it multiplies by a lane, and so keeps each pixel's input in a register of its own
-        shapes[0] = (5, 4)
+        pixels = 5
     if not host.has_fused_multiply_add:  # each product passes through one more register
-        shapes[0], odd_shapes = (4, 2), []
-    lanes = host.lanes(problem.sum_dtype())
+        pixels, vectors = 4, 2
+    return Tile(pixels, vectors, host.lanes(dtype))
+
+
+def product_tiles(problem: Convolution) -> list[Tile]:
+    """The tiles that fit in the registers."""
+    host, (pixels, vectors, lanes) = target.host(), widest_tile(problem.sum_dtype())
+    shapes = (
+        [(pixels, vectors), (8, 2), (8, 1)] if host.vector_registers == 32 else [(pixels, vectors), (8, 1)]
+    )
+    odd_shapes = [(6, 3), (4, 5)] if host.vector_registers == 32 else [(4, 3), (2, 5)]
+    if not host.has_fused_multiply_add:
+        odd_shapes = []
     needed = ceil_div(problem.group_filters, lanes)
     shapes += [shape for shape in odd_shapes if needed % shape[1] == 0 and needed % shapes[0][1]]
     tiles = [Tile(pixels, vectors, lanes) for pixels, vectors in shapes]
