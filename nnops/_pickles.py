@@ -16,9 +16,9 @@ from nnops._api.decompositions import EigResult, QRResult, SlogdetResult, SVDRes
 from nnops._api.dtypes import FloatInfo, Info, IntegerInfo
 from nnops._api.sets import UniqueAllResult, UniqueCountsResult, UniqueInverseResult
 from nnops._graph.compiled import CompiledFunction
+from nnops._interop.signatures import TopKResult
 from nnops._ops.explanation import ExplainedStep
 from nnops._ops.layers import _Layer
-from nnops._ops.selection import TopKResult
 from nnops._runtime.profiling import ProfileEvent
 
 __all__ = [

@@ -1,18 +1,23 @@
 """Fourier transforms. NumPy computes them, so on OpenCL the data goes to the host and back."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from nnops._api.array import Array, ArrayLike
+from nnops._api.array import Array
 from nnops._api.creation import dtype_on
 from nnops._api.joining import roll
 from nnops._api.operands import as_array, counting, on_host
 from nnops._base import arguments
 from nnops._base.arguments import Ints
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import complex64, float64, floating, require_real
 from nnops._base.errors import ShapeError, named
+from nnops._base.options import FftNorm
 from nnops._runtime.devices import DeviceLike, chosen_device
 
 __all__ = [
@@ -30,7 +35,7 @@ def _transform(name: str, x: Array, sizes: Sequence[Any] | None, axes: Any, norm
         axes = range(x.ndim) if sizes is None else range(-len(sizes), 0)
     axes, norm = (
         arguments.axis_indices(axes, x.ndim),
-        arguments.choice("norm", norm, ("backward", "ortho", "forward")),
+        arguments.choice("norm", norm, get_args(FftNorm)),
     )
     lengths = [x.shape[axis] for axis in axes]
     if not axes and name in _FROM_REAL + _TO_REAL:
@@ -63,7 +68,7 @@ def _along_one(name: str, x: ArrayLike, n: int | None, axis: int, norm: str) -> 
 
 
 @named
-def fft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
+def fft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm = "backward") -> Array:
     """Return the discrete Fourier transform along an axis.
 
     Parameters
@@ -81,7 +86,7 @@ def fft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "b
 
 
 @named
-def ifft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
+def ifft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm = "backward") -> Array:
     """Invert `fft`.
 
     Parameters
@@ -99,7 +104,7 @@ def ifft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "
 
 
 @named
-def rfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
+def rfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm = "backward") -> Array:
     """Return the transform of a real signal, for the frequencies from zero up.
 
     Parameters
@@ -117,7 +122,7 @@ def rfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "
 
 
 @named
-def irfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
+def irfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm = "backward") -> Array:
     """Invert `rfft`. By default the signal has an even length.
 
     Parameters
@@ -135,7 +140,7 @@ def irfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = 
 
 
 @named
-def hfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
+def hfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm = "backward") -> Array:
     """Return the real spectrum of a Hermitian signal, given by its first half.
 
     Parameters
@@ -153,7 +158,7 @@ def hfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "
 
 
 @named
-def ihfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Array:
+def ihfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm = "backward") -> Array:
     """Invert `hfft`.
 
     Parameters
@@ -177,7 +182,7 @@ def fftn(
     *,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: str = "backward",
+    norm: FftNorm = "backward",
 ) -> Array:
     """Return the discrete Fourier transform along several axes.
 
@@ -202,7 +207,7 @@ def ifftn(
     *,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: str = "backward",
+    norm: FftNorm = "backward",
 ) -> Array:
     """Invert `fftn`.
 
@@ -227,7 +232,7 @@ def rfftn(
     *,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: str = "backward",
+    norm: FftNorm = "backward",
 ) -> Array:
     """Return the transform of a real signal along several axes, halved along the last.
 
@@ -252,7 +257,7 @@ def irfftn(
     *,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: str = "backward",
+    norm: FftNorm = "backward",
 ) -> Array:
     """Invert `rfftn`.
 
@@ -275,7 +280,9 @@ def _frequencies(steps: Array, n: int, d: float, dtype: Any) -> Array:
 
 
 @named
-def fftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+def fftfreq(
+    n: int, /, *, d: float = 1.0, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Array:
     """Return the frequencies of the outputs of `fft`.
 
     Parameters
@@ -294,7 +301,9 @@ def fftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: DeviceLike 
 
 
 @named
-def rfftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+def rfftfreq(
+    n: int, /, *, d: float = 1.0, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Array:
     """Return the frequencies of the outputs of `rfft`.
 
     Parameters

@@ -1,12 +1,15 @@
 """Linear algebra on stacks of matrices. On OpenCL, whatever needs a factorisation goes to the host and back."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
 from numpy.linalg import LinAlgError
+from numpy.typing import DTypeLike
 
 from nnops._api import searching, statistics
-from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.array import Array, wrap
 from nnops._api.decompositions import (
     Matrices,
     cholesky,
@@ -31,6 +34,7 @@ from nnops._api.operands import as_array, as_array_beside, as_arrays, as_first, 
 from nnops._api.ranges import eye
 from nnops._base import arguments
 from nnops._base.arguments import Ints
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import floating, widened
 from nnops._base.errors import ShapeError, named
 from nnops._base.tensor import diagonal_view
@@ -97,7 +101,7 @@ def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
 
 
 @named
-def trace(x: ArrayLike, /, *, offset: int = 0, dtype: Any = None) -> Array:
+def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Array:
     """Add up a diagonal of each matrix.
 
     Parameters
@@ -133,14 +137,14 @@ def matrix_power(x: ArrayLike, n: int, /) -> Array:
     return result
 
 
-def _is_significant(singular: Array, m: Matrices, rtol: ArrayLike) -> Array:
+def _is_significant(singular: Array, m: Matrices, rtol: ArrayLike | None) -> Array:
     if rtol is None:
         rtol = max(m.rows, m.columns) * finfo(singular.dtype).eps
     return singular > singular[..., :1] * as_array_beside(singular, rtol)[..., None]
 
 
 @named
-def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike = None) -> Array:
+def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Array:
     """Count the singular values that are not negligible.
 
     Parameters
@@ -155,7 +159,7 @@ def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike = None) -> Array:
 
 
 @named
-def pinv(x: ArrayLike, /, *, rtol: ArrayLike = None) -> Array:
+def pinv(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Array:
     """Return the Moore-Penrose pseudo-inverses.
 
     Parameters

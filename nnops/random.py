@@ -1,16 +1,20 @@
 """Seeded random arrays. NumPy draws them on the host, so a seed gives NumPy's values on every device."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.array import Array, wrap
 from nnops._api.creation import asarray, dtype_on
 from nnops._api.indexing import take
 from nnops._base import arguments
 from nnops._base.arguments import Ints
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, float64, int64, widened
 from nnops._base.errors import DTypeError, UnsupportedError, named
 from nnops._base.operand import broadcast_shapes
@@ -69,7 +73,7 @@ class Generator:
 
     @named
     def random(
-        self, size: Ints | None = None, dtype: Any = None, *, device: DeviceLike | None = None
+        self, size: Ints | None = None, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
     ) -> Array:
         """Return floats drawn evenly from 0 up to, but without, 1."""
 
@@ -83,7 +87,7 @@ class Generator:
 
     @named
     def standard_normal(
-        self, size: Ints | None = None, dtype: Any = None, *, device: DeviceLike | None = None
+        self, size: Ints | None = None, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
     ) -> Array:
         """Return normal floats with mean 0 and standard deviation 1."""
         return self._floats(
@@ -97,7 +101,7 @@ class Generator:
         scale: ArrayLike = 1.0,
         size: Ints | None = None,
         *,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
     ) -> Array:
         """Return normal floats with mean `loc` and standard deviation `scale`."""
@@ -116,7 +120,7 @@ class Generator:
         high: ArrayLike = 1.0,
         size: Ints | None = None,
         *,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
     ) -> Array:
         """Return floats drawn evenly between `low` and `high`."""
@@ -132,7 +136,7 @@ class Generator:
     def integers(
         self,
         low: ArrayLike,
-        high: ArrayLike = None,
+        high: ArrayLike | None = None,
         size: Ints | None = None,
         dtype: Any = int64,
         endpoint: bool = False,
@@ -179,7 +183,7 @@ class Generator:
         a: ArrayLike,
         size: Ints | None = None,
         replace: bool = True,
-        p: ArrayLike = None,
+        p: ArrayLike | None = None,
         axis: int = 0,
         *,
         device: DeviceLike | None = None,

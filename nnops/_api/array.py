@@ -1,17 +1,21 @@
 """The array class. Its methods are thin: the work is in the chapters' functions."""
 
+from __future__ import annotations
+
 import math
 import operator
 import sys
 from collections.abc import Callable, Collection, Iterator
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnops import _api
 from nnops._api.operators import Operators
 from nnops._base.arguments import Ints
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType
 from nnops._base.errors import require_known_format
 from nnops._base.forking import lazy_import
@@ -19,9 +23,6 @@ from nnops._base.operand import Shape
 from nnops._base.tensor import HostArray, View, is_placeholder
 from nnops._runtime.devices import CPU, Device, DeviceLike
 from nnops._runtime.host import download
-
-# An Array, a NumPy array, another library's array on the host, a nested list or a scalar.
-ArrayLike: TypeAlias = Any
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 PICKLE_FORMAT = 1
@@ -84,17 +85,17 @@ class Array(Operators):
         return object.__sizeof__(self) + self.nbytes
 
     @property
-    def T(self) -> "Array":
+    def T(self) -> Array:
         """A view with the axes reversed."""
         return _api.manipulation.transpose(self)
 
     @property
-    def mT(self) -> "Array":
+    def mT(self) -> Array:
         """A view with the last two axes swapped."""
         return _api.linear_algebra.matrix_transpose(self)
 
     @property
-    def real(self) -> "Array":
+    def real(self) -> Array:
         return _api.arithmetic.real(self)
 
     @real.setter
@@ -102,7 +103,7 @@ class Array(Operators):
         self.real[...] = value
 
     @property
-    def imag(self) -> "Array":
+    def imag(self) -> Array:
         return _api.arithmetic.imag(self)
 
     @imag.setter
@@ -111,69 +112,75 @@ class Array(Operators):
             raise TypeError(f"a {self.dtype} array has no imaginary part to set")
         self.imag[...] = value
 
-    def to_device(self, device: DeviceLike, /, *, stream: None = None) -> "Array":
+    def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Array:
         """Return a copy on `device`, or the array itself if it is there already."""
         if stream is not None:
             raise ValueError("to_device: each device has one queue, so stream must be None")
         return _api.creation.asarray(self, device=Device(device))
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> "Array":
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Array:
         return _api.creation.astype(self, dtype, copy=copy)
 
-    def copy(self) -> "Array":
+    def copy(self) -> Array:
         """Return a contiguous copy on the same device."""
         return _api.creation.copied(self, c_order=True)
 
-    def reshape(self, *shape: Any, copy: bool | None = None) -> "Array":
+    def reshape(self, *shape: Any, copy: bool | None = None) -> Array:
         """The shape may be one tuple, or several integers."""
         return _api.manipulation.reshape(self, shape[0] if len(shape) == 1 else shape, copy=copy)
 
-    def transpose(self, *axes: Any) -> "Array":
+    def transpose(self, *axes: Any) -> Array:
         """The axes may be one tuple, or several integers."""
         return _api.manipulation.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
-    def squeeze(self, axis: Ints | None = None) -> "Array":
+    def squeeze(self, axis: Ints | None = None) -> Array:
         return _api.manipulation.squeeze(self, axis)
 
-    def ravel(self) -> "Array":
+    def ravel(self) -> Array:
         """Return the elements along one axis, as a view where that can be."""
         return self.reshape(-1)
 
-    def flatten(self) -> "Array":
+    def flatten(self) -> Array:
         """Return a copy of the elements along one axis."""
         return self.reshape(-1, copy=True)
 
-    def sum(self, axis: Ints | None = None, dtype: Any = None, *, keepdims: bool = False) -> "Array":
+    def sum(
+        self, axis: Ints | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    ) -> Array:
         return _api.statistics.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
-    def prod(self, axis: Ints | None = None, dtype: Any = None, *, keepdims: bool = False) -> "Array":
+    def prod(
+        self, axis: Ints | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    ) -> Array:
         return _api.statistics.prod(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
-    def mean(self, axis: Ints | None = None, dtype: Any = None, *, keepdims: bool = False) -> "Array":
+    def mean(
+        self, axis: Ints | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    ) -> Array:
         return _api.statistics.mean(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
-    def std(self, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False) -> "Array":
+    def std(self, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
         return _api.statistics.std(self, axis=axis, correction=ddof, keepdims=keepdims)
 
-    def var(self, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False) -> "Array":
+    def var(self, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
         return _api.statistics.var(self, axis=axis, correction=ddof, keepdims=keepdims)
 
-    def max(self, axis: Ints | None = None, *, keepdims: bool = False) -> "Array":
+    def max(self, axis: Ints | None = None, *, keepdims: bool = False) -> Array:
         return _api.statistics.max(self, axis=axis, keepdims=keepdims)
 
-    def min(self, axis: Ints | None = None, *, keepdims: bool = False) -> "Array":
+    def min(self, axis: Ints | None = None, *, keepdims: bool = False) -> Array:
         return _api.statistics.min(self, axis=axis, keepdims=keepdims)
 
-    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> "Array":
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
         return _api.searching.argmax(self, axis=axis, keepdims=keepdims)
 
-    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> "Array":
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
         return _api.searching.argmin(self, axis=axis, keepdims=keepdims)
 
-    def all(self, axis: Ints | None = None, *, keepdims: bool = False) -> "Array":
+    def all(self, axis: Ints | None = None, *, keepdims: bool = False) -> Array:
         return _api.utility.all(self, axis=axis, keepdims=keepdims)
 
-    def any(self, axis: Ints | None = None, *, keepdims: bool = False) -> "Array":
+    def any(self, axis: Ints | None = None, *, keepdims: bool = False) -> Array:
         return _api.utility.any(self, axis=axis, keepdims=keepdims)
 
     def item(self) -> Any:
@@ -186,16 +193,16 @@ class Array(Operators):
         """Return the elements as nested lists of Python scalars."""
         return self.__array__().tolist()
 
-    def __neg__(self) -> "Array":
+    def __neg__(self) -> Array:
         return _api.arithmetic.negative(self)
 
-    def __pos__(self) -> "Array":
+    def __pos__(self) -> Array:
         return _api.arithmetic.positive(self)
 
-    def __abs__(self) -> "Array":
+    def __abs__(self) -> Array:
         return _api.arithmetic.abs(self)
 
-    def __invert__(self) -> "Array":
+    def __invert__(self) -> Array:
         return _api.logic.bitwise_invert(self)
 
     def __len__(self) -> int:
@@ -203,13 +210,13 @@ class Array(Operators):
             raise TypeError("an array with no axes has no length")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator["Array"]:
+    def __iter__(self) -> Iterator[Array]:
         return (self[index] for index in range(len(self)))
 
     def __contains__(self, value: ArrayLike) -> bool:
         return bool(_api.utility.any(self == value))
 
-    def __getitem__(self, key: Any, /) -> "Array":
+    def __getitem__(self, key: Any, /) -> Array:
         return _api.indexing.getitem(self, key)
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
@@ -230,10 +237,10 @@ class Array(Operators):
     def __round__(self, ndigits: int | None = None) -> Any:
         return round(self.item(), ndigits)
 
-    def __divmod__(self, other: ArrayLike) -> tuple["Array", "Array"]:
+    def __divmod__(self, other: ArrayLike) -> tuple[Array, Array]:
         return self // other, self % other
 
-    def __rdivmod__(self, other: ArrayLike) -> tuple["Array", "Array"]:
+    def __rdivmod__(self, other: Any) -> tuple[Array, Array]:
         return other // self, other % self
 
     def __index__(self) -> int:
@@ -252,10 +259,10 @@ class Array(Operators):
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if not self.ndim else super().__format__(spec)
 
-    def __copy__(self) -> "Array":
+    def __copy__(self) -> Array:
         return self.copy()
 
-    def __deepcopy__(self, memo: object) -> "Array":
+    def __deepcopy__(self, memo: object) -> Array:
         return self.copy()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -269,7 +276,7 @@ class Array(Operators):
         )
         self._device, self._tensor = loaded._device, loaded._tensor
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
         if copy is False and self._device is not CPU:
             raise ValueError(f"an array on {self._device} can't reach NumPy without a copy")
         values = download(self._device, self._tensor).view()

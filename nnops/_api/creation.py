@@ -1,13 +1,17 @@
 """Creating arrays."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.array import Array, wrap
 from nnops._api.host import cleaned, host_view, is_clean, is_dask_array, is_foreign_array, is_pyopencl_array
 from nnops._api.operands import as_array
 from nnops._base.arguments import Ints, as_shape
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, as_dtype, float64
 from nnops._base.errors import named
 from nnops._base.operand import Shape, contiguous
@@ -44,7 +48,7 @@ def _home_of_items(value: Any) -> Device | None:
     return value._device if type(value) is Array else None
 
 
-def _unwrapped(obj: Any) -> Any:
+def _inside_wrapper(obj: Any) -> Any:
     """The `Array` that a wrapper such as xarray's holds, or that Dask computes from chunks of ours. Otherwise `obj`."""
     if isinstance(obj, (Array, np.ndarray, list, tuple)) or not is_foreign_array(obj):
         return obj
@@ -63,7 +67,12 @@ def _adopted(array: Any) -> Array | None:
 
 @named
 def asarray(
-    obj: ArrayLike, /, *, dtype: Any = None, device: DeviceLike | None = None, copy: bool | None = None
+    obj: Any,
+    /,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    copy: bool | None = None,
 ) -> Array:
     """Convert to an array. On ``"cpu"`` it shares memory with a NumPy array or a tensor where it can.
 
@@ -91,7 +100,7 @@ def asarray(
                 "copy=False, but only an array made on nn.Device(name).queue can share its memory"
             )
         obj, device = (obj.get(), "cl" if device is None else device) if shared is None else (shared, device)
-    obj = _unwrapped(obj)
+    obj = _inside_wrapper(obj)
     if type(obj) is Array:
         target, is_shared, is_new = obj._device if device is None else Device(device), True, False
     else:
@@ -112,7 +121,9 @@ def asarray(
 
 
 @named
-def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: DeviceLike | None = None) -> Array:
+def astype(
+    x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLike | None = None
+) -> Array:
     """Cast to `dtype`, as NumPy does. With ``copy=False``, an array that needs no change is returned as it is.
 
     Parameters
@@ -132,7 +143,7 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: DeviceLike
 
 
 @named
-def empty(shape: Ints, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+def empty(shape: Ints, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """Return an array whose elements are not set.
 
     Parameters
@@ -149,7 +160,9 @@ def empty(shape: Ints, *, dtype: Any = None, device: DeviceLike | None = None) -
 
 
 @named
-def full(shape: Ints, fill_value: Any, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+def full(
+    shape: Ints, fill_value: Any, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Array:
     """Return an array filled with one value, by default of that value's dtype.
 
     Parameters
@@ -174,7 +187,7 @@ def full(shape: Ints, fill_value: Any, *, dtype: Any = None, device: DeviceLike 
 
 
 @named
-def zeros(shape: Ints, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+def zeros(shape: Ints, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """Return an array of zeros.
 
     Parameters
@@ -190,7 +203,7 @@ def zeros(shape: Ints, *, dtype: Any = None, device: DeviceLike | None = None) -
 
 
 @named
-def ones(shape: Ints, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+def ones(shape: Ints, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """Return an array of ones.
 
     Parameters
@@ -212,7 +225,7 @@ def _like(x: ArrayLike, dtype: Any, device: DeviceLike | None) -> tuple[Shape, d
 
 
 @named
-def empty_like(x: ArrayLike, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+def empty_like(x: ArrayLike, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """Return an array of the shape of `x` whose elements are not set.
 
     Parameters
@@ -230,7 +243,7 @@ def empty_like(x: ArrayLike, /, *, dtype: Any = None, device: DeviceLike | None 
 
 @named
 def full_like(
-    x: ArrayLike, /, fill_value: Any, *, dtype: Any = None, device: DeviceLike | None = None
+    x: ArrayLike, /, fill_value: Any, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Array:
     """Return an array of the shape of `x`, filled with one value.
 
@@ -250,7 +263,7 @@ def full_like(
 
 
 @named
-def zeros_like(x: ArrayLike, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+def zeros_like(x: ArrayLike, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """Return zeros in the shape of `x`.
 
     Parameters
@@ -266,7 +279,7 @@ def zeros_like(x: ArrayLike, /, *, dtype: Any = None, device: DeviceLike | None 
 
 
 @named
-def ones_like(x: ArrayLike, /, *, dtype: Any = None, device: DeviceLike | None = None) -> Array:
+def ones_like(x: ArrayLike, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """Return ones in the shape of `x`.
 
     Parameters

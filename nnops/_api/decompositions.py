@@ -1,16 +1,20 @@
 """The part of `linalg` that needs a factorisation. LAPACK does it, through NumPy, on the host."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.array import Array, wrap
 from nnops._api.operands import as_array, as_arrays
 from nnops._base import arguments
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, complex64, floating, widened
 from nnops._base.errors import ShapeError, named
 from nnops._base.operand import Shape, broadcast_shapes
+from nnops._base.options import QrMode
 from nnops._runtime.host import call_on_host
 
 
@@ -171,7 +175,7 @@ def eigvalsh(x: ArrayLike, /) -> Array:
 
 
 @named
-def qr(x: ArrayLike, /, *, mode: str = "reduced") -> QRResult:
+def qr(x: ArrayLike, /, *, mode: QrMode = "reduced") -> QRResult:
     """Return ``Q``, with orthonormal columns, and the upper triangular ``R``.
 
     Parameters
@@ -182,7 +186,7 @@ def qr(x: ArrayLike, /, *, mode: str = "reduced") -> QRResult:
         With "complete", ``Q`` is square.
     """
     m = Matrices(x)
-    chosen: Any = arguments.choice("mode", mode, ("reduced", "complete"))
+    chosen: Any = arguments.choice("mode", mode, get_args(QrMode))
     inner = m.smaller if chosen == "reduced" else m.rows
     return QRResult(
         *m.solve_for(

@@ -1,5 +1,7 @@
 """Functions of dtypes, and the inspection namespace."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 

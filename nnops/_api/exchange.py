@@ -1,5 +1,7 @@
 """Sharing memory with other libraries: DLPack on the host, and `pyopencl.array` on OpenCL."""
 
+from __future__ import annotations
+
 from enum import IntEnum
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Indexing and assignment, with NumPy's rules."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Sequence
 from functools import partial
@@ -7,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.array import Array, wrap
 from nnops._api.host import is_foreign_array
 from nnops._api.manipulation import along, permute_dims, reshape, unless_scalar
 from nnops._api.operands import as_array_beside, as_first, counting, is_on_host, unwrap
 from nnops._api.searching import nonzero
 from nnops._base import arguments
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import int64, uint64
 from nnops._base.errors import DTypeError, ShapeError, named
 from nnops._base.interrupts import SHORT_PASS, if_long

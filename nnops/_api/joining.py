@@ -1,12 +1,14 @@
 """Manipulation that copies: joining, rolling and repeating."""
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.array import Array, wrap
 from nnops._api.creation import empty
 from nnops._api.indexing import take
 from nnops._api.manipulation import along, broadcast_to, expand_dims, reshape, unless_scalar
@@ -15,6 +17,7 @@ from nnops._api.searching import searchsorted
 from nnops._api.statistics import cumulative_sum
 from nnops._base import arguments
 from nnops._base.arguments import Ints
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import int64
 from nnops._base.errors import DTypeError, ShapeError, named
 from nnops._base.operand import Shape, require_countable

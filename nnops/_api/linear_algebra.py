@@ -1,16 +1,19 @@
 """Matrix products. Off the host, and where NumPy has no BLAS, they run on the convolution kernels."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from nnops._api.array import Array, ArrayLike
+from nnops._api.array import Array
 from nnops._api.creation import empty
 from nnops._api.manipulation import broadcast_to, moveaxis, permute_dims, reshape
 from nnops._api.operands import as_array, as_arrays, mapped, on_host, primitive
 from nnops._base import arguments
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, float32, widened
 from nnops._base.errors import ShapeError, named
 from nnops._base.operand import MAX_ELEMENTS, Shape, broadcast_shapes, require_matrices

@@ -1,15 +1,18 @@
 """Changing an array's shape and the order of its elements."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
 import numpy as np
 
-from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.array import Array, wrap
 from nnops._api.creation import copied
 from nnops._api.operands import as_array, as_arrays, one
 from nnops._base import arguments, operand
 from nnops._base.arguments import Ints
+from nnops._base.array_like import ArrayLike
 from nnops._base.errors import ShapeError, named
 from nnops._base.operand import Shape
 from nnops._base.tensor import broadcast_view, reshape_view, reshaped

@@ -1,19 +1,24 @@
 """Creating arrays whose elements depend on their position."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.array import Array, wrap
 from nnops._api.creation import dtype_on, zeros
 from nnops._api.manipulation import broadcast_arrays, reshape
 from nnops._api.operands import as_array, as_arrays, counting, mapped, on_host
 from nnops._base import arguments
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, complex128, float64, int64, widened
 from nnops._base.errors import named
 from nnops._base.operand import require_matrices
+from nnops._base.options import GridIndexing
 from nnops._core.expression import Expr, where
 from nnops._runtime.devices import CPU, DeviceLike, chosen_device, default_dtype
 from nnops._runtime.host import call_on_host
@@ -39,7 +44,7 @@ def arange(
     stop: float | None = None,
     step: float = 1,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
 ) -> Array:
     """Return evenly spaced values from `start` up to, but without, `stop`.
@@ -77,7 +82,7 @@ def linspace(
     /,
     num: int,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
     endpoint: bool = True,
 ) -> Array:
@@ -117,7 +122,7 @@ def eye(
     /,
     *,
     k: int = 0,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
 ) -> Array:
     """Return a matrix of zeros with ones on a diagonal.
@@ -187,7 +192,7 @@ def triu(x: ArrayLike, /, *, k: int = 0) -> Array:
 
 
 @named
-def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> tuple[Array, ...]:
+def meshgrid(*arrays: ArrayLike, indexing: GridIndexing = "xy") -> tuple[Array, ...]:
     """Return a grid's coordinates, one array for each of the vectors that span it.
 
     Parameters
@@ -198,7 +203,7 @@ def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> tuple[Array, ...]:
         With "xy", the first two axes are swapped, as for images.
     """
     vectors, axes = as_arrays(*arrays), list(range(len(arrays)))
-    if arguments.choice("indexing", indexing, ("xy", "ij")) == "xy" and len(axes) > 1:
+    if arguments.choice("indexing", indexing, get_args(GridIndexing)) == "xy" and len(axes) > 1:
         axes[:2] = 1, 0
     spread = [
         reshape(v, [v.size if a == axis else 1 for a in range(len(axes))])

@@ -1,8 +1,12 @@
 """Searching."""
 
+from __future__ import annotations
+
+from typing import get_args
+
 import numpy as np
 
-from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.array import Array, wrap
 from nnops._api.manipulation import reshape
 from nnops._api.operands import (
     as_array,
@@ -18,9 +22,11 @@ from nnops._api.operands import (
 from nnops._api.statistics import cumulative_sum, reduced
 from nnops._base import arguments
 from nnops._base.arguments import Ints
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import bool_, int32, int64, require_real
 from nnops._base.errors import ShapeError, named
 from nnops._base.interrupts import SHORT_PASS, if_long
+from nnops._base.options import Side
 from nnops._core import expression
 from nnops._core.indexing import problem as routines
 from nnops._core.reduce.problem import reduced_shape
@@ -112,7 +118,9 @@ def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
 
 
 @named
-def searchsorted(x1: ArrayLike, x2: ArrayLike, /, *, side: str = "left", sorter: ArrayLike = None) -> Array:
+def searchsorted(
+    x1: ArrayLike, x2: ArrayLike, /, *, side: Side = "left", sorter: ArrayLike | None = None
+) -> Array:
     """Return where each value would go in a sorted vector.
 
     Parameters
@@ -126,7 +134,7 @@ def searchsorted(x1: ArrayLike, x2: ArrayLike, /, *, side: str = "left", sorter:
     sorter : array_like, optional
         Indices that put `x1` in order, if it isn't.
     """
-    after_equals = arguments.choice("side", side, ("left", "right")) == "right"
+    after_equals = arguments.choice("side", side, get_args(Side)) == "right"
     ordered, values = as_operands(x1 if sorter is None else as_first(x1, x2, sorter), x2)
     if sorter is not None:
         sorter = as_array_beside(ordered, sorter)

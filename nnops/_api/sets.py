@@ -1,11 +1,13 @@
 """Set functions. Unique values come in ascending order, each NaN is distinct, and counting them waits."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.array import Array, wrap
 from nnops._api.creation import empty_like, full, ones
 from nnops._api.joining import concat
 from nnops._api.manipulation import reshape
@@ -14,6 +16,7 @@ from nnops._api.searching import argmax, nonzero, searchsorted, where
 from nnops._api.sorting import argsort, sort
 from nnops._api.statistics import cumulative_sum
 from nnops._base import arguments
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import bool_
 from nnops._base.errors import named
 from nnops._base.interrupts import SHORT_SORT, if_long

@@ -1,9 +1,12 @@
 """Sorting. NaN counts as the largest value, and complex numbers go by their real part first."""
 
-from nnops._api.array import Array, ArrayLike
+from __future__ import annotations
+
+from nnops._api.array import Array
 from nnops._api.manipulation import moveaxis
 from nnops._api.operands import as_array, primitive
 from nnops._base import arguments
+from nnops._base.array_like import ArrayLike
 from nnops._base.errors import named
 from nnops._core.indexing import problem as routines
 

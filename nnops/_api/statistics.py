@@ -1,16 +1,20 @@
 """Statistical functions. float16 is accumulated in float32."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from nnops._api.array import Array, ArrayLike
+from nnops._api.array import Array
 from nnops._api.creation import dtype_on, empty
 from nnops._api.manipulation import along, reshape, unless_scalar
 from nnops._api.operands import as_array, mapped, primitive
 from nnops._base import arguments
 from nnops._base.arguments import Ints, axis_indices
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, floating, int64, require_real, uint64, widened
 from nnops._base.errors import ShapeError, named
 from nnops._core.expression import Expr, apply
@@ -36,7 +40,9 @@ def _count(x: Array, axis: Ints | None) -> int:
 
 
 @named
-def sum(x: ArrayLike, /, *, axis: Ints | None = None, dtype: Any = None, keepdims: bool = False) -> Array:
+def sum(
+    x: ArrayLike, /, *, axis: Ints | None = None, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Array:
     """Add the elements up.
 
     Parameters
@@ -59,7 +65,9 @@ def sum(x: ArrayLike, /, *, axis: Ints | None = None, dtype: Any = None, keepdim
 
 
 @named
-def prod(x: ArrayLike, /, *, axis: Ints | None = None, dtype: Any = None, keepdims: bool = False) -> Array:
+def prod(
+    x: ArrayLike, /, *, axis: Ints | None = None, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Array:
     """Multiply the elements together.
 
     Parameters
@@ -77,7 +85,9 @@ def prod(x: ArrayLike, /, *, axis: Ints | None = None, dtype: Any = None, keepdi
 
 
 @named
-def mean(x: ArrayLike, /, *, axis: Ints | None = None, dtype: Any = None, keepdims: bool = False) -> Array:
+def mean(
+    x: ArrayLike, /, *, axis: Ints | None = None, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Array:
     """Average the elements. No elements give NaN.
 
     Parameters
@@ -205,7 +215,7 @@ def _running(x: Array, op: str, axis: int | None, dtype: Any, include_initial: b
 
 @named
 def cumulative_sum(
-    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    x: ArrayLike, /, *, axis: int | None = None, dtype: DTypeLike | None = None, include_initial: bool = False
 ) -> Array:
     """Return the running sums along an axis.
 
@@ -225,7 +235,7 @@ def cumulative_sum(
 
 @named
 def cumulative_prod(
-    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    x: ArrayLike, /, *, axis: int | None = None, dtype: DTypeLike | None = None, include_initial: bool = False
 ) -> Array:
     """Return the running products along an axis.
 

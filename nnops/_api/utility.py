@@ -1,14 +1,17 @@
 """Truth over axes, differences and closeness."""
 
+from __future__ import annotations
+
 import numpy as np
 
-from nnops._api.array import Array, ArrayLike
+from nnops._api.array import Array
 from nnops._api.joining import concat
 from nnops._api.manipulation import along, broadcast_to
 from nnops._api.operands import as_array, as_arrays, as_first, as_operands, mapped
 from nnops._api.statistics import reduced
 from nnops._base import arguments
 from nnops._base.arguments import Ints
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import bool_, floating, widened
 from nnops._base.errors import named
 from nnops._core.expression import Expr, apply
@@ -48,7 +51,13 @@ def any(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) ->
 
 @named
 def diff(
-    x: ArrayLike, /, *, axis: int = -1, n: int = 1, prepend: ArrayLike = None, append: ArrayLike = None
+    x: ArrayLike,
+    /,
+    *,
+    axis: int = -1,
+    n: int = 1,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
 ) -> Array:
     """Return the differences of neighbours along an axis. For booleans, whether they differ.
 

@@ -2,21 +2,24 @@
 
 import operator
 from collections.abc import Collection, Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
 from nnops._base.errors import ShapeError
 from nnops._base.operand import Shape
+from nnops._base.options import ChannelsLast, Layout
 from nnops._base.tensor import HostArray
 
 Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | HostArray
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
+Option = TypeVar("Option", bound=str)
+
 MAX_RANK = 64  # NumPy's
 _BOOLEANS = (bool, np.bool_)
-_CHANNELS_LAST = ("NHWC", "NWC", "NDHWC", "channels_last")
-_CHANNELS_FIRST = ("NCHW", "NCW", "NCDHW", "channels_first")
+_CHANNELS_LAST = get_args(ChannelsLast)
+_LAYOUTS = get_args(Layout)
 
 
 def is_sequence(value: object) -> bool:
@@ -79,10 +82,10 @@ def real(name: str, value: Any) -> int | float:
     return value
 
 
-def choice(name: str, value: object, allowed: Collection[str]) -> str:
+def choice(name: str, value: object, allowed: Collection[Option]) -> Option:
     """The allowed spelling of a string option, whatever its letter case."""
     if type(value) is str and value in allowed:
-        return value
+        return value  # type: ignore[return-value]
     for option in allowed:
         if isinstance(value, str) and value.lower() == option.lower():
             return option
@@ -90,7 +93,7 @@ def choice(name: str, value: object, allowed: Collection[str]) -> str:
 
 
 def is_channels_last(layout: object) -> bool:
-    return choice("layout", layout, _CHANNELS_LAST + _CHANNELS_FIRST) in _CHANNELS_LAST
+    return choice("layout", layout, _LAYOUTS) in _CHANNELS_LAST
 
 
 def as_shape(value: Any) -> Shape:

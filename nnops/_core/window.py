@@ -1,16 +1,17 @@
 """The geometry of a sliding window, shared by convolution and pooling."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias, get_args
 
 from nnops._base import arguments
 from nnops._base.arguments import Ints, Pairs
 from nnops._base.errors import LimitError, ShapeError
 from nnops._base.operand import MAX_ELEMENTS, Operand, Shape, ceil_div, contiguous
+from nnops._base.options import NamedPadding
 
-Padding: TypeAlias = str | Ints | Sequence[Sequence[SupportsIndex]]
+Padding: TypeAlias = NamedPadding | Ints | Sequence[Sequence[SupportsIndex]]
 
-_NAMED_PADDINGS = ("valid", "same", "same_lower", "causal")
+_NAMED_PADDINGS = get_args(NamedPadding)
 
 
 class Axis(NamedTuple):

@@ -15,12 +15,13 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.tokenize import tokenize
 
-from nnops._api.array import Array, ArrayLike
+from nnops._api.array import Array
 from nnops._api.creation import empty
+from nnops._base.array_like import ArrayLike
 from nnops._base.errors import LimitError, operator_name
 from nnops._base.nesting import map_leaves
 from nnops._base.operand import Shape
-from nnops._dask.pieces import Chunks, Piece, as_chunk, assemble, halo, select
+from nnops._dask.pieces import Chunk, Chunks, Piece, as_chunk, assemble, halo, select
 from nnops._interop.call import dask_array_in
 from nnops._ops.introspection import infer
 from nnops._ops.spec import ArraySpec, chunk_spec
@@ -233,7 +234,7 @@ def _results(graph: Any, name: str, axes: Sequence[Sequence[Piece]], specs: Any,
         for axis, pieces in enumerate(axes):
             if len(pieces) > 1:
                 chunks[axis] = tuple(piece.out for piece in pieces)
-        meta: ArrayLike = np.empty((0,) * spec.ndim, spec.dtype)
+        meta: Chunk = np.empty((0,) * spec.ndim, spec.dtype)
         if type(like) is Array or spec.device is not CPU:
             meta = empty(meta.shape, dtype=spec.dtype, device=spec.device)
         if spec is specs and spec.ndim == len(axes):

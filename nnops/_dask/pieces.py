@@ -7,12 +7,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nnops._api.array import Array, ArrayLike
+from nnops._api.array import Array
 from nnops._api.creation import zeros
 from nnops._api.host import host_view
 from nnops._api.manipulation import along
 from nnops._base.operand import Shape
+from nnops._base.tensor import HostArray
 
+Chunk: TypeAlias = Array | HostArray
 Selector: TypeAlias = range | tuple[int, ...]  # a run, or the scattered sources of a margin
 
 
@@ -71,11 +73,11 @@ class Chunks:
         return [Piece((Part(chunk, range(n), 0),), n, n) for chunk, n in enumerate(self.sizes)]
 
 
-def as_chunk(value: Any) -> ArrayLike:
+def as_chunk(value: Any) -> Chunk:
     return value if type(value) is Array else host_view(value)
 
 
-def shape_of(value: ArrayLike) -> Shape:
+def shape_of(value: Any) -> Shape:
     """With query planning, a Dask array refuses `np.shape`."""
     return tuple(value.shape if hasattr(value, "shape") else np.shape(value))
 
@@ -84,25 +86,29 @@ def _slices(runs: Sequence[Selector]) -> tuple[slice, ...]:
     return tuple(slice(run.start, run.stop) if type(run) is range else slice(None) for run in runs)
 
 
-def select(chunk: ArrayLike, selectors: Sequence[Selector]) -> ArrayLike:
-    chunk = as_chunk(chunk)[(*_slices(selectors), ...)]
+def select(chunk: Chunk, selectors: Sequence[Selector]) -> Chunk:
+    key: tuple[Any, ...] = (*_slices(selectors), ...)
+    chunk = as_chunk(chunk)[key]
     for axis, selector in enumerate(selectors):
         if type(selector) is tuple:
             chunk = chunk[along(axis, list(selector))]
     return chunk
 
 
-def halo(chunk: ArrayLike, selectors: Sequence[Selector]) -> ArrayLike:
+def halo(chunk: Chunk, selectors: Sequence[Selector]) -> Chunk:
     """A copy, since a view would keep its whole chunk in memory."""
     return select(chunk, selectors).copy()
 
 
-def assemble(shape: Shape, targets: Sequence[Sequence[range]], *parts: ArrayLike) -> ArrayLike:
+def assemble(shape: Shape, targets: Sequence[Sequence[range]], *parts: Chunk) -> Chunk:
     first = as_chunk(parts[0])
     if len(parts) == 1 and first.shape == shape:
         return first
-    on_host = type(first) is not Array
-    block = np.zeros(shape, first.dtype) if on_host else zeros(shape, dtype=first.dtype, device=first.device)
+    block: Chunk = (
+        zeros(shape, dtype=first.dtype, device=first.device)
+        if type(first) is Array
+        else np.zeros(shape, first.dtype)
+    )
     for target, part in zip(targets, parts, strict=True):
         block[_slices(target)] = as_chunk(part)
     return block

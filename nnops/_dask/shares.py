@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from nnops._api.array import ArrayLike
 from nnops._base import arguments
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, widened
 from nnops._base.errors import named
 from nnops._base.operand import Operand, require_indexable
@@ -20,7 +20,7 @@ from nnops._core.resample.problem import Resample, Shares, Span, Taps
 from nnops._dask.graph import Job, LazyCall
 from nnops._dask.pieces import Chunks, Piece
 from nnops._dask.windows import spatial_axes
-from nnops._interop.call import Call
+from nnops._interop.call import Call, SameKind
 from nnops._ops.pooling import l2_kind
 from nnops._ops.staging import dense
 
@@ -50,9 +50,7 @@ def _listed(
 
 
 @named
-def pool_parts(
-    x: ArrayLike, *, kind: str, dtype: DType, first: int, windows: Sequence[_Windows]
-) -> ArrayLike:
+def pool_parts(x: ArrayLike, *, kind: str, dtype: DType, first: int, windows: Sequence[_Windows]) -> SameKind:
     call = Call((x,))
     return call.finish(_listed, (kind, dtype, first, windows), (dense(call.device, call.tensors[0]),))
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nnops._api.array import Array, ArrayLike
+from nnops._api.array import Array
 from nnops._api.creation import asarray
 from nnops._api.host import host_view, is_pyopencl_array
+from nnops._base.array_like import ArrayLike
 from nnops._base.errors import DTypeError, ShapeError
+from nnops._base.tensor import HostArray
 from nnops._interop.quantized import QuantizedArray
 from nnops._ops.spec import ArraySpec
 from nnops._runtime.recording import recording
@@ -58,7 +60,7 @@ def as_input(name: str, spec: ArraySpec, value: ArrayLike) -> Array:
     return asarray(x, dtype=spec.dtype, device=spec.device)
 
 
-def _require_castable(name: str, spec: ArraySpec, x: ArrayLike) -> None:
+def _require_castable(name: str, spec: ArraySpec, x: Array | HostArray) -> None:
     if x.dtype.kind in "iu" and spec.dtype.kind in "iu":
         if x.size and not np.can_cast(x.dtype, spec.dtype) and recording.get() is None:
             low, high, limits = int(x.min()), int(x.max()), np.iinfo(spec.dtype)
@@ -71,7 +73,7 @@ def _require_castable(name: str, spec: ArraySpec, x: ArrayLike) -> None:
         raise DTypeError(f"input {name!r} must be {spec.dtype}, but is {x.dtype}{hint}")
 
 
-def _hint(spec: ArraySpec, x: ArrayLike) -> str:
+def _hint(spec: ArraySpec, x: Array | HostArray) -> str:
     shape = x.shape
     if spec._admits((1, *shape)):
         return ". Add a batch axis with x[None]."

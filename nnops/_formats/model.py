@@ -1,5 +1,7 @@
 """`load_model`, and the model that it returns."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -7,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from nnops._api.array import Array, ArrayLike
+from nnops._api.array import Array
 from nnops._api.creation import asarray
 from nnops._api.host import is_foreign_array
+from nnops._base.array_like import ArrayLike
 from nnops._base.errors import ValuesNeededError, named, require_known_format
 from nnops._base.forking import lazy_import
 from nnops._formats.inputs import as_input, in_order, plain
@@ -64,7 +67,7 @@ class Model:
         """Where the model runs."""
         return self._device
 
-    def to_device(self, device: DeviceLike, /) -> "Model":
+    def to_device(self, device: DeviceLike, /) -> Model:
         """Return a copy on `device`, or the model itself if it is there already."""
         target = Device(device)
         return (

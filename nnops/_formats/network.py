@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from nnops._api.array import ArrayLike
+from nnops._base.array_like import ArrayLike
 from nnops._ops.spec import ArraySpec
 
 

@@ -39,9 +39,11 @@ from nnops._graph.tracing import Tracer
 from nnops._graph.value_keys import value_key
 from nnops._interop.call import dask_array_in, in_kind_of
 from nnops._interop.quantized import QuantizedArray, quant_of, values_of
+from nnops._interop.signatures import Decorated
 from nnops._lowering.graph import Graph
 from nnops._lowering.replay import Replayer
 from nnops._lowering.rewriting import optimise
+from nnops._ops.layers import _Layer
 from nnops._ops.staging import dense
 from nnops._runtime.choice import tuning
 from nnops._runtime.devices import CPU, chosen_device
@@ -50,6 +52,8 @@ from nnops._runtime.recording import is_compiling, recording, recording_to
 
 P = ParamSpec("P")
 R = TypeVar("R")
+# Operators and layers. A ParamSpec would keep only the first of their overloads.
+Overloaded = TypeVar("Overloaded", bound=Decorated | _Layer)
 
 PICKLE_FORMAT = 1
 MAX_TRACES = 32
@@ -290,6 +294,8 @@ def _are_as_traced(program: _Program, originals: Sequence[Any], tensors: Sequenc
     )
 
 
+@overload
+def compile(function: Overloaded, /, *, max_traces: int = MAX_TRACES) -> Overloaded: ...  # type: ignore[overload-overlap]
 @overload
 def compile(function: Callable[P, R], /, *, max_traces: int = MAX_TRACES) -> Callable[P, R]: ...
 @overload

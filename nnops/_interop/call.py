@@ -1,15 +1,18 @@
 """One operator call: its operands as tensors on one device, and the way back to the caller's kind of array."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.array import Array, wrap
 from nnops._api.host import host_view, is_clean, is_dask_array, is_foreign_array
 from nnops._api.operands import is_host_array, two_devices, unwrap
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType
 from nnops._base.errors import Deferred, DTypeError
 from nnops._base.forking import lazy_import
@@ -22,6 +25,10 @@ from nnops._runtime.recording import recording
 _DASK = "nnops._dask.operators"  # a layer above, and loaded on first use
 
 
+# A result in the kind of the call's first array. `signatures` tells type checkers which kind that is.
+SameKind: TypeAlias = Any
+
+
 def dask_array_in(value: Any) -> Any:
     """The Dask array that a value is or, like xarray's, wraps. Otherwise None."""
     if "dask.array" not in sys.modules or not hasattr(type(value), "__dask_graph__"):
@@ -30,7 +37,7 @@ def dask_array_in(value: Any) -> Any:
     return array if is_dask_array(array) else None
 
 
-def defer_if_lazy(first: ArrayLike) -> None:
+def defer_if_lazy(first: object) -> None:
     """If its first array is a Dask array, make the `named` function that is running answer with a graph."""
     if dask_array_in(first) is not None and recording.get() is None:
         raise Deferred(partial(lazy_import(_DASK).lazily, first))
@@ -44,8 +51,8 @@ class Call:
     def __init__(
         self,
         required: Sequence[ArrayLike],
-        *optional: ArrayLike,
-        out: ArrayLike = None,
+        *optional: ArrayLike | None,
+        out: ArrayLike | None = None,
         device: Device | None = None,
     ) -> None:
         self._first, self._out = required[0], out
@@ -81,15 +88,13 @@ class Call:
         if self.out is not None:
             check_out(self.out, shape, dtype)
 
-    def finish(
-        self, rule: Rule, options: Sequence[Any], tensors: Sequence[Tensor] | None = None
-    ) -> ArrayLike:
+    def finish(self, rule: Rule, options: Sequence[Any], tensors: Sequence[Tensor] | None = None) -> SameKind:
         """Run the operator's last step, by default on its own operands, and return what the user gets."""
         return self.answer(
             run(self.device, rule, options, self.tensors if tensors is None else tensors, self.out)
         )
 
-    def answer(self, result: View) -> ArrayLike:
+    def answer(self, result: View) -> SameKind:
         first, out = self._first, self._out
         if out is not None:
             if type(out) is not Array and recording.get() is None and not is_clean(view := host_view(out)):
@@ -109,7 +114,7 @@ class Call:
         return in_kind_of(first, result) if is_foreign_array(first) else wrap(self.device, result)
 
 
-def in_kind_of(model: Any, result: View) -> ArrayLike:
+def in_kind_of(model: Any, result: View) -> SameKind:
     """A result on the host, as an array of the same library as `model`."""
     if isinstance(model, np.ndarray):
         return result

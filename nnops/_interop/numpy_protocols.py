@@ -5,11 +5,14 @@ device. Any other gets host copies, as from `numpy.asarray`, and answers with Nu
 What it writes to those copies goes back to the device.
 """
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnops._api import (
     creation,
@@ -65,7 +68,7 @@ def _without_nan(x: Array, fill: float) -> Array:
     return searching.where(mapped("isnan", x), fill, x) if x.dtype.kind in "fc" else x
 
 
-def _nanmean(a: Array, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array:
+def _nanmean(a: Array, axis: Any = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Array:
     present = statistics.mean(~mapped("isnan", a), axis=axis, keepdims=keepdims)
     average = statistics.mean(_without_nan(a, 0), axis=axis, dtype=dtype, keepdims=keepdims)
     return mapped("divide", average, present, dtype=average.dtype)

@@ -1,14 +1,18 @@
 """Quantized arrays, and their way into and out of an operator."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.array import Array, wrap
 from nnops._api.creation import asarray
 from nnops._api.host import is_foreign_array
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, extremes
 from nnops._base.errors import DTypeError, named, require_known_format
 from nnops._base.operand import Shape
@@ -21,7 +25,7 @@ from nnops._core.quantization import (
     per_tensor,
     require_quantizes,
 )
-from nnops._interop.call import Call
+from nnops._interop.call import Call, SameKind
 from nnops._runtime.devices import Device, DeviceLike
 from nnops._runtime.recording import recording_to
 
@@ -88,22 +92,22 @@ class QuantizedArray:
     def size(self) -> int:
         return self._values.size
 
-    def to_device(self, device: DeviceLike, /) -> "QuantizedArray":
+    def to_device(self, device: DeviceLike, /) -> QuantizedArray:
         """Return a copy on `device`, or the array itself if it is there already."""
         return (
             self if Device(device) is self.device else with_quant(self._values.to_device(device), self._quant)
         )
 
     @named
-    def reshape(self, *shape: Any) -> "QuantizedArray":
+    def reshape(self, *shape: Any) -> QuantizedArray:
         """As `Array.reshape`, for an array that is quantized per tensor."""
         return with_quant(self._values.reshape(*shape), per_tensor("the array", self._quant))
 
     @named
-    def __getitem__(self, key: Any, /) -> "QuantizedArray":
+    def __getitem__(self, key: Any, /) -> QuantizedArray:
         return with_quant(self._values[key], per_tensor("the array", self._quant))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NoReturn:
         """Whatever doesn't know quantized arrays ends up here."""
         raise DTypeError(
             "a QuantizedArray is not taken here. Pass nn.dequantize(q) for its real numbers, or q.values for its "
@@ -128,7 +132,7 @@ def with_quant(values: Array, quant: Quantization) -> QuantizedArray:
     return array
 
 
-def quant_of(value: ArrayLike) -> Quantization | None:
+def quant_of(value: object) -> Quantization | None:
     return value._quant if isinstance(value, QuantizedArray) else None
 
 
@@ -138,7 +142,9 @@ def values_of(value: ArrayLike) -> ArrayLike:
 
 def _require_quant(out: ArrayLike, wanted: Quantization | None) -> None:
     found = quant_of(out)
-    if not (agree(found, wanted, out.ndim) if found and wanted else found is wanted):
+    if not (
+        agree(out.quant, wanted, out.ndim) if isinstance(out, QuantizedArray) and wanted else found is wanted
+    ):
         has, needs = (f"has {quant}" if quant else "is not quantized" for quant in (found, wanted))
         raise DTypeError(f"out {has}, but the result {needs}")
 
@@ -154,17 +160,20 @@ class QuantizedCall(Call):
     def __init__(
         self,
         required: Sequence[ArrayLike],
-        *optional: ArrayLike,
-        out: ArrayLike = None,
+        *optional: ArrayLike | None,
+        out: ArrayLike | None = None,
         out_quant: Quantization | None = None,
         device: Device | None = None,
     ) -> None:
         self.quants: list[Quantization | None] = []
-        values = []
+        values: list[ArrayLike] = []
         for value in required:
-            is_quantized = isinstance(value, QuantizedArray)
-            self.quants.append(value._quant if is_quantized else None)
-            values.append(value._values if is_quantized else value)
+            if isinstance(value, QuantizedArray):
+                self.quants.append(value._quant)
+                values.append(value._values)
+            else:
+                self.quants.append(None)
+                values.append(value)
         self.out_quant, self._given_out = out_quant, out
         if out_quant is not None:
             as_quantization("out_quant", out_quant)
@@ -173,7 +182,7 @@ class QuantizedCall(Call):
             out = values_of(out)
         Call.__init__(self, values, *optional, out=out, device=device)
 
-    def answer(self, result: View) -> ArrayLike:
+    def answer(self, result: View) -> SameKind:
         if self.out_quant is None:
             return Call.answer(self, result)
         return self._given_out or with_quant(wrap(self.device, result), self.out_quant)

@@ -1,14 +1,17 @@
 """Activations, as functions. Each takes `out`, and keeps NaN. All but the clamps turn integers into floats."""
 
-from nnops._api.array import ArrayLike
+from __future__ import annotations
+
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import widened
-from nnops._base.errors import named
+from nnops._base.options import ActivationName, Layout
 from nnops._core.map.activations import Activation, activation_map, prelu_map
-from nnops._interop.call import Call
+from nnops._interop.call import Call, SameKind
+from nnops._interop.signatures import operator
 from nnops._ops.staging import float_dtype
 
 
-def _activate(name: str, x: ArrayLike, out: ArrayLike, **parameters: float) -> ArrayLike:
+def _activate(name: ActivationName, x: ArrayLike, out: ArrayLike | None, **parameters: float) -> SameKind:
     call = Call((x,), out=out)
     if parameters:
         number = widened(float_dtype(call)).type
@@ -16,8 +19,8 @@ def _activate(name: str, x: ArrayLike, out: ArrayLike, **parameters: float) -> A
     return call.finish(activation_map, (name,))
 
 
-@named
-def relu(x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
+@operator
+def relu(x: ArrayLike, *, out: ArrayLike | None = None) -> SameKind:
     """Return ``max(x, 0)``.
 
     Parameters
@@ -35,8 +38,8 @@ def relu(x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
     return _activate("relu", x, out)
 
 
-@named
-def relu6(x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
+@operator
+def relu6(x: ArrayLike, *, out: ArrayLike | None = None) -> SameKind:
     """Return ``min(max(x, 0), 6)``.
 
     Parameters
@@ -54,8 +57,8 @@ def relu6(x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
     return _activate("relu6", x, out)
 
 
-@named
-def leaky_relu(x: ArrayLike, alpha: float = 0.01, *, out: ArrayLike = None) -> ArrayLike:
+@operator
+def leaky_relu(x: ArrayLike, alpha: float = 0.01, *, out: ArrayLike | None = None) -> SameKind:
     """Return ``where(x < 0, alpha * x, x)``.
 
     Parameters
@@ -75,8 +78,10 @@ def leaky_relu(x: ArrayLike, alpha: float = 0.01, *, out: ArrayLike = None) -> A
     return _activate("leaky_relu", x, out, alpha=alpha)
 
 
-@named
-def prelu(x: ArrayLike, alpha: ArrayLike, *, layout: str = "NHWC", out: ArrayLike = None) -> ArrayLike:
+@operator
+def prelu(
+    x: ArrayLike, alpha: ArrayLike, *, layout: Layout = "NHWC", out: ArrayLike | None = None
+) -> SameKind:
     """Return ``where(x < 0, alpha * x, x)``, for an array of factors.
 
     Parameters
@@ -98,8 +103,8 @@ def prelu(x: ArrayLike, alpha: ArrayLike, *, layout: str = "NHWC", out: ArrayLik
     return call.finish(prelu_map, (float_dtype(call), layout))
 
 
-@named
-def elu(x: ArrayLike, alpha: float = 1.0, *, out: ArrayLike = None) -> ArrayLike:
+@operator
+def elu(x: ArrayLike, alpha: float = 1.0, *, out: ArrayLike | None = None) -> SameKind:
     """Return ``where(x < 0, alpha * (exp(x) - 1), x)``.
 
     Parameters
@@ -119,8 +124,8 @@ def elu(x: ArrayLike, alpha: float = 1.0, *, out: ArrayLike = None) -> ArrayLike
     return _activate("elu", x, out, alpha=alpha)
 
 
-@named
-def gelu(x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
+@operator
+def gelu(x: ArrayLike, *, out: ArrayLike | None = None) -> SameKind:
     """Return ``x * (1 + erf(x / sqrt(2))) / 2``.
 
     Parameters
@@ -138,8 +143,8 @@ def gelu(x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
     return _activate("gelu", x, out)
 
 
-@named
-def silu(x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
+@operator
+def silu(x: ArrayLike, *, out: ArrayLike | None = None) -> SameKind:
     """Return ``x * sigmoid(x)``.
 
     Parameters
@@ -157,8 +162,8 @@ def silu(x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
     return _activate("silu", x, out)
 
 
-@named
-def sigmoid(x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
+@operator
+def sigmoid(x: ArrayLike, *, out: ArrayLike | None = None) -> SameKind:
     """Return ``1 / (1 + exp(-x))``.
 
     Parameters
@@ -176,8 +181,8 @@ def sigmoid(x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
     return _activate("sigmoid", x, out)
 
 
-@named
-def scaled_tanh(x: ArrayLike, a: float = 1.0, b: float = 1.0, *, out: ArrayLike = None) -> ArrayLike:
+@operator
+def scaled_tanh(x: ArrayLike, a: float = 1.0, b: float = 1.0, *, out: ArrayLike | None = None) -> SameKind:
     """Return ``a * tanh(b * x)``.
 
     Parameters
@@ -199,8 +204,8 @@ def scaled_tanh(x: ArrayLike, a: float = 1.0, b: float = 1.0, *, out: ArrayLike 
     return _activate("scaled_tanh", x, out, a=a, b=b)
 
 
-@named
-def hard_swish(x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
+@operator
+def hard_swish(x: ArrayLike, *, out: ArrayLike | None = None) -> SameKind:
     """Return ``x * hard_sigmoid(x)``.
 
     Parameters
@@ -218,8 +223,8 @@ def hard_swish(x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
     return _activate("hard_swish", x, out)
 
 
-@named
-def hard_sigmoid(x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
+@operator
+def hard_sigmoid(x: ArrayLike, *, out: ArrayLike | None = None) -> SameKind:
     """Return ``clip(x / 6 + 1 / 2, 0, 1)``.
 
     Parameters
@@ -237,8 +242,8 @@ def hard_sigmoid(x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
     return _activate("hard_sigmoid", x, out)
 
 
-@named
-def softplus(x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
+@operator
+def softplus(x: ArrayLike, *, out: ArrayLike | None = None) -> SameKind:
     """Return ``log(1 + exp(x))``.
 
     Parameters
@@ -256,8 +261,8 @@ def softplus(x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
     return _activate("softplus", x, out)
 
 
-@named
-def affine(x: ArrayLike, a: float = 1.0, b: float = 0.0, *, out: ArrayLike = None) -> ArrayLike:
+@operator
+def affine(x: ArrayLike, a: float = 1.0, b: float = 0.0, *, out: ArrayLike | None = None) -> SameKind:
     """Return ``a * x + b``.
 
     Parameters

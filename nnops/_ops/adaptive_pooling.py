@@ -1,22 +1,26 @@
 """Pooling whose windows follow from the size of the input."""
 
-from nnops._api.array import ArrayLike
+from __future__ import annotations
+
 from nnops._base.arguments import Ints
-from nnops._base.errors import named
+from nnops._base.array_like import ArrayLike
+from nnops._base.options import Layout
 from nnops._core.quantization import Quantization
 from nnops._core.resample.pooling import adaptive_pooling, global_pooling
+from nnops._interop.call import SameKind
+from nnops._interop.signatures import operator
 from nnops._ops.pooling import l2_kind, pool
 
 
-@named
+@operator
 def global_avg_pool(
     x: ArrayLike,
     *,
     keepdims: bool = False,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Average each channel of each image, giving ``(N, C)``.
 
     Parameters
@@ -36,15 +40,15 @@ def global_avg_pool(
     return pool(x, global_pooling, "mean", (keepdims, layout), out_quant, out)
 
 
-@named
+@operator
 def global_max_pool(
     x: ArrayLike,
     *,
     keepdims: bool = False,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`max_pool2d` over each whole image. It takes what `global_avg_pool` takes.
 
     Examples
@@ -55,16 +59,16 @@ def global_max_pool(
     return pool(x, global_pooling, "max", (keepdims, layout), out_quant, out)
 
 
-@named
+@operator
 def global_l2_pool(
     x: ArrayLike,
     *,
     average: bool = False,
     keepdims: bool = False,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`l2_pool2d` over each whole image. It takes what `global_avg_pool` takes.
 
     Examples
@@ -75,15 +79,15 @@ def global_l2_pool(
     return pool(x, global_pooling, l2_kind(average), (keepdims, layout), out_quant, out)
 
 
-@named
+@operator
 def adaptive_avg_pool2d(
     x: ArrayLike,
     size: Ints,
     *,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Average over windows that are chosen to give a result of the given size.
 
     Along an axis of ``n`` inputs, output ``i`` covers ``floor(i * n / size)`` up to ``ceil((i + 1) * n / size)``.
@@ -103,15 +107,15 @@ def adaptive_avg_pool2d(
     return pool(x, adaptive_pooling, "mean", (2, size, layout), out_quant, out)
 
 
-@named
+@operator
 def adaptive_avg_pool1d(
     x: ArrayLike,
     size: Ints,
     *,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`avg_pool1d` over the windows of `adaptive_avg_pool2d`.
 
     Examples
@@ -122,15 +126,15 @@ def adaptive_avg_pool1d(
     return pool(x, adaptive_pooling, "mean", (1, size, layout), out_quant, out)
 
 
-@named
+@operator
 def adaptive_avg_pool3d(
     x: ArrayLike,
     size: Ints,
     *,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`avg_pool3d` over the windows of `adaptive_avg_pool2d`.
 
     Examples
@@ -141,15 +145,15 @@ def adaptive_avg_pool3d(
     return pool(x, adaptive_pooling, "mean", (3, size, layout), out_quant, out)
 
 
-@named
+@operator
 def adaptive_max_pool2d(
     x: ArrayLike,
     size: Ints,
     *,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`max_pool2d` over the windows of `adaptive_avg_pool2d`.
 
     Examples
@@ -160,15 +164,15 @@ def adaptive_max_pool2d(
     return pool(x, adaptive_pooling, "max", (2, size, layout), out_quant, out)
 
 
-@named
+@operator
 def adaptive_max_pool1d(
     x: ArrayLike,
     size: Ints,
     *,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`max_pool1d` over the windows of `adaptive_avg_pool2d`.
 
     Examples
@@ -179,15 +183,15 @@ def adaptive_max_pool1d(
     return pool(x, adaptive_pooling, "max", (1, size, layout), out_quant, out)
 
 
-@named
+@operator
 def adaptive_max_pool3d(
     x: ArrayLike,
     size: Ints,
     *,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`max_pool3d` over the windows of `adaptive_avg_pool2d`.
 
     Examples
@@ -198,16 +202,16 @@ def adaptive_max_pool3d(
     return pool(x, adaptive_pooling, "max", (3, size, layout), out_quant, out)
 
 
-@named
+@operator
 def adaptive_l2_pool2d(
     x: ArrayLike,
     size: Ints,
     *,
     average: bool = False,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`l2_pool2d` over the windows of `adaptive_avg_pool2d`.
 
     Examples
@@ -218,16 +222,16 @@ def adaptive_l2_pool2d(
     return pool(x, adaptive_pooling, l2_kind(average), (2, size, layout), out_quant, out)
 
 
-@named
+@operator
 def adaptive_l2_pool1d(
     x: ArrayLike,
     size: Ints,
     *,
     average: bool = False,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`l2_pool1d` over the windows of `adaptive_avg_pool2d`.
 
     Examples
@@ -238,16 +242,16 @@ def adaptive_l2_pool1d(
     return pool(x, adaptive_pooling, l2_kind(average), (1, size, layout), out_quant, out)
 
 
-@named
+@operator
 def adaptive_l2_pool3d(
     x: ArrayLike,
     size: Ints,
     *,
     average: bool = False,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`l2_pool3d` over the windows of `adaptive_avg_pool2d`.
 
     Examples

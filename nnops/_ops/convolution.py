@@ -1,11 +1,14 @@
 """Convolution and `linear`, as functions."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
-from nnops._api.array import ArrayLike, wrap
+from nnops._api.array import wrap
 from nnops._base import arguments
 from nnops._base.arguments import Ints
-from nnops._base.errors import named
+from nnops._base.array_like import ArrayLike
+from nnops._base.options import ActivationName, AlgorithmName, Layout, PaddingMode, Precision
 from nnops._base.tensor import View
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.requantization import rule_for
@@ -15,8 +18,9 @@ from nnops._core.convolution.transposed import transposed
 from nnops._core.map.activations import Activation
 from nnops._core.quantization import Quantization
 from nnops._core.window import Padding
-from nnops._interop.call import Call
+from nnops._interop.call import Call, SameKind
 from nnops._interop.quantized import QuantizedCall, quant_of
+from nnops._interop.signatures import weighted_operator
 from nnops._ops.padding import extended
 from nnops._runtime.dispatch import Rule, find_step
 
@@ -42,7 +46,12 @@ def padded_input(call: Call, rule: Rule, weights: Sequence[View], options: ConvO
 
 
 def _call(
-    rule: Rule, x: ArrayLike, w: ArrayLike, bias: ArrayLike, out_quant: Quantization | None, out: ArrayLike
+    rule: Rule,
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike | None,
+    out_quant: Quantization | None,
+    out: ArrayLike | None,
 ) -> tuple[Call, Rule]:
     x_quant, w_quant = quant_of(x), quant_of(w)
     if x_quant is w_quant is out_quant is None:
@@ -54,38 +63,38 @@ def _call(
 def convolve(
     x: ArrayLike,
     w: ArrayLike,
-    bias: ArrayLike,
+    bias: ArrayLike | None,
     options: ConvOptions,
     out_quant: Quantization | None,
-    out: ArrayLike,
-) -> ArrayLike:
+    out: ArrayLike | None,
+) -> SameKind:
     call, rule = _call(rule_of(options), x, w, bias, out_quant, out)
     if pads_with_zeros(options):
         return call.finish(rule, (options,))
     weights = call.tensors[1:]
-    x = padded_input(call, rule, weights, options)
-    return call.finish(rule, (options._replace(padding=0),), (x, *weights))
+    padded = padded_input(call, rule, weights, options)
+    return call.finish(rule, (options._replace(padding=0),), (padded, *weights))
 
 
-@named
+@weighted_operator
 def conv2d(
     x: ArrayLike,
     w: ArrayLike,
-    bias: ArrayLike = None,
+    bias: ArrayLike | None = None,
     *,
     stride: Ints = 1,
     padding: Padding = 0,
     dilation: Ints = 1,
     groups: int = 1,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     weight_layout: str | None = None,
-    padding_mode: str = "zeros",
-    activation: str | Activation | None = None,
-    algorithm: str = "auto",
-    precision: str = "default",
+    padding_mode: PaddingMode = "zeros",
+    activation: ActivationName | Activation | None = None,
+    algorithm: AlgorithmName = "auto",
+    precision: Precision = "default",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Cross-correlate images with filters, add a bias and apply an activation, in one kernel.
 
     Each call packs the weights anew. To use them many times, make a `Conv2d`.
@@ -145,25 +154,25 @@ def conv2d(
     return convolve(x, w, bias, options, out_quant, out)
 
 
-@named
+@weighted_operator
 def conv1d(
     x: ArrayLike,
     w: ArrayLike,
-    bias: ArrayLike = None,
+    bias: ArrayLike | None = None,
     *,
     stride: Ints = 1,
     padding: Padding = 0,
     dilation: Ints = 1,
     groups: int = 1,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     weight_layout: str | None = None,
-    padding_mode: str = "zeros",
-    activation: str | Activation | None = None,
-    algorithm: str = "auto",
-    precision: str = "default",
+    padding_mode: PaddingMode = "zeros",
+    activation: ActivationName | Activation | None = None,
+    algorithm: AlgorithmName = "auto",
+    precision: Precision = "default",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Cross-correlate sequences with filters: `conv2d` along one axis.
 
     Parameters
@@ -191,25 +200,25 @@ def conv1d(
     return convolve(x, w, bias, options, out_quant, out)
 
 
-@named
+@weighted_operator
 def conv3d(
     x: ArrayLike,
     w: ArrayLike,
-    bias: ArrayLike = None,
+    bias: ArrayLike | None = None,
     *,
     stride: Ints = 1,
     padding: Padding = 0,
     dilation: Ints = 1,
     groups: int = 1,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     weight_layout: str | None = None,
-    padding_mode: str = "zeros",
-    activation: str | Activation | None = None,
-    algorithm: str = "auto",
-    precision: str = "default",
+    padding_mode: PaddingMode = "zeros",
+    activation: ActivationName | Activation | None = None,
+    algorithm: AlgorithmName = "auto",
+    precision: Precision = "default",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Cross-correlate volumes with filters: `conv2d` along three axes, of which depth comes first.
 
     Parameters
@@ -235,24 +244,24 @@ def conv3d(
     return convolve(x, w, bias, options, out_quant, out)
 
 
-@named
+@weighted_operator
 def depthwise_conv2d(
     x: ArrayLike,
     w: ArrayLike,
-    bias: ArrayLike = None,
+    bias: ArrayLike | None = None,
     *,
     stride: Ints = 1,
     padding: Padding = 0,
     dilation: Ints = 1,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     weight_layout: str | None = None,
-    padding_mode: str = "zeros",
-    activation: str | Activation | None = None,
-    algorithm: str = "auto",
-    precision: str = "default",
+    padding_mode: PaddingMode = "zeros",
+    activation: ActivationName | Activation | None = None,
+    algorithm: AlgorithmName = "auto",
+    precision: Precision = "default",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Cross-correlate each channel with its own M filters. Output channel ``o`` reads input channel ``o // M``.
 
     Parameters
@@ -275,17 +284,17 @@ def depthwise_conv2d(
     return convolve(x, w, bias, options, out_quant, out)
 
 
-@named
+@weighted_operator
 def linear(
     x: ArrayLike,
     w: ArrayLike,
-    bias: ArrayLike = None,
+    bias: ArrayLike | None = None,
     *,
-    activation: str | Activation | None = None,
-    precision: str = "default",
+    activation: ActivationName | Activation | None = None,
+    precision: Precision = "default",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Return ``activation(x @ w.T + bias)``, for `x` of shape ``(..., in)`` and `w` of shape ``(out, in)``.
 
     Dtypes follow `conv2d`.

@@ -1,26 +1,33 @@
 """Layer objects: an operator with its weights copied, checked and packed once."""
 
+# mypy: disable-error-code=overload-overlap
+
+from __future__ import annotations
+
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, overload
 
 import numpy as np
 
-from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.array import Array, wrap
 from nnops._api.creation import asarray
 from nnops._api.operands import device_of
 from nnops._base.arguments import Ints
+from nnops._base.array_like import ArrayLike, PlainData
 from nnops._base.errors import named, require_known_format
 from nnops._base.operand import Operand
-from nnops._base.tensor import View, is_placeholder, operand_of
+from nnops._base.options import ActivationName, AlgorithmName, Layout, PaddingMode, Precision
+from nnops._base.tensor import HostArray, View, is_placeholder, operand_of
 from nnops._core.convolution.requantization import require_fusable, rule_for
 from nnops._core.convolution.rules import ConvOptions, Filters, filters, linear, linear_filters
 from nnops._core.map.activations import Activation
 from nnops._core.quantization import Quantization
 from nnops._core.window import Padding
-from nnops._interop.call import Call
-from nnops._interop.quantized import QuantizedCall, quant_of, values_of, with_quant
+from nnops._interop.call import Call, SameKind
+from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of, values_of, with_quant
+from nnops._interop.signatures import Foreign, Wrapper
 from nnops._ops.convolution import padded_input, pads_with_zeros, rule_of
 from nnops._runtime.devices import Device, DeviceLike
 from nnops._runtime.dispatch import BoundWeights, Rule
@@ -42,12 +49,12 @@ class _Layer(ABC):
     _direct: BoundWeights | None  # set if a plain array can go straight to the kernel
     _padding_options: ConvOptions | None = None  # set if the input has to be padded beforehand
 
-    def _create(self, w: ArrayLike, bias: ArrayLike, device: DeviceLike | None, **keywords: Any) -> None:
+    def _create(
+        self, w: ArrayLike, bias: ArrayLike | None, device: DeviceLike | None, **keywords: Any
+    ) -> None:
         self._set_up((w, bias), device, keywords)
 
-    def _set_up(
-        self, weights: Sequence[ArrayLike], device: DeviceLike | None, keywords: dict[str, Any]
-    ) -> None:
+    def _set_up(self, weights: Sequence[Any], device: DeviceLike | None, keywords: dict[str, Any]) -> None:
         self._quant = quant_of(weights[0])
         weights = [values_of(weights[0]), *(part for part in weights[1:] if part is not None)]
         # A layer that is made lazily, during a trace, has to work afterwards.
@@ -76,7 +83,7 @@ class _Layer(ABC):
         self._bound = dict([*self._bound.items(), (x_quant, bound)][-_MAX_BOUND:])
         return bound
 
-    def _arrays(self) -> list[ArrayLike]:
+    def _arrays(self) -> list[Array | QuantizedArray]:
         w, *bias = (wrap(self._device, part) for part in self._weights)
         return [w if self._quant is None else with_quant(w, self._quant), *bias]
 
@@ -95,8 +102,21 @@ class _Layer(ABC):
         variant._set_up(self._arrays(), device, self._keywords | keywords)
         return variant
 
+    # The overloads are those of `signatures.Operator`. A quantized result depends on the layer's `out_quant`.
+    @overload
+    def __call__(self, x: QuantizedArray, *, out: ArrayLike | None = None) -> Any: ...
+    @overload
+    def __call__(self, x: HostArray, *, out: ArrayLike | None = None) -> HostArray: ...
+    @overload
+    def __call__(self, x: Wrapper, *, out: ArrayLike | None = None) -> Any: ...
+    @overload
+    def __call__(self, x: Array | PlainData, *, out: ArrayLike | None = None) -> Array: ...
+    @overload
+    def __call__(self, x: Foreign, *, out: ArrayLike | None = None) -> Foreign: ...
+    @overload
+    def __call__(self, x: ArrayLike, *, out: ArrayLike | None = None) -> HostArray: ...
     @named
-    def __call__(self, x: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
+    def __call__(self, x: ArrayLike, *, out: ArrayLike | None = None) -> SameKind:
         """Apply the layer to `x`. An `Array` must be on the layer's device, and anything else is moved there."""
         device = self._device
         if type(x) is Array and x._device is device and out is None and self._direct is not None:
@@ -107,10 +127,10 @@ class _Layer(ABC):
             call = Call((x,), out=out, device=device)
         else:
             call = QuantizedCall((x,), out=out, out_quant=self._keywords.get("out_quant"), device=device)
-        x = call.tensors[0]
+        tensor = call.tensors[0]
         if options is not None:
-            x = padded_input(call, self._rule_for(quant), self._weights, options)
-        return call.answer(bound(x, call.out))
+            tensor = padded_input(call, self._rule_for(quant), self._weights, options)
+        return call.answer(bound(tensor, call.out))
 
     def __repr__(self) -> str:
         w = self._weights[0]
@@ -157,19 +177,19 @@ class _DenseLayer(_ConvLayer):
     def __init__(
         self,
         w: ArrayLike,
-        bias: ArrayLike = None,
+        bias: ArrayLike | None = None,
         *,
         device: DeviceLike | None = None,
         stride: Ints = 1,
         padding: Padding = 0,
         dilation: Ints = 1,
         groups: int = 1,
-        layout: str = "NHWC",
+        layout: Layout = "NHWC",
         weight_layout: str | None = None,
-        padding_mode: str = "zeros",
-        activation: str | Activation | None = None,
-        algorithm: str = "auto",
-        precision: str = "default",
+        padding_mode: PaddingMode = "zeros",
+        activation: ActivationName | Activation | None = None,
+        algorithm: AlgorithmName = "auto",
+        precision: Precision = "default",
         out_quant: Quantization | None = None,
     ) -> None:
         _Layer._create(**locals())
@@ -182,7 +202,7 @@ class _TransposedLayer(_ConvLayer):
     def __init__(
         self,
         w: ArrayLike,
-        bias: ArrayLike = None,
+        bias: ArrayLike | None = None,
         *,
         device: DeviceLike | None = None,
         stride: Ints = 1,
@@ -190,12 +210,12 @@ class _TransposedLayer(_ConvLayer):
         output_padding: Ints = 0,
         dilation: Ints = 1,
         groups: int = 1,
-        layout: str = "NHWC",
+        layout: Layout = "NHWC",
         weight_layout: str | None = None,
-        padding_mode: str = "zeros",
-        activation: str | Activation | None = None,
-        algorithm: str = "auto",
-        precision: str = "default",
+        padding_mode: PaddingMode = "zeros",
+        activation: ActivationName | Activation | None = None,
+        algorithm: AlgorithmName = "auto",
+        precision: Precision = "default",
         out_quant: Quantization | None = None,
     ) -> None:
         _Layer._create(**locals())
@@ -260,18 +280,18 @@ class DepthwiseConv2d(_ConvLayer):
     def __init__(
         self,
         w: ArrayLike,
-        bias: ArrayLike = None,
+        bias: ArrayLike | None = None,
         *,
         device: DeviceLike | None = None,
         stride: Ints = 1,
         padding: Padding = 0,
         dilation: Ints = 1,
-        layout: str = "NHWC",
+        layout: Layout = "NHWC",
         weight_layout: str | None = None,
-        padding_mode: str = "zeros",
-        activation: str | Activation | None = None,
-        algorithm: str = "auto",
-        precision: str = "default",
+        padding_mode: PaddingMode = "zeros",
+        activation: ActivationName | Activation | None = None,
+        algorithm: AlgorithmName = "auto",
+        precision: Precision = "default",
         out_quant: Quantization | None = None,
     ) -> None:
         _Layer._create(**locals())
@@ -284,11 +304,11 @@ class Linear(_Layer):
     def __init__(
         self,
         w: ArrayLike,
-        bias: ArrayLike = None,
+        bias: ArrayLike | None = None,
         *,
         device: DeviceLike | None = None,
-        activation: str | Activation | None = None,
-        precision: str = "default",
+        activation: ActivationName | Activation | None = None,
+        precision: Precision = "default",
         out_quant: Quantization | None = None,
     ) -> None:
         _Layer._create(**locals())

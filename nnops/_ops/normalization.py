@@ -1,23 +1,26 @@
 """Normalisation and softmax."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from nnops._api.array import ArrayLike
 from nnops._base import arguments
 from nnops._base.arguments import Ints
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import floating, require_real, widened
-from nnops._base.errors import named
 from nnops._base.operand import require_indexable
+from nnops._base.options import Layout
 from nnops._base.tensor import reshaped
 from nnops._core.channels import channel_axis, require_per_channel
 from nnops._core.expression import Expr, apply
 from nnops._core.map.problem import elementwise
 from nnops._core.normalize.problem import along_axes, epsilon, in_groups
 from nnops._core.resample.pooling import channel_energy
-from nnops._interop.call import Call
+from nnops._interop.call import Call, SameKind
+from nnops._interop.signatures import operator
 from nnops._ops.staging import dense, float_dtype
 from nnops._runtime.devices import default_dtype
 from nnops._runtime.dispatch import Rule, run
@@ -31,18 +34,18 @@ def _normalized(x: Expr, mean: Expr, gain: Expr, bias: Expr) -> Expr:
     return (x.astype(gain.dtype) - mean.astype(gain.dtype)) * gain + bias.astype(gain.dtype)
 
 
-@named
+@operator
 def batch_norm(
     x: ArrayLike,
     mean: ArrayLike,
     var: ArrayLike,
-    scale: ArrayLike = None,
-    bias: ArrayLike = None,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
     *,
     eps: float = 1e-5,
-    layout: str = "NHWC",
-    out: ArrayLike = None,
-) -> ArrayLike:
+    layout: Layout = "NHWC",
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Return ``(x - mean) / sqrt(var + eps) * scale + bias``, with given statistics, as at inference.
 
     Parameters
@@ -66,44 +69,49 @@ def batch_norm(
     names = ["x", "mean", "var", *(name for name, v in (("scale", scale), ("bias", bias)) if v is not None)]
     given = dict(zip(names, call.tensors, strict=True))
     require_real(**{name: tensor.dtype for name, tensor in given.items()})
-    x = given.pop("x")
-    axis, eps = channel_axis(x.shape, layout), epsilon(eps)
-    require_indexable(x=x.shape)
+    data = given.pop("x")
+    axis, eps = channel_axis(data.shape, layout), epsilon(eps)
+    require_indexable(x=data.shape)
     for name, tensor in given.items():
-        require_per_channel(name, tensor.shape, x.shape, layout)
-        given[name] = reshaped(tensor, (*tensor.shape, *[1] * (x.ndim - 1 - axis)))
+        require_per_channel(name, tensor.shape, data.shape, layout)
+        given[name] = reshaped(tensor, (*tensor.shape, *[1] * (data.ndim - 1 - axis)))
     promoted = floating(np.result_type(*(tensor.dtype for tensor in call.tensors)))
-    dtype = x.dtype if x.dtype.kind == "f" else default_dtype(call.device, promoted)
-    call.expect(x.shape, dtype)
+    dtype = data.dtype if data.dtype.kind == "f" else default_dtype(call.device, promoted)
+    call.expect(data.shape, dtype)
 
     number = widened(dtype).type
     gain = run(call.device, elementwise, (_gain,), (given["var"], given.get("scale", number(1)), number(eps)))
     return call.finish(
-        elementwise, (_normalized, dtype), (x, given["mean"], gain, given.get("bias", number(0)))
+        elementwise, (_normalized, dtype), (data, given["mean"], gain, given.get("bias", number(0)))
     )
 
 
 def _normalize(
-    rule: Rule, options: Sequence[Any], x: ArrayLike, scale: ArrayLike, bias: ArrayLike, out: ArrayLike
-) -> ArrayLike:
+    rule: Rule,
+    options: Sequence[Any],
+    x: ArrayLike,
+    scale: ArrayLike | None,
+    bias: ArrayLike | None,
+    out: ArrayLike | None,
+) -> SameKind:
     call = Call((x,), scale, bias, out=out)
-    x, *others = call.tensors
+    data, *others = call.tensors
     names, dtype = ("scale",) * (scale is not None) + ("bias",) * (bias is not None), float_dtype(call)
     for index, tensor in enumerate(others):
         others[index] = dense(call.device, tensor, widened(dtype), names[index])
-    return call.finish(rule, (dtype, names, *options), (dense(call.device, x), *others))
+    return call.finish(rule, (dtype, names, *options), (dense(call.device, data), *others))
 
 
-@named
+@operator
 def layer_norm(
     x: ArrayLike,
-    scale: ArrayLike = None,
-    bias: ArrayLike = None,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
     *,
     axis: Ints = -1,
     eps: float = 1e-5,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Return ``(x - mean) / sqrt(var + eps) * scale + bias``, with the mean and variance taken along `axis`.
 
     Parameters
@@ -124,17 +132,17 @@ def layer_norm(
     return _normalize(along_axes, ("standard", axis, eps), x, scale, bias, out)
 
 
-@named
+@operator
 def group_norm(
     x: ArrayLike,
     groups: int,
-    scale: ArrayLike = None,
-    bias: ArrayLike = None,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
     *,
     eps: float = 1e-5,
-    layout: str = "NHWC",
-    out: ArrayLike = None,
-) -> ArrayLike:
+    layout: Layout = "NHWC",
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Like `layer_norm`, with a mean and a variance for each group of neighbouring channels in each image.
 
     Parameters
@@ -155,16 +163,16 @@ def group_norm(
     return _normalize(in_groups, (groups, eps, layout), x, scale, bias, out)
 
 
-@named
+@operator
 def instance_norm(
     x: ArrayLike,
-    scale: ArrayLike = None,
-    bias: ArrayLike = None,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
     *,
     eps: float = 1e-5,
-    layout: str = "NHWC",
-    out: ArrayLike = None,
-) -> ArrayLike:
+    layout: Layout = "NHWC",
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`group_norm` with each channel in a group of its own.
 
     Examples
@@ -176,8 +184,10 @@ def instance_norm(
     return _normalize(in_groups, (None, eps, layout), x, scale, bias, out)
 
 
-@named
-def l2_normalize(x: ArrayLike, axis: Ints = -1, *, eps: float = 1e-12, out: ArrayLike = None) -> ArrayLike:
+@operator
+def l2_normalize(
+    x: ArrayLike, axis: Ints = -1, *, eps: float = 1e-12, out: ArrayLike | None = None
+) -> SameKind:
     """Return ``x / max(sqrt(sum(x * x)), eps)``, with the sum taken along one axis or several neighbouring ones.
 
     Examples
@@ -193,7 +203,7 @@ def _damped(x: Expr, energy: Expr, alpha: Expr, beta: Expr, bias: Expr) -> Expr:
     return x.astype(energy.dtype) * apply("exp", -beta * logarithm)
 
 
-@named
+@operator
 def local_response_norm(
     x: ArrayLike,
     size: int,
@@ -201,9 +211,9 @@ def local_response_norm(
     alpha: float = 1e-4,
     beta: float = 0.75,
     bias: float = 1.0,
-    layout: str = "NHWC",
-    out: ArrayLike = None,
-) -> ArrayLike:
+    layout: Layout = "NHWC",
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Return ``x / (bias + alpha / size * sum(x * x)) ** beta``, with the sum taken over nearby channels.
 
     Parameters
@@ -219,20 +229,20 @@ def local_response_norm(
     array([0.6, 0.8])
     """
     call = Call((x,), out=out)
-    (x,), dtype = call.tensors, float_dtype(call)
-    axis, size = channel_axis(x.shape, layout), arguments.integer("size", size, minimum=1)
+    (data,), dtype = call.tensors, float_dtype(call)
+    axis, size = channel_axis(data.shape, layout), arguments.integer("size", size, minimum=1)
     numbers = (
         arguments.real("alpha", alpha) / size,
         arguments.real("beta", beta),
         arguments.real("bias", bias),
     )
-    call.expect(x.shape, dtype)
-    energy = run(call.device, channel_energy, (widened(dtype), axis, size), (dense(call.device, x),))
-    return call.finish(elementwise, (_damped, dtype), (x, energy, *map(energy.dtype.type, numbers)))
+    call.expect(data.shape, dtype)
+    energy = run(call.device, channel_energy, (widened(dtype), axis, size), (dense(call.device, data),))
+    return call.finish(elementwise, (_damped, dtype), (data, energy, *map(energy.dtype.type, numbers)))
 
 
-@named
-def softmax(x: ArrayLike, axis: Ints = -1, *, out: ArrayLike = None) -> ArrayLike:
+@operator
+def softmax(x: ArrayLike, axis: Ints = -1, *, out: ArrayLike | None = None) -> SameKind:
     """Return ``exp(x) / sum(exp(x))`` along `axis`, without overflow. Integers give the default float.
 
     Parameters
@@ -252,13 +262,13 @@ def softmax(x: ArrayLike, axis: Ints = -1, *, out: ArrayLike = None) -> ArrayLik
     return _normalize(along_axes, ("softmax", axis, 0), x, None, None, out)
 
 
-def softmax_in_float16(x: ArrayLike, axis: Ints) -> ArrayLike:
+def softmax_in_float16(x: ArrayLike, axis: Ints) -> SameKind:
     """As ONNX defines it, by steps that each round. Its tests of attention tell that from the exact result."""
     return _normalize(along_axes, ("float16 softmax", axis, 0), x, None, None, None)
 
 
-@named
-def log_softmax(x: ArrayLike, axis: Ints = -1, *, out: ArrayLike = None) -> ArrayLike:
+@operator
+def log_softmax(x: ArrayLike, axis: Ints = -1, *, out: ArrayLike | None = None) -> SameKind:
     """Return ``log(softmax(x, axis))``, also where the softmax itself would round to zero.
 
     Examples

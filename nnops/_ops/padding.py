@@ -1,30 +1,36 @@
 """Padding, as `numpy.pad` does it."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import itertools
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
-from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.array import Array, wrap
 from nnops._api.manipulation import along
 from nnops._api.operands import scalar
 from nnops._base import arguments
 from nnops._base.arguments import Pairs
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, extremes
-from nnops._base.errors import ShapeError, named
+from nnops._base.errors import ShapeError
 from nnops._base.operand import Shape, require_indexable
+from nnops._base.options import PadMode
 from nnops._base.tensor import View
 from nnops._core.copy.problem import constant_padding
 from nnops._core.quantization import per_tensor
 from nnops._core.resample.picking import extension
 from nnops._core.resample.problem import RANK
+from nnops._interop.call import SameKind
+from nnops._interop.signatures import operator
 from nnops._ops.requantization import finish_padded, moving
 from nnops._ops.staging import dense
 from nnops._runtime.dispatch import assign, run
 
-_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+_MODES = get_args(PadMode)
 
 
 @functools.lru_cache(maxsize=256)
@@ -81,10 +87,15 @@ def _fill(value: Any, dtype: DType) -> np.generic:
     raise ValueError(f"constant_values must be numbers that {dtype} holds, got {value!r}")
 
 
-@named
+@operator
 def pad(
-    x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0, out: ArrayLike = None
-) -> ArrayLike:
+    x: ArrayLike,
+    pad_width: Any,
+    mode: PadMode = "constant",
+    *,
+    constant_values: Any = 0,
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Add margins to an array of any dtype, as `numpy.pad` does.
 
     Parameters
@@ -104,7 +115,7 @@ def pad(
     array([3, 2, 1, 2, 3, 2])
     """
     call = moving(
-        x, out, changed=lambda: [a for a, sides in enumerate(margins(pad_width, x.ndim)) if any(sides)]
+        x, out, changed=lambda ndim: [a for a, sides in enumerate(margins(pad_width, ndim)) if any(sides)]
     )
     x, quant = wrap(call.device, call.tensors[0]), call.out_quant
     padding = margins(pad_width, x.ndim)

@@ -1,9 +1,11 @@
 """Carrying parameters per channel through the operators that move or resample elements."""
 
-from collections.abc import Collection, Sequence
-from typing import Any, NoReturn
+from __future__ import annotations
 
-from nnops._api.array import ArrayLike
+from collections.abc import Collection, Sequence
+from typing import Any, NoReturn, TypeGuard
+
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import float32, int32
 from nnops._base.errors import UnsupportedError
 from nnops._base.operand import Shape, contiguous
@@ -12,15 +14,20 @@ from nnops._core.expression import Expr
 from nnops._core.map.problem import elementwise
 from nnops._core.quantization import Quantization, saturated
 from nnops._core.resample.problem import Rescaling
-from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
+from nnops._interop.call import SameKind
+from nnops._interop.quantized import QuantizedArray, QuantizedCall
 from nnops._ops.staging import dense
 from nnops._runtime.dispatch import Rule, run
 
 
-def quantized_axis(x: ArrayLike) -> int | None:
-    """The axis, from 0, along which `x` has parameters per channel."""
-    quant = quant_of(x)
-    return None if quant is None or quant.axis is None else quant.axis % x.ndim
+def is_per_channel(x: object) -> TypeGuard[QuantizedArray]:
+    """Whether `x` is quantized with a scale and a zero point for each channel."""
+    return isinstance(x, QuantizedArray) and x.quant.axis is not None
+
+
+def quantized_axis(x: QuantizedArray) -> int | None:
+    """The channel axis of its quantization, counted from the front."""
+    return None if x.quant.axis is None else x.quant.axis % x.ndim
 
 
 def refuse(x: QuantizedArray, name: str = "x") -> NoReturn:
@@ -30,7 +37,7 @@ def refuse(x: QuantizedArray, name: str = "x") -> NoReturn:
     )
 
 
-def require_untouched(x: ArrayLike, axes: Collection[int]) -> None:
+def require_untouched(x: QuantizedArray, axes: Collection[int]) -> None:
     if quantized_axis(x) in axes:
         refuse(x)
 
@@ -62,8 +69,8 @@ def resampled(
     before: Sequence[Any],
     after: Sequence[Any],
     quant: Quantization,
-    out: ArrayLike,
-) -> ArrayLike:
+    out: ArrayLike | None,
+) -> SameKind:
     """Run a rule whose target lies between those options. Each channel keeps its scale, which cancels out."""
     call = QuantizedCall((x,), out=out, out_quant=quant)
     device, (values,), zero_points = call.device, call.tensors, set(quant.zero_point.tolist())

@@ -1,19 +1,24 @@
 """Pooling with sliding windows."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
-from nnops._api.array import ArrayLike
 from nnops._base import arguments
 from nnops._base.arguments import Ints
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import float32
-from nnops._base.errors import DTypeError, UnsupportedError, named
+from nnops._base.errors import DTypeError, UnsupportedError
 from nnops._base.operand import contiguous
+from nnops._base.options import Layout
 from nnops._core.quantization import Quantization, agree, as_quantization, per_tensor
 from nnops._core.resample.pooling import PoolOptions, global_pooling, pooled_axes, pooling
 from nnops._core.window import Padding
+from nnops._interop.call import SameKind
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
-from nnops._ops.per_channel import quantized_axis, require_untouched, resampled, result_shape
+from nnops._interop.signatures import operator
+from nnops._ops.per_channel import is_per_channel, quantized_axis, require_untouched, resampled, result_shape
 from nnops._ops.requantization import requantize, target_of
 from nnops._ops.staging import dense
 from nnops._runtime.dispatch import Rule, run
@@ -25,8 +30,8 @@ def _pool_channels(
     kind: str,
     options: Sequence[Any],
     out_quant: Quantization | None,
-    out: ArrayLike,
-) -> ArrayLike:
+    out: ArrayLike | None,
+) -> SameKind:
     """Of an `x` that has parameters per channel."""
     if rule is pooling:
         rank, layout = options[0].rank, options[0].layout
@@ -52,12 +57,12 @@ def pool(
     kind: str,
     options: Sequence[Any],
     out_quant: Quantization | None,
-    out: ArrayLike,
-) -> ArrayLike:
+    out: ArrayLike | None,
+) -> SameKind:
     quant = quant_of(x)
     if quant is None and out_quant is not None:
         raise DTypeError("out_quant needs a quantized x. To quantize the result, use nn.quantize.")
-    if quant is not None and quant.axis is not None:
+    if is_per_channel(x):
         return _pool_channels(x, rule, kind, options, out_quant, out)
     call = QuantizedCall((x,), out=out, out_quant=quant if out_quant is None else out_quant)
     step = rule, (kind, target_of(call), *options), (dense(call.device, call.tensors[0]),)
@@ -71,7 +76,7 @@ def l2_kind(average: bool) -> str:
     return "rms" if arguments.flag("average", average) else "norm"
 
 
-@named
+@operator
 def max_pool2d(
     x: ArrayLike,
     window: Ints,
@@ -80,10 +85,10 @@ def max_pool2d(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Take the largest element of each window. Padding never wins, and any NaN gives NaN.
 
     Parameters
@@ -110,7 +115,7 @@ def max_pool2d(
     return pool(x, pooling, "max", (options,), out_quant, out)
 
 
-@named
+@operator
 def max_pool1d(
     x: ArrayLike,
     window: Ints,
@@ -119,10 +124,10 @@ def max_pool1d(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`max_pool2d` for ``(..., W, C)`` or ``(..., C, W)``.
 
     Examples
@@ -134,7 +139,7 @@ def max_pool1d(
     return pool(x, pooling, "max", (options,), out_quant, out)
 
 
-@named
+@operator
 def max_pool3d(
     x: ArrayLike,
     window: Ints,
@@ -143,10 +148,10 @@ def max_pool3d(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`max_pool2d` for ``(..., D, H, W, C)`` or ``(..., C, D, H, W)``.
 
     Examples
@@ -158,7 +163,7 @@ def max_pool3d(
     return pool(x, pooling, "max", (options,), out_quant, out)
 
 
-@named
+@operator
 def avg_pool2d(
     x: ArrayLike,
     window: Ints,
@@ -168,10 +173,10 @@ def avg_pool2d(
     dilation: Ints = 1,
     ceil_mode: bool = False,
     count_include_pad: bool = False,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Average each window. Integers give the default float, and float16 is summed in float32.
 
     Parameters
@@ -190,7 +195,7 @@ def avg_pool2d(
     return pool(x, pooling, "mean", (options,), out_quant, out)
 
 
-@named
+@operator
 def avg_pool1d(
     x: ArrayLike,
     window: Ints,
@@ -200,10 +205,10 @@ def avg_pool1d(
     dilation: Ints = 1,
     ceil_mode: bool = False,
     count_include_pad: bool = False,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`avg_pool2d` for ``(..., W, C)`` or ``(..., C, W)``.
 
     Examples
@@ -215,7 +220,7 @@ def avg_pool1d(
     return pool(x, pooling, "mean", (options,), out_quant, out)
 
 
-@named
+@operator
 def avg_pool3d(
     x: ArrayLike,
     window: Ints,
@@ -225,10 +230,10 @@ def avg_pool3d(
     dilation: Ints = 1,
     ceil_mode: bool = False,
     count_include_pad: bool = False,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`avg_pool2d` for ``(..., D, H, W, C)`` or ``(..., C, D, H, W)``.
 
     Examples
@@ -240,7 +245,7 @@ def avg_pool3d(
     return pool(x, pooling, "mean", (options,), out_quant, out)
 
 
-@named
+@operator
 def l2_pool2d(
     x: ArrayLike,
     window: Ints,
@@ -251,10 +256,10 @@ def l2_pool2d(
     ceil_mode: bool = False,
     average: bool = False,
     count_include_pad: bool = False,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Take the square root of each window's sum of squares, as PyTorch and ONNX do.
 
     Parameters
@@ -273,7 +278,7 @@ def l2_pool2d(
     return pool(x, pooling, l2_kind(average), (options,), out_quant, out)
 
 
-@named
+@operator
 def l2_pool1d(
     x: ArrayLike,
     window: Ints,
@@ -284,10 +289,10 @@ def l2_pool1d(
     ceil_mode: bool = False,
     average: bool = False,
     count_include_pad: bool = False,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`l2_pool2d` for ``(..., W, C)`` or ``(..., C, W)``.
 
     Examples
@@ -299,7 +304,7 @@ def l2_pool1d(
     return pool(x, pooling, l2_kind(average), (options,), out_quant, out)
 
 
-@named
+@operator
 def l2_pool3d(
     x: ArrayLike,
     window: Ints,
@@ -310,10 +315,10 @@ def l2_pool3d(
     ceil_mode: bool = False,
     average: bool = False,
     count_include_pad: bool = False,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`l2_pool2d` for ``(..., D, H, W, C)`` or ``(..., C, D, H, W)``.
 
     Examples

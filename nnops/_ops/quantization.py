@@ -1,7 +1,10 @@
 """Going between real numbers and quantized ones."""
 
-from nnops._api.array import ArrayLike
+from __future__ import annotations
+
+from nnops._api.array import Array
 from nnops._api.creation import asarray
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import float32, float64, require_real
 from nnops._base.errors import DTypeError, named
 from nnops._base.operand import require_indexable
@@ -33,16 +36,16 @@ def quantize(x: ArrayLike, quant: Quantization, *, out: QuantizedArray | None = 
         raise DTypeError("x is quantized already. To change its parameters, pass nn.dequantize(x).")
     x = x if dask_array_in(x) is None else asarray(x)  # a QuantizedArray can't be lazy
     call = QuantizedCall((x,), out=out, out_quant=as_quantization("quant", quant))
-    (x,) = call.tensors
-    require_real(x=x.dtype)
-    require_indexable(x=x.shape)
-    parameters = call.parameters(quant, x.shape, float64 if x.dtype == float64 else float32)
-    result: QuantizedArray = call.finish(elementwise, (quantized,), (x, *parameters))
+    (real,) = call.tensors
+    require_real(x=real.dtype)
+    require_indexable(x=real.shape)
+    parameters = call.parameters(quant, real.shape, float64 if real.dtype == float64 else float32)
+    result: QuantizedArray = call.finish(elementwise, (quantized,), (real, *parameters))
     return result
 
 
 @named
-def dequantize(q: QuantizedArray, *, out: ArrayLike = None) -> ArrayLike:
+def dequantize(q: QuantizedArray, *, out: ArrayLike | None = None) -> Array:
     """Return ``scale * (values - zero_point)``, in float32.
 
     Parameters
@@ -61,6 +64,6 @@ def dequantize(q: QuantizedArray, *, out: ArrayLike = None) -> ArrayLike:
         raise DTypeError(f"q must be a QuantizedArray, got {type(q).__name__}")
     call = QuantizedCall((q,), out=out)
     require_indexable(q=q.shape)
-    return call.finish(
-        elementwise, (dequantized,), (*call.tensors, *call.parameters(q.quant, q.shape, float32))
-    )
+    parameters = call.parameters(q.quant, q.shape, float32)
+    result: Array = call.finish(elementwise, (dequantized,), (*call.tensors, *parameters))
+    return result

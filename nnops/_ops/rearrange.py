@@ -1,34 +1,46 @@
 """Operators that only move elements. Quantized ones keep their parameters, and padding is the zero point."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from nnops._api.array import ArrayLike
 from nnops._base import arguments
 from nnops._base.arguments import Ints
-from nnops._base.errors import UnsupportedError, named
+from nnops._base.array_like import ArrayLike
+from nnops._base.errors import UnsupportedError
+from nnops._base.options import BlockOrder, Layout
 from nnops._base.tensor import HostArray
 from nnops._core.channels import channel_groups
 from nnops._core.copy import problem as rearrange
 from nnops._core.window import Padding
+from nnops._interop.call import SameKind
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
-from nnops._ops.per_channel import gathered, quantized_axis, refuse, require_untouched, result_shape
+from nnops._interop.signatures import operator
+from nnops._ops.per_channel import (
+    gathered,
+    is_per_channel,
+    quantized_axis,
+    refuse,
+    require_untouched,
+    result_shape,
+)
 from nnops._ops.requantization import finish_padded, moving
 from nnops._runtime.dispatch import Rule
 
 
-@named
+@operator
 def space_to_batch_nd(
     x: ArrayLike,
     block_shape: Ints,
     paddings: Padding | None = None,
     *,
-    layout: str = "NHWC",
-    out: ArrayLike = None,
-) -> ArrayLike:
+    layout: Layout = "NHWC",
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Pad the spatial axes with zeros (or the zero point), and deal each block's elements out to separate images.
 
     With two blocked axes, the element at padded position ``(y, x)`` of image ``n`` goes to image
@@ -50,19 +62,19 @@ def space_to_batch_nd(
     array([[1, 3],
            [2, 0]])
     """
-    call = moving(x, out, changed=lambda: rearrange.batch_axes(block_shape, layout))
+    call = moving(x, out, changed=lambda ndim: rearrange.batch_axes(block_shape, layout))
     return finish_padded(call, rearrange.space_to_batch, (block_shape, paddings, layout))
 
 
-@named
+@operator
 def batch_to_space_nd(
     x: ArrayLike,
     block_shape: Ints,
     crops: Padding | None = None,
     *,
-    layout: str = "NHWC",
-    out: ArrayLike = None,
-) -> ArrayLike:
+    layout: Layout = "NHWC",
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Undo `space_to_batch_nd`: interleave the images, and cut ``(before, after)`` from each blocked axis.
 
     Parameters
@@ -83,11 +95,11 @@ def batch_to_space_nd(
     >>> nn.batch_to_space_nd(np.array([[[1], [3]], [[2], [0]]]), (2,), ((0, 1),))[..., 0]
     array([[1, 2, 3]])
     """
-    call = moving(x, out, changed=lambda: rearrange.batch_axes(block_shape, layout))
+    call = moving(x, out, changed=lambda ndim: rearrange.batch_axes(block_shape, layout))
     return call.finish(rearrange.batch_to_space, (block_shape, crops, layout))
 
 
-def _packed_channels(w: QuantizedArray, c0: int, transpose: bool, out: ArrayLike) -> ArrayLike:
+def _packed_channels(w: QuantizedArray, c0: int, transpose: bool, out: ArrayLike | None) -> SameKind:
     """Of weights that have parameters per channel. Spare lanes take those of the first."""
     rule, quant, channels = rearrange.reshape_depthwise_weights, w.quant, w.shape[-1]
     blocks, width = result_shape(w, rule, (c0, transpose, 0))
@@ -106,10 +118,10 @@ def _packed_channels(w: QuantizedArray, c0: int, transpose: bool, out: ArrayLike
     return call.finish(rule, (c0, transpose, int(quant.zero_point[0])))
 
 
-@named
+@operator
 def reshape_depthwise_weights(
-    w: ArrayLike, c0: int = 4, *, transpose: bool = False, out: ArrayLike = None
-) -> ArrayLike:
+    w: ArrayLike, c0: int = 4, *, transpose: bool = False, out: ArrayLike | None = None
+) -> SameKind:
     """Pack depthwise weights in blocks of `c0` channels, as Arm Compute Library and our own kernels do.
 
     Parameters
@@ -135,33 +147,34 @@ def reshape_depthwise_weights(
     array([[1, 2, 4, 5],
            [3, 0, 6, 0]])
     """
-    if quantized_axis(w) is not None:
+    if is_per_channel(w):
         return _packed_channels(w, arguments.integer("c0", c0, minimum=1), transpose, out)
     call = QuantizedCall((w,), out=out, out_quant=quant_of(w))
     return finish_padded(call, rearrange.reshape_depthwise_weights, (c0, transpose))
 
 
 def _regrouping(
-    x: ArrayLike, out: ArrayLike, axis: int | None, sources: Callable[[], HostArray]
+    x: ArrayLike, out: ArrayLike | None, axis: int | None, sources: Callable[[], HostArray]
 ) -> QuantizedCall:
     """The call of an operator that puts the channels ``sources()[i]`` of `axis` in channel i."""
     quant = quant_of(x)
-    if quant is not None and quant.axis is not None and quantized_axis(x) == axis:
+    if isinstance(x, QuantizedArray) and quant and quant.axis is not None and quantized_axis(x) == axis:
         quant = gathered(quant, sources(), quant.axis) or refuse(x)
     return QuantizedCall((x,), out=out, out_quant=quant)
 
 
 def _between_space_and_depth(
-    x: ArrayLike, rule: Rule, options: tuple[Any, Any, Any], out: ArrayLike
-) -> ArrayLike:
-    (block, mode, layout), axis = options, None
-    if quantized_axis(x) is not None:
+    x: ArrayLike, rule: Rule, options: tuple[Any, Any, Any], out: ArrayLike | None
+) -> SameKind:
+    (block, mode, layout), axis, count = options, None, 0
+    if is_per_channel(x):
         result_shape(x, rule, options)
         axis = x.ndim - (1 if arguments.is_channels_last(layout) else 3)
+        count = x.shape[axis]
         require_untouched(x, set(range(x.ndim - 3, x.ndim)) - {axis})
 
     def sources() -> HostArray:
-        area, channels = math.prod(arguments.per_axis("block", block, 2)), np.arange(x.shape[axis])
+        area, channels = math.prod(arguments.per_axis("block", block, 2)), np.arange(count)
         is_dcr = mode.upper() == "DCR"
         if rule is rearrange.space_to_depth:
             return (np.tile(channels, area) if is_dcr else channels.repeat(area))[:, None]
@@ -170,10 +183,15 @@ def _between_space_and_depth(
     return _regrouping(x, out, axis, sources).finish(rule, options)
 
 
-@named
+@operator
 def depth_to_space(
-    x: ArrayLike, block: Ints, *, mode: str = "DCR", layout: str = "NHWC", out: ArrayLike = None
-) -> ArrayLike:
+    x: ArrayLike,
+    block: Ints,
+    *,
+    mode: BlockOrder = "DCR",
+    layout: Layout = "NHWC",
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Spread each pixel's channels over a block of pixels.
 
     Parameters
@@ -195,10 +213,15 @@ def depth_to_space(
     return _between_space_and_depth(x, rearrange.depth_to_space, (block, mode, layout), out)
 
 
-@named
+@operator
 def space_to_depth(
-    x: ArrayLike, block: Ints, *, mode: str = "DCR", layout: str = "NHWC", out: ArrayLike = None
-) -> ArrayLike:
+    x: ArrayLike,
+    block: Ints,
+    *,
+    mode: BlockOrder = "DCR",
+    layout: Layout = "NHWC",
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Undo `depth_to_space`: gather each block of pixels into the channels of one.
 
     Examples
@@ -209,8 +232,10 @@ def space_to_depth(
     return _between_space_and_depth(x, rearrange.space_to_depth, (block, mode, layout), out)
 
 
-@named
-def channel_shuffle(x: ArrayLike, groups: int, *, layout: str = "NHWC", out: ArrayLike = None) -> ArrayLike:
+@operator
+def channel_shuffle(
+    x: ArrayLike, groups: int, *, layout: Layout = "NHWC", out: ArrayLike | None = None
+) -> SameKind:
     """Split the channels into `groups`, and take one from each group in turn.
 
     Parameters
@@ -223,6 +248,6 @@ def channel_shuffle(x: ArrayLike, groups: int, *, layout: str = "NHWC", out: Arr
     >>> nn.channel_shuffle(np.arange(6), 2)
     array([0, 3, 1, 4, 2, 5])
     """
-    axis, *parts = (None,) if quantized_axis(x) is None else channel_groups(x.shape, groups, layout)
+    axis, *parts = channel_groups(x.shape, groups, layout) if is_per_channel(x) else (None,)
     call = _regrouping(x, out, axis, lambda: np.arange(math.prod(parts)).reshape(parts).T.reshape(-1, 1))
     return call.finish(rearrange.channel_shuffle, (groups, layout))

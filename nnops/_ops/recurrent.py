@@ -1,26 +1,31 @@
 """Recurrent layers."""
 
+from __future__ import annotations
+
 import math
 
 import numpy as np
 
-from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.array import Array, wrap
 from nnops._api.creation import zeros
 from nnops._api.manipulation import reshape
 from nnops._base import arguments
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import floating, int64, require_real, widened
-from nnops._base.errors import DTypeError, ShapeError, named
+from nnops._base.errors import DTypeError, ShapeError
 from nnops._base.operand import require_indexable
+from nnops._base.options import Direction
 from nnops._base.tensor import View
 from nnops._core.recurrence.problem import GATES, recurrence
-from nnops._interop.call import Call
+from nnops._interop.call import Call, SameKind
+from nnops._interop.signatures import lstm_operator
 from nnops._ops.convolution import linear
 from nnops._ops.staging import dense
 from nnops._runtime.devices import default_dtype
 from nnops._runtime.dispatch import run
 from nnops._runtime.host import check_values, download
 
-_FIRST_REVERSED = {"forward": 1, "reverse": 0, "bidirectional": 1}
+_FIRST_REVERSED: dict[Direction, int] = {"forward": 1, "reverse": 0, "bidirectional": 1}
 
 
 def _check_shapes(given: dict[str, Array], directions: int, batch_first: bool) -> None:
@@ -55,19 +60,19 @@ def _check_lengths(lengths: Array, steps: int) -> None:
     check_values(device, lengths._tensor, check)
 
 
-@named
+@lstm_operator
 def lstm(
     x: ArrayLike,
     w: ArrayLike,
     r: ArrayLike,
-    bias: ArrayLike = None,
+    bias: ArrayLike | None = None,
     *,
     state: tuple[ArrayLike, ArrayLike] | None = None,
-    lengths: ArrayLike = None,
-    direction: str = "forward",
+    lengths: ArrayLike | None = None,
+    direction: Direction = "forward",
     cell_clip: float | None = None,
     batch_first: bool = False,
-) -> tuple[ArrayLike, tuple[ArrayLike, ArrayLike]]:
+) -> tuple[SameKind, tuple[SameKind, SameKind]]:
     """Run one layer of long short-term memory over sequences.
 
     At each step, ``i, f, g, o = split(w @ x + r @ h + bias)``, then ``c = sigmoid(f) * c + sigmoid(i) * tanh(g)``

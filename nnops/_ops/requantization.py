@@ -1,18 +1,22 @@
 """Joining quantized arrays that each have their own parameters, and carrying parameters through operators."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
-from nnops._api.array import ArrayLike
+from nnops._api.array import Array
 from nnops._api.joining import joined_shape
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, float32, int32, int64
 from nnops._base.errors import DTypeError, named
 from nnops._base.operand import broadcast_shapes, contiguous, require_indexable
+from nnops._base.options import ActivationName
 from nnops._base.tensor import Tensor, View
 from nnops._core.convolution.requantization import bounds, require_fusable
 from nnops._core.expression import Expr
@@ -27,8 +31,9 @@ from nnops._core.quantization import (
     shifted_half_to_even,
 )
 from nnops._core.resample.problem import Rescaling
+from nnops._interop.call import SameKind
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
-from nnops._ops.per_channel import quantized_axis, require_untouched
+from nnops._ops.per_channel import is_per_channel, require_untouched
 from nnops._ops.staging import float_dtype
 from nnops._runtime.devices import Device
 from nnops._runtime.dispatch import Rule, allocate, assign, run
@@ -38,17 +43,17 @@ _NARROW_RATIO = 64  # up to it, weights of 31 bits are off by less than a hundre
 _WIDE_BITS = 44  # two such weights, times 16-bit values, add up to less than 2**62
 
 
-def moving(x: ArrayLike, out: ArrayLike, changed: Callable[[], Collection[int]]) -> QuantizedCall:
+def moving(x: ArrayLike, out: ArrayLike | None, changed: Callable[[int], Collection[int]]) -> QuantizedCall:
     """The call of an operator whose result is quantized if `x` is, and in the same way.
 
     Parameters per channel are taken if `changed` doesn't name their axis.
     """
-    if quantized_axis(x) is not None:
-        require_untouched(x, changed())
+    if is_per_channel(x):
+        require_untouched(x, changed(x.ndim))
     return QuantizedCall((x,), out=out, out_quant=quant_of(x))
 
 
-def finish_padded(call: QuantizedCall, rule: Rule, options: Sequence[Any]) -> ArrayLike:
+def finish_padded(call: QuantizedCall, rule: Rule, options: Sequence[Any]) -> SameKind:
     """Finish with a rule whose last option is the integer to pad with: 0, or the zero point."""
     quant, (x,) = call.out_quant, call.tensors
     if quant is None or quant.axis is None:
@@ -91,7 +96,7 @@ def requantize(
     return run(device, elementwise, (_rescaled,), (values, *_rescaling(source, target)), out)
 
 
-def _quants(**arrays: ArrayLike) -> list[Quantization]:
+def _quants(**arrays: QuantizedArray) -> list[Quantization]:
     for name, array in arrays.items():
         if not isinstance(array, QuantizedArray):
             raise DTypeError(f"{name} must be a QuantizedArray, got {type(array).__name__}")
@@ -145,15 +150,33 @@ def _addition(
     return _quantized_sum, (*zero_points, *_weights(a.scale, b.scale, step=target.scale), *ends)
 
 
+@overload
+def quantized_add(
+    a: QuantizedArray,
+    b: QuantizedArray,
+    *,
+    activation: ActivationName | Activation | None = None,
+    out_quant: Quantization,
+    out: QuantizedArray | None = None,
+) -> QuantizedArray: ...
+@overload
+def quantized_add(
+    a: QuantizedArray,
+    b: QuantizedArray,
+    *,
+    activation: ActivationName | Activation | None = None,
+    out_quant: None = None,
+    out: ArrayLike | None = None,
+) -> Array: ...
 @named
 def quantized_add(
     a: QuantizedArray,
     b: QuantizedArray,
     *,
-    activation: str | Activation | None = None,
+    activation: ActivationName | Activation | None = None,
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Add two quantized arrays, which broadcast and may each have their own parameters.
 
     Parameters
@@ -177,14 +200,26 @@ def quantized_add(
     return call.finish(elementwise, (formula,), (*call.tensors, *parameters))
 
 
+@overload
+def quantized_concat(
+    arrays: Sequence[QuantizedArray],
+    axis: int = 0,
+    *,
+    out_quant: Quantization,
+    out: QuantizedArray | None = None,
+) -> QuantizedArray: ...
+@overload
+def quantized_concat(  # quantized only if the arrays have equal parameters
+    arrays: Sequence[QuantizedArray], axis: int = 0, *, out_quant: None = None, out: ArrayLike | None = None
+) -> Any: ...
 @named
 def quantized_concat(
     arrays: Sequence[QuantizedArray],
     axis: int = 0,
     *,
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Join quantized arrays, which may each have their own parameters, along an axis that they have.
 
     Parameters

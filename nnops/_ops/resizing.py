@@ -1,31 +1,35 @@
 """Resizing images."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
-from nnops._api.array import ArrayLike
 from nnops._base.arguments import Ints
-from nnops._base.errors import named
+from nnops._base.array_like import ArrayLike
 from nnops._base.operand import contiguous
+from nnops._base.options import Coordinates, Layout, ResizeMethod, Rounding
 from nnops._core.resample.interpolation import ResizeOptions, resized_axes, resizing
+from nnops._interop.call import SameKind
 from nnops._interop.quantized import QuantizedCall, quant_of
-from nnops._ops.per_channel import quantized_axis, require_untouched, resampled
+from nnops._interop.signatures import operator
+from nnops._ops.per_channel import is_per_channel, require_untouched, resampled
 from nnops._ops.requantization import target_of
 from nnops._ops.staging import dense
 
 
-@named
+@operator
 def resize_image(
     x: ArrayLike,
     size: Ints | None = None,
     *,
     scale: float | Sequence[float] | None = None,
-    method: str = "bilinear",
-    coordinates: str = "half_pixel",
-    rounding: str | None = None,
+    method: ResizeMethod = "bilinear",
+    coordinates: Coordinates = "half_pixel",
+    rounding: Rounding | None = None,
     cubic_a: float = -0.75,
-    layout: str = "NHWC",
-    out: ArrayLike = None,
-) -> ArrayLike:
+    layout: Layout = "NHWC",
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Resize one to three spatial axes, without antialiasing. Beyond its edges the image repeats them.
 
     Parameters
@@ -52,7 +56,7 @@ def resize_image(
     array([[5., 4., 2., 1.]])
     """
     options = ResizeOptions(size, scale, method, coordinates, rounding, cubic_a, layout)
-    if quantized_axis(x) is not None:
+    if is_per_channel(x):
         first, axes = resized_axes(contiguous(x.shape, x.dtype), options)
         require_untouched(x, range(first, first + len(axes)))
         return resampled(x, resizing, (), (options,), x.quant, out)

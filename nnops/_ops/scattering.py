@@ -1,26 +1,36 @@
 """Reading and writing at positions that the last axis of an index array spells out."""
 
+from __future__ import annotations
+
 import functools
 from typing import Any
 
-from nnops._api.array import Array, ArrayLike, wrap
+from nnops._api.array import Array, wrap
 from nnops._api.indexing import Selection
 from nnops._api.manipulation import reshape
 from nnops._api.operands import counting
 from nnops._base import arguments
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, int64, widened
-from nnops._base.errors import DTypeError, ShapeError, named
+from nnops._base.errors import DTypeError, ShapeError
 from nnops._base.operand import Shape, require_indexable
+from nnops._base.options import ScatterReduction
 from nnops._base.tensor import View, reshaped
 from nnops._core.copy.problem import duplicate
 from nnops._core.expression import Expr, apply, constant
 from nnops._core.indexing import problem as routines
 from nnops._core.map.problem import elementwise
-from nnops._interop.call import Call
+from nnops._interop.call import Call, SameKind
+from nnops._interop.signatures import operator
 from nnops._ops.staging import dense
 from nnops._runtime.dispatch import assign, run
 
-_REDUCTIONS = {"add": "add", "multiply": "multiply", "max": "maximum", "min": "minimum"}
+_REDUCTIONS: dict[ScatterReduction, str] = {
+    "add": "add",
+    "multiply": "multiply",
+    "max": "maximum",
+    "min": "minimum",
+}
 
 
 @functools.lru_cache(maxsize=256)
@@ -52,8 +62,10 @@ def _selection(x: Array, indices: View, batch_dims: int) -> Selection:
     return Selection(x, 0, coordinates, range(len(coordinates)))
 
 
-@named
-def gather_nd(x: ArrayLike, indices: ArrayLike, *, batch_dims: int = 0, out: ArrayLike = None) -> ArrayLike:
+@operator
+def gather_nd(
+    x: ArrayLike, indices: ArrayLike, *, batch_dims: int = 0, out: ArrayLike | None = None
+) -> SameKind:
     """Return ``x[tuple(position)]`` for each position along the last axis of `indices`.
 
     Parameters
@@ -71,10 +83,11 @@ def gather_nd(x: ArrayLike, indices: ArrayLike, *, batch_dims: int = 0, out: Arr
     array([3, 2])
     """
     call = Call((x, indices), out=out)
-    (x, indices), batch_dims = call.tensors, arguments.integer("batch_dims", batch_dims, minimum=0)
+    x, indices = call.arrays
+    batch_dims = arguments.integer("batch_dims", batch_dims, minimum=0)
     shape = _selected_shape(x.shape, indices.shape, indices.dtype, batch_dims)
     call.expect(shape, x.dtype)
-    result = _selection(wrap(call.device, x), indices, batch_dims).run(routines.gather)
+    result = _selection(x, indices._tensor, batch_dims).run(routines.gather)
     return call.answer(result if call.out is None else assign(call.device, call.out, result))
 
 
@@ -88,15 +101,15 @@ def _flat_place(*terms: Expr) -> Expr:
     return place
 
 
-@named
+@operator
 def scatter_nd(
     x: ArrayLike,
     indices: ArrayLike,
     updates: ArrayLike,
     *,
-    reduction: str | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    reduction: ScatterReduction | None = None,
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Return a copy of `x` with `updates` at the positions that `gather_nd` would read.
 
     Parameters

@@ -1,8 +1,10 @@
 """Choosing the best few of many scores, as detectors and classifiers do."""
 
-from typing import NamedTuple
+from __future__ import annotations
 
-from nnops._api.array import Array, ArrayLike, wrap
+from typing import get_args
+
+from nnops._api.array import Array, wrap
 from nnops._api.indexing import take_along_axis
 from nnops._api.joining import concat
 from nnops._api.manipulation import moveaxis
@@ -10,21 +12,19 @@ from nnops._api.operands import primitive
 from nnops._api.searching import nonzero
 from nnops._api.sorting import argsort
 from nnops._base import arguments
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import int64, require_real, widened
-from nnops._base.errors import DTypeError, ShapeError, ValuesNeededError, named
+from nnops._base.errors import DTypeError, ShapeError, ValuesNeededError
 from nnops._base.operand import MAX_ELEMENTS, require_indexable
+from nnops._base.options import BoxFormat
 from nnops._base.tensor import reshaped
 from nnops._core.indexing import problem as routines
 from nnops._core.select import problem as selection
-from nnops._interop.call import Call
+from nnops._interop.call import Call, SameKind
+from nnops._interop.signatures import TopKResult, operator, top_k_operator
 from nnops._ops.staging import dense, float_dtype
 from nnops._runtime.dispatch import run
 from nnops._runtime.recording import recording
-
-
-class TopKResult(NamedTuple):
-    values: ArrayLike
-    indices: ArrayLike
 
 
 def _best(rows: Array, k: int, largest: bool) -> tuple[Array, Array]:
@@ -39,8 +39,8 @@ def _best(rows: Array, k: int, largest: bool) -> tuple[Array, Array]:
     return wrap(device, values), wrap(device, within_row)
 
 
-@named
-def top_k(x: ArrayLike, k: int, axis: int = -1, *, largest: bool = True) -> TopKResult:
+@top_k_operator
+def top_k(x: ArrayLike, k: int, axis: int = -1, *, largest: bool = True) -> TopKResult[SameKind]:
     """Return the `k` largest values along an axis, largest first, and their int64 indices.
 
     NaN counts as the largest value. Of equal values, the first comes first.
@@ -71,7 +71,7 @@ def top_k(x: ArrayLike, k: int, axis: int = -1, *, largest: bool = True) -> TopK
     )
 
 
-@named
+@operator
 def non_max_suppression(
     boxes: ArrayLike,
     scores: ArrayLike,
@@ -79,9 +79,9 @@ def non_max_suppression(
     *,
     score_threshold: float | None = None,
     max_boxes: int | None = None,
-    classes: ArrayLike = None,
-    box_format: str = "corners",
-) -> ArrayLike:
+    classes: ArrayLike | None = None,
+    box_format: BoxFormat = "corners",
+) -> SameKind:
     """Return the int64 indices, best first, of the boxes that no better box that was kept overlaps too much.
 
     The result's shape depends on the values, so this waits for the device, and `infer` refuses it.
@@ -122,7 +122,7 @@ def non_max_suppression(
         raise ValueError(f"iou_threshold must be from 0 to 1, got {iou_threshold}")
     most = MAX_ELEMENTS if max_boxes is None else arguments.integer("max_boxes", max_boxes, minimum=0)
     lowest = None if score_threshold is None else arguments.real("score_threshold", score_threshold)
-    is_centered = arguments.choice("box_format", box_format, ("corners", "center")) == "center"
+    is_centered = arguments.choice("box_format", box_format, get_args(BoxFormat)) == "center"
     if recording.get() is not None:
         raise ValuesNeededError("the result's shape depends on the values of boxes and scores")
 

@@ -1,9 +1,13 @@
 """`ArraySpec`: an array without its data."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from numpy.typing import DTypeLike
 
 from nnops._api.array import Array, wrap
 from nnops._api.host import host_view, is_foreign_array
@@ -42,7 +46,7 @@ class ArraySpec:
     def __init__(
         self,
         shape: Ints | Sequence[int | None] | None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
         *,
         quant: Quantization | None = None,

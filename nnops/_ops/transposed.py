@@ -1,35 +1,39 @@
 """Transposed convolution, as functions."""
 
-from nnops._api.array import ArrayLike
+from __future__ import annotations
+
 from nnops._base.arguments import Ints
-from nnops._base.errors import named
+from nnops._base.array_like import ArrayLike
+from nnops._base.options import ActivationName, AlgorithmName, Layout, PaddingMode, Precision
 from nnops._core.convolution.rules import ConvOptions
 from nnops._core.map.activations import Activation
 from nnops._core.quantization import Quantization
 from nnops._core.window import Padding
+from nnops._interop.call import SameKind
+from nnops._interop.signatures import weighted_operator
 from nnops._ops.convolution import convolve
 
 
-@named
+@weighted_operator
 def conv_transpose2d(
     x: ArrayLike,
     w: ArrayLike,
-    bias: ArrayLike = None,
+    bias: ArrayLike | None = None,
     *,
     stride: Ints = 1,
     padding: Padding = 0,
     output_padding: Ints = 0,
     dilation: Ints = 1,
     groups: int = 1,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     weight_layout: str | None = None,
-    padding_mode: str = "zeros",
-    activation: str | Activation | None = None,
-    algorithm: str = "auto",
-    precision: str = "default",
+    padding_mode: PaddingMode = "zeros",
+    activation: ActivationName | Activation | None = None,
+    algorithm: AlgorithmName = "auto",
+    precision: Precision = "default",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """Add a copy of the kernel to the result for each input pixel, scaled by it and `stride` from the next.
 
     On each axis, ``out = (in - 1) * stride + dilation * (k - 1) + 1 + output_padding - before - after``.
@@ -63,26 +67,26 @@ def conv_transpose2d(
     return convolve(x, w, bias, options, out_quant, out)
 
 
-@named
+@weighted_operator
 def conv_transpose1d(
     x: ArrayLike,
     w: ArrayLike,
-    bias: ArrayLike = None,
+    bias: ArrayLike | None = None,
     *,
     stride: Ints = 1,
     padding: Padding = 0,
     output_padding: Ints = 0,
     dilation: Ints = 1,
     groups: int = 1,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     weight_layout: str | None = None,
-    padding_mode: str = "zeros",
-    activation: str | Activation | None = None,
-    algorithm: str = "auto",
-    precision: str = "default",
+    padding_mode: PaddingMode = "zeros",
+    activation: ActivationName | Activation | None = None,
+    algorithm: AlgorithmName = "auto",
+    precision: Precision = "default",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`conv_transpose2d` along one axis.
 
     Parameters
@@ -104,26 +108,26 @@ def conv_transpose1d(
     return convolve(x, w, bias, options, out_quant, out)
 
 
-@named
+@weighted_operator
 def conv_transpose3d(
     x: ArrayLike,
     w: ArrayLike,
-    bias: ArrayLike = None,
+    bias: ArrayLike | None = None,
     *,
     stride: Ints = 1,
     padding: Padding = 0,
     output_padding: Ints = 0,
     dilation: Ints = 1,
     groups: int = 1,
-    layout: str = "NHWC",
+    layout: Layout = "NHWC",
     weight_layout: str | None = None,
-    padding_mode: str = "zeros",
-    activation: str | Activation | None = None,
-    algorithm: str = "auto",
-    precision: str = "default",
+    padding_mode: PaddingMode = "zeros",
+    activation: ActivationName | Activation | None = None,
+    algorithm: AlgorithmName = "auto",
+    precision: Precision = "default",
     out_quant: Quantization | None = None,
-    out: ArrayLike = None,
-) -> ArrayLike:
+    out: ArrayLike | None = None,
+) -> SameKind:
     """`conv_transpose2d` along three axes, of which depth comes first.
 
     Parameters

@@ -1,8 +1,11 @@
 """Arithmetic, signs and rounding."""
 
-from nnops._api.array import Array, ArrayLike, wrap
+from __future__ import annotations
+
+from nnops._api.array import Array, wrap
 from nnops._api.creation import zeros_like
 from nnops._api.operands import as_array, as_first, binary, mapped
+from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import extremes, require_real
 from nnops._base.errors import named
 from nnops._base.tensor import complex_part
@@ -301,7 +304,7 @@ def imag(x: ArrayLike, /) -> Array:
 
 
 @named
-def clip(x: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None) -> Array:
+def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """Limit the elements to a range. NaN in any operand gives NaN, and the result has the dtype of `x`.
 
     Parameters

@@ -1,7 +1,10 @@
 """Comparisons, tests, and logical and bitwise operations."""
 
-from nnops._api.array import Array, ArrayLike
+from __future__ import annotations
+
+from nnops._api.array import Array
 from nnops._api.operands import binary, mapped
+from nnops._base.array_like import ArrayLike
 from nnops._base.errors import named
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
@@ -10,15 +10,16 @@ from nnops._base import arguments
 from nnops._base.dtypes import DType, int32, int64, require_real
 from nnops._base.errors import DTypeError, ShapeError, UnsupportedError
 from nnops._base.operand import Operand, Shape, contiguous, require_indexable
+from nnops._base.options import AlgorithmName, PaddingMode, Precision
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.requantization import Quants, for_filters, require_fusable
 from nnops._core.map.activations import Activation, as_activation, epilogue
 from nnops._core.quantization import Quantization
 from nnops._core.window import UNIT, Axis, Window, as_images, result_images, window
 
-ALGORITHMS = ("auto", "indirect", "winograd", "gemm", "direct")
-PRECISIONS = ("default", "strict", "fast")
-PADDING_MODES = ("zeros", "reflect", "symmetric", "edge", "wrap")
+ALGORITHMS = get_args(AlgorithmName)
+PRECISIONS = get_args(Precision)
+PADDING_MODES = get_args(PaddingMode)
 
 
 class ConvOptions(NamedTuple):

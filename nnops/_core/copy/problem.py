@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from nnops._base.arguments import Pairs
 from nnops._base.dtypes import DType, Scalar
 from nnops._base.errors import ShapeError
 from nnops._base.operand import Operand, Shape, ceil_div, contiguous, memory_order, require_indexable
+from nnops._base.options import BlockOrder
 from nnops._core.backend import Problem
 from nnops._core.channels import channel_groups
 from nnops._core.walk import Guard, Stream, Walk, guard
@@ -187,7 +188,7 @@ def _between_space_and_depth(x: Operand, block: Any, mode: Any, layout: Any, to_
     """Letters name the parts of the axes: rows and columns of blocks (h, w), within one (y, x), and channels."""
     channels_last = arguments.is_channels_last(layout)
     bh, bw = arguments.per_axis("block", block, 2)
-    depth = "yxc" if arguments.choice("mode", mode, ("DCR", "CRD")) == "DCR" else "cyx"
+    depth = "yxc" if arguments.choice("mode", mode, get_args(BlockOrder)) == "DCR" else "cyx"
     if x.ndim < 3:
         raise ShapeError(
             f"x must have shape {'(..., H, W, C)' if channels_last else '(..., C, H, W)'}, got {x.shape}"

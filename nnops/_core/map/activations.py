@@ -1,5 +1,7 @@
 """Activations. Each is one formula, which serves its function and every fused epilogue."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,6 +10,7 @@ from nnops._base import arguments
 from nnops._base.dtypes import DType, extremes, floating, require_real, widened
 from nnops._base.errors import DTypeError
 from nnops._base.operand import Operand, require_indexable
+from nnops._base.options import ActivationName
 from nnops._core.channels import channel_axis, require_per_channel
 from nnops._core.expression import Expr, Term, apply, constant, placeholder, where
 from nnops._core.map.problem import Map, elementwise
@@ -72,7 +75,7 @@ class Activation:
 
     __slots__ = ("_name", "_values")
 
-    def __init__(self, name: str, **parameters: float | None) -> None:
+    def __init__(self, name: ActivationName, **parameters: float | None) -> None:
         self._name = arguments.choice("activation", name, TABLE)
         defaults = TABLE[self._name].defaults
         for key in parameters.keys() - defaults.keys():
@@ -103,7 +106,7 @@ class Activation:
     def __getstate__(self) -> tuple[str, dict[str, float]]:
         return self._name, self.parameters
 
-    def __setstate__(self, state: tuple[str, dict[str, float]]) -> None:
+    def __setstate__(self, state: tuple[ActivationName, dict[str, float]]) -> None:
         Activation.__init__(self, state[0], **state[1])
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from nnops._base import arguments
 from nnops._base.dtypes import DType, require_real
 from nnops._base.errors import ShapeError
 from nnops._base.operand import MAX_ELEMENTS, Operand
+from nnops._base.options import Coordinates, ResizeMethod, Rounding
 from nnops._base.tensor import HostArray
 from nnops._core.resample.picking import Choices, Pick, pick
 from nnops._core.resample.pooling import first_spatial_axis
@@ -22,7 +23,11 @@ ROUNDINGS: dict[str, Callable[[HostArray], Any]] = {
     "half_up": lambda at: np.floor(at + 0.5),
     "half_down": lambda at: np.ceil(at - 0.5),
 }
-_USUAL_ROUNDING = {"half_pixel": "half_up", "align_corners": "half_up", "asymmetric": "floor"}
+_USUAL_ROUNDING: dict[Coordinates, Rounding] = {
+    "half_pixel": "half_up",
+    "align_corners": "half_up",
+    "asymmetric": "floor",
+}
 
 
 class ResizeOptions(NamedTuple):
@@ -122,7 +127,7 @@ def resizing(
 ) -> Pick | Resample:
     """`target` is that of an interpolated result."""
     (x,) = operands
-    method = arguments.choice("method", options.method, ("nearest", "bilinear", "bicubic"))
+    method = arguments.choice("method", options.method, get_args(ResizeMethod))
     coordinates = arguments.choice("coordinates", options.coordinates, _USUAL_ROUNDING)
     rounding = _USUAL_ROUNDING[coordinates] if options.rounding is None else options.rounding
     rounding = arguments.choice("rounding", rounding, ROUNDINGS)

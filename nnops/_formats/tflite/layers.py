@@ -8,6 +8,7 @@ import numpy as np
 
 import nnops as nn
 from nnops._base.operand import ceil_div
+from nnops._base.options import Coordinates
 from nnops._formats.compositions import truncating_divide
 from nnops._formats.tflite.options import TRANSPOSED_BIAS
 from nnops._formats.tflite.registry import (
@@ -163,7 +164,7 @@ def mean(x: Any, axes: Known, *, keep_dims: bool = False, out_quant: Quant) -> A
     return nn.mean(_real(x), axis=chosen, keepdims=keep_dims)
 
 
-def _coordinates(align_corners: bool, half_pixel_centers: bool) -> str:
+def _coordinates(align_corners: bool, half_pixel_centers: bool) -> Coordinates:
     refuse_if(align_corners and half_pixel_centers, "both align_corners and half_pixel_centers")
     return "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
 

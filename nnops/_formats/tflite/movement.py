@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 import nnops as nn
+from nnops._base import arguments
 from nnops._base.arguments import axis_index
+from nnops._base.options import PadMode
 from nnops._formats.compositions import along, counting, pieces, reversed_sequences
 from nnops._formats.tflite.graph import Tensor
 from nnops._formats.tflite.registry import Known, Quant, Takes, integer, ints, refuse_if, translates
@@ -180,7 +182,8 @@ def pad(x: Any, widths: Known, value: Known | None = None, *, out: Tensor) -> An
 
 @moves("MIRROR_PAD")
 def mirror_pad(x: Any, widths: Known, *, mode: str) -> Any:
-    return nn.pad(x, _pad_widths(x, widths), mode.lower())
+    modes: tuple[PadMode, ...] = ("reflect", "symmetric")
+    return nn.pad(x, _pad_widths(x, widths), arguments.choice("mode", mode, modes))
 
 
 @translates("SPACE_TO_BATCH_ND", takes=Takes.QUANTIZED)
@@ -251,7 +254,7 @@ def sparse_to_dense(indices: Any, shape: Known, values: Any, default: Any) -> An
     return nn.scatter_nd(fill(shape, default), rows, nn.broadcast_to(values, rows.shape[:1]))
 
 
-def _segments(reduction: str, x: Any, ids: Any, count: Known) -> Any:
+def _segments(reduction: Any, x: Any, ids: Any, count: Known) -> Any:
     limits: Any = nn.finfo(x.dtype) if x.dtype.kind == "f" else nn.iinfo(x.dtype)
     start, spare = dict(add=0, multiply=1, max=limits.min, min=limits.max)[reduction], integer(count)
     totals = nn.full((spare + 1, *x.shape[ids.ndim :]), start, dtype=x.dtype, device=x.device)

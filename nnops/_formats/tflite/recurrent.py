@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import nnops as nn
+from nnops._base.options import Direction
 from nnops._formats.tflite.registry import CLAMPS, clamped, refuse_if, translates
 
 _RNN_ACTIVATIONS = (*CLAMPS, "TANH")
 
 
 def _lstm(
-    x: Any, parts: Sequence[Any], state: Sequence[Any], direction: str, clip: float, time_major: bool
+    x: Any, parts: Sequence[Any], state: Sequence[Any], direction: Direction, clip: float, time_major: bool
 ) -> Any:
     """`parts` has the four gates' input weights and recurrent ones, 3 peepholes, 4 biases, and a projection's 2."""
     if len(state) < 2 or any(part is None for part in (*parts[1:4], *parts[5:8], *parts[12:15], *state)):

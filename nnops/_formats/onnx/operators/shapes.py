@@ -8,6 +8,7 @@ import numpy as np
 import nnops as nn
 from nnops import Array
 from nnops._base.arguments import axis_index, axis_indices
+from nnops._base.options import PadMode
 from nnops._base.tensor import HostArray
 from nnops._formats.compositions import pieces
 from nnops._formats.dry_run import before_host_work
@@ -165,7 +166,7 @@ def pad(
     return padded(x, margins, mode, 0 if value is None or not np.size(value) else number(value))
 
 
-def padded(x: Array, margins: list[tuple[int, int]], mode: str = "constant", value: Any = 0) -> Any:
+def padded(x: Array, margins: list[tuple[int, int]], mode: PadMode = "constant", value: Any = 0) -> Any:
     """A negative margin cuts."""
     shape = [n + before + after for n, (before, after) in zip(x.shape, margins, strict=True)]
     require_sane("the result", shape)

@@ -1,0 +1,30 @@
+"""The strings that each option takes. Type checkers read these types, and `arguments.choice` checks the same values."""
+
+from typing import Literal, TypeAlias
+
+ChannelsLast: TypeAlias = Literal["NHWC", "NWC", "NDHWC", "channels_last"]
+ChannelsFirst: TypeAlias = Literal["NCHW", "NCW", "NCDHW", "channels_first"]
+Layout: TypeAlias = Literal[ChannelsLast, ChannelsFirst]
+
+NamedPadding: TypeAlias = Literal["valid", "same", "same_lower", "causal"]
+PaddingMode: TypeAlias = Literal["zeros", "reflect", "symmetric", "edge", "wrap"]
+AlgorithmName: TypeAlias = Literal["auto", "indirect", "winograd", "gemm", "direct"]
+Precision: TypeAlias = Literal["default", "strict", "fast"]
+ActivationName: TypeAlias = Literal[
+    "relu", "relu6", "clip", "leaky_relu", "elu", "gelu", "silu", "sigmoid", "tanh", "scaled_tanh", "hard_swish",
+    "hard_sigmoid", "softplus", "affine", "abs", "sqrt", "square",
+]  # fmt: skip
+
+ResizeMethod: TypeAlias = Literal["nearest", "bilinear", "bicubic"]
+Coordinates: TypeAlias = Literal["half_pixel", "align_corners", "asymmetric"]
+Rounding: TypeAlias = Literal["floor", "ceil", "half_up", "half_down"]
+PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+BlockOrder: TypeAlias = Literal["DCR", "CRD"]
+ScatterReduction: TypeAlias = Literal["add", "multiply", "max", "min"]
+BoxFormat: TypeAlias = Literal["corners", "center"]
+Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
+
+FftNorm: TypeAlias = Literal["backward", "ortho", "forward"]
+QrMode: TypeAlias = Literal["reduced", "complete"]
+Side: TypeAlias = Literal["left", "right"]
+GridIndexing: TypeAlias = Literal["xy", "ij"]
