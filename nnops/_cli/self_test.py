@@ -21,9 +21,9 @@ class Check(NamedTuple):
     exact: Callable[..., Any]
 
 
-def _convolved(x: HostArray, w: HostArray) -> Any:
-    windows = sliding_window_view(x, w.shape[1:3], axis=(1, 2))
-    return (windows[:, :, :, None] * w.transpose(0, 3, 1, 2)).sum((-3, -2, -1))
+def _convolved(x: HostArray, w: HostArray, stride: int = 1) -> Any:
+    windows = sliding_window_view(x, w.shape[1:3], axis=(1, 2))[:, ::stride, ::stride]
+    return np.einsum("nyxcij,oijc->nyxo", windows, w, optimize=True)
 
 
 def _convolution(algorithm: str, channels: int, size: int = 3) -> Check:
@@ -39,6 +39,11 @@ def _with_infinity(x: Any) -> Any:
 def _quantized(x: Any, w: Any) -> Any:
     quant = nn.Quantization(2**-4)
     return nn.conv2d(nn.quantize(x, quant), nn.quantize(w, quant))
+
+
+def _in_float16(x: Any, w: Any) -> Any:
+    """On NVIDIA's GPUs, a first layer of this size takes the tensor cores. Its sums are whole, and so exact."""
+    return nn.conv2d(*(nn.sign(a).astype(nn.float16) for a in (x, w)), stride=2)
 
 
 def _softmax(x: HostArray) -> Any:
@@ -99,6 +104,11 @@ CHECKS = {
     ),
     "quantized convolution": Check(
         [_IMAGE, (16, 3, 3, 8)], _quantized, lambda x, w: _convolved(np.rint(16 * x), np.rint(16 * w)) / 256
+    ),
+    "float16 convolution": Check(
+        [(8, 128, 128, 3), (64, 7, 7, 3)],
+        _in_float16,
+        lambda x, w: _convolved(np.sign(x), np.sign(w), stride=2),
     ),
     "map": Check([_ROWS], lambda x: nn.sigmoid(x.T) * 2, lambda x: 2 / (1 + np.exp(-x.T))),
     "sum": Check([_ROWS], lambda x: x.sum(axis=1), lambda x: x.sum(axis=1)),

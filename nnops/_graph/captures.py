@@ -20,18 +20,32 @@ import numpy as np
 
 from nnops._base.nesting import map_leaves
 from nnops._graph.contents import attributes, is_library, package_of, wrapped
-from nnops._graph.value_keys import value_key
+from nnops._graph.value_keys import EXACT, value_key
 from nnops.random import Generator
 
 _MAX_ITEMS = (
     64  # of a list, or of a dictionary whose keys the code doesn't name; a longer one is taken for data
 )
-_MAKERS = (
-    "default_rng",
-    "RandomState",
-    "Random",
-    "SystemRandom",
-)  # with no seed, each call makes a new stream
+# With no seed, each call of one of these makes a new stream.
+_MAKERS = ("default_rng", "RandomState", "Random", "SystemRandom")
+# Ways to read an attribute without naming it in the code.
+_REFLECTION = {"getattr", "hasattr", "vars", "dir", "eval", "exec", "format", "__dict__", "__getattribute__"}
+_REFLECTION |= {"type", "__class__"}  # these lead to a constructor
+_CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+# Libraries that read no attributes from the objects that they are given, or keep in them.
+_INCURIOUS = {
+    "nnops",
+    "numpy",
+    "builtins",
+    "abc",
+    "argparse",
+    "functools",
+    "logging",
+    "math",
+    "time",
+    "types",
+    "typing",
+}
 _CALL_SETUP = ("PRECALL", "PUSH_NULL")
 
 
@@ -43,13 +57,8 @@ class Variable(NamedTuple):
     def has_changed(self) -> bool:
         try:
             now = self.read() if self.read else self.value
-        except (
-            AttributeError,
-            LookupError,
-            TypeError,
-            ValueError,
-        ):  # it was deleted, so there is no newer value
-            return False
+        except (AttributeError, LookupError, TypeError, ValueError):
+            return False  # it was deleted, so there is no newer value
         return now is not self.value and value_key(now) != value_key(self.value)
 
     def part(self, suffix: str, value: Any, get: Callable[[Any], Any]) -> "Variable":
@@ -62,7 +71,7 @@ class _Code(NamedTuple):
 
     global_names: list[str]
     attribute_names: set[object]  # and constants, which may be keys
-    assigned: set[str]  # the attributes that it sets, or updates as in `self.calls += 1`
+    imports: set[str]  # packages
     unseeded: list[str]  # the makers of generators that it calls with no arguments
 
 
@@ -74,19 +83,30 @@ def _scanned(code: types.CodeType) -> _Code:
             inner = _scanned(argument)
             found.global_names.extend(inner.global_names)
             found.attribute_names.update(inner.attribute_names)
-            found.assigned.update(inner.assigned)
+            found.imports.update(inner.imports)
             found.unseeded.extend(inner.unseeded)
         elif kind == "LOAD_GLOBAL":
             found.global_names.append(argument)
         elif kind == "STORE_ATTR" or (kind, previous_kind) == ("LOAD_ATTR", "COPY"):
-            found.assigned.add(argument)
+            pass  # setting an attribute, as in `self.calls += 1`, doesn't make its value matter
         elif kind.startswith(("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER", "LOAD_CONST", "IMPORT_")):
-            found.attribute_names.add(argument if isinstance(argument, str) else None)
+            names = argument if isinstance(argument, tuple) else [argument]  # a `match` names them in a tuple
+            found.attribute_names.update(name for name in names if isinstance(name, str))
+            found.imports.update([argument.partition(".")[0]] if kind == "IMPORT_NAME" else [])
         elif kind == "CALL" and not argument and previous in _MAKERS:
             found.unseeded.append(f"{previous}()")
         if kind not in _CALL_SETUP:
             previous_kind, previous = kind, argument
     return found
+
+
+def _modules_of(value: Any) -> list[str]:
+    """Those whose code a use of the value may run."""
+    if isinstance(value, types.ModuleType):
+        return [value.__name__]
+    if isinstance(value, types.FunctionType | types.BuiltinFunctionType):
+        return [value.__module__ or "builtins"]
+    return [base.__module__ for base in (value if isinstance(value, type) else type(value)).__mro__]
 
 
 def _generator_of(value: Any) -> Any:
@@ -114,15 +134,22 @@ def _state(generator: Any) -> object:
 class Captures:
     """Make one just before the trace."""
 
-    def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        special_methods: bool = False,
+    ) -> None:
+        """With `special_methods`, it also follows all those of each class, as operators and constructors call them."""
+        self._special_methods = special_methods
         self.numbers: list[Variable] = []
         self._generators: dict[Any, tuple[str, object]] = {}  # each one's name and state
-        self.assigned: set[str] = set()  # attributes, by name
+        self.may_read_any = False  # whether code that can't be followed may read attributes beyond `names`
         self._unseeded: list[str] = []
         self.names: set[object] = {"__call__", "func", "args", "keywords"}
-        self._unnamed: dict[object, list[Variable]] = collections.defaultdict(
-            list
-        )  # wait for code to name them
+        # Attributes that no code has named yet.
+        self._unnamed: dict[object, list[Variable]] = collections.defaultdict(list)
         self._package = package_of(function if hasattr(function, "__module__") else type(function))
         code = getattr(inspect.unwrap(function), "__code__", None)
         names = code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
@@ -150,8 +177,12 @@ class Captures:
     def _is_followed(self, module: str) -> bool:
         return not is_library(module) or module.partition(".")[0] == self._package != "nnops"
 
+    def _is_unseen(self, module: str) -> bool:
+        return not self._is_followed(module) and module.partition(".")[0] not in _INCURIOUS
+
     def _parts(self, variable: Variable) -> Iterator[Variable]:
         value = variable.value
+        self.may_read_any |= any(map(self._is_unseen, _modules_of(value)))
         if isinstance(value, types.FunctionType) and self._is_followed(value.__globals__.get("__name__", "")):
             yield from self._variables_of(value)
         if isinstance(value, types.MethodType):
@@ -172,11 +203,19 @@ class Captures:
             kind = value if isinstance(value, type) else type(value)
             is_followed = self._is_followed(kind.__module__)
             if is_followed or kind is not value:
-                yield from self._if_named(
-                    variable, (attributes(kind) if is_followed else {}) | attributes(value)
-                )
+                members = (attributes(kind) if is_followed else {}) | attributes(value)
+                if (
+                    kind is not value and "__init__" not in self.names
+                ):  # an object that exists is not made again
+                    members = {name: member for name, member in members.items() if name not in _CONSTRUCTORS}
+                yield from self._if_named(variable, members)
+        if isinstance(value, set | frozenset):
+            yield from (Variable(variable.name, item, None) for item in value)
         if isinstance(value, dict | list | tuple):
             is_short = len(value) <= _MAX_ITEMS
+            if not is_short:  # its items are not followed, and might have code of their own
+                items = value.values() if isinstance(value, dict) else value
+                self.may_read_any |= not EXACT.union([float]).issuperset(map(type, items))
             for key, item in (
                 value.items() if isinstance(value, dict) else enumerate(value if is_short else ())
             ):
@@ -190,14 +229,17 @@ class Captures:
             yield from self._when_named(name, owner.part(f".{name}", value, operator.attrgetter(name)))
 
     def _when_named(self, name: object, variable: Variable) -> list[Variable]:
-        if name in self.names:
+        if name in self.names or (
+            self._special_methods and str(name).startswith("__") and callable(variable.value)
+        ):
             return [variable]
         self._unnamed[name].append(variable)
         return []
 
     def _variables_of(self, function: types.FunctionType) -> Iterator[Variable]:
         code, scope = _scanned(function.__code__), function.__globals__
-        self.assigned |= code.assigned
+        reflects = _REFLECTION.intersection([*code.global_names, *code.attribute_names])
+        self.may_read_any |= bool(reflects or code.imports - _INCURIOUS)
         self._unseeded += code.unseeded
         self.names |= code.attribute_names
         for name in [name for name in self._unnamed if name in code.attribute_names]:
@@ -209,4 +251,21 @@ class Captures:
             if cell != types.CellType():  # it is not empty
                 yield Variable(name, cell.cell_contents, functools.partial(getattr, cell, "cell_contents"))
         for name, parameter in inspect.signature(function, follow_wrapped=False).parameters.items():
-            yield Variable(name, parameter.default, None)
+            if parameter.default is not parameter.empty:
+                yield Variable(name, parameter.default, None)
+
+
+class UnreadAttributes:
+    """The names of the attributes that a function can't read, as far as its traces so far show."""
+
+    def __init__(self) -> None:
+        self._named: set[object] = set()
+        self._may_read_any = False
+
+    def __contains__(self, name: object) -> bool:
+        return not self._may_read_any and name not in self._named
+
+    def learn(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        reach = Captures(function, args, kwargs, special_methods=True)
+        self._named |= reach.names
+        self._may_read_any |= reach.may_read_any

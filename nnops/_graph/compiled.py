@@ -25,7 +25,7 @@ from nnops._base.forking import lazy_import
 from nnops._base.nesting import map_leaves
 from nnops._base.operand import contiguous
 from nnops._base.tensor import is_writable, may_overlap, new_placeholder
-from nnops._graph.captures import Captures, Variable
+from nnops._graph.captures import Captures, UnreadAttributes, Variable
 from nnops._graph.contents import is_opaque
 from nnops._graph.signature import (
     Output,
@@ -107,9 +107,8 @@ class CompiledFunction:
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork could catch one locked
         # As a bound method, a partial or a callable object does.
         self._holds_values = not (is_opaque(function) and is_opaque(inspect.unwrap(function)))
-        # Attributes that the function sets but never reads. If they counted, every call could need a new trace.
-        self._write_only: set[str] = set()
-        self._read: set[object] = set()
+        # If such attributes counted, a tally or a log on an object would make every call trace again.
+        self._unread = UnreadAttributes()
         self._reported: set[str] = set()  # the variables that need no warning, or no further one
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -164,7 +163,7 @@ class CompiledFunction:
         )
 
     def _key(self, args: Any, kwargs: Any, given: list[Any]) -> Hashable:
-        ignored = self._write_only
+        ignored = self._unread
         return (
             tuning.changes,
             chosen_device(None),
@@ -193,8 +192,7 @@ class CompiledFunction:
         with self._locks.setdefault(os.getpid(), threading.RLock()), recording_to(None):
             if (program := self._programs.get(key)) is None:
                 captures = Captures(self.__wrapped__, args, kwargs)
-                self._read |= captures.names
-                self._write_only = (self._write_only | captures.assigned) - self._read
+                self._unread.learn(self.__wrapped__, args, kwargs)
                 key = self._key(args, kwargs, [])
                 program = self._programs.get(key) or self._traced(args, kwargs, captures)
                 self._keep(key, program)

@@ -4,6 +4,7 @@ import argparse
 import collections
 import functools
 import logging
+import operator
 import random
 import sys
 import types
@@ -126,6 +127,82 @@ def test_an_attribute_that_the_method_sets_counts_only_if_it_reads_it_too():
         counting.tallied(np.ones(size, np.float32))
     assert counting.traces == 2
     assert_equal([counting.stepped(X) for _ in range(3)], [X, 2 * X, 3 * X])
+
+
+def test_attributes_that_the_function_never_reads_cost_no_trace():
+    traces = []
+
+    class Detector(Plain):
+        @nn.compile
+        def compiled(self, x):
+            traces.append(1)
+            return x > self.threshold
+
+        def step(self, x):
+            self.frames += 1
+            self.results.append(self.compiled(x))
+
+    detector = Detector(0.5)
+    detector.frames, detector.results = 0, []
+    for detector.threshold in (0.5, 0.5, 0.8, 0.8, 0.5):
+        detector.step(X)
+    assert (len(traces), np.ravel(detector.results).tolist()) == (2, [True, True, False, False, True])
+
+
+class Bare:
+    name = "threshold"
+
+
+class Comparing:
+    def __lt__(self, x):
+        return self.compared(x)
+
+    def compared(self, x):
+        return x > self.threshold
+
+
+class Copying:
+    def __init__(self, other):
+        self.level = other.threshold
+
+
+def by_matching(x, holder):
+    match holder:
+        case Bare(threshold=level):
+            return x > level
+
+
+def by_name(x, holder, reset=False):
+    if reset:
+        holder.threshold = 0.5
+    return x > getattr(holder, holder.name)
+
+
+def below(x, holder):
+    return holder < x
+
+
+GETTER = operator.attrgetter("threshold")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        by_matching,
+        by_name,
+        below,
+        lambda x, holder: x > Copying(holder).level,
+        lambda x, holder: x > GETTER(holder),
+        lambda x, holder: x > min(vars(holder).values()),
+        lambda x, holder: x > float("{0.threshold}".format(holder)),  # noqa: UP030, UP032
+    ],
+)
+def test_an_attribute_counts_however_it_is_read(read):
+    compiled, holder = nn.compile(read), Comparing() if read is below else Bare()
+    holder.threshold = 0.5
+    assert_equal(compiled(X, holder), [True])
+    holder.threshold = 0.8
+    assert_equal(compiled(X, holder), [False])
 
 
 def test_an_attribute_of_the_class_counts():
