@@ -22,7 +22,7 @@ from nnops._base.dtypes import int64
 from nnops._base.errors import DTypeError, ShapeError, named
 from nnops._base.operand import Shape, require_countable
 from nnops._runtime.devices import CPU, default_dtype
-from nnops._runtime.recording import is_compiling
+from nnops._runtime.host import prefers_numpy
 
 
 def joined_shape(shapes: Sequence[Shape], axis: int) -> tuple[int, Shape]:
@@ -58,8 +58,7 @@ def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
     axis, shape = joined_shape([x.shape for x in parts], 0 if axis is None else axis)
     first, edges = parts[0], [0, *itertools.accumulate(x.shape[axis] for x in parts)]
     dtype = default_dtype(first._device, np.result_type(*{x.dtype for x in parts}))
-    # The compiler can rewrite copies, but not NumPy's routines.
-    if first._device is CPU and not is_compiling():
+    if prefers_numpy(first._device):
         return on_host(lambda *members: np.concatenate(members, axis), parts, shape, dtype)
     result = empty(shape, dtype=dtype, device=first._device)
     for x, (start, stop) in zip(parts, itertools.pairwise(edges), strict=True):

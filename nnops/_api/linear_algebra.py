@@ -24,7 +24,8 @@ from nnops._core.map.problem import require_storable
 from nnops._core.matmul.problem import stacked_product
 from nnops._runtime.choice import can_solve
 from nnops._runtime.devices import CPU, default_dtype
-from nnops._runtime.recording import is_compiling, resolved
+from nnops._runtime.host import prefers_numpy
+from nnops._runtime.recording import resolved
 
 _ROWS_WORTH_PACKING = 16
 _WORTH_A_KERNEL = 2**20  # multiplications, below which NumPy's plain loops cost less than compiling ours
@@ -55,8 +56,12 @@ def _product(a: Array, b: Array, batch: Shape) -> Array:
     return reshape(by_matrix.astype(dtype, copy=False).copy(), (*batch, rows, columns))
 
 
-def _suits_the_compiler(a: Array, b: Array, size: int) -> bool:
-    """Our kernels take a fused activation, and leave no BLAS threads spinning beside ours. But they pack `b`."""
+def _beats_blas(a: Array, b: Array, size: int) -> bool:
+    """Whether our CPU kernels are the better choice inside a compiled function.
+
+    They fuse an activation, and leave no BLAS threads spinning beside ours. But they first pack `b`, which pays only
+    if it is a constant or `a` has enough rows.
+    """
     if _common_dtype(a, b) != float32 or b.ndim < 2 or max(size, a.size, b.size) > MAX_ELEMENTS:
         return False
     is_constant = b.ndim == 2 and not is_placeholder(resolved(b._tensor))
@@ -85,7 +90,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     batch, dtype = broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), _common_dtype(x1, x2)
     shape = (*batch, *x1.shape[-2:-1], *(x2.shape[-1:] if x2.ndim > 1 else ()))
     size = math.prod(shape)
-    if x1._device is CPU and not (is_compiling() and _suits_the_compiler(x1, x2, size)):
+    if prefers_numpy(x1._device) or (x1._device is CPU and not _beats_blas(x1, x2, size)):
         fits_kernel = size * x1.shape[-1] >= _WORTH_A_KERNEL and max(size, x1.size, x2.size) <= MAX_ELEMENTS
         if dtype.char in "fdFD" or not fits_kernel or min(shape[-2:], default=1) < 4 or len(shape) < 2:
             return on_host(np.matmul, [x1, x2], shape, dtype)

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from types import FrameType
 from typing import Any, TypeVar, cast
 
@@ -48,16 +48,6 @@ class TwoDevicesError(ValueError):
     __reduce__ = _pickled_as_base
 
 
-class Deferred(Exception):
-    """Abandons a call that has only just begun. `named` answers with ``resume(function, args, kwargs)`` instead.
-
-    So a call on a lazy array takes another path, and the others pay nothing for the choice.
-    """
-
-    def __init__(self, resume: Callable[..., Any]) -> None:
-        self.resume = resume
-
-
 BAD_PROBLEM = (ValueError, TypeError, IndexError, OverflowError, UnsupportedError, DeviceError)
 
 
@@ -73,16 +63,25 @@ def blame(error: BaseException, operator: str) -> None:
 
 
 def named(function: F) -> F:
-    """Make a public function's errors name it, so that the rules below needn't know who called them."""
+    """Start a public function's error messages with its name, so that the code below it needn't know its caller."""
+    return named_with_hook(function, None, ())
+
+
+def named_with_hook(function: F, hook: Callable[..., Any] | None, exempt: Container[type]) -> F:
+    """`named`, with a hook that may answer in the function's place. A second decorator would slow small calls down.
+
+    The hook gets the decorated function, `args` and `kwargs`, and returns the call's result or None. It is skipped
+    if the first argument's type is `exempt`.
+    """
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            try:
-                return function(*args, **kwargs)
-            except Deferred as deferred:
-                resume = deferred.resume
-            return resume(call, args, kwargs)
+            if hook is not None and not (args and type(args[0]) in exempt):
+                result = hook(call, args, kwargs)
+                if result is not None:
+                    return result
+            return function(*args, **kwargs)
         except BAD_PROBLEM as error:
             blame(error, operator_name(function, args))
             raise

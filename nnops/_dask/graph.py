@@ -22,7 +22,7 @@ from nnops._base.errors import LimitError, operator_name
 from nnops._base.nesting import map_leaves
 from nnops._base.operand import Shape
 from nnops._dask.pieces import Chunk, Chunks, Piece, as_chunk, assemble, halo, select
-from nnops._interop.call import dask_array_in
+from nnops._interop.lazy import dask_array_in
 from nnops._ops.introspection import infer
 from nnops._ops.spec import ArraySpec, chunk_spec
 from nnops._runtime.devices import CPU

@@ -18,7 +18,8 @@ from nnops._base.forking import lazy_import
 from nnops._formats.inputs import as_input, in_order, plain
 from nnops._formats.network import Network
 from nnops._graph.compiled import compile
-from nnops._interop.call import defer_if_lazy, in_kind_of
+from nnops._interop.call import in_kind_of
+from nnops._interop.lazy import call_lazily, is_lazy
 from nnops._ops.spec import ArraySpec
 from nnops._runtime.devices import Device, DeviceLike, chosen_device
 from nnops._runtime.recording import recording
@@ -78,7 +79,8 @@ class Model:
     def __call__(self, /, *inputs: ArrayLike, **named_inputs: ArrayLike) -> Any:
         specs = self._network.inputs
         values = in_order(specs, inputs, named_inputs)
-        defer_if_lazy(first := values[0] if values else None)
+        if is_lazy(first := values[0] if values else None):
+            return call_lazily(first, Model.__call__, (self, *inputs), named_inputs)
         arrays = [as_input(name, specs[name], value) for name, value in zip(specs, values, strict=True)]
         with np.errstate(all="ignore"):  # NaN and infinity are results like any other, on every device
             results = self._run(*arrays)

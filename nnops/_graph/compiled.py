@@ -21,7 +21,6 @@ from nnops._api.host import host_view, is_clean
 from nnops._api.operands import as_array, is_host_array
 from nnops._base import arguments
 from nnops._base.errors import ValuesNeededError, require_known_format
-from nnops._base.forking import lazy_import
 from nnops._base.nesting import map_leaves
 from nnops._base.operand import contiguous
 from nnops._base.tensor import is_writable, may_overlap, new_placeholder
@@ -37,7 +36,8 @@ from nnops._graph.signature import (
 )
 from nnops._graph.tracing import Tracer
 from nnops._graph.value_keys import value_key
-from nnops._interop.call import dask_array_in, in_kind_of
+from nnops._interop.call import in_kind_of
+from nnops._interop.lazy import call_lazily, is_lazy
 from nnops._interop.quantized import QuantizedArray, quant_of, values_of
 from nnops._interop.signatures import Decorated
 from nnops._lowering.graph import Graph
@@ -117,9 +117,8 @@ class CompiledFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_compiling():
             return self.__wrapped__(*args, **kwargs)
-        if args and dask_array_in(args[0]) is not None and recording.get() is None:
-            lazily = lazy_import("nnops._dask.operators").lazily  # it imports Dask
-            return lazily(args[0], CompiledFunction.__call__, (self, *args), kwargs)
+        if args and is_lazy(args[0]):
+            return call_lazily(args[0], CompiledFunction.__call__, (self, *args), kwargs)
         given: list[Any] = []
         key = self._key(args, kwargs, given)
         program, trace = self._programs.get(key), recording.get()

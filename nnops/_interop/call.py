@@ -2,45 +2,27 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from nnops._api.array import Array, wrap
-from nnops._api.host import host_view, is_clean, is_dask_array, is_foreign_array
+from nnops._api.host import host_view, is_clean, is_foreign_array
 from nnops._api.operands import is_host_array, two_devices, unwrap
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType
-from nnops._base.errors import Deferred, DTypeError
+from nnops._base.errors import DTypeError
 from nnops._base.forking import lazy_import
 from nnops._base.operand import Shape
 from nnops._base.tensor import Tensor, View, is_placeholder
+from nnops._interop.lazy import dask_array_in
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import Rule, check_out, run
 from nnops._runtime.recording import recording
 
-_DASK = "nnops._dask.operators"  # a layer above, and loaded on first use
-
-
 # A result in the kind of the call's first array. `signatures` tells type checkers which kind that is.
 SameKind: TypeAlias = Any
-
-
-def dask_array_in(value: Any) -> Any:
-    """The Dask array that a value is or, like xarray's, wraps. Otherwise None."""
-    if "dask.array" not in sys.modules or not hasattr(type(value), "__dask_graph__"):
-        return None
-    array = getattr(value, "data", value)
-    return array if is_dask_array(array) else None
-
-
-def defer_if_lazy(first: object) -> None:
-    """If its first array is a Dask array, make the `named` function that is running answer with a graph."""
-    if dask_array_in(first) is not None and recording.get() is None:
-        raise Deferred(partial(lazy_import(_DASK).lazily, first))
 
 
 class Call:
@@ -59,8 +41,6 @@ class Call:
         self.out: View | None = None
         values = [*required, *[value for value in optional if value is not None]] if optional else required
         if out is None:
-            if type(self._first) is not Array and type(self._first) is not np.ndarray:
-                defer_if_lazy(self._first)
             self.device, self.tensors = unwrap(values, False, device)
             return
         if dask_array_in(out) is not None:

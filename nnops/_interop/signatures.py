@@ -1,8 +1,9 @@
-"""Tells type checkers that an operator returns the same kind of array as its first argument.
+"""The decorators of public operators, which return the same kind of array as their first argument.
 
-At run time each decorator here is `named`, and `Call.answer` converts the result. For a type checker, the decorator
-replaces the function by a protocol that has an overload for each kind of first argument, and takes the other
-parameters from the function. So no operator needs overloads of its own.
+At run time all of them do the same: they name the operator in its errors, and send a Dask array to `call_lazily`.
+(`Call.answer` converts every other kind of result.) For a type checker, each replaces the function by a protocol
+that has an overload for each kind of first argument, and takes the other parameters from the function. So no
+operator needs overloads of its own.
 
 The overloads overlap on purpose, and the first that matches counts. Only an argument of type Any matches `Never`,
 and then the result is unknown too. The last overload is for anything else that NumPy can read, such as a PIL image.
@@ -27,11 +28,14 @@ from typing import (
     overload,
 )
 
+import numpy as np
+
 from nnops._api.array import Array
 from nnops._base.array_like import ArrayLike, PlainData, SupportsArray, SupportsDLPack
-from nnops._base.errors import named
+from nnops._base.errors import named_with_hook
 from nnops._base.tensor import HostArray
 from nnops._core.quantization import Quantization
+from nnops._interop.lazy import call_lazily, is_lazy
 from nnops._interop.quantized import QuantizedArray
 
 
@@ -155,17 +159,29 @@ class LstmOperator(Decorated, Protocol[P]):
     ) -> tuple[HostArray, tuple[HostArray, HostArray]]: ...
 
 
+def _as_operator(function: Callable[..., Any]) -> Callable[..., Any]:
+    first_name = function.__code__.co_varnames[0]
+
+    def on_dask(decorated: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        first = args[0] if args else kwargs.get(first_name)
+        if is_lazy(first) and kwargs.get("out") is None:
+            return call_lazily(first, decorated, args, kwargs)
+        return None
+
+    return named_with_hook(function, on_dask, exempt={Array, np.ndarray})
+
+
 def operator(function: Function[P]) -> Operator[P]:
-    return cast("Operator[P]", named(function))
+    return cast("Operator[P]", _as_operator(function))
 
 
 def weighted_operator(function: Function[P]) -> WeightedOperator[P]:
-    return cast("WeightedOperator[P]", named(function))
+    return cast("WeightedOperator[P]", _as_operator(function))
 
 
 def top_k_operator(function: Function[P]) -> TopKOperator[P]:
-    return cast("TopKOperator[P]", named(function))
+    return cast("TopKOperator[P]", _as_operator(function))
 
 
 def lstm_operator(function: Function[P]) -> LstmOperator[P]:
-    return cast("LstmOperator[P]", named(function))
+    return cast("LstmOperator[P]", _as_operator(function))

@@ -26,6 +26,7 @@ from nnops._core.map.activations import Activation
 from nnops._core.quantization import Quantization
 from nnops._core.window import Padding
 from nnops._interop.call import Call, SameKind
+from nnops._interop.lazy import call_lazily, is_lazy
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of, values_of, with_quant
 from nnops._interop.signatures import Foreign, Wrapper
 from nnops._ops.convolution import padded_input, pads_with_zeros, rule_of
@@ -121,6 +122,8 @@ class _Layer(ABC):
         device = self._device
         if type(x) is Array and x._device is device and out is None and self._direct is not None:
             return wrap(device, self._direct(x._tensor))
+        if type(x) is not np.ndarray and out is None and is_lazy(x):
+            return call_lazily(x, _Layer.__call__, (self, x), {})
         quant, options = quant_of(x), self._padding_options
         bound = self._bound.get(quant) or self._bind(quant)
         if quant is None:

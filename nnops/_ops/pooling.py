@@ -62,7 +62,7 @@ def pool(
     quant = quant_of(x)
     if quant is None and out_quant is not None:
         raise DTypeError("out_quant needs a quantized x. To quantize the result, use nn.quantize.")
-    if is_per_channel(x):
+    if quant is not None and is_per_channel(x):
         return _pool_channels(x, rule, kind, options, out_quant, out)
     call = QuantizedCall((x,), out=out, out_quant=quant if out_quant is None else out_quant)
     step = rule, (kind, target_of(call), *options), (dense(call.device, call.tensors[0]),)

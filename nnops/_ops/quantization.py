@@ -10,7 +10,7 @@ from nnops._base.errors import DTypeError, named
 from nnops._base.operand import require_indexable
 from nnops._core.map.problem import elementwise
 from nnops._core.quantization import Quantization, as_quantization, dequantized, quantized
-from nnops._interop.call import dask_array_in
+from nnops._interop.lazy import dask_array_in
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
 
 
@@ -34,7 +34,7 @@ def quantize(x: ArrayLike, quant: Quantization, *, out: QuantizedArray | None = 
     """
     if quant_of(x) is not None:
         raise DTypeError("x is quantized already. To change its parameters, pass nn.dequantize(x).")
-    x = x if dask_array_in(x) is None else asarray(x)  # a QuantizedArray can't be lazy
+    x = x if dask_array_in(x) is None else asarray(x)  # computed now, on the device of its chunks
     call = QuantizedCall((x,), out=out, out_quant=as_quantization("quant", quant))
     (real,) = call.tensors
     require_real(x=real.dtype)

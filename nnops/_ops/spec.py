@@ -17,7 +17,7 @@ from nnops._base.errors import ShapeError, named
 from nnops._base.operand import Shape, contiguous
 from nnops._base.tensor import new_placeholder
 from nnops._core.quantization import Quantization, as_quantization, require_quantizes
-from nnops._interop.call import dask_array_in
+from nnops._interop.lazy import dask_array_in
 from nnops._interop.quantized import QuantizedArray, with_quant
 from nnops._runtime.devices import CPU, Device, DeviceLike, chosen_device, require_dtype
 from nnops._runtime.recording import recording

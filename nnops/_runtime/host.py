@@ -16,7 +16,7 @@ from nnops._runtime.devices import CPU, Device, default_dtype
 from nnops._runtime.dispatch import assign, require_data
 from nnops._runtime.plan_cache import Step
 from nnops._runtime.profiling import timed
-from nnops._runtime.recording import Record, Trace, recording, resolved
+from nnops._runtime.recording import Record, Trace, is_compiling, recording, resolved
 
 _LONG_INPUT, _LONG_RESULT = 2**19, 2**25  # elements: a factorisation of so many can take a second
 
@@ -101,6 +101,15 @@ def _computed(
     values = if_long(is_long, function)(*(download(device, tensor) for tensor in tensors))
     arrays = zip(values if len(layouts) > 1 else [values], layouts, strict=True)
     return [transfer(np.asarray(value, layout.dtype), CPU, device) for value, layout in arrays]
+
+
+def prefers_numpy(device: Device) -> bool:
+    """Whether work that both NumPy and our kernels can do should go to NumPy.
+
+    On the CPU, NumPy starts sooner and compiles nothing. But a compiled function can't fuse a NumPy routine with
+    its neighbours or change its layout, so there our kernels are better.
+    """
+    return device is CPU and not is_compiling()
 
 
 def call_on_host(
