@@ -319,7 +319,7 @@ def test_an_answer_that_is_not_a_dask_array_is_computed():
 
 PLANNED = """
     import sys
-    sys.path.insert(0, "tests/support")
+    sys.path[:0] = "tests/support", "tests/dask_arrays"
     import dask.array as da, nnops as nn, test_dask as tests
 
     assert hasattr(da.ones(4), "expr")
