@@ -18,7 +18,7 @@ TOPICS = {
     "Detection and sequences": "_ops.selection _ops.recurrent",
     "Quantized arrays": "Quantization QuantizedArray _ops.quantization _ops.requantization",
     "Whole networks": "_graph _formats",
-    "Asking and measuring": "ArraySpec _ops.introspection _ops.explanation _ops.tuning _runtime.profiling",
+    "Introspection and profiling": "ArraySpec _ops.introspection _ops.explanation _ops.tuning _runtime.profiling",
     "Devices and errors": "_runtime.devices _runtime.threads _base.errors",
     "Making arrays": "Array _api.creation _api.ranges _api.exchange",
     "Dtypes and constants": "_api.dtypes constants",

@@ -1,7 +1,7 @@
 """The names by which pickles refer to nnops. This module never moves, and never loses a name.
 
-A pickle stores a class or a function as a module's name and its own. A public one goes by its public module. A class
-that users hold but can't name, such as that of a compiled function, goes by this one.
+A pickle refers to a class or a function by its module and its name. So that private modules can move, a public one
+is given its public module. A class with no public name, such as that of a compiled function, is given this module.
 """
 
 import importlib
@@ -27,8 +27,8 @@ __all__ = [
     "UniqueInverseResult", "_Layer",
 ]  # fmt: skip
 
-# The private names in the pickles of nnops 0.1.0, by the module that they had then. Each stands for today's class
-# or function of that name, which is public or listed above, or else for the one after its "=".
+# The private names in the pickles of nnops 0.1.0, under the module that they had then. Each resolves to today's class
+# or function of that name, which is public or listed above. "Old=New" resolves to the one called New.
 _OLD_NAMES = {
     "_api.array": "Array",
     "_api.decompositions": "EigResult QRResult SlogdetResult SVDResult "

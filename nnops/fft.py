@@ -30,7 +30,7 @@ _TO_REAL = ("irfft", "irfftn", "hfft")
 
 
 def _transform(name: str, x: Array, sizes: Sequence[Any] | None, axes: Any, norm: str) -> Array:
-    """Half of a real signal's spectrum, along the last of the axes, stands for the whole."""
+    """Run NumPy's transform `name`. A real signal's spectrum is symmetric, so its last axis holds only half."""
     if axes is None:
         axes = range(x.ndim) if sizes is None else range(-len(sizes), 0)
     axes, norm = (
@@ -80,7 +80,7 @@ def fft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm 
     axis : int
         The axis to work along.
     norm : {"backward", "ortho", "forward"}
-        Which direction divides by the size; "ortho" splits that between the two.
+        Which direction divides by the length. With "ortho", both divide by its square root.
     """
     return _along_one("fft", x, n, axis, norm)
 
@@ -98,7 +98,7 @@ def ifft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm
     axis : int
         The axis to work along.
     norm : {"backward", "ortho", "forward"}
-        Which direction divides by the size; "ortho" splits that between the two.
+        Which direction divides by the length. With "ortho", both divide by its square root.
     """
     return _along_one("ifft", x, n, axis, norm)
 
@@ -116,7 +116,7 @@ def rfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm
     axis : int
         The axis to work along.
     norm : {"backward", "ortho", "forward"}
-        Which direction divides by the size; "ortho" splits that between the two.
+        Which direction divides by the length. With "ortho", both divide by its square root.
     """
     return _along_one("rfft", x, n, axis, norm)
 
@@ -134,7 +134,7 @@ def irfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNor
     axis : int
         The axis to work along.
     norm : {"backward", "ortho", "forward"}
-        Which direction divides by the size; "ortho" splits that between the two.
+        Which direction divides by the length. With "ortho", both divide by its square root.
     """
     return _along_one("irfft", x, n, axis, norm)
 
@@ -152,7 +152,7 @@ def hfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm
     axis : int
         The axis to work along.
     norm : {"backward", "ortho", "forward"}
-        Which direction divides by the size; "ortho" splits that between the two.
+        Which direction divides by the length. With "ortho", both divide by its square root.
     """
     return _along_one("hfft", x, n, axis, norm)
 
@@ -170,7 +170,7 @@ def ihfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNor
     axis : int
         The axis to work along.
     norm : {"backward", "ortho", "forward"}
-        Which direction divides by the size; "ortho" splits that between the two.
+        Which direction divides by the length. With "ortho", both divide by its square root.
     """
     return _along_one("ihfft", x, n, axis, norm)
 
@@ -195,7 +195,7 @@ def fftn(
     axes : sequence of int, optional
         By default, all of them.
     norm : {"backward", "ortho", "forward"}
-        Which direction divides by the size; "ortho" splits that between the two.
+        Which direction divides by the length. With "ortho", both divide by its square root.
     """
     return _transform("fftn", as_array(x), s, axes, norm)
 
@@ -220,7 +220,7 @@ def ifftn(
     axes : sequence of int, optional
         By default, all of them.
     norm : {"backward", "ortho", "forward"}
-        Which direction divides by the size; "ortho" splits that between the two.
+        Which direction divides by the length. With "ortho", both divide by its square root.
     """
     return _transform("ifftn", as_array(x), s, axes, norm)
 
@@ -245,7 +245,7 @@ def rfftn(
     axes : sequence of int, optional
         By default, all of them.
     norm : {"backward", "ortho", "forward"}
-        Which direction divides by the size; "ortho" splits that between the two.
+        Which direction divides by the length. With "ortho", both divide by its square root.
     """
     return _transform("rfftn", as_array(x), s, axes, norm)
 
@@ -270,7 +270,7 @@ def irfftn(
     axes : sequence of int, optional
         By default, all of them.
     norm : {"backward", "ortho", "forward"}
-        Which direction divides by the size; "ortho" splits that between the two.
+        Which direction divides by the length. With "ortho", both divide by its square root.
     """
     return _transform("irfftn", as_array(x), s, axes, norm)
 

@@ -182,7 +182,7 @@ def _sizes(x: Array) -> tuple[Array, Any]:
 
 
 def _largest(x: Array, axis: Ints | None, keepdims: bool = False) -> Array:
-    """Of sizes, so the largest of none is zero."""
+    """The maximum of non-negative values, or zero if there are none."""
     return (x.max if x.size else x.sum)(axis, keepdims=keepdims)
 
 

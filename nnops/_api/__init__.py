@@ -1,6 +1,7 @@
-"""`Array`, and the functions of the array API standard: one module per chapter.
+"""`Array`, and the functions of the array API standard, in one module for each of the standard's chapters.
 
-The chapters need the class and its methods need the chapters, so the methods look them up here when they run.
+Those modules import `Array`, and its methods call their functions. To break the cycle, a method looks the function up
+through this package when it runs.
 """
 
 from nnops._api import (

@@ -1,4 +1,4 @@
-"""The array class. Its methods are thin: the work is in the chapters' functions."""
+"""The array class. Its methods only forward to the functions in this package's other modules."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ from nnops._runtime.host import download
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 PICKLE_FORMAT = 1
-_NUMPY_PROTOCOLS = "nnops._interop.numpy_protocols"  # a layer above, and loaded on first use
+_NUMPY_PROTOCOLS = "nnops._interop.numpy_protocols"  # it imports this module, so it is loaded on first use
 
 
 class Array(Operators):
-    """A strided n-dimensional array on one device. Make one with `asarray`, `zeros` and their kin.
+    """A strided n-dimensional array on one device. Make one with `asarray`, `zeros` or another creation function.
 
     Basic indexing, transposes and, where possible, reshapes give views that share its memory. A method that has
     the name of a function does what that function does.
@@ -43,7 +43,7 @@ class Array(Operators):
     """
 
     __slots__ = ("__weakref__", "_device", "_tensor")
-    __array_priority__ = 0.0  # NumPy's own; Dask's products read it from every chunk
+    __array_priority__ = 0.0  # the same as ndarray's. Dask's products read it from every chunk
     _device: Device
     _tensor: View
 
@@ -77,11 +77,11 @@ class Array(Operators):
 
     @property
     def nbytes(self) -> int:
-        """The bytes that the elements would take, side by side."""
+        """The number of elements times the size of one, in bytes."""
         return self.size * self.dtype.itemsize
 
     def __sizeof__(self) -> int:
-        """With the elements, since Dask's workers manage their memory by this."""
+        """Counts the elements too, since Dask's workers manage their memory by this."""
         return object.__sizeof__(self) + self.nbytes
 
     @property
@@ -137,7 +137,7 @@ class Array(Operators):
         return _api.manipulation.squeeze(self, axis)
 
     def ravel(self) -> Array:
-        """Return the elements along one axis, as a view where that can be."""
+        """Return the elements along one axis, as a view if possible."""
         return self.reshape(-1)
 
     def flatten(self) -> Array:

@@ -31,7 +31,7 @@ from nnops._runtime.recording import is_compiling
 
 
 def dtype_on(device: Device, dtype: Any, default: DType) -> DType:
-    """The dtype asked for, which the device must have, or else the nearest to `default` that it has."""
+    """`dtype`, which the device must support. For None, the supported dtype that is nearest to `default`."""
     return (
         default_dtype(device, as_dtype(default)) if dtype is None else require_dtype(device, as_dtype(dtype))
     )
@@ -42,14 +42,14 @@ def copied(x: Array, dtype: DType | None = None, c_order: bool = False) -> Array
 
 
 def _home_of_items(value: Any) -> Device | None:
-    """The device of the arrays in a nested sequence, judged by the first."""
+    """The device of the arrays in a nested sequence. Only the first item is looked at."""
     while isinstance(value, list | tuple) and value:
         value = value[0]
     return value._device if type(value) is Array else None
 
 
 def _inside_wrapper(obj: Any) -> Any:
-    """The `Array` that a wrapper such as xarray's holds, or that Dask computes from chunks of ours. Otherwise `obj`."""
+    """The `Array` inside a wrapper such as xarray's, or the computed value of a Dask array of `Array`s. Else `obj`."""
     if isinstance(obj, (Array, np.ndarray, list, tuple)) or not is_foreign_array(obj):
         return obj
     inner = getattr(obj, "data", obj)
@@ -114,7 +114,7 @@ def asarray(
     x: Array = obj
     if dtype != x.dtype and (x._device is CPU or target is x._device):
         x, is_shared = copied(x, dtype), False
-    # A compiled function may write to its own arrays.
+    # While compiling, copy a new array, so that it is a variable which the function may write to, not a constant.
     if target is not x._device or (is_new and is_compiling()):
         x, is_shared = wrap(target, transfer(x._tensor, x._device, target)), False
     return copied(x, dtype) if dtype != x.dtype or (copy and is_shared) else x

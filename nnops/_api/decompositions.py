@@ -52,7 +52,7 @@ class Matrices:
         self.real, self.complex = np.finfo(self.dtype).dtype, np.result_type(self.dtype, complex64)
 
     def solve_for(self, function: Callable[..., Any], *results: tuple[Shape, DType]) -> list[Array]:
-        """Each result's shape is that for one matrix."""
+        """Call LAPACK on the stack. `results` gives each result's shape, without the batch axes, and dtype."""
         return _lapack(function, [self.x], [(self.batch + shape, dtype) for shape, dtype in results])
 
 

@@ -1,4 +1,4 @@
-"""Takes in what users hold, as NumPy arrays that kernels can read."""
+"""Converts other libraries' arrays, lists and scalars to NumPy arrays that kernels can read."""
 
 import sys
 from typing import Any
@@ -11,7 +11,7 @@ from nnops._base.tensor import HostArray
 
 
 def is_clean(array: HostArray) -> bool:
-    """Whether the array is native-endian and aligned, with strides that are whole elements."""
+    """Whether kernels can read the array as it is: a supported, native-endian dtype, aligned, with whole strides."""
     dtype = array.dtype
     if dtype not in SUPPORTED or not array.flags.aligned:
         return False
@@ -19,7 +19,7 @@ def is_clean(array: HostArray) -> bool:
 
 
 def is_foreign_array(value: object) -> bool:
-    """Whether a value has memory of its own, unlike a list or a scalar."""
+    """Whether a value is an array of some library, as opposed to a list or a scalar."""
     if isinstance(value, np.generic):
         return False
     return (
@@ -60,7 +60,7 @@ def host_view(value: Any, dtype: DType | None = None) -> HostArray:
             if hasattr(value, "__array__") or not hasattr(value, "__dlpack__")
             else np.from_dlpack(value)
         )
-    except (DTypeError, ValuesNeededError):  # one of ours, which has said why
+    except (DTypeError, ValuesNeededError):  # raised by nnops, with a clear message already
         raise
     except (BufferError, RuntimeError, TypeError) as error:
         raise DTypeError(
@@ -69,4 +69,5 @@ def host_view(value: Any, dtype: DType | None = None) -> HostArray:
 
 
 def cleaned(array: HostArray) -> HostArray:
+    """The array if it `is_clean`, or else a copy that is."""
     return array if is_clean(array) else np.array(array, as_dtype(array.dtype))

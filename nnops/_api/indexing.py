@@ -28,19 +28,21 @@ from nnops._runtime.dispatch import assign, run
 from nnops._runtime.host import check_values, download
 from nnops._runtime.recording import recording
 
-_FEW = 2**16  # indices, that are quicker to fetch than to reduce on their device
+_FEW = (
+    2**16
+)  # up to so many indices, a bounds check on the host is quicker than a min and a max on the device
 
 
 class Selection(NamedTuple):
-    """A key, resolved: a view, and the arrays that index its neighbouring axes from `axis`."""
+    """A parsed index: a view for its slices and integers, and index arrays for that view's axes from `axis` on."""
 
     view: Array
     axis: int = 0
     indices: Sequence[Array] = ()
-    named_axes: Sequence[int] = ()  # the user's numbers for those axes
+    named_axes: Sequence[int] = ()  # which axes of the original array those are, for error messages
 
     def check_bounds(self) -> None:
-        """Waits for the device. While tracing there are no values to check."""
+        """Raise IndexError for an index out of range. It waits for the device; in a trace it is deferred or skipped."""
         for index, axis, size in zip(
             self.indices, self.named_axes, self.view.shape[self.axis :], strict=False
         ):
@@ -48,7 +50,10 @@ class Selection(NamedTuple):
                 check_values(index._device, index._tensor, partial(_check_indices, index._device, axis, size))
 
     def run(self, rule: Any, *values: Tensor) -> View:
-        """Gather, or with `values` scatter. NumPy checks its own indices, if it has work to do and they are signed."""
+        """Gather or, given `values`, scatter.
+
+        On the CPU, NumPy checks the bounds itself, unless the indices are uint64 or there are no elements to move.
+        """
         device, tensor = self.view._device, self.view._tensor
         indices, checks_itself = [], device is CPU and tensor.size and recording.get() is None
         for index in self.indices:
@@ -124,8 +129,8 @@ def _select(x: Array, items: list[Any]) -> Selection:
     indices: list[Array] = []
     named_axes: list[int] = []
     view_axes: list[int] = []
-    places: list[int] = []  # of the arrays and integers in the key
-    axis = rank = 0  # in x, and in the view
+    places: list[int] = []  # the positions in the key of its arrays and integers
+    axis = rank = 0  # the next axis of x, and the next of the view
     for place, item in enumerate(items if ellipses else (*items, ...)):
         if type(item) is Array:
             arrays = _positions(item, shape[axis : axis + item.ndim]) if _is_mask(item) else (item,)
@@ -147,7 +152,7 @@ def _select(x: Array, items: list[Any]) -> Selection:
         return Selection(view)
     if places[-1] - places[0] < len(places):
         return Selection(view, view_axes[0], tuple(indices), tuple(named_axes))
-    # Index arrays that stand apart put their axes first.
+    # As in NumPy, if a slice separates the index arrays, their axes come first in the result.
     order = view_axes + [a for a in range(rank) if a not in view_axes]
     return Selection(permute_dims(view, order), 0, tuple(indices), tuple(named_axes))
 
@@ -189,7 +194,7 @@ def setitem(x: Array, key: Any, value: ArrayLike) -> None:
         value = np.asarray(value, x.dtype)
         value = wrap(CPU, value).to_device(device) if value.ndim else value[()]
     source = unwrap((x, value), True, device)[1][1]
-    if _is_whole_mask(x, items) and not source.shape:  # this needs no count, so it doesn't wait
+    if _is_whole_mask(x, items) and not source.shape:  # no need to count the mask, or to wait
         if (
             type(x._tensor) is np.ndarray
             and type(source) is not Strided

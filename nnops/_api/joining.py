@@ -100,7 +100,7 @@ def stack(arrays: Sequence[ArrayLike], /, *, axis: int = 0) -> Array:
 
 @named
 def roll(x: ArrayLike, /, shift: Ints, *, axis: Ints | None = None) -> Array:
-    """Shift the elements along some axes, by default as if flattened. Those that fall off come round again.
+    """Shift the elements along some axes, by default as if flattened. Those that pass the end wrap around.
 
     Parameters
     ----------

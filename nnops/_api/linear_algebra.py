@@ -1,4 +1,4 @@
-"""Matrix products. Off the host, and where NumPy has no BLAS, they run on the convolution kernels."""
+"""Matrix products. On the CPU they mostly go to NumPy; on OpenCL, and for dtypes that BLAS lacks, to our kernels."""
 
 from __future__ import annotations
 
@@ -28,7 +28,9 @@ from nnops._runtime.host import prefers_numpy
 from nnops._runtime.recording import resolved
 
 _ROWS_WORTH_PACKING = 16
-_WORTH_A_KERNEL = 2**20  # multiplications, below which NumPy's plain loops cost less than compiling ours
+_WORTH_A_KERNEL = (
+    2**20
+)  # multiplications. For fewer, NumPy's non-BLAS loops cost less than compiling a kernel
 
 
 def _common_dtype(a: Array, b: Array) -> DType:

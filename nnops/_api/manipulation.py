@@ -213,7 +213,7 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
 
 
 def unless_scalar(x: Array, axis: Ints | None) -> Ints | None:
-    """NumPy lets many functions take axis 0 or -1 of an array with no axes, to mean all of it."""
+    """`axis`, or None if `x` is 0-d and it is 0 or -1. Many NumPy functions accept that, to mean the whole array."""
     is_whole = (
         not x.ndim and isinstance(axis, int | np.integer) and arguments.integer("axis", axis) in (0, -1)
     )
@@ -221,5 +221,5 @@ def unless_scalar(x: Array, axis: Ints | None) -> Ints | None:
 
 
 def along(axis: int, item: Any) -> tuple[Any, ...]:
-    """The key that applies `item` to one axis."""
+    """The index that applies `item` to one axis, and leaves the axes before it whole."""
     return (*[slice(None)] * axis, item)

@@ -1,4 +1,4 @@
-"""Finds the device that a call runs on, and its operands' tensors."""
+"""Picks the device that a call runs on, converts its operands to tensors there, and runs simple operations."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
@@ -20,7 +20,7 @@ from nnops._runtime.recording import recording
 
 PYTHON_SCALARS = (bool, int, float, complex)
 _FLOATS = (float16, float32)
-# These don't keep an integer array's dtype, so a Python integer beside one needn't fit it.
+# These operations don't return an integer operand's dtype, so a Python integer needn't fit that dtype.
 _TAKE_ANY_INTEGER = frozenset({
     "divide", "arctan2", "copysign", "hypot", "logaddexp", "nextafter", "logical_and", "logical_or", "logical_xor",
     "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
@@ -38,9 +38,10 @@ def unwrap(
 def unwrap(
     values: Sequence[Any], immediates: bool = False, device: Device | None = None
 ) -> tuple[Device, list[Any]]:
-    """Host arrays, lists and scalars follow the `Array`s to their device, which must be `device` if that is given.
+    """Return the device that a call on `values` runs on, and each value as a tensor on it.
 
-    With `immediates`, scalars stay NumPy scalars.
+    All `Array`s must be on one device, which must be `device` if that is given. Host arrays, lists and scalars are
+    uploaded to it. With `immediates`, scalars are not uploaded but become NumPy scalars, which kernels get by value.
     """
     home: Device | None
     tensors: list[Any]
@@ -89,7 +90,7 @@ def device_of(values: Sequence[Any], device: Device | None = None) -> Device:
 
 
 def _uploaded(tensor: Tensor, device: Device, immediates: bool) -> Tensor:
-    """A host array's tensor, in the nearest dtype that the device has."""
+    """A host array's tensor, copied to the device in the nearest dtype that the device supports."""
     if (trace := recording.get()) is not None:
         trace.uploads_host_arrays = True
     dtype = default_dtype(device, tensor.dtype)
@@ -111,6 +112,7 @@ def two_devices(first: Device, second: Device | None) -> ValueError:
 def _add_followers(
     device: Device, values: Sequence[Any], tensors: list[Tensor | None], immediates: bool
 ) -> None:
+    """Fill in the tensors that are still None: those of lists and scalars, which have no device of their own."""
     for index, value in enumerate(values):
         if tensors[index] is None and not (immediates and type(value) in PYTHON_SCALARS):
             array = host_view(value)
@@ -125,12 +127,13 @@ def _add_followers(
 
 
 def scalar(value: Any, dtype: DType) -> np.generic:
-    """An immediate. An integer that doesn't fit raises OverflowError, as in NumPy."""
+    """`value` as an immediate. An integer that doesn't fit raises OverflowError, as in NumPy."""
     immediate: np.generic = dtype.type(value)
     return immediate
 
 
 def one(x: Any) -> tuple[Device, View]:
+    """`unwrap` for a single value."""
     if type(x) is Array:
         return x._device, x._tensor
     device, (tensor,) = unwrap((x,))
@@ -156,7 +159,7 @@ def as_array_beside(x: Array, value: Any) -> Array:
 
 
 def as_first(x: Any, *others: Any) -> Array:
-    """`x` as an array, on the device where it will meet the other operands."""
+    """`x` as an array, on the device that a call on `x` and `others` would run on."""
     if type(x) is Array and recording.get() is None:
         return x
     device, (tensor,) = unwrap((x,), device=device_of((x, *others)))
@@ -175,17 +178,19 @@ def is_on_host(*arrays: Array) -> bool:
 
 
 def primitive(rule: Rule, options: Sequence[Any], *arrays: Array) -> Array:
+    """Run one rule on arrays that are on the same device."""
     device = arrays[0]._device
     return wrap(device, run(device, rule, options, [x._tensor for x in arrays]))
 
 
 def on_host(function: Callable[..., Any], arrays: Sequence[Array], shape: Shape, dtype: DType) -> Array:
-    """The one result of a NumPy function, which must have the given shape."""
+    """Call a NumPy function on the arrays' values. It must return one array of the given shape."""
     device = arrays[0]._device
     return wrap(device, *call_on_host(device, function, [x._tensor for x in arrays], [(shape, dtype)]))
 
 
 def counting(size: int, device: Device, dtype: DType = int64) -> Array:
+    """``arange(size)``, made on the device."""
     return wrap(device, run(device, count, (size, dtype), ()))
 
 
@@ -223,7 +228,7 @@ def _require_natural(power: int) -> None:
 def _as_wide_scalar(value: int, op: str) -> Tensor:
     if -(2**63) <= value < 2**64:
         return np.int64(value) if value < 2**63 else np.uint64(value)
-    # Doubling keeps it clear of the 64-bit integers, which could round to the same float.
+    # For a comparison, double it. Otherwise a 64-bit integer near its limit could round to the same float.
     return np.float64(value) * (2 if op.startswith(("equal", "not_equal", "less", "greater")) else 1)
 
 

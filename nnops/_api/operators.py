@@ -18,7 +18,7 @@ _OPERANDS = (bool, int, float, complex, np.ndarray, np.generic, list, tuple)
 
 
 def is_operand(value: object) -> bool:
-    """Whether to take `value`. An array that wraps others, such as xarray's or Dask's, gets its own turn."""
+    """Whether our operators handle `value`. If not, as for xarray's and Dask's arrays, Python tries its methods."""
     return isinstance(value, _OPERANDS) or (is_foreign_array(value) and not hasattr(value, "__array_ufunc__"))
 
 

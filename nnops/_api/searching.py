@@ -165,7 +165,7 @@ def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:
     >>> nn.where(nn.asarray([True, False]), 1.5, nn.zeros(2, dtype=nn.float32))
     Array([1.5, 0. ], dtype=float32, device='cpu')
     """
-    # As a boolean, its dtype has no say in the scalars'.
+    # Make it boolean first, so that its dtype doesn't affect the dtype of a scalar x1 or x2.
     if type(condition) is not Array or condition.dtype != bool_:
         condition = as_first(condition, x1, x2).astype(bool_, copy=False)
     return mapped(expression.where, condition, x1, x2)

@@ -1,4 +1,4 @@
-"""Set functions. Unique values come in ascending order, each NaN is distinct, and counting them waits."""
+"""Set functions. Unique values come in ascending order, and each NaN is distinct. They wait for the device."""
 
 from __future__ import annotations
 
@@ -138,12 +138,12 @@ def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
     (elements, members), invert = as_arrays(x1, x2), arguments.flag("invert", invert)
     if elements._device is CPU:
         return on_host(lambda a, b: np.isin(a, b, invert=invert), [elements, members], elements.shape, bool_)
-    # Promotion to a float would blur large values.
+    # Signed and unsigned 64-bit integers would promote to a float, which rounds large values. Cast instead.
     if {elements.dtype.kind, members.dtype.kind} == {"i", "u"}:
         lowest, highest = np.iinfo(elements.dtype).min, np.iinfo(elements.dtype).max
         fits = reshape((members >= lowest) & (members <= highest), -1)
         members = reshape(members, -1).astype(elements.dtype)
-        # Those that don't fit are replaced by one that does, if there is any.
+        # A member that the cast has changed must not match, so replace it by one that fits, if there is any.
         members = where(fits, members, members[argmax(fits)]) if members.size else members
         return (isin(elements, members) & fits.any()) ^ invert
     ordered = sort(reshape(members, -1))

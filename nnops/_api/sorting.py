@@ -16,7 +16,7 @@ def _ordered(x: Array, axis: int, descending: bool, stable: bool, gives_indices:
     rows = moveaxis(x, axis, -1)
     if not arguments.flag("descending", descending):
         return moveaxis(primitive(routines.sort, options, rows), -1, axis)
-    # Reversing both before and after keeps equal elements in their order.
+    # To descend, reverse both the input and the result, which keeps equal elements in their order.
     result = primitive(routines.sort, options, rows[..., ::-1])[..., ::-1]
     return moveaxis(x.shape[axis] - 1 - result if gives_indices else result, -1, axis)
 

@@ -135,7 +135,7 @@ def var(
     axis : int or sequence of int, optional
         The axes to reduce, by default all.
     correction : float
-        Taken from the count before dividing: 1 gives the unbiased estimate.
+        Subtracted from the number of elements before dividing: 1 gives the unbiased estimate.
     keepdims : bool
         Whether the reduced axes stay, with size 1.
     """
@@ -156,7 +156,7 @@ def std(
     axis : int or sequence of int, optional
         The axes to reduce, by default all.
     correction : float
-        Taken from the count before dividing: 1 gives the unbiased estimate.
+        Subtracted from the number of elements before dividing: 1 gives the unbiased estimate.
     keepdims : bool
         Whether the reduced axes stay, with size 1.
     """
@@ -228,7 +228,7 @@ def cumulative_sum(
     dtype : dtype, optional
         Of the result, and of the arithmetic. By default that of `x`, with integers widened to 64 bits.
     include_initial : bool
-        Whether the result starts with the total of nothing.
+        Whether the result starts with the identity: 0 for a sum, and 1 for a product.
     """
     return _running(as_array(x), "add", axis, dtype, include_initial)
 
@@ -248,6 +248,6 @@ def cumulative_prod(
     dtype : dtype, optional
         Of the result, and of the arithmetic. By default that of `x`, with integers widened to 64 bits.
     include_initial : bool
-        Whether the result starts with the total of nothing.
+        Whether the result starts with the identity: 0 for a sum, and 1 for a product.
     """
     return _running(as_array(x), "multiply", axis, dtype, include_initial)

@@ -1,4 +1,4 @@
-"""Truth over axes, differences and closeness."""
+"""`all`, `any`, `diff`, `isclose` and `allclose`."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def diff(
     n : int
         How many times to take differences.
     prepend, append : array_like, optional
-        Joined to `x` first. A scalar makes one slice.
+        Joined to `x` along the axis first. A scalar is broadcast to a slice of length 1.
     """
     x = as_first(x, prepend, append)
     axis = arguments.axis_index(axis, x.ndim)

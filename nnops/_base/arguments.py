@@ -1,4 +1,4 @@
-"""Checks that turn what users pass for an option into its one normal form."""
+"""Checks for the options that users pass. Each returns the value in one normal form, or raises."""
 
 import operator
 from collections.abc import Collection, Sequence
@@ -23,7 +23,7 @@ _LAYOUTS = get_args(Layout)
 
 
 def is_sequence(value: object) -> bool:
-    if type(value) in (int, tuple, list):  # the abstract class takes far longer to ask
+    if type(value) in (int, tuple, list):  # a short cut: isinstance with Sequence is slow
         return type(value) is not int
     if isinstance(value, np.ndarray):
         return value.ndim > 0

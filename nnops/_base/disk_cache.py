@@ -1,4 +1,4 @@
-"""The cache folder. An entry that is missing or damaged reads as None, and so costs only time."""
+"""Files in the cache folder. A missing or damaged one reads as None, so the caller just computes it again."""
 
 import contextlib
 import hashlib
@@ -31,7 +31,7 @@ def _trim(folder: Path, most: int) -> None:
 
 
 class Entry:
-    """The file for `key`, which must hold everything that its content depends on."""
+    """One cached file. `key` must cover all that its content depends on. The folder keeps `most` files."""
 
     def __init__(self, folder: str, label: str, key: bytes, most: int | None = None) -> None:
         self._most = most or _MAX_ENTRIES
@@ -49,7 +49,7 @@ class Entry:
         return content if stored[:_DIGEST_BYTES] == self._checksum(content) else None
 
     def write(self, content: bytes) -> None:
-        """Other processes see the whole of the new content or none of it."""
+        """Write atomically: other processes see all of the new content or none of it."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
         draft = self._path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.tmp")
         try:
@@ -60,6 +60,6 @@ class Entry:
         _trim(self._path.parent, self._most)
 
     def offer(self, content: bytes) -> None:
-        """Write, if the folder allows it."""
+        """Write, but ignore a failure such as a read-only or full disk."""
         with contextlib.suppress(OSError):
             self.write(content)

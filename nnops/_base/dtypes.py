@@ -63,7 +63,7 @@ _WITH_SCALAR = {
 
 
 def with_scalar(dtype: DType, kind: type) -> DType:
-    """The dtype that a Python scalar takes beside an array: the array's, unless its kind is higher."""
+    """The result dtype of an array and a Python scalar: the array's, unless the scalar's kind is higher (NEP 50)."""
     return _WITH_SCALAR[dtype, kind]
 
 

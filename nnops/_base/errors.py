@@ -10,7 +10,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _pickled_as_base(error: Exception) -> tuple[Any, ...]:
-    """Callers know a private exception only as its base, and a pickle must not name a private module."""
+    """Pickle a private exception as its public base class, so that no pickle names a private module."""
     return type(error).__base__, error.args, vars(error)
 
 
@@ -57,7 +57,10 @@ def require_known_format(what: str, state: Mapping[str, Any], newest: int) -> No
 
 
 def blame(error: BaseException, operator: str) -> None:
-    """Start the message with the operator's name. The outermost one wins: it's the one the user called."""
+    """Start the error's message with the operator's name.
+
+    If operators are nested, each replaces the name that the inner one wrote, so the user sees the one they called.
+    """
     if len(error.args) == 1 and isinstance(error.args[0], str):
         error.args = (f"{operator}: {vars(error).setdefault('_rule', error.args[0])}",)
 

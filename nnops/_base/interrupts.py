@@ -1,4 +1,8 @@
-"""Python sees Ctrl-C only on its main thread, between native calls. So a long one is made on another thread."""
+"""Keeps Ctrl-C working during long native calls.
+
+Python handles signals only on its main thread, and only between native calls. So a long call runs on another thread
+while the main one waits.
+"""
 
 import _thread
 import atexit
@@ -11,7 +15,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-# Numbers of elements, for which NumPy takes well under a second.
+# Up to so many elements, NumPy takes well under a second for an elementwise function, a simple pass and a sort.
 SHORT_MAP, SHORT_PASS, SHORT_SORT = 2**23, 2**25, 2**21
 _NAME = "nnops"
 _POLL_SECONDS = 0.05  # a signal does not always wake a thread that waits
@@ -22,7 +26,10 @@ def hears_ctrl_c() -> bool:
 
 
 def _start(target: Callable[[], None]) -> None:
-    """Runs on a bare thread, since Ctrl-C inside `Thread.start` can hang the new thread, or become a RuntimeError."""
+    """Start a daemon thread. This runs on a low-level `_thread`, where no KeyboardInterrupt can arrive.
+
+    On the main thread, Ctrl-C inside `Thread.start` can hang the new thread, or turn into a RuntimeError.
+    """
     try:
         threading.Thread(target=target, name=_NAME, daemon=True).start()
     except RuntimeError:
@@ -30,10 +37,15 @@ def _start(target: Callable[[], None]) -> None:
 
 
 def interruptibly(work: Callable[[], T], stop: Callable[[], None] | None = None) -> T:
-    """``work()``. At Ctrl-C, `stop` makes it end early. Work without one is left to finish, so must change no array."""
+    """Return ``work()``, but raise KeyboardInterrupt promptly at Ctrl-C.
+
+    If `stop` is given, it is called to end the work early, and the work is waited for. Otherwise the work goes on in
+    the background, so it must not write to any array that the caller can see.
+    """
     if not hears_ctrl_c():
         return work()
-    # Bare locks, since Ctrl-C can leave an Event's own lock held. Whoever gets `claim` decides if the work begins.
+    # Plain locks, since Ctrl-C can leave an Event's internal lock held. The worker and an interrupted main thread race
+    # for `claim`: if the main thread gets it, the work never begins.
     claim, running, context = threading.Lock(), threading.Lock(), contextvars.copy_context()
     outcome: dict[str, Any] = {}
 
@@ -71,7 +83,10 @@ def interruptibly(work: Callable[[], T], stop: Callable[[], None] | None = None)
 
 @atexit.register
 def _wait_for_what_was_left() -> None:
-    """OpenBLAS hangs at exit if a thread is inside it. A script that Ctrl-C ends is killed before it gets that far."""
+    """At exit, wait for interrupted work, because OpenBLAS hangs if it shuts down with a thread inside it.
+
+    A script that Ctrl-C ends needn't wait: the signal kills the process before OpenBLAS shuts down.
+    """
     if hasattr(sys, "ps1") or not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
         for thread in threading.enumerate():
             if thread.name == _NAME and thread.is_alive():
@@ -79,5 +94,5 @@ def _wait_for_what_was_left() -> None:
 
 
 def if_long(is_long: bool, function: Callable[..., T]) -> Callable[..., T]:
-    """A function that changes no array, made interruptible if that is worth starting a thread."""
+    """`function`, made interruptible if the work is long enough to be worth a thread. It must write no array."""
     return (lambda *arguments: interruptibly(lambda: function(*arguments))) if is_long else function

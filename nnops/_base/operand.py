@@ -1,4 +1,4 @@
-"""What a rule may know about an array, and the arithmetic of shapes and strides."""
+"""`Operand`, which is all that a shape rule may know about an array, and the arithmetic of shapes and strides."""
 
 import math
 from collections.abc import Sequence
@@ -93,7 +93,11 @@ def memory_order(strides: Shape) -> list[int]:
 
 
 def coalesce(shape: Shape, streams: Sequence[Shape]) -> tuple[Shape, list[Shape]]:
-    """Drop unit axes, and merge neighbours that every stream steps through as if they were one."""
+    """Simplify a loop nest over `shape`. Each of `streams` holds the strides of one operand.
+
+    Axes of size 1 are dropped, and two neighbouring axes are merged if every operand steps through them as if they
+    were one. It returns the new shape, and each operand's new strides.
+    """
     extents: list[int] = []
     steps: list[list[int]] = []
     for axis, n in enumerate(shape):
@@ -131,7 +135,7 @@ def require_matrices(shape: Shape) -> None:
 
 
 def require_countable(shape: Shape) -> None:
-    """Past this, NumPy's own arithmetic on sizes wraps round, and can crash the process."""
+    """Refuse 2**63 elements or more: NumPy's own arithmetic on such sizes overflows, and can crash the process."""
     if math.prod(max(n, 1) for n in shape) >= 2**63:
         raise LimitError(f"the result would have shape {shape}, over the limit of 2**63 - 1 elements")
 

@@ -16,7 +16,10 @@ _new = object.__new__
 
 
 class Symbol:
-    """Memory that exists only in a trace. `values` is a flat tensor with its contents, if they are known."""
+    """The buffer of a placeholder: memory that exists only in a trace.
+
+    `values` is a flat tensor with its contents if it is a constant, and otherwise None.
+    """
 
     __slots__ = ("device", "layout", "values")
 
@@ -51,20 +54,21 @@ class Strided:
         return math.prod(self.shape)
 
     def on(self, buffer: Any) -> "Strided":
-        """The same layout at the start of another buffer, in a third of the constructor's time."""
+        """The same layout at the start of another buffer. It skips the constructor, which takes three times as long."""
         tensor = _new(Strided)
         tensor.buffer, tensor.offset, tensor.writeable = buffer, 0, True
         tensor.shape, tensor.dtype, tensor.strides = self.shape, self.dtype, self.strides
         return tensor
 
     def viewed(self, layout: Operand, offset: int) -> "Strided":
+        """Another view of the same buffer."""
         return Strided(self.buffer, layout, offset, self.writeable)
 
     def transpose(self, axes: Sequence[int]) -> "Strided":
         return self.viewed(operand_of(self).permuted(axes), self.offset)
 
     def __getitem__(self, key: tuple[Any, ...]) -> "Strided":
-        """A view by integers in range, slices and None for every axis, and then an ellipsis."""
+        """Basic indexing. `key` has an integer in range or a slice for every axis, any Nones, and a final ellipsis."""
         axes = zip(self.shape, operand_of(self).strides, strict=True)
         shape, strides, offset = [], [], self.offset
         for item in key[:-1]:
@@ -90,7 +94,7 @@ def operand_of(tensor: Tensor) -> Operand:
 
 
 def new_placeholder(device: Any, layout: Operand) -> Strided:
-    """For a dense layout."""
+    """A tensor with no data, for tracing. The layout must be dense."""
     return Strided(Symbol(device, layout), layout)
 
 
@@ -103,7 +107,10 @@ def rebased(view: Strided, memory: HostArray) -> HostArray: ...
 @overload
 def rebased(view: Strided, memory: Strided) -> Strided: ...
 def rebased(view: Strided, memory: View) -> View:
-    """A placeholder's view, of a contiguous tensor that takes the place of its symbol."""
+    """The same shape, strides and offset as `view`, over the contiguous tensor `memory`.
+
+    This is how a placeholder gets real data: `memory` takes the place of its symbol.
+    """
     itemsize = view.dtype.itemsize
     if type(memory) is Strided:
         start = memory.offset * memory.dtype.itemsize // itemsize
@@ -121,7 +128,7 @@ def spanned(tensor: HostArray) -> tuple[HostArray, int]: ...
 @overload
 def spanned(tensor: Strided) -> tuple[Strided, int]: ...
 def spanned(tensor: View) -> tuple[View, int]:
-    """The memory that a view spans, as a flat tensor, and how many of its elements come before the view's first."""
+    """The memory from a view's lowest address to its highest, as a flat tensor, and the view's offset in it."""
     layout, itemsize = operand_of(tensor), tensor.dtype.itemsize
     start, end = (nbytes // itemsize for nbytes in span(Strided(None, layout))) if layout.size else (0, 0)
     if type(tensor) is Strided:
@@ -175,6 +182,7 @@ def complex_part(tensor: View, part: int) -> View:
 
 
 def is_writable(tensor: Tensor) -> bool:
+    """False for a read-only tensor, and for a broadcast one, in which several indices share an element."""
     shape, strides = tensor.shape, tensor.strides
     if 0 in strides and tensor.size and any(n > 1 and not s for n, s in zip(shape, strides, strict=True)):
         return False
@@ -199,7 +207,7 @@ def may_overlap(a: Tensor, b: Tensor) -> bool:
 
 
 def same_elements(a: Tensor, b: Tensor) -> bool:
-    """Whether each index names the same bytes in both."""
+    """Whether each index refers to the same memory in both tensors."""
     if a is b:
         return True
     if type(a) is not type(b) or (a.shape, a.strides, a.dtype) != (b.shape, b.strides, b.dtype):

@@ -30,20 +30,23 @@ from nnops._runtime.devices import CPU
 
 @dataclass(frozen=True)
 class _Slot:
-    """Stands among a call's arguments for the block of x, or for another array."""
+    """Marks where an array goes among a job's arguments: the block of x, or another operand."""
 
     index: int = -1  # of the operand, or -1 for the block
 
 
 @dataclass(frozen=True)
 class Job:
-    """A call without its arrays. `varying` names the keyword that gets the options of a block's pieces."""
+    """A call with `_Slot`s in place of its arrays, which each task fills in.
+
+    `varying` names the keyword, if any, that receives the `option` of each of the block's pieces.
+    """
 
     function: Callable[..., Any]
     args: tuple[Any, ...] = (_Slot(),)
     keywords: Mapping[str, Any] = field(default_factory=dict)
     varying: str | None = None
-    may_write: bool = False  # to its arguments, which other tasks and later computations read too
+    may_write: bool = False  # if the call may write to its arguments, it gets copies: chunks are shared
 
     def with_keywords(self, **keywords: Any) -> "Job":
         return replace(self, keywords={**self.keywords, **keywords})
@@ -103,7 +106,7 @@ class LazyCall:
             self.infer(self.x.shape)
 
     def joining(self, axes: Collection[int]) -> "LazyCall":
-        """With one chunk along `axes`. If that makes the chunks too large, they shrink along the others."""
+        """The same call with one chunk along each of `axes`. If chunks get too large, the other axes are cut finer."""
         x = self.x.rechunk(dict.fromkeys(axes, -1))
         limit = max(dask.utils.parse_bytes(dask.config.get("array.chunk-size")), _chunk_bytes(self.x))
         if _chunk_bytes(x) > limit and len(axes) < x.ndim:
@@ -113,7 +116,7 @@ class LazyCall:
         return replace(self, x=x)
 
     def build(self, whole: Collection[int], cuts: Mapping[int, Sequence[Piece]] | None = None) -> Any:
-        """The result, if the operator takes the axes `whole` in one piece, and those of `cuts` in theirs."""
+        """The resulting Dask array. The axes `whole` are read in one piece, and those in `cuts` in the given pieces."""
         axes = [self.chunks(axis).each() for axis in range(self.x.ndim)]
         for axis in whole:
             axes[axis] = [self.chunks(axis).stretch(0, self.x.shape[axis], None)]
@@ -125,7 +128,7 @@ class LazyCall:
         return self.graph(axes, specs)
 
     def graph(self, axes: Sequence[Sequence[Piece]], specs: Any) -> Any:
-        """`specs` are the results of any one block."""
+        """Make the tasks. `specs` describes the results of any one block."""
         label = operator_name(self.job.function, self.job.args)
         name = f"{label}-{tokenize(self.x.name, self.job, [_key(v) for v in self.operands], axes)}"
         tasks: dict[Any, Any] = {}
@@ -175,7 +178,11 @@ def _options(block: Sequence[Piece]) -> tuple[Any, ...]:
 def _block(
     x: Any, x_name: str, block: Sequence[Piece], name: str, index: Shape, tasks: dict[Any, Any]
 ) -> Any:
-    """What makes a block inside its task. A small part of a chunk gets a task, so that the chunk needn't travel."""
+    """The nested task that assembles one block.
+
+    A small part of a neighbouring chunk is cut out by a task of its own, so that only the part is sent between
+    workers.
+    """
     targets, sources = [], []
     for number, parts in enumerate(itertools.product(*(piece.parts for piece in block))):
         source: Any = TaskRef((x_name, *(part.chunk for part in parts)))

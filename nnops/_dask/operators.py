@@ -1,4 +1,4 @@
-"""Which axes of a Dask array each operator can take a chunk at a time. One that isn't listed takes it whole."""
+"""Says how each operator is split over the chunks of a Dask array. One that isn't listed gets a single chunk."""
 
 import contextlib
 import inspect
@@ -49,7 +49,7 @@ def _resized_axes(x: Any, given: Mapping[str, Any]) -> Collection[int]:
     return _last(rank + arguments.is_channels_last(given["layout"]), x)
 
 
-# The axes that an operator has to see whole.
+# For each operator, the axes that must be in one chunk.
 _WHOLE: dict[str, Callable[[Any, Mapping[str, Any]], Collection[int]]] = {
     **dict.fromkeys(TABLE, lambda x, given: ()),
     **dict.fromkeys(("batch_norm", "channel_shuffle", "local_response_norm"), _channels),
@@ -64,6 +64,7 @@ _WHOLE: dict[str, Callable[[Any, Mapping[str, Any]], Collection[int]]] = {
 
 
 def _blockwise(call: LazyCall, whole: Collection[int]) -> Any:
+    """Merge the chunks along the axes `whole`, and run the operator on each remaining block."""
     return call.joining(whole).build(whole)
 
 
@@ -75,7 +76,7 @@ def _convolution(call: LazyCall, kind: str, rank: int) -> Any:
 
 def _suppression(call: LazyCall) -> Any:
     """The number of boxes that stay is unknown until they are computed."""
-    with contextlib.suppress(UnsupportedError):  # which comes after every other check
+    with contextlib.suppress(UnsupportedError):  # the data-dependent shape, raised after every other check
         call.check()
     axes = [[call.chunks(axis).stretch(0, size, None)] for axis, size in enumerate(call.x.shape)]
     return call.graph(
@@ -87,7 +88,7 @@ def _suppression(call: LazyCall) -> Any:
 
 
 def _call_of(x: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> LazyCall:
-    """An operator gets all its arguments by name, defaults included."""
+    """Bind an operator's arguments by name, defaults included, so that later steps can read and replace them."""
     if function.__name__ != "__call__":
         bound = inspect.signature(function).bind(*args, **kwargs)
         bound.apply_defaults()

@@ -1,4 +1,8 @@
-"""How an axis of a Dask array is cut for an operator, and how a task puts its block together from chunks."""
+"""How an axis of a Dask array is cut for an operator, and how a task assembles its input from chunks.
+
+Each task computes one chunk of the result from one *block* of the input. Along each axis the block is a `Piece`,
+which is made of `Part`s of neighbouring input chunks. The parts that come from the neighbours are the halo.
+"""
 
 import bisect
 import itertools
@@ -15,7 +19,7 @@ from nnops._base.operand import Shape
 from nnops._base.tensor import HostArray
 
 Chunk: TypeAlias = Array | HostArray
-Selector: TypeAlias = range | tuple[int, ...]  # a run, or the scattered sources of a margin
+Selector: TypeAlias = range | tuple[int, ...]  # consecutive positions, or those that padding repeats
 
 
 class Part(NamedTuple):
@@ -31,12 +35,12 @@ class Part(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """The stretch of an axis that one chunk of the result reads. What no part covers is zero."""
+    """The stretch of an axis that one chunk of the result reads. Positions that no part covers are zero padding."""
 
     parts: tuple[Part, ...]
     length: int
     out: int | None  # the size of the result's chunk, or None if only the operator knows
-    option: Any = None  # what the operator has to be told about this stretch
+    option: Any = None  # an option that differs between pieces, such as a pooling's padding
 
 
 class Chunks:
@@ -50,7 +54,10 @@ class Chunks:
         return min(bisect.bisect_right(self.edges, position), len(self.sizes)) - 1
 
     def run(self, first: int, stop: int, start: int = 0) -> list[Part]:
-        """There is always a part, if only an empty one: a task takes its block's kind and device from it."""
+        """The parts that cover positions `first` to `stop`, placed from `start` in their piece.
+
+        There is always at least one, even if it is empty: a task takes its block's kind of array and device from it.
+        """
         parts = []
         for chunk in range(self.holding(first), self.holding(max(first, stop - 1)) + 1):
             edge = self.edges[chunk]
@@ -69,7 +76,7 @@ class Chunks:
         return Piece(tuple(self.run(first, stop)), stop - first, out, option)
 
     def each(self) -> list[Piece]:
-        """For an axis along which the operator treats every position alone."""
+        """One piece for each chunk, for an axis along which positions don't affect each other."""
         return [Piece((Part(chunk, range(n), 0),), n, n) for chunk, n in enumerate(self.sizes)]
 
 

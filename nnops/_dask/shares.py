@@ -60,7 +60,10 @@ def _piece(chunks: Chunks, low: int, high: int, *windows: Any) -> Piece:
 
 
 def _two_steps(chunks: Chunks, out: int) -> tuple[list[Piece], list[Piece]]:
-    """At most one window crosses each edge between chunks, so a window's parts end up side by side."""
+    """The pieces of one axis for both steps: pooling within each chunk, and combining the partial results.
+
+    At most one window crosses each edge between chunks, so a window's partial results end up side by side.
+    """
     firsts, lengths, *_ = Shares(chunks.size, out).taps()
     require_indexable(window=(int(lengths.max()),))
     stops, parts, owners = firsts + lengths, [], []

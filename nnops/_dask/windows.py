@@ -23,7 +23,10 @@ def spatial_axes(call: LazyCall, rank: int | None, layout: Any) -> range:
 
 
 def _slide(sliding: Window, sizes: Shape, ceil_mode: bool = False) -> list[Axis]:
-    """An axis may be too long for a kernel. Leaving out whole steps changes nothing at its ends."""
+    """The window's geometry on each axis, even for an axis over the kernels' size limit.
+
+    It is worked out for an axis that is shorter by a multiple of the stride, which has the same padding.
+    """
     steps = [
         max(size - MAX_ELEMENTS // 2, 0) // stride for size, stride in zip(sizes, sliding.stride, strict=True)
     ]
@@ -44,7 +47,7 @@ def _reaches(axis: Axis, chunks: Chunks) -> Iterator[tuple[int, int, int]]:
 
 
 def _padded_pieces(axis: Axis, chunks: Chunks, mode: str) -> Iterator[Piece]:
-    """Pieces that hold their own padding."""
+    """Pieces that include the padding, so that each task's convolution adds none on this axis."""
     size, before = axis.size, axis.before
     sources = (
         []
@@ -61,7 +64,7 @@ def _padded_pieces(axis: Axis, chunks: Chunks, mode: str) -> Iterator[Piece]:
 
 
 def convolution(call: LazyCall, kind: str, rank: int) -> Any:
-    """Of a function or a layer. The operator still pads the axes that are in one chunk."""
+    """Split a convolution function or layer. On an axis that is in one chunk, the operator still does the padding."""
     job = call.job
     layer = None if "w" in job.keywords else job.args[0]
     keywords = {"groups": 1, **(call.given() if layer is None else layer._keywords)}
@@ -85,7 +88,10 @@ def convolution(call: LazyCall, kind: str, rank: int) -> Any:
 
 
 def pooling(call: LazyCall, rank: int) -> Any:
-    """Padding can't be made real, since it never wins and seldom counts. So each block is told its own."""
+    """Split a pooling. Each block is given its own `padding` option.
+
+    Zeros can't be added to the block instead, since a maximum ignores padding and an average usually does too.
+    """
     given = call.given()
     kernel = arguments.per_axis("window", given["window"], rank)
     stride = kernel if given["stride"] is None else given["stride"]

@@ -1,1 +1,1 @@
-"""Lets operators take other libraries' arrays, and answer in kind."""
+"""Lets operators take other libraries' arrays, and return the kind of array that they were given."""

@@ -26,7 +26,10 @@ SameKind: TypeAlias = Any
 
 
 class Call:
-    """Optional operands that are None are left out of `tensors`. A layer gives the `device` that it must run on."""
+    """The operands of one operator call, as `tensors` on one `device`.
+
+    Optional operands that are None are left out of `tensors`. A layer passes the `device` that holds its weights.
+    """
 
     __slots__ = ("_first", "_out", "device", "out", "tensors")
 
@@ -75,10 +78,11 @@ class Call:
         )
 
     def answer(self, result: View) -> SameKind:
+        """The result as the caller gets it: `out` if that was given, or else in the kind of the first operand."""
         first, out = self._first, self._out
         if out is not None:
             if type(out) is not Array and recording.get() is None and not is_clean(view := host_view(out)):
-                view[...] = result  # the kernel wrote to a clean copy
+                view[...] = result  # kernels can't write this layout, so they wrote to a copy
             return out
         if (
             (trace := recording.get()) is not None

@@ -1,8 +1,8 @@
 """NumPy's functions on our arrays.
 
-On the host, NumPy does the work on the shared memory. Elsewhere a call in the tables here stays on the
-device. Any other gets host copies, as from `numpy.asarray`, and answers with NumPy arrays: SciPy relies on that.
-What it writes to those copies goes back to the device.
+For CPU arrays, NumPy itself does the work on their memory. For OpenCL arrays, a function that is in the tables here
+runs on the device. Any other is called on host copies, as from `numpy.asarray`, and returns NumPy arrays, which SciPy
+relies on. If it writes to those copies, they are copied back to the device.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ from nnops._base.nesting import map_leaves
 from nnops._base.tensor import HostArray, is_writable
 from nnops._runtime.devices import CPU
 
-# Each of these is one operation of an expression, under its own name.
+# Each of these ufuncs is an `Expr` operation of the same name.
 _ELEMENTWISE = frozenset({
     np.absolute, np.add, np.arccos, np.arccosh, np.arcsin, np.arcsinh, np.arctan, np.arctan2, np.arctanh,
     np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.ceil, np.conjugate, np.copysign, np.cos, np.cosh, np.divide,
@@ -49,6 +49,7 @@ _ELEMENTWISE = frozenset({
     np.right_shift, np.rint, np.sign, np.signbit, np.sin, np.sinh, np.sqrt, np.square, np.subtract, np.tan, np.tanh,
     np.trunc,
 })  # fmt: skip
+# The functions that have a ``like=`` parameter.
 _TAKE_LIKE = frozenset({
     np.arange, np.array, np.asanyarray, np.asarray, np.ascontiguousarray, np.asfortranarray, np.empty, np.eye,
     np.frombuffer, np.fromfile, np.fromfunction, np.fromiter, np.fromstring, np.full, np.genfromtxt, np.identity,
@@ -101,7 +102,7 @@ def _dot(a: Any, b: Any) -> Array:
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Array:
-    """NumPy promotes with the bounds, where the standard keeps the dtype."""
+    """`numpy.clip` promotes `a` with the bounds, whereas the standard's `clip` keeps its dtype."""
     a = a if a_min is None else arithmetic.maximum(a, a_min)
     return arithmetic.positive(a) if a_max is None else arithmetic.minimum(a, a_max)
 
@@ -323,7 +324,7 @@ def _created_like(like: Array, function: Callable[..., Any], args: Any, kwargs: 
 def call_function(
     x: Array, function: Callable[..., Any], types: Collection[type], args: Any, kwargs: Any
 ) -> Any:
-    """`x` is the array that NumPy asked, which is among the arguments unless it was given as ``like=``."""
+    """`x.__array_function__`. `x` is among the arguments, unless it was given as ``like=``."""
     if function in _TAKE_LIKE:
         return _created_like(x, function, args, kwargs)
     arrays = list(_arrays_in((args, kwargs)))
@@ -335,7 +336,7 @@ def call_function(
         positional, named = _translated(function, args, kwargs)
         try:
             return FUNCTIONS[function](*positional, **named)
-        # NumPy takes more than we do, or will say why not.
+        # Fall back on NumPy, which either supports these arguments or raises its own error.
         except (TypeError, ValueError, IndexError, OverflowError) as error:
             if isinstance(error, TwoDevicesError):
                 raise

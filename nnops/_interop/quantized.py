@@ -108,7 +108,7 @@ class QuantizedArray:
         return with_quant(self._values[key], per_tensor("the array", self._quant))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NoReturn:
-        """Whatever doesn't know quantized arrays ends up here."""
+        """Any function that doesn't support quantized arrays tries this conversion, and so gets a clear error."""
         raise DTypeError(
             "a QuantizedArray is not taken here. Pass nn.dequantize(q) for its real numbers, or q.values for its "
             "integers."
@@ -126,7 +126,7 @@ class QuantizedArray:
 
 
 def with_quant(values: Array, quant: Quantization) -> QuantizedArray:
-    """A quantized array of parts that are known to fit."""
+    """Make a QuantizedArray without the constructor's checks, from parts that are known to fit."""
     array = object.__new__(QuantizedArray)
     array._values, array._quant = values, quant
     return array
@@ -150,7 +150,7 @@ def _require_quant(out: ArrayLike, wanted: Quantization | None) -> None:
 
 
 class QuantizedCall(Call):
-    """A call whose required operands may be quantized: `tensors` holds their integers, and `quants` the rest.
+    """A call whose required operands may be quantized. `tensors` holds their integers, and `quants` their parameters.
 
     The result is quantized by `out_quant`, or is a plain array if that is None. `out` must be the same.
     """

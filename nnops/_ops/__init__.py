@@ -1,1 +1,1 @@
-"""The neural-network operators, the layer objects, and the functions that ask about a call."""
+"""The neural-network operators, the layer objects, and introspection (`infer`, `validate` and `explain`)."""

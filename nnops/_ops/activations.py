@@ -1,4 +1,4 @@
-"""Activations, as functions. Each takes `out`, and keeps NaN. All but the clamps turn integers into floats."""
+"""Activations, as functions. Each takes `out`, and keeps NaN. All but relu and relu6 turn integers into floats."""
 
 from __future__ import annotations
 

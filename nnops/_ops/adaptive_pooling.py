@@ -49,7 +49,7 @@ def global_max_pool(
     out_quant: Quantization | None = None,
     out: ArrayLike | None = None,
 ) -> SameKind:
-    """`max_pool2d` over each whole image. It takes what `global_avg_pool` takes.
+    """`max_pool2d` over each whole image. The parameters are those of `global_avg_pool`.
 
     Examples
     --------
@@ -69,7 +69,7 @@ def global_l2_pool(
     out_quant: Quantization | None = None,
     out: ArrayLike | None = None,
 ) -> SameKind:
-    """`l2_pool2d` over each whole image. It takes what `global_avg_pool` takes.
+    """`l2_pool2d` over each whole image. The parameters are those of `global_avg_pool`.
 
     Examples
     --------
@@ -95,7 +95,7 @@ def adaptive_avg_pool2d(
     Parameters
     ----------
     size : int or (int, int)
-        Of the result, height first.
+        The result's spatial size, height first.
 
     The other parameters are those of `avg_pool2d`.
 

@@ -34,7 +34,7 @@ def rule_of(options: ConvOptions) -> Rule:
 
 
 def padded_input(call: Call, rule: Rule, weights: Sequence[View], options: ConvOptions) -> View:
-    """Validate a call whose padding isn't zeros, and return its input with that padding made real."""
+    """Validate a call whose padding isn't zeros, and return a padded copy of its input."""
     x = call.tensors[0]
     problem = find_step(call.device, rule, (options,), (x, *weights), call.out).problem
     assert isinstance(problem, Convolution)
@@ -105,19 +105,19 @@ def conv2d(
         ``(..., H, W, C)`` or ``(..., C, H, W)``, with any number of batch axes; or a 2-D image.
     w : array_like
         ``(O, kh, kw, C / groups)`` with NHWC, and ``(O, C / groups, kh, kw)`` with NCHW; or a 2-D kernel.
-        PyTorch's ``(O, 3, 3, 3)`` weights also pass for OHWI, and then give a wrong result without an error:
-        say ``weight_layout="OIHW"``.
+        For PyTorch's weights, pass ``weight_layout="OIHW"``. Without it, ``(O, 3, 3, 3)`` weights are taken for
+        OHWI, which gives a wrong result and no error.
     bias : array_like, optional
         Of shape ``(O,)``. It is cast to the result's dtype.
     stride, dilation : int or (int, int)
         Height first.
     padding : int, (int, int), ((top, bottom), (left, right)) or str
-        ``"valid"`` is none. ``"same"`` gives ``ceil(size / stride)`` outputs, with any odd pixel after;
-        ``"same_lower"`` puts it before; ``"causal"`` pads only before.
+        ``"valid"`` is no padding. ``"same"`` gives ``ceil(size / stride)`` outputs; if the padding is odd, its extra
+        pixel goes at the end, or with ``"same_lower"`` at the start. ``"causal"`` pads only the start.
     groups : int
         Splits the channels and the filters into this many independent groups.
     layout : {"NHWC", "NCHW"}
-        Of `x` and the result.
+        The order of the axes of `x` and of the result.
     weight_layout : str, optional
         Any order of the letters ``OHWI``.
     padding_mode : {"zeros", "reflect", "symmetric", "edge", "wrap"}
@@ -129,10 +129,11 @@ def conv2d(
     precision : {"default", "strict", "fast"}
         How much accuracy an algorithm may trade for speed. ``"strict"`` allows only ordinary dot products.
     out_quant : Quantization, optional
-        If `x` and `w` are quantized, that of the result, which is otherwise float32. An integer bias then has the
-        scale of `x` times that of `w`. A float bias and the activation, which must be a clamp, are in real units.
+        The result's quantization, for quantized `x` and `w`. Without it their result is float32. An integer bias
+        has the scale of `x` times that of `w`. A float bias and the activation's bounds are in real units, and with
+        `out_quant` the activation must be a clamp: relu, relu6 or clip.
     out : array, optional
-        Of the result's shape and dtype. It may overlap an input.
+        Receives the result, whose shape and dtype it must have. It may overlap an input.
 
     Returns
     -------
@@ -268,7 +269,7 @@ def depthwise_conv2d(
     ----------
     w : array_like
         ``(1, kh, kw, C * M)`` or ``(kh, kw, C * M)``, in both layouts. For PyTorch's ``(C * M, 1, kh, kw)``,
-        say ``weight_layout="OIHW"``.
+        pass ``weight_layout="OIHW"``.
 
     The other parameters are those of `conv2d`.
 

@@ -111,7 +111,7 @@ def _label(tensor: Tensor) -> str:
 
 
 def _is_plain(value: object) -> bool:
-    """Whether users, and their pickles, may hold it. An internal object is given to them as text."""
+    """Whether a parameter is plain data, which users may hold and pickle. An internal object is shown as text."""
     if type(value) is tuple:
         return all(map(_is_plain, value))
     return not type(value).__module__.startswith("nnops._")

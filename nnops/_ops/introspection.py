@@ -1,4 +1,4 @@
-"""Asking about a call without running it. These follow the path of a real call, and stop before the kernels."""
+"""Introspection: `infer`, `validate` and `explain` follow the path of a real call, but stop before the kernels."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -45,9 +45,9 @@ class _Layer(ABC):
     _keywords: dict[str, Any]
     _rule: Rule
     _options: tuple[Any, ...]
-    # By the input's quantization, which the packing depends on.
+    # The packed weights for each quantization of the input, since the packing depends on it.
     _bound: dict[Quantization | None, BoundWeights]
-    _direct: BoundWeights | None  # set if a plain array can go straight to the kernel
+    _direct: BoundWeights | None  # the fast path, for an input that needs no quantization or padding
     _padding_options: ConvOptions | None = None  # set if the input has to be padded beforehand
 
     def _create(
@@ -58,7 +58,7 @@ class _Layer(ABC):
     def _set_up(self, weights: Sequence[Any], device: DeviceLike | None, keywords: dict[str, Any]) -> None:
         self._quant = quant_of(weights[0])
         weights = [values_of(weights[0]), *(part for part in weights[1:] if part is not None)]
-        # A layer that is made lazily, during a trace, has to work afterwards.
+        # A layer that is created during a trace must work after it too, so take real values, not placeholders.
         weights = [
             wrap(part._device, resolved(part._tensor)) if type(part) is Array else part for part in weights
         ]

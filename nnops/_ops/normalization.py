@@ -58,7 +58,7 @@ def batch_norm(
     Returns
     -------
     array
-        Of the dtype of `x`. An integer `x` is promoted with the other operands, to a float.
+        It has the dtype of `x`. An integer `x` is promoted with the other operands, to a float.
 
     Examples
     --------
@@ -263,7 +263,10 @@ def softmax(x: ArrayLike, axis: Ints = -1, *, out: ArrayLike | None = None) -> S
 
 
 def softmax_in_float16(x: ArrayLike, axis: Ints) -> SameKind:
-    """As ONNX defines it, by steps that each round. Its tests of attention tell that from the exact result."""
+    """Softmax as ONNX defines it, rounding to float16 after every step.
+
+    ONNX's tests of attention are strict enough to fail the more exact result.
+    """
     return _normalize(along_axes, ("float16 softmax", axis, 0), x, None, None, None)
 
 

@@ -35,7 +35,7 @@ _MODES = get_args(PadMode)
 
 @functools.lru_cache(maxsize=256)
 def _passes(shape: Shape, padding: Pairs, mode: str) -> list[tuple[int | str, ...]]:
-    """The options of each `extension`, which takes RANK neighbouring axes."""
+    """The options for each run of the `extension` rule. One run pads at most RANK neighbouring axes."""
     require_indexable(**{"the padded x": tuple(n + a + b for n, (a, b) in zip(shape, padding, strict=True))})
     axes = [axis for axis, sides in enumerate(padding) if any(sides)]
     passes: list[tuple[int | str, ...]] = []
@@ -49,7 +49,7 @@ def _passes(shape: Shape, padding: Pairs, mode: str) -> list[tuple[int | str, ..
 
 
 def extended(x: Array, padding: Pairs, mode: str, out: View | None = None) -> Array:
-    """`x` with a (before, after) margin on each axis: "reflect", "symmetric", "edge" or "wrap"."""
+    """Pad `x` with its own elements, by the `numpy.pad` mode "reflect", "symmetric", "edge" or "wrap"."""
     *passes, last = _passes(x.shape, padding, mode)
     device, tensor = x._device, dense(x._device, x._tensor)
     for options in passes:
@@ -58,7 +58,7 @@ def extended(x: Array, padding: Pairs, mode: str, out: View | None = None) -> Ar
 
 
 def _for_each_side(name: str, value: Any, ndim: int) -> list[tuple[Any, Any]]:
-    """A value, or a pair, for all axes or for each one."""
+    """A (before, after) pair for each axis, from one value, one pair, or a pair for each axis."""
     rows = value if arguments.is_sequence(value) else [value]
     rows = rows if not len(rows) or any(map(arguments.is_sequence, rows)) else [rows]
     pairs = [(row[0], row[-1]) for row in rows if arguments.is_sequence(row) and 0 < len(row) < 3]
@@ -103,7 +103,7 @@ def pad(
     x : array_like or QuantizedArray
         The input.
     pad_width : int, (before, after), or one (before, after) per axis
-        A dictionary from axes to either of the first two leaves the other axes alone.
+        It may also be a dictionary from an axis to an integer or a pair. Other axes are then not padded.
     mode : {"constant", "edge", "reflect", "symmetric", "wrap"}
         ``"symmetric"`` repeats the element at the edge, and ``"reflect"`` does not.
     constant_values : number, (before, after), or one (before, after) per axis
@@ -138,7 +138,7 @@ def pad(
     fills = [list(map(filling, pair)) for pair in _for_each_side("constant_values", constant_values, x.ndim)]
     tensor = run(call.device, constant_padding, (padding, 0), call.tensors, call.out)
     result = wrap(call.device, tensor)
-    # Later axes win the corners.
+    # As in NumPy, a corner gets the value of the later axis.
     for axis, ((before, _), pair) in enumerate(zip(padding, fills, strict=True)):
         for part, fill in zip((slice(before), slice(before + x.shape[axis], None)), pair, strict=True):
             assign(call.device, result[along(axis, part)]._tensor, fill)

@@ -1,4 +1,4 @@
-"""Carrying parameters per channel through the operators that move or resample elements."""
+"""Lets the operators that move or resample elements take arrays that are quantized per channel."""
 
 from __future__ import annotations
 
@@ -38,17 +38,21 @@ def refuse(x: QuantizedArray, name: str = "x") -> NoReturn:
 
 
 def require_untouched(x: QuantizedArray, axes: Collection[int]) -> None:
+    """Refuse `x` if its quantization's channel axis is among the `axes` that the operator changes."""
     if quantized_axis(x) in axes:
         refuse(x)
 
 
 def result_shape(x: QuantizedArray, rule: Rule, options: Sequence[Any]) -> Shape:
-    """This checks the options too."""
+    """The shape that a rule gives for `x`. It raises for bad options."""
     return rule((contiguous(x.shape, x.dtype),), *options).result.shape
 
 
 def gathered(quant: Quantization, sources: HostArray, axis: int) -> Quantization | None:
-    """The parameters of a result whose channel i holds the channels `sources[i]`, if theirs agree."""
+    """The quantization of a result whose channel i holds elements of the input channels `sources[i]`.
+
+    It is None if some result channel would mix channels with different parameters.
+    """
     parts = [values.take(sources, mode="wrap") for values in (quant.scale, quant.zero_point)]
     if any((part != part[:, :1]).any() for part in parts):
         return None
@@ -71,7 +75,11 @@ def resampled(
     quant: Quantization,
     out: ArrayLike | None,
 ) -> SameKind:
-    """Run a rule whose target lies between those options. Each channel keeps its scale, which cancels out."""
+    """Pool or resize an `x` that is quantized per channel. The rule's options are ``(*before, rescaling, *after)``.
+
+    Each channel keeps its scale, so only the zero points matter. If they differ, they are subtracted first and added
+    back afterwards.
+    """
     call = QuantizedCall((x,), out=out, out_quant=quant)
     device, (values,), zero_points = call.device, call.tensors, set(quant.zero_point.tolist())
     if len(zero_points) == 1:

@@ -32,7 +32,7 @@ def _pool_channels(
     out_quant: Quantization | None,
     out: ArrayLike | None,
 ) -> SameKind:
-    """Of an `x` that has parameters per channel."""
+    """Pool an `x` that is quantized per channel."""
     if rule is pooling:
         rank, layout = options[0].rank, options[0].layout
     else:
@@ -89,7 +89,7 @@ def max_pool2d(
     out_quant: Quantization | None = None,
     out: ArrayLike | None = None,
 ) -> SameKind:
-    """Take the largest element of each window. Padding never wins, and any NaN gives NaN.
+    """Take the largest element of each window. Padding is ignored, and any NaN gives NaN.
 
     Parameters
     ----------
@@ -102,7 +102,7 @@ def max_pool2d(
     ceil_mode : bool
         Whether a last, partial window counts, if it starts inside the input.
     out_quant : Quantization, optional
-        Of the result, for a quantized `x`. By default that of `x`.
+        The result's quantization, for a quantized `x`. By default that of `x`.
 
     The other parameters are those of `conv2d`. Every window must hold at least one element of `x`.
 

@@ -1,4 +1,4 @@
-"""Going between real numbers and quantized ones."""
+"""Converting between real numbers and quantized ones."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def quantize(x: ArrayLike, quant: Quantization, *, out: QuantizedArray | None = 
     x : array_like
         Real numbers. float64 is divided in float64, and the rest in float32. NaN becomes the zero point.
     quant : Quantization
-        Of the result.
+        The result's quantization.
     out : QuantizedArray, optional
         Receives the result.
 

@@ -41,7 +41,7 @@ def space_to_batch_nd(
     layout: Layout = "NHWC",
     out: ArrayLike | None = None,
 ) -> SameKind:
-    """Pad the spatial axes with zeros (or the zero point), and deal each block's elements out to separate images.
+    """Pad the spatial axes with zeros (or the zero point), and move each position within a block to its own image.
 
     With two blocked axes, the element at padded position ``(y, x)`` of image ``n`` goes to image
     ``((y % bh) * bw + x % bw) * N + n``, position ``(y // bh, x // bw)``.
@@ -49,8 +49,8 @@ def space_to_batch_nd(
     Parameters
     ----------
     x : array_like
-        Of any dtype. The blocked axes follow the batch axis (NHWC) or the channel axis (NCHW). Later axes ride
-        along.
+        Of any dtype. The blocked axes follow the batch axis (NHWC) or the channel axis (NCHW). Later axes are
+        kept.
     block_shape : int or sequence of int
         One size per blocked axis.
     paddings : sequence of (before, after), optional
@@ -100,7 +100,10 @@ def batch_to_space_nd(
 
 
 def _packed_channels(w: QuantizedArray, c0: int, transpose: bool, out: ArrayLike | None) -> SameKind:
-    """Of weights that have parameters per channel. Spare lanes take those of the first."""
+    """`reshape_depthwise_weights` for weights that are quantized per channel.
+
+    The unused lanes of the last block take the first channel's parameters.
+    """
     rule, quant, channels = rearrange.reshape_depthwise_weights, w.quant, w.shape[-1]
     blocks, width = result_shape(w, rule, (c0, transpose, 0))
     if quantized_axis(w) != w.ndim - 1 or not w.size:
@@ -156,7 +159,7 @@ def reshape_depthwise_weights(
 def _regrouping(
     x: ArrayLike, out: ArrayLike | None, axis: int | None, sources: Callable[[], HostArray]
 ) -> QuantizedCall:
-    """The call of an operator that puts the channels ``sources()[i]`` of `axis` in channel i."""
+    """The call of an operator that moves the channels ``sources()[i]`` of `axis` to channel i, with their scales."""
     quant = quant_of(x)
     if isinstance(x, QuantizedArray) and quant and quant.axis is not None and quantized_axis(x) == axis:
         quant = gathered(quant, sources(), quant.axis) or refuse(x)

@@ -1,4 +1,4 @@
-"""Joining quantized arrays that each have their own parameters, and carrying parameters through operators."""
+"""Adding and joining arrays that are quantized differently, and helpers for operators that keep a quantization."""
 
 from __future__ import annotations
 
@@ -39,14 +39,14 @@ from nnops._runtime.devices import Device
 from nnops._runtime.dispatch import Rule, allocate, assign, run
 
 _FARTHEST = 2.0**60  # a ratio of scales beyond this gives the same results, but could overflow float32
-_NARROW_RATIO = 64  # up to it, weights of 31 bits are off by less than a hundredth of a step
-_WIDE_BITS = 44  # two such weights, times 16-bit values, add up to less than 2**62
+_NARROW_RATIO = 64  # up to this ratio of scales, 31-bit weights err by under 0.01 of an output step
+_WIDE_BITS = 44  # for larger ratios. Two 16-bit values times such weights add up to less than 2**62
 
 
 def moving(x: ArrayLike, out: ArrayLike | None, changed: Callable[[int], Collection[int]]) -> QuantizedCall:
-    """The call of an operator whose result is quantized if `x` is, and in the same way.
+    """The call of an operator that only moves elements, so that its result has the quantization of `x`, if any.
 
-    Parameters per channel are taken if `changed` doesn't name their axis.
+    ``changed(ndim)`` lists the axes along which elements move. A per-channel quantization along one is refused.
     """
     if is_per_channel(x):
         require_untouched(x, changed(x.ndim))
@@ -59,14 +59,14 @@ def finish_padded(call: QuantizedCall, rule: Rule, options: Sequence[Any]) -> Sa
     if quant is None or quant.axis is None:
         return call.finish(rule, (*options, 0 if quant is None else quant.zero_point))
     zero_points = call.parameters(quant, x.shape, float32)[1]
-    # It wraps around, and back again.
+    # Zero points differ by channel: subtract them, pad with 0, and add them back. Any overflow cancels out.
     centered = run(call.device, elementwise, ("subtract",), (x, zero_points))
     padded = run(call.device, rule, (*options, 0), (centered,))
     return call.finish(elementwise, ("add",), (padded, zero_points))
 
 
 def target_of(call: QuantizedCall) -> DType | Rescaling:
-    """What the sums of a resampling become."""
+    """What pooling or resizing converts its sums to: a float dtype, or quantized integers by a `Rescaling`."""
     if call.out_quant is None:
         return float_dtype(call)
     source, target = per_tensor("x", call.quants[0]), per_tensor("out_quant", call.out_quant)
@@ -87,7 +87,7 @@ def _rescaling(source: Quantization, target: Quantization) -> tuple[Tensor, ...]
 def requantize(
     device: Device, values: View, source: Quantization, target: Quantization | None, out: View | None
 ) -> View:
-    """The same real numbers under other parameters, or with none in float32."""
+    """Convert quantized values from `source` to `target` parameters, or to float32 if `target` is None."""
     if target is None:
         parameters = np.float32(source.scale), source.dtype.type(source.zero_point)
         return run(device, elementwise, (dequantized,), (values, *parameters), out)
@@ -124,12 +124,15 @@ def _quantized_sum(
 
 
 def _weights(*scales: float, step: float) -> tuple[Tensor, ...]:
-    """Two integers and a shift, for the scales over `step`."""
+    """Fixed-point weights for a sum of two operands: ``scales[i] / step`` is about ``weight[i] / 2**shift``.
+
+    It returns the two weights, and then the shift.
+    """
     ratios = np.array(scales) / step
     if ratios.max() <= _NARROW_RATIO:  # 32-bit factors multiply faster
         multiplier, shift = fixed_point(ratios.max())
         return *np.rint(ratios / ratios.max() * multiplier).astype(int32), np.int32(min(int(shift), 63))
-    # Past these limits a sum saturates either way, unless it all but cancels.
+    # Limit huge ratios. That changes no result, which saturates anyway, unless the two terms almost cancel.
     ratios /= max(ratios.min() / 2**24, 1)
     ratios = ratios.clip(0, 2**17 * (1 + ratios.min()))
     bits = _WIDE_BITS - math.frexp(ratios.max())[1]
@@ -186,7 +189,7 @@ def quantized_add(
     activation : str or Activation, optional
         In real numbers. With `out_quant` it must be a clamp.
     out_quant : Quantization, optional
-        Of the result, which is rounded once. Without it, the real numbers are added in float32.
+        The result's quantization. The sum is rounded once. Without it, the real numbers are added in float32.
 
     Examples
     --------
@@ -227,7 +230,7 @@ def quantized_concat(
     arrays : sequence of QuantizedArray
         Quantized per tensor.
     out_quant : Quantization, optional
-        Of the result. By default it is the one that all the arrays share; if they differ, the result is float32.
+        The result's quantization. By default the one that all the arrays share; if they differ, it is float32.
 
     Examples
     --------

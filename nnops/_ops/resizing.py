@@ -30,14 +30,14 @@ def resize_image(
     layout: Layout = "NHWC",
     out: ArrayLike | None = None,
 ) -> SameKind:
-    """Resize one to three spatial axes, without antialiasing. Beyond its edges the image repeats them.
+    """Resize one to three spatial axes, without antialiasing. Positions beyond an edge take the edge's value.
 
     Parameters
     ----------
     x : array_like or QuantizedArray
         ``(..., H, W, C)`` or ``(..., C, H, W)``, with any number of batch axes; or spatial axes alone.
     size : int or sequence of int
-        Of each spatial axis of the result. One integer serves both the height and the width.
+        The result's size on each spatial axis. One integer serves both the height and the width.
     scale : float or sequence of float
         Instead of `size`. An axis of ``n`` gets ``floor(n * scale)`` outputs.
     method : {"bilinear", "nearest", "bicubic"}

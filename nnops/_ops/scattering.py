@@ -1,4 +1,4 @@
-"""Reading and writing at positions that the last axis of an index array spells out."""
+"""`gather_nd` and `scatter_nd`, whose index array holds a position's coordinates along its last axis."""
 
 from __future__ import annotations
 
@@ -71,11 +71,11 @@ def gather_nd(
     Parameters
     ----------
     x : array_like
-        Of any dtype. The axes that a position doesn't name ride along.
+        Of any dtype. The axes that a position doesn't index are taken whole.
     indices : array_like
         Integers. Negative ones count from the end, and one out of range raises `IndexError`.
     batch_dims : int
-        So many leading axes of `x` and `indices` pair up, and a position names the axes after them.
+        The number of leading axes that `x` and `indices` share. A position indexes the axes after them.
 
     Examples
     --------
@@ -92,7 +92,7 @@ def gather_nd(
 
 
 def _flat_place(*terms: Expr) -> Expr:
-    """Of each axis's index and size in turn."""
+    """The index into the flattened axes. `terms` alternates each axis's index, which may be negative, and size."""
     place = constant(0, int64)
     for given, size in zip(terms[::2], terms[1::2], strict=True):
         index = given.astype(int64)

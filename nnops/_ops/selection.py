@@ -82,7 +82,7 @@ def non_max_suppression(
     classes: ArrayLike | None = None,
     box_format: BoxFormat = "corners",
 ) -> SameKind:
-    """Return the int64 indices, best first, of the boxes that no better box that was kept overlaps too much.
+    """Keep boxes from the best down, dropping any that overlaps a kept one too much. Return their int64 indices.
 
     The result's shape depends on the values, so this waits for the device, and `infer` refuses it.
 

@@ -28,8 +28,8 @@ class ArraySpec:
     """A shape, a dtype and a device, which stand in for a contiguous array in `infer`, `validate` and `explain`.
 
     With `quant`, it stands in for a `QuantizedArray`. The dtype is by default that of `quant`, or else float32.
-    In a model's spec, an axis of any size is None, and so is the shape if even the number of axes is open. Such a
-    spec stands in for nothing.
+    In a model's spec, an axis of any size is None, and the whole shape is None if the number of axes is unknown.
+    Such a spec only describes: `infer` and the others refuse it.
 
     Examples
     --------
@@ -91,11 +91,11 @@ def _open_shape(shape: Any) -> tuple[int | None, ...] | None:
 
 
 class HostSpec(ArraySpec):
-    """Stands in for a NumPy array, which follows other operands to their device."""
+    """Stands in for a NumPy array, which is uploaded to the device of the other operands."""
 
 
 def chunk_spec(lazy: Any, shape: Shape) -> ArraySpec:
-    """For a block of a Dask array."""
+    """The spec of a block of a Dask array."""
     if type(lazy._meta) is Array:
         return ArraySpec(shape, lazy.dtype, lazy._meta.device)
     return HostSpec(shape, lazy.dtype, CPU)

@@ -34,7 +34,7 @@ def conv_transpose2d(
     out_quant: Quantization | None = None,
     out: ArrayLike | None = None,
 ) -> SameKind:
-    """Add a copy of the kernel to the result for each input pixel, scaled by it and `stride` from the next.
+    """Upsample by transposed convolution: each input pixel adds the kernel times its value, `stride` pixels apart.
 
     On each axis, ``out = (in - 1) * stride + dilation * (k - 1) + 1 + output_padding - before - after``.
 
@@ -43,14 +43,14 @@ def conv_transpose2d(
     w : array_like
         ``(O, kh, kw, C / groups)`` with NHWC, as in TFLite, and PyTorch's ``(C, O / groups, kh, kw)`` with NCHW.
     padding : int, (int, int), ((top, bottom), (left, right)) or str
-        What is cut from the result. ``"same"`` leaves ``in * stride`` outputs, and cuts any odd one after;
-        ``"same_lower"`` cuts it before; ``"causal"`` cuts only after.
+        What is cut from the result. ``"same"`` leaves ``in * stride`` outputs; if the cut is odd, the end loses one
+        more, or with ``"same_lower"`` the start. ``"causal"`` cuts only the end.
     output_padding : int or (int, int)
         More outputs at the end of each axis. It must be below the stride or the dilation.
     weight_layout : str, optional
         Any order of the letters ``OHWI``. Whichever of ``O`` and ``I`` comes first holds all the groups.
     padding_mode : {"zeros"}
-        There is no other.
+        Only ``"zeros"`` is supported.
 
     The other parameters are those of `conv2d`.
 

@@ -18,12 +18,12 @@ from nnops._runtime.recording import Record
 
 _ROUNDS = 5
 _BURST_SECONDS = 0.005
-_HOPELESS = 2  # a candidate that takes so many times the best is not timed again
+_HOPELESS = 2  # a candidate that is this many times slower than the best is not timed again
 _MARGIN = 0.97  # the cost model's choice stays unless another is clearly faster
 
 
 def _random_like(device: Device, tensor: Tensor) -> View:
-    """Random data with the same strides. The caller's may be absent, and zeros can run faster than real data."""
+    """Random data with the same strides. The caller may have given only specs, and zeros can run unusually fast."""
     layout = operand_of(tensor)
     memory, offset = spanned(Strided(None, layout))
     values = np.random.default_rng(0).integers(1, 8, memory.size, np.uint8).astype(tensor.dtype)
@@ -75,7 +75,7 @@ def tune(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanat
     Returns
     -------
     Explanation
-        Of the call as it will now run.
+        How the call will now run.
     """
     records = trace(function, args, kwargs)[1]
     for record in {(r.device, r.step.problem): r for r in records}.values():
