@@ -13,7 +13,7 @@ from nnops._base.dtypes import int64
 from nnops._base.errors import UnsupportedError
 from nnops._core.channels import channel_axis
 from nnops._core.map.activations import TABLE
-from nnops._dask import shares, windows
+from nnops._dask import adaptive_pooling, windows
 from nnops._dask.graph import LazyCall
 from nnops._dask.pieces import shape_of
 from nnops._ops.layers import Linear, _ConvLayer
@@ -114,7 +114,7 @@ def lazily(x: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     if found := _POOLING.fullmatch(name):
         rank = int(found["rank"] or 0)
         if found["sizing"]:
-            return shares.pooling(call, found["kind"].replace("avg", "mean"), rank or None)
+            return adaptive_pooling.pooling(call, found["kind"].replace("avg", "mean"), rank or None)
         return windows.pooling(call, rank)
     given = call.given()
     return _blockwise(call, _WHOLE[name](call.x, given) if name in _WHOLE else range(call.x.ndim))

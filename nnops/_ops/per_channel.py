@@ -48,7 +48,7 @@ def result_shape(x: QuantizedArray, rule: Rule, options: Sequence[Any]) -> Shape
     return rule((contiguous(x.shape, x.dtype),), *options).result.shape
 
 
-def gathered(quant: Quantization, sources: HostArray, axis: int) -> Quantization | None:
+def regrouped_quant(quant: Quantization, sources: HostArray, axis: int) -> Quantization | None:
     """The quantization of a result whose channel i holds elements of the input channels `sources[i]`.
 
     It is None if some result channel would mix channels with different parameters.
@@ -67,7 +67,7 @@ def _uncentered(steps: Expr, zero_point: Expr) -> Expr:
     return saturated(steps + zero_point.astype(int32), zero_point.dtype)
 
 
-def resampled(
+def pool_or_resize(
     x: QuantizedArray,
     rule: Rule,
     before: Sequence[Any],

@@ -18,7 +18,13 @@ from nnops._core.window import Padding
 from nnops._interop.call import SameKind
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
 from nnops._interop.signatures import operator
-from nnops._ops.per_channel import is_per_channel, quantized_axis, require_untouched, resampled, result_shape
+from nnops._ops.per_channel import (
+    is_per_channel,
+    pool_or_resize,
+    quantized_axis,
+    require_untouched,
+    result_shape,
+)
 from nnops._ops.requantization import requantize, target_of
 from nnops._ops.staging import dense
 from nnops._runtime.dispatch import Rule, run
@@ -48,7 +54,7 @@ def _pool_channels(
             f"x has parameters along axis {x.quant.axis}, which the result keeps. For another out_quant, quantize "
             "x per tensor."
         )
-    return resampled(x, rule, (kind,), options, out_quant or quant, out)
+    return pool_or_resize(x, rule, (kind,), options, out_quant or quant, out)
 
 
 def pool(

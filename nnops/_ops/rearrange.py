@@ -21,10 +21,10 @@ from nnops._interop.call import SameKind
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
 from nnops._interop.signatures import operator
 from nnops._ops.per_channel import (
-    gathered,
     is_per_channel,
     quantized_axis,
     refuse,
+    regrouped_quant,
     require_untouched,
     result_shape,
 )
@@ -111,7 +111,7 @@ def _packed_channels(w: QuantizedArray, c0: int, transpose: bool, out: ArrayLike
     lanes = np.arange(blocks * c0).reshape(blocks, c0)
     lanes[lanes >= channels] = 0
     sources = lanes.repeat(width // c0, 1) if transpose else np.tile(lanes, width // c0)
-    packed = gathered(quant, sources, 0) or gathered(quant, sources.T, 1)
+    packed = regrouped_quant(quant, sources, 0) or regrouped_quant(quant, sources.T, 1)
     if packed is None:
         raise UnsupportedError(
             f"w has parameters for each of {channels} channels. In blocks of {c0} they would vary along both axes "
@@ -162,7 +162,7 @@ def _regrouping(
     """The call of an operator that moves the channels ``sources()[i]`` of `axis` to channel i, with their scales."""
     quant = quant_of(x)
     if isinstance(x, QuantizedArray) and quant and quant.axis is not None and quantized_axis(x) == axis:
-        quant = gathered(quant, sources(), quant.axis) or refuse(x)
+        quant = regrouped_quant(quant, sources(), quant.axis) or refuse(x)
     return QuantizedCall((x,), out=out, out_quant=quant)
 
 

@@ -74,12 +74,14 @@ def target_of(call: QuantizedCall) -> DType | Rescaling:
     return Rescaling(target.dtype, source.zero_point, step, target.zero_point)
 
 
-def _rescaled(values: Expr, zero_point: Expr, multiplier: Expr, shift: Expr, out_zero_point: Expr) -> Expr:
+def _requantize_formula(
+    values: Expr, zero_point: Expr, multiplier: Expr, shift: Expr, out_zero_point: Expr
+) -> Expr:
     return requantized(values.astype(int32) - zero_point, multiplier, shift, out_zero_point)
 
 
 @functools.lru_cache(maxsize=256)
-def _rescaling(source: Quantization, target: Quantization) -> tuple[Tensor, ...]:
+def _requantize_parameters(source: Quantization, target: Quantization) -> tuple[Tensor, ...]:
     multiplier, shift = fixed_point(source.scale / target.scale)
     return np.int32(source.zero_point), multiplier[()], shift[()], target.dtype.type(target.zero_point)
 
@@ -93,7 +95,9 @@ def requantize(
         return run(device, elementwise, (dequantized,), (values, *parameters), out)
     if source == target:
         return values if out is None else assign(device, out, values)
-    return run(device, elementwise, (_rescaled,), (values, *_rescaling(source, target)), out)
+    return run(
+        device, elementwise, (_requantize_formula,), (values, *_requantize_parameters(source, target)), out
+    )
 
 
 def _quants(**arrays: QuantizedArray) -> list[Quantization]:

@@ -12,7 +12,7 @@ from nnops._core.resample.interpolation import ResizeOptions, resized_axes, resi
 from nnops._interop.call import SameKind
 from nnops._interop.quantized import QuantizedCall, quant_of
 from nnops._interop.signatures import operator
-from nnops._ops.per_channel import is_per_channel, require_untouched, resampled
+from nnops._ops.per_channel import is_per_channel, pool_or_resize, require_untouched
 from nnops._ops.requantization import target_of
 from nnops._ops.staging import dense
 
@@ -59,6 +59,6 @@ def resize_image(
     if is_per_channel(x):
         first, axes = resized_axes(contiguous(x.shape, x.dtype), options)
         require_untouched(x, range(first, first + len(axes)))
-        return resampled(x, resizing, (), (options,), x.quant, out)
+        return pool_or_resize(x, resizing, (), (options,), x.quant, out)
     call = QuantizedCall((x,), out=out, out_quant=quant_of(x))
     return call.finish(resizing, (target_of(call), options), (dense(call.device, call.tensors[0]),))
