@@ -1,5 +1,6 @@
 """Checks for the options that users pass. Each returns the value in one normal form, or raises."""
 
+import math
 import operator
 from collections.abc import Collection, Sequence
 from typing import Any, SupportsIndex, TypeAlias, TypeVar, get_args
@@ -44,7 +45,9 @@ def integer(name: str, value: Any, minimum: int | None = None) -> int:
 
 def integers(name: str, value: Any, minimum: int | None = None) -> Shape:
     """One integer or a sequence of them, as a tuple."""
-    return tuple(integer(name, item, minimum) for item in (value if is_sequence(value) else (value,)))
+    items = value if is_sequence(value) else (value,)
+    lowest = -math.inf if minimum is None else minimum
+    return tuple([n if type(n) is int and n >= lowest else integer(name, n, minimum) for n in items])
 
 
 def per_axis(name: str, value: Any, axes: int, minimum: int = 1) -> Shape:
@@ -108,7 +111,7 @@ class AxisError(ShapeError, IndexError):
 
 
 def axis_index(value: Any, ndim: int) -> int:
-    axis = integer("axis", value)
+    axis = value if type(value) is int else integer("axis", value)
     if not -ndim <= axis < ndim:
         raise AxisError(f"axis {axis} is out of range for an array of {ndim} axes")
     return axis % ndim
@@ -118,7 +121,7 @@ def axis_indices(value: Any, ndim: int) -> Shape:
     """Distinct non-negative axes, in the order given. None means all of them."""
     if value is None:
         return tuple(range(ndim))
-    axes = tuple(axis_index(axis, ndim) for axis in integers("axis", value))
+    axes = tuple([axis_index(axis, ndim) for axis in integers("axis", value)])
     if len(set(axes)) < len(axes):
         raise ValueError(f"an axis is repeated in {value!r}")
     return axes

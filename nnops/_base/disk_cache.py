@@ -30,6 +30,11 @@ def _trim(folder: Path, most: int) -> None:
                 path.unlink()
 
 
+def is_in_use(folder: str) -> bool:
+    """If not, no key needs to be made for it."""
+    return os.path.isdir(os.path.join(cache_dir(), folder))
+
+
 class Entry:
     """One cached file. `key` must cover all that its content depends on. The folder keeps `most` files."""
 

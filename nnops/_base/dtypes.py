@@ -27,6 +27,7 @@ complex128: DType = np.dtype("complex128")
 INTEGERS = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
 ALL = (bool_, *INTEGERS, float16, float32, float64, complex64, complex128)
 SUPPORTED = frozenset(ALL)
+_CANONICAL = {dtype: dtype for dtype in ALL}  # `long` and `long long` can be equal, but are two types
 SINGLE_PRECISION = {float64: float32, complex128: complex64}
 
 
@@ -38,7 +39,7 @@ def as_dtype(value: Any) -> DType:
         raise DTypeError(f"{value!r} is not a dtype") from None
     if dtype not in SUPPORTED:
         raise DTypeError(f"dtype {dtype} is not supported: arrays hold booleans and numbers only")
-    return np.dtype(dtype.name)
+    return _CANONICAL[dtype]
 
 
 def require_real(**dtypes: DType) -> None:

@@ -34,13 +34,16 @@ class Operand(NamedTuple):
 
     @property
     def is_contiguous(self) -> bool:
-        wanted = zip(self.shape, self.strides, contiguous(self.shape, self.dtype).strides, strict=True)
-        return self.size == 0 or all(n == 1 or stride == dense for n, stride, dense in wanted)
+        dense = 1
+        for n, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
+            if n != 1 and stride != dense:
+                return 0 in self.shape
+            dense *= n
+        return True
 
     def permuted(self, axes: Sequence[int]) -> "Operand":
-        return self._replace(
-            shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes)
-        )
+        shape, dtype, strides, immediate = self
+        return Operand(tuple([shape[a] for a in axes]), dtype, tuple([strides[a] for a in axes]), immediate)
 
     def moved(self, source: int, destination: int) -> "Operand":
         axes = list(range(self.ndim))
@@ -49,17 +52,20 @@ class Operand(NamedTuple):
         return self.permuted(axes)
 
     def broadcast(self, shape: Shape) -> "Operand":
-        if broadcast_shapes(self.shape, shape) != shape:
+        if self.shape != shape and broadcast_shapes(self.shape, shape) != shape:
             raise ShapeError(f"shape {self.shape} does not broadcast to {shape}")
-        own = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))
-        return self._replace(shape=shape, strides=(0,) * (len(shape) - self.ndim) + tuple(own))
+        own = tuple([0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True)])
+        return Operand(shape, self.dtype, (0,) * (len(shape) - len(own)) + own, self.immediate)
 
     def reshaped(self, shape: Shape) -> "Operand | None":
         """The same memory under another shape, or None where that needs a copy."""
-        if self.size <= 1:
+        if math.prod(self.shape) <= 1:
             return contiguous(shape, self.dtype)
-        runs, (run_strides,) = coalesce(self.shape, [self.strides])
-        pending = list(zip(runs, run_strides, strict=True))
+        pending: list[tuple[int, int]] = []  # as `coalesce` would give them; every plan comes here many times
+        for n, stride in zip(self.shape, self.strides, strict=True):
+            if n != 1:
+                is_joined = pending and pending[-1][1] == stride * n
+                pending.append((n * pending.pop()[0] if is_joined else n, stride))
         left, stride = pending.pop()
         strides = []
         for n in reversed(shape):
@@ -69,7 +75,7 @@ class Operand(NamedTuple):
                 return None
             strides.append(stride)
             left, stride = left // n, stride * n
-        return Operand(shape, self.dtype, tuple(reversed(strides)))
+        return Operand(shape, self.dtype, tuple(strides[::-1]))
 
     def split(self, *shape: int) -> "Operand":
         """A reshape that only splits axes or adds and drops unit ones, which never needs a copy."""
@@ -83,7 +89,7 @@ def contiguous(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step
-        step *= max(shape[axis], 1)
+        step *= shape[axis] or 1
     return Operand(shape, dtype, tuple(strides))
 
 

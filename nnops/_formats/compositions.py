@@ -1,7 +1,6 @@
 """Operators that both formats have, and that take a few nnops calls. No axis here is negative."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,10 +30,6 @@ def truncating_divide(a: Any, b: Any) -> Array:
         return nn.divide(a, b)
     was_rounded_down = nn.logical_and(nn.remainder(a, b) != 0, nn.not_equal(a < 0, b < 0))
     return nn.add(nn.floor_divide(a, b), was_rounded_down)
-
-
-def tanh_gelu(x: Array) -> Array:
-    return x * 0.5 * (1 + nn.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
 def running(function: Callable[..., Array], x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:

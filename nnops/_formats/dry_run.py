@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from nnops._base.errors import DeviceError, DTypeError, UnsupportedError, ValuesNeededError
+from nnops._base.errors import UnsupportedError, ValuesNeededError
 from nnops._base.operand import require_indexable
 from nnops._base.tensor import HostArray, Symbol, Tensor, is_placeholder, rebased
 from nnops._core.indexing.problem import HostCall
+from nnops._graph.operators.interpreter import MISFITS
 from nnops._runtime.devices import CPU
 from nnops._runtime.recording import Record, Trace, recording, recording_to
 
-MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)  # what a bad node raises
 OTHER_NUMBER = 61  # for a second try, where the first had 1
 _MAX_HOST_WORK = 2**14  # elements
 
@@ -87,26 +87,6 @@ def try_made_up_values(attempt: Callable[[Callable[[Any], HostArray]], object]) 
 
     if (error := failure(1)) and str(failure(OTHER_NUMBER)) == str(error) and failure(0):
         raise error
-
-
-def reason_for(error: Exception) -> str:
-    """A misfit's message, in the model's terms where Python's own would say nothing to its user."""
-    if isinstance(error, ZeroDivisionError):
-        return "a size or a step is zero"
-    return (
-        "its lists of axes, sizes or inputs differ in length"
-        if "zip() argument" in str(error)
-        else str(error)
-    )
-
-
-def in_context(error: Exception, where: str) -> Exception:
-    """What a node that fails in a call should raise: one of the library's errors, which names the node."""
-    if not isinstance(error, ValueError | IndexError | DTypeError | UnsupportedError | DeviceError):
-        return ValueError(f"{where}: {reason_for(error)}").with_traceback(error.__traceback__)
-    error.args = (f"{where}: {reason_for(error)}",)
-    vars(error).pop("_rule", None)
-    return error
 
 
 def before_host_work(*sizes: int) -> None:

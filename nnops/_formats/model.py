@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nnops._api.array import Array
-from nnops._api.creation import asarray
 from nnops._api.host import is_foreign_array
 from nnops._base.array_like import ArrayLike
-from nnops._base.errors import ValuesNeededError, named, require_known_format
+from nnops._base.errors import named, require_known_format
 from nnops._base.forking import lazy_import
-from nnops._formats.inputs import as_input, in_order, plain
+from nnops._formats.inputs import as_input, in_order
 from nnops._formats.network import Network
-from nnops._graph.compiled import compile
+from nnops._graph.operators.executor import Executor
 from nnops._interop.call import in_kind_of
 from nnops._interop.lazy import call_lazily, is_lazy
 from nnops._ops.spec import ArraySpec
@@ -37,9 +36,8 @@ class Model:
     Several outputs come as a tuple.
     """
 
-    __slots__ = ("__weakref__", "_compiled", "_device", "_kind", "_needs_values", "_network")
-    _compiled: Callable[..., Any]
-    _needs_values: bool  # a shape depends on them, so it runs step by step
+    __slots__ = ("__weakref__", "_device", "_executor", "_kind", "_network")
+    _executor: Executor
     _device: Device
     _kind: str
     _network: Network
@@ -50,8 +48,7 @@ class Model:
     def _read(self, kind: str, data: Callable[[], bytes], file: Path | None, device: Device) -> None:
         # No name here holds the bytes, so that the reader can free them once it has parsed them.
         self._network = network = reader(kind).read(data(), file, device)
-        self._kind, self._device, self._needs_values = kind, device, False
-        self._compiled = compile(lambda *arrays: _forward(network, device, *arrays))
+        self._kind, self._device, self._executor = kind, device, Executor(network.graph, device)
 
     @property
     def inputs(self) -> Mapping[str, ArraySpec]:
@@ -83,22 +80,11 @@ class Model:
             return call_lazily(first, Model.__call__, (self, *inputs), named_inputs)
         arrays = [as_input(name, specs[name], value) for name, value in zip(specs, values, strict=True)]
         with np.errstate(all="ignore"):  # NaN and infinity are results like any other, on every device
-            results = self._run(*arrays)
+            results = self._executor(*arrays)
         first = np.asarray(first) if isinstance(first, np.generic) else first
         if type(first) is not Array and is_foreign_array(first) and recording.get() is None:
             results = [in_kind_of(first, np.asarray(result)) for result in results]
         return results[0] if len(results) == 1 else tuple(results)
-
-    def _run(self, *arrays: Array) -> Sequence[ArrayLike]:
-        if not self._needs_values or recording.get() is not None:
-            try:
-                return self._compiled(*arrays)  # type: ignore[no-any-return]
-            except ValuesNeededError:
-                if recording.get() is not None:
-                    raise
-                self._needs_values = True
-        # A result may be a weight or an input, so the caller gets a copy.
-        return [y.copy() for y in _forward(self._network, self._device, *arrays)]
 
     def __repr__(self) -> str:
         def listed(specs: Mapping[str, ArraySpec]) -> str:
@@ -123,10 +109,6 @@ def reader(kind: str) -> Any:
             f'a .{kind} model takes the {kind} package ({error}). Install it: pip install "nnops[{kind}]"'
         ) from error
     return lazy_import(f"nnops._formats.{kind}")
-
-
-def _forward(network: Network, device: Device, *arrays: Array) -> list[Array]:
-    return [asarray(plain(y), device=device) for y in network.forward(*arrays)]
 
 
 def read_model(kind: str, data: Callable[[], bytes], file: Path | None, device: Device) -> Model:

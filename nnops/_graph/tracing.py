@@ -24,9 +24,11 @@ from nnops._core.convolution.problem import Convolution
 from nnops._core.indexing.problem import HostCall
 from nnops._core.map.problem import Map, elementwise, identity
 from nnops._lowering.graph import Graph, Node, copying, flat_layout, is_known, is_whole, mapping
+from nnops._runtime.constants import memory_of
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import require_data, run
 from nnops._runtime.recording import Record, Trace, recording_to
+from nnops._runtime.scope import scope
 
 
 def _whole(symbol: Symbol) -> Strided:
@@ -72,7 +74,7 @@ class Tracer(Trace):
         self._snapshots: dict[Hashable, tuple[Tensor, Symbol]] = {}
 
     def operator(self) -> str:
-        return current_operator(self._caller)
+        return node.operator if (node := scope.get()) else current_operator(self._caller)
 
     def add_input(self, device: Device, layout: Operand) -> Strided:
         tensor = new_placeholder(device, layout)
@@ -158,7 +160,7 @@ class Tracer(Trace):
         memory, offset = spanned(tensor)
         start = (id(memory.buffer), memory.offset) if type(memory) is Strided else memory.ctypes.data
         seen = self._snapshots.get(key := (start, memory.shape, memory.dtype))
-        is_fixed = device is CPU and _never_changes(tensor)
+        is_fixed = memory_of(tensor) is not None or (device is CPU and _never_changes(tensor))
         may_change = device is CPU and not is_fixed
         if seen is None or (may_change and _bytes(memory) != _bytes(seen[1].values)):
             values = memory if is_fixed else _copy_of(device, memory)

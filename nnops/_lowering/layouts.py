@@ -6,15 +6,13 @@ from typing import NamedTuple
 
 from nnops._base.operand import contiguous
 from nnops._base.tensor import Strided, Symbol, Tensor, new_placeholder, operand_of
-from nnops._core.convolution.problem import Convolution
+from nnops._core.convolution.problem import MIN_CHANNELS_LAST, Convolution
 from nnops._core.copy import problem as rearrange
 from nnops._core.map.problem import Map
 from nnops._core.resample.picking import Pick
 from nnops._core.resample.problem import Resample
 from nnops._lowering.graph import Editor, Graph, Node, is_whole, mapping
 from nnops._lowering.views import followed, reading, steps
-
-_MIN_CHANNELS = 8  # fewer are better served by kernels whose vectors run along a row
 
 
 class _Move(NamedTuple):
@@ -30,7 +28,7 @@ class _Move(NamedTuple):
 
 def _new_move(symbol: Symbol, channels: int, pixels: int) -> _Move | None:
     images, rest = divmod(symbol.layout.size, channels * pixels)
-    if rest or channels < _MIN_CHANNELS or pixels == 1:
+    if rest or channels < MIN_CHANNELS_LAST or pixels == 1:
         return None
     shape, dtype = (images, channels, pixels), symbol.layout.dtype
     new = new_placeholder(symbol.device, contiguous(shape, dtype, (0, 2, 1)))

@@ -1,8 +1,8 @@
 """Packs a graph's constant weights, once for each distinct content."""
 
 import hashlib
-import weakref
 from collections.abc import Hashable
+from functools import partial
 
 import numpy as np
 
@@ -11,19 +11,9 @@ from nnops._base.tensor import HostArray, Strided, View, operand_of, rebased, sp
 from nnops._core.backend import Native, WeightedPlan
 from nnops._core.convolution.problem import Convolution
 from nnops._lowering.graph import Node, constant_values, real_if_known
+from nnops._runtime.constants import Packed, address_of, packed_once, packing_key
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.host import transfer
-
-
-class Packed:
-    """A tuple can't be referred to weakly."""
-
-    def __init__(self, tensors: tuple[Native, ...]) -> None:
-        self.tensors = tensors
-
-
-# By content, so that a function that is compiled for several shapes holds its weights once.
-_packings: weakref.WeakValueDictionary[Hashable, Packed] = weakref.WeakValueDictionary()
 
 
 class _Scaled:
@@ -58,11 +48,14 @@ def _pack(node: Node, problem: Convolution, plan: WeightedPlan) -> tuple[Native,
     return tuple(recipe if part is w and node.device is CPU else part for part in packed)
 
 
+def _content(view: Native) -> Hashable:
+    if (address := address_of(real_if_known(view))) is not None:
+        return address
+    memory = np.ascontiguousarray(constant_values(spanned(view)[0]))
+    return operand_of(view), hashlib.sha256(memory.data).digest()
+
+
 def shared_packing(node: Node, problem: Convolution, plan: WeightedPlan) -> Packed:
-    weights, digest = problem.sorted_inputs(node.inputs)[1], hashlib.sha256()
-    for part in weights:
-        digest.update(np.ascontiguousarray(constant_values(spanned(part)[0])).data)
-    digest.update(b"" if node.gain is None else node.gain.tobytes())
-    layer = problem.w, problem.groups, problem.quants
-    key = node.device, type(plan), plan.packing, layer, *map(operand_of, weights), digest.digest()
-    return _packings.get(key) or _packings.setdefault(key, Packed(_pack(node, problem, plan)))
+    contents = [*map(_content, problem.sorted_inputs(node.inputs)[1])]
+    contents += [] if node.gain is None else [node.gain.tobytes()]
+    return packed_once(packing_key(node.device, problem, plan, contents), partial(_pack, node, problem, plan))

@@ -11,8 +11,9 @@ from nnops._base.operand import Operand
 from nnops._base.tensor import HostArray, Strided, Tensor, operand_of
 from nnops._core.convolution.problem import Convolution
 from nnops._core.expression import Expr
-from nnops._lowering.graph import Node, constant_values, is_known, new_constant
+from nnops._lowering.graph import Node, constant_values, is_known, new_constant, real_if_known
 from nnops._lowering.views import repeats_elements, steps
+from nnops._runtime.constants import memory_of
 
 Line = tuple[Any, Any]  # gain and shift; the gain is None if the convolution has no part in it
 
@@ -95,6 +96,8 @@ def _can_be_scaled(conv: Node, gain: HostArray) -> bool:
     problem, w = convolution_of(conv), conv.inputs[1]
     if not problem.keeps_weights or w.dtype != problem.result.dtype or not w.size or repeats_elements(w):
         return False
+    if (memory := memory_of(real_if_known(w))) is not None and memory.packings:
+        return False  # a model has packed them as they are, and one copy is enough
     filters, limits = constant_values(w.viewed(problem.w, w.offset)), np.finfo(w.dtype)
     within = tuple(range(problem.filter_axes, filters.ndim))
     largest = np.maximum(filters.max(within), -filters.min(within)).ravel() * np.abs(gain)

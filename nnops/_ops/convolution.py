@@ -21,6 +21,7 @@ from nnops._core.window import Padding
 from nnops._interop.call import Call, SameKind
 from nnops._interop.quantized import QuantizedCall, quant_of
 from nnops._interop.signatures import weighted_operator
+from nnops._ops.constant_layers import run_layer
 from nnops._ops.padding import extended
 from nnops._runtime.dispatch import Rule, find_step
 
@@ -70,7 +71,7 @@ def convolve(
 ) -> SameKind:
     call, rule = _call(rule_of(options), x, w, bias, out_quant, out)
     if pads_with_zeros(options):
-        return call.finish(rule, (options,))
+        return call.answer(run_layer(call.device, rule, (options,), call.tensors, call.out))
     weights = call.tensors[1:]
     padded = padded_input(call, rule, weights, options)
     return call.finish(rule, (options._replace(padding=0),), (padded, *weights))
@@ -323,4 +324,4 @@ def linear(
     array([11.,  0.])
     """
     call, rule = _call(linear_rule, x, w, bias, out_quant, out)
-    return call.finish(rule, (activation, precision))
+    return call.answer(run_layer(call.device, rule, (activation, precision), call.tensors, call.out))

@@ -5,12 +5,13 @@ import warnings
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from nnops._base.disk_cache import Entry
+from nnops._base.disk_cache import Entry, is_in_use
 from nnops._base.errors import UnsupportedError
 from nnops._base.settings import cache_dir
 from nnops._core.backend import Algorithm, Problem
 from nnops._runtime.devices import Device
 
+_FOLDER = "tuning"
 tuning = SimpleNamespace(changes=0)  # so that whoever else keeps plans can tell that they are stale
 _unsaved: dict[tuple[Device, Problem], bytes] = {}  # winners that the disk refused
 
@@ -35,6 +36,8 @@ def candidates(device: Device, problem: Problem) -> list[Choice]:
     if problem.result.size == 0:
         return [Choice(usable[0], None)]
     found = [Choice(algorithm, config) for algorithm in usable for config in algorithm.configs(problem)]
+    if len(found) == 1:
+        return found
     return sorted(found, key=lambda choice: choice.algorithm.cost(problem, choice.config))
 
 
@@ -45,7 +48,10 @@ def can_solve(device: Device, problem: Problem) -> bool:
 
 def choose(device: Device, problem: Problem) -> Choice:
     found = candidates(device, problem)
-    winner = problem.is_tunable and (_unsaved.get((device, problem)) or _winner(device, problem).read())
+    if not problem.is_tunable:
+        return found[0]
+    winner = _unsaved and _unsaved.get((device, problem))
+    winner = winner or (is_in_use(_FOLDER) and _winner(device, problem).read())
     if not winner:
         return found[0]
     return next((choice for choice in found if str(choice).encode() == winner), found[0])
@@ -54,7 +60,7 @@ def choose(device: Device, problem: Problem) -> Choice:
 def _winner(device: Device, problem: Problem) -> Entry:
     """It holds the name of a candidate."""
     key = sys.modules["nnops"].__version__, device.description, problem
-    return Entry("tuning", "winner", repr(key).encode())
+    return Entry(_FOLDER, "winner", repr(key).encode())
 
 
 def keep_winner(device: Device, problem: Problem, choice: Choice) -> None:

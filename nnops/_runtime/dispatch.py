@@ -26,6 +26,7 @@ from nnops._base.tensor import (
     same_elements,
 )
 from nnops._core.backend import Plan, Problem, WeightedPlan
+from nnops._core.convolution.requantization import QuantizedRule
 from nnops._core.map.activations import Activation
 from nnops._core.map.problem import elementwise, identity
 from nnops._runtime.choice import choose
@@ -71,7 +72,7 @@ def _typed(value: Any) -> object:
     return object()  # it could change behind the cache's back, so it never matches
 
 
-_SELF_DESCRIBING = frozenset({int, str, type(None), type(_typed), Activation})
+_SELF_DESCRIBING = frozenset({int, str, type(None), type(_typed), Activation, QuantizedRule})
 _COMMON = frozenset({bool, float, *map(type, SUPPORTED)})  # immutable, and worth a short cut
 _SEQUENCES = (tuple, list)
 _IMMUTABLE = (int, float, str, np.generic, np.dtype, range)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from nnops._base.errors import current_operator
 from nnops._core.backend import Timing
 from nnops._runtime.devices import Device
+from nnops._runtime.scope import scope
 
 T = TypeVar("T")
 
@@ -140,7 +141,8 @@ def timed(device: Device, kernel: str, work: Callable[..., T], *args: Any, opera
     finally:
         listening.reset(token)
     # An array's methods and operators have no name of their own.
-    operator = operator or current_operator() or "Array"
+    node = scope.get()
+    operator = operator or (node.operator if node else current_operator()) or "Array"
     for listener in profiles:
         listener._seen.append((operator, device.name, timings))
     return result

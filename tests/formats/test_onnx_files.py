@@ -265,8 +265,9 @@ def test_names_never_reach_generated_source(tmp_path, cl):
 
         import onnx
         for device in ("cpu", "cl"):
-            (y,) = nn.onnx.Backend.run_model(onnx.load(sys.argv[1]), [np.ones((70_000, 2), np.float32)], device)
-            assert np.allclose(y, np.tanh([1, 2]))
+            model = nn.onnx.Backend.prepare(onnx.load(sys.argv[1]), device)
+            for _ in range(3):  # node by node, and then lowered
+                assert np.allclose(model.run([np.ones((70_000, 2), np.float32)])[0], np.tanh([1, 2]))
         assert not any("hostile" in text for texts in seen.values() for text in texts)
         print(sorted(seen))
     """

@@ -71,7 +71,7 @@ def test_a_symbolic_image_size_need_not_fit_as_declared(tmp_path):
     )
     model = load(data, tmp_path)
     assert_matches(model(X[:1]), litert(data, [X[:1]]))
-    with pytest.raises(nn.ShapeError, match="in a CONV_2D"):
+    with pytest.raises(nn.ShapeError, match="CONV_2D node"):
         model(X[:1, :2])
 
 

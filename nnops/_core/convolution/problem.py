@@ -19,6 +19,7 @@ from nnops._core.window import UNIT, Axis, describe
 
 T = TypeVar("T")
 
+MIN_CHANNELS_LAST = 8  # fewer channels are better served by kernels whose vectors run along a row
 _LONG_SUM = 2**15  # a longer dot product in float32 would drift towards the error bound
 
 
@@ -124,8 +125,7 @@ class Convolution(Problem):
     @property
     def plane(self) -> int:
         """From one filter of the result to the next: an image's pixels with channels first, or else 1."""
-        flat = self.y.reshaped((self.pixels, self.filters))
-        return 1 if flat is not None and flat.is_contiguous else math.prod(self.y.shape[1:-1])
+        return 1 if self.y.is_contiguous else math.prod(self.y.shape[1:-1])
 
     def window_sizes(self) -> dict[str, int]:
         """The window's geometry as kernel arguments: ``rows_size``, ``columns_stride`` and so on."""

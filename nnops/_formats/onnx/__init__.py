@@ -1,12 +1,11 @@
-"""The ONNX reader: `weights` takes the tensors out of a file, `building` makes steps, `rehearsal` tries them,
-and `running` runs them.
+"""The ONNX reader: `weights` takes the tensors out of a file, `building` translates its nodes to the graph of
+operators, and `rehearsal` tries them.
 """
 
 from pathlib import Path
 
 from nnops._formats.network import Network
 from nnops._formats.onnx.building import build
-from nnops._formats.onnx.forward import Forward
 from nnops._formats.onnx.messages import parsed
 from nnops._formats.onnx.rehearsal import rehearse
 from nnops._formats.onnx.weights import Weights
@@ -19,6 +18,6 @@ def read(data: bytes, file: Path | None, device: Device) -> Network:
     del data
     weights = Weights(model, file)
     del model
-    inputs, outputs, block = build(weights, device)
-    rehearse(block)
-    return Network(inputs, outputs, Forward(block, device), weights.serialized)
+    inputs, outputs, graph = build(weights, device)
+    rehearse(graph)
+    return Network(inputs, outputs, graph, weights.serialized)

@@ -1,23 +1,21 @@
-"""Turns a graph into steps, and gathers everything in it that can't be served."""
+"""Turns a graph into the graph of operators, and gathers everything in it that can't be served."""
 
 import contextlib
-import math
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-import numpy as np
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, ValueInfoProto
 from onnx.defs import OpSchema
 
-from nnops._base.errors import BAD_PROBLEM, UnsupportedError
+from nnops._base.errors import UnsupportedError
 from nnops._formats.onnx import microsoft, operators, schemas  # noqa: F401  (operators fills the table)
-from nnops._formats.onnx.idioms import join_idioms
+from nnops._formats.onnx.kinds import describe
 from nnops._formats.onnx.messages import (
     DTYPES,
-    SMALL,
+    Slot,
     dtype_of,
     quoted,
     require_dtype_code,
@@ -27,16 +25,17 @@ from nnops._formats.onnx.messages import (
     text,
 )
 from nnops._formats.onnx.ordering import in_order, reads, require_finite
-from nnops._formats.onnx.running import Block, Slot, Step, run_step
-from nnops._formats.onnx.table import OPERATORS, DataType, Node, Operator
+from nnops._formats.onnx.table import OPERATORS, DataType, NodeInfo, Operator
 from nnops._formats.onnx.weights import Weights
+from nnops._graph.operators.graph import Graph, Node
+from nnops._graph.operators.interpreter import fold
 from nnops._ops.spec import ArraySpec
 from nnops._runtime.devices import Device, default_dtype
 
 
 class Scope(NamedTuple):
     slots: MutableMapping[str, Slot]
-    steps: list[Step]
+    nodes: list[Node]
     opsets: Mapping[str, int]
     attributes: Mapping[str, AttributeProto]  # of the function whose body this is
     owner: str | None = None  # the standard operator whose expansion this is
@@ -62,21 +61,16 @@ def _with_attributes(node: NodeProto, given: Mapping[str, AttributeProto]) -> No
     return result
 
 
-def _require_fitting_graphs(node: NodeProto, blocks: Mapping[str, Block]) -> None:
+def _require_fitting_graphs(node: NodeProto, graphs: Mapping[str, Graph]) -> None:
     """A branch has no inputs, and a loop's body gives its condition before the node's outputs."""
     inputs = 0 if node.op_type == "If" else len(node.input)
     outputs = len(node.output) + (node.op_type == "Loop")
-    for name, block in blocks.items():
-        if len(block.parameters) != inputs or len(block.results) < outputs:
+    for name, built in graphs.items():
+        if len(built.inputs) != inputs or len(built.outputs) < outputs:
             raise ValueError(
-                f"its {name} must have {inputs} inputs and {outputs} outputs, but has {len(block.parameters)} and "
-                f"{len(block.results)}"
+                f"its {name} must have {inputs} inputs and {outputs} outputs, but has {len(built.inputs)} and "
+                f"{len(built.outputs)}"
             )
-
-
-def _is_small(slot: Slot) -> bool:
-    shape: Any = shape_of(slot.type)
-    return shape is not None and None not in shape and math.prod(shape) <= SMALL
 
 
 class _Builder:
@@ -92,8 +86,8 @@ class _Builder:
         except UnsupportedError as error:
             self.refusals.setdefault(what, {})[str(error)] = None
 
-    def block(self, graph: GraphProto, outer: Scope) -> Block:
-        scope = outer._replace(slots=ChainMap({}, outer.slots) if outer.slots else {}, steps=[])
+    def graph(self, graph: GraphProto, outer: Scope) -> Graph:
+        scope = outer._replace(slots=ChainMap({}, outer.slots) if outer.slots else {}, nodes=[])
         for item in (*graph.input, *graph.output, *graph.value_info):
             if (code := item.type.tensor_type.elem_type) and code not in DTYPES:  # 0 leaves it to be inferred
                 require_dtype_code(quoted(item.name), code)
@@ -106,8 +100,7 @@ class _Builder:
             self.refusals["sparse initializers"], scope.slots[sparse.values.name] = {}, Slot()
         parameters = [self.parameter(item, scope) for item in _inputs_of(graph)]
         self.add_nodes(graph.node, scope)
-        join_idioms(scope.steps)
-        return Block(parameters, scope.steps, self.look_up([item.name for item in graph.output], scope))
+        return Graph(parameters, scope.nodes, self.look_up([item.name for item in graph.output], scope))
 
     def parameter(self, item: ValueInfoProto, scope: Scope) -> Slot:
         kind, shape = item.type if item.type.WhichOneof("value") else None, shape_of(item.type)
@@ -121,7 +114,8 @@ class _Builder:
 
     def settle(self, slot: Slot, value: Any) -> None:
         code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
-        slot.value, slot.type = value, onnx.helper.make_tensor_type_proto(code, value.shape)
+        slot.data = value
+        slot.declare(onnx.helper.make_tensor_type_proto(code, value.shape))
 
     def look_up(self, names: Sequence[str], scope: Scope) -> list[Slot]:
         if missing := [name for name in names if name not in scope.slots]:
@@ -156,7 +150,7 @@ class _Builder:
             owned = scope._replace(owner=scope.owner or f"{node.domain}.{text(node.op_type)}")
             return self.inline(microsoft.expansion(node), node, (), inputs, outputs, owned)
         operator = OPERATORS.get(node.op_type)
-        blocks = {item.name: self.block(item.g, scope) for item in node.attribute if item.HasField("g")}
+        graphs = {item.name: self.graph(item.g, scope) for item in node.attribute if item.HasField("g")}
         schema = schemas.schema_of(node, scope.opsets)
         schemas.require_well_formed(node, schema)
         self.infer(node, schema, outputs, scope)
@@ -170,7 +164,7 @@ class _Builder:
             return self.inline(function, node, defaults, inputs, outputs, owned)
         if scope.opsets[""] < operator.since:
             raise UnsupportedError(f"before opset {operator.since}")
-        _require_fitting_graphs(node, blocks)
+        _require_fitting_graphs(node, graphs)
         while inputs and inputs[-1] is None:
             inputs.pop()
         wanted = outputs[: max((i + 1 for i, name in enumerate(node.output) if name), default=0)]
@@ -178,37 +172,33 @@ class _Builder:
         passing = [kind for position in range(len(inputs)) if (kind := operator.passing(position))]
         if len(passing) < len(inputs):
             raise UnsupportedError(f"{len(inputs)} inputs")
-        is_constant = not blocks and all(slot.is_constant for slot in inputs if slot)
+        is_constant = not graphs and all(slot.is_constant for slot in inputs if slot)
         is_constant &= all(slot.type and slot.type.HasField("tensor_type") for slot in wanted)
-        step = Step(
-            label, partial(operator.function, **keywords), inputs, passing, wanted, blocks, is_constant
+        name, function = (
+            text(node.name or next(iter(node.output), ""))[:120],
+            partial(operator.function, **keywords),
         )
-        scope.steps.append(step)
+        made = Node(name, label, "", function, inputs, passing, wanted, graphs=graphs)
+        if not wanted:
+            return None
+        scope.nodes.append(made)
         if is_constant:
-            self.fold(step)
-
-    def fold(self, step: Step) -> None:
-        """Small constants are worked out now, since the types and the checks of later nodes depend on them."""
-        for slot in step.outputs:
-            slot.is_constant = True
-        inputs = step.reads()
-        if (inputs and not all(map(_is_small, (*inputs, *step.outputs)))) or any(
-            s.value is None for s in inputs
-        ):
-            return
-        # It may be in a branch that never runs.
-        with contextlib.suppress(*BAD_PROBLEM), np.errstate(all="ignore"):
-            run_step(step, {})
-            for slot in step.outputs:
-                self.settle(slot, slot.value)
+            fold(made)
+            for slot in wanted:
+                if slot.data is not None:
+                    self.settle(slot, slot.data)
+        else:
+            attributes = (item.SerializeToString() for item in node.attribute if not item.HasField("g"))
+            made.key = node.op_type, schema.since_version, len(wanted), *attributes
+        describe(made, node.op_type, keywords)
 
     def infer(self, node: NodeProto, schema: OpSchema, outputs: Sequence[Slot], scope: Scope) -> None:
         names = reads(node) if subgraphs(node) else filter(None, node.input)
         slots = {name: scope.slots[name] for name in names if name in scope.slots}
         types = schemas.result_types(node, schema, scope.opsets[""], slots)
         for name, slot in zip(node.output, outputs, strict=True):
-            slot.type = types.get(name)
-            require_sane("its result", [1 if n is None else n for n in shape_of(slot.type) or ()])
+            slot.declare(types.get(name))
+            require_sane("its result", [1 if n is None else n for n in slot.shape or ()])
 
     def require_served(self, slot: Slot, is_on_device: bool) -> None:
         kind = slot.type
@@ -240,8 +230,8 @@ class _Builder:
         if operator.refuses is not None:
             given = {position: slot for position, slot in enumerate(inputs) if slot}
             ranks = {i: len(shape) for i, slot in given.items() if (shape := shape_of(slot.type)) is not None}
-            constants = {i: slot.value for i, slot in given.items() if slot.value is not None}
-            refused += filter(None, [operator.refuses(Node(keywords, ranks, constants, list(given)))])
+            constants = {i: slot.data for i, slot in given.items() if slot.data is not None}
+            refused += filter(None, [operator.refuses(NodeInfo(keywords, ranks, constants, list(given)))])
         if refused:
             raise UnsupportedError(", ".join(refused))
         return keywords
@@ -270,18 +260,16 @@ class _Builder:
         )
         attributes = {attribute.name: attribute for attribute in (*defaults, *node.attribute)}
         opsets = {**outer.opsets, **_opsets(function.opset_import)}
-        scope = Scope(slots, outer.steps, opsets, attributes, outer.owner)
+        scope = Scope(slots, outer.nodes, opsets, attributes, outer.owner)
         self.add_nodes(function.node, scope)
         for position, (name, inner) in enumerate(zip(node.output, function.output, strict=False)):
             if name:
                 (result,) = self.look_up([inner], scope)
                 if shape_of(result.type) is None:
-                    result.type = outputs[position].type or result.type
+                    result.declare(outputs[position].type or result.type)
                 outputs[position] = result
 
-    def specs(
-        self, what: str, items: Sequence[ValueInfoProto], slots: Sequence[Slot]
-    ) -> dict[str, ArraySpec]:
+    def specs(self, what: str, items: Sequence[ValueInfoProto], slots: Sequence[Any]) -> dict[str, ArraySpec]:
         specs = {}
         for item, slot in zip(items, slots, strict=True):
             kind = slot.type or item.type
@@ -308,20 +296,20 @@ def _inputs_of(graph: GraphProto) -> list[ValueInfoProto]:
     return [item for item in graph.input if item.name not in weights]
 
 
-def build(weights: Weights, device: Device) -> tuple[dict[str, ArraySpec], dict[str, ArraySpec], Block]:
+def build(weights: Weights, device: Device) -> tuple[dict[str, ArraySpec], dict[str, ArraySpec], Graph]:
     model = weights.model()
     builder, graph = _Builder(weights, model.functions, device), model.graph
     require_finite(graph.node, builder.functions)
     for what, items in (("input", graph.input), ("output", graph.output)):
         if len({item.name for item in items}) < len(items):
             raise ValueError(f"the graph lists an {what} twice")
-    block = builder.block(graph, Scope({}, [], _opsets(model.opset_import), {}))
-    inputs = builder.specs("input", _inputs_of(graph), block.parameters)
-    outputs = builder.specs("output", graph.output, block.results)
+    built = builder.graph(graph, Scope({}, [], _opsets(model.opset_import), {}))
+    inputs = builder.specs("input", _inputs_of(graph), built.inputs)
+    outputs = builder.specs("output", graph.output, built.outputs)
     if builder.refusals:
         listed = (
             f"{what} ({'; '.join(filter(None, reasons))})" if any(reasons) else what
             for what, reasons in builder.refusals.items()
         )
         raise UnsupportedError(f"the model needs what nnops lacks: {', '.join(listed)}")
-    return inputs, outputs, block
+    return inputs, outputs, built

@@ -11,8 +11,8 @@ from nnops._base.arguments import MAX_RANK
 from nnops._base.dtypes import SUPPORTED, DType
 from nnops._base.errors import ShapeError, UnsupportedError
 from nnops._base.operand import require_indexable
+from nnops._graph.operators.graph import Value
 
-SMALL = 1024  # elements: enough for any shape, or list of axes or sizes
 DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in SUPPORTED}
 _DTYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items() if code}
 _brief = reprlib.Repr()
@@ -45,6 +45,20 @@ def shape_of(kind: TypeProto | None) -> tuple[int | None, ...] | None:
     return tuple(
         axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else None for axis in axes
     )
+
+
+class Slot(Value):
+    """A value with its type as ONNX writes it, from which ONNX infers the next ones."""
+
+    __slots__ = ("type",)
+
+    def __init__(self, kind: TypeProto | None = None, is_constant: bool = False) -> None:
+        super().__init__(is_constant=is_constant)
+        self.declare(kind)
+
+    def declare(self, kind: TypeProto | None) -> None:
+        self.type, self.shape = kind, shape_of(kind)
+        self.dtype = None if kind is None else DTYPES.get(kind.tensor_type.elem_type)
 
 
 def require_sane(what: str, shape: Sequence[int]) -> None:

@@ -1,8 +1,8 @@
-"""Tries each step at load on stand-ins, which have shapes and dtypes but no values, and refuses one that can't run.
+"""Tries each node at load on stand-ins, which have shapes and dtypes but no values, and refuses one that can't run.
 
 Small values that follow from constants and shapes alone are worked out, since later shapes depend on them. Where
 a size is open, the stand-in has 1 instead, and a failure counts only if no other size could have avoided it. The
-results of a step that can't be tried are as ONNX infers them.
+results of a node that can't be tried are as ONNX infers them.
 """
 
 import contextlib
@@ -17,41 +17,20 @@ from nnops._api.creation import asarray
 from nnops._base.errors import UnsupportedError, ValuesNeededError
 from nnops._base.operand import contiguous
 from nnops._base.tensor import new_placeholder
-from nnops._formats.dry_run import MISFITS, OTHER_NUMBER, DryRun, reason_for, try_made_up_values
-from nnops._formats.onnx.messages import DTYPES, SMALL, require_sane, shape_of
-from nnops._formats.onnx.running import Block, Graph, Slot, Step, results_of, several
-from nnops._formats.onnx.table import OPERATORS, Passing
+from nnops._formats.dry_run import OTHER_NUMBER, DryRun, try_made_up_values
+from nnops._formats.onnx.messages import require_sane
+from nnops._graph.operators.graph import SMALL, Graph, Node, Passing, Value
+from nnops._graph.operators.interpreter import MISFITS, Closure, on_host, reason_for, several
 from nnops._runtime.devices import CPU, default_device
 from nnops._runtime.recording import recording_to
 
-_MAX_CALLS = 64  # of nnops, for one step: enough for the first turns of an unrolled recurrence
+_MAX_CALLS = 64  # of nnops, for one node: enough for the first turns of an unrolled recurrence
 _MAX_REPEATS = 16  # further turns of loops, in the whole model
 # These take a batch of one if they take any.
 _BATCHWISE = {
-    OPERATORS[name].function
-    for name in (
-        *(
-            "Add",
-            "AveragePool",
-            "BatchNormalization",
-            "Conv",
-            "ConvInteger",
-            "ConvTranspose",
-            "DepthToSpace",
-            "Div",
-        ),
-        *(
-            "InstanceNormalization",
-            "LpPool",
-            "MatMul",
-            "MaxPool",
-            "Mul",
-            "QLinearConv",
-            "SpaceToDepth",
-            "Sub",
-        ),
-    )
-}
+    "Add", "AveragePool", "BatchNormalization", "Conv", "ConvInteger", "ConvTranspose", "DepthToSpace", "Div",
+    "InstanceNormalization", "LpPool", "MatMul", "MaxPool", "Mul", "QLinearConv", "SpaceToDepth", "Sub",
+}  # fmt: skip
 
 
 class _StandIn(NamedTuple):
@@ -69,13 +48,17 @@ class _StandIn(NamedTuple):
         return wrap(CPU, new_placeholder(CPU, contiguous(shape, self.dtype)))
 
 
-# What is known of a slot: a NumPy array, a `_StandIn`, a list of those for a sequence, or None.
-Facts = dict[Slot, Any]
+# What is known of a value: a NumPy array, a `_StandIn`, a list of those for a sequence, or None.
+Facts = dict[Value, Any]
 
 
-def _inferred(slot: Slot) -> _StandIn | None:
-    shape, dtype = shape_of(slot.type), slot.type and DTYPES.get(slot.type.tensor_type.elem_type)
-    return None if shape is None or dtype is None else _StandIn(shape, dtype)
+def _inferred(value: Value) -> _StandIn | None:
+    return None if value.shape is None or value.dtype is None else _StandIn(value.shape, value.dtype)
+
+
+def _op_type(node: Node) -> str:
+    """Of a node that is not constant."""
+    return node.key[0] if isinstance(node.key, tuple) else ""
 
 
 def _is_open(fact: Any) -> bool:
@@ -117,103 +100,104 @@ def _argument(fact: Any, passing: Passing, open_size: int = 1) -> Any:
 
 class _Rehearsal:
     def __init__(self) -> None:
-        self._repeats, self._tried = _MAX_REPEATS, set[Block]()
+        self._repeats, self._tried = _MAX_REPEATS, set[Graph]()
         self._known: dict[Hashable, Sequence[Any]] = {}  # a network repeats its layers
 
-    def block(self, block: Block, outer: Facts, arguments: Sequence[Any]) -> list[Any]:
-        self._repeats -= block in self._tried
-        if block in self._tried and self._repeats < 0:
+    def graph(self, graph: Graph, outer: Facts, arguments: Sequence[Any]) -> list[Any]:
+        self._repeats -= graph in self._tried
+        if graph in self._tried and self._repeats < 0:
             raise ValuesNeededError
-        self._tried.add(block)
-        facts = {slot: outer.get(slot, slot.value) for slot in block.captured}
-        facts.update(zip(block.parameters, arguments, strict=True))
-        for step in block.steps:
-            if step.is_constant and all(slot.value is not None for slot in step.outputs):
-                facts.update((slot, slot.value) for slot in step.outputs)
+        self._tried.add(graph)
+        facts = {value: outer.get(value, value.data) for value in graph.captured}
+        facts.update(zip(graph.inputs, arguments, strict=True))
+        for node in graph.nodes:
+            if node.is_constant and all(value.data is not None for value in node.outputs):
+                facts.update((value, value.data) for value in node.outputs)
                 continue
             try:
-                facts.update(zip(step.outputs, self._remembered(step, facts), strict=True))
+                facts.update(zip(node.outputs, self._remembered(node, facts), strict=True))
             except UnsupportedError as error:
-                raise UnsupportedError(f"{step.label}: {error}") from None
+                raise UnsupportedError(f"{node.label}: {error}") from None
             except MISFITS as error:
-                raise ValueError(f"{step.label}: {reason_for(error)}") from None
-        return [facts[slot] for slot in block.results]
+                raise ValueError(f"{node.label}: {reason_for(error)}") from None
+        return [facts[value] for value in graph.outputs]
 
-    def _remembered(self, step: Step, facts: Facts) -> Sequence[Any]:
-        given = [facts[slot] if slot else () for slot in step.inputs]
+    def _remembered(self, node: Node, facts: Facts) -> Sequence[Any]:
+        given = [facts[value] if value else () for value in node.inputs]
         is_plain = all(isinstance(x, np.ndarray | _StandIn) or x == () for x in given)
-        if step.blocks or step.is_constant or not is_plain or _StandIn not in map(type, given):
-            return self._step(step, facts)
-        types = [slot.type and slot.type.SerializeToString() for slot in step.outputs]
-        key = step.function.func, repr(step.function.keywords), *types, *map(_key, given, step.passing)
+        if node.graphs or node.is_constant or not is_plain or _StandIn not in map(type, given):
+            return self._node(node, facts)
+        types = map(_inferred, node.outputs)
+        key = node.key, *types, *map(_key, given, node.passing)
         if key not in self._known:
-            self._known[key] = self._step(step, facts)
+            self._known[key] = self._node(node, facts)
         return self._known[key]
 
-    def _step(self, step: Step, facts: Facts) -> Sequence[Any]:
-        given = [facts[slot] for slot in step.inputs if slot]
+    def _node(self, node: Node, facts: Facts) -> Sequence[Any]:
+        given = [facts[value] for value in node.inputs if value]
         is_open = any(map(_is_open, given))
         try:
-            if step.blocks and is_open:
+            if node.graphs and is_open:
                 raise ValuesNeededError
-            results = self._call(step, facts)
+            results = self._call(node, facts)
         except ValuesNeededError:
-            if step.is_a("If") and not isinstance(given[0], np.ndarray):
-                self._require_a_branch(step, facts)
-            elif not step.blocks and not is_open:
-                self._try_made_up_values(step, facts)
-            return [_inferred(slot) for slot in step.outputs]
+            if _op_type(node) == "If" and not isinstance(given[0], np.ndarray):
+                self._require_a_branch(node, facts)
+            elif not node.graphs and not is_open:
+                self._try_made_up_values(node, facts)
+            return [_inferred(value) for value in node.outputs]
         except (UnsupportedError, *MISFITS) as error:
-            if not is_open or self._fails_at_any_size(step, facts, error):
+            if not is_open or self._fails_at_any_size(node, facts, error):
                 raise
-            return [_inferred(slot) for slot in step.outputs]
+            return [_inferred(value) for value in node.outputs]
         if is_open:
-            return list(map(_reopened, results, map(_inferred, step.outputs)))
-        is_foldable = not step.blocks and all(map(_is_small, given))
+            return list(map(_reopened, results, map(_inferred, node.outputs)))
+        is_foldable = not node.graphs and all(map(_is_small, given))
         if is_foldable and all(type(y) is _StandIn and y.size <= SMALL for y in results):
-            with recording_to(None):
-                return [np.asarray(y) for y in results_of(step, facts)]
+            return on_host(node, [value and facts[value] for value in node.inputs])
         return results
 
-    def _call(self, step: Step, facts: Facts, open_size: int = 1) -> list[Any]:
+    def _call(self, node: Node, facts: Facts, open_size: int = 1) -> list[Any]:
         arguments = [
-            slot and _argument(facts[slot], passing, open_size)
-            for slot, passing in zip(step.inputs, step.passing, strict=True)
+            value and _argument(facts[value], passing, open_size)
+            for value, passing in zip(node.inputs, node.passing, strict=True)
         ]
-        graphs = {name: _Body(block, facts, self) for name, block in step.blocks.items()}
+        graphs = {name: _Body(graph, facts, self) for name, graph in node.graphs.items()}
         with recording_to(DryRun(_MAX_CALLS)):
-            return [_fact_of(y) for y in several(step, step.function(*arguments, **graphs))]
+            return [_fact_of(y) for y in several(node, node.function(*arguments, **graphs))]
 
-    def _fails_at_any_size(self, step: Step, facts: Facts, error: Exception) -> bool:
+    def _fails_at_any_size(self, node: Node, facts: Facts, error: Exception) -> bool:
         """An error that has to do with a size names it, so one that stays word for word has not."""
-        first, *others = (facts[slot] for slot in step.inputs if slot)
+        first, *others = (facts[value] for value in node.inputs if value)
         is_batch = _is_open(first) and len(first.shape) > 1 and None not in first.shape[1:]
-        if is_batch and step.function.func in _BATCHWISE and not any(map(_is_open, others)):
+        if is_batch and _op_type(node) in _BATCHWISE and not any(map(_is_open, others)):
             return True
         try:
-            self._call(step, facts, OTHER_NUMBER)
+            self._call(node, facts, OTHER_NUMBER)
         except (UnsupportedError, *MISFITS) as other:
             return str(other) == str(error)
         return False
 
-    def _try_made_up_values(self, step: Step, facts: Facts) -> None:
-        inputs = {slot: facts[slot] for slot in step.inputs if slot}
+    def _try_made_up_values(self, node: Node, facts: Facts) -> None:
+        inputs = {value: facts[value] for value in node.inputs if value}
         needed = [
-            slot for slot, passing in zip(step.inputs, step.passing, strict=True) if passing is Passing.KNOWN
+            value
+            for value, passing in zip(node.inputs, node.passing, strict=True)
+            if passing is Passing.KNOWN
         ]
-        if unknown := [slot for slot in needed if slot and type(inputs[slot]) is _StandIn]:
+        if unknown := [value for value in needed if value and type(inputs[value]) is _StandIn]:
             try_made_up_values(
-                lambda made_up: self._call(step, inputs | {s: made_up(inputs[s]) for s in unknown})
+                lambda made_up: self._call(node, inputs | {s: made_up(inputs[s]) for s in unknown})
             )
 
-    def _require_a_branch(self, step: Step, facts: Facts) -> None:
+    def _require_a_branch(self, node: Node, facts: Facts) -> None:
         """One may be there for other inputs than these, and never run."""
-        first, second = step.blocks.values()
+        first, second = node.graphs.values()
         with contextlib.suppress(ValuesNeededError):
             try:
-                self.block(first, facts, ())
+                self.graph(first, facts, ())
             except (ValueError, UnsupportedError):
-                self.block(second, facts, ())
+                self.graph(second, facts, ())
 
 
 def _reopened(result: Any, inferred: _StandIn | None) -> _StandIn | None:
@@ -225,21 +209,21 @@ def _reopened(result: Any, inferred: _StandIn | None) -> _StandIn | None:
 
 
 class _Body:
-    """Stands in for a `Graph`."""
+    """Stands in for a `Closure`."""
 
-    def __init__(self, block: Block, outer: Facts, rehearsal: _Rehearsal) -> None:
-        self._block, self._outer, self._rehearsal = block, outer, rehearsal
-        self.empty_stacks = Graph(block, {}).empty_stacks
+    def __init__(self, graph: Graph, outer: Facts, rehearsal: _Rehearsal) -> None:
+        self._graph, self._outer, self._rehearsal = graph, outer, rehearsal
+        self.empty_stacks = Closure(graph, {}).empty_stacks
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        results = self._rehearsal.block(self._block, self._outer, [_fact_of(x) for x in arguments])
+        results = self._rehearsal.graph(self._graph, self._outer, [_fact_of(x) for x in arguments])
         if any(map(_is_open, results)):
             raise ValuesNeededError
         return [y if _is_small(y) else _argument(y, Passing.AS_IT_IS) for y in results]
 
 
-def rehearse(block: Block) -> None:
+def rehearse(graph: Graph) -> None:
     with default_device(CPU), np.errstate(all="ignore"):
-        results = _Rehearsal().block(block, {}, [_inferred(slot) for slot in block.parameters])
+        results = _Rehearsal().graph(graph, {}, [_inferred(value) for value in graph.inputs])
     if any(isinstance(result, list) for result in results):
         raise ValueError("an output is declared as a tensor, but is a sequence")

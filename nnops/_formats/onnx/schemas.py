@@ -8,8 +8,8 @@ from onnx import FunctionProto, NodeProto, TypeProto
 from onnx.defs import OpSchema
 
 from nnops._base.errors import UnsupportedError
-from nnops._formats.onnx.messages import SMALL, quoted, text
-from nnops._formats.onnx.running import Slot
+from nnops._formats.onnx.messages import Slot, quoted, text
+from nnops._graph.operators.graph import SMALL
 
 _INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, RuntimeError, ValueError, IndexError)
 
@@ -69,9 +69,9 @@ def result_types(
     if schema.deprecated:  # ONNX won't infer these, and each keeps its first input's dtype
         return {node.output[0]: without_shape(types[node.input[0]])}
     data = {
-        name: onnx.numpy_helper.from_array(slot.value)
+        name: onnx.numpy_helper.from_array(slot.data)
         for name, slot in slots.items()
-        if slot.value is not None and slot.value.size <= SMALL
+        if slot.data is not None and slot.data.size <= SMALL
     }
     opsets = [onnx.helper.make_opsetid("", opset)]
     for _ in range(2):

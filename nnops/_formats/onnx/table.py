@@ -6,7 +6,6 @@ parameter's `Literal`. A parameter named `opset` gets the operator's version, an
 results are a tuple.
 """
 
-import enum
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
@@ -15,26 +14,18 @@ import numpy as np
 
 from nnops._base.errors import ShapeError
 from nnops._base.tensor import HostArray
+from nnops._graph.operators.graph import Passing
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Passing(enum.Enum):
-    """How an input reaches its parameter."""
-
-    ARRAY = enum.auto()  # as an Array, which is the default
-    TERM = enum.auto()  # likewise, but a constant with no axes as a NumPy scalar, which kernels take directly
-    KNOWN = enum.auto()  # as a NumPy array: the operator needs its values
-    AS_IT_IS = enum.auto()  # as a NumPy array if it is on the host, an Array if not, or a list of those
-
-
 Term: TypeAlias = Annotated[Any, Passing.TERM]
 Known: TypeAlias = Annotated[Any, Passing.KNOWN]
-Value: TypeAlias = Annotated[Any, Passing.AS_IT_IS]
+AsItIs: TypeAlias = Annotated[Any, Passing.AS_IT_IS]
 DataType: TypeAlias = Annotated[Any, "an attribute that names a dtype"]
 
 
-class Node(NamedTuple):
+class NodeInfo(NamedTuple):
     """What is known of a node at load. The rest is None."""
 
     attributes: Mapping[str, Any]
@@ -46,7 +37,9 @@ class Node(NamedTuple):
 class Operator(NamedTuple):
     function: Callable[..., Any]
     since: int  # the oldest opset that it serves
-    refuses: Callable[[Node], str | None] | None  # says what it can't serve, beyond what its signature says
+    refuses: (
+        Callable[[NodeInfo], str | None] | None
+    )  # says what it can't serve, beyond what its signature says
     parameters: Mapping[str, inspect.Parameter]
 
     def passing(self, position: int) -> Passing | None:
@@ -65,7 +58,7 @@ OPERATORS: dict[str, Operator] = {}
 def operator(
     *names: str,
     since: int = 1,
-    refuses: Callable[[Node], str | None] | None = None,
+    refuses: Callable[[NodeInfo], str | None] | None = None,
     attributes_of: Callable[..., Any] | None = None,
 ) -> Callable[[F], F]:
     """`attributes_of` is a function to which the operator hands on its attributes, whose signature lists them."""

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from nnops._base.operand import Shape
 from nnops._formats.network import Network
-from nnops._formats.tflite.graph import Tensor
+from nnops._formats.tflite.building import build
 from nnops._formats.tflite.parsing import parse
-from nnops._formats.tflite.program import Program
+from nnops._formats.tflite.subgraph import Tensor
 from nnops._ops.spec import ArraySpec
 from nnops._runtime.devices import Device
 
@@ -25,12 +25,14 @@ def _specs(tensors: Sequence[Tensor], shapes: Sequence[Shape], device: Device) -
 
 def read(data: bytes, file: Path | None, device: Device) -> Network:
     """The model's main graph. Its weights stay views of `data`, and it names no other files."""
-    graph = parse(data, device)
-    program = Program(graph, device, len(data))
-    inputs, outputs = ([graph.tensors[index] for index in side] for side in (graph.inputs, graph.outputs))
+    subgraph = parse(data, device)
+    graph, output_shapes = build(subgraph, device)
+    inputs, outputs = (
+        [subgraph.tensors[index] for index in side] for side in (subgraph.inputs, subgraph.outputs)
+    )
     return Network(
         _specs(inputs, [tensor.shape for tensor in inputs], device),
-        _specs(outputs, program.output_shapes, device),
-        program,
+        _specs(outputs, output_shapes, device),
+        graph,
         lambda: data,
     )

@@ -10,8 +10,7 @@ import numpy as np
 import nnops as nn
 from nnops._base.arguments import axis_index
 from nnops._base.dtypes import widened
-from nnops._formats.compositions import running, tanh_gelu, truncating_divide
-from nnops._formats.tflite.graph import Tensor
+from nnops._formats.compositions import running, truncating_divide
 from nnops._formats.tflite.registry import (
     CLAMPS,
     Known,
@@ -22,6 +21,8 @@ from nnops._formats.tflite.registry import (
     integer,
     translates,
 )
+from nnops._formats.tflite.subgraph import Tensor
+from nnops._graph.operators.compositions import tanh_gelu
 
 
 def _prelu(x: Any, alpha: Any) -> Any:

@@ -1,32 +1,15 @@
-"""Runs one node. A tensor's value is a NumPy array if it is known without the inputs' values, and else an `Array`.
+"""The function of a node: its operator's translation, between the forms that the graph and it have for a tensor.
 
-A quantized tensor's value is its plain integers, since the graph has its parameters.
+In the graph a quantized tensor is its plain integers, and its value has their parameters.
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 import nnops as nn
-from nnops._base.errors import ValuesNeededError
-from nnops._base.tensor import HostArray
-from nnops._formats.tflite.graph import Allowance, Graph, Node, Tensor
 from nnops._formats.tflite.registry import TRANSLATIONS, Takes
-from nnops._runtime.devices import CPU
-from nnops._runtime.recording import recording_to
-
-_SHAPE_ARITHMETIC_BYTES = 1024
-# Makes an operand of a tensor's value: its index, its value, and the form that the translation takes.
-Placer = Callable[[int, Any, Takes], Any]
-
-
-def operand(tensor: Tensor, value: Any, takes: Takes, device: nn.Device) -> Any:
-    if tensor.quant is None or takes is Takes.INTEGERS:
-        return nn.asarray(value, device=device)
-    quantized = nn.QuantizedArray(nn.asarray(value), tensor.quant)
-    return (nn.dequantize(quantized) if takes is Takes.REALS else quantized).to_device(device)
+from nnops._formats.tflite.subgraph import Operator, Subgraph, Tensor
 
 
 def _stored(result: Any, tensor: Tensor, takes: Takes) -> Any:
@@ -42,91 +25,74 @@ def _stored(result: Any, tensor: Tensor, takes: Takes) -> Any:
     return result
 
 
-def _all_stored(results: Sequence[Any], outputs: Sequence[Tensor], takes: Takes) -> list[Any]:
+def _all_stored(results: Sequence[Any], outputs: Sequence[Tensor], takes: Takes) -> tuple[Any, ...]:
     if len(results) != len(outputs):
         raise ValueError(f"it has {len(results)} results, but the model names {len(outputs)}")
-    return [_stored(result, tensor, takes) for result, tensor in zip(results, outputs, strict=True)]
+    return tuple(_stored(result, tensor, takes) for result, tensor in zip(results, outputs, strict=True))
 
 
-def _keywords(graph: Graph, node: Node) -> dict[str, Any]:
-    out = graph.tensors[node.outputs[0]]
-    facts = dict(out=out, out_quant=out.quant, out_count=len(node.outputs))
-    return TRANSLATIONS[node.operator].keywords(**node.options | facts)
+def _keywords(subgraph: Subgraph, operator: Operator) -> dict[str, Any]:
+    out = subgraph.tensors[operator.outputs[0]]
+    facts = dict(out=out, out_quant=out.quant, out_count=len(operator.outputs))
+    return TRANSLATIONS[operator.name].keywords(**operator.options | facts)
 
 
-def require_well_formed(graph: Graph, node: Node) -> None:
+def require_well_formed(subgraph: Subgraph, operator: Operator) -> None:
     """Check what holds whatever the inputs' sizes and values."""
-    translation = TRANSLATIONS[node.operator]
-    if not node.outputs:
+    translation = TRANSLATIONS[operator.name]
+    if not operator.outputs:
         raise ValueError("it has no outputs")
     try:
-        translation.signature.bind(*node.inputs, **_keywords(graph, node))
+        translation.signature.bind(*operator.inputs, **_keywords(subgraph, operator))
     except TypeError as error:
         raise ValueError(f"its inputs or options are not those of the schema: {error}") from None
     parameters = list(translation.signature.parameters.values())
-    for position in (position for position, index in enumerate(node.inputs) if index is None):
+    for position in (position for position, index in enumerate(operator.inputs) if index is None):
         parameter = next(p for p in parameters[position::-1] if p.kind is not p.KEYWORD_ONLY)
         if parameter.default is inspect.Parameter.empty and parameter.annotation != Any | None:
             raise ValueError(f"its input {position} is missing")
     if translation.dtypes:
-        first = graph.tensors[node.inputs[0] or 0].dtype
+        first = subgraph.tensors[operator.inputs[0] or 0].dtype
         results = [nn.zeros((), dtype=first if dtype is None else dtype) for dtype in translation.dtypes]
-        _all_stored(results, [graph.tensors[index] for index in node.outputs], translation.takes)
+        _all_stored(results, [subgraph.tensors[index] for index in operator.outputs], translation.takes)
 
 
-def evaluate(graph: Graph, node: Node, values: Mapping[int, Any], place: Placer) -> list[Any]:
-    translation, outputs = TRANSLATIONS[node.operator], [graph.tensors[index] for index in node.outputs]
-    takes = translation.takes
-    if takes is Takes.QUANTIZED and outputs[0].quant is None:
-        takes = Takes.REALS
-    operands: list[Any] = []
-    for position, index in enumerate(node.inputs):
-        if index is None:
-            operands.append(None)
-        elif position in translation.known:
-            operands.append(np.asarray(values[index]))
-        else:
-            operands.append(place(index, values[index], takes))
-    if takes is Takes.QUANTIZED:
-        given = [x for x in operands if isinstance(x, nn.Array)]
-        if any(x.dtype.kind == "f" or x.dtype.itemsize < 4 for x in given):  # all but a bias
-            raise nn.UnsupportedError("a quantized result of inputs that are not quantized")
-    bias = dict(zip(translation.signature.parameters, operands, strict=False)).get("bias")
-    if takes is Takes.REALS and isinstance(bias, nn.Array) and bias.dtype.kind != "f":
-        raise nn.UnsupportedError(f"a bias of {bias.dtype} for a result of {outputs[0].dtype}")
-    results = translation.function(*operands, **_keywords(graph, node))
-    return _all_stored(results if isinstance(results, tuple) else (results,), outputs, takes)
+def dequantized(quant: nn.Quantization, x: nn.Array) -> Any:
+    return nn.dequantize(nn.QuantizedArray(x, quant))
 
 
-def read_only(array: Any) -> HostArray:
-    """An array that nothing can change, which a tracer then needn't copy."""
-    view = np.asarray(array)
-    owner = view if view.base is None else view.copy()
-    owner.flags.writeable = False
-    return owner
+class Evaluation:
+    """`quants` has an entry for each input: what its integers stand for, or None to pass it on as it is."""
 
+    def __init__(self, subgraph: Subgraph, operator: Operator) -> None:
+        self._translation = translation = TRANSLATIONS[operator.name]
+        self._outputs = [subgraph.tensors[index] for index in operator.outputs]
+        self._keywords, self.takes = _keywords(subgraph, operator), translation.takes
+        if self.takes is Takes.QUANTIZED and self._outputs[0].quant is None:
+            self.takes = Takes.REALS
+        self.quants = [
+            None
+            if index is None or position in translation.known or self.takes is Takes.INTEGERS
+            else subgraph.tensors[index].quant
+            for position, index in enumerate(operator.inputs)
+        ]
 
-def evaluate_on_host(
-    graph: Graph, node: Node, values: Mapping[int, Any], allowance: Allowance
-) -> Sequence[HostArray] | None:
-    """The results of a node whose inputs are all known, unless they would be too large to keep."""
-    if not all(index is None or isinstance(values.get(index), np.ndarray) for index in node.inputs):
-        return None
-    if node.operator == "DENSIFY" and len(node.inputs) == len(node.outputs) == 1:
-        return [values[index] for index in node.inputs if index is not None] or None
-
-    def results() -> list[Any]:
-        return evaluate(
-            graph, node, values, lambda i, value, takes: operand(graph.tensors[i], value, takes, CPU)
-        )
-
-    with recording_to(None), nn.default_device(CPU):
-        try:
-            size = sum(spec.size * spec.dtype.itemsize for spec in nn.infer(results))
-        except ValuesNeededError:
-            return None
-        if size > _SHAPE_ARITHMETIC_BYTES:
-            if not allowance.covers(size):
-                return None
-            allowance.spend(size)
-        return [read_only(result) for result in results()]
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        takes = self.takes
+        operands = [
+            x
+            if quant is None
+            else dequantized(quant, x)
+            if takes is Takes.REALS
+            else nn.QuantizedArray(x, quant)
+            for x, quant in zip(inputs, self.quants, strict=True)
+        ]
+        if takes is Takes.QUANTIZED:
+            given = [x for x in operands if isinstance(x, nn.Array)]
+            if any(x.dtype.kind == "f" or x.dtype.itemsize < 4 for x in given):  # all but a bias
+                raise nn.UnsupportedError("a quantized result of inputs that are not quantized")
+        bias = dict(zip(self._translation.signature.parameters, operands, strict=False)).get("bias")
+        if takes is Takes.REALS and isinstance(bias, nn.Array) and bias.dtype.kind != "f":
+            raise nn.UnsupportedError(f"a bias of {bias.dtype} for a result of {self._outputs[0].dtype}")
+        results = self._translation.function(*operands, **self._keywords)
+        return _all_stored(results if isinstance(results, tuple) else (results,), self._outputs, takes)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,14 @@ from nnops._formats.tflite.registry import (
     translates,
 )
 
+Fused: TypeAlias = (
+    str | nn.Activation | None
+)  # the file's name for an activation, or one that a pattern has fused
+
+
+def _fused(activation: Fused) -> nn.Activation | None:
+    return CLAMPS[activation] if isinstance(activation, str) else activation
+
 
 def _require_axes(count: int, **arrays: Any) -> None:
     for name, array in arrays.items():
@@ -36,11 +44,11 @@ def _grouped_conv2d(x: Any, w: Any, bias: Any, **keywords: Any) -> Any:
 
 def convolution(
     convolve: Callable[..., Any], x: Any, w: Any, bias: Any = None, *, padding: str, stride_h: int, stride_w: int,
-    dilation_h: int, dilation_w: int, activation: str, out_quant: Quant,
+    dilation_h: int, dilation_w: int, activation: Fused, out_quant: Quant,
 ) -> Any:  # fmt: skip
     _require_axes(4, x=x, w=w)
     window = dict(stride=(stride_h, stride_w), dilation=(dilation_h, dilation_w), padding=padding)
-    return convolve(x, w, bias, **window, activation=CLAMPS[activation], out_quant=out_quant)
+    return convolve(x, w, bias, **window, activation=_fused(activation), out_quant=out_quant)
 
 
 translates("CONV_2D", takes=Takes.QUANTIZED)(functools.partial(convolution, _grouped_conv2d))
@@ -114,14 +122,14 @@ def fully_connected(
     w: Any,
     bias: Any = None,
     *,
-    activation: str = "NONE",
+    activation: Fused = "NONE",
     keep_num_dims: bool = False,
     out_quant: Quant,
 ) -> Any:
     _require_axes(2, w=w)
     rows = x if keep_num_dims else x.reshape(-1, w.shape[1])
     bias = bias if bias is None or bias.ndim == 1 else bias.reshape(-1)
-    return nn.linear(rows, w, bias, activation=CLAMPS[activation], out_quant=out_quant)
+    return nn.linear(rows, w, bias, activation=_fused(activation), out_quant=out_quant)
 
 
 @translates("BATCH_MATMUL")

@@ -11,8 +11,8 @@ from nnops._base import arguments
 from nnops._base.arguments import axis_index
 from nnops._base.options import PadMode
 from nnops._formats.compositions import along, counting, pieces, reversed_sequences
-from nnops._formats.tflite.graph import Tensor
 from nnops._formats.tflite.registry import Known, Quant, Takes, integer, ints, refuse_if, translates
+from nnops._formats.tflite.subgraph import Tensor
 
 moves = functools.partial(translates, takes=Takes.INTEGERS)
 

@@ -1,4 +1,4 @@
-"""Turns a file's bytes into a `Graph`, and trusts none of its sizes or indices."""
+"""Turns a file's bytes into a `Subgraph`, and trusts none of its sizes or indices."""
 
 import math
 import struct
@@ -13,9 +13,9 @@ from nnops._base.errors import UnsupportedError
 from nnops._base.operand import Shape, require_indexable
 from nnops._base.tensor import HostArray
 from nnops._core.quantization import Quantization, require_quantizes
-from nnops._formats.tflite.graph import Allowance, Graph, Node, Tensor
 from nnops._formats.tflite.options import options_of
 from nnops._formats.tflite.sparse import densified
+from nnops._formats.tflite.subgraph import Allowance, Operator, Subgraph, Tensor
 from nnops._formats.tflite.tables import has_newer_fields, name_of, text, vector
 from nnops._runtime.devices import Device, default_dtype
 
@@ -34,7 +34,7 @@ _DTYPES = {
 }
 
 
-def parse(data: bytes, device: Device) -> Graph:
+def parse(data: bytes, device: Device) -> Subgraph:
     if data[4:8] != b"TFL3":
         raise ValueError('this is not a TFLite model: it lacks the identifier "TFL3"')
     try:
@@ -58,7 +58,7 @@ class _Parser:
         self.allowance = Allowance(2**24 + 256 * len(data))  # enough for weights that are 99% zeros
         self.unsupported: list[str] = []
 
-    def graph(self) -> Graph:
+    def graph(self) -> Subgraph:
         model = self.model
         if model.Version() != 3:
             raise UnsupportedError(f"version {model.Version()} of the TFLite schema is not supported, only 3")
@@ -70,7 +70,9 @@ class _Parser:
         main, tensors = model.Subgraphs(0), {}
         self.tensor_count = main.TensorsLength()
         nodes = [self.node(table) for table in self.tables(main, "Operators")]
-        weights = {index for node in nodes if node.operator in _WEIGHTED for index in node.inputs[1:2]}
+        weights = {
+            index for operator in nodes if operator.name in _WEIGHTED for index in operator.inputs[1:2]
+        }
         for index, table in enumerate(self.tables(main, "Tensors")):
             try:
                 tensors[index] = self.tensor(table, index in weights)
@@ -79,7 +81,7 @@ class _Parser:
             except ValueError as error:
                 raise ValueError(f"tensor {index}: {error}") from None
         inputs, outputs = (self.indices(main, field) for field in ("Inputs", "Outputs"))
-        graph = Graph(tensors, nodes, inputs, outputs, self.unsupported)
+        graph = Subgraph(tensors, nodes, inputs, outputs, self.unsupported)
         _require_order(graph, self.tensor_count)
         return graph
 
@@ -179,34 +181,34 @@ class _Parser:
         require_quantizes(quant, shape, dtype)
         return quant
 
-    def node(self, table: Any) -> Node:
+    def node(self, table: Any) -> Operator:
         if table.OpcodeIndex() >= len(self.operators):
             raise ValueError(
                 f"it refers to operator code {table.OpcodeIndex()}, but has {len(self.operators)}"
             )
         operator = self.operators[table.OpcodeIndex()]
         inputs = tuple(None if index < 0 else index for index in self.indices(table, "Inputs", lowest=-1))
-        return Node(operator, inputs, self.indices(table, "Outputs"), options_of(operator, table))
+        return Operator(operator, inputs, self.indices(table, "Outputs"), options_of(operator, table))
 
 
-def _require_order(graph: Graph, count: int) -> None:
+def _require_order(graph: Subgraph, count: int) -> None:
     """Operators run in the file's order, so a cycle shows as a tensor that is read before it is written."""
     if not graph.outputs or len(set(graph.inputs)) < len(graph.inputs):
         raise ValueError("it has no outputs, or lists an input twice")
     written = set(graph.inputs)
     given = {index for index, tensor in graph.tensors.items() if tensor.values is not None or tensor.is_state}
     given |= set(range(count)) - graph.tensors.keys()  # refused anyway
-    for node in [*graph.nodes, Node("the caller", graph.outputs, (), {})]:
-        for index in node.inputs:
+    for operator in [*graph.operators, Operator("the caller", graph.outputs, (), {})]:
+        for index in operator.inputs:
             if index is not None and index not in written and index not in given:
                 raise ValueError(
-                    f"{node.operator} reads tensor {index} before anything writes it, so the graph is cyclic or "
+                    f"{operator.name} reads tensor {index} before anything writes it, so the graph is cyclic or "
                     "incomplete"
                 )
         written.update(
-            index for index in node.inputs if index is not None
+            index for index in operator.inputs if index is not None
         )  # a constant, once it has been read
-        for index in node.outputs:
+        for index in operator.outputs:
             if index in written:
                 raise ValueError(f"tensor {index} is written twice")
             written.add(index)

@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 import nnops as nn
 from nnops._base.operand import Shape
 from nnops._base.tensor import HostArray
-from nnops._formats.tflite.graph import Node
+from nnops._formats.tflite.subgraph import Operator
 
 F = TypeVar("F", bound=Callable[..., Any])
 Known: TypeAlias = Annotated[HostArray, "on the host"]
@@ -57,15 +57,15 @@ class Translation(NamedTuple):
     shapes: Callable[..., Sequence[Shape]] | None
     dtypes: Sequence[Any]
 
-    def refused_options(self, node: Node) -> list[str]:
+    def refused_options(self, operator: Operator) -> list[str]:
         refused = []
-        for name, value in node.options.items():
+        for name, value in operator.options.items():
             if name in self.signature.parameters:
                 is_served = name not in self.choices or value in self.choices[name]
             else:
                 is_served = name in _REDUNDANT or str(value) in ("NONE", "DEFAULT", "False", "0", "0.0")
             if not is_served:
-                refused.append(f"{node.operator} with {name}{'' if value is True else f' {value}'}")
+                refused.append(f"{operator.name} with {name}{'' if value is True else f' {value}'}")
         return refused
 
     def keywords(self, **given: Any) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class Target(NamedTuple):
     vector_registers: int = 16
 
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        return f"+{feature}," in f"{self.features},"
 
     @property
     def is_x86(self) -> bool:

@@ -12,8 +12,8 @@ from nnops._base.errors import ShapeError
 from nnops._formats.compositions import along, pieces
 from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.operators.shapes import chunks
-from nnops._formats.onnx.running import Graph, placed
-from nnops._formats.onnx.table import DataType, Known, Value, ints, number, operator
+from nnops._formats.onnx.table import AsItIs, DataType, Known, ints, number, operator
+from nnops._graph.operators.interpreter import Closure, placed
 
 
 def _joined(items: Sequence[Any], axis: int, new_axis: bool = True) -> Any:
@@ -23,12 +23,12 @@ def _joined(items: Sequence[Any], axis: int, new_axis: bool = True) -> Any:
 
 
 @operator("If")
-def branch(condition: Known, *, then_branch: Graph, else_branch: Graph) -> Any:
+def branch(condition: Known, *, then_branch: Closure, else_branch: Closure) -> Any:
     return tuple(then_branch() if number(condition) else else_branch())
 
 
 @operator("Loop")
-def loop(most: Known = None, condition: Known = None, *state: Value, body: Graph) -> Any:
+def loop(most: Known = None, condition: Known = None, *state: AsItIs, body: Closure) -> Any:
     goes_on, rows = np.array(True) if condition is None else condition, []
     for index in itertools.count() if most is None else range(number(most)):
         if condition is not None and not number(np.asarray(goes_on)):
@@ -43,8 +43,8 @@ def loop(most: Known = None, condition: Known = None, *state: Value, body: Graph
 
 @operator("Scan", since=9)
 def scan(
-    *inputs: Value,
-    body: Graph,
+    *inputs: AsItIs,
+    body: Closure,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
     scan_input_directions: Sequence[int] = (),
@@ -87,12 +87,12 @@ def empty_sequence(*, dtype: DataType = None) -> list[Any]:
 
 
 @operator("SequenceConstruct")
-def sequence(*items: Value) -> list[Any]:
+def sequence(*items: AsItIs) -> list[Any]:
     return list(items)
 
 
 @operator("SequenceLength")
-def sequence_length(items: Value) -> Any:
+def sequence_length(items: AsItIs) -> Any:
     return np.array(len(items), np.int64)
 
 
@@ -103,24 +103,24 @@ def _place(position: Any, size: int, spare: int = 0) -> int:
 
 
 @operator("SequenceAt")
-def sequence_at(items: Value, position: Known) -> Any:
+def sequence_at(items: AsItIs, position: Known) -> Any:
     return items[_place(position, len(items))]
 
 
 @operator("SequenceInsert")
-def sequence_insert(items: Value, item: Value, position: Known = None) -> list[Any]:
+def sequence_insert(items: AsItIs, item: AsItIs, position: Known = None) -> list[Any]:
     index = len(items) if position is None else _place(position, len(items), spare=1)
     return [*items[:index], item, *items[index:]]
 
 
 @operator("SequenceErase")
-def sequence_erase(items: Value, position: Known = -1) -> list[Any]:
+def sequence_erase(items: AsItIs, position: Known = -1) -> list[Any]:
     index = _place(position, len(items))
     return [*items[:index], *items[index + 1 :]]
 
 
 @operator("SplitToSequence")
-def split_to_sequence(x: Value, split: Known = None, *, axis: int = 0, keepdims: int = 1) -> list[Any]:
+def split_to_sequence(x: AsItIs, split: Known = None, *, axis: int = 0, keepdims: int = 1) -> list[Any]:
     if split is None and not keepdims:
         return _unstacked(x, axis)
     total = x.shape[axis := axis_index(axis, x.ndim)]
@@ -132,5 +132,5 @@ def split_to_sequence(x: Value, split: Known = None, *, axis: int = 0, keepdims:
 
 
 @operator("ConcatFromSequence")
-def concat_from_sequence(items: Value, *, axis: int, new_axis: int = 0) -> Any:
+def concat_from_sequence(items: AsItIs, *, axis: int, new_axis: int = 0) -> Any:
     return _joined(items, axis, bool(new_axis))

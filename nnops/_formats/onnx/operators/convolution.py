@@ -7,14 +7,14 @@ import nnops as nn
 from nnops import Array
 from nnops._base.errors import ShapeError, UnsupportedError
 from nnops._formats.onnx.operators.shapes import padded
-from nnops._formats.onnx.table import Node, operator
+from nnops._formats.onnx.table import NodeInfo, operator
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
 Ints: TypeAlias = Sequence[int] | None
 _AUTOMATIC = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
 
-def too_many_axes(node: Node) -> str | None:
+def too_many_axes(node: NodeInfo) -> str | None:
     axes = max(node.ranks.get(0, 0) - 2, len(node.attributes.get("kernel_shape", ())))
     return f"{axes} spatial axes" if axes > 3 else None
 
@@ -57,11 +57,12 @@ def conv(
     kernel_shape: Ints = None,
     pads: Ints = None,
     strides: Ints = None,
-    out_quant: nn.Quantization | None = None,  # no attribute: QLinearConv passes it
+    activation: nn.Activation | None = None,  # this and the next are no attributes: patterns pass them
+    out_quant: nn.Quantization | None = None,
 ) -> Any:
     require_kernel(w, kernel_shape)
     function, options = for_rank("conv", x), window_options(x, auto_pad, pads, strides, dilations)
-    return function(x, w, bias, groups=group, out_quant=out_quant, **options)
+    return function(x, w, bias, groups=group, activation=activation, out_quant=out_quant, **options)
 
 
 @operator("ConvTranspose", refuses=too_many_axes)

@@ -10,8 +10,9 @@ import numpy as np
 import nnops as nn
 from nnops import Array
 from nnops._api.operands import mapped
-from nnops._formats.compositions import tanh_gelu, truncating_divide
-from nnops._formats.onnx.table import DataType, Node, Term, Value, number, operator, widen
+from nnops._formats.compositions import truncating_divide
+from nnops._formats.onnx.table import AsItIs, DataType, NodeInfo, Term, number, operator, widen
+from nnops._graph.operators.compositions import tanh_gelu
 from nnops._runtime.devices import default_dtype
 
 _UNARY: dict[str, Callable[..., Any]] = dict(
@@ -139,13 +140,15 @@ def swish(x: Array, *, alpha: float = 1.0) -> Any:
     return nn.silu(x) if alpha == 1 else x * nn.sigmoid(x * alpha)
 
 
-def _is_training(node: Node) -> str | None:
+def _is_training(node: NodeInfo) -> str | None:
     is_off = 2 not in node.given or any(i in node.constants and not number(node.constants[i]) for i in (1, 2))
     return None if is_off else "training_mode"
 
 
 @operator("Dropout", since=7, refuses=_is_training)
-def dropout(x: Value, ratio: Value = None, training_mode: Value = None, *, seed: int = 0, opset: int) -> Any:
+def dropout(
+    x: AsItIs, ratio: AsItIs = None, training_mode: AsItIs = None, *, seed: int = 0, opset: int
+) -> Any:
     """Outside training it drops nothing, whatever the ratio and the seed."""
     return x, np.broadcast_to(np.ones((), bool if opset >= 10 else x.dtype), x.shape)
 
@@ -157,5 +160,5 @@ def cast(x: Array, *, to: DataType, saturate: int = 1, round_mode: str = "up") -
 
 
 @operator("CastLike")
-def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Any:
+def cast_like(x: AsItIs, like: AsItIs, *, saturate: int = 1, round_mode: str = "up") -> Any:
     return x.astype(like.dtype, copy=False)

@@ -7,11 +7,11 @@ import nnops as nn
 from nnops import Array
 from nnops._base.arguments import axis_index
 from nnops._formats.compositions import counting
-from nnops._formats.onnx.table import Node, operator, widen
+from nnops._formats.onnx.table import NodeInfo, operator, widen
 from nnops._ops.normalization import softmax_in_float16
 
 
-def _trains_the_old_way(node: Node) -> str | None:
+def _trains_the_old_way(node: NodeInfo) -> str | None:
     is_old = node.attributes["outputs"] > 1 and not node.attributes.get("training_mode")
     return "training outputs before opset 14" if is_old else None
 

@@ -118,23 +118,6 @@ def quantized_conv(
     return mapped(quantized, sums, _spread(nn.asarray(1 / ratio), sums, 1), y_zero_point.reshape(())[()])
 
 
-@operator("com.microsoft.QLinearAdd")
-def quantized_add(
-    a: Array,
-    a_scale: Known,
-    a_zero_point: Known,
-    b: Array,
-    b_scale: Known,
-    b_zero_point: Known,
-    y_scale: Known,
-    y_zero_point: Known,
-) -> Any:
-    """A node is expanded like the others of its domain, and comes here as an idiom if its parameters allow."""
-    left = nn.QuantizedArray(a, _quantization(a_scale, a_zero_point))
-    right = nn.QuantizedArray(b, _quantization(b_scale, b_zero_point))
-    return nn.quantized_add(left, right, out_quant=_quantization(y_scale, y_zero_point)).values
-
-
 def _centered(x: Array, zero_point: Any, dtype: Any) -> Array:
     return x.astype(dtype) if zero_point is None else x.astype(dtype) - zero_point
 

@@ -8,7 +8,7 @@ import nnops as nn
 from nnops import Array
 from nnops._base.errors import ShapeError
 from nnops._formats.onnx.messages import quoted
-from nnops._formats.onnx.table import Node, operator
+from nnops._formats.onnx.table import NodeInfo, operator
 
 Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
 Floats: TypeAlias = Sequence[float]
@@ -33,7 +33,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = dict(
 _LSTM_ACTIVATIONS = ["sigmoid", "tanh", "tanh"]
 
 
-def _unknown_activations(node: Node) -> str | None:
+def _unknown_activations(node: NodeInfo) -> str | None:
     unknown = [name for name in node.attributes.get("activations", ()) if name.lower() not in _ACTIVATIONS]
     return f"activations {quoted(unknown)}" if unknown else None
 

@@ -12,6 +12,7 @@ from nnops._base.dtypes import extremes
 from nnops._base.errors import ShapeError
 from nnops._formats.compositions import running
 from nnops._formats.onnx.table import Known, ints, number, operator, widen
+from nnops._graph.operators.compositions import log_sum_exp
 
 Axes = tuple[int, ...]
 
@@ -27,20 +28,11 @@ def _extreme(x: Array, axes: Axes, is_largest: bool = True) -> Array:
     return nn.full(shape, extremes(x.dtype)[not is_largest], dtype=x.dtype)
 
 
-def _log_sum_exp(x: Array, axes: Axes) -> Array:
-    """The largest element's term is left out of the sum, lest it swallow the others."""
-    largest = _extreme(x, axes)
-    shift = nn.where(nn.isfinite(largest), largest, 0)
-    is_largest = x == shift
-    others = _sum(nn.where(is_largest, 0, nn.exp(x - shift)), axes)
-    return shift + nn.log1p(others + (is_largest.sum(axes, others.dtype, keepdims=True) - 1))
-
-
 _REDUCTIONS: dict[str, Callable[[Array, Axes], Array]] = dict(
     ReduceL1=lambda x, axes: _sum(abs(x), axes),
     ReduceL2=lambda x, axes: nn.sqrt(_sum(nn.square(widen(x)), axes)),
     ReduceLogSum=lambda x, axes: nn.log(_sum(widen(x), axes)),
-    ReduceLogSumExp=lambda x, axes: _log_sum_exp(widen(x), axes),
+    ReduceLogSumExp=lambda x, axes: log_sum_exp(widen(x), axes),
     ReduceMax=_extreme,
     ReduceMean=lambda x, axes: x.mean(axes, keepdims=True),
     ReduceMin=lambda x, axes: _extreme(x, axes, is_largest=False),

@@ -13,7 +13,7 @@ from nnops._base.tensor import HostArray
 from nnops._formats.compositions import pieces
 from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.messages import require_sane
-from nnops._formats.onnx.table import DataType, Known, Node, Value, ints, number, operator
+from nnops._formats.onnx.table import AsItIs, DataType, Known, NodeInfo, ints, number, operator
 
 
 @operator("Constant")
@@ -37,7 +37,7 @@ def constant(
     raise ValueError("it has no value")
 
 
-def _check_shape(node: Node) -> None:
+def _check_shape(node: NodeInfo) -> None:
     require_sane("its result", ints(node.constants.get(0)))
 
 
@@ -57,24 +57,24 @@ def count(start: Known, limit: Known, delta: Known, *, stash_type: Literal[1, 11
 
 
 @operator("EyeLike")
-def eye_like(x: Value, *, dtype: DataType = None, k: int = 0) -> HostArray:
+def eye_like(x: AsItIs, *, dtype: DataType = None, k: int = 0) -> HostArray:
     rows, columns = x.shape
     before_host_work(rows, columns)
     return np.eye(rows, columns, k, x.dtype if dtype is None else dtype)
 
 
 @operator("Identity")
-def identity(x: Value) -> Any:
+def identity(x: AsItIs) -> Any:
     return x
 
 
 @operator("Shape")
-def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> HostArray:
+def shape_of(x: AsItIs, *, start: int = 0, end: int | None = None) -> HostArray:
     return np.array(x.shape[start:end], np.int64)
 
 
 @operator("Size")
-def size_of(x: Value) -> HostArray:
+def size_of(x: AsItIs) -> HostArray:
     return np.array(x.size, np.int64)
 
 

@@ -1,4 +1,4 @@
-"""A TFLite model as plain data."""
+"""A TFLite model's main subgraph as plain data."""
 
 from typing import Any, NamedTuple
 
@@ -18,16 +18,16 @@ class Tensor(NamedTuple):
     is_state: bool
 
 
-class Node(NamedTuple):
-    operator: str
+class Operator(NamedTuple):
+    name: str
     inputs: tuple[int | None, ...]  # None for an optional one that is left out
     outputs: tuple[int, ...]
     options: dict[str, Any]
 
 
-class Graph(NamedTuple):
+class Subgraph(NamedTuple):
     tensors: dict[int, Tensor]  # those that nnops can't hold are missing
-    nodes: list[Node]
+    operators: list[Operator]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     unsupported: list[str]

@@ -1,0 +1,139 @@
+"""Says which of the graph's kinds an ONNX node is of, so that patterns can find it."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import nnops as nn
+from nnops._formats.onnx.operators.convolution import conv
+from nnops._formats.onnx.table import ints
+from nnops._graph.operators.graph import Node
+from nnops._graph.operators.matching import rank, scalar
+
+Kind: TypeAlias = tuple[str, dict[str, Any]] | None
+Keywords: TypeAlias = Mapping[str, Any]
+
+_PLAIN = dict(
+    Add="add", Div="divide", Erf="erf", Exp="exp", Log="log", Mul="multiply", Pow="power", Shape="shape",
+    Size="shape", Sqrt="sqrt", Sub="subtract",
+)  # fmt: skip
+
+
+def _data(node: Node, position: int) -> Any:
+    """The values of an input, if it is there and they are known at load."""
+    value = node.inputs[position] if position < len(node.inputs) else None
+    return value and value.data
+
+
+def _activation(name: str, node: Node, keywords: Keywords) -> Kind:
+    if not all(map(math.isfinite, keywords.values())):
+        return None
+    return name, dict(activation=nn.Activation(name, **keywords))
+
+
+def _clip(node: Node, keywords: Keywords) -> Kind:
+    given = zip(("min", "max"), node.inputs[1:], strict=False)
+    limits = {**keywords, **{name: math.nan if rank(x) else scalar(x) for name, x in given if x}}
+    is_in_order = limits.get("min", -math.inf) <= limits.get("max", math.inf)
+    return _activation("clip", node, limits) if is_in_order else None
+
+
+def _hard_sigmoid(node: Node, keywords: Keywords) -> Kind:
+    is_usual = (
+        math.isclose(keywords.get("alpha", 0.2), 1 / 6, rel_tol=1e-7) and keywords.get("beta", 0.5) == 0.5
+    )
+    return _activation("hard_sigmoid", node, {}) if is_usual else None
+
+
+def _gelu(node: Node, keywords: Keywords) -> Kind:
+    return _activation("gelu", node, {}) if keywords.get("approximate", "none") == "none" else None
+
+
+def _reduction(kind: str, node: Node, keywords: Keywords) -> Kind:
+    if len(node.inputs) > 1 and _data(node, 1) is None:
+        return None
+    axes = ints(keywords.get("axes", _data(node, 1))) or (
+        () if keywords.get("noop_with_empty_axes") else None
+    )
+    return kind, dict(axes=axes, keepdims=bool(keywords.get("keepdims", 1)))
+
+
+def _conv(node: Node, keywords: Keywords) -> Kind:
+    return "conv", dict(apply=partial(conv, **keywords), filter_axis=0, channel_axis=1, activation=None)
+
+
+def _by_columns(x: Any, w: Any, bias: Any = None, **options: Any) -> Any:
+    return nn.linear(x, w.T, bias, **options)
+
+
+def _linear(node: Node, keywords: Keywords) -> Kind:
+    _, w, *bias = node.inputs
+    if not w or not w.shape or rank(w) != 2 or w.dtype is None or w.dtype.kind != "f":
+        return None
+    axis = 0 if keywords.get("transB") else 1
+    is_plain = keywords.get("alpha", 1) == keywords.get("beta", 1) == 1 and not keywords.get("transA")
+    if not is_plain or not all(part and part.shape == (w.shape[axis],) for part in bias):
+        return None
+    apply = _by_columns if axis else nn.linear
+    return "linear", dict(apply=apply, filter_axis=axis, channel_axis=-1, activation=None)
+
+
+def _batch_norm(node: Node, keywords: Keywords) -> Kind:
+    return None if keywords.get("training_mode") else ("batch_norm", dict(eps=keywords.get("epsilon", 1e-5)))
+
+
+def _quantizing(kind: str, node: Node, keywords: Keywords) -> Kind:
+    scale, zero_point, x = _data(node, 1), _data(node, 2), node.inputs[0]
+    if kind == "dequantize" and len(node.inputs) == 2 and x and x.dtype is not None:
+        zero_point = np.zeros((), x.dtype)
+    if (
+        scale is None
+        or zero_point is None
+        or keywords.get("block_size")
+        or keywords.get("precision") is not None
+    ):
+        return None
+    if scale.dtype != np.float32 or node.outputs[0].dtype not in (scale.dtype, zero_point.dtype):
+        return None
+    return kind, dict(scale=scale, zero_point=zero_point, axis=keywords.get("axis", 1))
+
+
+_KINDS: dict[str, Callable[[Node, Keywords], Kind]] = dict(
+    BatchNormalization=_batch_norm,
+    Clip=_clip,
+    Conv=_conv,
+    DequantizeLinear=partial(_quantizing, "dequantize"),
+    Elu=partial(_activation, "elu"),
+    Gelu=_gelu,
+    Gemm=_linear,
+    HardSigmoid=_hard_sigmoid,
+    HardSwish=partial(_activation, "hard_swish"),
+    LeakyRelu=partial(_activation, "leaky_relu"),
+    MatMul=_linear,
+    QuantizeLinear=partial(_quantizing, "quantize"),
+    ReduceMean=partial(_reduction, "mean"),
+    ReduceSum=partial(_reduction, "sum"),
+    Relu=partial(_activation, "relu"),
+    Sigmoid=partial(_activation, "sigmoid"),
+    Softplus=partial(_activation, "softplus"),
+    Tanh=partial(_activation, "tanh"),
+)
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.replace("MatMul", "Matmul").replace("NaN", "Nan")).lower()
+
+
+def describe(node: Node, op_type: str, keywords: Keywords) -> None:
+    """Fill in the node's operator, kind and attributes."""
+    found = _KINDS[op_type](node, keywords) if op_type in _KINDS and len(node.outputs) == 1 else None
+    node.kind, node.attributes = found or (_PLAIN.get(op_type, ""), {})
+    node.operator = node.kind or _snake_case(op_type).replace("normalization", "norm")
+    if node.kind == "conv" and (w := node.inputs[1]) and rank(w) > 2:
+        node.operator = f"conv{rank(w) - 2}d"
+    node.needs_values = op_type in ("NonMaxSuppression", "NonZero", "Unique")

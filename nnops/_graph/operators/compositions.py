@@ -1,0 +1,35 @@
+"""Operators that patterns and readers share, and that no single nnops call does."""
+
+import math
+
+import numpy as np
+
+from nnops._api.array import Array
+from nnops._api.creation import full
+from nnops._api.elementwise.logic import isfinite
+from nnops._api.elementwise.transcendental import exp, log1p
+from nnops._api.operands import mapped
+from nnops._api.searching import where
+from nnops._base.dtypes import widened
+from nnops._core.expression import Expr, apply
+
+
+def _tanh_gelu(stored: Expr) -> Expr:
+    x = stored.astype(widened(stored.dtype))
+    return x * 0.5 * (apply("tanh", (x + x * 0.044715 * x * x) * math.sqrt(2 / math.pi)) + 1)
+
+
+def tanh_gelu(x: Array) -> Array:
+    return mapped(_tanh_gelu, x, dtype=x.dtype if x.dtype.kind == "f" else None)
+
+
+def log_sum_exp(x: Array, axes: tuple[int, ...]) -> Array:
+    """It keeps the axes. The largest element's term is left out of the sum, lest it swallow the others."""
+    if not x.size:
+        shape = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
+        return full(shape, -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min, dtype=x.dtype)
+    largest = x.max(axes, keepdims=True)
+    shift = where(isfinite(largest), largest, 0)
+    is_largest = x == shift
+    others = where(is_largest, 0, exp(x - shift)).sum(axes, keepdims=True)
+    return shift + log1p(others + (is_largest.sum(axes, others.dtype, keepdims=True) - 1))

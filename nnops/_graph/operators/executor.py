@@ -1,0 +1,102 @@
+"""Runs a graph on inputs of any size.
+
+Lowering a trace takes as long as many calls, and saves only part of each. So a shape runs node by node, on the same
+packed weights, until it has shown that it will come back. A graph without open sizes is lowered at once.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, TypeAlias
+
+from nnops._api.array import Array
+from nnops._base.errors import ValuesNeededError
+from nnops._base.operand import Shape
+from nnops._graph.compiled import compile
+from nnops._graph.operators.graph import Graph
+from nnops._graph.operators.interpreter import run_to_arrays
+from nnops._graph.operators.layers import fuse_layers
+from nnops._graph.operators.patterns import join_idioms
+from nnops._graph.operators.splitting import Split, split
+from nnops._runtime.devices import Device, default_device
+from nnops._runtime.recording import is_compiling, recording
+
+CALLS_IN_A_ROW = 3  # with one shape, the last of which lowers it
+_CALLS_IN_ALL = 64  # the same, between calls with other shapes
+_MAX_COUNTED = 1024  # shapes
+_MAX_LOWERED = 32
+
+Shapes: TypeAlias = tuple[Shape, ...]
+Function: TypeAlias = Callable[..., Sequence[Any]]
+
+
+def _compiled(graph: Graph) -> Function:
+    return compile(lambda *inputs: run_to_arrays(graph, {}, *inputs))
+
+
+def _copies(results: Sequence[Array]) -> list[Array]:
+    """A result may be a weight, an input or a view, so the caller gets a copy."""
+    return [y.copy() for y in results]
+
+
+def _stepwise(graph: Graph, *inputs: Array) -> list[Array]:
+    return _copies(run_to_arrays(graph, {}, *inputs))
+
+
+def _in_two_parts(head: Function, parts: Split, *inputs: Array) -> list[Array]:
+    cut = dict(zip(parts.head.outputs, head(*inputs), strict=True))
+    return _copies(run_to_arrays(parts.tail, cut, *inputs))
+
+
+class Executor:
+    """Threads can share one. It takes no lock: a race can only miscount a call, or lower a shape twice."""
+
+    def __init__(self, graph: Graph, device: Device) -> None:
+        self._has_open_sizes = any(x.shape is None or None in x.shape for x in graph.inputs)
+        graph = join_idioms(graph)
+        # Without open sizes the lowering does this, and keeps no scaled copy of the weights.
+        self._graph, self._device = fuse_layers(graph) if self._has_open_sizes else graph, device
+        self._lowered: dict[Shapes, Function] = {}
+        self._calls: dict[Shapes, int] = {}
+        self._latest: tuple[Shapes | None, int] = None, 0  # the last call's shapes, and how often in a row
+
+    @cached_property
+    def _parts(self) -> Split:
+        return split(self._graph)
+
+    def __call__(self, *inputs: Array) -> Sequence[Array]:
+        shapes = tuple([x.shape for x in inputs])
+        with default_device(self._device):
+            if is_compiling():
+                return run_to_arrays(self._graph, {}, *inputs)
+            if recording.get() is not None:  # `explain` shows what a shape runs once it has come back
+                return _compiled(self._graph)(*inputs)
+            if (lowered := self._lowered.get(shapes)) is not None:
+                self._latest = None, 0
+                return lowered(*inputs)
+            if self._has_open_sizes and not self._has_come_back(shapes):
+                return _stepwise(self._graph, *inputs)
+            return self._lower(shapes, inputs)
+
+    def _has_come_back(self, shapes: Shapes) -> bool:
+        latest, in_a_row = self._latest
+        self._latest = shapes, (in_a_row := in_a_row + 1 if shapes == latest else 1)
+        if len(self._calls) >= _MAX_COUNTED:
+            self._calls = {}
+        self._calls[shapes] = in_all = self._calls.get(shapes, 0) + 1
+        return in_a_row >= CALLS_IN_A_ROW or in_all >= _CALLS_IN_ALL
+
+    def _lower(self, shapes: Shapes, inputs: Sequence[Array]) -> Sequence[Array]:
+        """Run the first way that needs no values while it is traced, and keep it for these shapes."""
+        parts = self._parts
+        ways = [] if parts.is_certain else [_compiled(self._graph)]
+        ways += [partial(_in_two_parts, _compiled(parts.head), parts), partial(_stepwise, self._graph)]
+        for way in ways:
+            try:
+                results = way(*inputs)
+                break
+            except ValuesNeededError:
+                if way is ways[-1]:
+                    raise
+        self._calls.pop(shapes, None)
+        self._lowered = dict([*self._lowered.items(), (shapes, way)][-_MAX_LOWERED:])
+        return results

@@ -1,0 +1,47 @@
+"""A convolution or a `linear` that is called, outside any trace, on a model's weights."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from nnops._base.operand import Operand, contiguous
+from nnops._base.tensor import Tensor, View
+from nnops._core.backend import WeightedPlan
+from nnops._core.convolution.problem import MIN_CHANNELS_LAST, Convolution
+from nnops._runtime.constants import address_of, memory_of, packed_once, packing_key
+from nnops._runtime.devices import Device
+from nnops._runtime.dispatch import Rule, find_step, require_data, run
+from nnops._runtime.profiling import timed
+from nnops._runtime.recording import recording
+
+
+def _keeping_weights(operands: Sequence[Operand], rule: Rule, *options: Any) -> Convolution:
+    """A channels-first result is stored with its channels last, where the next layer reads it fastest."""
+    problem = rule(operands, *options)
+    assert isinstance(problem, Convolution)
+    if problem.filters < MIN_CHANNELS_LAST or problem.plane == 1:
+        return replace(problem, keeps_weights=True)
+    result, y = problem.result, problem.y
+    channels = result.ndim - problem.spatial_axes - 1
+    order = [*range(channels), *range(channels + 1, result.ndim), channels]
+    result, y = contiguous(result.shape, result.dtype, order), contiguous(y.shape, y.dtype)
+    return replace(problem, result=result, y=y, keeps_weights=True)
+
+
+def run_layer(
+    device: Device, rule: Rule, options: Sequence[Any], inputs: Sequence[Tensor], out: View | None = None
+) -> View:
+    """`run`, which packs weights that are views of a `Constant` only once."""
+    x, *weights = inputs
+    memory = memory_of(weights[0]) if out is None and recording.get() is None else None
+    if memory is None or None in (addresses := list(map(address_of, weights))):
+        return run(device, rule, options, inputs, out)
+    step = find_step(device, _keeping_weights, (rule, *options), inputs)
+    problem, plan, out = step.problem, step.plan, step.allocate()
+    if isinstance(problem, Convolution) and isinstance(plan, WeightedPlan):  # or else the result is empty
+        require_data(inputs)
+        if (packed := memory.packings.get(key := packing_key(device, problem, plan, addresses))) is None:
+            packed = memory.packings[key] = packed_once(key, partial(plan.pack, *weights))
+        timed(device, step.algorithm, plan.run_packed, out, x, packed.tensors)
+    return out

@@ -1,0 +1,81 @@
+"""Memory that nothing will write again, as a model's weights are, and the packed copies that are made of it.
+
+Any view of such memory is known by its address. So it needs no copy in a trace and no hash, and a layer that is
+called on it packs it once, for every size of input.
+"""
+
+import itertools
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnops._base.tensor import Strided, Tensor, View
+from nnops._core.backend import Native, WeightedPlan
+from nnops._core.convolution.problem import Convolution
+from nnops._runtime.devices import Device
+
+
+class Packed:
+    """A tuple can't be referred to weakly."""
+
+    def __init__(self, tensors: tuple[Native, ...]) -> None:
+        self.tensors = tensors
+
+
+class _Memory:
+    """It holds its owner, whose id so stays its own."""
+
+    def __init__(self, owner: object) -> None:
+        self.owner, self.number = owner, next(_numbers)
+        self.packings: dict[Hashable, Packed] = {}  # of the layers that were called on it outside a trace
+
+
+_numbers = itertools.count()
+_memories: weakref.WeakValueDictionary[int, _Memory] = weakref.WeakValueDictionary()
+# So that a function that runs at several shapes holds its weights once.
+_packings: weakref.WeakValueDictionary[Hashable, Packed] = weakref.WeakValueDictionary()
+
+
+def _owner(tensor: Tensor) -> object:
+    if type(tensor) is Strided:
+        return tensor.buffer
+    owner: Any = tensor
+    base: Any = tensor
+    while (base := getattr(base, "base", None)) is not None:
+        owner = base if isinstance(base, np.ndarray) else owner
+    return owner
+
+
+class Constant:
+    """A promise that a tensor's memory never changes, which lasts as long as this object."""
+
+    def __init__(self, device: Device, tensor: View) -> None:
+        owner = _owner(tensor)
+        self.device, self.tensor = device, tensor
+        self._memory = _memories.setdefault(id(owner), _Memory(owner))
+
+
+def memory_of(tensor: Tensor) -> _Memory | None:
+    """None unless the tensor is a view of a `Constant`."""
+    return _memories.get(id(_owner(tensor)))
+
+
+def address_of(tensor: Tensor) -> Hashable:
+    """Stands for the content of a view of a `Constant`. None for any other tensor."""
+    if (memory := memory_of(tensor)) is None:
+        return None
+    start = tensor.offset if type(tensor) is Strided else tensor.__array_interface__["data"][0]
+    return memory.number, start, tensor.shape, tensor.strides, tensor.dtype
+
+
+def packing_key(
+    device: Device, problem: Convolution, plan: WeightedPlan, contents: Sequence[Hashable]
+) -> Hashable:
+    """`contents` stand for the weights and the bias."""
+    return device, type(plan), plan.packing, problem.w, problem.groups, problem.quants, *contents
+
+
+def packed_once(key: Hashable, pack: Callable[[], tuple[Native, ...]]) -> Packed:
+    return _packings.get(key) or _packings.setdefault(key, Packed(pack()))
