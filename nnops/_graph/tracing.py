@@ -28,7 +28,7 @@ from nnops._runtime.constants import memory_of
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import require_data, run
 from nnops._runtime.recording import Record, Trace, recording_to
-from nnops._runtime.scope import scope
+from nnops._runtime.scope import node_names, scope
 
 
 def _whole(symbol: Symbol) -> Strided:
@@ -190,6 +190,7 @@ def _node(record: Record, inputs: list[Strided | Any], outs: list[Strided]) -> N
     node = Node(
         name.replace("input", "copy"), record.device, problem, inputs, outs, record.rule, record.options
     )
+    node.origins = node_names()
     if type(problem) is Map:
         operands = zip(inputs, problem.inputs, strict=True)
         views = [

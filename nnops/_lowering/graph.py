@@ -33,6 +33,7 @@ class Node:
     plan: Plan | None = None  # of a routine on the host, which no backend could plan again
     layers: Sequence["Node"] = ()  # that it runs together
     gain: HostArray | None = None  # for each filter; it waits for the packing, so that no copy is kept
+    origins: tuple[str, ...] = ()  # the names of the model's nodes that it stands for
 
     @property
     def out(self) -> Strided:
@@ -103,7 +104,8 @@ class Editor:
         for old in absorbed:
             self.remove(old)
         self._link(node, set.discard)
-        vars(node).update(vars(new))
+        origins = tuple(dict.fromkeys(name for old in (*absorbed, node) for name in old.origins))
+        vars(node).update(vars(new), origins=origins)
         self._link(node, set.add)
 
     def remove(self, node: Node) -> None:

@@ -25,6 +25,7 @@ class Instruction(NamedTuple):
     run: Callable[..., None]
     operands: Sequence[Tensor]
     is_recordable: bool
+    origins: Sequence[str]
 
 
 def step_of(node: Node) -> Step:
@@ -47,9 +48,8 @@ def record_of(node: Node, step: Step) -> Record:
             None, layout if isinstance(node.problem, Convolution) else layout._replace(shape=shape)
         )
 
-    return Record(
-        node.operator, node.device, step, list(map(outline, node.inputs)), list(map(outline, node.outs))
-    )
+    inputs, outs = (list(map(outline, tensors)) for tensors in (node.inputs, node.outs))
+    return Record(node.operator, node.device, step, inputs, outs, origins=node.origins)
 
 
 def instruction(node: Node, step: Step) -> Instruction:
@@ -71,7 +71,7 @@ def instruction(node: Node, step: Step) -> Instruction:
             plan.run_packed(out, x, (*(plan.pack(*weights) if packed is None else packed.tensors), *residual))
 
     operands = [*node.outs, *map(real_if_known, inputs)]
-    return Instruction(node.operator, step.algorithm, node.device, run, operands, is_recordable)
+    return Instruction(node.operator, step.algorithm, node.device, run, operands, is_recordable, node.origins)
 
 
 def overwritable(node: Node, step: Step) -> Strided | None:

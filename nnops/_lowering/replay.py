@@ -41,8 +41,9 @@ class _Workplace:
                     entry()  # type: ignore[operator]
             return
         for step in self._instructions:
+            operands = _filled(step.operands, memory)
             timed(
-                step.device, step.algorithm, step.run, *_filled(step.operands, memory), operator=step.operator
+                step.device, step.algorithm, step.run, *operands, operator=step.operator, origins=step.origins
             )
         self._is_warm = True
 

@@ -9,8 +9,9 @@ from nnops._base.operand import Operand, contiguous
 from nnops._base.tensor import Tensor, View
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution.problem import MIN_CHANNELS_LAST, Convolution
+from nnops._runtime.arena import WORTH_KEEPING, current_arena
 from nnops._runtime.constants import address_of, memory_of, packed_once, packing_key
-from nnops._runtime.devices import Device
+from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import Rule, find_step, require_data, run
 from nnops._runtime.profiling import timed
 from nnops._runtime.recording import recording
@@ -38,7 +39,9 @@ def run_layer(
     if memory is None or None in (addresses := list(map(address_of, weights))):
         return run(device, rule, options, inputs, out)
     step = find_step(device, _keeping_weights, (rule, *options), inputs)
-    problem, plan, out = step.problem, step.plan, step.allocate()
+    problem, plan, arena = step.problem, step.plan, current_arena.get()
+    is_recycled = device is CPU and problem.result.nbytes >= WORTH_KEEPING
+    out = arena.empty(problem.result) if arena and is_recycled else step.allocate()
     if isinstance(problem, Convolution) and isinstance(plan, WeightedPlan):  # or else the result is empty
         require_data(inputs)
         if (packed := memory.packings.get(key := packing_key(device, problem, plan, addresses))) is None:

@@ -119,15 +119,13 @@ def _is_plain(value: object) -> bool:
 
 def _explained(record: Record) -> ExplainedStep:
     step = record.step
+    parameters = step.problem.parameters() | ({"nodes": ", ".join(record.origins)} if record.origins else {})
     return ExplainedStep(
         record.operator,
         record.device.name,
         tuple(map(_label, record.inputs)),
         ", ".join(map(_label, record.outs)),
-        {
-            name: value if _is_plain(value) else str(value)
-            for name, value in step.problem.parameters().items()
-        },
+        {name: value if _is_plain(value) else str(value) for name, value in parameters.items()},
         step.algorithm,
         None if step.config is None else str(step.config),
         step.problem.flops,

@@ -50,8 +50,9 @@ def choose(device: Device, problem: Problem) -> Choice:
     found = candidates(device, problem)
     if not problem.is_tunable:
         return found[0]
-    winner = _unsaved and _unsaved.get((device, problem))
-    winner = winner or (is_in_use(_FOLDER) and _winner(device, problem).read())
+    winner = _unsaved.get((device, problem)) if _unsaved else None
+    if winner is None and is_in_use(_FOLDER):
+        winner = _winner(device, problem).read()
     if not winner:
         return found[0]
     return next((choice for choice in found if str(choice).encode() == winner), found[0])

@@ -17,6 +17,7 @@ from nnops._runtime.dispatch import assign, require_data
 from nnops._runtime.plan_cache import Step
 from nnops._runtime.profiling import timed
 from nnops._runtime.recording import Record, Trace, is_compiling, recording, resolved
+from nnops._runtime.scope import scope
 
 _LONG_INPUT, _LONG_RESULT = 2**19, 2**25  # elements: a factorisation of so many can take a second
 
@@ -89,8 +90,14 @@ def _transferred(source: Device, target: Device, tensor: View) -> list[View]:
     return [transfer(tensor, source, target)]
 
 
-def _checked(check: Callable[[View], Any], tensor: View) -> list[View]:
-    check(tensor)
+def _checked(check: Callable[[View], Any], label: str, tensor: View) -> list[View]:
+    """`label` names the model's node that the check is from, if there is one."""
+    try:
+        check(tensor)
+    except (IndexError, ValueError) as error:
+        if label and scope.get() is None:  # or else that node is still running, and will say so
+            error.args = (f"{label}: {error}",)
+        raise
     return []
 
 
@@ -134,4 +141,5 @@ def check_values(device: Device, tensor: View, check: Callable[[View], Any]) -> 
     if trace is None:
         check(tensor)
     elif trace.will_run:
-        _recorded(trace, device, "check", partial(_checked, check), [tensor], [])
+        label = node.label if (node := scope.get()) else ""
+        _recorded(trace, device, "check", partial(_checked, check, label), [tensor], [])

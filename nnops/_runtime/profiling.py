@@ -1,10 +1,11 @@
 """`profile`: the time that each kernel takes, by its device's own clock."""
 
+import itertools
 import json
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from nnops._base.errors import current_operator
 from nnops._core.backend import Timing
 from nnops._runtime.devices import Device
-from nnops._runtime.scope import scope
+from nnops._runtime.scope import node_names, scope
 
 T = TypeVar("T")
 
@@ -39,7 +40,7 @@ class Profile:
     """
 
     def __init__(self) -> None:
-        self._seen: list[tuple[str, str, list[Timing]]] = []
+        self._seen: list[tuple[str, str, str, list[Timing]]] = []  # operator, device, a model's nodes
         self._outer: dict[int, list[tuple[Profile, ...]]] = defaultdict(list)
 
     def __enter__(self) -> Self:
@@ -55,7 +56,7 @@ class Profile:
         """In order. Each has ``operator``, ``kernel``, ``device``, ``start``, ``seconds`` and ``step``."""
         events = [
             ProfileEvent(operator, timing.kernel, device, *timing.interval(), step)
-            for step, (operator, device, timings) in enumerate(self._seen)
+            for step, (operator, device, _, timings) in enumerate(self._seen)
             for timing in timings
         ]
         first = min((event.start for event in events), default=0)
@@ -68,7 +69,9 @@ class Profile:
 
     def __repr__(self) -> str:
         times: dict[tuple[str, ...], list[float]] = defaultdict(list)
-        for event in self.events:
+        slowest: dict[tuple[str, ...], str] = {}
+        for event in sorted(self.events, key=lambda event: event.seconds):
+            slowest[event[:3]] = self._seen[event.step][2]
             times[event[:3]].append(event.seconds)
         total = sum(map(sum, times.values()))
         rows = [("operator", "kernel", "device", "calls", "each, us", "total, ms", "share")]
@@ -81,18 +84,24 @@ class Profile:
             f"{'<' if i < 3 else '>'}{max(map(len, column))}"
             for i, column in enumerate(zip(*rows, strict=True))
         ]
-        return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)
+        nodes = ["slowest node" * any(slowest.values()), *(slowest[row[:3]] for row in rows[1:-1]), ""]
+        lines = zip(rows, nodes, strict=True)
+        return "\n".join("  ".join([*map(format, row, formats), node]).rstrip() for row, node in lines)
 
     def __getstate__(self) -> dict[str, Any]:
         steps = [(*names, [(t.kernel, t.interval()) for t in timings]) for *names, timings in self._seen]
-        return {"steps": steps}
+        return {
+            "steps": [(*names[:2], intervals) for *names, intervals in steps],
+            "nodes": [step[2] for step in steps],
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Profile.__init__(self)
         # nnops 0.1.0 could pickle only an empty profile, and wrote no steps.
-        for operator, device, intervals in state.get("steps", ()):
+        steps = zip(state.get("steps", ()), state.get("nodes", itertools.repeat("")), strict=False)
+        for (operator, device, intervals), nodes in steps:
             timings = [Timing(kernel, partial(tuple, interval)) for kernel, interval in intervals]
-            self._seen.append((operator, device, timings))
+            self._seen.append((operator, device, nodes, timings))
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the events as Chrome's trace JSON, which Perfetto opens. Each device has a track."""
@@ -102,11 +111,13 @@ class Profile:
             dict(ph="M", name="thread_name", pid=1, tid=track, args={"name": device})
             for device, track in tracks.items()
         ]
-        for operator, kernel, device, start, seconds, _ in events:
+        for operator, kernel, device, start, seconds, step in events:
             name = f"{operator}: {kernel}"
             trace.append(
                 dict(ph="X", name=name, pid=1, tid=tracks[device], ts=start * 1e6, dur=seconds * 1e6)
             )
+            if nodes := self._seen[step][2]:
+                trace[-1]["args"] = {"nodes": nodes}
         Path(path).write_text(json.dumps({"traceEvents": trace}), encoding="utf-8")
 
 
@@ -129,7 +140,14 @@ def profile() -> Profile:
     return Profile()
 
 
-def timed(device: Device, kernel: str, work: Callable[..., T], *args: Any, operator: str = "") -> T:
+def timed(
+    device: Device,
+    kernel: str,
+    work: Callable[..., T],
+    *args: Any,
+    operator: str = "",
+    origins: Sequence[str] = (),
+) -> T:
     """``work(*args)``, reported to the profiles that are listening."""
     profiles = listening.get()
     if not profiles:
@@ -144,5 +162,5 @@ def timed(device: Device, kernel: str, work: Callable[..., T], *args: Any, opera
     node = scope.get()
     operator = operator or (node.operator if node else current_operator()) or "Array"
     for listener in profiles:
-        listener._seen.append((operator, device.name, timings))
+        listener._seen.append((operator, device.name, ", ".join(origins or node_names()), timings))
     return result

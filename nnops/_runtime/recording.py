@@ -21,6 +21,7 @@ class Record(NamedTuple):
     outs: Sequence[Strided | Any]  # placeholders, unless the call was given a real array as `out`
     rule: Callable[..., Any] | None = None
     options: Sequence[Any] = ()
+    origins: Sequence[str] = ()  # the names of a model's nodes
 
 
 class Trace:

@@ -1,4 +1,4 @@
-"""The node of a model that is running, whose names its steps carry into `explain` and `profile`."""
+"""The node of a model that is running, whose names its steps carry into `explain`, `profile` and errors."""
 
 from contextvars import ContextVar
 from typing import Protocol
@@ -6,7 +6,14 @@ from typing import Protocol
 
 class Named(Protocol):
     name: str  # in the model's file
+    label: str  # for errors
     operator: str
 
 
 scope: ContextVar[Named | None] = ContextVar("scope", default=None)
+
+
+def node_names() -> tuple[str, ...]:
+    """That of the running node, if there is one."""
+    node = scope.get()
+    return () if node is None else (node.name,)

@@ -29,7 +29,7 @@ def _data(node: Node, position: int) -> Any:
     return value and value.data
 
 
-def _activation(name: str, node: Node, keywords: Keywords) -> Kind:
+def _activation(name: Any, node: Node, keywords: Keywords) -> Kind:
     if not all(map(math.isfinite, keywords.values())):
         return None
     return name, dict(activation=nn.Activation(name, **keywords))

@@ -15,7 +15,7 @@ _PLAIN = dict(
     ADD="add", DIV="divide", EXP="exp", LOG="log", MUL="multiply", POW="power", RSQRT="rsqrt", SQRT="sqrt",
     SQUARE="square", SQUARED_DIFFERENCE="squared_difference", SUB="subtract",
 )  # fmt: skip
-_ACTIVATIONS = dict(
+_ACTIVATIONS: dict[str, Any] = dict(
     ELU="elu", GELU="gelu", HARD_SWISH="hard_swish", LEAKY_RELU="leaky_relu", LOGISTIC="sigmoid", RELU="relu",
     RELU6="relu6", TANH="tanh",
 )  # fmt: skip

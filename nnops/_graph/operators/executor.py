@@ -17,6 +17,7 @@ from nnops._graph.operators.interpreter import run_to_arrays
 from nnops._graph.operators.layers import fuse_layers
 from nnops._graph.operators.patterns import join_idioms
 from nnops._graph.operators.splitting import Split, split
+from nnops._runtime.arena import Arena, current_arena
 from nnops._runtime.devices import Device, default_device
 from nnops._runtime.recording import is_compiling, recording
 
@@ -56,6 +57,7 @@ class Executor:
         # Without open sizes the lowering does this, and keeps no scaled copy of the weights.
         self._graph, self._device = fuse_layers(graph) if self._has_open_sizes else graph, device
         self._lowered: dict[Shapes, Function] = {}
+        self._idle: list[Arena] = []
         self._calls: dict[Shapes, int] = {}
         self._latest: tuple[Shapes | None, int] = None, 0  # the last call's shapes, and how often in a row
 
@@ -74,8 +76,20 @@ class Executor:
                 self._latest = None, 0
                 return lowered(*inputs)
             if self._has_open_sizes and not self._has_come_back(shapes):
-                return _stepwise(self._graph, *inputs)
+                return self._in_an_arena(inputs)
             return self._lower(shapes, inputs)
+
+    def _in_an_arena(self, inputs: Sequence[Array]) -> list[Array]:
+        try:
+            arena = self._idle.pop()
+        except IndexError:
+            arena = Arena()
+        token = current_arena.set(arena)
+        try:
+            return _stepwise(self._graph, *inputs)
+        finally:
+            current_arena.reset(token)
+            self._idle.append(arena)
 
     def _has_come_back(self, shapes: Shapes) -> bool:
         latest, in_a_row = self._latest
@@ -87,7 +101,7 @@ class Executor:
 
     def _lower(self, shapes: Shapes, inputs: Sequence[Array]) -> Sequence[Array]:
         """Run the first way that needs no values while it is traced, and keep it for these shapes."""
-        parts = self._parts
+        parts, self._idle = self._parts, []  # a lowered trace has buffers of its own
         ways = [] if parts.is_certain else [_compiled(self._graph)]
         ways += [partial(_in_two_parts, _compiled(parts.head), parts), partial(_stepwise, self._graph)]
         for way in ways:

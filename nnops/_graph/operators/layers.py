@@ -37,7 +37,7 @@ def _filters(layer: Node) -> int | None:
     w, *bias = layer.inputs[1:]
     if w is None or not w.shape or w.dtype not in (float32, float64) or layer.attributes["activation"]:
         return None
-    if not all(part and part.is_constant and part.dtype == w.dtype for part in (w, *bias)):
+    if not all(part.is_constant and part.dtype == w.dtype for part in (w, *bias) if part):
         return None
     return w.shape[int(layer.attributes["filter_axis"])]
 

@@ -32,7 +32,7 @@ def _over(x: Pattern, divisor: float) -> list[Pattern]:
 
 
 def _activation(
-    name: str, function: Callable[..., Any], node: Node, x: Value, **others: Any
+    name: Any, function: Callable[..., Any], node: Node, x: Value, **others: Any
 ) -> list[Node] | None:
     if x.dtype not in (float32, float64):
         return None
@@ -116,7 +116,7 @@ def _integer_sum(node: Node, left: Node, right: Node) -> list[Node] | None:
 def _integer_conv(node: Node, layer: Node, x: Node, w: Node, bias: Node | None = None) -> list[Node] | None:
     """A convolution between a dequantize and a quantize needs no floats."""
     quants = [_quantization(x), _quantization(w, layer.attributes["filter_axis"]), _quantization(node)]
-    if None in quants or layer.attributes["activation"] or len(layer.inputs) != 2 + (bias is not None):
+    if None in quants or layer.attributes["activation"] or len(layer.reads()) != 2 + (bias is not None):
         return None
     unit = np.multiply(np.ravel(x.attributes["scale"]), np.ravel(w.attributes["scale"]), dtype=float64)
     if (abs(np.log2(unit / np.ravel(node.attributes["scale"]))) > 100).any() or (

@@ -1,11 +1,12 @@
 """Convolutions, and the attributes that all sliding windows share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import nnops as nn
 from nnops import Array
 from nnops._base.errors import ShapeError, UnsupportedError
+from nnops._base.tensor import operand_of
 from nnops._formats.onnx.operators.shapes import padded
 from nnops._formats.onnx.table import NodeInfo, operator
 
@@ -26,6 +27,16 @@ def for_rank(name: str, x: Any) -> Any:
     if x.ndim > 5:
         raise UnsupportedError(f"x has {x.ndim - 2} spatial axes, and the most is 3")
     return getattr(nn, f"{name}{x.ndim - 2}d")
+
+
+def as_stored(
+    function: Callable[..., Any], x: Array, *args: Any, layout: str = "NCHW", **options: Any
+) -> Any:
+    """Call an operator that needs contiguous images. Those that are stored with their channels last stay so."""
+    stored = operand_of(x._tensor)
+    if layout == "NCHW" and x.ndim > 2 and not stored.is_contiguous and stored.moved(1, -1).is_contiguous:
+        return nn.moveaxis(function(nn.moveaxis(x, 1, -1), *args, layout="NHWC", **options), -1, 1)
+    return function(x, *args, layout=layout, **options)
 
 
 def margins_of(pads: Ints, rank: int) -> list[tuple[int, int]]:

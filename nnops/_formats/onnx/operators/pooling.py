@@ -15,6 +15,7 @@ from nnops._formats.onnx.messages import require_sane
 from nnops._formats.onnx.operators.convolution import (
     AutoPad,
     Ints,
+    as_stored,
     for_rank,
     margins_of,
     too_many_axes,
@@ -23,9 +24,11 @@ from nnops._formats.onnx.operators.convolution import (
 from nnops._formats.onnx.table import Known, ints, operator, widen
 
 
-def _pool(name: str, x: Array, kernel: Ints, ceil_mode: int, options: dict[str, Any], **more: bool) -> Any:
+def _pool(name: str, x: Array, kernel: Ints, ceil_mode: int, options: dict[str, Any], **more: Any) -> Any:
     is_same = options["padding"] in ("same", "same_lower")  # which has its own rule for the size
-    return for_rank(name, x)(x, kernel, ceil_mode=bool(ceil_mode) and not is_same, **options, **more)
+    return as_stored(
+        for_rank(name, x), x, kernel, ceil_mode=bool(ceil_mode) and not is_same, **options, **more
+    )
 
 
 def _taps(
@@ -129,14 +132,14 @@ def lp_pool(
 @operator("GlobalAveragePool")
 def global_average_pool(x: Array) -> Any:
     if 3 <= x.ndim <= 5:
-        return nn.global_avg_pool(x, keepdims=True, layout="NCHW")
+        return as_stored(nn.global_avg_pool, x, keepdims=True)
     return x.mean(tuple(range(2, x.ndim)), keepdims=True)
 
 
 @operator("GlobalMaxPool")
 def global_max_pool(x: Array) -> Any:
     if 3 <= x.ndim <= 5:
-        return nn.global_max_pool(x, keepdims=True, layout="NCHW")
+        return as_stored(nn.global_max_pool, x, keepdims=True)
     return x.max(tuple(range(2, x.ndim)), keepdims=True)
 
 

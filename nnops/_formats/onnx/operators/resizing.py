@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from nnops._core.resample.interpolation import ROUNDINGS, keys_cubic
 from nnops._formats.compositions import along
 from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.messages import require_sane
+from nnops._formats.onnx.operators.convolution import as_stored
 from nnops._formats.onnx.table import Known, ints, operator, widen
 
 _METHODS = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}
@@ -95,14 +97,16 @@ def _by_kernel(
     if coordinates not in ("half_pixel", "asymmetric", "align_corners"):
         return None
     options |= dict(coordinates=coordinates, layout="NCHW" if is_channels_first else "NHWC")
+    # With more than three axes after the channels, the first of those is the kernel's axis of channels.
+    resize = partial(as_stored, nn.resize_image, x) if first == 2 else partial(nn.resize_image, x)
     if all(axis.size * axis.scale == axis.out for axis in spatial):
-        return nn.resize_image(x, [axis.out for axis in spatial], **options)
+        return resize([axis.out for axis in spatial], **options)
     scales = [float(axis.scale) for axis in spatial]
     if all(
         s == axis.scale and math.floor(axis.size * s) == axis.out
         for axis, s in zip(spatial, scales, strict=True)
     ):
-        return nn.resize_image(x, scale=scales, **options)
+        return resize(scale=scales, **options)
     return None
 
 

@@ -1,0 +1,177 @@
+"""Models with open sizes: a new shape runs node by node, and one that comes back is lowered."""
+
+import gc
+import json
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from helpers import assert_close, assert_equal, normal, positive
+from onnx_models import by_reference, load, model_of, node
+
+import nnops as nn
+from nnops._graph import tracing
+from nnops._graph.operators import executor, interpreter
+from nnops._lowering import packing
+from nnops._runtime import constants, plan_cache
+from nnops.cpu.runtime import compiler
+
+CALLS = 3  # in a row, the last of which is lowered
+
+
+def detector():
+    """Layers with all that they can take over, then pooling and resizing, and a tail that depends on the data."""
+    nodes = [
+        node("Conv", ["x", "w"], ["c"], "first", pads=[1, 1, 1, 1]),
+        node("BatchNormalization", ["c", "scale", "shift", "mean", "variance"], ["n"], "norm"),
+        node("Relu", ["n"], ["a"], "relu"),
+        node("MaxPool", ["a"], ["p"], "pool", kernel_shape=[2, 2], strides=[2, 2]),
+        node("Conv", ["p", "v", "shift"], ["d"], "second"),
+        node("Mul", ["gain", "d"], ["m"]),
+        node("Add", ["m", "gain"], ["e"]),
+        node("Resize", ["e", "", "twice"], ["y"]),
+        node("Greater", ["p", "one"], ["is_found"]),
+        node("NonZero", ["is_found"], ["places"]),
+    ]
+    weights = dict(w=normal((16, 8, 3, 3)) / 8, v=normal((16, 16, 1, 1)), gain=normal((16, 1, 1)))
+    weights |= {
+        name: positive((16,)) + i / 4 for i, name in enumerate(["scale", "shift", "mean", "variance"], 1)
+    }
+    weights |= dict(twice=np.float32([1, 1, 2, 2]), one=np.float32(1))
+    return model_of(nodes, {"x": [1, 8, "height", "width"]}, ["y", "places"], weights)
+
+
+def decoder():
+    """One step of attention, with keys that grow and a size that is worked out from the input's."""
+    nodes = [
+        node("MatMul", ["x", "w"], ["product"], "project"),
+        node("Add", ["bias", "product"], ["new"], "bias"),
+        node("Concat", ["past", "new"], ["keys"], axis=0),
+        node("Transpose", ["keys"], ["columns"]),
+        node("MatMul", ["new", "columns"], ["scores"]),
+        node("Softmax", ["scores"], ["shares"], "attend"),
+        node("Shape", ["shares"], ["length"], start=1),
+        node("Concat", ["length", "rest"], ["shape"], axis=0),
+        node("Reshape", ["shares", "shape"], ["y"]),
+    ]
+    weights = dict(w=normal((16, 16)) / 8, bias=normal((16,)), rest=[-1])
+    return model_of(nodes, {"x": ["new", 16], "past": ["old", 16]}, ["y", "keys"], weights)
+
+
+def counted(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args: calls.append(name) or original(*args))
+    return calls
+
+
+def test_both_ways_agree_with_the_reference_on_one_packed_copy(tmp_path, device, monkeypatch):
+    model = load(proto := detector(), tmp_path, device)
+    traces, hashes = (
+        counted(monkeypatch, tracing.Tracer, "finish"),
+        counted(monkeypatch, packing.hashlib, "sha256"),
+    )
+    for height in (12, 6, 7, *[12] * (CALLS - 1)):
+        y, places = model(x := normal((1, 8, height, 10), seed=height))
+        wanted = by_reference(proto, x=x)
+        assert y.flags.c_contiguous
+        assert_close(y, wanted[0])
+        assert_equal(places, wanted[1])
+    assert not traces
+    model(x)
+    packs = counted(monkeypatch, constants, "Packed")
+    hashes.clear()
+    for _ in range(CALLS):
+        assert_close(model(x[:, :, 1:])[0], by_reference(proto, x=x[:, :, 1:])[0])
+    assert len(traces) == 2
+    assert device != "cpu" or (packs, hashes) == ([], [])  # on OpenCL a new size can have another tile
+
+
+def test_a_shape_that_keeps_coming_back_between_others_is_lowered(tmp_path, monkeypatch):
+    model, traces = load(decoder(), tmp_path), counted(monkeypatch, tracing.Tracer, "finish")
+    for other in range(70):
+        model(normal((1, 16)), normal((3, 16)))
+        model(normal((2, 16)), normal((other, 16)))
+        assert len(traces) == (other >= 63)
+
+
+def test_a_growing_cache(tmp_path, device):
+    model, past = load(proto := decoder(), tmp_path, device), np.zeros((0, 16), np.float32)
+    for new in (5, 1, 1, 1):
+        wanted = by_reference(proto, x=(x := normal((new, 16), seed=len(past))), past=past)
+        y, past = model(x, past)
+        assert_close(y, wanted[0])
+        assert_close(past, wanted[1])
+
+
+def test_results_outlive_the_memory_that_the_next_call_uses_again(tmp_path):
+    nodes = [node("MatMul", ["x", "w"], ["a"]), node("Transpose", ["a"], ["view"])]
+    nodes += [node("MatMul", [f"{old}", "w"], [new]) for old, new in ("ab", "bc", "cd")]
+    proto = model_of(nodes, {"x": ["n", 16]}, ["view", "d"], dict(w=normal((16, 16)) / 4))
+    model, inputs = load(proto, tmp_path), [normal((rows, 16), seed=rows) for rows in (3000, 2000, 9000)]
+    for x, results in zip(inputs, list(map(model, inputs)), strict=True):
+        for y, wanted in zip(results, by_reference(proto, x=x), strict=True):
+            assert_close(y, wanted)
+
+
+def test_after_the_first_few_shapes_no_kernel_is_compiled(tmp_path):
+    images, steps = load(detector(), tmp_path), load(decoder(), tmp_path)
+
+    def loaded_after(sizes):
+        for size in sizes:
+            images(normal((1, 8, size, 300 // size + 9)))
+            steps(normal((size // 3, 16)), normal((size, 16)))
+        return set(compiler._loaded)
+
+    assert loaded_after((10, 23, 40)) == loaded_after(range(11, 90, 3))
+
+
+def test_ten_thousand_shapes_hold_memory_flat(tmp_path, monkeypatch):
+    # The caches fill and are trimmed over and over. Small ones leave a leak nowhere to hide.
+    for module, limit in (
+        (plan_cache, "_MAX_STEPS"),
+        (interpreter, "_MAX_REMEMBERED"),
+        (executor, "_MAX_COUNTED"),
+    ):
+        monkeypatch.setattr(module, limit, 16)
+    nodes = [node("MatMul", ["x", "w"], ["p"]), node("Shape", ["p"], ["s"]), node("Neg", ["s"], ["y"])]
+    model = load(model_of(nodes, {"x": ["a", "b", 16]}, constants=dict(w=normal((16, 16)))), tmp_path)
+    x, blocks = normal((100, 100, 16)), []
+    for a in range(1, 101):
+        for b in range(1, 101):
+            assert model(x[:a, :b]).tolist() == [-a, -b, -16]
+        if a in (20, 100):
+            gc.collect()
+            blocks.append(sys.getallocatedblocks())
+    assert blocks[1] - blocks[0] < 4000  # half an object for each shape in between
+    tracemalloc.start()
+    try:
+        for a in range(60, 101):
+            model(x[:a])
+        assert tracemalloc.get_traced_memory()[0] < 3 * x.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_nodes_name_reaches_explain_and_profile(tmp_path, device):
+    model, inputs = load(decoder(), tmp_path, device), (normal((2, 16)), normal((3, 16)))
+    steps = {step.operator: step.parameters.get("nodes") for step in nn.explain(model, *inputs).steps}
+    assert (steps["linear+add"], steps["softmax"]) == ("project, bias", "attend")
+    for _ in range(CALLS):
+        with nn.profile() as profile:
+            model(*inputs)
+        assert {"linear+add", "softmax"} <= {event.operator for event in profile.events}
+        assert any(row.startswith("softmax") and row.endswith("attend") for row in str(profile).splitlines())
+    profile.save_trace(path := tmp_path / "trace.json")
+    assert {"nodes": "attend"} in [event.get("args") for event in json.loads(path.read_text())["traceEvents"]]
+
+
+def test_a_bad_index_names_its_node_both_ways(tmp_path, device):
+    proto = model_of(
+        [node("Gather", ["w", "x"], ["y"], "embed")], {"x": np.int64([0])}, constants=dict(w=normal((4, 2)))
+    )
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
+    model = load(proto, tmp_path, device)
+    for _ in range(CALLS + 1):
+        with pytest.raises(IndexError, match=r"^Model: Gather node 'embed': (getitem: )?index 4"):
+            model(np.int64([1, 4]))
