@@ -26,6 +26,7 @@ from nnops._runtime.choice import can_solve
 from nnops._runtime.devices import CPU, default_dtype
 from nnops._runtime.host import prefers_numpy
 from nnops._runtime.recording import resolved
+from nnops._runtime.scope import scope
 
 _ROWS_WORTH_PACKING = 16
 _WORTH_A_KERNEL = (
@@ -70,6 +71,12 @@ def _beats_blas(a: Array, b: Array, size: int) -> bool:
     return is_constant or (a.ndim >= 2 and a.shape[-2] >= _ROWS_WORTH_PACKING)
 
 
+def _is_stack_for_kernel(a: Array, b: Array, size: int) -> bool:
+    if not size or a.ndim < 2 or b.ndim < 3 or a.dtype != b.dtype or not _beats_blas(a, b, size):
+        return False
+    return can_solve(CPU, stacked_product([operand_of(a._tensor), operand_of(b._tensor)]))
+
+
 @named
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Return ``x1 @ x2``. Leading axes broadcast, and a vector counts as a row on the left, a column on the right.
@@ -92,6 +99,10 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     batch, dtype = broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), _common_dtype(x1, x2)
     shape = (*batch, *x1.shape[-2:-1], *(x2.shape[-1:] if x2.ndim > 1 else ()))
     size = math.prod(shape)
+    if prefers_numpy(x1._device) and scope.get() is not None and _is_stack_for_kernel(x1, x2, size):
+        return primitive(
+            stacked_product, (), x1, x2
+        )  # BLAS's threads would spin beside those of a model's layers
     if prefers_numpy(x1._device) or (x1._device is CPU and not _beats_blas(x1, x2, size)):
         fits_kernel = size * x1.shape[-1] >= _WORTH_A_KERNEL and max(size, x1.size, x2.size) <= MAX_ELEMENTS
         if dtype.char in "fdFD" or not fits_kernel or min(shape[-2:], default=1) < 4 or len(shape) < 2:

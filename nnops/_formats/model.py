@@ -108,7 +108,7 @@ def reader(kind: str) -> Any:
         raise ImportError(
             f'a .{kind} model takes the {kind} package ({error}). Install it: pip install "nnops[{kind}]"'
         ) from error
-    return lazy_import(f"nnops._formats.{kind}")
+    return lazy_import(f"nnops._formats.{kind}.reading")
 
 
 def read_model(kind: str, data: Callable[[], bytes], file: Path | None, device: Device) -> Model:

@@ -2,12 +2,13 @@
 
 import gc
 import json
+import pickle
 import sys
 import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_equal, normal, positive
+from helpers import assert_close, assert_equal, normal, positive, run_python
 from onnx_models import by_reference, load, model_of, node
 
 import nnops as nn
@@ -93,6 +94,26 @@ def test_a_shape_that_keeps_coming_back_between_others_is_lowered(tmp_path, monk
         model(normal((1, 16)), normal((3, 16)))
         model(normal((2, 16)), normal((other, 16)))
         assert len(traces) == (other >= 63)
+
+
+def test_stacked_products_of_new_sizes_leave_blas_alone(tmp_path):
+    nodes = [node("Transpose", ["x"], ["t"], perm=[0, 2, 1]), node("MatMul", ["x", "t"], ["y"])]
+    model, x = load(model_of(nodes, {"x": [3, "n", 8]}), tmp_path), normal((3, 21, 8))
+    with nn.profile() as profile:
+        assert_close(model(x), x.astype(float) @ x.transpose(0, 2, 1), np.float32)
+    assert profile.events[0][:2] == ("matmul", "panels")
+
+
+def test_a_graph_pickles_and_runs_without_onnx(tmp_path):
+    model = load(detector(), tmp_path)
+    (path := tmp_path / "graph").write_bytes(pickle.dumps((model._network.graph, x := normal((1, 8, 6, 6)))))
+    source = """
+        import pickle, sys, nnops as nn
+        from nnops._graph.operators.executor import Executor
+        graph, x = pickle.loads(open(sys.argv[1], "rb").read())
+        print(Executor(graph, nn.Device("cpu"))(nn.asarray(x))[1].tolist(), "onnx" in sys.modules)
+    """
+    assert run_python(source, str(path)).strip() == f"{model(x)[1].tolist()} False"
 
 
 def test_a_growing_cache(tmp_path, device):

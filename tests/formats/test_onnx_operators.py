@@ -11,7 +11,7 @@ from onnx import helper
 from onnx_models import by_onnxruntime, by_reference, graph_of, model_of, node, one_node, value
 
 import nnops as nn
-from nnops._formats.onnx.table import OPERATORS
+from nnops._formats.onnx.building import OPERATORS
 
 AUTO_PADS = ["NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 IMAGE = normal((2, 4, 7, 6))

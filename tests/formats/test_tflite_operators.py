@@ -21,8 +21,8 @@ from tflite_writer import (
 )
 
 import nnops as nn
+from nnops._formats.tflite.building import TRANSLATIONS
 from nnops._formats.tflite.options import DETECTION
-from nnops._formats.tflite.registry import TRANSLATIONS
 
 # LiteRT has no quantized kernel for these.
 FLOAT_ONLY = {

@@ -280,7 +280,8 @@ def test_lazy_imports_register_no_handler_that_runs_before_a_fork():
     source = """
         import os, sys, nnops
         os.register_at_fork = lambda before=None, **after: before and print(before)
-        import nnops.cpu.codegen.build, nnops.cl, nnops._formats.onnx, nnops._formats.tflite, array_api_compat
+        import nnops.cpu.codegen.build, nnops.cl, array_api_compat
+        import nnops._formats.onnx.reading, nnops._formats.tflite.reading
     """
     assert run_python(source) == ""
 

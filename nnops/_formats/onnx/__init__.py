@@ -1,23 +1,5 @@
-"""The ONNX reader: `weights` takes the tensors out of a file, `building` translates its nodes to the graph of
-operators, and `rehearsal` tries them.
+"""The ONNX reader, which starts in `reading`.
+
+A graph that it has made pickles, and runs without the `onnx` package, which is slow to import. So `operators`,
+`kinds`, `table` and `checks` must not import that.
 """
-
-from pathlib import Path
-
-from nnops._formats.network import Network
-from nnops._formats.onnx.building import build
-from nnops._formats.onnx.messages import parsed
-from nnops._formats.onnx.rehearsal import rehearse
-from nnops._formats.onnx.weights import Weights
-from nnops._runtime.devices import Device
-
-
-def read(data: bytes, file: Path | None, device: Device) -> Network:
-    # A parsed message keeps all its memory until it goes, so each copy of the weights is dropped in turn.
-    model = parsed(data)
-    del data
-    weights = Weights(model, file)
-    del model
-    inputs, outputs, graph = build(weights, device)
-    rehearse(graph)
-    return Network(inputs, outputs, graph, weights.serialized)

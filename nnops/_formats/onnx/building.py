@@ -12,18 +12,9 @@ from onnx.defs import OpSchema
 
 from nnops._base.errors import UnsupportedError
 from nnops._formats.onnx import microsoft, operators, schemas  # noqa: F401  (operators fills the table)
+from nnops._formats.onnx.checks import quoted, require_sane
 from nnops._formats.onnx.kinds import describe
-from nnops._formats.onnx.messages import (
-    DTYPES,
-    Slot,
-    dtype_of,
-    quoted,
-    require_dtype_code,
-    require_sane,
-    shape_of,
-    subgraphs,
-    text,
-)
+from nnops._formats.onnx.messages import DTYPES, Slot, dtype_of, require_dtype_code, shape_of, subgraphs, text
 from nnops._formats.onnx.ordering import in_order, reads, require_finite
 from nnops._formats.onnx.table import OPERATORS, DataType, NodeInfo, Operator
 from nnops._formats.onnx.weights import Weights

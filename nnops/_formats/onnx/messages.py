@@ -1,23 +1,15 @@
 """Parsing a file, and checked reading of the names, dtypes and shapes in its protobuf messages."""
 
-import reprlib
-from collections.abc import Sequence
-
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
 
-from nnops._base.arguments import MAX_RANK
 from nnops._base.dtypes import SUPPORTED, DType
-from nnops._base.errors import ShapeError, UnsupportedError
-from nnops._base.operand import require_indexable
+from nnops._base.errors import UnsupportedError
 from nnops._graph.operators.graph import Value
 
 DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in SUPPORTED}
 _DTYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items() if code}
-_brief = reprlib.Repr()
-_brief.maxstring = 120
-quoted = _brief.repr  # for a message: a name may be of any length, and hold control characters
 
 
 def text(value: str | bytes) -> str:
@@ -59,14 +51,6 @@ class Slot(Value):
     def declare(self, kind: TypeProto | None) -> None:
         self.type, self.shape = kind, shape_of(kind)
         self.dtype = None if kind is None else DTYPES.get(kind.tensor_type.elem_type)
-
-
-def require_sane(what: str, shape: Sequence[int]) -> None:
-    if len(shape) > MAX_RANK:
-        raise ShapeError(f"{what} has {len(shape)} axes, over the limit of {MAX_RANK}")
-    if min(shape, default=0) < 0:
-        raise ShapeError(f"{what} has the negative shape {tuple(shape)}")
-    require_indexable(**{what: tuple(shape)})
 
 
 def parsed(data: bytes) -> ModelProto:

@@ -6,7 +6,8 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 from onnx import FunctionProto, NodeProto
 
-from nnops._formats.onnx.messages import quoted, subgraphs
+from nnops._formats.onnx.checks import quoted
+from nnops._formats.onnx.messages import subgraphs
 
 _MAX_NODES = 1_000_000  # with functions written out
 _MAX_CALL_DEPTH = 32

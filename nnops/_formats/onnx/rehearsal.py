@@ -18,7 +18,7 @@ from nnops._base.errors import UnsupportedError, ValuesNeededError
 from nnops._base.operand import contiguous
 from nnops._base.tensor import new_placeholder
 from nnops._formats.dry_run import OTHER_NUMBER, DryRun, try_made_up_values
-from nnops._formats.onnx.messages import require_sane
+from nnops._formats.onnx.checks import require_sane
 from nnops._graph.operators.graph import SMALL, Graph, Node, Passing, Value
 from nnops._graph.operators.interpreter import MISFITS, Closure, on_host, reason_for, several
 from nnops._runtime.devices import CPU, default_device

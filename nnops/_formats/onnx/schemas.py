@@ -8,7 +8,8 @@ from onnx import FunctionProto, NodeProto, TypeProto
 from onnx.defs import OpSchema
 
 from nnops._base.errors import UnsupportedError
-from nnops._formats.onnx.messages import Slot, quoted, text
+from nnops._formats.onnx.checks import quoted
+from nnops._formats.onnx.messages import Slot, text
 from nnops._graph.operators.graph import SMALL
 
 _INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, RuntimeError, ValueError, IndexError)

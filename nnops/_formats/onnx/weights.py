@@ -12,14 +12,8 @@ from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
 from nnops._base.errors import UnsupportedError
 from nnops._base.tensor import HostArray
-from nnops._formats.onnx.messages import (
-    DTYPES,
-    dtype_of,
-    quoted,
-    require_dtype_code,
-    require_sane,
-    text,
-)
+from nnops._formats.onnx.checks import quoted, require_sane
+from nnops._formats.onnx.messages import DTYPES, dtype_of, require_dtype_code, text
 from nnops._graph.operators.graph import SMALL
 
 _DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")

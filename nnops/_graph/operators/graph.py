@@ -57,6 +57,10 @@ class Value:
     data: HostArray | None = None  # of a constant. A large one is worked out on first use.
     placed: Constant | None = None  # that data, on the model's device
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without what belongs to a device, or to a reader's subclass."""
+        return Value, (self.dtype, self.shape, self.quant, self.is_constant, self.data)
+
 
 @dataclass(eq=False, slots=True)
 class Node:

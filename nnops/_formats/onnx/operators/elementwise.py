@@ -30,18 +30,16 @@ _BINARY: dict[str, Callable[..., Any]] = dict(
 _VARIADIC: dict[str, Callable[..., Any]] = dict(Max=nn.maximum, Min=nn.minimum, Sum=nn.add)
 
 
-def _register(name: str, function: Callable[..., Any]) -> None:
-    def unary(x: Array) -> Any:
-        return function(x)
-
-    def variadic(*terms: Term) -> Any:
-        return functools.reduce(function, terms)
-
-    operator(name)(unary if name in _UNARY else variadic)
+def _unary(function: Callable[..., Any], x: Array) -> Any:
+    return function(x)
 
 
-for _item in (_UNARY | _BINARY | _VARIADIC).items():
-    _register(*_item)
+def _variadic(function: Callable[..., Any], *terms: Term) -> Any:
+    return functools.reduce(function, terms)
+
+
+for _name, _function in (_UNARY | _BINARY | _VARIADIC).items():
+    operator(_name)(functools.partial(_unary if _name in _UNARY else _variadic, _function))
 
 
 @operator("Mean")

@@ -9,7 +9,7 @@ from nnops import Array
 from nnops._base.arguments import axis_index
 from nnops._base.errors import ShapeError
 from nnops._formats.compositions import along, counting, reversed_sequences
-from nnops._formats.onnx.messages import require_sane
+from nnops._formats.onnx.checks import require_sane
 from nnops._formats.onnx.table import Known, Term, number, operator, widen
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]

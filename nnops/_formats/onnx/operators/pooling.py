@@ -11,7 +11,7 @@ import nnops as nn
 from nnops import Array
 from nnops._base.tensor import HostArray
 from nnops._formats.dry_run import before_host_work
-from nnops._formats.onnx.messages import require_sane
+from nnops._formats.onnx.checks import require_sane
 from nnops._formats.onnx.operators.convolution import (
     AutoPad,
     Ints,

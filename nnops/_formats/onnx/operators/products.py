@@ -7,7 +7,7 @@ from typing import Any
 import nnops as nn
 from nnops import Array
 from nnops._base.errors import ShapeError
-from nnops._formats.onnx.messages import quoted
+from nnops._formats.onnx.checks import quoted
 from nnops._formats.onnx.table import operator, widen
 
 

@@ -1,6 +1,7 @@
 """Reductions, running totals and searches for the best."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -42,35 +43,33 @@ _REDUCTIONS: dict[str, Callable[[Array, Axes], Array]] = dict(
 )
 
 
-def _register(name: str, function: Callable[[Array, Axes], Array]) -> None:
-    @operator(name)
-    def reduce(x: Array, axes: Known = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Array:
-        chosen = axis_indices(ints(axes), x.ndim) or tuple(range(0 if noop_with_empty_axes else x.ndim))
-        y = function(x, chosen).astype(x.dtype, copy=False)
-        return y if keepdims else y.squeeze(chosen)
+def _reduce(
+    name: str, x: Array, axes: Known = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Array:
+    chosen = axis_indices(ints(axes), x.ndim) or tuple(range(0 if noop_with_empty_axes else x.ndim))
+    y = _REDUCTIONS[name](x, chosen).astype(x.dtype, copy=False)
+    return y if keepdims else y.squeeze(chosen)
 
 
-def _register_search(name: str, function: Callable[..., Array]) -> None:
-    @operator(name)
-    def search(x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
-        index = function(
-            nn.flip(x, axis=axis) if select_last_index else x, axis=axis, keepdims=bool(keepdims)
-        )
-        return x.shape[axis] - 1 - index if select_last_index else index
+def _search(
+    function: Callable[..., Array], x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Array:
+    index = function(nn.flip(x, axis=axis) if select_last_index else x, axis=axis, keepdims=bool(keepdims))
+    return x.shape[axis] - 1 - index if select_last_index else index
 
 
-def _register_scan(name: str, function: Callable[..., Array]) -> None:
-    @operator(name)
-    def scan(x: Array, axis: Known, *, exclusive: int = 0, reverse: int = 0) -> Array:
-        return running(function, x, axis_index(number(axis), x.ndim), bool(exclusive), bool(reverse))
+def _scan(
+    function: Callable[..., Array], x: Array, axis: Known, *, exclusive: int = 0, reverse: int = 0
+) -> Array:
+    return running(function, x, axis_index(number(axis), x.ndim), bool(exclusive), bool(reverse))
 
 
-for _item in _REDUCTIONS.items():
-    _register(*_item)
-_register_search("ArgMax", nn.argmax)
-_register_search("ArgMin", nn.argmin)
-_register_scan("CumSum", nn.cumulative_sum)
-_register_scan("CumProd", nn.cumulative_prod)
+for _name in _REDUCTIONS:
+    operator(_name)(partial(_reduce, _name))
+operator("ArgMax")(partial(_search, nn.argmax))
+operator("ArgMin")(partial(_search, nn.argmin))
+operator("CumSum")(partial(_scan, nn.cumulative_sum))
+operator("CumProd")(partial(_scan, nn.cumulative_prod))
 
 
 @operator("TopK")

@@ -16,7 +16,7 @@ from nnops._base.tensor import HostArray
 from nnops._core.resample.interpolation import ROUNDINGS, keys_cubic
 from nnops._formats.compositions import along
 from nnops._formats.dry_run import before_host_work
-from nnops._formats.onnx.messages import require_sane
+from nnops._formats.onnx.checks import require_sane
 from nnops._formats.onnx.operators.convolution import as_stored
 from nnops._formats.onnx.table import Known, ints, operator, widen
 

@@ -11,7 +11,7 @@ import nnops as nn
 from nnops import Array
 from nnops._base.errors import ShapeError
 from nnops._core.resample.interpolation import keys_cubic
-from nnops._formats.onnx.messages import require_sane
+from nnops._formats.onnx.checks import require_sane
 from nnops._formats.onnx.table import Known, operator, widen
 
 Taps = list[tuple[Array, Any]]  # on one axis: positions, and their weights

@@ -12,7 +12,7 @@ from nnops._base.options import PadMode
 from nnops._base.tensor import HostArray
 from nnops._formats.compositions import pieces
 from nnops._formats.dry_run import before_host_work
-from nnops._formats.onnx.messages import require_sane
+from nnops._formats.onnx.checks import require_sane
 from nnops._formats.onnx.table import AsItIs, DataType, Known, NodeInfo, ints, number, operator
 
 
