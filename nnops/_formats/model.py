@@ -16,6 +16,7 @@ from nnops._base.errors import named, require_known_format
 from nnops._base.forking import lazy_import
 from nnops._formats.inputs import as_input, in_order
 from nnops._formats.network import Network
+from nnops._formats.stored import stored_or_read
 from nnops._graph.operators.executor import Executor
 from nnops._interop.call import in_kind_of
 from nnops._interop.lazy import call_lazily, is_lazy
@@ -45,10 +46,10 @@ class Model:
     def __init__(self) -> None:
         raise TypeError("make a Model with nn.load_model")
 
-    def _read(self, kind: str, data: Callable[[], bytes], file: Path | None, device: Device) -> None:
-        # No name here holds the bytes, so that the reader can free them once it has parsed them.
-        self._network = network = reader(kind).read(data(), file, device)
-        self._kind, self._device, self._executor = kind, device, Executor(network.graph, device)
+    def _set_up(self, kind: str, network: Network, device: Device) -> Model:
+        self._kind, self._network, self._device = kind, network, device
+        self._executor = Executor(network.graph, device)
+        return self
 
     @property
     def inputs(self) -> Mapping[str, ArraySpec]:
@@ -98,7 +99,8 @@ class Model:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_known_format("model", state, PICKLE_FORMAT)
-        self._read(state["kind"], lambda: state["data"], None, state["device"])
+        kind, device = state["kind"], state["device"]
+        self._set_up(kind, reader(kind).read(state["data"], None, device), device)
 
 
 def reader(kind: str) -> Any:
@@ -113,9 +115,14 @@ def reader(kind: str) -> Any:
 
 def read_model(kind: str, data: Callable[[], bytes], file: Path | None, device: Device) -> Model:
     """Other files that the model names lie beside `file`. With none, it may name no others."""
-    model = object.__new__(Model)
-    model._read(kind, data, file, device)
-    return model
+
+    def read() -> Network:
+        # No name here holds the bytes, so that the reader can free them once it has parsed them.
+        network: Network = reader(kind).read(data(), file, device)
+        return network
+
+    network = read() if file is None else stored_or_read(file, device, read)
+    return object.__new__(Model)._set_up(kind, network, device)
 
 
 @named

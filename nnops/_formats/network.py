@@ -12,3 +12,4 @@ class Network(NamedTuple):
     outputs: dict[str, ArraySpec]
     graph: Graph
     serialized: Callable[[], bytes]  # a file that needs no other
+    has_other_files: bool = False  # whether some of it came from files that the model's own names

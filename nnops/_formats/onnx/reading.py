@@ -20,4 +20,4 @@ def read(data: bytes, file: Path | None, device: Device) -> Network:
     del model
     inputs, outputs, graph = build(weights, device)
     rehearse(graph)
-    return Network(inputs, outputs, graph, weights.serialized)
+    return Network(inputs, outputs, graph, weights.serialized, weights.has_other_files)

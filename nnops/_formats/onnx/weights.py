@@ -85,7 +85,7 @@ class Weights:
                     tensor.ClearField(field)
                 tensor.data_location = TensorProto.EXTERNAL
                 tensor.external_data.add(key="number", value=str(len(self._arrays) - 1))
-        self._rest = model.SerializeToString()
+        self._rest, self.has_other_files = model.SerializeToString(), bool(self._ranges)
 
     def _external(self, tensor: TensorProto, model_file: Path | None) -> HostArray:
         what, dtype = f"tensor {quoted(tensor.name)}", DTYPES[tensor.data_type]

@@ -1,0 +1,100 @@
+"""A model's graph is kept on disk, so that a later process needn't read the file again."""
+
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+from helpers import assert_close, normal, run_python
+from onnx_models import model_of, node
+from test_tflite_files import small_network
+
+import nnops as nn
+from nnops._formats import model as loading
+
+X = normal((3, 64))
+
+
+def layers(*weights):
+    names = ["x", *(f"h{i}" for i in range(len(weights) - 1)), "y"]
+    nodes = [node("MatMul", [names[i], f"w{i}"], [names[i + 1]]) for i in range(len(weights))]
+    return model_of(nodes, {"x": ["n", 64]}, constants={f"w{i}": w for i, w in enumerate(weights)})
+
+
+@pytest.fixture
+def entries(tmp_path, monkeypatch):
+    """Gives the stored graphs. Only they go to an empty cache: the kernels stay in the usual one."""
+    from nnops._base import disk_cache
+
+    class Apart(disk_cache.Entry):
+        def __init__(self, folder, *others):
+            super().__init__(tmp_path / "graphs", *others)
+
+    monkeypatch.setattr("nnops._formats.stored.Entry", Apart)
+    return lambda: sorted((tmp_path / "graphs").glob("*"))
+
+
+def without_readers(path, **options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loading, "reader", None)
+        return nn.load_model(path, **options)
+
+
+def test_a_second_load_needs_no_reader_and_keeps_no_weights(device, tmp_path, entries):
+    weights = [
+        normal((64, 64)),
+        np.ones((64, 64), np.float32),
+        np.tril(normal((64, 64), seed=1), -9),
+        normal((64, 64)),
+    ]
+    onnx.save(layers(*weights), path := tmp_path / "model.onnx")
+    first, second = nn.load_model(path, device=device), without_readers(path, device=device)
+    (entry,) = entries()
+    assert entry.stat().st_size < 1.5 * weights[0].nbytes  # the ones match in too many places to be found
+    assert (second.inputs, second.outputs) == (first.inputs, first.outputs)
+    path.unlink()
+    for model in (second, pickle.loads(pickle.dumps(second)), second.to_device("cpu")):
+        assert_close(model(X), np.linalg.multi_dot([X.astype(float), *weights]))
+
+
+def test_a_tflite_file_is_kept_too(tmp_path, entries):
+    (path := tmp_path / "model.tflite").write_bytes(bytes(small_network()))
+    first, second = nn.load_model(path), without_readers(path)
+    x = normal((2, 7, 6, 8))
+    np.testing.assert_equal(second(x), first(x))
+
+
+def test_one_changed_weight_makes_another_entry(tmp_path, entries):
+    w = normal((64, 64))
+    for w[40, 40] in (1, 2, 1):
+        onnx.save(layers(w), tmp_path / "model.onnx")
+        assert_close(nn.load_model(tmp_path / "model.onnx")(X), X.astype(float) @ w)
+    assert len(entries()) == 2
+
+
+def test_a_model_with_external_data_is_read_every_time(tmp_path, entries):
+    w = normal((64, 64))
+    onnx.save(layers(w), tmp_path / "model.onnx", save_as_external_data=True, location="data")
+    for gain in (1, 2):
+        (tmp_path / "data").write_bytes((gain * w).tobytes())
+        assert_close(nn.load_model(tmp_path / "model.onnx")(X), X.astype(float) @ w * gain)
+    assert not entries()
+
+
+def test_a_damaged_entry_is_made_again(tmp_path, entries):
+    onnx.save(layers(w := normal((64, 64))), path := tmp_path / "model.onnx")
+    nn.load_model(path)
+    (entry,) = entries()
+    entry.write_bytes(entry.read_bytes()[:-9])
+    for load in (nn.load_model, without_readers):
+        assert_close(load(path)(X), X.astype(float) @ w)
+
+
+def test_a_later_process_does_not_import_onnx(tmp_path):
+    onnx.save(layers(np.ones((64, 64), np.float32)), path := tmp_path / "model.onnx")
+    source = """
+        import sys, numpy as np, nnops as nn
+        print(nn.load_model(sys.argv[1])(np.ones((3, 64), np.float32)).sum(), "onnx" in sys.modules)
+    """
+    nn.load_model(path)
+    assert run_python(source, str(path)).split() == ["12288.0", "False"]
