@@ -87,7 +87,7 @@ class Array(Operators):
     @property
     def T(self) -> Array:
         """A view with the axes reversed."""
-        return _api.manipulation.transpose(self)
+        return wrap(self._device, self._tensor.transpose(range(self._tensor.ndim)[::-1]))
 
     @property
     def mT(self) -> Array:

@@ -37,8 +37,9 @@ def reshape(x: ArrayLike, /, shape: Ints, *, copy: bool | None = None) -> Array:
     (3, 4)
     """
     x, asked = as_array(x), arguments.integers("shape", shape, minimum=-1)
-    known = math.prod(n for n in asked if n != -1)
-    sizes = tuple(x.size // known if n == -1 and known else n for n in asked)
+    sizes = asked
+    if -1 in asked and (known := -math.prod(asked)) > 0:
+        sizes = tuple([x.size // known if n == -1 else n for n in asked])
     if asked.count(-1) > 1 or -1 in sizes or math.prod(sizes) != x.size:
         raise ShapeError(f"the {x.size} elements of shape {x.shape} can't take shape {asked}")
     view = None if copy else reshape_view(x._tensor, arguments.as_shape(sizes))

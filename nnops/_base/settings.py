@@ -1,6 +1,7 @@
 """Settings that come from the environment."""
 
 import contextlib
+import functools
 import math
 import os
 import sys
@@ -52,9 +53,14 @@ def cpu_isa_cap() -> str | None:
     return os.environ.get("NNOPS_CPU_ISA", "").strip().lower() or None
 
 
+_path = functools.lru_cache(maxsize=8)(
+    Path
+)  # planning a convolution asks for the folder, and parsing is slow
+
+
 def cache_dir() -> Path:
     """Where compiled kernels are kept. Everything in it can be deleted."""
     if chosen := os.environ.get("NNOPS_CACHE_DIR"):
-        return Path(os.path.expanduser(chosen))
+        return _path(os.path.expanduser(chosen))
     base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
-    return Path(base or os.path.expanduser("~/.cache")) / "nnops"
+    return _path(base or os.path.expanduser("~/.cache"), "nnops")

@@ -196,3 +196,26 @@ def test_a_bad_index_names_its_node_both_ways(tmp_path, device):
     for _ in range(CALLS + 1):
         with pytest.raises(IndexError, match=r"^Model: Gather node 'embed': (getitem: )?index 4"):
             model(np.int64([1, 4]))
+
+
+def test_chains_of_shape_arithmetic_that_differ_in_one_detail_keep_apart(tmp_path):
+    def chain(name, first, second, index="zero", operator="Sub"):
+        return [
+            node("Shape", [first], [f"{name}1"]),
+            node("Shape", [second], [f"{name}2"]),
+            node("Gather", [f"{name}1", index], [f"{name}3"]),
+            node(operator, [f"{name}3", f"{name}2"], [name]),
+        ]
+
+    nodes = [
+        *chain("a", "x", "z"),
+        *chain("b", "z", "x"),
+        *chain("c", "x", "z", "one"),
+        *chain("d", "x", "x"),
+    ]
+    nodes += chain("e", "x", "z", operator="Mul")
+    proto = model_of(nodes, {"x": ["m", "n"], "z": ["p", "q"]}, list("abcde"), dict(zero=0, one=1))
+    model = load(proto, tmp_path)
+    for x, z in ((normal((2, 3)), normal((7, 11))), (normal((7, 11)), normal((2, 3)))):
+        for y, wanted in zip(model(x, z), by_reference(proto, x=x, z=z), strict=True):
+            assert_equal(y, wanted)

@@ -25,7 +25,7 @@ def patch(path, hunks):
 def test_the_new_operators_pass_their_tests(tmp_path):
     shutil.copytree(ROOT / "nnops", tmp_path / "nnops")
     (tmp_path / "tests").mkdir()
-    for name in ("conftest.py", "support/helpers.py"):
+    for name in ("conftest.py", "support/helpers.py", "support/tflite_writer.py"):
         shutil.copy(ROOT / "tests" / name, tmp_path / "tests")
     page = (ROOT / "docs" / "extending.md").read_text()
     for kind, name, body in re.findall(r"```(\w+)\n\S+ (\S+)\n(.*?)```", page, re.DOTALL):
@@ -38,4 +38,4 @@ def test_the_new_operators_pass_their_tests(tmp_path):
         command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300
     )
     assert process.returncode == 0, process.stdout + process.stderr
-    assert "6 passed" in process.stdout
+    assert "7 passed" in process.stdout

@@ -75,7 +75,7 @@ def operator(
 
 def ints(value: Any) -> tuple[int, ...]:
     """Of a `Known` input or an attribute. One that is left out has none."""
-    return () if value is None else tuple(map(int, np.ravel(value).tolist()))
+    return () if value is None else tuple(map(int, np.asarray(value).ravel().tolist()))
 
 
 def number(value: Any) -> Any:

@@ -16,6 +16,7 @@ from nnops._graph.operators.graph import Graph
 from nnops._graph.operators.interpreter import run_to_arrays
 from nnops._graph.operators.layers import fuse_layers
 from nnops._graph.operators.patterns import join_idioms
+from nnops._graph.operators.shapes import join_shape_arithmetic
 from nnops._graph.operators.splitting import Split, split
 from nnops._runtime.arena import Arena, current_arena
 from nnops._runtime.devices import Device, default_device
@@ -54,8 +55,11 @@ class Executor:
     def __init__(self, graph: Graph, device: Device) -> None:
         self._has_open_sizes = any(x.shape is None or None in x.shape for x in graph.inputs)
         graph = join_idioms(graph)
-        # Without open sizes the lowering does this, and keeps no scaled copy of the weights.
-        self._graph, self._device = fuse_layers(graph) if self._has_open_sizes else graph, device
+        if (
+            self._has_open_sizes
+        ):  # or else the lowering fuses layers, and keeps no scaled copy of their weights
+            graph = join_shape_arithmetic(fuse_layers(graph))
+        self._graph, self._device = graph, device
         self._lowered: dict[Shapes, Function] = {}
         self._idle: list[Arena] = []
         self._calls: dict[Shapes, int] = {}

@@ -13,6 +13,7 @@ import numpy as np
 
 from nnops._api.array import Array, wrap
 from nnops._api.creation import asarray
+from nnops._api.host import cleaned
 from nnops._api.manipulation import broadcast_to
 from nnops._base.errors import BAD_PROBLEM, DeviceError, DTypeError, UnsupportedError
 from nnops._base.tensor import HostArray
@@ -24,7 +25,7 @@ from nnops._runtime.scope import scope
 
 MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)  # what a bad node raises
 _MAX_REMEMBERED = 2048  # results of shape arithmetic, for each graph
-_SHAPE_SIZE = 16  # elements
+SHAPE_SIZE = 16  # elements
 
 
 def run(graph: Graph, outer: dict[Value, Any], /, *arguments: Any) -> list[Any]:
@@ -76,7 +77,8 @@ def run_node(node: Node, values: dict[Value, Any], remembered: dict[Hashable, An
     except (*MISFITS, *BAD_PROBLEM) as error:
         raise _in_context(error, node.label) from None
     if not node.is_constant:
-        values.update(zip(node.outputs, results, strict=True))
+        for position, value in enumerate(node.outputs):
+            values[value] = results[position]
         return
     for value, result in zip(
         node.outputs[::-1], results[::-1], strict=True
@@ -140,7 +142,7 @@ def _results(node: Node, values: dict[Value, Any], remembered: dict[Hashable, An
         arguments.append(given)
     if is_on_host:
         return _remembering(node, arguments, remembered)
-    graphs = {name: Closure(graph, values) for name, graph in node.graphs.items()}
+    graphs = {name: Closure(graph, values) for name, graph in node.graphs.items()} if node.graphs else {}
     return several(node, node.function(*map(_on_device, node.inputs, arguments, node.passing), **graphs))
 
 
@@ -148,13 +150,13 @@ def _remembering(node: Node, arguments: Sequence[Any], remembered: dict[Hashable
     """Each layer of a network works out the same few shapes, and looking one up is far cheaper than a call."""
     key: list[Hashable] = [node.key or node]
     for x in arguments:
-        if x is not None and x.size > _SHAPE_SIZE:
+        if x is not None and x.size > SHAPE_SIZE:
             return on_host(node, arguments)
         key.append(None if x is None else (x.dtype, x.shape, x.tobytes()))
     results: tuple[Any, ...] | None = remembered.get(frozen := tuple(key))
     if results is None:
         results = on_host(node, arguments)
-        if all(type(y) is np.ndarray and y.size <= _SHAPE_SIZE for y in results):
+        if all(type(y) is np.ndarray and y.size <= SHAPE_SIZE for y in results):
             if len(remembered) >= _MAX_REMEMBERED:
                 remembered.clear()
             remembered[frozen] = results
@@ -165,7 +167,7 @@ def on_host(node: Node, arguments: Sequence[Any]) -> tuple[Any, ...]:
     """The results for NumPy arrays, as read-only NumPy arrays."""
     with recording_to(None), default_device(CPU):
         arrays = [
-            x if x is None or passing is Passing.KNOWN else asarray(x)
+            x if x is None or passing is Passing.KNOWN else wrap(CPU, cleaned(x))
             for x, passing in zip(arguments, node.passing, strict=True)
         ]
         return tuple(map(_read_only, several(node, node.function(*arrays))))
