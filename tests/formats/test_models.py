@@ -177,7 +177,8 @@ def test_onnx_is_imported_on_first_use_and_its_absence_names_the_extra(tmp_path)
             except ImportError as error:
                 print(error)
     """
-    assert run_python(source, str(tmp_path / "model.onnx")).count('pip install "nnops[onnx]"') == 2
+    printed = run_python(source, str(tmp_path / "model.onnx"), NNOPS_CACHE_DIR=str(tmp_path / "empty"))
+    assert printed.count('pip install "nnops[onnx]"') == 2
 
 
 def test_the_backend(device):
