@@ -1,13 +1,13 @@
 """Text that is safe and tidy on a terminal."""
 
+import contextlib
 import sys
-import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from nnops._base.progress import Bar
+
 T = TypeVar("T")
-_BAR_WIDTH = 30
-_REDRAW_SECONDS = 0.1
 
 
 def printable(text: object) -> str:
@@ -28,22 +28,14 @@ def print_field(label: str, value: object) -> None:
 
 def repeat_with_progress(label: str, count: int, work: Callable[[], T]) -> list[T]:
     """On a terminal the bar moves, and is then erased. Elsewhere it is one finished line."""
-    is_terminal, results, drawn = sys.stderr.isatty(), list[T](), -_REDRAW_SECONDS
-
-    def bar() -> str:
-        return f"{label} [{'#' * (_BAR_WIDTH * len(results) // count):<{_BAR_WIDTH}}] {len(results)}/{count}"
-
-    try:
-        for _ in range(count):
-            if is_terminal and time.monotonic() - drawn >= _REDRAW_SECONDS:
-                print(f"\r{bar()}", end="", file=sys.stderr, flush=True)
-                drawn = time.monotonic()
+    results: list[T] = []
+    with contextlib.closing(Bar(label, count)) as bar:
+        while bar.done < count:
+            bar.draw()
             results.append(work())
-    finally:
-        if is_terminal:
-            print(f"\r{' ' * len(bar())}\r", end="", file=sys.stderr, flush=True)
-    if not is_terminal and count > 1:
-        print(bar(), file=sys.stderr)
+            bar.done += 1
+    if count > 1 and not sys.stderr.isatty():
+        print(bar, file=sys.stderr)
     return results
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -66,6 +66,10 @@ class Plan(ABC):
     @abstractmethod
     def run(self, out: Native, /, *inputs: Native) -> None:
         """Fill `out`. It overlaps no input, unless the problem `works_in_place`."""
+
+    def kernels(self) -> Iterable[Any]:
+        """Those that packing and running it would compile, for its backend's `prepare`. Listing them runs nothing."""
+        return ()
 
 
 class WeightedPlan(Plan):
@@ -160,6 +164,9 @@ class Backend(ABC):
     @abstractmethod
     def recorded(self, work: Callable[[], None]) -> list[Action]:
         """Actions that do what `work` would, on the same memory. It only runs recordable plans, and `host_callback`."""
+
+    def prepare(self, plans: Iterable[Plan]) -> None:  # noqa: B027
+        """Compile the plans' kernels now, if doing them together is quicker than each on its first run."""
 
     def can_fuse(self, expression: Expr) -> bool:
         """Whether one kernel can compute all of it."""

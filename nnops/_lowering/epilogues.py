@@ -8,9 +8,9 @@ import numpy as np
 from nnops._base.dtypes import bool_
 from nnops._base.errors import UnsupportedError
 from nnops._base.tensor import Strided, Tensor, same_elements
+from nnops._core.convolution.epilogue import Epilogue
 from nnops._core.convolution.problem import Convolution
 from nnops._core.expression import Expr, constant, placeholder
-from nnops._core.map.activations import epilogue
 from nnops._core.map.problem import Map
 from nnops._lowering.graph import (
     Editor,
@@ -59,16 +59,23 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
         and same_elements(x, residuals[0])
         for x in arrays
     )
-    count = problem.vectors + len(vectors)
+    old = problem.epilogue
+    count = old.vectors + len(vectors)
     if (arrays and not is_residual) or count > _MAX_VECTORS:
         return None
     if (count or arrays) and type(problem) is not Convolution:
         return None
 
-    *own, residual = (placeholder(position, working) for position in range(2 + count))
-    before = epilogue(problem.activation, working).of(*own[: 1 + problem.vectors], residual)
+    # A scalar becomes one more parameter, unless it is NaN.
     named = {i: constant(constant_values(row).flat[0], working) for i, row in scalars.items()}
-    named |= zip(vectors, own[1 + problem.vectors :], strict=True)
+    lifted = [i for i, number in named.items() if not np.isnan(number.value)]
+    constants = *old.parameters(working), *(named[i] for i in lifted)
+    new = Epilogue(None, constants, count, residuals[0].shape[-1] if residuals else 0)
+    inputs = [placeholder(position, working) for position in range(new.operands + len(constants))]
+    own, residual, parameters = inputs[: 1 + count], inputs[new.operands - 1], inputs[new.operands :]
+    before = old.formula(working).of(*own[: 1 + old.vectors], *[residual] * old.has_residual, *parameters)
+    named |= zip(vectors, own[1 + old.vectors :], strict=True)
+    named |= zip(lifted, parameters[len(constants) - len(lifted) :], strict=True)
     terms = [before if x is None else named.get(i, residual) for i, x in enumerate(operands)]
     floats = {node.dtype: working for node in expression.nodes() if node.dtype.kind == "f"}
     activation = expression.retyped(floats).of(*terms)
@@ -83,10 +90,9 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
             conv, new_constant(conv.device, np.vstack([bias, *map(constant_values, vectors.values())]))
         )
     x, weights, _ = convolution_of(fused).sorted_inputs(fused.inputs)
-    channels = residuals[0].shape[-1] if residuals else 0
-    new = replace(convolution_of(fused), activation=activation, vectors=count, residual_channels=channels)
-    fused = replace(fused, problem=new, inputs=[x, *weights, *residuals])
-    is_as_general = (count, new.has_residual) == (problem.vectors, problem.has_residual)
+    with_epilogue = replace(convolution_of(fused), epilogue=replace(new, activation=activation))
+    fused = replace(fused, problem=with_epilogue, inputs=[x, *weights, *residuals])
+    is_as_general = (count, new.has_residual) == (old.vectors, old.has_residual)
     return fused if is_as_general or _best_algorithm(fused) is _best_algorithm(conv) else None
 
 

@@ -7,7 +7,6 @@ from nnops._base.dtypes import widened
 from nnops._base.tensor import Strided, Tensor, operand_of, same_elements
 from nnops._core.convolution.problem import Convolution
 from nnops._core.expression import Expr, placeholder
-from nnops._core.map.activations import epilogue
 from nnops._core.map.problem import Map
 from nnops._lowering.graph import Editor, Node, joined_names, mapping
 from nnops._lowering.views import followed, reading, repeats_elements
@@ -95,6 +94,6 @@ def make_map(editor: Editor, node: Node) -> bool:
     value, gain, *shift = (
         placeholder(i, a.dtype).astype(dtype).astype(widened(dtype)) for i, a in enumerate(inputs)
     )
-    expression = epilogue(problem.activation, widened(dtype)).of(sum(shift, value * gain)).astype(dtype)
+    expression = problem.epilogue.expression(widened(dtype)).of(sum(shift, value * gain)).astype(dtype)
     editor.become(node, mapping(node, expression, inputs, y))
     return False

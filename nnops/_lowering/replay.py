@@ -85,7 +85,9 @@ class Replayer:
         return not self._planned
 
     def load(self) -> None:
-        """Pack the weights, and let go of the originals one by one."""
+        """Compile the kernels, pack the weights, and let go of the originals one by one."""
+        for device in dict.fromkeys(node.device for node, _ in self._planned):
+            device._backend.prepare(step.plan for node, step in self._planned if node.device is device)
         while self._planned:
             # Unlike appending, this can be repeated if Ctrl-C comes before the next line.
             self._instructions[len(self.records) - len(self._planned) :] = [instruction(*self._planned[0])]

@@ -87,7 +87,7 @@ def into_bias(conv: Node, expression: Expr, operands: Sequence[Tensor | None]) -
     is_sum = (
         expression.op == "add" and {arg.payload for arg in expression.args} == {0, 1} and len(operands) == 2
     )
-    is_bare = problem.activation is None and problem.bias is None and not problem.keeps_weights
+    is_bare = problem.epilogue.activation is None and problem.bias is None and not problem.keeps_weights
     return with_bias(conv, rows[0]) if is_sum and is_bare and rows and type(rows[0]) is Strided else None
 
 
@@ -109,7 +109,7 @@ def _can_be_scaled(conv: Node, gain: HostArray) -> bool:
 def into_weights(conv: Node, expression: Expr, operands: Sequence[Tensor | None]) -> Node | None:
     """A constant scale and shift for each filter, such as batch norm's."""
     problem, rows = convolution_of(conv), _rows(operands)
-    if problem.activation is not None or rows is None or not all(map(is_known, rows)):
+    if problem.epilogue.activation is not None or rows is None or not all(map(is_known, rows)):
         return None
     shifts = (constant_values(row).astype(float64) for row in rows)
     line = _line(expression, [(1.0, 0.0) if x is None else (None, next(shifts)) for x in operands])

@@ -72,7 +72,7 @@ def narrow_residual(editor: Editor, node: Node) -> bool:
     narrow = original.viewed(
         contiguous((*residual.shape[:-1], original.shape[-1]), original.dtype), original.offset
     )
-    problem = replace(problem, residual_channels=narrow.shape[-1])
+    problem = replace(problem, epilogue=replace(problem.epilogue, residual_channels=narrow.shape[-1]))
     editor.become(node, replace(node, problem=problem, inputs=[*node.inputs[:-1], narrow]))
     return True
 

@@ -1,13 +1,13 @@
 """The CPU backend. Each family's folder has its plans, and beside each the `*_kernel.py` that does the work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
 
 from nnops._base.operand import Operand, memory_order
 from nnops._base.tensor import HostArray, View
-from nnops._core.backend import Backend
+from nnops._core.backend import Backend, Plan
 from nnops._core.command_buffer import Action
 from nnops._core.convolution.polyphase import add_algorithms
 from nnops._core.convolution.problem import Convolution
@@ -90,6 +90,9 @@ class CpuBackend(Backend):
 
     def recorded(self, work: Callable[[], None]) -> list[Action]:
         return pool.recorded(work)
+
+    def prepare(self, plans: Iterable[Plan]) -> None:
+        pool.prepare((kernel for plan in plans for kernel in plan.kernels()), will_record=True)
 
     def can_fuse(self, expression: Expr) -> bool:
         return is_plain_arithmetic(expression)

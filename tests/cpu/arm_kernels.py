@@ -13,6 +13,7 @@ import pickle
 import platform
 import re
 import subprocess
+import threading
 from functools import partial
 from pathlib import Path
 
@@ -48,11 +49,13 @@ def remotely(python, function):
     """`function`, called in another interpreter, which ends when this one does."""
     command = [python, "-c", SERVER, f"{function.__module__}:{function.__name__}"]
     server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    lock = threading.Lock()
 
     def call(*arguments):
-        pickle.dump(arguments, server.stdin)
-        server.stdin.flush()
-        return pickle.load(server.stdout)
+        with lock:
+            pickle.dump(arguments, server.stdin)
+            server.stdin.flush()
+            return pickle.load(server.stdout)
 
     return call
 

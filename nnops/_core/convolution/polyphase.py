@@ -1,6 +1,6 @@
 """Runs a transposed convolution on any backend, with that backend's own convolutions and copies."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,20 +20,25 @@ class Config(NamedTuple):
         return f"{tiles or 'none'}, in {len(self.tiles)} {'merged ' * self.merges}passes"
 
 
-def _copier(backend: Backend, problem: Copy | None) -> Callable[..., Native]:
+class _Copier:
     """A function of the source and, optionally, the target. With nothing to copy it returns the source."""
-    if problem is None:
-        return lambda x: x
-    allocate = backend.allocator(problem.result)
-    plan = backend.algorithms[Copy][0].plan(problem, None) if problem.result.size else None
 
-    def copy(x: Native, out: Native = None) -> Native:
-        out = allocate() if out is None else out
-        if plan is not None:
-            plan.run(out, x)
+    def __init__(self, backend: Backend, problem: Copy | None) -> None:
+        self._allocate = None if problem is None else backend.allocator(problem.result)
+        self._plan = (
+            backend.algorithms[Copy][0].plan(problem, None) if problem and problem.result.size else None
+        )
+
+    def kernels(self) -> Iterable[Any]:
+        return () if self._plan is None else self._plan.kernels()
+
+    def __call__(self, x: Native, out: Native = None) -> Native:
+        if self._allocate is None:
+            return x
+        out = self._allocate() if out is None else out
+        if self._plan is not None:
+            self._plan.run(out, x)
         return out
-
-    return copy
 
 
 class _PiecePlan:
@@ -41,11 +46,15 @@ class _PiecePlan:
         plan = algorithm.plan(piece.problem, tile)
         assert isinstance(plan, WeightedPlan)
         self.plan, self.packing = plan, repr((piece.w, plan.packing))
-        self._x, *self._weights = (_copier(backend, copy) for copy in (piece.x, piece.w, piece.bias))
-        self._scatter = _copier(backend, piece.scatter) if piece.scatter else None
+        self._x, *self._weights = (_Copier(backend, copy) for copy in (piece.x, piece.w, piece.bias))
+        self._scatter = _Copier(backend, piece.scatter) if piece.scatter else None
         self._allocate = backend.allocator(piece.problem.result)
         self.workspace = plan.workspace + (piece.x.result.nbytes if piece.x else 0)
         self.workspace += piece.problem.result.nbytes if piece.scatter else 0
+
+    def kernels(self) -> Iterable[Any]:
+        parts = self.plan, self._x, *self._weights, self._scatter
+        return [kernel for part in parts if part for kernel in part.kernels()]
 
     def pack(self, *weights: Native) -> tuple[Native, ...]:
         return self.plan.pack(*(copy(part) for copy, part in zip(self._weights, weights, strict=False)))
@@ -62,7 +71,7 @@ class PolyphasePlan(WeightedPlan):
         self, backend: Backend, algorithm: Algorithm[Convolution], problem: Transposed, config: Config
     ) -> None:
         stage, background, pieces = split(problem, config.merges)
-        self._stage = _copier(backend, stage)
+        self._stage = _Copier(backend, stage)
         self._pieces = [
             _PiecePlan(backend, piece, algorithm, tile)
             for piece, tile in zip(pieces, config.tiles, strict=True)
@@ -76,6 +85,9 @@ class PolyphasePlan(WeightedPlan):
         self.resident = sum(piece.plan.resident for piece in self._pieces)
         self.workspace = self.resident + max(piece.workspace - piece.plan.resident for piece in self._pieces)
         self.workspace += stage.result.nbytes if stage else 0
+
+    def kernels(self) -> Iterable[Any]:
+        return [*self._stage.kernels(), *(kernel for piece in self._pieces for kernel in piece.kernels())]
 
     def pack(self, *weights: Native) -> tuple[Native, ...]:
         return tuple([piece.pack(*weights) for piece in self._pieces])

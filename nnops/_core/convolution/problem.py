@@ -11,10 +11,9 @@ from nnops._base.dtypes import DType, extremes, float32, float64, int16, int32, 
 from nnops._base.errors import UnsupportedError
 from nnops._base.operand import Operand
 from nnops._core.backend import Problem
+from nnops._core.convolution.epilogue import Epilogue
 from nnops._core.convolution.requantization import Quants
 from nnops._core.copy.problem import Copy, packed_weights
-from nnops._core.expression import Expr
-from nnops._core.map.activations import Activation
 from nnops._core.window import UNIT, Axis, describe
 
 T = TypeVar("T")
@@ -25,14 +24,10 @@ _LONG_SUM = 2**15  # a longer dot product in float32 would drift towards the err
 
 @dataclass(frozen=True)
 class Convolution(Problem):
-    """``y = activation(correlate(x, w) + bias)``, with zeros for padding.
+    """``y = epilogue(correlate(x, w) + bias)``, with zeros for padding.
 
     Whatever the user's layouts, the views here have one order of axes and only their strides differ. A 1-D
     layer has one row. In a 3-D one, `x`, `w` and `y` have an axis of `slices` before their height.
-
-    The compiler may make the activation any expression of floats. Its further inputs are the filter's entries in
-    `vectors` more rows of the bias, and then the residual: one more operand, whose channels are last as in `y`.
-    If it has fewer of them, the rest are zeros.
     """
 
     x: Operand  # (*batch, height, width, channels)
@@ -42,15 +37,13 @@ class Convolution(Problem):
     rows: Axis
     columns: Axis
     groups: int
-    activation: Activation | Expr | None
+    epilogue: Epilogue
     algorithm: str = "auto"
     precision: str = "default"
     keeps_weights: bool = False  # they are packed once for many calls, so packing costs nothing
     slices: Axis = UNIT
     spatial_axes: int = 2  # as the user counts them
     quants: Quants | None = field(default=None, repr=False)  # with them, padding is the input's zero point
-    vectors: int = 0
-    residual_channels: int = 0
 
     @property
     def requested_algorithm(self) -> str:
@@ -67,7 +60,7 @@ class Convolution(Problem):
     def parameters(self) -> dict[str, object]:
         out_quant = self.quants and self.quants.out
         return describe(self.user_axes) | dict(
-            groups=self.groups, activation=self.activation, out_quant=out_quant
+            groups=self.groups, activation=self.epilogue.shown, out_quant=out_quant
         )
 
     @property
@@ -77,7 +70,7 @@ class Convolution(Problem):
 
     @property
     def has_residual(self) -> bool:
-        return self.residual_channels > 0
+        return self.epilogue.has_residual
 
     def sorted_inputs(self, inputs: Sequence[T]) -> tuple[T, Sequence[T], Sequence[T]]:
         """x, the weights that are packed, and the residual if there is one."""

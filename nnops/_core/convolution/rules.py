@@ -11,9 +11,10 @@ from nnops._base.dtypes import DType, int32, int64, require_real
 from nnops._base.errors import DTypeError, ShapeError, UnsupportedError
 from nnops._base.operand import Operand, Shape, contiguous, require_indexable
 from nnops._base.options import AlgorithmName, PaddingMode, Precision
+from nnops._core.convolution.epilogue import Epilogue
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.requantization import Quants, for_filters, require_fusable
-from nnops._core.map.activations import Activation, as_activation, epilogue
+from nnops._core.map.activations import Activation, as_activation
 from nnops._core.quantization import Quantization
 from nnops._core.window import UNIT, Axis, Window, as_images, result_images, window
 
@@ -162,7 +163,7 @@ def _result_dtype(x: Operand, layer: Filters, quants: Quants | None) -> DType:
         raise DTypeError(
             f"x ({x.dtype}) and w ({layer.w.dtype}) give {dtype}, which can't take a {layer.bias.dtype} bias"
         )
-    epilogue(layer.activation, dtype)
+    Epilogue(layer.activation).parameters(dtype)  # integers take only some activations
     return dtype
 
 
@@ -222,8 +223,8 @@ def problem_of(
         if stacked is not None and (y.is_contiguous or slices.size == 1):  # then each slice is an image
             w, y, slices = w.split(*w.shape[:-4], *w.shape[-3:]), stacked, UNIT
     return kind(
-        result, images, w, layer.bias, y, rows, columns, layer.w.shape[0], layer.activation, layer.algorithm,
-        layer.precision, keeps_weights, slices, len(axes), _with_filters(quants, layer),
+        result, images, w, layer.bias, y, rows, columns, layer.w.shape[0], Epilogue(layer.activation),
+        layer.algorithm, layer.precision, keeps_weights, slices, len(axes), _with_filters(quants, layer),
     )  # fmt: skip
 
 
@@ -277,6 +278,6 @@ def linear(
     require_indexable(x=x.shape, w=operands[1].shape, result=result.shape)
     images, y = x.split(*x.shape[:-1], 1, 1, inputs), result.split(math.prod(x.shape[:-1]), 1, 1, outputs)
     return Convolution(
-        result, images, w, layer.bias, y, UNIT, UNIT, groups, layer.activation, precision=layer.precision,
-        keeps_weights=keeps_weights, quants=_with_filters(quants, layer),
+        result, images, w, layer.bias, y, UNIT, UNIT, groups, Epilogue(layer.activation),
+        precision=layer.precision, keeps_weights=keeps_weights, quants=_with_filters(quants, layer),
     )  # fmt: skip

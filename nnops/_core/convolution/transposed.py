@@ -192,5 +192,5 @@ def _plain(
     slices, rows, columns = (UNIT, *axes)[-3:]
     return Convolution(
         y, x, w, problem.bias and contiguous(w.shape[:1], problem.bias.dtype), y, rows, columns, problem.groups,
-        problem.activation, problem.algorithm, problem.precision, problem.keeps_weights, slices, len(axes), quants,
+        problem.epilogue, problem.algorithm, problem.precision, problem.keeps_weights, slices, len(axes), quants,
     )  # fmt: skip

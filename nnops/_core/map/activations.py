@@ -12,7 +12,7 @@ from nnops._base.errors import DTypeError
 from nnops._base.operand import Operand, require_indexable
 from nnops._base.options import ActivationName
 from nnops._core.channels import channel_axis, require_per_channel
-from nnops._core.expression import Expr, Term, apply, constant, placeholder, where
+from nnops._core.expression import Expr, Term, apply, constant, where
 from nnops._core.map.problem import Map, elementwise
 
 
@@ -114,13 +114,8 @@ def as_activation(value: Any) -> Activation | None:
     return value if value is None or isinstance(value, Activation) else Activation(value)
 
 
-def epilogue(activation: Activation | Expr | None, dtype: DType) -> Expr:
-    """The activation as an expression, with its parameters as constants."""
-    if isinstance(activation, Expr):
-        return activation
-    x = placeholder(0, dtype)
-    if activation is None:
-        return x
+def parameter_values(activation: Activation, dtype: DType) -> tuple[Expr, ...]:
+    """As constants of this dtype. It raises if the activation makes no sense for it."""
     row = TABLE[activation.name]
     values: list[Any] = list(activation.parameters.values())
     if dtype.kind != "f":
@@ -131,7 +126,7 @@ def epilogue(activation: Activation | Expr | None, dtype: DType) -> Expr:
             )
         lowest, highest = extremes(dtype)
         values = [int(min(max(value, lowest), highest)) for value in values]
-    return row.formula(x, *(constant(value, dtype) for value in values))
+    return tuple(constant(value, dtype) for value in values)
 
 
 def activation_map(operands: Sequence[Operand], name: str) -> Map:

@@ -64,12 +64,13 @@ INLINE sum4 load_narrow_quad(__global const y_t *residual, uint pixel, int filte
 }
 #endif
 
-// The activation's further inputs are the VECTORS rows after the bias, and then the residual.
+// The activation's further inputs are the VECTORS rows after the bias, the residual, and the PARAMETERS.
 INLINE sum4 activate_quad(sum4 sums, sum4 residuals, __global const y_t *bias, int filter, int count, const Sizes p) {
     sum4 inputs[2 + VECTORS];
     inputs[0] = sums, inputs[1 + VECTORS] = residuals;
     UNROLLED(row, VECTORS) inputs[1 + row] = load_quad(bias, (1 + row) * p.filters + filter, count);
-    return (sum4)(activate(LANES(x)), activate(LANES(y)), activate(LANES(z)), activate(LANES(w)));
+    return (sum4)(activate(LANES(x) PARAMETERS), activate(LANES(y) PARAMETERS),
+                  activate(LANES(z) PARAMETERS), activate(LANES(w) PARAMETERS));
 }
 #endif
 

@@ -12,9 +12,9 @@ from nnops._base.tensor import Strided, operand_of, spanned
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import Copy, padded
-from nnops._core.map.activations import epilogue
 from nnops.cl.codegen import language
 from nnops.cl.convolution import quantized
+from nnops.cl.convolution.epilogue import activation_arguments
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, Sizes, divisor
 from nnops.cl.map.plan import CopyPlan
@@ -144,7 +144,6 @@ class ConvolutionPlan(WeightedPlan):
         problem, dtype = self.problem, self.sum_dtype
         x_dtype, y_dtype, value = problem.x.dtype, problem.result.dtype, language.value_type(dtype)
         has_residual = problem.has_residual and "y" in buffers
-        inputs = 1 + problem.vectors + problem.has_residual
         common = {
             "x_t": language.stored_type(x_dtype),
             "y_t": language.stored_type(y_dtype),
@@ -153,21 +152,19 @@ class ConvolutionPlan(WeightedPlan):
             "Y_IS_HALF": y_dtype == float16,
             "Y_RUN": self._y_run,
             "IS_3D": problem.is_3d,
-            "VECTORS": problem.vectors,
+            "VECTORS": problem.epilogue.vectors,
             "HAS_RESIDUAL": has_residual,
-            "RESIDUAL_IS_NARROW": 0 < problem.residual_channels < problem.filters,
-            "LANES(lane)": ", ".join(f"inputs[{i}].lane" for i in range(inputs)),
+            "RESIDUAL_IS_NARROW": 0 < problem.epilogue.residual_channels < problem.filters,
+            "LANES(lane)": ", ".join(f"inputs[{i}].lane" for i in range(problem.epilogue.operands)),
         }
         if dtype != problem.sum_dtype():
             common["SUMS_IN_BLOCKS"] = True
         if problem.quants is None:
-            common["ACTIVATE"] = language.function(
-                "activate", epilogue(problem.activation, dtype), [dtype] * inputs
-            )
+            more_macros, more_sizes = activation_arguments(problem.epilogue, dtype)
         else:
             more_macros, more_sizes = quantized.kernel_arguments(self.context, problem)
-            macros, sizes = {**macros, **more_macros}, {**sizes, **more_sizes}
             headers = ["quantized", *headers]
+        macros, sizes = {**macros, **more_macros}, {**sizes, **more_sizes}
         output: Sizes = {
             "filters": problem.y.shape[-1],
             "group_filters": problem.group_filters,
@@ -175,7 +172,7 @@ class ConvolutionPlan(WeightedPlan):
             "depth": problem.depth,
             "plane": divisor(problem.plane),
             "bias_step": problem.bias is not None,
-            "residual_channels": problem.residual_channels,
+            "residual_channels": problem.epilogue.residual_channels,
         }
         return Kernel(
             self.context,

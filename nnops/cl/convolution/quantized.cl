@@ -9,7 +9,7 @@ typedef struct { long bias; int multiplier, shift; } Terms;
 INLINE y_t rescale(sum_t sum, Terms terms, const Sizes p) {
     const long total = (sizeof(sum) == sizeof(int) ? (int)sum : (long)sum) + terms.bias;
 #if REAL_RESULT
-    return activate(total * terms.scale + terms.real_bias);
+    return activate(total * terms.scale + terms.real_bias PARAMETERS);
 #else
     if (total == (int)total) return requantize(total, terms.multiplier, terms.shift, p.y_zero_point, p.y_low, p.y_high);
     return requantize_long(total, terms.multiplier, terms.shift, p.y_zero_point, p.y_low, p.y_high);

@@ -18,9 +18,9 @@ from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.requantization import RealTerms, bounds, filter_terms
 from nnops._core.copy.problem import padded
 from nnops._core.expression import apply, placeholder
-from nnops._core.map.activations import epilogue
 from nnops._core.quantization import requantized
 from nnops.cl.codegen import language
+from nnops.cl.convolution.epilogue import activation_arguments
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Sizes
 from nnops.cl.map.plan import CopyPlan
@@ -46,15 +46,15 @@ def kernel_arguments(context: Context, problem: Convolution) -> tuple[dict[str, 
         sizes = {"x_padding": x.zero_point % 256 * 0x01010101, "x_zero_point": 0}
         macros |= {"X_IS_SIGNED": x.dtype == int8, "HAS_DP4A": has_dp4a(context)}
     if out is None:
-        macros["ACTIVATE"] = language.function("activate", epilogue(problem.activation, float32), [float32])
-        return macros, sizes
+        more_macros, more_sizes = activation_arguments(problem.epilogue, float32)
+        return macros | more_macros, {**sizes, **more_sizes}
 
     def function(name: str, total_dtype: Any) -> str:
         dtypes = [total_dtype, int32, int32, out.dtype, out.dtype, out.dtype]
         *terms, low, high = (placeholder(*pair) for pair in enumerate(dtypes))
         return language.function(name, apply("clip", requantized(*terms), low, high), dtypes)
 
-    low, high = bounds(problem.activation, out)
+    low, high = bounds(problem.epilogue.activation, out)
     macros["ACTIVATE"] = f"{function('requantize', int32)} {function('requantize_long', int64)}"
     return macros, sizes | {"y_zero_point": out.zero_point, "y_low": low, "y_high": high}
 

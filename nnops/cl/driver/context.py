@@ -15,6 +15,7 @@ import pyopencl.tools
 
 from nnops._base.errors import DeviceError
 from nnops._base.operand import MAX_ELEMENTS, Operand, contiguous
+from nnops._base.progress import compiling
 from nnops._base.tensor import HostArray, Strided
 from nnops._core.backend import Algorithm, Plan, Timing
 from nnops.cl.driver import clock, pocl_cache, programs
@@ -174,7 +175,7 @@ class Context:
                 self.queue.finish()
 
     def _compile(self, name: str, source: str) -> programs.Built:
-        with self.driver():
+        with compiling(1), self.driver():
             return programs.build(self._context, self.device, name, source, self.keeps_binaries)
 
     def group_limit(self, built: programs.Built) -> int:

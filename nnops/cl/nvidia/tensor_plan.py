@@ -96,10 +96,11 @@ def in_chunks(problem: Convolution) -> tuple[Convolution, Copy, Copy | None]:
 
 def _adds_residual_first(problem: Convolution) -> bool:
     """Whether the activation is a function of the sum of the convolution and a whole residual."""
-    if problem.residual_channels != problem.filters or not isinstance(problem.activation, Expr):
+    epilogue = problem.epilogue
+    if epilogue.residual_channels != problem.filters or not isinstance(epilogue.activation, Expr):
         return False
-    pair = {placeholder(position, float32) for position in (0, 1 + problem.vectors)}
-    users = [node for node in problem.activation.nodes() if pair.intersection(node.args)]
+    pair = {placeholder(position, float32) for position in (0, 1 + epilogue.vectors)}
+    users = [node for node in epilogue.activation.nodes() if pair.intersection(node.args)]
     return all(node.op == "add" and set(node.args) == pair for node in users)
 
 

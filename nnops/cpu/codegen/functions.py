@@ -61,15 +61,24 @@ def _to_half(x: Value) -> Value:
     return convert(magnitude | (x.view(uint32) >> 16 & 0x8000), uint16).view(float16)
 
 
+class NotNan(Value):
+    """A value that is known not to be NaN, so that `maximum` and `minimum` with it are one instruction."""
+
+
+def _pick(is_better: Value, a: Value, b: Value, other: Number) -> Value:
+    may_be_nan = b.dtype.kind == "f" and (type(other) is Value or other != other)
+    return select(is_better | b.compare("!=", b) if may_be_nan else is_better, b, a)
+
+
 def maximum(a: Value, other: Number) -> Value:
     """NaN in either gives NaN."""
     b = a.like(other)
-    return select((a < b) | b.compare("!=", b), b, a)
+    return _pick(a < b, a, b, other)
 
 
 def minimum(a: Value, other: Number) -> Value:
     b = a.like(other)
-    return select((a > b) | b.compare("!=", b), b, a)
+    return _pick(a > b, a, b, other)
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

@@ -10,22 +10,21 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from types import SimpleNamespace
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from nnops._base.dtypes import DType, bool_, float16, int32, int64, uint8
-from nnops.cpu.codegen.frontend import lowered
+from nnops.cpu.codegen.frontend import Primitive, Sizes, lowered
 from nnops.cpu.runtime.compiler import STOP
 from nnops.cpu.runtime.target import Target
 
 Number: TypeAlias = "Value | int | float"
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_I32, _I64, _POINTER = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
 _target: ContextVar[Target] = ContextVar("target")
 _stoppable: ContextVar[bool] = ContextVar("stoppable")
 _builder: ContextVar[Any] = ContextVar("builder")
@@ -55,6 +54,7 @@ def _return_if_stopped(b: Any) -> None:
             b.ret(_I32(1))
 
 
+@functools.cache
 def llvm_type(dtype: DType, lanes: int = 0) -> Any:
     """Zero lanes is a scalar. float16 is held as its bits, and a boolean as one bit."""
     element = {"f": ir.FloatType(), "d": ir.DoubleType(), "?": ir.IntType(1)}.get(dtype.char)
@@ -207,19 +207,19 @@ class Pointer:
         self.dtype = dtype
         self._stored = uint8 if dtype == bool_ else dtype
         self._raw = address.raw
-        if not isinstance(self._raw.type, ir.PointerType):
-            self._raw = builder().inttoptr(self._raw, llvm_type(uint8).as_pointer())
+        if self._raw.type is not _POINTER:
+            cast = builder().bitcast if isinstance(self._raw.type, ir.PointerType) else builder().inttoptr
+            self._raw = cast(self._raw, _POINTER)
 
     def __add__(self, elements: "Value | int") -> "Pointer":
-        offset = constant(0).like(elements) * self.dtype.itemsize
-        moved = builder().gep(self._typed(uint8, 0), [offset.raw], source_etype=llvm_type(uint8))
+        if isinstance(elements, int) and not elements:
+            return self
+        index = _I64(elements) if isinstance(elements, int) else elements.raw
+        moved = builder().gep(self._raw, [index], source_etype=llvm_type(self._stored))
         return type(self)(Value(moved, int64), self.dtype)
 
     def __getitem__(self, index: "Value | int") -> Value:
         return (self + index).load()
-
-    def _typed(self, dtype: DType, lanes: int) -> Any:
-        return builder().bitcast(self._raw, llvm_type(dtype, lanes).as_pointer())
 
     @property
     def address(self) -> Value:
@@ -233,7 +233,7 @@ class Pointer:
 
     def load(self, lanes: int = 0, mask: Value | None = None) -> Value:
         """With a mask, the lanes that are off read as zero and touch no memory."""
-        kind, pointer = llvm_type(self._stored, lanes), self._typed(self._stored, lanes)
+        kind, pointer = llvm_type(self._stored, lanes), self._raw
         if mask is None:
             raw = builder().load(pointer, align=1, typ=kind)
         else:
@@ -244,7 +244,7 @@ class Pointer:
 
     def store(self, value: Value, mask: Value | None = None) -> None:
         raw = builder().zext(value.raw, llvm_type(uint8, value.lanes)) if self.dtype == bool_ else value.raw
-        pointer = self._typed(self._stored, value.lanes)
+        pointer = builder().bitcast(self._raw, raw.type.as_pointer())
         if mask is None:
             builder().store(raw, pointer, align=1)
         else:
@@ -252,7 +252,7 @@ class Pointer:
             call_llvm(name, ir.VoidType(), raw, pointer, _I32(1), mask.raw)
 
     def prefetch(self) -> None:
-        call_llvm("prefetch.p0", ir.VoidType(), self._typed(uint8, 0), _I32(0), _I32(3), _I32(1))
+        call_llvm("prefetch.p0", ir.VoidType(), self._raw, _I32(0), _I32(3), _I32(1))
 
 
 def pointers(buffers: Pointer, *dtypes: DType) -> list[Pointer]:
@@ -283,27 +283,31 @@ class Variable:
 
 
 @contextlib.contextmanager
-def loop_while(condition: Callable[[], Value], unroll: int = 1) -> Iterator[None]:
-    """A run-time loop. LLVM is told to leave it alone: it is already as wide as it should be."""
+def _guarded_loop(enters: Value, repeats: Callable[[], Value], unroll: int) -> Iterator[None]:
+    """A loop that tests at its end. LLVM is told to leave it alone: it is already as wide as it should be."""
     b = builder()
-    test, body, done = (b.append_basic_block(name) for name in ("test", "body", "done"))
-    b.branch(test)
-    b.position_at_end(test)
-    b.cbranch(condition().raw, body, done)
+    body, done = b.append_basic_block("body"), b.append_basic_block("done")
+    b.cbranch(enters.raw, body, done)
     b.position_at_end(body)
     _return_if_stopped(b)
     yield
-    hints = [("llvm.loop.unroll.count", unroll), ("llvm.loop.isvectorized", 1)]
     node = ir.MDValue(b.module, (), name=str(len(b.module.metadata)))
-    node.operands = (node, *(b.module.add_metadata([name, _I32(value)]) for name, value in hints))
-    b.branch(test).set_metadata("llvm.loop", node)
+    node.operands = node, b.module.add_metadata(["llvm.loop.unroll.count", _I32(unroll)])
+    b.cbranch(repeats().raw, body, done).set_metadata("llvm.loop", node)
     b.position_at_end(done)
+
+
+def loop_while(condition: Callable[[], Value], unroll: int = 1) -> contextlib.AbstractContextManager[None]:
+    """A run-time loop."""
+    return _guarded_loop(condition(), condition, unroll)
 
 
 @contextlib.contextmanager
 def loop(start: "Value | int", stop: "Value | int", step: int = 1, unroll: int = 1) -> Iterator[Value]:
-    index = Variable(constant(0).like(start))
-    with loop_while(lambda: index.value < stop, unroll):
+    """A run-time loop over ``range(start, stop, step)``."""
+    index = Variable(first := constant(0).like(start))
+    # With "!=", LLVM can count down to zero, which frees a register.
+    with _guarded_loop(first < stop, lambda: index.value.compare("!=" if step == 1 else "<", stop), unroll):
         current = index.value
         yield current
         index.value = Value(builder().add(current.raw, constant(step).raw, flags=["nsw"]), int64)
@@ -330,35 +334,23 @@ def _wrap(raw: Any, kind: Any) -> Any:
     if isinstance(kind, types.Integer):
         return Value(raw, int64)
     words = Pointer(Value(raw, int64), int64)
-    return _Sizes(words, kind.dtype.names) if isinstance(kind, types.Record) else words
+    return _Sizes(words, kind.names) if isinstance(kind, Sizes) else words
 
 
 def _widened(kinds: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(types.int64 if isinstance(kind, types.Integer) else kind for kind in kinds)
 
 
-def _intrinsic_like(function: Callable[..., Any], typer: Callable[..., Any]) -> Callable[..., Any]:
-    signature = inspect.signature(function)
-    first = inspect.Parameter("typing_context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    typer.__signature__ = signature.replace(parameters=[first, *signature.parameters.values()])  # type: ignore[attr-defined]
-    return cast(Callable[..., Any], intrinsic(typer))
-
-
 def emitted(function: Callable[..., Value | None]) -> Callable[..., Any]:
     """Make a vector function callable from Numba. It takes integers, sizes and pointers to int64."""
     result = types.void if inspect.signature(function).return_annotation is None else types.int64
 
-    def typer(typing_context: Any, *kinds: Any) -> Any:
-        kinds = _widened(kinds)
+    def generate(context: Any, ir_builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+        with _setting(_builder, ir_builder):
+            value = function(*map(_wrap, args, signature.args))
+        return context.get_dummy_value() if value is None else value.raw
 
-        def generate(context: Any, ir_builder: Any, _: Any, args: Sequence[Any]) -> Any:
-            with _setting(_builder, ir_builder):
-                value = function(*map(_wrap, args, kinds))
-            return context.get_dummy_value() if value is None else value.raw
-
-        return result(*kinds), generate
-
-    return _intrinsic_like(function, typer)
+    return Primitive(lambda *kinds: result(*_widened(kinds)), generate)
 
 
 def emitted_kernel(function: Callable[[Value, Value, Any, Pointer], None]) -> Callable[..., None]:
@@ -375,32 +367,24 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make a Python function part of a kernel. It can neither raise nor allocate."""
     lower = functools.cache(lambda kinds, *_: lowered(function, kinds))
 
-    def typer(typing_context: Any, *kinds: Any) -> Any:
-        callee = lower(_widened(kinds), target(), _stoppable.get())
+    def callee(kinds: Sequence[Any]) -> Any:
+        return lower(_widened(kinds), target(), _stoppable.get())
 
-        def generate(context: Any, ir_builder: Any, signature: Any, args: Sequence[Any]) -> Any:
-            _return_if_stopped(ir_builder)
-            context.add_linking_libs([callee.library])
-            return context.call_internal(ir_builder, callee.fndesc, signature, args)
+    def generate(context: Any, ir_builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+        _return_if_stopped(ir_builder)
+        called = callee(signature.args)
+        context.add_linking_libs([called.library])
+        return context.call_internal(ir_builder, called.fndesc, signature, args)
 
-        return callee.signature, generate
-
-    return _intrinsic_like(function, typer)
-
-
-def _typed_pointer(typing_context: Any, address: Any, kind: Any) -> Any:
-    pointer = types.CPointer(kind.dtype)
-    return pointer(types.int64, kind), lambda context, b, _, args: b.inttoptr(
-        args[0], context.get_value_type(pointer)
-    )
+    return Primitive(lambda *kinds: callee(kinds).signature, generate)
 
 
-def _stack_words(typing_context: Any, size: Any) -> Any:
-    count = size.literal_value
-    return types.CPointer(types.int64)(size), lambda _, b, *rest: cgutils.alloca_once(
-        b, llvm_type(int64), count
-    )
-
-
-as_pointer: Callable[[int, type], Any] = intrinsic(_typed_pointer)
-stack_words: Callable[[int], Any] = intrinsic(prefer_literal=True)(_stack_words)
+# For a kernel's Python: ``as_pointer(address, np.int32)``, and ``stack_words(count)`` with a constant count.
+as_pointer: Callable[[int, type], Any] = Primitive(
+    lambda address, kind: types.CPointer(kind.dtype)(types.int64, kind),
+    lambda context, b, signature, args: b.inttoptr(args[0], context.get_value_type(signature.return_type)),
+)
+stack_words: Callable[[int], Any] = Primitive(
+    lambda count: types.CPointer(types.int64)(count),
+    lambda context, b, signature, args: cgutils.alloca_once(b, _I64, signature.args[0].literal_value),
+)

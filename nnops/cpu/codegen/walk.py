@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from nnops._base.arguments import MAX_RANK
 from nnops._base.dtypes import DType, int64
 from nnops.cpu.codegen.functions import convert, maximum, minimum
@@ -12,13 +10,14 @@ from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
     Variable,
-    as_pointer,
-    compiled,
     constant,
     either,
+    emitted_kernel,
     loop,
+    loop_while,
+    pointers,
     select,
-    stack_words,
+    stack,
     target,
     when,
 )
@@ -30,43 +29,41 @@ def scratch_of(p: Any, buffers: Pointer, index: int, worker: Value, dtype: DType
     return Pointer(buffers[index] + worker * p.scratch_bytes + CACHE_LINE, dtype)
 
 
-def odometer(streams: int) -> Callable[..., None]:
-    """Makes ``advance``, which moves `index` to the next position and the streams in `at` with it."""
+def walking(
+    streams: int, visit_row: Callable[[Any, Pointer, list[Value], Value], None]
+) -> Callable[..., None]:
+    """A kernel that emits ``visit_row(p, buffers, at, length)``, where `at` is each stream's place at the row's start.
 
-    @compiled
-    def advance(axes: Any, rank: int, index: Any, at: Any) -> None:
-        for axis in range(rank):
-            entry = axis * (streams + 1)
-            wraps = index[axis] + 1 == axes[entry]
-            moved = -index[axis] if wraps else 1
-            index[axis] += moved
-            for stream in range(streams):
-                at[stream] += moved * axes[entry + 1 + stream]
-            if not wraps:
-                break
+    Its first buffer holds the streams' starts, steps along a row and limits. Its second has, for each outer axis from
+    the fastest on, the extent and the streams' steps.
+    """
 
-    return advance
-
-
-def walking(streams: int, visit_row: Callable[..., None]) -> Callable[..., None]:
-    """A kernel that calls ``visit_row(p, buffers, at, length)``, with the streams at the row's start."""
-    advance = odometer(streams)
-
-    def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
-        row, axes = as_pointer(buffers[0], np.int64), as_pointer(buffers[1], np.int64)
+    @emitted_kernel
+    def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
+        row, axes = pointers(buffers, int64, int64)
         first_row, first_column = task // p.chunks * p.band, task % p.chunks * p.chunk
-        at, index = stack_words(streams), stack_words(MAX_RANK)
-        for stream in range(streams):
-            at[stream] = row[stream] + first_column * row[streams + stream]
-        rest = first_row
-        for axis in range(p.rank):
-            entry = axis * (streams + 1)
-            index[axis], rest = rest % axes[entry], rest // axes[entry]
-            for stream in range(streams):
-                at[stream] += index[axis] * axes[entry + 1 + stream]
-        for _ in range(min(p.band, p.rows - first_row)):
-            visit_row(p, buffers, at, min(p.chunk, p.columns - first_column))
-            advance(axes, p.rank, index, at)
+        at = [Variable(row[s] + first_column * row[streams + s]) for s in range(streams)]
+        index, length = stack(int64, MAX_RANK), minimum(p.columns - first_column, p.chunk)
+
+        def move(entry: Pointer, count: Value) -> None:
+            for stream, place in enumerate(at):
+                place.value += count * entry[1 + stream]
+
+        rest = Variable(first_row)
+        with loop(0, p.rank) as axis:
+            entry = axes + axis * (streams + 1)
+            position, rest.value = rest.value % entry[0], rest.value // entry[0]
+            (index + axis).store(position)
+            move(entry, position)
+        with loop(0, minimum(p.rows - first_row, p.band)):
+            visit_row(p, buffers, [place.value for place in at], length)
+            carry = Variable(constant(0))  # the axis that moves on, like a wheel of an odometer
+            with loop_while(lambda: carry.value < p.rank):
+                entry, position = axes + carry.value * (streams + 1), index[carry.value]
+                wraps = (position + 1).equals(entry[0])
+                (index + carry.value).store(select(wraps, 0, position + 1))
+                move(entry, select(wraps, -position, 1))
+                carry.value = select(wraps, carry.value + 1, p.rank)
 
     return kernel
 
@@ -79,7 +76,7 @@ class Row:
         self.steps = Pointer(buffers[0], int64) + streams
         self.limits = self.steps + streams
 
-    def guarded(self, at: Pointer, length: Value, guards: int) -> tuple[Value, Value]:
+    def guarded(self, at: list[Value], length: Value, guards: int) -> tuple[Value, Value]:
         """The part of the row where every guard holds."""
         low, high = Variable(constant(0)), Variable(length)
         for stream in range(self._streams - guards, self._streams):

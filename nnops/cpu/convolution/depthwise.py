@@ -79,6 +79,9 @@ class DepthwisePlan(ConvolutionPlan):
         )
         self.zeros = self.padding(round_up(problem.groups, tile.lanes))
 
+    def kernels(self) -> list[Kernel]:
+        return [self.kernel, *super().kernels()]
+
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
         self.kernel(out, self.staged(x), *packed, self.zeros)
 

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from nnops._base.dtypes import DType, float32, float64, int32, int64
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.blocks import copy_matrix
-from nnops.cpu.codegen.functions import convert, evaluate, minimum
+from nnops.cpu.codegen.functions import NotNan, convert, evaluate, minimum
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
     Variable,
     constant,
     lane_numbers,
+    loop,
     loop_while,
     select,
     stack,
@@ -21,15 +24,60 @@ from nnops.cpu.codegen.vectors import (
 )
 from nnops.cpu.convolution.quantized import ROUNDER, TERMS, Exact
 
-# From a pixel's sums, and its number, to its results.
-Finish = Callable[[Sequence[Value], Value], Sequence[Value]]
 # The activation's further inputs: how many rows of the bias, whether a residual, and whether a tile can overhang it.
 Extras = tuple[int, bool, bool]
 NO_EXTRAS = 0, False, False
+Row: TypeAlias = Value | int
+# From a pixel's sums, and its number, to its results.
+Finish = Callable[[Sequence[Value], Value], Sequence[Value]]
 
 
-def activated(activation: Expr, dtype: DType) -> Finish:
-    return lambda row, pixel: [convert(evaluate(activation, value), dtype) for value in row]
+class InMemory(NamedTuple):
+    """A tile of sums with room for `rows`, of which `used` are to be finished. They take a run-time loop."""
+
+    start: Pointer
+    step: Value
+    used: Value
+    rows: int
+    vectors: int
+    lanes: int
+
+    def each_row(self, body: Callable[[Sequence[Value], Row], None]) -> None:
+        with loop(0, self.used) as row:
+            start = self.start + row * self.step
+            body([(start + i * self.lanes).load(self.lanes) for i in range(self.vectors)], row)
+
+
+class InRegisters:
+    """A tile of sums, as rows of vectors. Each row gets its own copy of the code that finishes it."""
+
+    def __init__(self, values: Sequence[Sequence[Value]]) -> None:
+        self._values = values
+        self.rows, self.vectors, self.lanes = len(values), len(values[0]), values[0][0].lanes
+
+    def each_row(self, body: Callable[[Sequence[Value], Row], None]) -> None:
+        for row, values in enumerate(self._values):
+            body(values, row)
+
+
+Tile: TypeAlias = InRegisters | InMemory
+
+
+def _parameters(p: Any, activation: Expr, operands: int) -> Callable[[int], list[Value]]:
+    """The activation's inputs after its `operands`, as vectors of some width. The sizes hold their bits."""
+    inputs: int = activation.fold(
+        lambda node, counts: 1 + node.position if node.op == "input" else max(counts, default=0)
+    )
+    dtype = activation.dtype
+    words = [getattr(p, f"parameter{index}") for index in range(inputs - operands)]
+    scalars = [convert(word, np.dtype(f"i{dtype.itemsize}")).view(dtype) for word in words]
+    return lambda lanes: [NotNan(scalar.broadcast(lanes).raw, dtype) for scalar in scalars]
+
+
+def activated(p: Any, activation: Expr, dtype: DType) -> Finish:
+    """For sums that already hold their bias."""
+    parameters = _parameters(p, activation, 1)
+    return lambda row, pixel: [convert(evaluate(activation, x, *parameters(x.lanes)), dtype) for x in row]
 
 
 def finisher(
@@ -49,6 +97,7 @@ def finisher(
     vectors, has_residual, is_masked = extras
     rows = [bias + first, *(bias + first + p.bias_row * (1 + row) for row in range(vectors))]
     channels = p.residual_channels if has_residual else None
+    parameters = _parameters(p, activation, 1 + vectors + has_residual)
 
     @cache
     def zero_point(lanes: int) -> Value:
@@ -60,7 +109,7 @@ def finisher(
             base, channel = residual[0], residual[1] + at
             mask = lane_numbers(total.lanes) < convert(channels - channel, int32) if is_masked else None
             others.append(convert((base + pixel * channels + channel).load(total.lanes, mask), total.dtype))
-        return convert(evaluate(activation, total + shift, *others), dtype)
+        return convert(evaluate(activation, total + shift, *others, *parameters(total.lanes)), dtype)
 
     def finish(row: Sequence[Value], pixel: Value) -> Sequence[Value]:
         lanes = row[0].lanes
@@ -68,7 +117,7 @@ def finisher(
             return [result(total, i * lanes, pixel) for i, total in enumerate(row)]
         terms = [bias.view(float64) + (first + i * lanes) * TERMS for i in range(len(row))]
         if dtype.kind == "f":
-            return activated(activation, dtype)(list(map(_real, row, terms)), pixel)
+            return activated(p, activation, dtype)(list(map(_real, row, terms)), pixel)
         return [convert(reduce(_joined, map(_steps, row, terms)), dtype) + zero_point(lanes)]
 
     return finish
@@ -91,26 +140,27 @@ def _joined(a: Value, b: Value) -> Value:
     return a.shuffle(range(a.lanes + b.lanes), b.shuffle([lane % b.lanes for lane in range(a.lanes)]))
 
 
-def store_rows(
-    tile: Sequence[Sequence[Value]], finish: Finish, to: Pointer, step: Value, pixel: Callable[[int], Value]
-) -> None:
-    for row, values in enumerate(tile):
+def store_rows(tile: Tile, finish: Finish, to: Pointer, step: Value, pixel: Callable[[Row], Value]) -> None:
+    def store_row(values: Sequence[Value], row: Row) -> None:
+        start = to + step * row
         for vector, value in enumerate(finish(values, pixel(row))):
-            (to + step * row + vector * values[0].lanes).store(value)
+            (start + vector * tile.lanes).store(value)
+
+    tile.each_row(store_row)
 
 
 def store_tile(
-    tile: Sequence[Sequence[Value]],
+    tile: Tile,
     finish: Finish,
     to: Pointer,
     row_step: Value,
     fits: Value,
     copy_out: Callable[[Pointer, Value], None],
-    pixel: Callable[[int], Value] = constant,
+    pixel: Callable[[Row], Value] = lambda row: constant(0),
 ) -> None:
     """Finish rows of vectors. If they fit they go straight to `to`; if not, to the stack, for `copy_out`."""
-    width = len(tile[0]) * tile[0][0].lanes
-    spilled = stack(to.dtype, len(tile) * width)
+    width = tile.vectors * tile.lanes
+    spilled = stack(to.dtype, tile.rows * width)
     store_rows(tile, finish, spilled.unless(fits, to), select(fits, row_step, width), pixel)
     with when(fits.equals(0)):
         copy_out(spilled, constant(width))
@@ -118,7 +168,7 @@ def store_tile(
 
 def store_pixels(
     p: Any,
-    tile: Sequence[Sequence[Value]],
+    tile: Tile,
     finish: Finish,
     y: Pointer,
     pixel: Value,
@@ -130,7 +180,7 @@ def store_pixels(
     With channels first, each filter has a plane of pixels. With channels last, a plane is one pixel.
     """
     plane, (first, remaining) = p.plane, filters
-    rows, width = minimum(end - pixel, len(tile)), len(tile[0]) * tile[0][0].lanes
+    rows, width = minimum(end - pixel, tile.rows), tile.vectors * tile.lanes
     is_planar = plane > 1
 
     def copy_out(spilled: Pointer, step: Value) -> None:
@@ -151,6 +201,10 @@ def store_pixels(
             )
             done.value += count
 
-    fits = plane.equals(1) & rows.equals(len(tile)) & (remaining >= width)
+    fits = plane.equals(1) & (remaining >= width)
+    if isinstance(tile, InMemory):
+        tile = tile._replace(used=rows)
+    else:
+        fits &= rows.equals(tile.rows)
     to = y + pixel * p.filters + first
     store_tile(tile, finish, to, p.filters, fits, copy_out, lambda row: minimum(pixel + row, end - 1))

@@ -80,6 +80,9 @@ class GemmPlan(ConvolutionPlan):
         self.kernel = Kernel("gemm.gemm", constants, sizes, blocks * panel_blocks, cost, partial_sums)
         self.workspace += self.kernel.workspace
 
+    def kernels(self) -> list[Kernel]:
+        return [self.kernel, *super().kernels(), *(self._pack_last.kernels() if self._pack_last else ())]
+
     def pack(self, *weights: HostArray) -> tuple[HostArray, ...]:
         panels, bias = super().pack(*weights)
         if self._pack_last is not None:

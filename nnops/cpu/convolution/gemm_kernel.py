@@ -6,17 +6,19 @@ from typing import Any
 from nnops._base.dtypes import DType
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.functions import maximum, minimum
-from nnops.cpu.codegen.vectors import Pointer, Value, either, emitted, loop, pointers, select, when
+from nnops.cpu.codegen.vectors import Pointer, Value, emitted, loop, pointers, select, stack, when
 from nnops.cpu.codegen.walk import scratch_of
 from nnops.cpu.convolution.epilogue_kernel import (
     NO_EXTRAS,
     Extras,
     Finish,
+    InMemory,
+    InRegisters,
     finisher,
     store_pixels,
     store_rows,
 )
-from nnops.cpu.convolution.product_kernel import in_row_tiles, zero_sums
+from nnops.cpu.convolution.product_kernel import row_tiles, zero_sums
 from nnops.cpu.convolution.quantized import Exact
 
 
@@ -39,9 +41,8 @@ def gemm(
     ) -> None:
         y, x, w, bias, residual = pointers(buffers, y_dtype, x_dtype, word, dtype, y_dtype)
         first_term, end, pixel_step = part * p.slice_depth, minimum(start + p.block, p.pixels), p.pixel_step
-        depth, row_step = minimum(p.depth - first_term, p.slice_depth), p.panel_block * width
+        depth = minimum(p.depth - first_term, p.slice_depth)
         x, weights = x + first_term * terms, w + (panel * p.depth + first_term) * width
-        partial_sums = scratch_of(p, buffers, 5, worker, dtype) + slot * width
         first, filters, is_last = minimum(panel * width, p.last_panel), p.filters, (part + 1).equals(p.slices)
 
         def finish() -> Finish:
@@ -56,23 +57,38 @@ def gemm(
             sums = zero_sums(dtype, pixels, vectors, lanes, dot)
             sums.add_products([x + (pixel + row) * pixel_step for row in range(pixels)], weights, depth)
             store_rows(
-                sums.values, finish_plain, y + pixel * filters + first, filters, lambda row: pixel + row
+                InRegisters(sums.values),
+                finish_plain,
+                y + pixel * filters + first,
+                filters,
+                lambda row: pixel + row,
             )
 
-        def multiply_tile(rows: int, offset: Value, tile: Value, tiles: Value) -> None:
-            sums, pixel = zero_sums(dtype, rows, vectors, lanes, dot), start + plain + offset
-            with when(part > 0):
-                sums.load(partial_sums + offset * row_step, row_step)
-            sums.add_products(
-                [x + minimum(pixel + row, end - 1) * pixel_step for row in range(rows)], weights, depth
+        # The others leave their sums in memory, so that tiles of every height share one copy of the epilogue.
+        is_sliced = p.slices > 1
+        partial_sums, spare = (
+            scratch_of(p, buffers, 5, worker, dtype) + slot * width,
+            stack(dtype, pixels * width),
+        )
+        step = select(is_sliced, p.panel_block * width, width)
+        with row_tiles(end - start - plain, pixels) as tile:
+            pixel, kept = (
+                start + plain + tile.first,
+                spare.unless(is_sliced, partial_sums + tile.first * step),
             )
-            with either(is_last) as (ends, goes_on):
-                with ends:
-                    store_pixels(p, sums.values, finish(), y, pixel, end, (first, filters - first))
-                with goes_on:
-                    sums.store(partial_sums + offset * row_step, row_step)
-
-        in_row_tiles(end - start - plain, pixels, multiply_tile)
+            inputs = [x + minimum(pixel + row, end - 1) * pixel_step for row in range(pixels)]
+            for rows in tile.each_height():
+                sums = zero_sums(dtype, rows, vectors, lanes, dot)
+                with when(part > 0):
+                    sums.load(kept, step)
+                sums.add_products(inputs[:rows], weights, depth)
+                sums.store(kept, step)
+            with when(is_last):
+                stored, last = (
+                    InMemory(kept, step, tile.rows, pixels, vectors, lanes),
+                    minimum(pixel + tile.rows, end),
+                )
+                store_pixels(p, stored, finish(), y, pixel, last, (first, filters - first))
 
     def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
         start = (task % p.blocks if p.by_panel else task // p.panel_blocks) * p.block

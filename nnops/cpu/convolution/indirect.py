@@ -85,6 +85,14 @@ class IndirectPlan(ConvolutionPlan):
     def _zeros(self) -> HostArray:
         return self.padding(self._run)
 
+    def kernels(self) -> list[Kernel]:
+        return [
+            self._product_kernel(0),
+            self._fill_kernel(0),
+            *super().kernels(),
+            *(self._copy_border.kernels() if self._copy_border else ()),
+        ]
+
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
         operands = self.operands(out, x, packed)
         border = self._zeros if self._copy_border is None else self._copy_border(operands[1])

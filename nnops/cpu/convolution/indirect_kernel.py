@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from nnops._base.dtypes import DType, int32, int64
+from nnops._base.dtypes import DType, int32, int64, uint8
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.functions import convert
 from nnops.cpu.codegen.vectors import Pointer, Value, as_pointer, compiled, emitted, loop, pointers
-from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, finisher, store_pixels
+from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, InRegisters, finisher, store_pixels
 from nnops.cpu.convolution.product_kernel import zero_sums
 from nnops.cpu.convolution.quantized import Exact
 
@@ -18,17 +18,17 @@ def fill_table() -> Callable[..., None]:
     """An entry is a pixel of the input or, counted back from its end, of the border, which ends in zeros."""
 
     @compiled
-    def position(p: Any, image: int, z: int, y: int, x: int) -> int:
+    def position(p: Any, image: int, z: int, y: int, x: int) -> Any:
         line, is_inside = (
             (image * p.slices_size + z) * p.rows_size + y,
             0 <= x <= p.columns_size - p.run_columns,
         )
         if not (0 <= z < p.slices_size and 0 <= y < p.rows_size and (is_inside or p.strip)):
-            return int(-p.run_columns)
+            return -p.run_columns
         if is_inside:
-            return int(line * p.columns_size + x)
+            return line * p.columns_size + x
         in_strips = x + p.columns_before if x < 0 else x - p.columns_size - p.columns_after + 2 * p.strip
-        return int(line * 2 * p.strip + in_strips - p.border_pixels)
+        return line * 2 * p.strip + in_strips - p.border_pixels
 
     def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
         table = as_pointer(buffers[0], np.int32)
@@ -78,18 +78,22 @@ def product(
             w + panel * taps * run * width,
         )
 
-        border += p.border_pixels * pixel_step
+        border, pixel_bytes = border + p.border_pixels * pixel_step, pixel_step * x_dtype.itemsize
 
         sums = zero_sums(dtype, pixels, vectors, lanes, dot)
         with loop(0, taps) as tap:
             positions = [convert(table[tap * pixels + pixel], int64) for pixel in range(pixels)]
-            inputs = [x.unless(position < 0, border) + position * pixel_step for position in positions]
+            inputs = [
+                (x.unless(at < 0, border).view(uint8) + at * pixel_bytes).view(x_dtype) for at in positions
+            ]
             sums.add_products(inputs, w + tap * run * width, short_run or run)
 
         in_group = (panel - group * p.group_panels) * width
         filters = group * p.group_filters + in_group, p.group_filters - in_group
         finish = finisher(p, activation, extras, exact, bias, panel * width, y_dtype, (residual, filters[0]))
-        store_pixels(p, sums.values, finish, y, (p.first_tile + tile) * pixels, p.pixels, filters)
+        store_pixels(
+            p, InRegisters(sums.values), finish, y, (p.first_tile + tile) * pixels, p.pixels, filters
+        )
 
     def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
         first_tile = (task % p.tile_blocks if p.by_panel else task // p.panel_blocks) * p.tile_block

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from nnops._base.dtypes import DType
 from nnops._base.tensor import HostArray
 from nnops._core.backend import WeightedPlan
+from nnops._core.convolution.epilogue import Epilogue
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import Copy, packed_weights, padded
-from nnops._core.map.activations import epilogue
 from nnops.cpu.convolution.quantized import QuantizedOperands
 from nnops.cpu.copy.plan import CopyPlan
+from nnops.cpu.runtime.pool import Kernel, prepare
 
 TASK_COST = 25_000  # cycles: large beside the cost of claiming a task, small beside a layer
 
@@ -23,8 +25,9 @@ class ConvolutionPlan(WeightedPlan):
     def __init__(
         self, problem: Convolution, groups: int, width: int, operands: QuantizedOperands | None = None
     ) -> None:
-        dtype, self._quantized = problem.sum_dtype(), operands
+        dtype, epilogue, self._quantized = problem.sum_dtype(), problem.epilogue, operands
         self._stage: CopyPlan | None = None
+        self._is_prepared = False
         self._result_dtype, self._has_residual = problem.result.dtype, problem.has_residual
         self.sizes = _output_sizes(problem)
         # The input as the kernel reads it, and how many of its elements one lane multiplies at once.
@@ -34,7 +37,8 @@ class ConvolutionPlan(WeightedPlan):
         self.constants: dict[str, Any] = dict(x_dtype=self.x_dtype, y_dtype=problem.result.dtype)
         if operands is not None:
             self.packing = operands.packing
-            self.constants |= dict(activation=operands.activation, exact=operands.exact)
+            self.constants["exact"] = operands.exact
+            self._take_epilogue(operands.epilogue, problem.result.dtype)
             return
         packing = packed_weights(
             problem.w.split(groups, problem.filters // groups, *problem.w.shape[1:]), width, dtype
@@ -42,15 +46,27 @@ class ConvolutionPlan(WeightedPlan):
         packing = replace(packing, flushes=problem.flushes_weights)
         self.packing = repr((packing, problem.result.dtype))
         self._pack_weights = CopyPlan(packing)
-        self._bias_shape = 1 + problem.vectors, groups, packing.result.shape[0] // groups * width
+        self._bias_shape = 1 + epilogue.vectors, groups, packing.result.shape[0] // groups * width
         self.sizes["bias_row"] = math.prod(self._bias_shape[1:])
-        self.constants["activation"] = epilogue(problem.activation, dtype)
-        if problem.vectors or problem.has_residual:
-            is_masked = problem.residual_channels > 0 and (
-                problem.residual_channels < problem.filters or problem.group_filters % width > 0
-            )
-            self.constants["extras"] = problem.vectors, problem.has_residual, is_masked
-            self.sizes["residual_channels"] = problem.residual_channels
+        self._take_epilogue(epilogue, dtype)
+        if epilogue.operands > 1:
+            channels = epilogue.residual_channels
+            is_masked = channels > 0 and (channels < problem.filters or problem.group_filters % width > 0)
+            self.constants["extras"] = epilogue.vectors, epilogue.has_residual, is_masked
+            self.sizes["residual_channels"] = channels
+
+    def _take_epilogue(self, epilogue: Epilogue, dtype: DType) -> None:
+        """The formula is compiled in. Each parameter's bits are one of the sizes."""
+        self.constants["activation"] = epilogue.formula(dtype)
+        for index, parameter in enumerate(epilogue.parameters(dtype)):
+            self.sizes[f"parameter{index}"] = int(parameter.value.view(f"i{dtype.itemsize}"))
+
+    def kernels(self) -> list[Kernel]:
+        """A subclass adds its own."""
+        return [
+            *(self._quantized or self._pack_weights).kernels(),
+            *(self._stage.kernels() if self._stage else ()),
+        ]
 
     def stage_by_pixels(self, problem: Convolution, dense: bool = False) -> int:
         """Arrange for `staged` to give adjacent channels and evenly spaced pixels. Returns that spacing."""
@@ -87,6 +103,9 @@ class ConvolutionPlan(WeightedPlan):
         return np.full(size + self.terms, self._quantized.zero_point, self.x_dtype)
 
     def pack(self, *weights: HostArray) -> tuple[HostArray, ...]:
+        if not self._is_prepared:
+            prepare(self.kernels())
+            self._is_prepared = True
         if self._quantized is not None:
             return self._quantized.pack(*weights)
         bias = np.zeros(self._bias_shape, self._pack_weights.result.dtype)

@@ -134,6 +134,9 @@ class PlanarPlan(ConvolutionPlan):
         self.resident = self._terms.nbytes
         self.workspace += self.kernel.workspace + self.resident
 
+    def kernels(self) -> list[Kernel]:
+        return [self.kernel, *super().kernels()]
+
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
         self.kernel(out, self.staged(x), *packed, self._terms)
 
@@ -141,7 +144,7 @@ class PlanarPlan(ConvolutionPlan):
 def _refusal(problem: Convolution) -> str | None:
     if reason := unless_plain_2d(problem):
         return reason
-    if problem.vectors or problem.has_residual:
+    if problem.epilogue.operands > 1:
         return "its activation takes no further operands"
     has_planes = problem.is_pointwise and problem.plane > 1 and problem.groups == 1
     has_planes &= problem.group_channels <= _SHALLOW

@@ -1,8 +1,13 @@
-"""Convolution with vectors along the width, on a patch of shape (channels, rows, phases, pitch)."""
+"""Convolution with vectors along the width.
+
+A task first copies its input into a patch of shape (channels, rows, phases, pitch), with the padding filled in.
+Column c of the input goes to phase ``c % stride``, so one tap of neighbouring outputs is always one contiguous load.
+The plan's table `terms` says where in the patch each term of a dot product starts.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,46 +17,162 @@ from nnops.cpu.codegen.blocks import copy_matrix
 from nnops.cpu.codegen.functions import convert, maximum, minimum
 from nnops.cpu.codegen.vectors import Pointer, Value, Variable, constant, emitted, loop, pointers, select
 from nnops.cpu.codegen.walk import copy_row, in_vectors, scratch_of
-from nnops.cpu.convolution.epilogue_kernel import activated, store_tile
+from nnops.cpu.convolution.epilogue_kernel import InRegisters, activated, store_tile
 from nnops.cpu.runtime.memory import CACHE_LINE
 
+Sums = list[Variable]  # one row of a tile: a filter's, or one of a single filter's rows
 
-def planar(
-    x_dtype: DType, y_dtype: DType, activation: Expr, filters: int, rows: int, vectors: int, lanes: int
-) -> Callable[..., None]:
-    dtype, width = activation.dtype, vectors * lanes
 
-    @emitted
-    def fill_patch(
+class _Constants(NamedTuple):
+    """A tile is several `filters` or several `rows`, by `vectors` of columns."""
+
+    x_dtype: DType
+    y_dtype: DType
+    activation: Expr
+    filters: int
+    rows: int
+    vectors: int
+    lanes: int
+
+
+class _Patch:
+    """The steps of a task, for one group of channels in one image, from an output column on."""
+
+    def __init__(
+        self,
+        c: _Constants,
         p: Any,
         buffers: Pointer,
         worker: Value,
         image: Value,
         group: Value,
-        first_row: Value,
-        first_column: Value,
+        column: Value,
     ) -> None:
-        _, x = pointers(buffers, y_dtype, x_dtype)
-        patch, stride, pitch = scratch_of(p, buffers, 5, worker, dtype), p.columns_stride, p.pitch
+        self._c, self._p, self._group, self._column = c, p, group, column
+        self._dtype = dtype = c.activation.dtype
+        y, x, self._w, self._bias, self._terms = pointers(buffers, c.y_dtype, c.x_dtype, dtype, dtype, int32)
+        self._x = x + image * p.x_image
+        self._y = y + (image * p.y_image + column * p.y_column + group * p.group_filters * p.y_filter)
+        self._patch, self._row_step = scratch_of(p, buffers, 5, worker, dtype), p.columns_stride * p.pitch
+        self._depth, self._width = p.depth, c.vectors * c.lanes
+
+    def fill(self, first_row: Value) -> None:
+        p, lanes, stride, pitch = self._p, self._c.lanes, self._p.columns_stride, self._p.pitch
         with loop(0, stride) as phase:
-            left = first_column * stride - p.columns_before + phase
+            left = self._column * stride - p.columns_before + phase
+            # The part of each of this phase's rows that is not padding.
             low = minimum(maximum((stride - 1 - left) // stride, 0), pitch)
             high = minimum(maximum((p.columns_size - left + stride - 1) // stride, low), pitch)
-            with loop(0, p.height) as line, loop(0, p.group_channels) as channel:
+            with loop(0, p.height) as line:
                 row = first_row * p.rows_stride - p.rows_before + line
-                to = patch + ((channel * p.height + line) * stride + phase) * pitch
-                source = x + image * p.x_image + row * p.x_row + left * p.x_column
-                end = select(row.below(p.rows_size), high, low)
-                copy_row(
-                    to,
-                    constant(1),
-                    source + (group * p.group_channels + channel) * p.x_channel,
-                    stride * p.x_column,
-                    low,
-                    end,
+                start, end = (
+                    self._x + (row * p.x_row + left * p.x_column),
+                    select(row.below(p.rows_size), high, low),
                 )
-                for start, stop in ((constant(0), low), (end, pitch)):
-                    in_vectors(start, stop, lanes, lambda i, n: (to + i).store(constant(0, dtype, n)))
+                with loop(0, p.group_channels) as channel:
+                    to = self._patch + ((channel * p.height + line) * stride + phase) * pitch
+                    source = start + (self._group * p.group_channels + channel) * p.x_channel
+                    copy_row(to, constant(1), source, stride * p.x_column, low, end)
+                    for first, last in ((constant(0), low), (end, pitch)):
+                        in_vectors(
+                            first, last, lanes, lambda i, n: (to + i).store(constant(0, self._dtype, n))
+                        )
+
+    def convolve(self, row: Value, line: Value) -> None:
+        """One row of tiles. It starts at this `row` of the result, which is this `line` of the task's."""
+        c, p = self._c, self._p
+        origin, y = self._patch + line * p.rows_stride * self._row_step, self._y + row * p.y_row
+        length, filters = minimum(p.columns_out - self._column, p.chunk), p.group_filters
+        packed = self._group * (
+            (filters + (c.filters - 1)) // c.filters * c.filters
+        )  # the group's first filter
+        below = self._x + (
+            (row + p.band + p.rows_kernel - 1 - p.rows_before) * p.x_row + self._column * p.x_column
+        )
+        add_up = self._sum_filters if c.rows == 1 else self._sum_rows
+        with loop(0, length, self._width) as column, loop(0, filters, c.filters) as first:
+            self._prefetch(below + column * p.x_column, y + column * p.y_column)
+            sums = [
+                [Variable(constant(0, self._dtype, c.lanes)) for _ in range(c.vectors)]
+                for _ in range(c.filters * c.rows)
+            ]
+            add_up(sums, origin + column, self._w + (packed + first) * self._depth)
+            step, left = (p.y_filter, filters - first) if c.rows == 1 else (p.y_row, p.rows_out - row)
+            extent = minimum(left, len(sums)), minimum(length - column, self._width)
+            to = y + (column * p.y_column + first * p.y_filter)
+            self._store(sums, self._bias + (packed + first), to, step, *extent)
+
+    def _prefetch(self, x: Pointer, y: Pointer) -> None:
+        """Filling a patch does no arithmetic to hide memory behind, so fetch for the next one down now."""
+        c, p, share = self._c, self._p, self._group * self._width
+        for r, part in np.ndindex(c.rows, max(1, self._width * c.x_dtype.itemsize // CACHE_LINE)):
+            (x + share + p.x_row * r + part * CACHE_LINE // c.x_dtype.itemsize).prefetch()
+            (y + share + p.y_row * (r + c.rows) + part * CACHE_LINE // c.y_dtype.itemsize).prefetch()
+
+    def _add_term(self, source: Pointer, users: Sequence[tuple[Sums, Pointer]]) -> None:
+        """Each user is a row of sums, and the address of its weight."""
+        vectors, lanes = self._c.vectors, self._c.lanes
+        # Whichever are fewer, the weights or the inputs, stay in registers while the others pass through.
+        weight = functools.cache(lambda user: users[user][1].load().broadcast(lanes))
+        value = functools.cache(lambda vector: (source + vector * lanes).load(lanes))
+        for user, vector in sorted(
+            np.ndindex(len(users), vectors), key=lambda pair: pair[len(users) <= vectors]
+        ):
+            total = users[user][0][vector]
+            total.value = value(vector).times_plus(weight(user), total.value)
+
+    def _sum_filters(self, sums: Sequence[Sums], origin: Pointer, weights: Pointer) -> None:
+        with loop(0, self._depth) as term:
+            users = [(totals, weights + term * len(sums) + f) for f, totals in enumerate(sums)]
+            self._add_term(origin + convert(self._terms[term], int64), users)
+
+    def _sum_rows(self, sums: Sequence[Sums], origin: Pointer, weights: Pointer) -> None:
+        """Go down each column of the window. A row of input serves every row of output that overlaps it."""
+        rows, height = len(sums), self._p.rows_kernel
+        across = self._depth // height  # the terms in one row of the window
+
+        def add_row(i: Value, users: range) -> None:
+            self._add_term(
+                top + i * self._row_step, [(sums[r], weights + term + (i - r) * across) for r in users]
+            )
+
+        with loop(0, across) as term:
+            top = origin + convert(self._terms[term], int64)
+            for i in range(rows - 1):
+                add_row(constant(i), range(i + 1))
+            with loop(rows - 1, height) as middle:
+                add_row(middle, range(rows))
+            for i in range(rows - 1):
+                add_row(height + i, range(i + 1, rows))
+
+    def _store(
+        self, sums: Sequence[Sums], bias: Pointer, to: Pointer, step: Value, rows: Value, columns: Value
+    ) -> None:
+        """The result has only so many `rows` and `columns` of the tile."""
+        c, column_step = self._c, self._p.y_column
+        store_tile(
+            InRegisters(
+                [[total.value + bias[i // c.rows] for total in totals] for i, totals in enumerate(sums)]
+            ),
+            activated(self._p, c.activation, c.y_dtype),
+            to,
+            step,
+            column_step.equals(1) & rows.equals(len(sums)) & columns.equals(self._width),
+            lambda spilled, spilled_step: copy_matrix(
+                to, step, column_step, spilled, spilled_step, rows, columns
+            ),
+        )
+
+
+def planar(**constants: Any) -> Callable[..., None]:
+    c = _Constants(**constants)
+    rows = c.rows
+
+    @emitted
+    def fill_patch(
+        p: Any, buffers: Pointer, worker: Value, image: Value, group: Value, row: Value, column: Value
+    ) -> None:
+        _Patch(c, p, buffers, worker, image, group, column).fill(row)
 
     @emitted
     def convolve_rows(
@@ -62,101 +183,9 @@ def planar(
         group: Value,
         row: Value,
         line: Value,
-        first_column: Value,
+        column: Value,
     ) -> None:
-        y, x, w, bias, terms = pointers(buffers, y_dtype, x_dtype, dtype, dtype, int32)
-        patch = scratch_of(p, buffers, 5, worker, dtype) + line * p.rows_stride * p.columns_stride * p.pitch
-        y += (
-            image * p.y_image
-            + row * p.y_row
-            + first_column * p.y_column
-            + group * p.group_filters * p.y_filter
-        )
-        padded = (p.group_filters + (filters - 1)) // filters * filters
-        length, depth, y_filter, y_column = (
-            minimum(p.columns_out - first_column, p.chunk),
-            p.depth,
-            p.y_filter,
-            p.y_column,
-        )
-
-        below = (
-            x
-            + image * p.x_image
-            + (row + p.band + p.rows_kernel - 1 - p.rows_before) * p.x_row
-            + first_column * p.x_column
-        )
-        row_step, across = p.columns_stride * p.pitch, depth // p.rows_kernel
-
-        def add_term(source: Pointer, users: Sequence[tuple[list[Variable], Value]]) -> None:
-            """Each user is a row of sums, and the place of its weight."""
-            # Whichever are fewer, the weights or the inputs, stay in registers while the others pass through.
-            weight = functools.cache(lambda user: w[users[user][1]].broadcast(lanes))
-            value = functools.cache(lambda vector: (source + vector * lanes).load(lanes))
-            for user, vector in sorted(
-                np.ndindex(len(users), vectors), key=lambda pair: pair[len(users) <= vectors]
-            ):
-                total = users[user][0][vector]
-                total.value = value(vector).times_plus(weight(user), total.value)
-
-        def sum_filters(sums: Sequence[list[Variable]], origin: Pointer, block: Value) -> None:
-            with loop(0, depth) as term:
-                users = [(totals, block * depth + term * filters + f) for f, totals in enumerate(sums)]
-                add_term(origin + convert(terms[term], int64), users)
-
-        def sum_rows(sums: Sequence[list[Variable]], origin: Pointer, block: Value) -> None:
-            """Go down each column of the window. A row of input serves every row of output that overlaps it."""
-            height = p.rows_kernel
-            with loop(0, across) as term:
-                top = origin + convert(terms[term], int64)
-
-                def add_row(i: Value, users: range) -> None:
-                    add_term(
-                        top + i * row_step,
-                        [(sums[r], block * depth + (i - r) * across + term) for r in users],
-                    )
-
-                for i in range(rows - 1):
-                    add_row(constant(i), range(i + 1))
-                with loop(rows - 1, height) as middle:
-                    add_row(middle, range(rows))
-                for i in range(rows - 1):
-                    add_row(height + i, range(i + 1, rows))
-
-        with loop(0, length, width) as column, loop(0, p.group_filters, filters) as first:
-            block = group * padded + first
-            # Filling a patch does no arithmetic to hide memory behind, so fetch for the next one down now.
-            for r, part in np.ndindex(rows, max(1, width * x_dtype.itemsize // CACHE_LINE)):
-                at = column * p.x_column + group * width + part * CACHE_LINE // x_dtype.itemsize
-                (below + p.x_row * r + at).prefetch()
-                (
-                    y
-                    + p.y_row * (r + rows)
-                    + column * y_column
-                    + group * width
-                    + part * CACHE_LINE // y_dtype.itemsize
-                ).prefetch()
-            sums = [
-                [Variable(constant(0, dtype, lanes)) for _ in range(vectors)] for _ in range(filters * rows)
-            ]
-            (sum_filters if rows == 1 else sum_rows)(sums, patch + column, block)
-
-            to, count = y + column * y_column + first * y_filter, minimum(length - column, width)
-            step, left = (y_filter, p.group_filters - first) if rows == 1 else (p.y_row, p.rows_out - row)
-            present = minimum(left, len(sums))
-            store_tile(
-                [
-                    [total.value + bias[block + i // rows] for total in totals]
-                    for i, totals in enumerate(sums)
-                ],
-                activated(activation, y_dtype),
-                to,
-                step,
-                y_column.equals(1) & present.equals(len(sums)) & count.equals(width),
-                lambda spilled, spilled_step: copy_matrix(
-                    to, step, y_column, spilled, spilled_step, present, count
-                ),
-            )
+        _Patch(c, p, buffers, worker, image, group, column).convolve(row, line)
 
     def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
         strip, first_row = task // p.bands, task % p.bands * p.band

@@ -1,9 +1,11 @@
 """The inner loop of every dense algorithm: a tile of sums in registers, fed by rows of input and a panel."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import product
 from operator import itemgetter
+from typing import NamedTuple
 
 from nnops._base.dtypes import DType, int32, uint8
 from nnops._base.operand import round_up
@@ -121,17 +123,28 @@ def zero_sums(dtype: DType, rows: int, vectors: int, lanes: int, dot: Dot | None
     return MatrixSums(rows, vectors, dot) if dot and dot.is_matrix else Sums(dtype, rows, vectors, lanes, dot)
 
 
-def in_row_tiles(count: Value, most: int, body: Callable[[int, Value, Value, Value], None]) -> None:
-    """Cover `count` rows by ``body(rows, first, tile, tiles)``, with tiles of `most` rows or up to two fewer.
+class RowTile(NamedTuple):
+    number: Value
+    first: Value
+    rows: Value
+    most: int
+
+    def each_height(self) -> Iterator[int]:
+        """The body of a `for` loop over this is emitted for each number of rows, and runs for the tile's own."""
+        for rows in range(self.most, max(self.most - 3, 0), -1):
+            with when(self.rows.equals(rows)):
+                yield rows
+
+
+@contextlib.contextmanager
+def row_tiles(count: Value, most: int) -> Iterator[RowTile]:
+    """A loop that covers `count` rows with tiles of `most` rows, or up to two fewer.
 
     Nearly equal tiles waste less than full ones and a remainder. The last may still overhang.
     """
     tiles, first = (count + (most - 1)) // most, Variable(constant(0))
     spare = Variable(tiles * most - count)
-    with loop(0, tiles) as tile:
-        left = tiles - tile
-        short = select(spare.value > left, 2, select(spare.value > 0, 1, 0))
-        for fewer in range(min(3, most)):
-            with when(short.equals(fewer)):
-                body(most - fewer, first.value, tile, tiles)
-        first.value, spare.value = first.value + most - short, maximum(spare.value - short, 0)
+    with loop(0, tiles) as number:
+        fewer = select(spare.value > tiles - number, 2, select(spare.value > 0, 1, 0))
+        yield RowTile(number, first.value, constant(most) - fewer, most)
+        first.value, spare.value = first.value + most - fewer, maximum(spare.value - fewer, 0)

@@ -13,14 +13,15 @@ from nnops._base.dtypes import DType, float32, float64, int16, int32, int64
 from nnops._base.operand import ceil_div, contiguous, round_up
 from nnops._base.tensor import HostArray
 from nnops._core.command_buffer import host_callback
+from nnops._core.convolution.epilogue import Epilogue
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.requantization import RealTerms, bounds, filter_terms
 from nnops._core.copy.problem import Copy, packed_weights, padded
-from nnops._core.map.activations import epilogue
 from nnops.cpu.convolution.dots import PAIRS, Dot, dot_for, has_vnni
 from nnops.cpu.convolution.tiles import Tile, product_tiles
 from nnops.cpu.copy.plan import CopyPlan
 from nnops.cpu.runtime import target
+from nnops.cpu.runtime.pool import Kernel
 
 ROUNDER = 1.5 * 2**52  # adding it rounds a float64 to a whole number, which is left in the low bits
 TERMS = 5  # that the epilogue reads for each filter
@@ -76,7 +77,7 @@ class QuantizedOperands:
         assert problem.quants is not None
         self._problem, self._quants, self._width, self._lanes = problem, problem.quants, width, lanes
         self.exact = Exact(float_sums(problem)) if dot is None else Exact(int32, dot)
-        self.activation = epilogue(None if self._quants.out else problem.activation, problem.result.dtype)
+        self.epilogue = Epilogue() if self._quants.out else problem.epilogue  # a clamp goes into the terms
         self.terms, self.x_dtype = (1, problem.x.dtype) if dot is None else (dot.terms, dot.x)
         self.reads_in_place = self.x_dtype == problem.x.dtype and run % self.terms == 0
         # Between signed and unsigned bytes, flipping the top bit moves every value by 128.
@@ -89,7 +90,10 @@ class QuantizedOperands:
         words = contiguous((*self._shape[:2], self._shape[2] * ceil_div(run, self.terms)), self.exact.word)
         self._widen = CopyPlan(padded(problem.w, dtype=int32 if problem.w.dtype == int16 else int16))
         self._interleave = CopyPlan(packed_weights(words, width, words.dtype))
-        self.packing = repr((self._shape, width, lanes, self.exact, problem.activation))
+        self.packing = repr((self._shape, width, lanes, self.exact, problem.epilogue))
+
+    def kernels(self) -> list[Kernel]:
+        return [*self._widen.kernels(), *self._interleave.kernels()]
 
     def as_input(self, copy: Copy) -> Copy:
         """A run's last lane may read past it. Its weights there are zeros, but the memory has to exist."""
@@ -121,5 +125,7 @@ class QuantizedOperands:
         if isinstance(terms, RealTerms):
             return terms.bias - excess, terms.scale, terms.real_bias
         assert out is not None
-        low, high = (ROUNDER + (bound - out.zero_point) for bound in bounds(self._problem.activation, out))
+        low, high = (
+            ROUNDER + (bound - out.zero_point) for bound in bounds(self._problem.epilogue.activation, out)
+        )
         return terms.bias - excess, np.ldexp(terms.multiplier, -terms.shift), low, high, out.zero_point

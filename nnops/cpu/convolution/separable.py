@@ -66,7 +66,7 @@ class BandedPlan(SeparablePlan):
             expanded_row=_row_bytes(problem.expand),
             filtered_row=_row_bytes(depthwise),
             y_row=_row_bytes(project),
-            residual_row=_row_bytes(project) * project.residual_channels // project.filters,
+            residual_row=_row_bytes(project) * project.epilogue.residual_channels // project.filters,
         )
         tasks, cost = depthwise.images * bands, problem.flops // 16
         self._kernel = Kernel("separable.in_bands", {}, sizes, tasks, cost, expanded + filtered)
@@ -92,6 +92,9 @@ class BandedPlan(SeparablePlan):
             for kernel, own in zip(kernels, sizes, strict=True)
         ]
         return np.array(stages, np.int64), [np.array(list(own.values()), np.int64) for own in sizes]
+
+    def kernels(self) -> list[Kernel]:
+        return [self._kernel, *(kernel for layer in self.layers for kernel in layer.kernels())]
 
     def run(self, out: HostArray, /, *inputs: Any) -> None:
         (stages, sizes), count = self._stages, len(self.layers)

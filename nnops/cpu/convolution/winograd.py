@@ -145,6 +145,7 @@ class WinogradPlan(ConvolutionPlan):
         sizes |= dict(
             words=channels // self.terms, block=block, panel_block=panel_block, panel_blocks=panel_blocks
         )
+        sizes |= dict(tile_height=config.outputs[0], tile_width=config.outputs[1])
         sizes |= dict(input_row=input_row, input_plane=input_plane, sums_row=sums_row, sums_plane=sums_plane)
         self.kernel = Kernel(
             "winograd.winograd",
@@ -156,6 +157,9 @@ class WinogradPlan(ConvolutionPlan):
         )
         self.workspace += self.kernel.workspace
         self._zeros = self.padding(round_up(channels, tile.lanes))
+
+    def kernels(self) -> list[Kernel]:
+        return [self.kernel, *super().kernels(), *[self._transform] * (self._problem.quants is None)]
 
     def pack(self, *weights: HostArray) -> tuple[HostArray, ...]:
         panels, bias = super().pack(*weights)

@@ -1,13 +1,19 @@
 """Winograd convolution, and the transform of its weights.
 
+F(m x n, r x s) makes a tile of m x n outputs from (m + r - 1) x (n + s - 1) points. A task takes a block of tiles
+through three steps, in its thread's scratch memory: it transforms their input to the points, does one matrix product
+for each point, and transforms the sums back. The transforms would spread a huge or non-finite input over its whole
+tile, so the kernel raises a flag if it meets one, and the plan then repeats the layer directly.
+
 Both kernels hold every tile shape that the layer might use, and pick one by `p.shape`. The best shape depends on
 the image's size, and a new size must not need a new kernel.
 """
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +38,7 @@ from nnops.cpu.codegen.vectors import (
 )
 from nnops.cpu.codegen.walk import scratch_of
 from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, finisher
-from nnops.cpu.convolution.product_kernel import Sums, in_row_tiles
+from nnops.cpu.convolution.product_kernel import Sums, row_tiles
 from nnops.cpu.convolution.quantized import Exact
 
 Shapes = tuple[tuple[int, int], ...]
@@ -114,160 +120,193 @@ def transform_weights(
     return run
 
 
-def _origin(p: Any, tile: Value, height: int, width: int) -> tuple[Value, Value, Value]:
+def _origin(p: Any, tile: Value) -> tuple[Value, Value, Value]:
     """The image, row and column of a tile's first output. Its others follow at the dilation."""
     line, across = tile // p.tiles_across, tile % p.tiles_across
     row, column = (
         index // dilation * dilation * size + index % dilation
         for index, dilation, size in (
-            (line % p.tiles_down, p.rows_dilation, height),
-            (across, p.columns_dilation, width),
+            (line % p.tiles_down, p.rows_dilation, p.tile_height),
+            (across, p.columns_dilation, p.tile_width),
         )
     )
     return line // p.tiles_down, row, column
 
 
-def winograd(
-    x_dtype: DType,
-    y_dtype: DType,
-    activation: Expr,
-    shapes: Shapes,
-    kernel: tuple[int, int],
-    pixels: int,
-    vectors: int,
-    lanes: int,
-    is_narrow: bool,
-    exact: Exact | None = None,
-    extras: Extras = NO_EXTRAS,
-) -> Callable[..., None]:
+class _Constants(NamedTuple):
     """For `exact` sums, the transformed input is pairs of int16, and the weights are four times too large."""
-    (dtype, dot), width = exact or (activation.dtype, None), vectors * lanes
-    input_dtype, input_lanes = (dtype, lanes) if dot is None else (dot.x, dot.terms * lanes)
 
-    def scratch(p: Any, buffers: Pointer, worker: Value) -> tuple[Pointer, Pointer]:
-        """The transformed input, as (points, tiles, channels), and the sums, as (points, tiles, filters)."""
-        inputs = scratch_of(p, buffers, 7, worker, dtype)
-        return inputs, inputs + p.points * p.input_plane
+    x_dtype: DType
+    y_dtype: DType
+    activation: Expr
+    shapes: Shapes
+    kernel: tuple[int, int]
+    pixels: int
+    vectors: int
+    lanes: int
+    is_narrow: bool  # whether the channels are fewer than a vector's lanes
+    exact: Exact | None = None
+    extras: Extras = NO_EXTRAS
 
-    @emitted
-    def transform_input(p: Any, buffers: Pointer, worker: Value, tile: Value, slot: Value) -> None:
-        x, zeros = Pointer(buffers[1], x_dtype), Pointer(buffers[5], x_dtype)
-        to, plane, channels = scratch(p, buffers, worker)[0] + slot * p.input_row, p.input_plane, p.channels
-        mask = lane_numbers(lanes) < convert(channels, int32) if is_narrow else None
-        may_have_outliers = exact is None and x_dtype.kind == "f" and x_dtype.itemsize > 2
 
-        def body(down: Transform, across: Transform) -> None:
-            image, top, left = _origin(p, tile, len(down.output), len(across.output))
-            size, sources = len(across.input), stack(int64, len(down.input) * len(across.input))
-            with loop(0, len(down.input)) as i:
-                row = top - p.rows_before + i * p.rows_dilation
-                for j in range(size):
-                    column = left - p.columns_before + p.columns_dilation * j
-                    source = x + ((image * p.rows_size + row) * p.columns_size + column) * p.pixel_step
-                    (sources + i * size + j).store(
-                        zeros.unless(row.below(p.rows_size) & column.below(p.columns_size), source).address
-                    )
-            with loop(0, channels, input_lanes) as next_channel:
-                # The last vector overlaps the one before.
-                at = maximum(minimum(next_channel, channels - input_lanes), 0)
+class _Steps:
+    """The steps of a task, on the kernel's buffers and one thread's scratch memory."""
 
-                squares: dict[int, Value] = {}  # summed by column, so that the sums don't wait for each other
-
-                def load(i: int, j: int) -> Value:
-                    source = Pointer(sources[i * size + j], x_dtype) + at
-                    value = convert(source.load(input_lanes, mask), input_dtype)
-                    if may_have_outliers:
-                        squares[j] = value.times_plus(value, squares[j]) if j in squares else value * value
-                    return value
-
-                rows = _apply_2d(down.input, across.input, load)
-                if may_have_outliers:
-                    with when(reduce(operator.add, squares.values()).compare(">=", OUTLIER**2).any()):
-                        Pointer(buffers[6], int64).store(
-                            constant(1)
-                        )  # the flag that `transform_output` raises
-                for point, value in enumerate(value for row in rows for value in row):
-                    ((to + plane * point).view(input_dtype) + at).store(value)
-
-        _each_shape(p, shapes, kernel, body)
-
-    @emitted
-    def multiply(
-        p: Any,
-        buffers: Pointer,
-        worker: Value,
-        count: Value,
-        point: Value,
-        slot: Value,
-        here: Value,
-        following: Value,
-    ) -> None:
-        """One point's product for one panel. `here` and `following` number the matrices of weights."""
-        (inputs, totals), w = scratch(p, buffers, worker), Pointer(buffers[2], dtype)
-        inputs, totals = inputs + point * p.input_plane, totals + point * p.sums_plane + slot * width
-        channels, input_row, sums_row = p.words, p.input_row, p.sums_row
-        share = (constant(width * dtype.itemsize) - 1) // ((count + (pixels - 1)) // pixels) + 1
-
-        def multiply_tile(rows: int, first: Value, tile: Value, tiles: Value) -> None:
-            # Each tile fetches its share of the next matrix, which evens out the load on memory.
-            ahead = w + following * channels * width + tile * channels * share // dtype.itemsize
-            sums = Sums(dtype, rows, vectors, lanes, dot)
-            sums.add_products(
-                [inputs + (first + row) * input_row for row in range(rows)],
-                w + here * channels * width,
-                channels,
-                (ahead, share),
-            )
-            sums.store(totals + first * sums_row, sums_row)
-
-        in_row_tiles(count, pixels, multiply_tile)
-
-    @emitted
-    def transform_output(
-        p: Any, buffers: Pointer, worker: Value, tile: Value, slot: Value, first_filter: Value
-    ) -> None:
-        y, _, _, bias, residual, _, met_non_finite = pointers(
-            buffers, y_dtype, x_dtype, dtype, dtype, y_dtype, x_dtype, int64
+    def __init__(self, c: _Constants, p: Any, buffers: Pointer, worker: Value) -> None:
+        self._c, self._p = c, p
+        dtype, dot = c.exact or (c.activation.dtype, None)
+        self._dtype, self._dot = dtype, dot
+        self._y, self._x, self._w, self._bias, self._residual, self._zeros, self._flag = pointers(
+            buffers, c.y_dtype, c.x_dtype, dtype, dtype, c.y_dtype, c.x_dtype, int64
         )
-        totals, plane = scratch(p, buffers, worker)[1] + slot * p.sums_row, p.sums_plane
-        filters, most = minimum(p.filters - first_filter, p.sums_row), max(width, 32)
+        self._inputs = scratch_of(p, buffers, 7, worker, dtype)  # (points, tiles, channels)
+        self._sums = self._inputs + p.points * p.input_plane  # (points, tiles, filters)
+        self._most_filters = max(c.vectors * c.lanes, 32)  # that a task has
+
+    def transform_input(self, tile: Value, slot: Value) -> None:
+        """`slot` is the tile's place in its block."""
+        p, to = self._p, self._inputs + slot * self._p.input_row
+        image, top, left = _origin(p, tile)
 
         def body(down: Transform, across: Transform) -> None:
-            height, length = len(down.output), len(across.output)
-            image, top, left = _origin(p, tile, height, length)
-            results, spilled = stack(dtype, height * length * most), stack(y_dtype, length * most)
-            zero_or_nan = Variable(constant(0, dtype, lanes))
-            with loop(0, filters, lanes) as at:
-                size = len(across.input)
-                rows = _apply_2d(
-                    down.output,
-                    across.output,
-                    lambda i, j: (totals + plane * (i * size + j) + at).load(lanes),
+            addresses = self._input_addresses(image, top, left, len(down.input), len(across.input))
+            self._to_points(addresses, to, down.input, across.input)
+
+        _each_shape(p, self._c.shapes, self._c.kernel, body)
+
+    def _input_addresses(self, image: Value, top: Value, left: Value, height: int, width: int) -> Pointer:
+        """A table of the tile's pixels. Those in the padding are a pixel of zeros."""
+        p, table = self._p, stack(int64, height * width)
+        rows_size, columns_size, pixel_step = p.rows_size, p.columns_size, p.pixel_step
+        columns = [left - p.columns_before + p.columns_dilation * j for j in range(width)]
+        with loop(0, height) as i:
+            row = top - p.rows_before + i * p.rows_dilation
+            line = self._x + (image * rows_size + row) * columns_size * pixel_step
+            present = select(row.below(rows_size), columns_size, 0)
+            for j, column in enumerate(columns):
+                source = self._zeros.unless(column.below(present), line + column * pixel_step)
+                (table + i * width + j).store(source.address)
+        return table
+
+    def _to_points(self, addresses: Pointer, to: Pointer, down: Matrix, across: Matrix) -> None:
+        c, plane, channels = self._c, self._p.input_plane, self._p.channels
+        dtype, lanes = (
+            (self._dtype, c.lanes) if self._dot is None else (self._dot.x, self._dot.terms * c.lanes)
+        )
+        mask = lane_numbers(lanes) < convert(channels, int32) if c.is_narrow else None
+        may_have_outliers = c.exact is None and c.x_dtype.kind == "f" and c.x_dtype.itemsize > 2
+        squares: dict[int, Value] = {}  # summed by column, so that the sums don't wait for each other
+
+        def load(i: int, j: int) -> Value:
+            value = convert(
+                (Pointer(addresses[i * len(across) + j], c.x_dtype) + at).load(lanes, mask), dtype
+            )
+            if may_have_outliers:
+                squares[j] = value.times_plus(value, squares[j]) if j in squares else value * value
+            return value
+
+        with loop(0, channels, lanes) as next_channel:
+            at = maximum(
+                minimum(next_channel, channels - lanes), 0
+            )  # the last vector overlaps the one before
+            rows = _apply_2d(down, across, load)
+            if may_have_outliers:
+                with when(reduce(operator.add, squares.values()).compare(">=", OUTLIER**2).any()):
+                    self._flag.store(constant(1))
+            for point, value in enumerate(value for row in rows for value in row):
+                ((to + plane * point).view(dtype) + at).store(value)
+
+    def multiply(self, count: Value, point: Value, slot: Value, here: Value, following: Value) -> None:
+        """One point's product, for `count` tiles and the task's panel `slot`.
+
+        `here` numbers its matrix of weights, and `following` the one that is needed next.
+        """
+        c, p, itemsize, width = self._c, self._p, self._dtype.itemsize, self._c.vectors * self._c.lanes
+        inputs, totals = (
+            self._inputs + point * p.input_plane,
+            self._sums + (point * p.sums_plane + slot * width),
+        )
+        depth, input_row, sums_row = p.words, p.input_row, p.sums_row
+        weights, next_weights = (self._w + matrix * depth * width for matrix in (here, following))
+        # Each register tile fetches its share of the next matrix, which evens out the load on memory.
+        share = constant(width * itemsize - 1) // ((count + (c.pixels - 1)) // c.pixels) + 1
+        with row_tiles(count, c.pixels) as tile:
+            ahead = next_weights + tile.number * depth * share // itemsize
+            start = inputs + tile.first * input_row
+            for rows in tile.each_height():
+                sums = Sums(self._dtype, rows, c.vectors, c.lanes, self._dot)
+                sums.add_products(
+                    [start + input_row * row for row in range(rows)], weights, depth, (ahead, share)
                 )
-                for line, row in enumerate(rows):
-                    if exact is None:
-                        zero_or_nan.value = sum(row[1:], row[0]).times_plus(0, zero_or_nan.value)
-                    for column, value in enumerate(row):
-                        (results + (line * length + column) * most + at).store(value >> 2 if exact else value)
-            with when(zero_or_nan.value.compare("!=", 0).any()):
-                met_non_finite.store(constant(1))
+                sums.store(totals + tile.first * sums_row, sums_row)
 
-            down_step, step = p.rows_dilation, p.columns_dilation
-            columns = minimum((p.columns_out - left + step - 1) // step, length)
-            fits, column_step = p.y_filter.equals(1) & (filters & (lanes - 1)).equals(0), step * p.y_column
-            with loop(0, minimum((p.rows_out - top + down_step - 1) // down_step, height)) as i:
-                row_out = top + i * down_step
-                to = y + image * p.y_image + row_out * p.y_row + left * p.y_column + first_filter * p.y_filter
-                base, base_step = spilled.unless(fits, to), select(fits, column_step, most)
-                pixel = (image * p.rows_out + row_out) * p.columns_out + left
-                with loop(0, columns) as j, loop(0, filters, lanes) as at:
-                    value, first = (results + (i * length + j) * most + at).load(lanes), first_filter + at
-                    finish = finisher(p, activation, extras, exact, bias, first, y_dtype, (residual, first))
+    def transform_output(self, tile: Value, slot: Value, first_filter: Value) -> None:
+        c, p = self._c, self._p
+        totals, filters = self._sums + slot * p.sums_row, minimum(p.filters - first_filter, p.sums_row)
+        results = stack(self._dtype, max(map(math.prod, c.shapes)) * self._most_filters)
+
+        def body(down: Transform, across: Transform) -> None:
+            self._from_points(totals, results, filters, down.output, across.output)
+
+        _each_shape(p, c.shapes, c.kernel, body)
+        self._finish(tile, results, first_filter, filters)
+
+    def _from_points(
+        self, totals: Pointer, results: Pointer, filters: Value, down: Matrix, across: Matrix
+    ) -> None:
+        """`results` gets (the tile's outputs, `_most_filters`)."""
+        c, plane, width = self._c, self._p.sums_plane, len(across[0])
+        zero_or_nan = Variable(constant(0, self._dtype, c.lanes))
+        with loop(0, filters, c.lanes) as at:
+            rows = _apply_2d(down, across, lambda i, j: (totals + plane * (i * width + j) + at).load(c.lanes))
+            for i, row in enumerate(rows):
+                if c.exact is None:
+                    zero_or_nan.value = sum(row[1:], row[0]).times_plus(0, zero_or_nan.value)
+                for j, value in enumerate(row):
+                    (results + at + (i * len(row) + j) * self._most_filters).store(
+                        value >> 2 if c.exact else value
+                    )
+        with when(zero_or_nan.value.compare("!=", 0).any()):
+            self._flag.store(constant(1))
+
+    def _finish(self, tile: Value, results: Pointer, first_filter: Value, filters: Value) -> None:
+        """Apply the epilogue to the outputs that lie inside the image, and store them a row at a time."""
+        c, p, most = self._c, self._p, self._most_filters
+        (image, top, left), width, step = _origin(p, tile), p.tile_width, p.columns_dilation
+        rows = minimum((p.rows_out - top + p.rows_dilation - 1) // p.rows_dilation, p.tile_height)
+        columns, column_step = minimum((p.columns_out - left + step - 1) // step, width), step * p.y_column
+        fits = p.y_filter.equals(1) & (filters & (c.lanes - 1)).equals(0)
+        spilled = stack(c.y_dtype, max(shape[1] for shape in c.shapes) * most)
+        corner = self._y + (image * p.y_image + left * p.y_column + first_filter * p.y_filter)
+        with loop(0, rows) as i:
+            row = top + i * p.rows_dilation
+            to, pixel = corner + row * p.y_row, (image * p.rows_out + row) * p.columns_out + left
+            base, base_step = spilled.unless(fits, to), select(fits, column_step, most)
+            with loop(0, filters, c.lanes) as at:
+                first = first_filter + at
+                finish = finisher(
+                    p, c.activation, c.extras, c.exact, self._bias, first, c.y_dtype, (self._residual, first)
+                )
+                with loop(0, columns) as j:
+                    value = (results + (i * width + j) * most + at).load(c.lanes)
                     (base + j * base_step + at).store(finish([value], pixel + j * step)[0])
-                with when(fits.equals(0)):
-                    copy_matrix(to, column_step, p.y_filter, spilled, constant(most), columns, filters)
+            with when(fits.equals(0)):
+                copy_matrix(to, column_step, p.y_filter, spilled, constant(most), columns, filters)
 
-        _each_shape(p, shapes, kernel, body)
+
+def winograd(**constants: Any) -> Callable[..., None]:
+    c = _Constants(**constants)
+    width = c.vectors * c.lanes
+
+    def step(method: Callable[..., None]) -> Callable[..., None]:
+        @emitted
+        def call(p: Any, buffers: Pointer, worker: Value, *arguments: Value) -> None:
+            method(_Steps(c, p, buffers, worker), *arguments)
+
+        return call
+
+    transform_input, transform_output = step(_Steps.transform_input), step(_Steps.transform_output)
+    multiply = step(_Steps.multiply)
 
     def run(task: int, worker: int, p: Any, buffers: Any) -> None:
         block, first_panel = task // p.panel_blocks, task % p.panel_blocks * p.panel_block

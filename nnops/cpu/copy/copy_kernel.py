@@ -14,7 +14,6 @@ from nnops.cpu.codegen.vectors import (
     Variable,
     constant,
     either,
-    emitted,
     loop,
     loop_while,
     pointers,
@@ -33,8 +32,7 @@ class _Flushing(Pointer):
 
 
 def copy(source_dtype: DType, target_dtype: DType, guards: int, flushes: bool) -> Callable[..., None]:
-    @emitted
-    def visit_row(p: Any, buffers: Pointer, at: Pointer, length: Value) -> None:
+    def visit_row(p: Any, buffers: Pointer, at: list[Value], length: Value) -> None:
         row = Row(buffers, 2 + guards)
         to, source, fill = pointers(row.buffers, target_dtype, source_dtype, target_dtype)
         to = _Flushing(to.address, target_dtype) if flushes else to
@@ -58,32 +56,36 @@ def transpose(
     """A copy of `p.height` rows at once. If it `gathers`, the target lies along the rows and the source across."""
     streams = 2 + guards
 
-    @emitted
-    def visit_rows(p: Any, buffers: Pointer, at: Pointer, length: Value) -> None:
+    def visit_rows(p: Any, buffers: Pointer, at: list[Value], length: Value) -> None:
         row = Row(buffers, streams)
         to, source, fill, across = pointers(row.buffers, target_dtype, source_dtype, target_dtype, int64)
         to = _Flushing(to.address, target_dtype) if flushes else to
-        starts, down, along = ([pointer[s] for s in range(streams)] for pointer in (at, across, row.steps))
-        limits, height, fills = [row.limits[s] for s in range(streams)], p.height, p.fills > 0
+        down, along, limits = (
+            [pointer[s] for s in range(streams)] for pointer in (across, row.steps, row.limits)
+        )
+        height, fills = p.height, p.fills > 0
 
-        def place(stream: int, i: "Value | int", j: Value) -> Value:
-            return starts[stream] + down[stream] * i + along[stream] * j
+        def place(stream: int, i: int, j: Value) -> Value:
+            """In the strip of rows that is being copied."""
+            start = starts[stream] + down[stream] * i if i else starts[stream]
+            return start + along[stream] * j
 
-        def holds(i: Value, j: Value, rows: int, columns: int) -> Value:
+        def holds(i: int, j: Value, rows: int, columns: int) -> Value:
             """Whether the guards hold on a whole block. They only grow along both axes."""
             result = constant(1, bool_)
             for s in range(2, streams):
-                result &= (place(s, i, j) >= 0) & (place(s, i + (rows - 1), j + (columns - 1)) < limits[s])
+                result &= (place(s, i, j) >= 0) & (place(s, i + rows - 1, j + (columns - 1)) < limits[s])
             return result
 
         with loop(0, height, block_rows) as strip:
-            i, j = minimum(strip, height - block_rows), Variable(constant(0))
+            top, j = minimum(strip, height - block_rows), Variable(constant(0))
+            starts = [start + step * top for start, step in zip(at, down, strict=True)]
             with loop_while(lambda: j.value < length):
                 # A block that would overhang starts earlier, and copies some elements a second time.
                 back = minimum(j.value, length - BLOCK)
-                with either((back >= 0) & holds(i, back, block_rows, BLOCK)) as (whole, edge):
+                with either((back >= 0) & holds(0, back, block_rows, BLOCK)) as (whole, edge):
                     with whole:
-                        ends = to + place(0, i, back), source + place(1, i, back)
+                        ends = to + place(0, 0, back), source + place(1, 0, back)
                         if gathers:
                             transpose_block(ends[0], down[0], ends[1], along[1], BLOCK, block_rows)
                         else:
@@ -91,7 +93,7 @@ def transpose(
                         j.value += BLOCK
                     with edge:
                         for offset in range(block_rows):
-                            here, inside = (i + offset, j.value), holds(i + offset, j.value, 1, 1)
+                            here, inside = (offset, j.value), holds(offset, j.value, 1, 1)
                             with either(inside) as (copying, outside):
                                 with copying:
                                     (to + place(0, *here)).store(
@@ -113,8 +115,7 @@ def interleave(
     """
     streams, lanes = 2 + guards, min(8, max(2, target().vector_bytes // target_dtype.itemsize))
 
-    @emitted
-    def visit_rows(p: Any, buffers: Pointer, at: Pointer, length: Value) -> None:
+    def visit_rows(p: Any, buffers: Pointer, at: list[Value], length: Value) -> None:
         row = Row(buffers, streams)
         to, source, fill, across = pointers(row.buffers, target_dtype, source_dtype, target_dtype, int64)
         to = _Flushing(to.address, target_dtype) if flushes else to

@@ -10,6 +10,7 @@ from nnops._core.backend import Algorithm, Plan
 from nnops._core.copy.problem import Copy
 from nnops._core.walk import Walk
 from nnops.cpu.runtime.memory import WORTH_ALIGNING, aligned_empty
+from nnops.cpu.runtime.pool import Kernel
 from nnops.cpu.runtime.walk import WalkingKernel
 
 _BLOCK = 4
@@ -73,6 +74,9 @@ class CopyPlan(Plan):
             max_chunk=chunk,
             reorders=False,
         )
+
+    def kernels(self) -> list[Kernel]:
+        return [self._kernel.kernel]
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         self._kernel(out, inputs[0], self._fill, self._across)

@@ -21,6 +21,9 @@ class TakeRowsPlan(Plan):
         sizes = dict(count=count, band=band, rows=problem.x.shape[0], width=nbytes // count)
         self._kernel = Kernel("scattering.take_rows", {}, sizes, ceil_div(count, band), nbytes // 8)
 
+    def kernels(self) -> list[Kernel]:
+        return [self._kernel]
+
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         failed = np.zeros((), np.int64)
         self._kernel(out, *inputs, failed)
@@ -42,6 +45,9 @@ class AccumulatePlan(Plan):
         sizes = dict(updates=problem.updates, width=width, band=ceil_div(rows, tasks))
         cost = problem.updates * (width + _SKIP_COST) // 2
         self._kernel = Kernel("scattering.accumulate", constants, sizes, tasks, cost)
+
+    def kernels(self) -> list[Kernel]:
+        return [self._kernel]
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         self._kernel(out, *inputs[1:])

@@ -7,7 +7,7 @@ from nnops._base.dtypes import DType
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.functions import evaluate, minimum
 from nnops.cpu.codegen.lanes import Mask, masked_vectors
-from nnops.cpu.codegen.vectors import Pointer, Value, emitted, loop, pointers, select, stack, target, when
+from nnops.cpu.codegen.vectors import Pointer, Value, loop, pointers, select, stack, target, when
 from nnops.cpu.codegen.walk import Row, walking
 
 _PIECE = 1024
@@ -31,8 +31,7 @@ def fused(expression: Expr, dtypes: tuple[DType, ...], immediates: tuple[bool, .
     def repeated(value: Value) -> Callable[[Value, int, Mask], Value]:
         return lambda index, width, mask: value.broadcast(width)
 
-    @emitted
-    def visit_row(p: Any, buffers: Pointer, at: Pointer, length: Value) -> None:
+    def visit_row(p: Any, buffers: Pointer, at: list[Value], length: Value) -> None:
         row = Row(buffers, streams)
         bases, steps = (
             pointers(row.buffers, expression.dtype, *dtypes),

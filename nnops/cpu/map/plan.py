@@ -14,6 +14,7 @@ from nnops._core.command_buffer import host_callback
 from nnops._core.expression import Expr
 from nnops._core.map.problem import Map
 from nnops._core.walk import Stream, Walk
+from nnops.cpu.runtime.pool import Kernel
 from nnops.cpu.runtime.walk import WalkingKernel
 
 # What `kernels/functions.py` can compute on vectors of floats.
@@ -124,6 +125,9 @@ class FusedPlan(Plan):
         )
         cost = 1 + len(_operations(problem.expression)) // 2
         self._kernel = WalkingKernel("elementwise.fused", constants, walk, element_cost=cost)
+
+    def kernels(self) -> list[Kernel]:
+        return [self._kernel.kernel]
 
     def run(self, out: HostArray, /, *inputs: HostArray | np.generic) -> None:
         arrays = list(map(np.asarray, inputs))

@@ -52,6 +52,9 @@ class MatMulPlan(Plan):
         )
         self.workspace = self._kernel.workspace
 
+    def kernels(self) -> list[Kernel]:
+        return [self._kernel]
+
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         self._kernel(out, *inputs)
 

@@ -55,6 +55,9 @@ class NormalizePlan(Plan):
         self._calls = [Kernel(name, constants, sizes | now, tasks, cost, scratch) for now in phases]
         self.workspace = self._calls[0].workspace + self._summaries * 8
 
+    def kernels(self) -> list[Kernel]:
+        return self._calls
+
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         x, *affine = inputs
         scale, bias = (affine[0], affine[-1]) if affine else (x, x)  # one that is absent is never read

@@ -43,6 +43,9 @@ class RecurrencePlan(Plan):
         tasks = directions * sizes["bands"] * sizes["slices"]
         self._kernel = Kernel("recurrence.lstm", constants, sizes, tasks, step_cost * self._at_once)
 
+    def kernels(self) -> list[Kernel]:
+        return [self._kernel, *self._packs.kernels()]
+
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         gates, weights, output, cell = inputs[:4]
         packed, steps = self._packs(weights), np.empty(2, np.int64)

@@ -21,7 +21,7 @@ from nnops.cpu.codegen.vectors import (
     target,
     when,
 )
-from nnops.cpu.convolution.product_kernel import Sums, in_row_tiles
+from nnops.cpu.convolution.product_kernel import Sums, row_tiles
 
 
 def lstm(new_cell: Expr, new_output: Expr, rows: int, vectors: int) -> Callable[..., None]:
@@ -79,8 +79,7 @@ def lstm(new_cell: Expr, new_output: Expr, rows: int, vectors: int) -> Callable[
 
             masked_vectors(minimum(hidden - unit, width), lanes, update)
 
-        def tile(step: Value, block: Value, count: int, offset: Value) -> None:
-            top = first_row + offset
+        def multiply(step: Value, block: Value, count: int, top: Value) -> None:
             outputs = [locate(step, minimum(top + row, end_row - 1))[2] for row in range(count)]
             with loop(0, 4) as gate:
                 sums = Sums(dtype, count, vectors, lanes)
@@ -88,17 +87,16 @@ def lstm(new_cell: Expr, new_output: Expr, rows: int, vectors: int) -> Callable[
                     outputs, weights + ((direction * 4 + gate) * p.blocks + block) * hidden * width, hidden
                 )
                 sums.store(products + gate * (rows * width), constant(width))
-            with loop(0, minimum(end_row - top, count)) as row:
-                apply_gates(step, top + row, block * width, products + row * width)
 
         with (
             loop(steps[0], steps[1]) as step,
             loop(first_block, minimum(first_block + p.slice, p.blocks)) as block,
+            row_tiles(end_row - first_row, rows) as tile,
         ):
-            if rows == 1:
-                with loop(0, end_row - first_row) as row:
-                    tile(step, block, 1, row)
-            else:
-                in_row_tiles(end_row - first_row, rows, lambda count, row, *_: tile(step, block, count, row))
+            top = first_row + tile.first
+            for count in tile.each_height():
+                multiply(step, block, count, top)
+            with loop(0, minimum(end_row - top, tile.rows)) as row:
+                apply_gates(step, top + row, block * width, products + row * width)
 
     return kernel

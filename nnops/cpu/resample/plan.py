@@ -112,6 +112,9 @@ class ResamplePlan(Plan):
         firsts[...] = firsts * repeats + np.arange(repeats)
         return [table, weights, np.array(self._problem.formula.parameters, float32)]
 
+    def kernels(self) -> list[Kernel]:
+        return [self._kernel]
+
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         self._kernel(out, inputs[0], *self._tables)
 
@@ -130,6 +133,9 @@ class PickPlan(Plan):
     @cached_property
     def _table(self) -> HostArray:
         return if_long(self.resident > SHORT_PASS, self._problem.table)()
+
+    def kernels(self) -> list[Kernel]:
+        return [self._kernel]
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         self._kernel(out, inputs[0], self._table)

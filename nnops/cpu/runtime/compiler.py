@@ -12,18 +12,24 @@ import hashlib
 import importlib
 import importlib.util
 import re
-from collections.abc import Iterator
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnops._base.disk_cache import Entry
 from nnops._base.forking import no_fork
 from nnops._base.interrupts import interruptibly
+from nnops._base.progress import Compilation, compiling
+from nnops._base.settings import threads
 from nnops.cpu.runtime import target as targets
 from nnops.cpu.runtime.target import Target
 
-ENTRY, STOP = "entry", "nnops_stop"
+STOP = "nnops_stop"
 stop = ctypes.c_int64()
+_MAX_THREADS = 4  # that compile. They take turns at the front end, which keeps no more than these busy.
 _PACKAGE = Path(__file__).parents[2]
 # Compiled code knows Python only by these functions of its stable ABI, so all versions can share one cache.
 PYTHON_API = (
@@ -45,6 +51,11 @@ class Recipe(NamedTuple):
     sizes: tuple[str, ...] = ()
     stoppable: bool = False
 
+    @property
+    def symbol(self) -> str:
+        """The name of its entry point, among all the kernels that a process loads."""
+        return f"{self.function}_{hashlib.sha256(repr(self).encode()).hexdigest()[:24]}"
+
 
 _loaded: dict[tuple[Recipe, Target], int] = {}
 
@@ -52,24 +63,80 @@ _loaded: dict[tuple[Recipe, Target], int] = {}
 def load(recipe: Recipe) -> int:
     """The address of a kernel's entry point, which stays valid for the life of the process."""
     key = recipe, targets.host()
-
-    def load_once() -> None:
-        with no_fork:  # which also lets only one thread compile at a time
-            if key not in _loaded:
-                _loaded[key] = _link(_object_code(*key), key[1])
-
     if key not in _loaded:
-        interruptibly(load_once)  # Ctrl-C inside Numba would leave it half set up for good
+        load_all([recipe])
     return _loaded[key]
 
 
+def load_all(recipes: Iterable[Recipe]) -> None:
+    """Make kernels ready to run. Those that the disk cache lacks are compiled side by side."""
+    target = targets.host()
+    wanted = [recipe for recipe in dict.fromkeys(recipes) if (recipe, target) not in _loaded]
+    if not wanted:
+        return
+    with compiling() as progress:
+        try:
+            # On another thread, since Ctrl-C inside Numba would leave it half set up for good.
+            interruptibly(functools.partial(_load_each, wanted, target, progress))
+        finally:
+            wanted.clear()  # after Ctrl-C, no further kernel is begun
+
+
+def _load_each(wanted: list[Recipe], target: Target, progress: Compilation) -> None:
+    compiled: dict[Recipe, bytes] = {}
+
+    def compile_one(recipe: Recipe) -> None:
+        if wanted:
+            compiled[recipe] = _object_code(recipe, target)
+            progress.done += 1
+
+    with no_fork:  # which also keeps other callers out
+        recipes = [recipe for recipe in wanted if (recipe, target) not in _loaded]
+        if missing := [recipe for recipe in recipes if _entry(recipe, target).read() is None]:
+            progress.expect(len(missing))
+            with _collector_paused():
+                _side_by_side(compile_one, missing)
+        for recipe in recipes:
+            if wanted or recipe in compiled:
+                code = compiled.get(recipe) or _object_code(recipe, target)
+                _loaded[recipe, target] = _link(code, recipe.symbol, target)
+
+
+def _side_by_side(work: Callable[[Recipe], None], recipes: list[Recipe]) -> None:
+    """On up to as many threads as kernels run on, this one included. An executor would refuse to work at exit."""
+    queue, errors, helpers = deque(recipes), list[BaseException](), []
+
+    def serve() -> None:
+        while not errors:
+            try:
+                recipe = queue.popleft()
+            except IndexError:
+                return
+            try:
+                work(recipe)
+            except BaseException as error:
+                errors.append(error)
+
+    with contextlib.suppress(RuntimeError):  # the system has no thread to spare
+        for _ in range(0 if sys.is_finalizing() else min(threads.count, len(recipes), _MAX_THREADS) - 1):
+            (helper := threading.Thread(target=serve, name="nnops compiler", daemon=True)).start()
+            helpers.append(helper)
+    serve()
+    for helper in helpers:
+        helper.join()
+    if errors:
+        raise errors[0]
+
+
+def _entry(recipe: Recipe, target: Target) -> Entry:
+    return Entry("cpu", recipe.function, _toolchain_digest() + repr((recipe, target)).encode())
+
+
 def _object_code(recipe: Recipe, target: Target) -> bytes:
-    entry = Entry("cpu", recipe.function, _toolchain_digest() + repr((recipe, target)).encode())
+    entry = _entry(recipe, target)
     code = entry.read()
     if code is None:
-        with _collector_paused():
-            module = importlib.import_module("nnops.cpu.codegen.build").llvm_module(recipe, target)
-        entry.offer(code := bytes(target_machine(target).emit_object(module)))
+        entry.offer(code := importlib.import_module("nnops.cpu.codegen.build").object_code(recipe, target))
     return code
 
 
@@ -122,17 +189,25 @@ def target_machine(target: Target) -> Any:
     )
 
 
-def _link(code: bytes, target: Target) -> int:
+@functools.cache
+def _engine(target: Target) -> Any:
+    """LLVM's linker, which holds the code of all kernels."""
     from llvmlite import binding
 
     binding.add_symbol(STOP, ctypes.addressof(stop))
     for name in PYTHON_API:
         binding.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), target_machine(target))
+    keep_forever(engine := binding.create_mcjit_compiler(binding.parse_assembly(""), target_machine(target)))
+    return engine
+
+
+def _link(code: bytes, symbol: str, target: Target) -> int:
+    from llvmlite import binding
+
+    engine = _engine(target)
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    keep_forever(engine)
-    return int(engine.get_function_address(ENTRY))
+    return int(engine.get_function_address(symbol))
 
 
 def keep_forever(thing: object) -> None:

@@ -8,7 +8,7 @@ its tasks itself. The protocol is in `pool_kernel.py`; this module owns the memo
 import ctypes
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from nnops._base.operand import round_up
 from nnops._base.settings import MAX_THREADS, threads
 from nnops._base.tensor import HostArray
 from nnops._core.command_buffer import Action, command_buffer, host_callback, recording_commands
-from nnops.cpu.runtime.compiler import Recipe, keep_forever, load, stop
+from nnops.cpu.runtime.compiler import Recipe, keep_forever, load, load_all, stop
 from nnops.cpu.runtime.memory import CACHE_LINE, aligned_empty, borrow, give_back
 
 # The shared block is int64 words. Its parts are two cache lines apart, so that they don't share one.
@@ -34,6 +34,7 @@ KERNEL, THREADS, BUFFERS = 16, 17, 18
 SLOTS = 64
 STATE, LOCK, INDEX, NEXT_TASK, END_TASK = range(5)  # within a thread's slot
 
+_LAUNCH, _LAUNCH_EACH, _SERVE = (Recipe("pool", name) for name in ("launch", "launch_each", "serve"))
 _METH_FASTCALL = 0x80
 _MIN_COST_PER_THREAD = 20_000  # in cycles, roughly: handing out less costs more than it saves
 # Python gets a turn about this often, to see Ctrl-C. A cost can be ten times too low.
@@ -77,12 +78,11 @@ class _Pool:
 
     @cached_property
     def launch(self) -> Callable[..., None]:
-        load(Recipe("pool", "serve"))  # now, so that a larger image later compiles nothing
-        return _builtin(b"launch", load(Recipe("pool", "launch")))
+        return _builtin(b"launch", load(_LAUNCH))
 
     def grow(self, size: int) -> int:
         """Start workers until `size` threads can run, the caller included. Returns how many can."""
-        serve, word = load(Recipe("pool", "serve")), ctypes.c_void_p
+        serve, word = load(_SERVE), ctypes.c_void_p
         with self._growing:
             while self.size < size:
                 lock = _python_api("PyThread_allocate_lock", word)()
@@ -142,6 +142,7 @@ class Kernel:
 
     @cached_property
     def address(self) -> int:
+        prepare([self])
         return load(self.recipe)
 
     @property
@@ -164,7 +165,7 @@ class Kernel:
     def _run_stoppably(self, count: int, buffers: Sequence[HostArray]) -> None:
         """Only the main thread runs kernels that can be stopped, so one word serves them all."""
         if not hears_ctrl_c():
-            self._run(load(self.recipe), count, buffers)
+            self._run(self.address, count, buffers)
             return
         address, stop.value = load(self.recipe._replace(stoppable=True)), 0
         interruptibly(partial(self._run, address, count, buffers), partial(setattr, stop, "value", 1))
@@ -190,6 +191,12 @@ class Kernel:
             yield Launch(self.address, first, last, count, arrays, count * self._scratch_bytes, share)
 
 
+def prepare(kernels: Iterable[Kernel], will_record: bool = False) -> None:
+    """Load these and the pool's own: the workers' loop too, so that a larger image later compiles nothing."""
+    if recipes := [kernel.recipe for kernel in kernels]:
+        load_all([*recipes, _LAUNCH, _SERVE, *[_LAUNCH_EACH] * will_record])
+
+
 class Launch(NamedTuple):
     """A kernel in a command buffer. `share` is the part that it takes of the time that Ctrl-C may wait."""
 
@@ -208,7 +215,7 @@ def _in_one_call(launches: Sequence[Launch], scratch: HostArray) -> Action:
     for row, launch, own in zip(table, launches, arrays, strict=True):
         words = *launch[:4], len(own), *(array.ctypes.data for array in own)
         row[: len(words)] = words
-    each = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(load(Recipe("pool", "launch_each")))
+    each = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(load(_LAUNCH_EACH))
     action = partial(each, _pool.address, table.ctypes.data, len(table))
     vars(action)["keeps_alive"] = arrays, table
     return action

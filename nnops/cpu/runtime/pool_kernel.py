@@ -196,7 +196,7 @@ def launch() -> Callable[..., int]:
     It takes a tuple of arrays, because Python code would need microseconds to find their addresses.
     """
 
-    def run(self: int, arguments: int, argument_count: int) -> int:
+    def run(self: int, arguments: int, argument_count: int) -> Any:
         objects, buffers = as_pointer(arguments, np.int64), stack_words(MAX_BUFFERS)
         pool, kernel = as_pointer(integer_of(objects[0]), np.int64), integer_of(objects[1])
         first, last, threads = integer_of(objects[2]), integer_of(objects[3]), integer_of(objects[4])
@@ -207,7 +207,7 @@ def launch() -> Callable[..., int]:
         thread_state = release_gil()
         run_tasks(pool, kernel, first, last, threads, count, buffers)
         take_gil(thread_state)
-        return int(python_true())
+        return python_true()
 
     return run
 

@@ -53,7 +53,7 @@ class WalkingKernel:
         self._axes = _axes_table(walk, outer)
         geometry = dict(rank=len(outer), rows=rows, band=band, columns=columns, chunk=chunk, chunks=chunks)
         tasks, cost = ceil_div(rows, band) * chunks, rows * (columns + _SHORT_ROW) * element_cost // 2
-        self._kernel = Kernel(name, constants, {**geometry, **(sizes or {})}, tasks, cost)
+        self.kernel = Kernel(name, constants, {**geometry, **(sizes or {})}, tasks, cost)
 
     def __call__(self, *buffers: HostArray) -> None:
-        self._kernel(self._row, self._axes, *buffers)
+        self.kernel(self._row, self._axes, *buffers)

@@ -23,6 +23,9 @@ class TopKPlan(Plan):
         )
         self.workspace = self._kernel.workspace
 
+    def kernels(self) -> list[Kernel]:
+        return [self._kernel]
+
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         self._kernel(out, inputs[0])
 
@@ -36,6 +39,9 @@ class SuppressPlan(Plan):
         )
         cost = problem.candidates * problem.most // 2  # if none is suppressed
         self._kernel = Kernel("selection.suppress", constants, sizes, 1, cost, 5 * 8 * room)
+
+    def kernels(self) -> list[Kernel]:
+        return [self._kernel]
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         self._kernel(out, inputs[0], self._threshold, inputs[1], inputs[-1])

@@ -1,0 +1,59 @@
+"""What a convolution does to each sum, after the bias, on its way to memory."""
+
+from dataclasses import dataclass
+
+from nnops._base.dtypes import DType
+from nnops._core.expression import Expr, placeholder
+from nnops._core.map.activations import TABLE, Activation, parameter_values
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """An `Activation`, or any expression of floats that the compiler has fused in.
+
+    The inputs of its formula are, in order:
+
+    - the sum;
+    - the filter's entry in each of `vectors` more rows of the bias;
+    - the residual, if it has any channels: one more operand, with channels last. Those that it lacks are zeros;
+    - the parameters. Kernels take them as arguments, so that a new value compiles nothing. None is NaN.
+    """
+
+    activation: Activation | Expr | None = None
+    constants: tuple[Expr, ...] = ()  # the parameters of an expression. An `Activation` holds its own.
+    vectors: int = 0
+    residual_channels: int = 0
+
+    @property
+    def has_residual(self) -> bool:
+        return self.residual_channels > 0
+
+    @property
+    def operands(self) -> int:
+        """How many inputs come before the parameters."""
+        return 1 + self.vectors + self.has_residual
+
+    def formula(self, dtype: DType) -> Expr:
+        """What a kernel compiles in, for sums of this dtype."""
+        if not isinstance(self.activation, Activation):
+            return self.activation or placeholder(0, dtype)
+        positions = range(self.operands, self.operands + len(self.activation.parameters))
+        return TABLE[self.activation.name].formula(*(placeholder(i, dtype) for i in (0, *positions)))
+
+    def parameters(self, dtype: DType) -> tuple[Expr, ...]:
+        """As constants."""
+        if isinstance(self.activation, Activation):
+            return parameter_values(self.activation, dtype)
+        return self.constants
+
+    def expression(self, dtype: DType) -> Expr:
+        """The formula with the parameters filled in."""
+        operands = (placeholder(position, dtype) for position in range(self.operands))
+        return self.formula(dtype).of(*operands, *self.parameters(dtype))
+
+    @property
+    def shown(self) -> Activation | Expr | None:
+        """What `explain` prints."""
+        return (
+            self.expression(self.activation.dtype) if isinstance(self.activation, Expr) else self.activation
+        )
