@@ -34,8 +34,8 @@ def quantized(*shape):
 
 
 def is_compiling():
-    if compiler._lock.acquire(blocking=False):
-        compiler._lock.release()
+    if compiler.no_fork.acquire(blocking=False):
+        compiler.no_fork.release()
         return False
     return True
 

@@ -65,9 +65,7 @@ Tile: TypeAlias = InRegisters | InMemory
 
 def _parameters(p: Any, activation: Expr, operands: int) -> Callable[[int], list[Value]]:
     """The activation's inputs after its `operands`, as vectors of some width. The sizes hold their bits."""
-    inputs: int = activation.fold(
-        lambda node, counts: 1 + node.position if node.op == "input" else max(counts, default=0)
-    )
+    inputs = 1 + max((node.position for node in activation.nodes() if node.op == "input"), default=0)
     dtype = activation.dtype
     words = [getattr(p, f"parameter{index}") for index in range(inputs - operands)]
     scalars = [convert(word, np.dtype(f"i{dtype.itemsize}")).view(dtype) for word in words]
