@@ -1,5 +1,6 @@
 """How OpenCL C spells dtypes and scalar expressions."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -87,13 +88,14 @@ _OPERATIONS = {
 }
 
 
+@functools.cache  # a dtype is slow to give its name
 def stored_type(dtype: DType) -> str:
     return _STORED[dtype.name]
 
 
 def value_type(dtype: DType) -> str:
     """The type to compute in. Few devices have half arithmetic, but all can load and store it."""
-    return "float" if dtype == float16 else _STORED[dtype.name]
+    return "float" if dtype == float16 else stored_type(dtype)
 
 
 def bits_dtype(dtype: DType) -> DType:
@@ -169,6 +171,11 @@ def _spell(node: Expr, args: Sequence[str]) -> str:
 
 def function(name: str, expression: Expr, inputs: Sequence[DType]) -> str:
     """A C function, on one line, that computes the expression from its inputs."""
+    return _function(name, expression, tuple(inputs))
+
+
+@functools.lru_cache(maxsize=512)  # the plan of each new shape asks again
+def _function(name: str, expression: Expr, inputs: tuple[DType, ...]) -> str:
     statements: list[str] = []
 
     def assign(node: Expr, args: Sequence[str]) -> str:
