@@ -21,7 +21,7 @@ from tflite_writer import (
 )
 
 import nnops as nn
-from nnops._formats.tflite.building import TRANSLATIONS
+from nnops._formats.tflite.evaluation import TRANSLATIONS
 from nnops._formats.tflite.options import DETECTION
 
 # LiteRT has no quantized kernel for these.

@@ -14,7 +14,6 @@ import nnops as nn
 from nnops._base.errors import ValuesNeededError
 from nnops._base.operand import Shape
 from nnops._formats.dry_run import DryRun, try_made_up_values
-from nnops._formats.tflite import arithmetic, detection, layers, movement, recurrent, selection  # noqa: F401 (they register)
 from nnops._formats.tflite.evaluation import Evaluation, dequantized, require_well_formed
 from nnops._formats.tflite.kinds import describe, quantizing
 from nnops._formats.tflite.registry import TRANSLATIONS, Takes

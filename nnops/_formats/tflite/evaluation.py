@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import nnops as nn
+from nnops._formats.tflite import arithmetic, detection, layers, movement, recurrent, selection  # noqa: F401 (they register)
 from nnops._formats.tflite.registry import TRANSLATIONS, Takes
 from nnops._formats.tflite.subgraph import Operator, Subgraph, Tensor
 
@@ -65,7 +66,10 @@ class Evaluation:
     """`quants` has an entry for each input: what its integers stand for, or None to pass it on as it is."""
 
     def __init__(self, subgraph: Subgraph, operator: Operator) -> None:
-        self._translation = translation = TRANSLATIONS[operator.name]
+        self._name, translation = (
+            operator.name,
+            TRANSLATIONS[operator.name],
+        )  # unlike a lambda, a name pickles
         self._outputs = [subgraph.tensors[index] for index in operator.outputs]
         self._keywords, self.takes = _keywords(subgraph, operator), translation.takes
         if self.takes is Takes.QUANTIZED and self._outputs[0].quant is None:
@@ -78,7 +82,7 @@ class Evaluation:
         ]
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        takes = self.takes
+        takes, translation = self.takes, TRANSLATIONS[self._name]
         operands = [
             x
             if quant is None
@@ -91,8 +95,8 @@ class Evaluation:
             given = [x for x in operands if isinstance(x, nn.Array)]
             if any(x.dtype.kind == "f" or x.dtype.itemsize < 4 for x in given):  # all but a bias
                 raise nn.UnsupportedError("a quantized result of inputs that are not quantized")
-        bias = dict(zip(self._translation.signature.parameters, operands, strict=False)).get("bias")
+        bias = dict(zip(translation.signature.parameters, operands, strict=False)).get("bias")
         if takes is Takes.REALS and isinstance(bias, nn.Array) and bias.dtype.kind != "f":
             raise nn.UnsupportedError(f"a bias of {bias.dtype} for a result of {self._outputs[0].dtype}")
-        results = self._translation.function(*operands, **self._keywords)
+        results = translation.function(*operands, **self._keywords)
         return _all_stored(results if isinstance(results, tuple) else (results,), self._outputs, takes)

@@ -1,5 +1,6 @@
 """The register tile of a matrix product, which the dense algorithms share."""
 
+import functools
 from typing import NamedTuple
 
 from nnops._base.dtypes import DType
@@ -44,17 +45,22 @@ def widest_tile(dtype: DType) -> Tile:
 
 def product_tiles(problem: Convolution) -> list[Tile]:
     """The tiles that fit in the registers."""
-    host, (pixels, vectors, lanes) = target.host(), widest_tile(problem.sum_dtype())
+    may_be_narrow = problem.groups > 1 and problem.quants is None
+    return list(_tiles(target.host(), problem.sum_dtype(), problem.group_filters, may_be_narrow))
+
+
+@functools.lru_cache(maxsize=1024)  # each new size of input asks again, once for each algorithm
+def _tiles(host: target.Target, dtype: DType, filters: int, may_be_narrow: bool) -> list[Tile]:
+    pixels, vectors, lanes = widest_tile(dtype)
     shapes = (
         [(pixels, vectors), (8, 2), (8, 1)] if host.vector_registers == 32 else [(pixels, vectors), (8, 1)]
     )
     odd_shapes = [(6, 3), (4, 5)] if host.vector_registers == 32 else [(4, 3), (2, 5)]
     if not host.has_fused_multiply_add:
         odd_shapes = []
-    needed = ceil_div(problem.group_filters, lanes)
+    needed = ceil_div(filters, lanes)
     shapes += [shape for shape in odd_shapes if needed % shape[1] == 0 and needed % shapes[0][1]]
     tiles = [Tile(pixels, vectors, lanes) for pixels, vectors in shapes]
-    is_narrow = problem.group_filters in (lanes // 2, lanes // 4) and problem.group_filters > 1
-    if is_narrow and problem.groups > 1 and problem.quants is None:
-        tiles.insert(0, Tile(8, 1, problem.group_filters))  # a narrow vector, which is stored whole
+    if may_be_narrow and filters in (lanes // 2, lanes // 4) and filters > 1:
+        tiles.insert(0, Tile(8, 1, filters))  # a narrow vector, which is stored whole
     return tiles
