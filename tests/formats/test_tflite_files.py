@@ -235,7 +235,10 @@ def test_names_are_only_data(tmp_path):
     )
     assert list(model.inputs) == list(model.outputs) == [name]
     assert_equal(model({name: MATRIX}), MATRIX**2)
-    assert "SystemExit" not in str(nn.explain(model, MATRIX))
+    (step,) = nn.explain(model, MATRIX).steps
+    assert "SystemExit" not in step.parameters["expression"]
+    assert "SystemExit" in step.parameters["nodes"]
+    assert step.parameters["nodes"].isprintable()
     with pytest.raises(nn.UnsupportedError) as caught:
         one(name, [MATRIX]).load(tmp_path)
     assert str(caught.value).isprintable()
