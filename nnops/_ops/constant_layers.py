@@ -1,4 +1,4 @@
-"""A convolution or a `linear` that is called, outside any trace, on a model's weights."""
+"""A convolution or a `linear` that is called, outside `compile`, on a model's weights."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from nnops._runtime.constants import address_of, memory_of, packed_once, packing
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import Rule, find_step, require_data, run
 from nnops._runtime.profiling import timed
-from nnops._runtime.recording import recording
+from nnops._runtime.recording import is_compiling, recording
 
 
 def _keeping_weights(operands: Sequence[Operand], rule: Rule, *options: Any) -> Convolution:
@@ -35,9 +35,11 @@ def run_layer(
 ) -> View:
     """`run`, which packs weights that are views of a `Constant` only once."""
     x, *weights = inputs
-    memory = memory_of(weights[0]) if out is None and recording.get() is None else None
+    memory = memory_of(weights[0]) if out is None and not is_compiling() else None
     if memory is None or None in (addresses := list(map(address_of, weights))):
         return run(device, rule, options, inputs, out)
+    if recording.get() is not None:
+        return run(device, _keeping_weights, (rule, *options), inputs)
     step = find_step(device, _keeping_weights, (rule, *options), inputs)
     problem, plan, arena = step.problem, step.plan, current_arena.get()
     is_recycled = device is CPU and problem.result.nbytes >= WORTH_KEEPING

@@ -4,12 +4,13 @@ Lowering a trace takes as long as many calls, and saves only part of each. So a 
 packed weights, until it has shown that it will come back. A graph without open sizes is lowered at once.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 from nnops._api.array import Array
-from nnops._base.errors import ValuesNeededError
+from nnops._base.errors import BAD_PROBLEM, ValuesNeededError
 from nnops._base.operand import Shape
 from nnops._graph.compiled import compile
 from nnops._graph.operators.graph import Graph
@@ -20,7 +21,7 @@ from nnops._graph.operators.shapes import join_shape_arithmetic
 from nnops._graph.operators.splitting import Split, split
 from nnops._runtime.arena import Arena, current_arena
 from nnops._runtime.devices import Device, default_device
-from nnops._runtime.recording import is_compiling, recording
+from nnops._runtime.recording import Trace, is_compiling, recording, recording_to
 
 CALLS_IN_A_ROW = 3  # with one shape, the last of which lowers it
 _CALLS_IN_ALL = 64  # the same, between calls with other shapes
@@ -62,6 +63,7 @@ class Executor:
         self._graph, self._device = graph, device
         self._lowered: dict[Shapes, Function] = {}
         self._idle: list[Arena] = []
+        self._is_prepared = False
         self._calls: dict[Shapes, int] = {}
         self._latest: tuple[Shapes | None, int] = None, 0  # the last call's shapes, and how often in a row
 
@@ -83,7 +85,18 @@ class Executor:
                 return self._in_an_arena(inputs)
             return self._lower(shapes, inputs)
 
+    def _prepare(self, inputs: Sequence[Array]) -> None:
+        """Plan a call without running it, as far as that goes, so that its kernels compile side by side."""
+        with contextlib.suppress(*BAD_PROBLEM), recording_to(trace := Trace()):  # the call itself will raise
+            run_to_arrays(self._graph, {}, *inputs)
+        self._device._backend.prepare(
+            record.step.plan for record in trace.records if record.device is self._device
+        )
+        self._is_prepared = True
+
     def _in_an_arena(self, inputs: Sequence[Array]) -> list[Array]:
+        if not self._is_prepared:
+            self._prepare(inputs)
         try:
             arena = self._idle.pop()
         except IndexError:

@@ -1,5 +1,6 @@
 """What the convolution plans share: packed weights, an input whose channels are adjacent, and the epilogue."""
 
+import functools
 import math
 from dataclasses import replace
 from typing import Any
@@ -7,16 +8,37 @@ from typing import Any
 import numpy as np
 
 from nnops._base.dtypes import DType
+from nnops._base.operand import Operand
 from nnops._base.tensor import HostArray
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution.epilogue import Epilogue
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import Copy, packed_weights, padded
+from nnops._core.expression import Expr
 from nnops.cpu.convolution.quantized import QuantizedOperands
 from nnops.cpu.copy.plan import CopyPlan
+from nnops.cpu.runtime import target
 from nnops.cpu.runtime.pool import Kernel, prepare
 
 TASK_COST = 25_000  # cycles: large beside the cost of claiming a task, small beside a layer
+
+
+# This and the next are the parts of a plan that stay the same for every size of input.
+@functools.lru_cache(maxsize=1024)
+def _packer(
+    w: Operand, groups: int, width: int, dtype: DType, flushes: bool, host: target.Target
+) -> tuple[CopyPlan, str]:
+    """The plan that packs the weights, and a name for their layout. A plan keeps the code for its `host`."""
+    copy = replace(
+        packed_weights(w.split(groups, w.shape[0] // groups, *w.shape[1:]), width, dtype), flushes=flushes
+    )
+    return CopyPlan(copy), repr(copy)
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled_and_passed(epilogue: Epilogue, dtype: DType) -> tuple[Expr, dict[str, int]]:
+    bits = (int(parameter.value.view(f"i{dtype.itemsize}")) for parameter in epilogue.parameters(dtype))
+    return epilogue.formula(dtype), {f"parameter{index}": word for index, word in enumerate(bits)}
 
 
 class ConvolutionPlan(WeightedPlan):
@@ -40,13 +62,11 @@ class ConvolutionPlan(WeightedPlan):
             self.constants["exact"] = operands.exact
             self._take_epilogue(operands.epilogue, problem.result.dtype)
             return
-        packing = packed_weights(
-            problem.w.split(groups, problem.filters // groups, *problem.w.shape[1:]), width, dtype
+        self._pack_weights, name = _packer(
+            problem.w, groups, width, dtype, problem.flushes_weights, target.host()
         )
-        packing = replace(packing, flushes=problem.flushes_weights)
-        self.packing = repr((packing, problem.result.dtype))
-        self._pack_weights = CopyPlan(packing)
-        self._bias_shape = 1 + epilogue.vectors, groups, packing.result.shape[0] // groups * width
+        self.packing = name + problem.result.dtype.char
+        self._bias_shape = 1 + epilogue.vectors, groups, self._pack_weights.result.shape[0] // groups * width
         self.sizes["bias_row"] = math.prod(self._bias_shape[1:])
         self._take_epilogue(epilogue, dtype)
         if epilogue.operands > 1:
@@ -57,9 +77,8 @@ class ConvolutionPlan(WeightedPlan):
 
     def _take_epilogue(self, epilogue: Epilogue, dtype: DType) -> None:
         """The formula is compiled in. Each parameter's bits are one of the sizes."""
-        self.constants["activation"] = epilogue.formula(dtype)
-        for index, parameter in enumerate(epilogue.parameters(dtype)):
-            self.sizes[f"parameter{index}"] = int(parameter.value.view(f"i{dtype.itemsize}"))
+        self.constants["activation"], parameters = _compiled_and_passed(epilogue, dtype)
+        self.sizes |= parameters
 
     def kernels(self) -> list[Kernel]:
         """A subclass adds its own."""
