@@ -30,6 +30,7 @@ class _Memory:
     def __init__(self, owner: object) -> None:
         self.owner, self.number = owner, next(_numbers)
         self.packings: dict[Hashable, Packed] = {}  # of the layers that were called on it outside a trace
+        self.derived: dict[Hashable, Constant] = {}  # what has been computed from it
 
 
 _numbers = itertools.count()

@@ -8,7 +8,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_equal, normal, positive, run_python
+from helpers import any_values, assert_close, assert_equal, normal, positive, run_python
 from onnx_models import by_reference, load, model_of, node
 
 import nnops as nn
@@ -114,6 +114,23 @@ def test_a_graph_pickles_and_runs_without_onnx(tmp_path):
         print(Executor(graph, nn.Device("cpu"))(nn.asarray(x))[1].tolist(), "onnx" in sys.modules)
     """
     assert run_python(source, str(path)).strip() == f"{model(x)[1].tolist()} False"
+
+
+def test_what_an_integer_product_derives_from_its_weights_is_worked_out_once(tmp_path, device):
+    nodes = [node("MatMulInteger", ["x", "w", "x0", zero], [y]) for zero, y in (("w0", "y"), ("w1", "z"))]
+    weights = dict(
+        w=any_values((16, 8), np.int8), x0=np.uint8(9), w0=np.int8(3), w1=any_values((8,), np.int8)
+    )
+    proto = model_of(nodes, {"x": np.zeros((1, 16), np.uint8)}, ["y", "z"], weights)
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
+    model, steps = load(proto, tmp_path, device), []
+    for rows in (2, 3):
+        with nn.profile() as profile:
+            results = model(x := any_values((rows, 16), np.uint8))
+        steps.append(profile.events[-1].step)
+        for y, zero in zip(results, ("w0", "w1"), strict=True):
+            assert_equal(y, (x.astype(int) - 9) @ (weights["w"].astype(int) - weights[zero]))
+    assert steps[1] <= steps[0] - 6  # for each node a cast, a difference and a sum
 
 
 def test_a_growing_cache(tmp_path, device):

@@ -1,10 +1,12 @@
 """Operators that patterns and readers share, and that no single nnops call does."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from nnops._api.array import Array
+from nnops._api.array import Array, wrap
 from nnops._api.creation import full
 from nnops._api.elementwise.logic import isfinite
 from nnops._api.elementwise.transcendental import exp, log1p
@@ -12,6 +14,19 @@ from nnops._api.operands import mapped
 from nnops._api.searching import where
 from nnops._base.dtypes import widened
 from nnops._core.expression import Expr, apply
+from nnops._runtime.constants import Constant, address_of, memory_of
+from nnops._runtime.recording import recording
+
+
+def folded(function: Callable[..., Array], weights: Array, *more: Any) -> Array:
+    """``function(weights, *more)``, a new array. If all are constants it is worked out once, as a trace would."""
+    memory = memory_of(weights._tensor) if recording.get() is None else None
+    key = function, *(address_of(x._tensor) if type(x) is Array else repr(x) for x in (weights, *more))
+    if memory is None or None in key:
+        return function(weights, *more)
+    if key not in memory.derived:
+        memory.derived[key] = Constant(weights._device, function(weights, *more)._tensor)
+    return wrap(weights._device, memory.derived[key].tensor)
 
 
 def _tanh_gelu(stored: Expr) -> Expr:

@@ -12,6 +12,7 @@ from nnops._core.quantization import dequantized, quantized
 from nnops._formats.compositions import along
 from nnops._formats.onnx.operators.convolution import conv, too_many_axes
 from nnops._formats.onnx.table import DataType, Known, Term, number, operator, widen
+from nnops._graph.operators.compositions import folded
 
 _ONE = np.ones(())
 
@@ -132,12 +133,16 @@ def integer_conv(
 ) -> Any:
     if x_zero_point is not None or w_zero_point is not None:
         x = _centered(x, x_zero_point, nn.int16)
-        w = _centered(w, None if w_zero_point is None else _spread(w_zero_point, w, 0), nn.int16)
+        w = folded(_centered, w, None if w_zero_point is None else _spread(w_zero_point, w, 0), nn.int16)
     return conv(x, w, **window).astype(nn.int32, copy=False)
 
 
 def _per_row(parameter: Any) -> Any:
     return parameter[:, None] if parameter is not None and parameter.ndim == 1 < parameter.size else parameter
+
+
+def _column_sums(b: Array, zero_point: Any) -> Array:
+    return _centered(b, zero_point, nn.int32).sum(0, nn.int32)
 
 
 @operator("MatMulInteger")
@@ -147,7 +152,7 @@ def integer_matmul(a: Array, b: Array, a_zero_point: Term = None, b_zero_point: 
     # The 8-bit kernels are much the fastest, so the zero points come off afterwards.
     y = nn.linear(a, b.T)
     if a_zero_point is not None:
-        y = y - _centered(b, b_zero_point, nn.int32).sum(0, nn.int32) * _per_row(a_zero_point)
+        y = y - folded(_column_sums, b, b_zero_point) * _per_row(a_zero_point)
     return y if b_zero_point is None else y - a.sum(-1, nn.int32, keepdims=True) * b_zero_point
 
 
