@@ -13,7 +13,7 @@ from nnops._api.array import Array
 from nnops._base.errors import BAD_PROBLEM, ValuesNeededError
 from nnops._base.operand import Shape
 from nnops._graph.compiled import compile
-from nnops._graph.operators.graph import Graph
+from nnops._graph.operators.graph import Graph, Value
 from nnops._graph.operators.interpreter import run_to_arrays
 from nnops._graph.operators.layers import fuse_layers
 from nnops._graph.operators.patterns import join_idioms
@@ -21,10 +21,10 @@ from nnops._graph.operators.shapes import join_shape_arithmetic
 from nnops._graph.operators.splitting import Split, split
 from nnops._runtime.arena import Arena, current_arena
 from nnops._runtime.devices import Device, default_device
-from nnops._runtime.recording import Trace, is_compiling, recording, recording_to
+from nnops._runtime.recording import Trace, recording, recording_to
 
 CALLS_IN_A_ROW = 3  # with one shape, the last of which lowers it
-_CALLS_IN_ALL = 64  # the same, between calls with other shapes
+_CALLS_IN_ALL = 64  # the same, between calls with other shapes, while no lowered one has to make room
 _MAX_COUNTED = 1024  # shapes
 _MAX_LOWERED = 32
 
@@ -32,8 +32,13 @@ Shapes: TypeAlias = tuple[Shape, ...]
 Function: TypeAlias = Callable[..., Sequence[Any]]
 
 
-def _compiled(graph: Graph) -> Function:
-    return compile(lambda *inputs: run_to_arrays(graph, {}, *inputs))
+def _run(graph: Graph, device: Device, outer: dict[Value, Any], inputs: Sequence[Array]) -> list[Any]:
+    with default_device(device):
+        return run_to_arrays(graph, outer, *inputs)
+
+
+def _compiled(graph: Graph, device: Device) -> Function:
+    return compile(lambda *inputs: _run(graph, device, {}, inputs))
 
 
 def _copies(results: Sequence[Array]) -> list[Array]:
@@ -41,13 +46,13 @@ def _copies(results: Sequence[Array]) -> list[Array]:
     return [y.copy() for y in results]
 
 
-def _stepwise(graph: Graph, *inputs: Array) -> list[Array]:
-    return _copies(run_to_arrays(graph, {}, *inputs))
+def _stepwise(graph: Graph, device: Device, *inputs: Array) -> list[Array]:
+    return _copies(_run(graph, device, {}, inputs))
 
 
-def _in_two_parts(head: Function, parts: Split, *inputs: Array) -> list[Array]:
+def _in_two_parts(head: Function, parts: Split, device: Device, *inputs: Array) -> list[Array]:
     cut = dict(zip(parts.head.outputs, head(*inputs), strict=True))
-    return _copies(run_to_arrays(parts.tail, cut, *inputs))
+    return _copies(_run(parts.tail, device, cut, inputs))
 
 
 class Executor:
@@ -56,9 +61,8 @@ class Executor:
     def __init__(self, graph: Graph, device: Device) -> None:
         self._has_open_sizes = any(x.shape is None or None in x.shape for x in graph.inputs)
         graph = join_idioms(graph)
-        if (
-            self._has_open_sizes
-        ):  # or else the lowering fuses layers, and keeps no scaled copy of their weights
+        # Without open sizes the lowering fuses the layers, and keeps no scaled copy of their weights.
+        if self._has_open_sizes:
             graph = join_shape_arithmetic(fuse_layers(graph))
         self._graph, self._device = graph, device
         self._lowered: dict[Shapes, Function] = {}
@@ -73,22 +77,19 @@ class Executor:
 
     def __call__(self, *inputs: Array) -> Sequence[Array]:
         shapes = tuple([x.shape for x in inputs])
-        with default_device(self._device):
-            if is_compiling():
-                return run_to_arrays(self._graph, {}, *inputs)
-            if recording.get() is not None:  # `explain` shows what a shape runs once it has come back
-                return _compiled(self._graph)(*inputs)
-            if (lowered := self._lowered.get(shapes)) is not None:
-                self._latest = None, 0
-                return lowered(*inputs)
-            if self._has_open_sizes and not self._has_come_back(shapes):
-                return self._in_an_arena(inputs)
-            return self._lower(shapes, inputs)
+        if recording.get() is not None:  # `explain` shows what a shape runs once it has come back
+            return _compiled(self._graph, self._device)(*inputs)
+        if (lowered := self._lowered.get(shapes)) is not None:
+            self._latest = None, 0
+            return lowered(*inputs)
+        if self._has_open_sizes and not self._has_come_back(shapes):
+            return self._in_an_arena(inputs)
+        return self._lower(shapes, inputs)
 
     def _prepare(self, inputs: Sequence[Array]) -> None:
         """Plan a call without running it, as far as that goes, so that its kernels compile side by side."""
         with contextlib.suppress(*BAD_PROBLEM), recording_to(trace := Trace()):  # the call itself will raise
-            run_to_arrays(self._graph, {}, *inputs)
+            _run(self._graph, self._device, {}, inputs)
         self._device._backend.prepare(
             record.step.plan for record in trace.records if record.device is self._device
         )
@@ -103,7 +104,7 @@ class Executor:
             arena = Arena()
         token = current_arena.set(arena)
         try:
-            return _stepwise(self._graph, *inputs)
+            return _stepwise(self._graph, self._device, *inputs)
         finally:
             current_arena.reset(token)
             self._idle.append(arena)
@@ -114,13 +115,14 @@ class Executor:
         if len(self._calls) >= _MAX_COUNTED:
             self._calls = {}
         self._calls[shapes] = in_all = self._calls.get(shapes, 0) + 1
-        return in_a_row >= CALLS_IN_A_ROW or in_all >= _CALLS_IN_ALL
+        return in_a_row >= CALLS_IN_A_ROW or (in_all >= _CALLS_IN_ALL and len(self._lowered) < _MAX_LOWERED)
 
     def _lower(self, shapes: Shapes, inputs: Sequence[Array]) -> Sequence[Array]:
         """Run the first way that needs no values while it is traced, and keep it for these shapes."""
-        parts, self._idle = self._parts, []  # a lowered trace has buffers of its own
-        ways = [] if parts.is_certain else [_compiled(self._graph)]
-        ways += [partial(_in_two_parts, _compiled(parts.head), parts), partial(_stepwise, self._graph)]
+        parts, device, self._idle = self._parts, self._device, []  # a lowered trace has buffers of its own
+        ways = [] if parts.is_certain else [_compiled(self._graph, device)]
+        ways += [partial(_in_two_parts, _compiled(parts.head, device), parts, device)]
+        ways += [partial(_stepwise, self._graph, device)]
         for way in ways:
             try:
                 results = way(*inputs)
