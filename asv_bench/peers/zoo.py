@@ -66,6 +66,7 @@ def _segmenter(name):
 
 
 def _small_vit():
+    torch.backends.mha.set_fastpath_enabled(False)  # its one fused operator has no ONNX form
     network = _torchvision().VisionTransformer(224, 16, 12, 6, 384, 1536)
     torch.nn.init.normal_(network.heads.head.weight, std=0.02)
     return network, {"image": torch.randn(1, 3, 224, 224)}, {}

@@ -4,11 +4,11 @@ A child has only the thread that forked, so a lock that another thread held stay
 and compiling take locks inside Python, Numba and LLVM. They are therefore done under `no_fork`, for which a fork waits.
 """
 
+# Handlers run in reverse order of registration. Those of `logging` and of thread pools take locks that an import or a
+# compilation may need, so they are registered first: a fork then waits for us before it runs them.
+import concurrent.futures.thread  # noqa: F401
 import functools
 import importlib
-
-# Handlers run in reverse order of registration. Numba logs as it compiles, so a fork must wait for the compilation
-# before the handler of `logging` takes that module's lock.
 import logging  # noqa: F401
 import os
 import sys

@@ -302,4 +302,4 @@ def test_adding_a_row_leaves_constant_weights_packed(device):
 
 def test_a_batch_of_products_stays_off_blas():
     a, b = put("cpu", normal((2, 3, 17, 16)), normal((3, 16, 16)))
-    assert "indirect" in [step.algorithm for step in fused_steps(lambda a, b: a @ b.mT, a, b)]
+    assert [step.algorithm for step in fused_steps(lambda a, b: a @ b.mT, a, b)] == ["panels"]

@@ -92,7 +92,7 @@ each_operator = pytest.mark.parametrize("call", CALLS.values(), ids=list(CALLS))
 
 def public_operators():
     """The public names that `_ops` defines, but for those that ask about other calls."""
-    asking = {"asking", "explanation", "spec", "tuning"}
+    asking = {"introspection", "explanation", "spec", "tuning"}
     for name in nn.__all__:
         thing = getattr(nn, name)
         code = getattr(inspect.unwrap(thing.__init__ if isinstance(thing, type) else thing), "__code__", None)
