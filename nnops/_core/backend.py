@@ -84,7 +84,7 @@ class WeightedPlan(Plan):
 
     @abstractmethod
     def run_packed(self, out: Native, x: Native, packed: tuple[Native, ...]) -> None:
-        """A convolution's residual comes after what `pack` gave."""
+        """`packed` is what `pack` returned, followed by the residual if the layer has one."""
 
     def run(self, out: Native, /, *inputs: Native) -> None:
         self.run_packed(out, inputs[0], self.pack(*inputs[1:]))
@@ -128,7 +128,7 @@ class Backend(ABC):
     """One device's memory and kernels."""
 
     has_float64: bool
-    # Per kind of problem, in the order that settles equal costs.
+    # Per kind of problem. Of two with equal costs, the earlier is chosen.
     algorithms: Mapping[type[Problem], Sequence[Algorithm[Any]]]
 
     @property

@@ -12,9 +12,9 @@ from nnops._base.tensor import HostArray
 from nnops._core.expression import Expr, Term, apply, constant, where
 
 _DTYPES = (int8, uint8, int16)
-_SATURATING_BITS = 17  # so large a magnitude saturates each of them, whatever its zero point
+_SATURATING_BITS = 17  # a magnitude of 2**17 saturates every quantized dtype, whatever its zero point
 _MAX_SHIFT = 75
-_MAX_PLAIN_SHIFT = 44  # up to it, a total that doesn't saturate has a product that fits in 63 bits
+_MAX_PLAIN_SHIFT = 44  # up to this shift, total * multiplier fits in 63 bits unless the result saturates
 
 
 class Quantization:
@@ -211,5 +211,5 @@ def _wide_product(total: Expr, multiplier: Expr, shift: Expr) -> tuple[Expr, Exp
     dropped = apply("maximum", shift - _MAX_PLAIN_SHIFT, 0)
     low = low_bits(total, dropped) * multiplier
     product = apply("right_shift", total, dropped) * multiplier + apply("right_shift", low, dropped)
-    is_inexact = apply("minimum", low_bits(low, dropped), 1)  # and so no tie
+    is_inexact = apply("minimum", low_bits(low, dropped), 1)  # dropped bits rule out a tie
     return apply("bitwise_or", product, is_inexact), shift - dropped

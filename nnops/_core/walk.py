@@ -1,4 +1,4 @@
-"""Index spaces. A kernel visits every index of a shape and follows a few affine functions of it."""
+"""Walks over strided memory. A kernel visits every index of a shape and follows a few affine functions of it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -34,7 +34,7 @@ UNIT = Axis(1, 1, 1, 1, 0, 0, 1)  # stands in for an axis that a problem lacks
 
 
 class Window(NamedTuple):
-    """A window before it has met an input."""
+    """A window's options, checked but not yet applied to an input's size."""
 
     kernel: Shape
     stride: Shape
@@ -61,7 +61,7 @@ class Window(NamedTuple):
         extent = max(total, (out - 1) * stride + reach)
         if extent > MAX_ELEMENTS:
             raise LimitError(f"spatial axis {axis} is padded to {extent}, over the limit of 2**31 - 1")
-        # A step that is never taken may be any size, so keep it out of 32-bit kernels.
+        # With one output the stride is unused, as is the dilation with one tap. A huge one would overflow a kernel.
         return Axis(size, kernel, min(stride, extent), min(dilation, extent), before, after, out)
 
     def _sides(self, axis: int, size: int, reach: int) -> tuple[int, int]:

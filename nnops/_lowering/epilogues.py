@@ -8,7 +8,7 @@ import numpy as np
 from nnops._base.dtypes import bool_
 from nnops._base.errors import UnsupportedError
 from nnops._base.tensor import Strided, Tensor, same_elements
-from nnops._core.convolution.epilogue import Epilogue
+from nnops._core.convolution.epilogue import MAX_PARAMETERS, Epilogue
 from nnops._core.convolution.problem import Convolution
 from nnops._core.expression import Expr, constant, placeholder
 from nnops._core.map.problem import Map
@@ -69,6 +69,7 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
     # A scalar becomes one more parameter, unless it is NaN.
     named = {i: constant(constant_values(row).flat[0], working) for i, row in scalars.items()}
     lifted = [i for i, number in named.items() if not np.isnan(number.value)]
+    del lifted[MAX_PARAMETERS - len(old.parameters(working)) :]
     constants = *old.parameters(working), *(named[i] for i in lifted)
     new = Epilogue(None, constants, count, residuals[0].shape[-1] if residuals else 0)
     inputs = [placeholder(position, working) for position in range(new.operands + len(constants))]

@@ -9,6 +9,7 @@ from every_operator import CALLS, QUANT
 from helpers import assert_close, normal, run_python
 
 import nnops as nn
+from nnops._core.convolution.epilogue import MAX_PARAMETERS
 from nnops._ops.introspection import trace
 from nnops.cl.driver import launch
 from nnops.cpu.runtime import pool
@@ -124,3 +125,38 @@ def test_a_new_number_in_a_fused_epilogue_compiles_nothing(device, sources_used_
     assert first
     assert sources_used_by(lambda: run(0.3, 0.3)) == first
     run(0.1, np.nan)
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_products_that_at_most_add_a_residual_and_clamp_share_a_kernel(layout, monkeypatch):
+    x, w, bias = normal((1, 5, 7, 72)), normal((72, 1, 1, 72)), normal((72,))
+    x[0, 2, 3, 4] = np.nan
+    plain = reference.conv2d(x, w, bias)
+    if layout == "NCHW":
+        x, plain = x.transpose(0, 3, 1, 2).copy(), plain.transpose(0, 3, 1, 2)
+    convolve = partial(nn.conv2d, w=w, bias=bias, layout=layout, weight_layout="OHWI")
+    cases = [
+        (convolve, plain),
+        (partial(convolve, activation="relu"), np.maximum(plain, 0)),
+        (partial(convolve, activation=nn.Activation("clip", max=0.5)), np.minimum(plain, 0.5)),
+        (nn.compile(lambda x: x + convolve(x)), plain + x),
+        (nn.compile(lambda x: nn.relu6(convolve(x) + x)), np.clip(plain + x, 0, 6)),
+        (nn.compile(lambda x: nn.clip(convolve(x) + x, -1.0, 2.0)), np.clip(plain + x, -1, 2)),
+    ]
+    products = set()
+    for function, expected in cases:
+        products |= {r for r in kernels_run_by(partial(function, x), monkeypatch) if r.function == "gemm"}
+        np.testing.assert_allclose(function(x), expected, atol=1e-5 * np.nanmax(abs(plain)))
+    assert len(products) == 1
+
+
+def test_an_epilogue_may_hold_more_numbers_than_it_has_parameters():
+    w, shifts = W[:, :1, :1], [i / 8 for i in range(MAX_PARAMETERS + 4)]
+
+    def chain(x, absolute):
+        for shift in shifts:
+            x = absolute(x - shift)
+        return x
+
+    y = nn.compile(lambda x: chain(nn.conv2d(x, w), nn.abs))(X)
+    np.testing.assert_allclose(y, chain(reference.conv2d(X, w), np.abs), atol=2e-5)

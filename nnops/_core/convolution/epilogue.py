@@ -1,10 +1,13 @@
 """What a convolution does to each sum, after the bias, on its way to memory."""
 
+import math
 from dataclasses import dataclass
 
 from nnops._base.dtypes import DType
 from nnops._core.expression import Expr, placeholder
 from nnops._core.map.activations import TABLE, Activation, parameter_values
+
+MAX_PARAMETERS = 16  # any further numbers in a fused expression are compiled in
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,26 @@ class Epilogue:
         """The formula with the parameters filled in."""
         operands = (placeholder(position, dtype) for position in range(self.operands))
         return self.formula(dtype).of(*operands, *self.parameters(dtype))
+
+    def clamp(self, dtype: DType) -> tuple[float, float] | None:
+        """Its bounds, if it does no more than add any residual and then clamp. Most networks' layers do just that."""
+        node, low, high = self.expression(dtype), -math.inf, math.inf
+
+        def has_bounds(op: str) -> bool:
+            return node.op == op and all(
+                arg.op == "constant" and not math.isnan(arg.value) for arg in node.args[1:]
+            )
+
+        if has_bounds("clip"):
+            node, low, high = node.args[0], node.args[1].value, node.args[2].value
+        else:
+            if has_bounds("minimum"):
+                node, high = node.args[0], node.args[1].value
+            if has_bounds("maximum"):
+                node, low = node.args[0], node.args[1].value
+        total, residual = placeholder(0, dtype), placeholder(1, dtype)
+        plain = (total + residual, residual + total) if self.has_residual else (total,)
+        return (low, high) if not self.vectors and node in plain else None
 
     @property
     def shown(self) -> Activation | Expr | None:

@@ -1,4 +1,7 @@
-"""Runs a transposed convolution on any backend, with that backend's own convolutions and copies."""
+"""Polyphase transposed convolution, on any backend: it runs that backend's own convolutions and copies.
+
+`transposed.split` cuts the problem into pieces. Each is an ordinary convolution that yields some phases of the result.
+"""
 
 from collections.abc import Iterable
 from functools import partial
@@ -12,7 +15,7 @@ from nnops._core.copy.problem import Copy
 
 
 class Config(NamedTuple):
-    merges: bool
+    merges: bool  # whether phases that the padding cuts differently share a convolution
     tiles: tuple[Any, ...]  # one for each piece
 
     def __str__(self) -> str:
@@ -102,7 +105,7 @@ def _polyphase(
     backend: Backend, algorithm: Algorithm[Convolution], few_filters: int
 ) -> Algorithm[Transposed]:
     def merges(problem: Transposed) -> bool:
-        """Whether merging is the better guess. It would give a depthwise layer several filters to a channel."""
+        """Merged phases fill the tiles of a layer with few filters, but take a depthwise one off its fast path."""
         is_depthwise = problem.group_channels == 1 < problem.groups
         return problem.group_filters < few_filters and not is_depthwise and unless_fits(problem, True) is None
 
@@ -124,7 +127,7 @@ def _polyphase(
         ]
 
     def cost(problem: Transposed, config: Config) -> float:
-        """The same for both configs, which then keep their order."""
+        """Equal for merged and unmerged phases, so that the first of `configs` is chosen."""
         pieces = split(problem, merges(problem)).pieces
         return sum(algorithm.cost(piece.problem, algorithm.best_config(piece.problem)) for piece in pieces)
 
@@ -138,6 +141,6 @@ def _polyphase(
 
 
 def add_algorithms(backend: Backend, few_filters: int) -> None:
-    """One for each of the backend's convolutions, whose tiles need about `few_filters` to be well used."""
+    """Give each convolution algorithm a transposed twin. Layers with under `few_filters` leave its tiles half empty."""
     phased = [_polyphase(backend, algorithm, few_filters) for algorithm in backend.algorithms[Convolution]]
     backend.algorithms = {**backend.algorithms, Transposed: phased}

@@ -74,7 +74,7 @@ def require_fusable(activation: Activation | None, out_quant: object) -> None:
 
 
 def for_filters(quant: Quantization, channels: HostArray) -> Quantization:
-    """The quantization of filters that are these channels of the weights."""
+    """The weights' quantization, restricted to the given indices along its axis."""
     if quant.axis is None:
         return quant
     scale, zero_point = (values.take(channels, mode="wrap") for values in (quant.scale, quant.zero_point))
@@ -113,7 +113,7 @@ def filter_terms(quants: Quants, filters: int, bias: HostArray | None) -> RealTe
     whole, real = (zeros, given) if bias is not None and bias.dtype.kind == "f" else (given, zeros)
     if quants.out is not None and real is not zeros:
         real = np.nan_to_num(real).clip(-(2.0**128), 2.0**128)
-        scale = np.maximum(scale, abs(real) / _LARGEST)  # beside so large a bias, the sums don't count
+        scale = np.maximum(scale, abs(real) / _LARGEST)  # a coarser scale keeps a huge bias in range
         whole = np.rint(real / scale)
     whole = whole.clip(-_LARGEST, _LARGEST).astype(int64)
     if quants.out is None:

@@ -209,7 +209,7 @@ def problem_of(
     keeps_weights: bool,
     quants: Quants | None,
 ) -> ProblemT:
-    """The problem, with its views in two spatial axes wherever two will do: those have the most kernels."""
+    """A 1-D layer, or a 3-D one whose window is one slice deep, becomes 2-D, for which there are more kernels."""
     shape = result_images(x, axes, layer.total, layer.channels_last).shape
     result = contiguous(shape, _result_dtype(x, layer, quants))
     require_indexable(result=shape)

@@ -1,4 +1,4 @@
-"""Transposed convolution: its rule, and its split into ordinary convolutions, one for each few phases.
+"""Transposed convolution: its rule, and its split into ordinary convolutions, each for one or more phases.
 
 Input ``i`` and tap ``k`` add to output ``i * stride + k * dilation - before``. The outputs that lie a stride
 apart form a phase. They share a few of the taps, and are an ordinary convolution of the input with those, reversed.
@@ -61,7 +61,7 @@ class _Phases(NamedTuple):
 def _phases(axis: Axis, merges: bool) -> tuple[list[_Phases], bool]:
     """The groups of phases, and whether they reach every output.
 
-    Phases with as many taps can share a convolution. If `merges`, they do even when the padding cuts them
+    Phases with equally many taps can share a convolution. If `merges`, they do even when the padding cuts them
     differently, and then a few outputs are computed in vain.
     """
     size, kernel, stride, dilation, before, _, out = axis
@@ -69,7 +69,7 @@ def _phases(axis: Axis, merges: bool) -> tuple[list[_Phases], bool]:
     tap_step, input_step = stride // common, dilation // common
 
     def extent(phase: int) -> tuple[int, range]:
-        """Its taps, and which of its outputs are kept."""
+        """A phase's taps, and which of its outputs survive the padding."""
         taps, offset = ceil_div(kernel - phase, tap_step), phase * dilation - before
         reached = size + (taps - 1) * input_step if size else 0
         return taps, range(max(0, ceil_div(-offset, stride)), min(reached, ceil_div(out - offset, stride)))
@@ -91,7 +91,7 @@ def _phases(axis: Axis, merges: bool) -> tuple[list[_Phases], bool]:
 
 
 class Piece(NamedTuple):
-    """An ordinary convolution, the copies that make its operands, and the one that deals out its result."""
+    """An ordinary convolution, the copies that make its operands, and the one that interleaves its result."""
 
     problem: Convolution
     x: Copy | None
@@ -176,7 +176,7 @@ def _scatter(problem: Transposed, phases: Sequence[_Phases], by_filter: tuple[in
 
 
 def _background(problem: Transposed) -> Piece:
-    """One pixel with no channels, broadcast to the whole result."""
+    """A convolution of one pixel with no channels gives the activated bias, which is broadcast to the whole result."""
     count, dtype = problem.y.shape[-1], problem.y.dtype
     x, w = contiguous((1, 1, 1, 0), problem.x.dtype), contiguous((count, 1, 1, 0), problem.w.dtype)
     y = contiguous((1, 1, 1, count), dtype)

@@ -52,7 +52,7 @@ def transform(outputs: int, taps: int) -> Transform:
 def _amplification(outputs: int, taps: int) -> float:
     """How much larger the products can be than the outputs, on random data. Rounding errors grow by as much.
 
-    The worst case is a single input amid padding, whose products with every tap have to cancel but for one.
+    The worst case is one input surrounded by padding: its products with all taps but one have to cancel out.
     """
     inputs, weights, output = (np.square(matrix) for matrix in transform(outputs, taps))
     by_output_and_input = output @ (inputs * weights.sum(1, keepdims=True))

@@ -68,7 +68,7 @@ def constant_padding(operands: Sequence[Operand], padding: Pairs, fill: int | st
     require_indexable(x=x.shape, result=result.shape)
     last = max((axis for axis, sides in enumerate(padding) if any(sides)), default=None)
     if last is not None and x.size and (rows := x.reshaped((*x.shape[:last], math.prod(x.shape[last:])))):
-        # The axes after the last padded one join it, for longer rows.
+        # Merge the last padded axis with those after it, so that the kernel copies longer rows.
         trailing = math.prod(x.shape[last + 1 :])
         x, padding = rows, (*padding[:last], (padding[last][0] * trailing, padding[last][1] * trailing))
     value = fill if isinstance(fill, int) else np.frombuffer(bytes.fromhex(fill), x.dtype).item()
@@ -126,7 +126,7 @@ def _blocking(x: Operand, block_shape: Any, name: str, margins: Any, layout: Any
 def _interleave(
     space: Operand, batch: Operand, first: int, block: Shape, margins: Pairs
 ) -> tuple[Shape, Stream, Stream, tuple[Guard, ...]]:
-    """Pair the elements of the two forms: indices (*block, *batch form), and their place in each."""
+    """The index space (*block, *batch form), and where each index lies in the space form and in the batch form."""
     by_phase = batch.split(*block, space.shape[0], *batch.shape[1:])
     steps, start = [0] * len(block) + list(space.strides), 0
     guards: list[Guard] = []

@@ -65,7 +65,8 @@ METHODS = {
 class Sets(NamedTuple):
     """A contiguous array as (images, groups, rows, width), or if `interleaved` as (images, rows, groups, width).
 
-    Each group of an image is a set. The steps say how its scale and bias follow the group, row and column.
+    Each group of an image is one set to normalise. The steps are the strides of the scale and the bias along the
+    groups, rows and columns.
     """
 
     images: int

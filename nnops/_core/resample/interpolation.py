@@ -115,7 +115,7 @@ def resized_axes(x: Operand, options: ResizeOptions) -> tuple[int, list[tuple[in
 def _weighted(x_dtype: DType, target: DType | Rescaling, rank: int, is_cubic: bool) -> Formula:
     if not isinstance(target, Rescaling):
         return summing(x_dtype, target, 1)._replace(weight_sum=1)
-    # Whole weights make the sums exact. The few bits that keep them within int32 cost a fraction of a step.
+    # Integer weights make the sums exact. They have few bits, so that sums fit in int32; that costs under one step.
     weight_sum = 2 ** (11 if x_dtype.itemsize == 1 else min(20, 42 // rank))
     whole = weight_sum**rank
     formula = summing(x_dtype, target._replace(step=target.step * whole), whole * 4**is_cubic)

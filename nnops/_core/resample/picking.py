@@ -1,4 +1,4 @@
-"""The pick primitive: each output is one input, chosen axis by axis. Padding that repeats elements is one."""
+"""The pick primitive: each output is one input, chosen axis by axis. Reflecting and wrapping pads are picks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -77,7 +77,7 @@ def pick(x: Operand, first: int, axes: Sequence[Choices]) -> Pick:
 
 
 def extension(operands: Sequence[Operand], first: int, mode: str, *margins: int) -> Pick:
-    """The rule of margins on up to RANK neighbouring axes: before and after each in turn."""
+    """The rule that pads up to RANK neighbouring axes. The margins are listed as before, after, for each axis."""
     (x,) = operands
     sides = zip(x.shape[first:], margins[::2], margins[1::2], strict=False)
     return pick(x, first, [Margins(n, before + n + after, before, n, mode) for n, before, after in sides])

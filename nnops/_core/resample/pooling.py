@@ -76,7 +76,7 @@ def _has_empty_window(axis: Axis) -> bool:
         return True
     if axis.dilation <= axis.size:
         return False
-    # Taps further apart than the input is long can step right over it. Their phase repeats.
+    # With a dilation above the input's size, a window may miss the input. Which ones do is periodic.
     starts = np.arange(min(axis.out, axis.size + 1)) * axis.stride - axis.before
     return bool((starts % axis.dilation >= axis.size).any())
 

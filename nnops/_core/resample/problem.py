@@ -42,7 +42,7 @@ class Span(ABC):
     @property
     @abstractmethod
     def longest(self) -> int:
-        """No output has more taps."""
+        """The most taps that any output has."""
 
     @property
     def is_even(self) -> bool:
@@ -157,7 +157,7 @@ class Resample(Problem):
         return {"op": self.formula.op, "over": tuple(span for span in self.spans if span is not UNIT)}
 
     def flattened(self) -> "Resample":
-        """The same problem, on one axis if it combines each image as a whole."""
+        """If each image is reduced as a whole, the same problem with its spatial axes merged into one."""
         if all(type(span) is Shares and span.out == 1 for span in self.spans):
             return replace(self, spans=(UNIT, UNIT, Shares(math.prod(span.size for span in self.spans), 1)))
         return self

@@ -9,7 +9,7 @@ from nnops._base.operand import Operand, contiguous, require_indexable
 from nnops._core.backend import Problem
 from nnops._core.expression import Expr, Term, placeholder, where
 
-MAX_K = 1024  # for more, it is as good to sort
+MAX_K = 1024  # for a larger k, sorting the row is as fast
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def _smaller(a: Expr, b: Expr) -> Expr:
 
 @dataclass(frozen=True)
 class Suppress(Problem):
-    """Keeps each candidate in turn that overlaps no kept box of its class. The result is their count, then them.
+    """Keeps each candidate in turn that overlaps no kept box of its class. The result is a count, then their indices.
 
     The inputs are contiguous: the boxes, the candidates' indices, and each box's class if `has_classes`.
     """
@@ -65,7 +65,7 @@ class Suppress(Problem):
         return {"candidates": self.candidates, "iou_threshold": self.threshold}
 
     def overlaps(self) -> Expr:
-        """Of two boxes, each as its low corner and its high one, and the threshold."""
+        """Whether two boxes overlap too much. Its inputs are each one's low and high corner, then the threshold."""
         ay, ax, a_bottom, a_right, by, bx, b_bottom, b_right, limit = (
             placeholder(i, self.dtype) for i in range(9)
         )

@@ -1,4 +1,4 @@
-"""Moving small matrices, through registers, between layouts that run across each other."""
+"""Copying small matrices, and transposing them in registers."""
 
 from nnops._base.dtypes import DType
 from nnops.cpu.codegen.functions import convert, minimum
@@ -35,8 +35,13 @@ def copy_matrix(
     source_row_step: Value,
     rows: Value,
     columns: Value,
+    lanes: int = 0,
 ) -> None:
-    """Copy a matrix whose rows are contiguous to anywhere. Its last blocks overlap the ones before."""
+    """Copy a matrix with contiguous rows to a target with any steps.
+
+    If the target's columns are contiguous, it is transposed in 4x4 blocks, of which the last overlap the ones before.
+    Otherwise `copy_row` takes each row, in vectors of `lanes`.
+    """
     with either(row_step.equals(1) & (rows >= BLOCK) & (columns >= BLOCK)) as (crosswise, by_rows):
         with crosswise, loop(0, columns, BLOCK) as j, loop(0, rows, BLOCK) as i:
             row, column = minimum(i, rows - BLOCK), minimum(j, columns - BLOCK)
@@ -52,4 +57,5 @@ def copy_matrix(
                 constant(1),
                 constant(0),
                 columns,
+                lanes,
             )

@@ -28,7 +28,7 @@ def dot_plus(dot: Dot, x: Value, w: Value, total: Value) -> Value:
     machine, lanes, bits = target(), total.lanes, 32 * total.lanes
     xs, ws = _unpacked(x, dot.x), _unpacked(w, dot.w)
     if dot != SIGNED_BYTES and has_vnni(machine) and (bits < 512 or machine.has("avx512vnni")):
-        # LLVM upgrades this older signature, in which the operands are words.
+        # Older LLVMs take these operands as int32 words, and newer ones still accept that.
         name = "vpdpbusd" if dot == MIXED_BYTES else "vpdpwssd"
         return _instruction(f"x86.avx512.{name}.{bits}", lanes, total, x, w)
     if dot == SIGNED_BYTES and machine.has("dotprod") and bits == 128:

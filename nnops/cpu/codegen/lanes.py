@@ -53,7 +53,7 @@ def fold_row(
 
 
 def transposed(runs: Sequence[Value]) -> list[Value]:
-    """Four vectors, which hold the first to the fourth element of each run. The runs come in fours too."""
+    """Transpose n runs of four elements into four vectors of n lanes. n is a multiple of four."""
     rows = [runs[i::4] for i in range(4)]
     while len(rows[0]) > 1:
         rows = [

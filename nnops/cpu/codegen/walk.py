@@ -77,7 +77,7 @@ class Row:
         self.limits = self.steps + streams
 
     def guarded(self, at: list[Value], length: Value, guards: int) -> tuple[Value, Value]:
-        """The part of the row where every guard holds."""
+        """The start and the end of the part of the row where every guard holds. The rest is padding."""
         low, high = Variable(constant(0)), Variable(length)
         for stream in range(self._streams - guards, self._streams):
             start, step, limit = at[stream], self.steps[stream], self.limits[stream]
@@ -110,9 +110,11 @@ def along_row(
             body(index, 0)
 
 
-def copy_row(to: Pointer, to_step: Value, source: Pointer, step: Value, start: Value, stop: Value) -> None:
-    """The two must not overlap, as some elements are copied twice."""
-    lanes = max(target().vector_bytes // to.dtype.itemsize, 1)
+def copy_row(
+    to: Pointer, to_step: Value, source: Pointer, step: Value, start: Value, stop: Value, lanes: int = 0
+) -> None:
+    """The two must not overlap, as some elements are copied twice. `lanes` is by default a whole vector's."""
+    lanes = lanes or max(target().vector_bytes // to.dtype.itemsize, 1)
     with either(to_step.equals(1) & step.equals(1) & (stop - start >= lanes)) as (dense, strided):
         with dense:
             with loop(start, stop - lanes, lanes) as index:

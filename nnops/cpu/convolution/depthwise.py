@@ -74,6 +74,7 @@ class DepthwisePlan(ConvolutionPlan):
         window = tuple((axis.kernel, axis.stride) for axis in (problem.slices, problem.rows, problem.columns))
         constants = self.constants | dict(rows=tile.rows, columns=tile.columns, lanes=tile.lanes)
         constants |= dict(window=window if tile.slides else None, has_multiplier=problem.group_filters > 1)
+        constants["has_tail"] = problem.group_filters == 1 and problem.filters % tile.lanes > 0
         self.kernel = Kernel(
             "depthwise.depthwise", constants, sizes, ceil_div(count, band), count * strip_cost
         )

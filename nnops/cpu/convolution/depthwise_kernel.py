@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from nnops._base.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
-from nnops.cpu.codegen.blocks import copy_matrix
+from nnops.cpu.codegen.blocks import BLOCK, copy_matrix
 from nnops.cpu.codegen.functions import convert, maximum, minimum
 from nnops.cpu.codegen.vectors import (
     Pointer,
@@ -45,6 +45,7 @@ class _Constants(NamedTuple):
     lanes: int
     window: Window | None  # if the tile slides
     has_multiplier: bool
+    has_tail: bool  # whether the last vector of channels is partly empty
     exact: Exact | None = None
     extras: Extras = NO_EXTRAS
 
@@ -96,8 +97,8 @@ class _Tile:
     def new_sums(self) -> Sums:
         return [Variable(constant(0, self.dtype, self.c.lanes)) for _ in range(self.c.columns)]
 
-    def store(self, sums: Sums, row: "Value | int", first: Value) -> None:
-        """`first` is the channel in the first lane."""
+    def store(self, sums: Sums, row: "Value | int", first: Value, is_tail: bool = False) -> None:
+        """`first` is the channel in the first lane. The tail's few channels are copied out in short vectors."""
         c, p = self.c, self.p
         to, channels = self.y + (p.y_row * row + first * p.y_filter), minimum(p.filters - first, c.lanes)
         store_tile(
@@ -107,12 +108,12 @@ class _Tile:
             p.y_column,
             p.y_filter.equals(1) & self._columns.equals(c.columns) & channels.equals(c.lanes),
             lambda spilled, step: copy_matrix(
-                to, p.y_column, p.y_filter, spilled, step, self._columns, channels
+                to, p.y_column, p.y_filter, spilled, step, self._columns, channels, BLOCK * is_tail
             ),
         )
 
 
-def _tap_by_tap(tile: _Tile, first: Value, load: Load) -> None:
+def _tap_by_tap(tile: _Tile, first: Value, load: Load, is_tail: bool = False) -> None:
     """One block of channels, for any window. Each tap is loaded anew for each output."""
     p, lanes = tile.p, tile.c.lanes
     weights = tile.w + first * (p.slices_kernel * p.rows_kernel * p.columns_kernel)
@@ -148,7 +149,7 @@ def _tap_by_tap(tile: _Tile, first: Value, load: Load) -> None:
                 down = tile.top + row * p.rows_stride + i * p.rows_dilation
                 row_weights = weights + (k * p.rows_kernel + i) * p.columns_kernel * lanes
                 add_line(sums, row_weights, tile.line(origin, down), down.below(height))
-        tile.store(sums, row, first)
+        tile.store(sums, row, first, is_tail)
 
 
 class _Sliding:
@@ -256,9 +257,12 @@ def _convolve(tile: _Tile, table_left: Variable) -> None:
             _tap_by_tap(tile, first, lambda source: (source + first).load(c.lanes))
     else:
         _Sliding(tile, c.window).run(whole, table_left)
-    with when(whole < filters):
-        mask = lane_numbers(c.lanes) < convert(filters - whole, int32)
-        _tap_by_tap(tile, whole, lambda source: (source + whole).load(c.lanes, mask))
+    if c.has_tail:
+        with when(
+            whole < filters
+        ):  # always so, but it keeps LLVM from moving the tail's work into the loops above
+            mask = lane_numbers(c.lanes) < convert(filters - whole, int32)
+            _tap_by_tap(tile, whole, lambda source: (source + whole).load(c.lanes, mask), is_tail=True)
 
 
 def depthwise(**constants: Any) -> Callable[..., None]:

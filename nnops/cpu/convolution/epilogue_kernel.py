@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from nnops._base.dtypes import DType, float32, float64, int32, int64
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.blocks import copy_matrix
-from nnops.cpu.codegen.functions import NotNan, convert, evaluate, minimum
+from nnops.cpu.codegen.functions import NotNan, convert, evaluate, maximum, minimum
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
@@ -66,10 +67,36 @@ Tile: TypeAlias = InRegisters | InMemory
 def _parameters(p: Any, activation: Expr, operands: int) -> Callable[[int], list[Value]]:
     """The activation's inputs after its `operands`, as vectors of some width. The sizes hold their bits."""
     inputs = 1 + max((node.position for node in activation.nodes() if node.op == "input"), default=0)
-    dtype = activation.dtype
-    words = [getattr(p, f"parameter{index}") for index in range(inputs - operands)]
-    scalars = [convert(word, np.dtype(f"i{dtype.itemsize}")).view(dtype) for word in words]
-    return lambda lanes: [NotNan(scalar.broadcast(lanes).raw, dtype) for scalar in scalars]
+    scalars = [_parameter(p, index, activation.dtype) for index in range(inputs - operands)]
+    return lambda lanes: [NotNan(scalar.broadcast(lanes).raw, scalar.dtype) for scalar in scalars]
+
+
+def _parameter(p: Any, index: int, dtype: DType) -> Value:
+    return convert(getattr(p, f"parameter{index}"), np.dtype(f"i{dtype.itemsize}")).view(dtype)
+
+
+def clamped(
+    p: Any, rows: Sequence[Sequence[Value]], bias: Pointer, residual: Pointer, dtype: DType
+) -> list[list[Value]]:
+    """The epilogue that many layers share: the bias, then a residual, a lower and an upper bound, each if `p` has one.
+
+    `rows` are consecutive pixels. Each step is one branch for them all, which costs next to nothing.
+    """
+    lanes, working = rows[0][0].lanes, rows[0][0].dtype
+    shifts = [(bias + vector * lanes).load(lanes) for vector in range(len(rows[0]))]
+    tile = [[Variable(total + shift) for total, shift in zip(row, shifts, strict=True)] for row in rows]
+    with when(p.has_residual > 0):
+        step = p.filters
+        for index, row in enumerate(tile):
+            start = residual + step * index
+            for vector, total in enumerate(row):
+                total.value += convert((start + vector * lanes).load(lanes), working)
+    for index, (is_given, limit) in enumerate(((p.has_low, maximum), (p.has_high, minimum))):
+        with when(is_given > 0):
+            bound = NotNan(_parameter(p, index, working).broadcast(lanes).raw, working)
+            for total in chain.from_iterable(tile):
+                total.value = limit(total.value, bound)
+    return [[convert(total.value, dtype) for total in row] for row in tile]
 
 
 def activated(p: Any, activation: Expr, dtype: DType) -> Finish:
@@ -88,9 +115,10 @@ def finisher(
     dtype: DType,
     residual: tuple[Pointer, Value] | None = None,
 ) -> Finish:
-    """For a tile whose lanes are the filters from `first` in `bias`, and from the given channel in `residual`.
+    """The epilogue of a tile whose first lane is entry `first` of `bias`.
 
-    For `exact` sums, `bias` holds all their terms.
+    `residual` is its address and the channel of the first lane. For `exact` sums, `bias` holds the table of terms
+    that `QuantizedOperands.pack` makes.
     """
     vectors, has_residual, is_masked = extras
     rows = [bias + first, *(bias + first + p.bias_row * (1 + row) for row in range(vectors))]
@@ -127,7 +155,7 @@ def _real(total: Value, terms: Pointer) -> Value:
 
 
 def _steps(total: Value, terms: Pointer) -> Value:
-    """A fused multiply-add rounds the exact product once, to even: the bits of `requantized`, in less time."""
+    """Requantize. One fused multiply-add rounds the exact product to even, and so gives what `requantized` does."""
     bias, ratio, low, high = ((terms + term * total.lanes).load(total.lanes) for term in range(4))
     steps = (convert(total, float64) + bias).call("fma", ratio, ROUNDER)
     steps = select(steps > low, steps, low)
@@ -173,7 +201,7 @@ def store_pixels(
     end: Value,
     filters: tuple[Value, Value],
 ) -> None:
-    """Store a tile of consecutive pixels, up to `end`, and of the filters (first, how many there are from it).
+    """Store a tile of consecutive pixels, up to `end`. `filters` is its first filter and how many remain from there.
 
     With channels first, each filter has a plane of pixels. With channels last, a plane is one pixel.
     """

@@ -1,23 +1,29 @@
 """1x1 convolution and `linear`, as a matrix product on packed weights that is blocked for the caches."""
 
+import functools
+import math
 from dataclasses import replace
 
+from nnops._base.dtypes import DType
 from nnops._base.operand import ceil_div, round_up
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm
+from nnops._core.convolution.epilogue import Epilogue
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import packed_weights
-from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layout_cycles
+from nnops._core.expression import constant, placeholder
+from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layout_cycles, parameter_sizes
 from nnops.cpu.convolution.quantized import dense_operands, dense_tiles
 from nnops.cpu.convolution.tiles import Tile
 from nnops.cpu.copy.plan import CopyPlan
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.pool import Kernel
 
-_SLICE_BYTES = 2**16  # of one panel of weights: the part of the depth that is summed at a time
+_SLICE_BYTES = 2**16  # a panel of weights is cut along the depth into slices of this size, to stay cached
 _BLOCK_BYTES = 2**17  # of input: it stays in the second-level cache while the panels pass by
 _OUTPUT_BYTES = 2**14  # of a block's rows of output, so that shallow products write memory nearly in order
 _MAX_BLOCK_FILTERS = 256
+_MIN_SHARED_DEPTH = 48  # a shallower product would feel the branches of a shared kernel
 
 
 def cycles(problem: Convolution, tile: Tile) -> float:
@@ -31,13 +37,26 @@ def depth_slices(problem: Convolution, tile: Tile, terms: int = 1, word_bytes: i
     return max(1, ceil_div(ceil_div(problem.depth, terms) * panel_row, _SLICE_BYTES))
 
 
+@functools.lru_cache(maxsize=256)
+def _shared_steps(epilogue: Epilogue, dtype: DType) -> dict[str, int] | None:
+    """The sizes that tell `epilogue_kernel.clamped` what to do, if it can compute this epilogue."""
+    if (bounds := epilogue.clamp(dtype)) is None:
+        return None
+    steps = dict(
+        has_residual=epilogue.has_residual, has_low=bounds[0] > -math.inf, has_high=bounds[1] < math.inf
+    )
+    return parameter_sizes([constant(bound, dtype) for bound in bounds]) | {
+        k: int(v) for k, v in steps.items()
+    }
+
+
 class GemmPlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
         operands = dense_operands(problem, tile, problem.depth)
         super().__init__(problem, 1, tile.filters, operands)
         itemsize, depth = target.host().vector_bytes // tile.lanes, ceil_div(problem.depth, self.terms)
         pixel_step, panels = self.stage_by_pixels(problem), ceil_div(problem.group_filters, tile.filters)
-        # A last panel that overlaps the one before is whole, and so can be stored straight.
+        # If the filters don't fill the last panel, it is moved back to overlap the one before, and needs no mask.
         last_panel = problem.filters - tile.filters
         self._pack_last = None
         if problem.quants is None and last_panel > 0 and problem.filters % tile.filters:
@@ -47,6 +66,7 @@ class GemmPlan(ConvolutionPlan):
             self._pack_last = CopyPlan(replace(copy, source=source, flushes=problem.flushes_weights))
             self.packing += " overlapping"
         self.may_overwrite_residual = self._pack_last is None
+        self._share_kernel(problem, tile)
         word_bytes = itemsize if operands is None else operands.exact.word.itemsize
         slices = depth_slices(problem, tile, self.terms, word_bytes)
         slice_depth = max(1, ceil_div(depth, slices))
@@ -79,6 +99,17 @@ class GemmPlan(ConvolutionPlan):
         constants, cost = self.constants | tile._asdict(), blocks * panels * panel_cost
         self.kernel = Kernel("gemm.gemm", constants, sizes, blocks * panel_blocks, cost, partial_sums)
         self.workspace += self.kernel.workspace
+
+    def _share_kernel(self, problem: Convolution, tile: Tile) -> None:
+        """Layers that at most add a residual and clamp share one kernel for each tile, which skips what they lack."""
+        dtype, channels = problem.sum_dtype(), problem.epilogue.residual_channels
+        fills_tiles = channels in (0, problem.filters) and problem.filters >= tile.filters
+        suits = dtype.kind == "f" and fills_tiles and problem.depth >= _MIN_SHARED_DEPTH
+        if suits and (steps := _shared_steps(problem.epilogue, dtype)):
+            self.constants.pop("extras", None)
+            self.constants |= dict(activation=placeholder(0, dtype), is_shared=True)
+            own = ("residual", "parameter")
+            self.sizes = {name: size for name, size in self.sizes.items() if not name.startswith(own)} | steps
 
     def kernels(self) -> list[Kernel]:
         return [self.kernel, *super().kernels(), *(self._pack_last.kernels() if self._pack_last else ())]

@@ -1,6 +1,10 @@
-"""A matrix product. A task takes a block of pixels and some panels, one slice of the depth at a time."""
+"""A matrix product of pixels by filters.
 
-from collections.abc import Callable
+The weights are packed in panels of (depth, the filters of one tile). A task takes a block of pixels and some panels,
+one slice of the depth at a time. Between slices, its sums wait in the thread's scratch memory.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnops._base.dtypes import DType
@@ -14,6 +18,7 @@ from nnops.cpu.convolution.epilogue_kernel import (
     Finish,
     InMemory,
     InRegisters,
+    clamped,
     finisher,
     store_pixels,
     store_rows,
@@ -31,7 +36,9 @@ def gemm(
     lanes: int,
     exact: Exact | None = None,
     extras: Extras = NO_EXTRAS,
+    is_shared: bool = False,
 ) -> Callable[..., None]:
+    """If it `is_shared`, the epilogue is `clamped`, whatever the activation."""
     (dtype, dot), width = exact or (activation.dtype, None), vectors * lanes
     terms, word = (1, dtype) if dot is None else (dot.terms, dot.word)
 
@@ -45,19 +52,25 @@ def gemm(
         x, weights = x + first_term * terms, w + (panel * p.depth + first_term) * width
         first, filters, is_last = minimum(panel * width, p.last_panel), p.filters, (part + 1).equals(p.slices)
 
+        def shared(rows: Sequence[Sequence[Value]], pixel: Value) -> list[list[Value]]:
+            return clamped(p, rows, bias + first, residual + (pixel * filters + first), y_dtype)
+
         def finish() -> Finish:
+            if is_shared:
+                return lambda row, pixel: shared([row], pixel)[0]
             return finisher(p, activation, extras, exact, bias, first, y_dtype, (residual, first))
 
-        # Most tiles need no checks. In a shallow product those would take a third of the time.
+        # Plain tiles are whole, and go straight to the result. Checks would take a third of a shallow product's time.
         is_plain = p.slices.equals(1) & p.plane.equals(1) & (first + width <= filters)
         whole, rest = (end - start) // pixels, (end - start) % pixels
         plain = select(is_plain, maximum(whole - select(rest > 0, 2, 0), 0), 0) * pixels
-        finish_plain = finish()
+        finish_plain: Finish = (lambda row, pixel: row) if is_shared else finish()
         with loop(start, start + plain, pixels) as pixel:
             sums = zero_sums(dtype, pixels, vectors, lanes, dot)
             sums.add_products([x + (pixel + row) * pixel_step for row in range(pixels)], weights, depth)
+            values = shared(sums.values, pixel) if is_shared else sums.values
             store_rows(
-                InRegisters(sums.values),
+                InRegisters(values),
                 finish_plain,
                 y + pixel * filters + first,
                 filters,

@@ -22,7 +22,7 @@ from nnops.cpu.runtime.pool import Kernel
 _FEW_CHANNELS = 8
 _BLOCK_BYTES = 2**17  # the input that a block of tiles reads stays in the second-level cache
 _TABLE_TILES_PER_TASK = 256
-_SHORT_RUNS = (3, 4, 8, 9, 12, 15)  # small groups, and rows of the small windows on a grey or a colour image
+_SHORT_RUNS = (3, 4, 8, 9, 12, 15)  # run lengths that are compiled in: small groups, and image filters' rows
 
 
 def _could_fold_rows(problem: Convolution) -> bool:
@@ -36,9 +36,9 @@ def _could_fold_rows(problem: Convolution) -> bool:
 
 
 def _border(problem: Convolution) -> Copy | None:
-    """To treat each row of the window as one long tap, the windows that overhang need a padded copy.
+    """With few channels, each row of a window is read as one run of memory. This is a copy for those that overhang.
 
-    It holds a strip from both ends of every row of the input, and then a row of zeros.
+    It holds both ends of every row of the input, with their padding, and then a row of zeros.
     """
     columns, channels, lines = problem.columns, problem.group_channels, math.prod(problem.x.shape[:-2])
     strip = max(columns.before, columns.after) + columns.kernel - 1

@@ -15,7 +15,7 @@ from nnops.cpu.convolution.quantized import Exact
 
 
 def fill_table() -> Callable[..., None]:
-    """An entry is a pixel of the input or, counted back from its end, of the border, which ends in zeros."""
+    """An entry is the number of an input pixel. A negative one counts back from the end of the padded border."""
 
     @compiled
     def position(p: Any, image: int, z: int, y: int, x: int) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -37,8 +38,7 @@ def _packer(
 
 @functools.lru_cache(maxsize=256)
 def _compiled_and_passed(epilogue: Epilogue, dtype: DType) -> tuple[Expr, dict[str, int]]:
-    bits = (int(parameter.value.view(f"i{dtype.itemsize}")) for parameter in epilogue.parameters(dtype))
-    return epilogue.formula(dtype), {f"parameter{index}": word for index, word in enumerate(bits)}
+    return epilogue.formula(dtype), parameter_sizes(epilogue.parameters(dtype))
 
 
 class ConvolutionPlan(WeightedPlan):
@@ -132,6 +132,11 @@ class ConvolutionPlan(WeightedPlan):
             by_group = weights[1].astype(self._result_dtype, copy=False).reshape(*bias.shape[:2], -1)
             bias[..., : by_group.shape[2]] = by_group
         return self._pack_weights(weights[0]), bias
+
+
+def parameter_sizes(constants: Sequence[Expr]) -> dict[str, int]:
+    """Numbers of any dtype reach a kernel as their bits, among its sizes."""
+    return {f"parameter{i}": int(c.value.view(f"i{c.dtype.itemsize}")) for i, c in enumerate(constants)}
 
 
 def layout_cycles(problem: Convolution) -> float:

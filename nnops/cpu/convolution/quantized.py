@@ -24,7 +24,7 @@ from nnops.cpu.runtime import target
 from nnops.cpu.runtime.pool import Kernel
 
 ROUNDER = 1.5 * 2**52  # adding it rounds a float64 to a whole number, which is left in the low bits
-TERMS = 5  # that the epilogue reads for each filter
+TERMS = 5  # numbers that the epilogue reads for each filter: see `_epilogue`
 
 
 class Exact(NamedTuple):

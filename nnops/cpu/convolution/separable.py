@@ -74,7 +74,7 @@ class BandedPlan(SeparablePlan):
 
     @cached_property
     def _stages(self) -> tuple[HostArray, list[HostArray]]:
-        """What the kernel has to know of the three that it calls, and their sizes."""
+        """A row for each of the three kernels that this one calls, and each one's sizes."""
         expand, project = (self._products[i].kernel for i in (0, -1))
         kernels = expand, self._depthwise.kernel, project
         sizes = [

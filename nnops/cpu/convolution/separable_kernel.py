@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnops._base.dtypes import uint8
+from nnops._core.convolution.epilogue import MAX_PARAMETERS
 from nnops.cpu.codegen.vectors import Pointer, Value, as_pointer, compiled, constant, emitted, stack_words
 from nnops.cpu.codegen.walk import copy_row
 from nnops.cpu.runtime.memory import CACHE_LINE
@@ -15,7 +16,7 @@ Y, X, RESIDUAL, STAGES, ZEROS, OPERANDS = range(6)  # then each stage has its si
 SCRATCH = OPERANDS + 9
 EXPAND, DEPTHWISE, PROJECT = range(3)
 KERNEL, SIZE_COUNT, PIXELS_AT, BLOCK, PANEL_BLOCKS, STAGE_WORDS = range(6)
-_MAX_SIZES = 64
+_MAX_SIZES = 48 + MAX_PARAMETERS
 
 
 @emitted
@@ -27,7 +28,7 @@ def copy_bytes(to: Value, source: Value, count: Value) -> None:
 def run_stage(
     buffers: Any, index: int, to: int, source: int, other: int, first: int, last: int, pixels: int
 ) -> None:
-    """Tasks `first` to `last` or, for a product, all those of so many `pixels`."""
+    """Call one layer's kernel: the depthwise one for tasks `first` to `last`, a pointwise one for so many `pixels`."""
     stage, operands = as_pointer(buffers[STAGES] + 8 * STAGE_WORDS * index, np.int64), OPERANDS + 3 * index
     words, sizes = stack_words(8), stack_words(_MAX_SIZES)
     copy_bytes(address_of(sizes), buffers[operands], 8 * stage[SIZE_COUNT])

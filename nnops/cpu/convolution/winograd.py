@@ -96,13 +96,13 @@ def _tile_cycles(problem: Convolution, config: Config) -> float:
 
 
 def cycles(problem: Convolution, config: Config) -> float:
-    """The same for every config, which then keep their order. They share one compiled kernel."""
+    """Equal for every config, so that the first of `configs` is chosen. They share one compiled kernel."""
     per_pixel = min(_tile_cycles(problem, c) / math.prod(c.outputs) for c in configs(problem))
     return per_pixel + layout_cycles(problem)
 
 
 def _transformed_pairs(panels: HostArray, count: int) -> HostArray:
-    """With the matrix doubled, so that it holds whole numbers."""
+    """The transform of int16 weights. Its matrix is doubled to make it whole, so the sums are four times too large."""
     matrix = np.int16(2 * np.array(winograd.transform(2, 3).weights))
     taps = panels.view(np.int16).reshape(count, 3, 3, -1)
     points = aligned_empty(taps.size // 9 * 16, np.int16)

@@ -53,7 +53,10 @@ def copy(source_dtype: DType, target_dtype: DType, guards: int, flushes: bool) -
 def transpose(
     source_dtype: DType, target_dtype: DType, guards: int, flushes: bool, block_rows: int, gathers: bool
 ) -> Callable[..., None]:
-    """A copy of `p.height` rows at once. If it `gathers`, the target lies along the rows and the source across."""
+    """A transposing copy of `p.height` rows at once, in small blocks.
+
+    If it `gathers`, the target is contiguous along the rows and the source across them. If not, the reverse.
+    """
     streams = 2 + guards
 
     def visit_rows(p: Any, buffers: Pointer, at: list[Value], length: Value) -> None:
@@ -71,7 +74,7 @@ def transpose(
             return start + along[stream] * j
 
         def holds(i: int, j: Value, rows: int, columns: int) -> Value:
-            """Whether the guards hold on a whole block. They only grow along both axes."""
+            """Whether the guards hold on a whole block. Their coordinates only grow, so two corners decide."""
             result = constant(1, bool_)
             for s in range(2, streams):
                 result &= (place(s, i, j) >= 0) & (place(s, i + rows - 1, j + (columns - 1)) < limits[s])

@@ -47,11 +47,11 @@ class CopyPlan(Plan):
             self._kernel = WalkingKernel("copy.copy", constants, walk, problem.guards, sizes=sizes)
             return
 
-        # Rows run along the target's memory unless that is short, and the kernel loops over the other axis.
+        # The walk's rows follow the target's contiguous axis, unless that is short. The kernel loops over the other.
         gathers = walk.shape[crossing[0]] > _BLOCK or walk.shape[crossing[1]] <= _BLOCK
         along, across = crossing if gathers else crossing[::-1]
         height, others = walk.shape[across], [axis for axis in range(len(walk.shape)) if axis not in crossing]
-        # In the order of the side that lies across.
+        # Order the remaining axes by the operand that is read or written with a stride.
         others.sort(key=lambda axis: -abs(walk.steps(axis)[gathers]))
         self._across = np.array(walk.steps(across), np.int64)
         name, chunk, shape = "copy.transpose", _CHUNK, dict(block_rows=min(height, _BLOCK))

@@ -17,7 +17,7 @@ from nnops._core.walk import Stream, Walk
 from nnops.cpu.runtime.pool import Kernel
 from nnops.cpu.runtime.walk import WalkingKernel
 
-# What `kernels/functions.py` can compute on vectors of floats.
+# What `codegen/functions.py` can compute on vectors of floats.
 VECTOR_OPS = frozenset({
     "add", "subtract", "multiply", "divide", "negative", "absolute", "maximum", "minimum", "less", "greater",
     "where", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "erf", "rint", "isnan", "square", "clip", "reciprocal",

@@ -141,7 +141,7 @@ def along(
 class _Strip:
     """A task's part of interleaved sets: a band of rows, of a strip of whole groups.
 
-    Its scratch memory holds rows of figures, with one for each column.
+    Its scratch memory holds a few rows of running figures (sums, means), with one entry for each column.
     """
 
     def __init__(self, task: Value, worker: Value, p: Any, buffers: Pointer, lanes: int) -> None:

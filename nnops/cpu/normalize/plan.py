@@ -13,7 +13,7 @@ from nnops.cpu.runtime.pool import Kernel
 _TASK_ELEMENTS = 2**14
 _CACHED_ELEMENTS = 2**15  # they and their results stay in the second-level cache
 _MIN_STRIP, _MAX_STRIP = 32, 1024  # columns
-_MAX_BANDS = 64  # each of which reads the summaries of all
+_MAX_BANDS = 64  # each band reads every band's sums, so the cost grows with their square
 
 
 def _tiling(sets: Sets, may_split: bool) -> dict[str, int]:

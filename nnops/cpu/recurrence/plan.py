@@ -11,7 +11,7 @@ from nnops.cpu.copy.plan import CopyPlan
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.pool import Kernel
 
-_CACHED_BYTES = 2**18  # of weights, that each thread can keep a copy of in its second-level cache
+_CACHED_BYTES = 2**18  # so many bytes of weights fit in each thread's second-level cache
 _BAND = 16  # sequences
 _CALL_COST = 100_000_000  # Python gets a turn about this often, to see Ctrl-C
 

@@ -33,7 +33,7 @@ def _bands(rows: int, row_cost: int) -> tuple[dict[str, int], int, int]:
 
 
 def _with_longer_rows(problem: Resample) -> Resample:
-    """Small planes that are each pooled whole become the windows of one row, as every row has a cost."""
+    """Global pooling of small planes: join several into one row, with a window for each, to spread a row's overhead."""
     *outer, columns = problem.spans
     if problem.channels > 1 or outer != [UNIT, UNIT] or columns != Shares(columns.size, 1):
         return problem
@@ -49,7 +49,7 @@ class ResamplePlan(Plan):
         channels, formula = problem.channels, problem.formula
         if channels == 1 or channels >= _WIDE:
             problem = problem.flattened()
-        if channels >= _WIDE and problem.spans[:2] == (UNIT, UNIT):  # as rows, the one axis is shared out
+        if channels >= _WIDE and problem.spans[:2] == (UNIT, UNIT):  # threads share out rows, not columns
             problem = replace(problem, spans=(UNIT, problem.spans[2], UNIT))
         problem = _with_longer_rows(problem)
         depth, rows, columns = problem.spans

@@ -123,7 +123,8 @@ def resample(
 
             def across_outputs(is_even: bool, index: Value, width: int, mask: Mask) -> None:
                 entry, total = columns + index, Variable(constant(identity, dtype, width))
-                starts = [line + taps(entry + lane)[0] for lane in range(width)]
+                offsets = firsts + entry
+                starts = [line + convert(offsets[lane], int64) for lane in range(width)]
 
                 def add(tap: Value, value: Value) -> None:
                     grown = added(total.value, value, lambda: weight(entry, tap, width))
@@ -132,9 +133,11 @@ def resample(
 
                 done = Variable(constant(0))
                 with loop_while(lambda: step.equals(1) & (done.value + 2 < p.longest)):
-                    for i, value in enumerate(transposed([(start + done.value).load(4) for start in starts])):
-                        with when(done.value + i < p.longest):
-                            add(done.value + i, value)
+                    *sure, fourth = transposed([(start + done.value).load(4) for start in starts])
+                    for i, value in enumerate(sure):
+                        add(done.value + i, value)
+                    with when(done.value + 3 < p.longest):
+                        add(done.value + 3, fourth)
                     done.value += 4
                 with loop(done.value, p.longest) as tap:
                     add(tap, from_lanes([start[tap * step] for start in starts]))

@@ -1,4 +1,4 @@
-"""Turns a kernel's name and constants into machine code, through a disk cache.
+"""Turns kernels' names and constants into machine code, through a disk cache.
 
 Numba's own cache can return stale code, and loading from it imports Numba. This one stores the object file
 under a hash of everything that went into it, so a warm start needs only llvmlite.

@@ -198,7 +198,7 @@ def prepare(kernels: Iterable[Kernel], will_record: bool = False) -> None:
 
 
 class Launch(NamedTuple):
-    """A kernel in a command buffer. `share` is the part that it takes of the time that Ctrl-C may wait."""
+    """A kernel in a command buffer. `share` is its cost as a part of a slice, after which Python looks for Ctrl-C."""
 
     kernel: int
     first: int
