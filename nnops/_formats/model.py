@@ -48,7 +48,7 @@ class Model:
 
     def _set_up(self, kind: str, network: Network, device: Device) -> Model:
         self._kind, self._network, self._device = kind, network, device
-        self._executor = Executor(network.graph, device)
+        self._executor = Executor(network.graph, device, network.executable)
         return self
 
     @property

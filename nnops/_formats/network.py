@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from nnops._graph.operators.executor import ExecutableCache
 from nnops._graph.operators.graph import Graph
 from nnops._ops.spec import ArraySpec
 
@@ -13,3 +14,4 @@ class Network(NamedTuple):
     graph: Graph
     serialized: Callable[[], bytes]  # a file that needs no other
     has_other_files: bool = False  # whether some of it came from files that the model's own names
+    executable: ExecutableCache | None = None

@@ -1,17 +1,16 @@
-"""Keeps a model's graph on disk, so that the next process needn't import a reader, parse the file or check it.
+"""Keeps on disk what was worked out from a model file: its graph and, if its sizes are fixed, its executable.
 
-An entry is a pickle, under a hash of the file and of nnops itself. Large arrays that occur in the file, as weights do,
-are stored only as their place there.
+A later process then needn't import a reader, parse the file, check it or trace it. An entry is a pickle, under a hash
+of the file and of nnops itself. Large arrays that occur in the file, as weights do, are stored as their place there.
 """
 
-import contextlib
 import functools
 import hashlib
 import io
 import os
 import pickle
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -19,6 +18,7 @@ import numpy as np
 
 from nnops._base.disk_cache import Entry
 from nnops._formats.network import Network
+from nnops._graph.compiled import Executable
 from nnops._runtime.devices import Device, portable_name
 
 Place: TypeAlias = tuple[int, int]  # the start and the end of some bytes in the file
@@ -72,61 +72,101 @@ class _Bounded(io.BytesIO):
         return super().write(chunk)
 
 
-def _pickled(network: Network, data: bytes) -> bytes:
-    finder, places = _Finder(data), list[Place]()
+def _pickled(value: object, find: Callable[[memoryview], int | None]) -> bytes | None:
+    """None if it holds more than plain data, or much that `find` doesn't find in the file."""
+    places = list[Place]()
 
     def is_inline(buffer: pickle.PickleBuffer) -> bool:
-        if (start := finder.find(run := buffer.raw())) is not None:
+        if (start := find(run := buffer.raw())) is not None:
             places.append((start, start + len(run)))
         return start is None
 
-    parts = network.inputs, network.outputs, network.graph
-    pickle.dump(parts, pickled := _Bounded(), protocol=5, buffer_callback=is_inline)
+    try:
+        pickle.dump(value, pickled := _Bounded(), protocol=5, buffer_callback=is_inline)
+    except (pickle.PicklingError, AttributeError):  # the latter for a local function
+        return None
     return pickle.dumps((places, pickled.getvalue()))
 
 
-def _joined(pieces: Mapping[Place, bytes]) -> bytes:
-    whole = bytearray(max(end for _, end in pieces))
-    for (start, end), piece in pieces.items():
-        whole[start:end] = piece
-    return bytes(whole)
+def _address(memory: bytes | memoryview) -> int:
+    return np.frombuffer(memory, np.uint8).ctypes.data
 
 
-def _unpickled(content: bytes, file: BinaryIO, size: int) -> Network:
-    """Each array is read on its own, which aligns it. What lies between them is kept too, for copies of the model."""
+class _Pieces:
+    """A file in memory, cut so that each of its large arrays is a piece of its own, and so is aligned."""
+
+    def __init__(self, file: BinaryIO, size: int, arrays: Sequence[Place], key: bytes) -> None:
+        self._pieces: dict[Place, bytes] = {}
+        self._key, reached = key, 0
+        for start, end in sorted({*arrays, (size, size)}):
+            for place in [(reached, start)] * (reached < start) + [(start, end)]:
+                file.seek(place[0])
+                self._pieces[place] = file.read(place[1] - place[0])
+            reached = max(reached, end)
+
+    def joined(self) -> bytes:
+        whole = bytearray(max(end for _, end in self._pieces))
+        for (start, end), piece in self._pieces.items():
+            whole[start:end] = piece
+        return bytes(whole)
+
+    def unpickled(self, places: Sequence[Place], pickled: bytes) -> Any:
+        return pickle.loads(pickled, buffers=map(self._bytes_at, places))
+
+    def _bytes_at(self, place: Place) -> memoryview:
+        around = (other for other in self._pieces if other[0] <= place[0] and place[1] <= other[1])
+        start, end = place if place in self._pieces else next(around)
+        return memoryview(self._pieces[start, end])[place[0] - start : place[1] - start]
+
+    def executable(self, key: object, make: Callable[[], Executable]) -> Executable:
+        entry = Entry("models", "executable", self._key + repr(key).encode(), _MAX_ENTRIES)
+        if content := entry.read():
+            stored: Executable = self.unpickled(*pickle.loads(content))
+            return stored
+        addresses = {_address(piece): place for place, piece in self._pieces.items() if piece}
+
+        def find(run: memoryview) -> int | None:
+            here = _address(run)
+            for address, (start, end) in addresses.items():
+                if len(run) and address <= here <= address + end - start - len(run):
+                    return start + here - address
+            return None
+
+        if content := _pickled(executable := make(), find):
+            entry.offer(content)
+        return executable
+
+
+def _network(content: bytes, file: BinaryIO, size: int, key: bytes) -> Network:
     places, pickled = pickle.loads(content)
-    pieces, reached = {}, 0
-    for start, end in sorted({*places, (size, size)}):
-        for place in [(reached, start)] * (reached < start) + [(start, end)]:
-            file.seek(place[0])
-            pieces[place] = file.read(place[1] - place[0])
-        reached = max(reached, end)
-    inputs, outputs, graph = pickle.loads(pickled, buffers=[pieces[place] for place in places])
-    return Network(inputs, outputs, graph, functools.partial(_joined, pieces))
+    pieces = _Pieces(file, size, places, key)
+    inputs, outputs, graph = pieces.unpickled(places, pickled)
+    return Network(inputs, outputs, graph, pieces.joined, executable=pieces.executable)
 
 
-def _version(file: BinaryIO) -> tuple[int, int]:
-    status = os.fstat(file.fileno())
-    return status.st_size, status.st_mtime_ns
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_size, status.st_ino, status.st_mtime_ns
 
 
 def stored_or_read(path: Path, device: Device, read: Callable[[], Network]) -> Network:
-    """`read` reads the file at `path`, for `device`."""
+    """`read` reads the file at `path`, for `device`. Its result is used as it is only if it can't be stored."""
     if not path.is_file():  # a pipe can be read only once
         return read()
     with path.open("rb") as file:
-        before, digest = _version(file), hashlib.file_digest(file, "sha256").digest()
+        version, digest = _version(os.fstat(file.fileno())), hashlib.file_digest(file, "sha256").digest()
         # A pickle calls the default OpenCL device "cl", whatever its number.
-        key = repr((path.suffix.lower(), portable_name(device), device._backend.has_float64))
-        entry = Entry("models", "graph", _code_digest() + digest + key.encode(), _MAX_ENTRIES)
-        if content := entry.read():
-            network = _unpickled(content, file, before[0])
-            if _version(file) == before:
+        target = path.suffix.lower(), portable_name(device), device._backend.has_float64
+        key = _code_digest() + digest + repr(target).encode()
+        entry = Entry("models", "graph", key, _MAX_ENTRIES)
+        if (content := entry.read()) is None:
+            network = read()
+            if network.has_other_files:
                 return network
-        network = read()
-        is_unchanged = os.path.samestat(os.fstat(file.fileno()), path.stat()) and _version(file) == before
-        if is_unchanged and not network.has_other_files:
             file.seek(0)
-            with contextlib.suppress(pickle.PicklingError, AttributeError):  # the latter for a local function
-                entry.offer(_pickled(network, file.read()))
-    return network
+            content = _pickled((network.inputs, network.outputs, network.graph), _Finder(file.read()).find)
+            if content is None or _version(path.stat()) != version:
+                return network
+            entry.offer(content)
+            del network  # so that the weights are not held twice
+        network = _network(content, file, version[0], key)
+        return network if _version(os.fstat(file.fileno())) == version else read()

@@ -57,6 +57,28 @@ def test_a_second_load_needs_no_reader_and_keeps_no_weights(device, tmp_path, en
         assert_close(model(X), np.linalg.multi_dot([X.astype(float), *weights]))
 
 
+def test_a_model_of_fixed_sizes_is_traced_once_for_all_processes(tmp_path, entries, monkeypatch):
+    w, bias, table = normal((64, 64)), normal((64,)), normal((50, 64))
+    nodes = [
+        node("Gather", ["table", "x"], ["rows"]),
+        node("Gemm", ["rows", "w", "bias"], ["sums"], transB=1),
+        node("Mul", ["sums", "bias"], ["y"]),
+    ]
+    constants = dict(w=w, bias=bias, table=table)
+    onnx.save(
+        model_of(nodes, {"x": np.array([1, 2, 3])}, constants=constants), path := tmp_path / "model.onnx"
+    )
+    exact = (table.astype(float) @ w.T + bias) * bias
+    assert_close(nn.load_model(path)(np.array([1, 2, 3])), exact[1:4])
+    assert [entry.stat().st_size < table.nbytes for entry in entries()] == [True, True]
+    monkeypatch.setattr("nnops._graph.compiled.Tracer", None)
+    model = without_readers(path)
+    for rows in ([4, 0, -1], [7, 7, 8], [9, 1, 2]):
+        assert_close(model(np.array(rows)), exact[rows])
+    with pytest.raises(IndexError, match="Gather"):
+        model(np.array([0, 50, 0]))
+
+
 def test_a_tflite_file_is_kept_too(tmp_path, entries):
     (path := tmp_path / "model.tflite").write_bytes(bytes(small_network()))
     first, second = nn.load_model(path), without_readers(path)

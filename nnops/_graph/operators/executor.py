@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 from nnops._api.array import Array
 from nnops._base.errors import BAD_PROBLEM, ValuesNeededError
 from nnops._base.operand import Shape
-from nnops._graph.compiled import compile
+from nnops._base.settings import threads
+from nnops._graph.compiled import CompiledFunction, Executable
 from nnops._graph.operators.graph import Graph, Value
 from nnops._graph.operators.interpreter import run_to_arrays
 from nnops._graph.operators.layers import fuse_layers
@@ -20,7 +21,8 @@ from nnops._graph.operators.patterns import join_idioms
 from nnops._graph.operators.shapes import join_shape_arithmetic
 from nnops._graph.operators.splitting import Split, split
 from nnops._runtime.arena import Arena, current_arena
-from nnops._runtime.devices import Device, default_device
+from nnops._runtime.constants import Constant
+from nnops._runtime.devices import CPU, Device, default_device
 from nnops._runtime.recording import Trace, recording, recording_to
 
 CALLS_IN_A_ROW = 3  # with one shape, the last of which lowers it
@@ -30,6 +32,8 @@ _MAX_LOWERED = 32
 
 Shapes: TypeAlias = tuple[Shape, ...]
 Function: TypeAlias = Callable[..., Sequence[Any]]
+# Gives the executable that is kept under a key, or else makes it and keeps it.
+ExecutableCache: TypeAlias = Callable[[object, Callable[[], Executable]], Executable]
 
 
 def _run(graph: Graph, device: Device, outer: dict[Value, Any], inputs: Sequence[Array]) -> list[Any]:
@@ -37,8 +41,30 @@ def _run(graph: Graph, device: Device, outer: dict[Value, Any], inputs: Sequence
         return run_to_arrays(graph, outer, *inputs)
 
 
-def _compiled(graph: Graph, device: Device) -> Function:
-    return compile(lambda *inputs: _run(graph, device, {}, inputs))
+class _CompiledGraph(CompiledFunction):
+    """With a `cache`, it is traced only if no earlier process has done that. `part` tells a model's graphs apart."""
+
+    def __init__(
+        self, graph: Graph, device: Device, cache: ExecutableCache | None = None, part: str = ""
+    ) -> None:
+        super().__init__(lambda *inputs: _run(graph, device, {}, inputs))
+        self._cache, self._part, self._constants = cache, part, list[Constant]()
+
+    def _executable(self, args: Any, kwargs: Any) -> Executable:
+        make = partial(super()._executable, args, kwargs)
+        if self._cache is None:
+            return make()
+        # The rewrites consult the backend, whose answers depend on the instruction set and the threads.
+        executable = self._cache((self._part, CPU.description, threads.count), make)
+        symbols = {
+            symbol
+            for node in executable.graph.nodes
+            for layer in (node, *node.layers)
+            for symbol in layer.reads
+        }
+        # While these live, a backend knows the weights by their address, and needn't hash them.
+        self._constants = [Constant(CPU, symbol.values) for symbol in symbols if symbol.values is not None]
+        return executable
 
 
 def _copies(results: Sequence[Array]) -> list[Array]:
@@ -58,13 +84,15 @@ def _in_two_parts(head: Function, parts: Split, device: Device, *inputs: Array) 
 class Executor:
     """Threads can share one. It takes no lock: a race can only miscount a call, or lower a shape twice."""
 
-    def __init__(self, graph: Graph, device: Device) -> None:
+    def __init__(self, graph: Graph, device: Device, cache: ExecutableCache | None = None) -> None:
         self._has_open_sizes = any(x.shape is None or None in x.shape for x in graph.inputs)
         graph = join_idioms(graph)
         # Without open sizes the lowering fuses the layers, and keeps no scaled copy of their weights.
         if self._has_open_sizes:
             graph = join_shape_arithmetic(fuse_layers(graph))
         self._graph, self._device = graph, device
+        # With open sizes, a process's first call needs no executable. One on OpenCL holds the device's buffers.
+        self._cache = cache if device is CPU and not self._has_open_sizes else None
         self._lowered: dict[Shapes, Function] = {}
         self._idle: list[Arena] = []
         self._is_prepared = False
@@ -78,7 +106,8 @@ class Executor:
     def __call__(self, *inputs: Array) -> Sequence[Array]:
         shapes = tuple([x.shape for x in inputs])
         if recording.get() is not None:  # `explain` shows what a shape runs once it has come back
-            return _compiled(self._graph, self._device)(*inputs)
+            whole: Function = _CompiledGraph(self._graph, self._device)
+            return whole(*inputs)
         if (lowered := self._lowered.get(shapes)) is not None:
             self._latest = None, 0
             return lowered(*inputs)
@@ -120,8 +149,12 @@ class Executor:
     def _lower(self, shapes: Shapes, inputs: Sequence[Array]) -> Sequence[Array]:
         """Run the first way that needs no values while it is traced, and keep it for these shapes."""
         parts, device, self._idle = self._parts, self._device, []  # a lowered trace has buffers of its own
-        ways = [] if parts.is_certain else [_compiled(self._graph, device)]
-        ways += [partial(_in_two_parts, _compiled(parts.head, device), parts, device)]
+        ways: list[Function] = (
+            [] if parts.is_certain else [_CompiledGraph(self._graph, device, self._cache, "whole")]
+        )
+        ways += [
+            partial(_in_two_parts, _CompiledGraph(parts.head, device, self._cache, "head"), parts, device)
+        ]
         ways += [partial(_stepwise, self._graph, device)]
         for way in ways:
             try:
