@@ -72,7 +72,7 @@ def _beats_blas(a: Array, b: Array, size: int) -> bool:
 
 
 def _is_stack_for_kernel(a: Array, b: Array, size: int) -> bool:
-    if not size or a.ndim < 2 or b.ndim < 3 or a.dtype != b.dtype or not _beats_blas(a, b, size):
+    if not size or a.ndim < 2 or a.dtype != b.dtype or not _beats_blas(a, b, size):
         return False
     return can_solve(CPU, stacked_product([operand_of(a._tensor), operand_of(b._tensor)]))
 
@@ -100,9 +100,8 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     shape = (*batch, *x1.shape[-2:-1], *(x2.shape[-1:] if x2.ndim > 1 else ()))
     size = math.prod(shape)
     if prefers_numpy(x1._device) and scope.get() is not None and _is_stack_for_kernel(x1, x2, size):
-        return primitive(
-            stacked_product, (), x1, x2
-        )  # BLAS's threads would spin beside those of a model's layers
+        # BLAS's threads would spin beside those of a model's layers.
+        return primitive(stacked_product, (), x1, x2)
     if prefers_numpy(x1._device) or (x1._device is CPU and not _beats_blas(x1, x2, size)):
         fits_kernel = size * x1.shape[-1] >= _WORTH_A_KERNEL and max(size, x1.size, x2.size) <= MAX_ELEMENTS
         if dtype.char in "fdFD" or not fits_kernel or min(shape[-2:], default=1) < 4 or len(shape) < 2:

@@ -9,12 +9,15 @@ from nnops import Array
 from nnops._base.errors import ShapeError
 from nnops._formats.onnx.checks import quoted
 from nnops._formats.onnx.table import operator, widen
+from nnops._runtime.constants import memory_of
+from nnops._runtime.host import prefers_numpy
 
 
 @operator("MatMul")
 def matmul(a: Array, b: Array) -> Any:
-    # As a layer, a matrix of weights is packed once, and what follows it can be fused.
-    return nn.linear(a, b.T) if a.ndim and b.ndim == 2 and a.dtype.kind == "f" else nn.matmul(a, b)
+    # As a layer, a matrix of weights is packed once, and in a trace what follows it can be fused.
+    gains = memory_of(b._tensor) is not None or not prefers_numpy(b._device)
+    return nn.linear(a, b.T) if gains and a.ndim and b.ndim == 2 and a.dtype.kind == "f" else nn.matmul(a, b)
 
 
 @operator("Gemm", since=7)
