@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from nnops._base.dtypes import DType, int32, int64, uint8
+from nnops._base.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.functions import convert
-from nnops.cpu.codegen.vectors import Pointer, Value, as_pointer, compiled, emitted, loop, pointers
+from nnops.cpu.codegen.vectors import Pointer, Value, as_pointer, compiled, constant, emitted, loop, pointers
 from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, InRegisters, finisher, store_pixels
 from nnops.cpu.convolution.product_kernel import zero_sums
 from nnops.cpu.convolution.quantized import Exact
@@ -71,21 +71,22 @@ def product(
         y, x, w, bias, residual, table, border = pointers(
             buffers, y_dtype, x_dtype, word, dtype, y_dtype, int32, x_dtype
         )
-        taps, run, pixel_step = p.taps, p.run, p.pixel_step
+        taps, run, pixel_step = p.taps, constant(short_run) if short_run else p.run, p.pixel_step
         x, table, w = (
             x + group * p.group_channels,
             table + tile * taps * pixels,
             w + panel * taps * run * width,
         )
 
-        border, pixel_bytes = border + p.border_pixels * pixel_step, pixel_step * x_dtype.itemsize
+        # All inputs are offsets from `x`, even those in the border, so that each takes only one register.
+        to_border = (border + p.border_pixels * pixel_step).address - x.address
+        pixel_bytes = pixel_step * x_dtype.itemsize
 
         sums = zero_sums(dtype, pixels, vectors, lanes, dot)
         with loop(0, taps) as tap:
             positions = [convert(table[tap * pixels + pixel], int64) for pixel in range(pixels)]
-            inputs = [
-                (x.unless(at < 0, border).view(uint8) + at * pixel_bytes).view(x_dtype) for at in positions
-            ]
+            offsets = [at * pixel_bytes + (at >> 63 & to_border) for at in positions]
+            inputs = [Pointer(x.address + offset, x_dtype) for offset in offsets]
             sums.add_products(inputs, w + tap * run * width, short_run or run)
 
         in_group = (panel - group * p.group_panels) * width

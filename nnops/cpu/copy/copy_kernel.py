@@ -73,37 +73,45 @@ def transpose(
             start = starts[stream] + down[stream] * i if i else starts[stream]
             return start + along[stream] * j
 
-        def holds(i: int, j: Value, rows: int, columns: int) -> Value:
+        def holds(i: int, j: Value, rows: int, columns: "Value | int") -> Value:
             """Whether the guards hold on a whole block. Their coordinates only grow, so two corners decide."""
             result = constant(1, bool_)
             for s in range(2, streams):
                 result &= (place(s, i, j) >= 0) & (place(s, i + rows - 1, j + (columns - 1)) < limits[s])
             return result
 
+        def copy_block(j: Value) -> None:
+            ends = to + place(0, 0, j), source + place(1, 0, j)
+            if gathers:
+                transpose_block(ends[0], down[0], ends[1], along[1], BLOCK, block_rows)
+            else:
+                transpose_block(ends[0], along[0], ends[1], down[1], block_rows, BLOCK)
+
+        def copy_column(j: Value) -> None:
+            for i in range(block_rows):
+                with either(holds(i, j, 1, 1)) as (inside, outside):
+                    with inside:
+                        (to + place(0, i, j)).store(convert(source[place(1, i, j)], target_dtype))
+                    with outside, when(fills):
+                        (to + place(0, i, j)).store(fill[0])
+
         with loop(0, height, block_rows) as strip:
-            top, j = minimum(strip, height - block_rows), Variable(constant(0))
+            top = minimum(strip, height - block_rows)
             starts = [start + step * top for start, step in zip(at, down, strict=True)]
+            # Most strips meet no padding, and their whole blocks need no checks.
+            unchecked = select(holds(0, constant(0), block_rows, length), length & -BLOCK, 0)
+            with loop(0, unchecked, BLOCK) as column:
+                copy_block(column)
+            j = Variable(unchecked)
             with loop_while(lambda: j.value < length):
                 # A block that would overhang starts earlier, and copies some elements a second time.
                 back = minimum(j.value, length - BLOCK)
                 with either((back >= 0) & holds(0, back, block_rows, BLOCK)) as (whole, edge):
                     with whole:
-                        ends = to + place(0, 0, back), source + place(1, 0, back)
-                        if gathers:
-                            transpose_block(ends[0], down[0], ends[1], along[1], BLOCK, block_rows)
-                        else:
-                            transpose_block(ends[0], along[0], ends[1], down[1], block_rows, BLOCK)
+                        copy_block(back)
                         j.value += BLOCK
                     with edge:
-                        for offset in range(block_rows):
-                            here, inside = (offset, j.value), holds(offset, j.value, 1, 1)
-                            with either(inside) as (copying, outside):
-                                with copying:
-                                    (to + place(0, *here)).store(
-                                        convert(source[place(1, *here)], target_dtype)
-                                    )
-                                with outside, when(fills):
-                                    (to + place(0, *here)).store(fill[0])
+                        copy_column(j.value)
                         j.value += 1
 
     return walking(streams, visit_rows)
