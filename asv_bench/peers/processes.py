@@ -44,6 +44,11 @@ def python(source, **environment):
     ).stdout
 
 
+def compile_to_bytecode():
+    """As pip does, and has done for the peers."""
+    compileall.compile_dir(Path(nn.__file__).parent, quiet=1)
+
+
 def seconds(source, cold=False):
     with tempfile.TemporaryDirectory() as empty:
         start = time.perf_counter()
@@ -59,7 +64,7 @@ def report():
         "in nnops, with a warm disk cache": (FIRST_CONVOLUTION, False),
         "in nnops, with an empty one": (FIRST_CONVOLUTION, True),
     }
-    compileall.compile_dir(Path(nn.__file__).parent, quiet=1)  # as pip does, and has done for the peers
+    compile_to_bytecode()
     python(FIRST_CONVOLUTION)
     rounds = [[seconds(*script) for script in scripts.values()] for _ in range(5)]
     medians = [f"{statistics.median(samples):.2f}" for samples in zip(*rounds, strict=True)]

@@ -3,6 +3,8 @@
 import statistics
 import tempfile
 import time
+import timeit
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from . import zoo
 from .engines import onnx_session
 from .method import check, settle, table
 from .networks import has
-from .processes import python
+from .processes import compile_to_bytecode, python
 
 BOUND = 1e-4
 FIRST_ANSWER = {
@@ -34,6 +36,7 @@ def first_answer(contender, name, cache):
 
 def start_times(name):
     """With an empty cache, with a warm one, and with ONNX Runtime. The last two are medians of three."""
+    compile_to_bytecode()
     zoo.path(name).read_bytes()  # so that no contender waits for the disk
     with tempfile.TemporaryDirectory() as cache:
         cold, ours = first_answer("nnops", name, cache)
@@ -104,11 +107,12 @@ def with_onnx_runtime(path):
     return lambda inputs: session.run(None, inputs)
 
 
-def timed(workload, run):
+def timed(workload, load):
+    """The seconds of loading and of the calls, and their results."""
     settle()
-    start = time.perf_counter()
+    start, run, loaded = time.perf_counter(), load(), time.perf_counter()
     results = list(workload(run))
-    return time.perf_counter() - start, results
+    return loaded - start, time.perf_counter() - loaded, results
 
 
 def changing_row(label):
@@ -116,12 +120,34 @@ def changing_row(label):
     (name, workload), times = WORKLOADS[label], []
     for _ in range(4):
         nn.Device("cpu")._plans.clear()
-        ours, theirs = (timed(workload, load(zoo.path(name))) for load in (with_nnops, with_onnx_runtime))
-        times.append((ours[0], theirs[0]))
-    for result, expected in zip(ours[1], theirs[1], strict=True):
+        ours, theirs = (
+            timed(workload, partial(load, zoo.path(name))) for load in (with_nnops, with_onnx_runtime)
+        )
+        times.append((ours[1], theirs[1], sum(ours[:2]) / sum(theirs[:2])))
+    for result, expected in zip(ours[2], theirs[2], strict=True):
         check(label, result, expected, BOUND)
-    ours, theirs = map(statistics.median, zip(*times[1:], strict=True))
-    return [label, f"{ours:.2f}", f"{theirs:.2f}", f"**{ours / theirs:.2f}**"]
+    ours, theirs, with_loading = map(statistics.median, zip(*times[1:], strict=True))
+    return [label, f"{ours:.2f}", f"{theirs:.2f}", f"**{ours / theirs:.2f}**", f"{with_loading:.2f}"]
+
+
+def _sentences_on_opencl():
+    """Each call downloads its result, and so waits for the device."""
+    path = zoo.path("minilm")
+    list(sentences(with_nnops(path, "cl")))  # compiles the kernels
+    nn.Device("cl")._plans.clear()
+    _, new, results = timed(sentences, partial(with_nnops, path, "cl"))
+    for result, expected in zip(results, sentences(with_onnx_runtime(path)), strict=True):
+        check("MiniLM", result, expected, BOUND)
+    run = with_nnops(path, "cl")
+
+    def warm_seconds(inputs):
+        return [statistics.median(timeit.repeat(partial(run, inputs), number=1, repeat=12)[5:])]
+
+    warm = sum(sentences(warm_seconds))
+    return (
+        f"MiniLM takes {new:.2f} s on 100 inputs of new sizes, which is {new / warm:.1f} times the {warm:.2f} s "
+        "that they take when every shape is warm."
+    )
 
 
 def _needing_the_zoo(section):
@@ -137,6 +163,8 @@ def _needing_the_zoo(section):
 starting = _needing_the_zoo(lambda: start_table({name: start_times(name) for name in zoo.NAMES}))
 changing = _needing_the_zoo(
     lambda: table(
-        ["changing sizes, s", "nnops", "ONNX Runtime", "ours over its"], map(changing_row, WORKLOADS)
+        ["changing sizes, s", "nnops", "ONNX Runtime", "ours over its", "with loading"],
+        map(changing_row, WORKLOADS),
     )
 )
+changing_on_opencl = _needing_the_zoo(_sentences_on_opencl)
