@@ -34,6 +34,15 @@ def first_answer(contender, name, cache):
     return time.perf_counter() - start, np.load(result)
 
 
+def unfused_answer(name):
+    """ONNX Runtime's, without the 8-bit kernels that saturate on AVX2."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(zoo.path(name), options).run(None, zoo.sample(name))[0]
+
+
 def start_times(name):
     """With an empty cache, with a warm one, and with ONNX Runtime. The last two are medians of three."""
     compile_to_bytecode()
@@ -41,8 +50,10 @@ def start_times(name):
     with tempfile.TemporaryDirectory() as cache:
         cold, ours = first_answer("nnops", name, cache)
         rounds = [[first_answer(contender, name, cache) for contender in FIRST_ANSWER] for _ in range(3)]
-    # In int8, the two round differently from the first layer on.
-    check(name, ours, rounds[0][1][1], 0.2 if "int8" in name else 10 * BOUND)
+    if "int8" in name:  # a step's difference in one layer grows in the next
+        check(name, ours, unfused_answer(name), 0.1)
+    else:
+        check(name, ours, rounds[0][1][1], 10 * BOUND)
     return cold, *(statistics.median(seconds for seconds, _ in runs) for runs in zip(*rounds, strict=True))
 
 
