@@ -51,6 +51,10 @@ def _bytes(memory: View | None) -> bytes:
 def _never_changes(array: object) -> bool:
     """A model's weights lie in `bytes`. Other read-only arrays may have writable views."""
     while isinstance(array, np.ndarray | memoryview):
+        if (
+            isinstance(array, np.ndarray) and array.flags.writeable
+        ):  # as an unpickled one is, though it lies in `bytes`
+            return False
         array = array.base if isinstance(array, np.ndarray) else array.obj
     return type(array) is bytes
 

@@ -98,9 +98,15 @@ def _can_be_scaled(conv: Node, gain: HostArray) -> bool:
         return False
     if (memory := memory_of(real_if_known(w))) is not None and memory.packings:
         return False  # a model has packed them as they are, and one copy is enough
-    filters, limits = constant_values(w.viewed(problem.w, w.offset)), np.finfo(w.dtype)
-    within = tuple(range(problem.filter_axes, filters.ndim))
-    largest = np.maximum(filters.max(within), -filters.min(within)).ravel() * np.abs(gain)
+    filters = constant_values(w.viewed(problem.w, w.offset))
+    return stays_in_range(filters, tuple(range(problem.filter_axes, filters.ndim)), gain)
+
+
+def stays_in_range(filters: HostArray, within: tuple[int, ...], gain: HostArray) -> bool:
+    """Whether weights can take a gain for each filter. `within` are the axes of one filter."""
+    limits, gain = np.finfo(filters.dtype), gain.ravel().astype(float64)
+    with np.errstate(all="ignore"):
+        largest = np.maximum(filters.max(within), -filters.min(within)).ravel() * np.abs(gain)
     return bool(
         32 * limits.tiny <= largest.max() <= limits.max / 2 and 2.0**-100 < np.abs(gain).max() < 2.0**100
     )

@@ -46,7 +46,9 @@ def run_layer(
     out = arena.empty(problem.result) if arena and is_recycled else step.allocate()
     if isinstance(problem, Convolution) and isinstance(plan, WeightedPlan):  # or else the result is empty
         require_data(inputs)
-        if (packed := memory.packings.get(key := packing_key(device, problem, plan, addresses))) is None:
-            packed = memory.packings[key] = packed_once(key, partial(plan.pack, *weights))
+        key = packing_key(device, problem, plan, addresses)
+        packed = memory.packings.kept(
+            key, weights[0], partial(packed_once, key, partial(plan.pack, *weights))
+        )
         timed(device, step.algorithm, plan.run_packed, out, x, packed.tensors)
     return out

@@ -7,7 +7,7 @@ called on it packs it once, for every size of input.
 import itertools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from nnops._base.tensor import Strided, Tensor, View
 from nnops._core.backend import Native, WeightedPlan
 from nnops._core.convolution.problem import Convolution
 from nnops._runtime.devices import Device
+
+T = TypeVar("T")
+_MAX_COPIES = 16  # a layer has fewer packings than this
 
 
 class Packed:
@@ -24,13 +27,32 @@ class Packed:
         self.tensors = tensors
 
 
+class _Copies(dict[Hashable, T]):
+    """What has been made from views of one memory. It starts afresh once they add up to several times that memory.
+
+    A model may slice its weights by the input's size, and so show a new view in every call.
+    """
+
+    def __init__(self, memory_bytes: int) -> None:
+        self._room = self._budget = _MAX_COPIES * memory_bytes
+
+    def kept(self, key: Hashable, view: Tensor, make: Callable[[], T]) -> T:
+        if (copy := self.get(key)) is None:
+            if (cost := view.size * view.dtype.itemsize) > self._room:
+                self.clear()
+                self._room = self._budget
+            self._room -= cost
+            copy = self[key] = make()
+        return copy
+
+
 class _Memory:
     """It holds its owner, whose id so stays its own."""
 
-    def __init__(self, owner: object) -> None:
+    def __init__(self, owner: object, size: int) -> None:
         self.owner, self.number = owner, next(_numbers)
-        self.packings: dict[Hashable, Packed] = {}  # of the layers that were called on it outside a trace
-        self.derived: dict[Hashable, Constant] = {}  # what has been computed from it
+        self.packings = _Copies[Packed](size)  # of the layers that were called on it outside a trace
+        self.derived: _Copies[Constant] = _Copies(size)  # what has been computed from it
 
 
 _numbers = itertools.count()
@@ -54,8 +76,9 @@ class Constant:
 
     def __init__(self, device: Device, tensor: View) -> None:
         owner = _owner(tensor)
+        size = owner.nbytes if isinstance(owner, np.ndarray) else tensor.size * tensor.dtype.itemsize
         self.device, self.tensor = device, tensor
-        self._memory = _memories.setdefault(id(owner), _Memory(owner))
+        self._memory = _memories.setdefault(id(owner), _Memory(owner, size))
 
 
 def memory_of(tensor: Tensor) -> _Memory | None:

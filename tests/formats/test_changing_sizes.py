@@ -236,3 +236,24 @@ def test_chains_of_shape_arithmetic_that_differ_in_one_detail_keep_apart(tmp_pat
     for x, z in ((normal((2, 3)), normal((7, 11))), (normal((7, 11)), normal((2, 3)))):
         for y, wanted in zip(model(x, z), by_reference(proto, x=x, z=z), strict=True):
             assert_equal(y, wanted)
+
+
+@pytest.mark.parametrize(("weight", "gain"), [(1e34, 1e5), (1e-36, 1e-5)])
+def test_a_scale_stays_out_of_weights_that_it_would_push_out_of_range(tmp_path, weight, gain):
+    nodes = [node("MatMul", ["x", "w"], ["a"]), node("Mul", ["a", "gain"], ["y"])]
+    weights = dict(w=np.full((64, 16), weight, np.float32), gain=np.full(16, gain, np.float32))
+    model = load(model_of(nodes, {"x": ["n", 64]}, ["y"], weights), tmp_path)
+    for _ in range(4):
+        assert_close(model(np.full((2, 64), 1 / weight, np.float32)), np.full((2, 16), 64 * gain))
+
+
+def test_weights_that_are_sliced_by_the_inputs_size_leave_few_packed_copies(tmp_path):
+    nodes = [node("Shape", ["x"], ["n"], start=1), node("Slice", ["w", "start", "n"], ["top"])]
+    nodes += [node("MatMul", ["x", "top"], ["y"]), node("Add", ["w", "shift"], ["whole"])]
+    proto = model_of(
+        nodes, {"x": [1, "n"], "shift": [1]}, ["y", "whole"], dict(w=(w := normal((256, 32))), start=[0])
+    )
+    model, before = load(proto, tmp_path), len(constants._packings)
+    for n in range(128, 256):
+        assert_close(model(x := normal((1, n)), np.ones(1, np.float32))[0], x.astype(float) @ w[:n])
+    assert 0 < len(constants._packings) - before <= 32

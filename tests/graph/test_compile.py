@@ -342,6 +342,18 @@ def test_any_form_of_argument_is_updated_and_not_returned(x):
     assert not np.shares_memory(x, result)
 
 
+def test_an_unpickled_constant_is_copied_though_it_lies_in_bytes():
+    w = pickle.loads(pickle.dumps(np.ones(1000, np.float32), protocol=4))
+
+    def refilling(x):
+        w[:] = 1
+        first = x + w
+        w[:] = 2
+        return first + w
+
+    assert_equal(nn.compile(refilling)(np.zeros(1000, np.float32)), np.full(1000, 3))
+
+
 def test_a_read_only_constant_is_copied_too():
     constant = np.ones(3)
     view, constant.flags.writeable = constant[:], False

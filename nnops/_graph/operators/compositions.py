@@ -24,9 +24,9 @@ def folded(function: Callable[..., Array], weights: Array, *more: Any) -> Array:
     key = function, *(address_of(x._tensor) if type(x) is Array else repr(x) for x in (weights, *more))
     if memory is None or None in key:
         return function(weights, *more)
-    if key not in memory.derived:
-        memory.derived[key] = Constant(weights._device, function(weights, *more)._tensor)
-    return wrap(weights._device, memory.derived[key].tensor)
+    device, view = weights._device, weights._tensor
+    result = memory.derived.kept(key, view, lambda: Constant(device, function(weights, *more)._tensor))
+    return wrap(device, result.tensor)
 
 
 def _tanh_gelu(stored: Expr) -> Expr:

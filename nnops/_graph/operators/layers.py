@@ -16,8 +16,7 @@ from nnops._base.tensor import HostArray
 from nnops._core.map.activations import TABLE
 from nnops._graph.operators.graph import Graph, Node, Passing, Value
 from nnops._graph.operators.matching import Pattern, Rewrite, in_place_of, rank, rewritten
-
-_MAX_GAIN = 2.0**20  # so that scaled weights stay clear of both ends of float32's range
+from nnops._lowering.weights import stays_in_range
 
 
 def _merged(node: Node, layer: Node, weights: Sequence[Value | None], activation: Any = None) -> Node:
@@ -70,7 +69,8 @@ def _with_line(node: Node, layer: Node, gain: HostArray | None, shift: Value | N
     assert w is not None
     nodes = []
     if gain is not None:
-        if not 1 / _MAX_GAIN < np.abs(gain).max() < _MAX_GAIN:
+        within = tuple(axis for axis in range(rank(w)) if axis != layer.attributes["filter_axis"])
+        if w.data is None or not w.data.size or not stays_in_range(w.data, within, gain):
             return None
         spread = gain.reshape(-1, *[1] * (rank(w) - 1 - layer.attributes["filter_axis"])).astype(w.dtype)
         nodes.append(_constant(layer, w.shape, partial(np.multiply, spread), w))
