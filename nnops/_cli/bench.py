@@ -120,7 +120,7 @@ def bench(
     ((load_time, loaded),) = repeat_with_progress(
         "loading", 1, partial(_timed, partial(nn.load_model, model, device=home))
     )
-    sets = shape_sets(loaded, shape, runs or _NEW_SIZES)
+    sets = shape_sets(loaded, shape, max(runs or _NEW_SIZES, 2))
     inputs = samples(loaded, sets.pop(len(sets) // 2))
     print_field("model", model)
     print_field(

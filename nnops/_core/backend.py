@@ -124,12 +124,15 @@ class Timing(NamedTuple):
     interval: Callable[[], tuple[int, int]]
 
 
+# For each kind of problem. Of two with equal costs, the earlier is chosen.
+Algorithms: TypeAlias = Mapping[type[Problem], Sequence[Algorithm[Any]]]
+
+
 class Backend(ABC):
     """One device's memory and kernels."""
 
     has_float64: bool
-    # Per kind of problem. Of two with equal costs, the earlier is chosen.
-    algorithms: Mapping[type[Problem], Sequence[Algorithm[Any]]]
+    algorithms: Algorithms
 
     @property
     @abstractmethod

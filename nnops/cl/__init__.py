@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import threading
+from collections import ChainMap
 from collections.abc import Callable
 from typing import Any
 
@@ -12,29 +13,12 @@ from nnops._base.tensor import HostArray, Strided, operand_of
 from nnops._core.backend import Backend, Timing
 from nnops._core.command_buffer import Action
 from nnops._core.convolution.polyphase import add_algorithms
-from nnops._core.convolution.problem import Convolution
-from nnops._core.copy.problem import Copy, padded
-from nnops._core.indexing.problem import Accumulate, Count, Gather, Scan, Scatter, Search, Sort
-from nnops._core.map.problem import Map
-from nnops._core.normalize.problem import Normalize
-from nnops._core.recurrence.problem import Recurrence
-from nnops._core.reduce.problem import Reduce
-from nnops._core.resample.picking import Pick
-from nnops._core.resample.problem import Resample
-from nnops._core.select.problem import Suppress, TopK
-from nnops.cl.convolution import depthwise, direct, gemm, indirect, quantized, winograd
+from nnops._core.copy.problem import padded
+from nnops._core.families import in_families
 from nnops.cl.driver import exchange, launch
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.platforms import all_devices, device_count, device_index
-from nnops.cl.indexing import ordering, scan
-from nnops.cl.indexing.scattering import AccumulatePlan, GatherPlan, ScatterPlan
-from nnops.cl.map.plan import CopyPlan, MapPlan
-from nnops.cl.normalize.plan import NormalizePlan
-from nnops.cl.nvidia import tensor_cores
-from nnops.cl.recurrence.plan import RecurrencePlan
-from nnops.cl.reduce.plan import ReducePlan
-from nnops.cl.resample.plan import PickPlan, resample_plan
-from nnops.cl.select.plan import SuppressPlan, TopKPlan
+from nnops.cl.map.plan import CopyPlan
 
 __all__ = ["device_count", "device_index", "open_backend"]
 
@@ -43,30 +27,7 @@ class OpenClBackend(Backend):
     def __init__(self, context: Context) -> None:
         self.context = context
         self.has_float64 = context.has_float64
-        self.algorithms = {
-            Convolution: [
-                quantized.adapted(
-                    context, module.algorithm(context), module is gemm and quantized.has_dp4a(context)
-                )
-                for module in (depthwise, indirect, tensor_cores, gemm, direct, winograd)
-            ],
-            Copy: (context.algorithm("copy", CopyPlan),),
-            Map: (context.algorithm("map", MapPlan),),
-            Reduce: (context.algorithm("reduce", ReducePlan),),
-            Resample: (context.algorithm("resample", resample_plan),),
-            Pick: (context.algorithm("pick", PickPlan),),
-            Normalize: (context.algorithm("normalize", NormalizePlan),),
-            Recurrence: (context.algorithm("fused steps", RecurrencePlan),),
-            TopK: (context.algorithm("radix select", TopKPlan),),
-            Suppress: (context.algorithm("greedy", SuppressPlan),),
-            Accumulate: (context.algorithm("sorted scatter", AccumulatePlan),),
-            Count: (context.algorithm("count", scan.CountPlan),),
-            Scan: (context.algorithm("scan", scan.ScanPlan),),
-            Sort: (context.algorithm("merge", ordering.SortPlan),),
-            Search: (context.algorithm("search", ordering.SearchPlan),),
-            Gather: (context.algorithm("gather", GatherPlan),),
-            Scatter: (context.algorithm("scatter", ScatterPlan),),
-        }
+        self.algorithms = dict(ChainMap(*(table(context) for table in in_families(__name__, "algorithms"))))
         add_algorithms(self, few_filters=16 if context.is_cpu else 128)
 
     @property

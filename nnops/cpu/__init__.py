@@ -1,5 +1,6 @@
 """The CPU backend. Each family's folder has its plans, and beside each the `*_kernel.py` that does the work."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -10,57 +11,18 @@ from nnops._base.tensor import HostArray, View
 from nnops._core.backend import Backend, Plan
 from nnops._core.command_buffer import Action
 from nnops._core.convolution.polyphase import add_algorithms
-from nnops._core.convolution.problem import Convolution
-from nnops._core.convolution.separable import Separable
-from nnops._core.copy.problem import Copy
 from nnops._core.expression import Expr
-from nnops._core.map.problem import Map
-from nnops._core.matmul.problem import MatMul
-from nnops._core.normalize.problem import Normalize
-from nnops._core.recurrence.problem import Recurrence
-from nnops._core.reduce.problem import Reduce
-from nnops._core.resample.picking import Pick
-from nnops._core.resample.problem import Resample
-from nnops._core.select.problem import Suppress, TopK
-from nnops.cpu.convolution import depthwise, gemm, indirect, planar, separable, winograd
-from nnops.cpu.copy.plan import COPY
-from nnops.cpu.indexing import routines
-from nnops.cpu.map.plan import FUSED, NUMPY, is_plain_arithmetic
-from nnops.cpu.matmul.plan import PANELS
-from nnops.cpu.normalize.plan import NORMALIZE
-from nnops.cpu.recurrence.plan import RECURRENCE
-from nnops.cpu.reduce.plan import REDUCE
-from nnops.cpu.resample.plan import PICK, RESAMPLE
+from nnops._core.families import in_families
+from nnops.cpu.map.plan import is_plain_arithmetic
 from nnops.cpu.runtime import pool, target
 from nnops.cpu.runtime.memory import WORTH_ALIGNING, aligned_empty
-from nnops.cpu.select.plan import SUPPRESS, TOP_K
 
 
 class CpuBackend(Backend):
     has_float64 = True
 
     def __init__(self) -> None:
-        self.algorithms = {
-            Convolution: (
-                gemm.GEMM,
-                winograd.WINOGRAD,
-                depthwise.DEPTHWISE,
-                planar.PLANAR,
-                indirect.INDIRECT,
-            ),
-            Copy: (COPY,),
-            Map: (FUSED, NUMPY),
-            MatMul: (PANELS,),
-            Normalize: (NORMALIZE,),
-            Pick: (PICK,),
-            Reduce: (REDUCE,),
-            Resample: (RESAMPLE,),
-            Recurrence: (RECURRENCE,),
-            Separable: (separable.BANDED,),
-            Suppress: (SUPPRESS,),
-            TopK: (TOP_K,),
-            **routines.ALGORITHMS,
-        }
+        self.algorithms = dict(ChainMap(*in_families(__name__, "ALGORITHMS")))
         add_algorithms(self, few_filters=16)
 
     @property

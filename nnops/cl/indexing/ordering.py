@@ -5,7 +5,7 @@ import struct
 from nnops._base.dtypes import DType, int64
 from nnops._base.operand import contiguous
 from nnops._base.tensor import Strided
-from nnops._core.backend import Plan
+from nnops._core.backend import Algorithms, Plan
 from nnops._core.copy.problem import padded
 from nnops._core.indexing.problem import Search, Sort
 from nnops.cl.codegen import language
@@ -78,3 +78,7 @@ class SearchPlan(Plan):
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
         self._kernel(out, inputs[0], self._stage(inputs[1]))
+
+
+def algorithms(context: Context) -> Algorithms:
+    return {Sort: [context.algorithm("merge", SortPlan)], Search: [context.algorithm("search", SearchPlan)]}

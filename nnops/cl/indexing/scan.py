@@ -5,7 +5,7 @@ import struct
 
 from nnops._base.operand import ceil_div, contiguous
 from nnops._base.tensor import Strided
-from nnops._core.backend import Plan
+from nnops._core.backend import Algorithms, Plan
 from nnops._core.copy.problem import padded
 from nnops._core.expression import apply, placeholder
 from nnops._core.indexing.problem import Count, Scan
@@ -66,3 +66,7 @@ class ScanPlan(Plan):
             self._kernel(out, x, totals, scalars=[_TOTALS])
             self._carries.run(totals, totals)
         self._kernel(out, x, totals, scalars=[_FINAL])
+
+
+def algorithms(context: Context) -> Algorithms:
+    return {Count: [context.algorithm("count", CountPlan)], Scan: [context.algorithm("scan", ScanPlan)]}

@@ -5,7 +5,7 @@ import math
 from nnops._base.dtypes import int32, int64
 from nnops._base.operand import Shape, contiguous
 from nnops._base.tensor import Strided
-from nnops._core.backend import Plan
+from nnops._core.backend import Algorithms, Plan
 from nnops._core.indexing.problem import Accumulate, Gather, Scatter, sort
 from nnops._core.walk import Stream, Walk
 from nnops.cl.codegen import language
@@ -98,3 +98,11 @@ class AccumulatePlan(Plan):
     def run(self, out: Strided, /, *inputs: Strided) -> None:
         _, updates, places = inputs
         self._kernel(out, updates, places, self._sort.sorted(places.viewed(self._places, places.offset)))
+
+
+def algorithms(context: Context) -> Algorithms:
+    return {
+        Accumulate: [context.algorithm("sorted scatter", AccumulatePlan)],
+        Gather: [context.algorithm("gather", GatherPlan)],
+        Scatter: [context.algorithm("scatter", ScatterPlan)],
+    }

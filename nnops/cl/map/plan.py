@@ -8,7 +8,7 @@ import numpy as np
 from nnops._base.dtypes import DType, widened
 from nnops._base.operand import Operand, memory_order
 from nnops._base.tensor import Strided
-from nnops._core.backend import Plan
+from nnops._core.backend import Algorithms, Plan
 from nnops._core.copy.problem import Copy
 from nnops._core.expression import Expr, apply, placeholder, where
 from nnops._core.map.problem import Map
@@ -119,3 +119,7 @@ class CopyPlan(Plan):
         if self.result.size:
             self.run(out, x)
         return out
+
+
+def algorithms(context: Context) -> Algorithms:
+    return {Copy: [context.algorithm("copy", CopyPlan)], Map: [context.algorithm("map", MapPlan)]}

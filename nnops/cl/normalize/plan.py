@@ -7,7 +7,7 @@ import numpy as np
 
 from nnops._base.operand import ceil_div, contiguous
 from nnops._base.tensor import Strided
-from nnops._core.backend import Plan
+from nnops._core.backend import Algorithms, Plan
 from nnops._core.normalize.problem import METHODS, Normalize, Sets
 from nnops.cl.codegen import language
 from nnops.cl.codegen.reduction_groups import WARP, capacity, power_of_two, reduction_sizes
@@ -109,3 +109,7 @@ class NormalizePlan(Plan):
         summaries = self._context.empty(self._summaries) if self._summaries else out
         for phase in (_SUMMARISE, _WRITE) if self._summaries else (_WHOLE,):
             self._kernel(out, x, scale, bias, summaries, scalars=(self._eps, phase))
+
+
+def algorithms(context: Context) -> Algorithms:
+    return {Normalize: [context.algorithm("normalize", NormalizePlan)]}

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnops._base.operand import ceil_div
 from nnops._base.tensor import Strided
-from nnops._core.backend import Plan
+from nnops._core.backend import Algorithms, Plan
 from nnops._core.copy.problem import padded
 from nnops._core.recurrence.problem import GATES, Recurrence
 from nnops.cl.codegen import language
@@ -71,3 +71,7 @@ class RecurrencePlan(Plan):
         buffers = out, self._packs(weights), gates, output, cell, inputs[-1]
         for step in self._launches:
             self._kernel(*buffers, scalars=(self._bound, struct.pack("i", step)))
+
+
+def algorithms(context: Context) -> Algorithms:
+    return {Recurrence: [context.algorithm("fused steps", RecurrencePlan)]}

@@ -7,7 +7,7 @@ from functools import partial
 from nnops._base.dtypes import complex128, extremes, int8, int32, widened
 from nnops._base.operand import ceil_div, contiguous
 from nnops._base.tensor import Strided
-from nnops._core.backend import Plan
+from nnops._core.backend import Algorithms, Plan
 from nnops._core.reduce.problem import Reduce
 from nnops.cl.codegen import language
 from nnops.cl.codegen.reduction_groups import WARP, power_of_two
@@ -131,3 +131,7 @@ class ReducePlan(Plan):
         partials = self._context.empty(self._partials)
         self._kernel(partials, inputs[0])
         self._second_pass.run(out, partials)
+
+
+def algorithms(context: Context) -> Algorithms:
+    return {Reduce: [context.algorithm("reduce", ReducePlan)]}

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from nnops._base.dtypes import float16, float32
 from nnops._base.operand import MAX_ELEMENTS, ceil_div
 from nnops._base.tensor import Strided
-from nnops._core.backend import Plan
+from nnops._core.backend import Algorithms, Plan
 from nnops._core.resample.picking import Pick
 from nnops._core.resample.problem import Resample
 from nnops.cl.codegen import language
@@ -149,3 +149,10 @@ class PickPlan(Plan):
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
         self._kernel(out, inputs[0], self._table)
+
+
+def algorithms(context: Context) -> Algorithms:
+    return {
+        Resample: [context.algorithm("resample", resample_plan)],
+        Pick: [context.algorithm("pick", PickPlan)],
+    }

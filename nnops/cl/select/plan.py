@@ -8,7 +8,7 @@ import numpy as np
 from nnops._base.dtypes import int64
 from nnops._base.operand import contiguous
 from nnops._base.tensor import Strided
-from nnops._core.backend import Plan
+from nnops._core.backend import Algorithms, Plan
 from nnops._core.select.problem import MAX_K, Suppress, TopK
 from nnops.cl.codegen import language
 from nnops.cl.codegen.reduction_groups import capacity
@@ -88,3 +88,10 @@ class SuppressPlan(Plan):
     def run(self, out: Strided, /, *inputs: Strided) -> None:
         kept = map(self._context.empty, self._kept)
         self._kernel(out, inputs[0], inputs[1], inputs[-1], *kept, scalars=[self._threshold])
+
+
+def algorithms(context: Context) -> Algorithms:
+    return {
+        TopK: [context.algorithm("radix select", TopKPlan)],
+        Suppress: [context.algorithm("greedy", SuppressPlan)],
+    }

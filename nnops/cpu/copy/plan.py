@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from nnops._base.tensor import HostArray
-from nnops._core.backend import Algorithm, Plan
+from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.copy.problem import Copy
 from nnops._core.walk import Walk
 from nnops.cpu.runtime.memory import WORTH_ALIGNING, aligned_empty
@@ -88,4 +88,4 @@ class CopyPlan(Plan):
         return out
 
 
-COPY = Algorithm[Copy]("copy", CopyPlan)
+ALGORITHMS: Algorithms = {Copy: [Algorithm("copy", CopyPlan)]}

@@ -1,6 +1,5 @@
 """The primitives that NumPy already does well."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from nnops._base.interrupts import SHORT_MAP, SHORT_PASS, SHORT_SORT, if_long
 from nnops._base.operand import ceil_div
 from nnops._base.tensor import HostArray
-from nnops._core.backend import Algorithm, Plan
+from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.indexing.problem import Accumulate, Count, Gather, Routine, Scan, Scatter, Search, Sort
 from nnops.cpu.indexing import scattering
 
@@ -42,7 +41,7 @@ class ScatterPlan(Plan):
 
 
 _NUMPY = Algorithm[Routine]("numpy", RoutinePlan)
-ALGORITHMS: dict[Any, Sequence[Algorithm[Any]]] = {
+ALGORITHMS: Algorithms = {
     **dict.fromkeys((Count, Scan, Search, Sort), (_NUMPY,)),
     Scatter: (Algorithm[Scatter]("numpy", ScatterPlan),),
     Accumulate: (scattering.ACCUMULATE,),

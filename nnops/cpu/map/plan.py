@@ -9,7 +9,7 @@ import numpy as np
 from nnops._base.interrupts import SHORT_MAP
 from nnops._base.operand import Shape, memory_order
 from nnops._base.tensor import HostArray
-from nnops._core.backend import Algorithm, Plan
+from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.command_buffer import host_callback
 from nnops._core.expression import Expr
 from nnops._core.map.problem import Map
@@ -167,5 +167,6 @@ def is_plain_arithmetic(expression: Expr) -> bool:
     return expression.dtype.kind == "f" and all(map(is_known, core.nodes()))
 
 
-FUSED = Algorithm[Map]("fused", FusedPlan, _unless_fusable)
-NUMPY = Algorithm[Map]("numpy", NumpyPlan)
+ALGORITHMS: Algorithms = {
+    Map: [Algorithm("fused", FusedPlan, _unless_fusable), Algorithm("numpy", NumpyPlan)]
+}

@@ -5,7 +5,7 @@ import math
 from nnops._base.dtypes import float32
 from nnops._base.operand import ceil_div, round_up
 from nnops._base.tensor import HostArray
-from nnops._core.backend import Algorithm, Plan
+from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.matmul.problem import MatMul
 from nnops.cpu.convolution.tiles import widest_tile
 from nnops.cpu.runtime.pool import Kernel
@@ -59,4 +59,4 @@ class MatMulPlan(Plan):
         self._kernel(out, *inputs)
 
 
-PANELS = Algorithm[MatMul]("panels", MatMulPlan, _refusal)
+ALGORITHMS: Algorithms = {MatMul: [Algorithm("panels", MatMulPlan, _refusal)]}

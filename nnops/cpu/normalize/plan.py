@@ -6,7 +6,7 @@ import numpy as np
 
 from nnops._base.operand import ceil_div, round_up
 from nnops._base.tensor import HostArray
-from nnops._core.backend import Algorithm, Plan
+from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.normalize.problem import METHODS, Normalize, Sets
 from nnops.cpu.runtime.pool import Kernel
 
@@ -66,4 +66,4 @@ class NormalizePlan(Plan):
             kernel(out, x, self._eps, scale, bias, summaries)
 
 
-NORMALIZE = Algorithm[Normalize]("passes", NormalizePlan)
+ALGORITHMS: Algorithms = {Normalize: [Algorithm("passes", NormalizePlan)]}

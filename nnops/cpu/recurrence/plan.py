@@ -4,7 +4,7 @@ import numpy as np
 
 from nnops._base.operand import ceil_div
 from nnops._base.tensor import HostArray
-from nnops._core.backend import Algorithm, Plan
+from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.copy.problem import packed_weights
 from nnops._core.recurrence.problem import GATES, Recurrence
 from nnops.cpu.copy.plan import CopyPlan
@@ -54,4 +54,4 @@ class RecurrencePlan(Plan):
             self._kernel(out, packed, gates, output, cell, inputs[-1], self._bound, steps)
 
 
-RECURRENCE = Algorithm[Recurrence]("fused steps", RecurrencePlan)
+ALGORITHMS: Algorithms = {Recurrence: [Algorithm("fused steps", RecurrencePlan)]}

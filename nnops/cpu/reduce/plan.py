@@ -10,7 +10,7 @@ import numpy as np
 from nnops._base.dtypes import DType
 from nnops._base.interrupts import SHORT_PASS, if_long
 from nnops._base.tensor import HostArray
-from nnops._core.backend import Algorithm, Plan
+from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.reduce.problem import Reduce
 
 _BLOCK = 128
@@ -62,4 +62,4 @@ class NumpyPlan(Plan):
         out[...] = self._reduce(inputs[0])
 
 
-REDUCE = Algorithm[Reduce]("numpy", NumpyPlan)
+ALGORITHMS: Algorithms = {Reduce: [Algorithm("numpy", NumpyPlan)]}

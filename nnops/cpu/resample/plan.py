@@ -10,7 +10,7 @@ from nnops._base.dtypes import float32, float64
 from nnops._base.interrupts import SHORT_PASS, if_long
 from nnops._base.operand import ceil_div, round_up
 from nnops._base.tensor import HostArray
-from nnops._core.backend import Algorithm, Plan
+from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.resample.picking import Pick
 from nnops._core.resample.problem import UNIT, Resample, Shares
 from nnops.cpu.runtime.pool import Kernel
@@ -141,5 +141,7 @@ class PickPlan(Plan):
         self._kernel(out, inputs[0], self._table)
 
 
-RESAMPLE = Algorithm[Resample]("separable", ResamplePlan)
-PICK = Algorithm[Pick]("pick", PickPlan)
+ALGORITHMS: Algorithms = {
+    Resample: [Algorithm("separable", ResamplePlan)],
+    Pick: [Algorithm("pick", PickPlan)],
+}

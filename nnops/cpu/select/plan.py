@@ -4,7 +4,7 @@ import numpy as np
 
 from nnops._base.operand import ceil_div
 from nnops._base.tensor import HostArray
-from nnops._core.backend import Algorithm, Plan
+from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.select.problem import Suppress, TopK
 from nnops.cpu.runtime.pool import Kernel
 
@@ -47,5 +47,7 @@ class SuppressPlan(Plan):
         self._kernel(out, inputs[0], self._threshold, inputs[1], inputs[-1])
 
 
-TOP_K = Algorithm[TopK]("heap", TopKPlan)
-SUPPRESS = Algorithm[Suppress]("greedy", SuppressPlan)
+ALGORITHMS: Algorithms = {
+    TopK: [Algorithm("heap", TopKPlan)],
+    Suppress: [Algorithm("greedy", SuppressPlan)],
+}

@@ -1,0 +1,11 @@
+"""The convolution algorithms. Of two with equal costs, the earlier is chosen."""
+
+from nnops._core.backend import Algorithms
+from nnops._core.convolution.problem import Convolution
+from nnops._core.convolution.separable import Separable
+from nnops.cpu.convolution import depthwise, gemm, indirect, planar, separable, winograd
+
+ALGORITHMS: Algorithms = {
+    Convolution: (gemm.GEMM, winograd.WINOGRAD, depthwise.DEPTHWISE, planar.PLANAR, indirect.INDIRECT),
+    Separable: (separable.BANDED,),
+}
