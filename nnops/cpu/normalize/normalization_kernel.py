@@ -93,8 +93,7 @@ def along(
 
         with loop(task * p.band, minimum((task + 1) * p.band, p.images * p.groups)) as number:
             source, to = x + number * size, y + number * size
-            pivots = Variable(convert(source[0], dtype) if centre == "mean" else constant(0, dtype))
-            middles, totals = (Variable(constant(0, dtype)) for _ in range(2))
+            pivot = middle = constant(0, dtype)
 
             def shifted(index: Value, n: int, mask: Mask) -> Value:
                 return convert((source + index).load(n, mask), dtype) - pivot
@@ -105,17 +104,21 @@ def along(
                     (to + index).store(value, mask)
                 return value
 
-            attempts = Variable(constant(2 if centre == "mean" else 1))
-            with loop_while(lambda: attempts.value > 0):
-                pivot = pivots.value = pivots.value + middles.value if centre == "mean" else pivots.value
-                middle = fold(*_CENTRES[centre], shifted) if centre else constant(0, dtype)
-                middle = middles.value = middle / count if centre == "mean" else middle
-                totals.value = fold(operator.add, 0, new_term)
-                is_outlier = middle * middle * count > totals.value * _OUTLIER_DEVIATIONS**2
-                attempts.value = select(is_outlier, attempts.value - 1, 0)
+            if centre == "mean":
+                pivots, attempts = Variable(convert(source[0], dtype)), Variable(constant(2))
+                middles, totals = Variable(middle), Variable(middle)
+                with loop_while(lambda: attempts.value > 0):
+                    pivot = pivots.value = pivots.value + middles.value
+                    middle = middles.value = fold(*_CENTRES[centre], shifted) / count
+                    totals.value = fold(operator.add, 0, new_term)
+                    is_outlier = middle * middle * count > totals.value * _OUTLIER_DEVIATIONS**2
+                    attempts.value = select(is_outlier, attempts.value - 1, 0)
+                pivot, middle, total = pivots.value, middles.value, totals.value
+            else:
+                middle = fold(*_CENTRES[centre], shifted) if centre else middle
+                total = fold(operator.add, 0, new_term)
 
-            pivot, middle = pivots.value, middles.value
-            gain = evaluate(factor, totals.value, count, eps[0])
+            gain = evaluate(factor, total, count, eps[0])
             first = Variable(constant(0))
             with when(p.group_step > 0):
                 first.value = number % p.groups * p.group_step
@@ -131,7 +134,7 @@ def along(
                     (to + index).store(convert(value, y_dtype), mask)
 
                 with loop(0, p.rows) as row:
-                    masked_vectors(width, lanes, write, wide=4 if centre == "mean" else 1)
+                    masked_vectors(width, lanes, write, wide=1 if keeps_terms else 4)
 
             _each_way(p, centre, write_rows)
 
