@@ -1,5 +1,6 @@
 """How long users wait: for a new process's first answer, and for inputs whose sizes keep changing."""
 
+import gc
 import statistics
 import tempfile
 import time
@@ -119,11 +120,20 @@ def with_onnx_runtime(path):
 
 
 def timed(workload, load):
-    """The seconds of loading and of the calls, and their results."""
+    """The seconds of loading and of the calls, and their results. Making the inputs is not counted."""
+    gc.collect()  # of the last contender's model
     settle()
-    start, run, loaded = time.perf_counter(), load(), time.perf_counter()
-    results = list(workload(run))
-    return loaded - start, time.perf_counter() - loaded, results
+    start, run, calls = time.perf_counter(), load(), []
+    loading = time.perf_counter() - start
+
+    def clocked(inputs):
+        start = time.perf_counter()
+        results = run(inputs)
+        calls.append(time.perf_counter() - start)
+        return results
+
+    results = list(workload(clocked))
+    return loading, sum(calls), results
 
 
 def changing_row(label):
