@@ -40,6 +40,7 @@ def unfused_answer(name):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(zoo.path(name), options).run(None, zoo.sample(name))[0]
 

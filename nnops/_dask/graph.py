@@ -13,7 +13,7 @@ import numpy as np
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
-from dask.tokenize import tokenize
+from dask.tokenize import normalize_token, tokenize
 
 from nnops._api.array import Array
 from nnops._api.creation import empty
@@ -24,6 +24,7 @@ from nnops._base.operand import Shape
 from nnops._dask.pieces import Chunk, Chunks, Piece, as_chunk, assemble, halo, select
 from nnops._interop.lazy import dask_array_in
 from nnops._ops.introspection import infer
+from nnops._ops.layers import _Layer
 from nnops._ops.spec import ArraySpec, chunk_spec
 from nnops._runtime.devices import CPU
 
@@ -159,6 +160,14 @@ def _key(value: Any) -> str:
         return str(value.name)
     content = (np.asarray(value), str(value.device)) if type(value) is Array else value
     return f"constant-{tokenize(content)}"
+
+
+def _layer_token(layer: _Layer) -> object:
+    """By its state. The bytes of its pickle also depend on which equal strings happen to be one object."""
+    return normalize_token((type(layer), layer.__getstate__()))
+
+
+normalize_token.register(_Layer, _layer_token)
 
 
 def _with_known_chunks(x: Any) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 from nnops._api.array import Array
 from nnops._api.host import is_foreign_array
 from nnops._base.array_like import ArrayLike
+from nnops._base.collector import collector_paused
 from nnops._base.errors import named, require_known_format
 from nnops._base.forking import lazy_import
 from nnops._formats.inputs import as_input, in_order
@@ -121,8 +122,9 @@ def read_model(kind: str, data: Callable[[], bytes], file: Path | None, device: 
         network: Network = reader(kind).read(data(), file, device)
         return network
 
-    network = read() if file is None else stored_or_read(file, device, read)
-    return object.__new__(Model)._set_up(kind, network, device)
+    with collector_paused():
+        network = read() if file is None else stored_or_read(file, device, read)
+        return object.__new__(Model)._set_up(kind, network, device)
 
 
 @named

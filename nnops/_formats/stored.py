@@ -30,9 +30,13 @@ _MAX_TRIES = 4
 
 @functools.cache
 def _code_digest() -> bytes:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    versions = repr((sys.version, np.__version__)).encode()
-    return hashlib.sha256(versions + b"".join(map(Path.read_bytes, sources))).digest()
+    digest = hashlib.sha256(repr((sys.version, np.__version__)).encode())
+    for folder, folders, names in os.walk(Path(__file__).parents[1]):  # pathlib takes several times as long
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(folder, name), "rb", buffering=0) as source:
+                digest.update(source.read())
+    return digest.digest()
 
 
 class _Finder:

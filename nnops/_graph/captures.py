@@ -12,6 +12,7 @@ import inspect
 import numbers
 import operator
 import random
+import sys
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -115,7 +116,9 @@ def _generator_of(value: Any) -> Any:
         value = value.__self__
     if isinstance(value, Generator):
         return value._source
-    kinds = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
+    kinds: tuple[type, ...] = (random.Random,)
+    if "numpy.random" in sys.modules:  # it is slow to import, and until then there are none of its generators
+        kinds += (np.random.Generator, np.random.RandomState, np.random.BitGenerator)
     return value if isinstance(value, kinds) else None
 
 

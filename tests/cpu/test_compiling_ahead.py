@@ -129,7 +129,7 @@ def test_a_new_number_in_a_fused_epilogue_compiles_nothing(device, sources_used_
 
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
 def test_products_that_at_most_add_a_residual_and_clamp_share_a_kernel(layout, monkeypatch):
-    x, w, bias = normal((1, 5, 7, 72)), normal((72, 1, 1, 72)), normal((72,))
+    x, w, bias = normal((1, 5, 7, 136)), normal((136, 1, 1, 136)), normal((136,))
     x[0, 2, 3, 4] = np.nan
     plain = reference.conv2d(x, w, bias)
     if layout == "NCHW":

@@ -6,8 +6,10 @@ parameter's `Literal`. A parameter named `opset` gets the operator's version, an
 results are a tuple.
 """
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -34,13 +36,19 @@ class NodeInfo(NamedTuple):
     given: Sequence[int]  # the positions of the inputs that it has
 
 
-class Operator(NamedTuple):
+@dataclass
+class Operator:
     function: Callable[..., Any]
     since: int  # the oldest opset that it serves
-    refuses: (
-        Callable[[NodeInfo], str | None] | None
-    )  # says what it can't serve, beyond what its signature says
-    parameters: Mapping[str, inspect.Parameter]
+    # Says what it can't serve, beyond what its signature says.
+    refuses: Callable[[NodeInfo], str | None] | None
+    attributes_of: Callable[..., Any]
+
+    @functools.cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        own, other = (inspect.signature(f).parameters.values() for f in (self.function, self.attributes_of))
+        parameters = {p.name: p for p in own if p.kind is not p.VAR_KEYWORD}
+        return parameters | {p.name: p for p in other if p.kind is p.KEYWORD_ONLY}
 
     def passing(self, position: int) -> Passing | None:
         """None if it takes no such input."""
@@ -64,10 +72,7 @@ def operator(
     """`attributes_of` is a function to which the operator hands on its attributes, whose signature lists them."""
 
     def register(function: F) -> F:
-        own, other = (inspect.signature(f).parameters.values() for f in (function, attributes_of or function))
-        parameters = {p.name: p for p in own if p.kind is not p.VAR_KEYWORD}
-        parameters |= {p.name: p for p in other if p.kind is p.KEYWORD_ONLY}
-        OPERATORS.update(dict.fromkeys(names, Operator(function, since, refuses, parameters)))
+        OPERATORS.update(dict.fromkeys(names, Operator(function, since, refuses, attributes_of or function)))
         return function
 
     return register

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 from nnops._api.array import Array
+from nnops._base.collector import collector_paused
 from nnops._base.errors import BAD_PROBLEM, ValuesNeededError
 from nnops._base.operand import Shape
 from nnops._base.settings import threads
@@ -49,6 +50,10 @@ class _CompiledGraph(CompiledFunction):
     ) -> None:
         super().__init__(lambda *inputs: _run(graph, device, {}, inputs))
         self._cache, self._part, self._constants = cache, part, list[Constant]()
+
+    @collector_paused()
+    def _traced(self, *arguments: Any) -> Any:
+        return super()._traced(*arguments)
 
     def _executable(self, args: Any, kwargs: Any) -> Executable:
         make = partial(super()._executable, args, kwargs)
@@ -115,6 +120,7 @@ class Executor:
             return self._in_an_arena(inputs)
         return self._lower(shapes, inputs)
 
+    @collector_paused()
     def _prepare(self, inputs: Sequence[Array]) -> None:
         """Plan a call without running it, as far as that goes, so that its kernels compile side by side."""
         with contextlib.suppress(*BAD_PROBLEM), recording_to(trace := Trace()):  # the call itself will raise

@@ -7,7 +7,6 @@ under a hash of everything that went into it, so a warm start needs only llvmlit
 import contextlib
 import ctypes
 import functools
-import gc
 import hashlib
 import importlib
 import importlib.util
@@ -15,10 +14,11 @@ import re
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nnops._base.collector import collector_paused
 from nnops._base.disk_cache import Entry
 from nnops._base.forking import no_fork
 from nnops._base.interrupts import interruptibly
@@ -94,7 +94,7 @@ def _load_each(wanted: list[Recipe], target: Target, progress: Compilation) -> N
         recipes = [recipe for recipe in wanted if (recipe, target) not in _loaded]
         if missing := [recipe for recipe in recipes if _entry(recipe, target).read() is None]:
             progress.expect(len(missing))
-            with _collector_paused():
+            with collector_paused():
                 _side_by_side(compile_one, missing)
         for recipe in recipes:
             if wanted or recipe in compiled:
@@ -138,18 +138,6 @@ def _object_code(recipe: Recipe, target: Target) -> bytes:
     if code is None:
         entry.offer(code := importlib.import_module("nnops.cpu.codegen.build").object_code(recipe, target))
     return code
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Numba makes so many objects that looking for garbage among them takes a tenth of its time."""
-    was_on = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 @functools.cache
