@@ -257,3 +257,10 @@ def test_weights_that_are_sliced_by_the_inputs_size_leave_few_packed_copies(tmp_
     for n in range(128, 256):
         assert_close(model(x := normal((1, n)), np.ones(1, np.float32))[0], x.astype(float) @ w[:n])
     assert 0 < len(constants._packings) - before <= 32
+
+
+def test_a_reshape_says_why_an_empty_axis_does_not_fit(tmp_path):
+    nodes = [node("Shape", ["x"], ["n"]), node("Concat", ["one", "n"], ["sizes"], axis=0)]
+    proto = model_of([*nodes, node("Reshape", ["x", "sizes"], ["y"])], {"x": ["n"]}, ["y"], dict(one=[1]))
+    with pytest.raises(nn.ShapeError, match=r"a zero in \(1, 0\) stands for the size of an axis"):
+        load(proto, tmp_path)(np.zeros(0, np.float32))

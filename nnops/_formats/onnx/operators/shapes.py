@@ -8,6 +8,7 @@ import numpy as np
 import nnops as nn
 from nnops import Array
 from nnops._base.arguments import axis_index, axis_indices
+from nnops._base.errors import ShapeError
 from nnops._base.options import PadMode
 from nnops._base.tensor import HostArray
 from nnops._formats.compositions import pieces
@@ -80,7 +81,10 @@ def size_of(x: AsItIs) -> HostArray:
 
 @operator("Reshape", since=5)
 def reshape(x: Array, shape: Known, *, allowzero: int = 0) -> Array:
-    return x.reshape([n if n or allowzero else x.shape[axis] for axis, n in enumerate(ints(shape))])
+    sizes = ints(shape)
+    if not allowzero and 0 in sizes[x.ndim :]:
+        raise ShapeError(f"a zero in {sizes} stands for the size of an axis that shape {x.shape} lacks")
+    return x.reshape([n if n or allowzero else x.shape[axis] for axis, n in enumerate(sizes)])
 
 
 @operator("Flatten")
