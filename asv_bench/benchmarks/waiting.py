@@ -4,10 +4,10 @@ import itertools
 import os
 
 import numpy as np
-from peers import architectures
 
 import nnops as nn
 
+from . import architectures
 from .overhead import EMPTY_CACHE
 
 FIRST_ANSWER = "import numpy as np, nnops as nn; nn.load_model({!r})(np.ones((1, 3, 224, 224), np.float32))"

@@ -96,7 +96,7 @@ def classifiers():
     if not has("onnx", "onnxruntime", "openvino"):
         yield "The classifiers are left out: they need the `peers` extra."
         return
-    from .architectures import ARCHITECTURES
+    from benchmarks.architectures import ARCHITECTURES
 
     with tempfile.TemporaryDirectory() as folder:
         paths = {name: str(Path(folder, f"{name}.onnx")) for name in ARCHITECTURES}

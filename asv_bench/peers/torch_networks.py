@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 import torch
 import torch.nn.functional as F
+from benchmarks.architectures import resnet50
 
 import nnops as nn
 
-from .architectures import resnet50
 from .method import BATCH, REPLAYS, check, graphed, race, table, wait
 
 

@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 import nnops as nn
 
 _spec = importlib.util.spec_from_file_location(
-    "architectures", ROOT / "asv_bench" / "peers" / "architectures.py"
+    "architectures", ROOT / "asv_bench" / "benchmarks" / "architectures.py"
 )
 architectures = importlib.util.module_from_spec(_spec)
 _spec.loader.exec_module(architectures)
