@@ -50,7 +50,7 @@ def test_the_log_is_empty(findings, group):
     ("right", "wrong", "finding"),
     [
         ("guarded[i] &= HOLDS", "HOLDS", "Invalid"),
-        ("        barrier(CLK_LOCAL_MEM_FENCE);\n    }", "    }", "data race"),
+        ("barrier(CLK_LOCAL_MEM_FENCE);\n        COUNT_TERMS", "COUNT_TERMS", "data race"),
         ("UNROLLED(j, PATCH_COLUMNS) sums[j] = 0;", "", "uninitialized"),
     ],
 )
