@@ -1,7 +1,6 @@
 """Finds a backend's algorithms, so that a new plan needs no line in any other file."""
 
 import importlib
-import pkgutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,9 @@ def in_families(backend: str, name: str) -> Iterator[Any]:
 
     Those of Numba kernels are left out, as only the compiler imports them.
     """
-    families = {found.name for found in pkgutil.iter_modules([str(Path(__file__).parent)]) if found.ispkg}
+    core = Path(__file__).parent
     for path in sorted(Path(importlib.import_module(backend).__path__[0]).glob("*/[a-z]*.py")):
-        if path.parent.name in families and not path.stem.endswith("_kernel"):
+        if (core / path.parent.name).is_dir() and not path.stem.endswith("_kernel"):
             module = importlib.import_module(f"{backend}.{path.parent.name}.{path.stem}")
             if hasattr(module, name):
                 yield getattr(module, name)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nnops._base.tensor import Strided, Tensor, View
+from nnops._base.tensor import Strided, Tensor, View, operand_of
 from nnops._core.backend import Native, WeightedPlan
 from nnops._core.convolution.problem import Convolution
 from nnops._runtime.devices import Device
@@ -38,7 +38,7 @@ class _Copies(dict[Hashable, T]):
 
     def kept(self, key: Hashable, view: Tensor, make: Callable[[], T]) -> T:
         if (copy := self.get(key)) is None:
-            if (cost := view.size * view.dtype.itemsize) > self._room:
+            if (cost := operand_of(view).nbytes) > self._room:
                 self.clear()
                 self._room = self._budget
             self._room -= cost
@@ -76,7 +76,7 @@ class Constant:
 
     def __init__(self, device: Device, tensor: View) -> None:
         owner = _owner(tensor)
-        size = owner.nbytes if isinstance(owner, np.ndarray) else tensor.size * tensor.dtype.itemsize
+        size = owner.nbytes if isinstance(owner, np.ndarray) else operand_of(tensor).nbytes
         self.device, self.tensor = device, tensor
         self._memory = _memories.setdefault(id(owner), _Memory(owner, size))
 
