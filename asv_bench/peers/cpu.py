@@ -12,7 +12,7 @@ from benchmarks.layers import DENSE, DEPTHWISE, FILTERS, MORE_DENSE, REARRANGEME
 
 import nnops as nn
 
-from . import arrays, chart, convolutions, engines, networks, operators, processes, waiting
+from . import arrays, chart, convolutions, engines, models, networks, operators, processes, waiting
 from .method import channels_first, check, exact, microseconds, race, table
 
 LARGE = [layer for layer in DENSE if layer.flops(1) > 2e8]
@@ -213,7 +213,7 @@ def scaling():
 # Scaling comes before the layers, which leave their winners in this run's cache.
 SECTIONS = {
     "scaling": scaling, "layers": layers, "functions": functions, "filters": filters, "rearranging": rearranging,
-    "networks": networks.classifiers, "mediapipe": networks.mediapipe,
+    "networks": networks.classifiers, "zoo": models.report, "mediapipe": networks.mediapipe,
     "starting": waiting.starting, "changing": waiting.changing,
     "opencl": opencl, "processes": processes.report, "arrays": arrays.report,
     "operators": lambda: [operators.comparison("cpu")], "convolutions": lambda: convolutions.report("cpu"),

@@ -172,7 +172,7 @@ def _sentences_on_opencl():
     )
 
 
-def _needing_the_zoo(section):
+def needing_the_zoo(section):
     def report():
         if has("onnx", "onnxruntime", "torchvision", "transformers"):
             yield section()
@@ -182,11 +182,11 @@ def _needing_the_zoo(section):
     return report
 
 
-starting = _needing_the_zoo(lambda: start_table({name: start_times(name) for name in zoo.NAMES}))
-changing = _needing_the_zoo(
+starting = needing_the_zoo(lambda: start_table({name: start_times(name) for name in zoo.NAMES}))
+changing = needing_the_zoo(
     lambda: table(
         ["changing sizes, s", "nnops", "ONNX Runtime", "ours over its", "with loading"],
         map(changing_row, WORKLOADS),
     )
 )
-changing_on_opencl = _needing_the_zoo(_sentences_on_opencl)
+changing_on_opencl = needing_the_zoo(_sentences_on_opencl)

@@ -65,11 +65,15 @@ def _segmenter(name):
     return _vision(name, (1, 3, 384, 384), lambda y: y["out"], weights_backbone=None)
 
 
-def _small_vit():
-    torch.backends.mha.set_fastpath_enabled(False)  # its one fused operator has no ONNX form
-    network = _torchvision().VisionTransformer(224, 16, 12, 6, 384, 1536)
-    torch.nn.init.normal_(network.heads.head.weight, std=0.02)
-    return network, {"image": torch.randn(1, 3, 224, 224)}, {}
+def _vit(heads):
+    def build():
+        torch.backends.mha.set_fastpath_enabled(False)  # its one fused operator has no ONNX form
+        width = heads * HEAD_DEPTH
+        network = _torchvision().VisionTransformer(224, 16, 12, heads, width, 4 * width)
+        torch.nn.init.normal_(network.heads.head.weight, std=0.02)
+        return network, {"image": torch.randn(1, 3, 224, 224)}, {}
+
+    return build
 
 
 def _text_encoder(kind, **sizes):
@@ -178,7 +182,8 @@ _MODULES = {
     "lraspp": _segmenter("lraspp_mobilenet_v3_large"),
     "r3d_18": _vision("r3d_18", (1, 3, 8, 112, 112)),
     "detector": _detector,
-    "vit_small": _small_vit,
+    "vit_small": _vit(heads=6),
+    "vit_base": _vit(heads=12),
     "minilm": _text_encoder("bert", hidden_size=384, num_hidden_layers=6, intermediate_size=1536),
     "distilbert": _text_encoder("distilbert"),
     "whisper_encoder": _whisper_encoder,
@@ -186,6 +191,16 @@ _MODULES = {
 }
 _QUANTIZED = {"resnet50_int8": "resnet50", "mobilenet_v2_int8": "mobilenet_v2", "minilm_int8": "minilm"}
 NAMES = [*_MODULES, *_QUANTIZED]
+_TRANSFORMERS = "swin_t vit_small vit_base minilm distilbert whisper_encoder distilgpt2".split()
+KINDS = {
+    "convolutional": [name for name in _MODULES if name not in _TRANSFORMERS],
+    "transformers": _TRANSFORMERS,
+    "int8": [*_QUANTIZED],
+}
+# Nobody profiles these, so that their figures show whether the tuning carries over to other networks.
+HELD_OUT = (
+    "squeezenet1_1 mnasnet1_0 resnext50_32x4d regnet_y_800mf convnext_tiny googlenet lraspp vit_small distilbert"
+).split()
 
 
 def _export(name, file):
