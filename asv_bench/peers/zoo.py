@@ -191,16 +191,17 @@ _MODULES = {
 }
 _QUANTIZED = {"resnet50_int8": "resnet50", "mobilenet_v2_int8": "mobilenet_v2", "minilm_int8": "minilm"}
 NAMES = [*_MODULES, *_QUANTIZED]
-_TRANSFORMERS = "swin_t vit_small vit_base minilm distilbert whisper_encoder distilgpt2".split()
+_TRANSFORMERS = ["swin_t", "vit_small", "vit_base", "minilm", "distilbert", "whisper_encoder", "distilgpt2"]
 KINDS = {
     "convolutional": [name for name in _MODULES if name not in _TRANSFORMERS],
     "transformers": _TRANSFORMERS,
     "int8": [*_QUANTIZED],
 }
 # Nobody profiles these, so that their figures show whether the tuning carries over to other networks.
-HELD_OUT = (
-    "squeezenet1_1 mnasnet1_0 resnext50_32x4d regnet_y_800mf convnext_tiny googlenet lraspp vit_small distilbert"
-).split()
+HELD_OUT = [
+    "squeezenet1_1", "mnasnet1_0", "resnext50_32x4d", "regnet_y_800mf", "convnext_tiny", "googlenet", "lraspp",
+    "vit_small", "distilbert",
+]  # fmt: skip
 
 
 def _export(name, file):
