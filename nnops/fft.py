@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, get_args
 
 import numpy as np
@@ -11,26 +11,25 @@ from numpy.typing import DTypeLike
 from nnops._api.array import Array
 from nnops._api.creation import dtype_on
 from nnops._api.joining import roll
-from nnops._api.operands import as_array, counting, on_host
+from nnops._api.operands import as_array, counting, on_host, primitive
 from nnops._base import arguments
 from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import complex64, float64, floating, require_real
 from nnops._base.errors import ShapeError, named
 from nnops._base.options import FftNorm
-from nnops._runtime.devices import DeviceLike, chosen_device
+from nnops._base.tensor import operand_of
+from nnops._core.fourier.problem import FROM_REAL, TO_REAL, fourier
+from nnops._runtime.devices import CPU, DeviceLike, chosen_device, default_dtype
 
 __all__ = [
     "fft", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifftn", "ifftshift", "ihfft", "irfft", "irfftn", "rfft",
     "rfftfreq", "rfftn",
 ]  # fmt: skip
 
-_FROM_REAL = ("rfft", "rfftn", "ihfft")
-_TO_REAL = ("irfft", "irfftn", "hfft")
-
 
 def _transform(name: str, x: Array, sizes: Sequence[Any] | None, axes: Any, norm: str) -> Array:
-    """Run NumPy's transform `name`. A real signal's spectrum is symmetric, so its last axis holds only half."""
+    """The transform `name` along the last of the axes, and the complex one in its direction along the others."""
     if axes is None:
         axes = range(x.ndim) if sizes is None else range(-len(sizes), 0)
     axes, norm = (
@@ -38,9 +37,9 @@ def _transform(name: str, x: Array, sizes: Sequence[Any] | None, axes: Any, norm
         arguments.choice("norm", norm, get_args(FftNorm)),
     )
     lengths = [x.shape[axis] for axis in axes]
-    if not axes and name in _FROM_REAL + _TO_REAL:
+    if not axes and name in FROM_REAL + TO_REAL:
         raise ShapeError("a real transform needs at least one axis")
-    if sizes is None and name in _TO_REAL:
+    if sizes is None and name in TO_REAL:
         lengths[-1] = 2 * (lengths[-1] - 1)
     elif sizes is not None:
         given = arguments.per_axis("the transform's size", list(sizes), len(axes), minimum=-1)
@@ -49,17 +48,21 @@ def _transform(name: str, x: Array, sizes: Sequence[Any] | None, axes: Any, norm
         raise ShapeError(
             f"a transform needs at least one point on each axis, got {lengths} from shape {x.shape}"
         )
-
-    shape, dtype = list(x.shape), np.result_type(floating(x.dtype), complex64)
-    for axis, length in zip(axes, lengths, strict=True):
-        shape[axis] = length
-    if name in _FROM_REAL:
+    if name in FROM_REAL:
         require_real(x=x.dtype)
-        shape[axes[-1]] = lengths[-1] // 2 + 1
-    transform: Callable[..., Any] = getattr(np.fft, name)
-    geometry = (lengths, axes) if name.endswith("n") else (lengths[0], axes[0])
-    result_dtype = np.finfo(dtype).dtype if name in _TO_REAL else dtype
-    return on_host(lambda a: transform(a, *geometry, norm), [x], tuple(shape), result_dtype)
+
+    dtype = default_dtype(x.device, np.result_type(floating(x.dtype), complex64))
+    if not axes:
+        return x.astype(dtype)
+    names = ["ifft" if name.startswith("i") else "fft"] * (len(axes) - 1) + [name]
+    steps = list(zip(names, axes, lengths, strict=True))
+    for step in steps if name in TO_REAL else reversed(steps):
+        if x.device is CPU:
+            x = primitive(fourier, (*step, norm, dtype), x)
+        else:
+            problem = fourier([operand_of(x._tensor)], *step, norm, dtype)
+            x = on_host(problem.on_host, [x], problem.result.shape, problem.result.dtype)
+    return x
 
 
 def _along_one(name: str, x: ArrayLike, n: int | None, axis: int, norm: str) -> Array:
@@ -197,7 +200,7 @@ def fftn(
     norm : {"backward", "ortho", "forward"}
         Which direction divides by the length. With "ortho", both divide by its square root.
     """
-    return _transform("fftn", as_array(x), s, axes, norm)
+    return _transform("fft", as_array(x), s, axes, norm)
 
 
 @named
@@ -222,7 +225,7 @@ def ifftn(
     norm : {"backward", "ortho", "forward"}
         Which direction divides by the length. With "ortho", both divide by its square root.
     """
-    return _transform("ifftn", as_array(x), s, axes, norm)
+    return _transform("ifft", as_array(x), s, axes, norm)
 
 
 @named
@@ -247,7 +250,7 @@ def rfftn(
     norm : {"backward", "ortho", "forward"}
         Which direction divides by the length. With "ortho", both divide by its square root.
     """
-    return _transform("rfftn", as_array(x), s, axes, norm)
+    return _transform("rfft", as_array(x), s, axes, norm)
 
 
 @named
@@ -272,7 +275,7 @@ def irfftn(
     norm : {"backward", "ortho", "forward"}
         Which direction divides by the length. With "ortho", both divide by its square root.
     """
-    return _transform("irfftn", as_array(x), s, axes, norm)
+    return _transform("irfft", as_array(x), s, axes, norm)
 
 
 def _frequencies(steps: Array, n: int, d: float, dtype: Any) -> Array:

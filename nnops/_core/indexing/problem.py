@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nnops._base.dtypes import DType, int64
-from nnops._base.errors import ShapeError
+from nnops._base.dtypes import DType, float32, float64, int64
+from nnops._base.errors import DTypeError, ShapeError
 from nnops._base.operand import Operand, Shape, broadcast_shapes, contiguous
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Problem
@@ -104,6 +104,34 @@ def search(operands: Sequence[Operand], after_equals: bool) -> Search:
     if ordered.ndim != 1:
         raise ShapeError(f"the sorted array must have one axis, but has shape {ordered.shape}")
     return Search(contiguous(values.shape, int64), ordered, values, after_equals)
+
+
+@dataclass(frozen=True)
+class Histogram(Routine):
+    """How many of the integers in `places` equal 0, 1, 2 and so on, or the sums of their `weights`.
+
+    Places that are negative or beyond the result count for nothing.
+    """
+
+    places: Operand
+    weights: Operand | None  # real floats, of the same shape
+
+    def on_host(self, *arrays: HostArray) -> Any:
+        bins, (places, *weights) = self.result.size, [array.ravel() for array in arrays]
+        # As unsigned numbers, the negative ones are beyond the result too. They all go to one more bin.
+        places = np.minimum(places.astype(int64, copy=False).view(np.uint64), bins).view(int64)
+        return np.bincount(places, *weights, minlength=bins)[:bins].astype(self.result.dtype, copy=False)
+
+
+def histogram(operands: Sequence[Operand], bins: int) -> Histogram:
+    places, weights = (*operands, None)[:2]
+    if places.dtype.kind not in "biu":
+        raise DTypeError(f"only integers can be counted, got {places.dtype}")
+    if weights is not None and weights.shape != places.shape:
+        raise ShapeError(f"the weights have shape {weights.shape}, but the values have shape {places.shape}")
+    if weights is not None and weights.dtype not in (float32, float64):
+        raise DTypeError(f"the weights must be float32 or float64, got {weights.dtype}")
+    return Histogram(contiguous((bins,), int64 if weights is None else weights.dtype), places, weights)
 
 
 @dataclass(frozen=True)

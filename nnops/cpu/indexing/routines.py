@@ -8,7 +8,17 @@ from nnops._base.interrupts import SHORT_MAP, SHORT_PASS, SHORT_SORT, if_long
 from nnops._base.operand import ceil_div
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm, Algorithms, Plan
-from nnops._core.indexing.problem import Accumulate, Count, Gather, Routine, Scan, Scatter, Search, Sort
+from nnops._core.indexing.problem import (
+    Accumulate,
+    Count,
+    Gather,
+    Histogram,
+    Routine,
+    Scan,
+    Scatter,
+    Search,
+    Sort,
+)
 from nnops.cpu.indexing import scattering
 
 
@@ -42,7 +52,7 @@ class ScatterPlan(Plan):
 
 _NUMPY = Algorithm[Routine]("numpy", RoutinePlan)
 ALGORITHMS: Algorithms = {
-    **dict.fromkeys((Count, Scan, Search, Sort), (_NUMPY,)),
+    **dict.fromkeys((Count, Histogram, Scan, Search, Sort), (_NUMPY,)),
     Scatter: (Algorithm[Scatter]("numpy", ScatterPlan),),
     Accumulate: (scattering.ACCUMULATE,),
     Gather: (scattering.TAKE_ROWS, _NUMPY),
