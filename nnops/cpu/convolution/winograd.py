@@ -9,7 +9,6 @@ import numpy as np
 from nnops._base.operand import ceil_div, round_up
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm
-from nnops._core.command_buffer import host_callback
 from nnops._core.convolution import winograd
 from nnops._core.convolution.problem import Convolution
 from nnops.cpu.convolution.dots import PAIRS, dot_for
@@ -19,7 +18,7 @@ from nnops.cpu.convolution.quantized import dense_operands, dense_tiles
 from nnops.cpu.convolution.tiles import Tile
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.memory import aligned_empty
-from nnops.cpu.runtime.pool import Kernel
+from nnops.cpu.runtime.pool import Kernel, if_flagged
 
 _SCRATCH_BYTES = 2**20 - 2**16  # for each thread
 # Of a block's transformed input, unless that leaves too few tiles to share the weights.
@@ -177,13 +176,11 @@ class WinogradPlan(ConvolutionPlan):
         met_non_finite = np.zeros(1, np.int64)
         self.kernel(*self.operands(out, x, packed), self._zeros, met_non_finite)
 
-        def repair() -> None:
-            if met_non_finite[0]:  # the transforms have spread it over whole tiles
-                met_non_finite[0] = 0
-                _, weights, residual = self._problem.sorted_inputs((x, *packed[2:]))
-                self._exact.run_packed(out, x, (*self._exact.pack(*map(np.asarray, weights)), *residual))
+        def repair() -> None:  # the transforms have spread it over whole tiles
+            _, weights, residual = self._problem.sorted_inputs((x, *packed[2:]))
+            self._exact.run_packed(out, x, (*self._exact.pack(*map(np.asarray, weights)), *residual))
 
-        host_callback(repair)
+        if_flagged(met_non_finite, repair)
 
 
 def _is_exact_in_pairs(problem: Convolution) -> bool:

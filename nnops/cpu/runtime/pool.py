@@ -207,6 +207,20 @@ class Launch(NamedTuple):
     arrays: tuple[HostArray, ...]
     scratch_bytes: int
     share: float
+    callback: Action | None = None  # if there is one, it has no kernel, and its one array is a flag
+
+
+def if_flagged(flag: HostArray, action: Action) -> None:
+    """A host callback for a rare event: only if a kernel has set the one int64 in `flag`, which is then cleared."""
+
+    def callback() -> None:
+        flag[0] = 0
+        action()
+
+    if (actions := command_buffer.get()) is not None:
+        actions.append(Launch(0, 0, 0, 0, (flag,), 0, 0, callback))
+    elif flag[0]:
+        callback()
 
 
 def _in_one_call(launches: Sequence[Launch], scratch: HostArray) -> Action:
@@ -215,8 +229,15 @@ def _in_one_call(launches: Sequence[Launch], scratch: HostArray) -> Action:
     for row, launch, own in zip(table, launches, arrays, strict=True):
         words = *launch[:4], len(own), *(array.ctypes.data for array in own)
         row[: len(words)] = words
-    each = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(load(_LAUNCH_EACH))
-    action = partial(each, _pool.address, table.ctypes.data, len(table))
+    each = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)(load(_LAUNCH_EACH))
+    run_from = partial(each, _pool.address, table.ctypes.data, len(table))
+
+    def action() -> None:
+        reached = run_from(0)
+        while reached < len(launches) and (callback := launches[reached].callback):
+            callback()
+            reached = run_from(reached + 1)
+
     vars(action)["keeps_alive"] = arrays, table
     return action
 

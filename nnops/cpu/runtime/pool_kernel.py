@@ -212,12 +212,19 @@ def launch() -> Callable[..., int]:
     return run
 
 
-def launch_each() -> Callable[..., None]:
-    def run(pool_address: int, table: int, count: int) -> None:
+def launch_each() -> Callable[..., int]:
+    """A row without a kernel holds a flag. It stops at the first that is set, and returns how far it came."""
+
+    def run(pool_address: int, table: int, count: int, first: int) -> int:
         pool = as_pointer(pool_address, np.int64)
-        for address in range(table, table + 8 * LAUNCH_WORDS * count, 8 * LAUNCH_WORDS):
+        for index in range(first, count):
+            address = table + 8 * LAUNCH_WORDS * index
             row, buffers = as_pointer(address, np.int64), as_pointer(address + 8 * LAUNCH_HEADER, np.int64)
-            run_tasks(pool, row[0], row[1], row[2], row[3], row[4], buffers)
+            if row[0]:
+                run_tasks(pool, row[0], row[1], row[2], row[3], row[4], buffers)
+            elif as_pointer(buffers[0], np.int64)[0]:
+                return index
+        return count
 
     return run
 
