@@ -132,6 +132,7 @@ class Backend(ABC):
     """One device's memory and kernels."""
 
     has_float64: bool
+    writes_slices = False  # whether convolutions and poolings take some channels of wider images, in and out
     algorithms: Algorithms
 
     @property

@@ -4,7 +4,7 @@ from typing import Any
 
 from nnops._base import arguments
 from nnops._base.errors import ShapeError
-from nnops._base.operand import Shape
+from nnops._base.operand import Operand, Shape
 
 
 def channel_axis(shape: Shape, layout: Any) -> int:
@@ -30,3 +30,12 @@ def channel_groups(shape: Shape, groups: Any, layout: Any) -> tuple[int, int, in
             f"x has {shape[axis]} channels (shape {shape}, layout {layout}), no multiple of {groups} groups"
         )
     return axis, groups, shape[axis] // groups
+
+
+def pixel_step(images: Operand) -> int | None:
+    """From one pixel to the next, if they are evenly spaced and each one's channels, the last axis, are adjacent."""
+    channels = images.shape[-1]
+    if images.is_contiguous:
+        return channels
+    rows = images.reshaped((images.size // channels, channels))
+    return rows.strides[0] if rows and rows.strides[1] == 1 and rows.strides[0] >= channels else None

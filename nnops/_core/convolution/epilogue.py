@@ -26,10 +26,16 @@ class Epilogue:
     constants: tuple[Expr, ...] = ()  # the parameters of an expression. An `Activation` holds its own.
     vectors: int = 0
     residual_channels: int = 0
+    residual_gap: int = 0  # the elements between two of its pixels, if it is a slice of wider images
 
     @property
     def has_residual(self) -> bool:
         return self.residual_channels > 0
+
+    @property
+    def residual_pixel(self) -> int:
+        """From one pixel of the residual to the next."""
+        return self.residual_channels + self.residual_gap
 
     @property
     def operands(self) -> int:

@@ -11,6 +11,7 @@ from nnops._base.dtypes import DType, extremes, float32, float64, int16, int32, 
 from nnops._base.errors import UnsupportedError
 from nnops._base.operand import Operand
 from nnops._core.backend import Problem
+from nnops._core.channels import pixel_step
 from nnops._core.convolution.epilogue import Epilogue
 from nnops._core.convolution.requantization import Quants
 from nnops._core.copy.problem import Copy, packed_weights
@@ -28,6 +29,8 @@ class Convolution(Problem):
 
     Whatever the user's layouts, the views here have one order of axes and only their strides differ. A 1-D
     layer has one row. In a 3-D one, `x`, `w` and `y` have an axis of `slices` before their height.
+
+    Where the backend `writes_slices`, `y` and the residual may be some channels of wider images with channels last.
     """
 
     x: Operand  # (*batch, height, width, channels)
@@ -118,7 +121,12 @@ class Convolution(Problem):
     @property
     def plane(self) -> int:
         """From one filter of the result to the next: an image's pixels with channels first, or else 1."""
-        return 1 if self.y.is_contiguous else math.prod(self.y.shape[1:-1])
+        return 1 if self.y.strides[-1] == 1 or self.y.is_contiguous else math.prod(self.y.shape[1:-1])
+
+    @property
+    def y_pixel(self) -> int:
+        """From one pixel of a result with channels last to the next. In a slice that is more than `filters`."""
+        return pixel_step(self.y) or self.filters
 
     def window_sizes(self) -> dict[str, int]:
         """The window's geometry as kernel arguments: ``rows_size``, ``columns_stride`` and so on."""

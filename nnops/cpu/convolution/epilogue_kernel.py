@@ -86,7 +86,7 @@ def clamped(
     shifts = [(bias + vector * lanes).load(lanes) for vector in range(len(rows[0]))]
     tile = [[Variable(total + shift) for total, shift in zip(row, shifts, strict=True)] for row in rows]
     with when(p.has_residual > 0):
-        step = p.filters
+        step = p.residual_pixel
         for index, row in enumerate(tile):
             start = residual + step * index
             for vector, total in enumerate(row):
@@ -122,7 +122,7 @@ def finisher(
     """
     vectors, has_residual, is_masked = extras
     rows = [bias + first, *(bias + first + p.bias_row * (1 + row) for row in range(vectors))]
-    channels = p.residual_channels if has_residual else None
+    channels, step = (p.residual_channels, p.residual_pixel) if has_residual else (None, None)
     parameters = _parameters(p, activation, 1 + vectors + has_residual)
 
     @cache
@@ -134,7 +134,7 @@ def finisher(
         if residual is not None and channels is not None:
             base, channel = residual[0], residual[1] + at
             mask = lane_numbers(total.lanes) < convert(channels - channel, int32) if is_masked else None
-            others.append(convert((base + pixel * channels + channel).load(total.lanes, mask), total.dtype))
+            others.append(convert((base + pixel * step + channel).load(total.lanes, mask), total.dtype))
         return convert(evaluate(activation, total + shift, *others, *parameters(total.lanes)), dtype)
 
     def finish(row: Sequence[Value], pixel: Value) -> Sequence[Value]:
@@ -215,10 +215,10 @@ def store_pixels(
             here = pixel + done.value
             in_plane = here % plane
             count = select(is_planar, minimum(rows - done.value, plane - in_plane), rows)
-            to = y + (here - in_plane) * p.filters + first * plane + in_plane
+            to = y + (here - in_plane) * p.y_pixel + first * plane + in_plane
             copy_matrix(
                 to,
-                select(is_planar, 1, p.filters),
+                select(is_planar, 1, p.y_pixel),
                 plane,
                 spilled + done.value * step,
                 step,
@@ -232,5 +232,5 @@ def store_pixels(
         tile = tile._replace(used=rows)
     else:
         fits &= rows.equals(tile.rows)
-    to = y + pixel * p.filters + first
-    store_tile(tile, finish, to, p.filters, fits, copy_out, lambda row: minimum(pixel + row, end - 1))
+    to = y + pixel * p.y_pixel + first
+    store_tile(tile, finish, to, p.y_pixel, fits, copy_out, lambda row: minimum(pixel + row, end - 1))

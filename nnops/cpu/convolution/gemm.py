@@ -108,7 +108,7 @@ class GemmPlan(ConvolutionPlan):
         if suits and (steps := _shared_steps(problem.epilogue, dtype)):
             self.constants.pop("extras", None)
             self.constants |= dict(activation=placeholder(0, dtype), is_shared=True)
-            own = ("residual", "parameter")
+            own = ("residual_channels", "parameter")
             self.sizes = {name: size for name, size in self.sizes.items() if not name.startswith(own)} | steps
 
     def kernels(self) -> list[Kernel]:

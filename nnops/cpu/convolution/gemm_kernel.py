@@ -53,7 +53,7 @@ def gemm(
         first, filters, is_last = minimum(panel * width, p.last_panel), p.filters, (part + 1).equals(p.slices)
 
         def shared(rows: Sequence[Sequence[Value]], pixel: Value) -> list[list[Value]]:
-            return clamped(p, rows, bias + first, residual + (pixel * filters + first), y_dtype)
+            return clamped(p, rows, bias + first, residual + (pixel * p.residual_pixel + first), y_dtype)
 
         def finish() -> Finish:
             if is_shared:
@@ -62,7 +62,7 @@ def gemm(
 
         # Plain tiles are whole, and go straight to the result. Checks would take a third of a shallow product's time.
         is_plain = p.slices.equals(1) & p.plane.equals(1) & (first + width <= filters)
-        whole, rest = (end - start) // pixels, (end - start) % pixels
+        whole, rest, y_pixel = (end - start) // pixels, (end - start) % pixels, p.y_pixel
         plain = select(is_plain, maximum(whole - select(rest > 0, 2, 0), 0), 0) * pixels
         finish_plain: Finish = (lambda row, pixel: row) if is_shared else finish()
         with loop(start, start + plain, pixels) as pixel:
@@ -72,8 +72,8 @@ def gemm(
             store_rows(
                 InRegisters(values),
                 finish_plain,
-                y + pixel * filters + first,
-                filters,
+                y + pixel * y_pixel + first,
+                y_pixel,
                 lambda row: pixel + row,
             )
 

@@ -148,4 +148,5 @@ def _output_sizes(problem: Convolution) -> dict[str, int]:
     """The result's geometry, as kernel arguments."""
     image, *slices, row, column, channel = problem.y.strides
     steps = dict(y_image=image, y_slice=sum(slices), y_row=row, y_column=column, y_filter=channel)
+    steps |= dict(y_pixel=problem.y_pixel, residual_pixel=problem.epilogue.residual_pixel)
     return steps | dict(filters=problem.filters, pixels=problem.pixels, plane=problem.plane)

@@ -10,6 +10,7 @@ from nnops._base.operand import ceil_div, round_up
 from nnops._base.settings import threads
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm
+from nnops._core.channels import pixel_step
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.separable import Separable, SeparablePlan
 from nnops.cpu.convolution.depthwise import DEPTHWISE, DepthwisePlan
@@ -62,11 +63,11 @@ class BandedPlan(SeparablePlan):
             tile_rows=tile.rows,
             chunks=self._depthwise.kernel.sizes["chunks"],
             expanded_bytes=expanded,
-            x_row=math.prod(first.x.shape[-2:]) * first.x.dtype.itemsize,
+            x_row=first.x.shape[-2] * (pixel_step(first.x) or 0) * first.x.dtype.itemsize,
             expanded_row=_row_bytes(problem.expand),
             filtered_row=_row_bytes(depthwise),
-            y_row=_row_bytes(project),
-            residual_row=_row_bytes(project) * project.epilogue.residual_channels // project.filters,
+            y_row=_row_bytes(project) // project.filters * project.y_pixel,
+            residual_row=_row_bytes(project) // project.filters * project.epilogue.residual_pixel,
         )
         tasks, cost = depthwise.images * bands, problem.flops // 16
         self._kernel = Kernel("separable.in_bands", {}, sizes, tasks, cost, expanded + filtered)
@@ -108,10 +109,10 @@ def _refusal(problem: Separable) -> str | None:
     if DEPTHWISE.refusal(problem.depthwise) or any(map(GEMM.refusal, products)):
         return "it takes a depthwise layer between pointwise ones"
     if any(
-        layer.quants or layer.y.ndim != 4 or layer.plane > 1 or not layer.x.is_contiguous
+        layer.quants or layer.y.ndim != 4 or layer.plane > 1 or not pixel_step(layer.x)
         for layer in problem.layers
     ):
-        return "it takes dense images of floats, with channels last"
+        return "it takes images of floats, with channels last"
     if any(depth_slices(layer, GEMM.best_config(layer)) > 1 for layer in products):
         return "it has no memory for partial sums"
     if sum(_band_bytes(problem, 2)) > _MAX_BAND_BYTES or _share_of_rows(problem) < 2:
