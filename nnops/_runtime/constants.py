@@ -61,7 +61,7 @@ _memories: weakref.WeakValueDictionary[int, _Memory] = weakref.WeakValueDictiona
 _packings: weakref.WeakValueDictionary[Hashable, Packed] = weakref.WeakValueDictionary()
 
 
-def _owner(tensor: Tensor) -> object:
+def owner_of(tensor: Tensor) -> object:
     if type(tensor) is Strided:
         return tensor.buffer
     owner: Any = tensor
@@ -75,7 +75,7 @@ class Constant:
     """A promise that a tensor's memory never changes, which lasts as long as this object."""
 
     def __init__(self, device: Device, tensor: View) -> None:
-        owner = _owner(tensor)
+        owner = owner_of(tensor)
         size = owner.nbytes if isinstance(owner, np.ndarray) else operand_of(tensor).nbytes
         self.device, self.tensor = device, tensor
         self._memory = _memories.setdefault(id(owner), _Memory(owner, size))
@@ -83,7 +83,7 @@ class Constant:
 
 def memory_of(tensor: Tensor) -> _Memory | None:
     """None unless the tensor is a view of a `Constant`."""
-    return _memories.get(id(_owner(tensor)))
+    return _memories.get(id(owner_of(tensor)))
 
 
 def address_of(tensor: Tensor) -> Hashable:

@@ -95,7 +95,7 @@ def _checked(check: Callable[[View], Any], label: str, tensor: View) -> list[Vie
     try:
         check(tensor)
     except (IndexError, ValueError) as error:
-        if label and scope.get() is None:  # or else that node is still running, and will say so
+        if label and not ((running := scope.get()) and running.label):  # or else that node will say so
             error.args = (f"{label}: {error}",)
         raise
     return []

@@ -133,6 +133,55 @@ def test_what_an_integer_product_derives_from_its_weights_is_worked_out_once(tmp
     assert steps[1] <= steps[0] - 6  # for each node a cast, a difference and a sum
 
 
+def deep_decoder():
+    """Stretches on both sides of the cache. One reads a number that follows its length, but only in steps of 8."""
+    nodes = [
+        node("Gather", ["table", "token"], ["x"], "embed"),
+        node("Shape", ["x"], ["form"]),
+        node("Shape", ["past"], ["length"], end=1),
+        node("MatMul", ["x", "w"], ["product"]),
+        node("Relu", ["product"], ["active"]),
+        node("Add", ["active", "x"], ["new"]),
+        node("Concat", ["past", "new"], ["keys"], axis=0),
+        node("ReduceMean", ["keys", "first"], ["mean"]),
+        node("Reshape", ["mean", "form"], ["row"]),
+        node("Div", ["length", "eight"], ["eighths"]),
+        node("Cast", ["eighths"], ["level"], to=1),
+        node("Add", ["row", "level"], ["raised"]),
+        node("Add", ["raised", "new"], ["total"]),
+        node("MatMul", ["total", "w"], ["y"]),
+    ]
+    weights = dict(table=normal((9, 16)), w=normal((16, 16)) / 8, first=[0], eight=[8])
+    proto = model_of(nodes, {"token": np.zeros(1, int), "past": ["old", 16]}, ["y", "keys", "new"], weights)
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "new"
+    return proto
+
+
+def test_the_stretches_whose_shapes_stay_are_lowered_once(tmp_path, device, monkeypatch):
+    model, past = load(proto := deep_decoder(), tmp_path, device), np.zeros((0, 16), np.float32)
+    traces, results = counted(monkeypatch, tracing.Tracer, "finish"), []
+    for step in range(12):
+        wanted = by_reference(proto, token=(token := np.array([step % 9])), past=past)
+        results += zip(given := model(token, past), wanted, strict=True)
+        past = given[1]
+        assert len(traces) == 2 * (step > executor.STEADY_CALLS)
+    for result, expected in results:  # later calls have left them alone
+        assert_close(result, expected)
+    with pytest.raises(IndexError, match=r"^Model: Gather node 'embed': "):
+        model(np.array([9]), past)
+
+
+def test_each_result_is_memory_of_its_own(tmp_path):
+    nodes = [node("Relu", ["x"], ["y"]), *(node("Identity", [name], [f"same_{name}"]) for name in "xyw")]
+    outputs = ["y", "same_y", "same_x", "same_w"]
+    model = load(model_of(nodes, {"x": ["n"]}, outputs, dict(w=np.ones(2000, np.float32))), tmp_path)
+    for size in (3, 4):
+        results = model(x := np.ones(size, np.float32))
+        for y in (*results, x):
+            assert (y == 1).all()
+            y[...] = 0
+
+
 def test_a_growing_cache(tmp_path, device):
     model, past = load(proto := decoder(), tmp_path, device), np.zeros((0, 16), np.float32)
     for new in (5, 1, 1, 1):

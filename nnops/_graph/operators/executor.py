@@ -1,48 +1,68 @@
 """Runs a graph on inputs of any size.
 
 Lowering a trace takes as long as many calls, and saves only part of each. So a shape runs node by node, on the same
-packed weights, until it has shown that it will come back. A graph without open sizes is lowered at once.
+packed weights, until it has shown that it will come back. A graph without open sizes is lowered at once. Where
+only some inputs keep their shapes, the stretches of the graph that follow those are lowered.
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from nnops._api.array import Array
 from nnops._base.collector import collector_paused
 from nnops._base.errors import BAD_PROBLEM, ValuesNeededError
 from nnops._base.operand import Shape
 from nnops._base.settings import threads
+from nnops._base.tensor import Tensor
 from nnops._graph.compiled import CompiledFunction, Executable
-from nnops._graph.operators.graph import Graph, Value
-from nnops._graph.operators.interpreter import run_to_arrays
+from nnops._graph.operators.graph import Graph, Node, Value
+from nnops._graph.operators.interpreter import Watcher, run_to_arrays
 from nnops._graph.operators.layers import fuse_layers
 from nnops._graph.operators.patterns import join_idioms
 from nnops._graph.operators.shapes import join_shape_arithmetic
 from nnops._graph.operators.splitting import Split, split
+from nnops._graph.operators.stretches import Function, form_of, with_stretches
 from nnops._runtime.arena import Arena, current_arena
-from nnops._runtime.constants import Constant
+from nnops._runtime.constants import Constant, memory_of, owner_of
 from nnops._runtime.devices import CPU, Device, default_device
 from nnops._runtime.recording import Trace, recording, recording_to
 
 CALLS_IN_A_ROW = 3  # with one shape, the last of which lowers it
 _CALLS_IN_ALL = 64  # the same, between calls with other shapes, while no lowered one has to make room
+STEADY_CALLS = 3  # in a row in which the same inputs keep their shapes. The last two are watched.
+_MAX_STEADY = 4  # graphs with lowered stretches
 _MAX_COUNTED = 1024  # shapes
 _MAX_LOWERED = 32
 
 Shapes: TypeAlias = tuple[Shape, ...]
-Function: TypeAlias = Callable[..., Sequence[Any]]
+SteadyShapes: TypeAlias = tuple[Shape | None, ...]  # None for an input whose shape has just changed
 # Gives the executable that is kept under a key, or else makes it and keeps it.
 ExecutableCache: TypeAlias = Callable[[object, Callable[[], Executable]], Executable]
 
 
-def _run(graph: Graph, device: Device, outer: dict[Value, Any], inputs: Sequence[Array]) -> list[Any]:
+def _run(
+    graph: Graph,
+    device: Device,
+    outer: dict[Value, Any],
+    inputs: Sequence[Array],
+    watch: Watcher | None = None,
+) -> list[Any]:
     with default_device(device):
-        return run_to_arrays(graph, outer, *inputs)
+        return run_to_arrays(graph, outer, *inputs, watch=watch)
 
 
-class _CompiledGraph(CompiledFunction):
+class _CompiledNodes(CompiledFunction):
+    @collector_paused()
+    def _traced(self, *arguments: Any) -> Any:
+        return super()._traced(*arguments)
+
+
+class _CompiledGraph(_CompiledNodes):
     """With a `cache`, it is traced only if no earlier process has done that. `part` tells a model's graphs apart."""
 
     def __init__(
@@ -50,10 +70,6 @@ class _CompiledGraph(CompiledFunction):
     ) -> None:
         super().__init__(lambda *inputs: _run(graph, device, {}, inputs))
         self._cache, self._part, self._constants = cache, part, list[Constant]()
-
-    @collector_paused()
-    def _traced(self, *arguments: Any) -> Any:
-        return super()._traced(*arguments)
 
     def _executable(self, args: Any, kwargs: Any) -> Executable:
         make = partial(super()._executable, args, kwargs)
@@ -72,18 +88,60 @@ class _CompiledGraph(CompiledFunction):
         return executable
 
 
-def _copies(results: Sequence[Array]) -> list[Array]:
-    """A result may be a weight, an input or a view, so the caller gets a copy."""
-    return [y.copy() for y in results]
+def _for_the_caller(results: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
+    """Copies of those results that are not memory of their own: weights, inputs, views and an arena's blocks."""
+    taken = {id(owner_of(x._tensor)) for x in inputs}
+
+    def is_its_own(y: Tensor) -> bool:
+        if type(y) is not np.ndarray or not (y.flags.c_contiguous and y.flags.writeable) or memory_of(y):
+            return False
+        owner: Any = owner_of(y)
+        is_free = id(owner) not in taken
+        taken.add(id(owner))
+        return is_free and owner.flags.owndata and owner.nbytes <= 2 * y.nbytes
+
+    return [y if is_its_own(y._tensor) else y.copy() for y in results]
 
 
 def _stepwise(graph: Graph, device: Device, *inputs: Array) -> list[Array]:
-    return _copies(_run(graph, device, {}, inputs))
+    return _for_the_caller(_run(graph, device, {}, inputs), inputs)
 
 
 def _in_two_parts(head: Function, parts: Split, device: Device, *inputs: Array) -> list[Array]:
     cut = dict(zip(parts.head.outputs, head(*inputs), strict=True))
-    return _copies(_run(parts.tail, device, cut, inputs))
+    return _for_the_caller(_run(parts.tail, device, cut, inputs), inputs)
+
+
+class _SteadyInputs:
+    """Runs the calls of a new shape, and notices when some inputs with open sizes keep theirs from call to call."""
+
+    def __init__(self, graph: Graph, device: Device) -> None:
+        self._graph, self._device = graph, device
+        self._is_open = [x.shape is None or None in x.shape for x in graph.inputs]
+        self._stretched: dict[SteadyShapes, Graph] = {}
+        # The last call's shapes, those of them that were steady, for how many calls, and what was seen of its values.
+        self._latest: tuple[Shapes, SteadyShapes, int, dict[Value, Hashable]] = (), (), 0, {}
+
+    def __call__(self, shapes: Shapes, inputs: Sequence[Array]) -> list[Any]:
+        before, was_steady, in_a_row, earlier_forms = self._latest
+        steady = tuple([a if a == b else None for a, b in zip(shapes, before, strict=False)])
+        is_promising = None in steady and any(itertools.compress(steady, self._is_open))
+        in_a_row = is_promising * (in_a_row + 1 if steady == was_steady else 1)
+        forms: dict[Value, Hashable] = {}
+        if steady in self._stretched or in_a_row < STEADY_CALLS - 1:
+            self._latest = shapes, steady, in_a_row, forms
+            return _run(self._stretched.get(steady, self._graph), self._device, {}, inputs)
+
+        def watch(node: Node, values: dict[Value, Any]) -> None:
+            forms.update((y, form_of(values[y])) for y in node.outputs if y in values)
+
+        forms.update(zip(self._graph.inputs, map(form_of, inputs), strict=True))
+        results = _run(self._graph, self._device, {}, inputs, watch)
+        self._latest = shapes, steady, in_a_row, forms
+        if earlier_forms:
+            graph = with_stretches(self._graph, earlier_forms, forms, _CompiledNodes)
+            self._stretched = dict([*self._stretched.items(), (steady, graph)][-_MAX_STEADY:])
+        return results
 
 
 class Executor:
@@ -99,6 +157,7 @@ class Executor:
         # With open sizes, a process's first call needs no executable. One on OpenCL holds the device's buffers.
         self._cache = cache if device is CPU and not self._has_open_sizes else None
         self._lowered: dict[Shapes, Function] = {}
+        self._new_shapes = _SteadyInputs(graph, device)
         self._idle: list[Arena] = []
         self._is_prepared = False
         self._calls: dict[Shapes, int] = {}
@@ -117,7 +176,7 @@ class Executor:
             self._latest = None, 0
             return lowered(*inputs)
         if self._has_open_sizes and not self._has_come_back(shapes):
-            return self._in_an_arena(inputs)
+            return self._in_an_arena(shapes, inputs)
         return self._lower(shapes, inputs)
 
     @collector_paused()
@@ -130,7 +189,7 @@ class Executor:
         )
         self._is_prepared = True
 
-    def _in_an_arena(self, inputs: Sequence[Array]) -> list[Array]:
+    def _in_an_arena(self, shapes: Shapes, inputs: Sequence[Array]) -> list[Array]:
         if not self._is_prepared:
             self._prepare(inputs)
         try:
@@ -139,7 +198,7 @@ class Executor:
             arena = Arena()
         token = current_arena.set(arena)
         try:
-            return _stepwise(self._graph, self._device, *inputs)
+            return _for_the_caller(self._new_shapes(shapes, inputs), inputs)
         finally:
             current_arena.reset(token)
             self._idle.append(arena)

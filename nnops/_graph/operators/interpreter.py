@@ -6,8 +6,8 @@ shapes stay on the host, and out of any trace. A quantized value is its plain in
 
 import contextlib
 import math
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,9 +27,11 @@ MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)  # what a bad no
 _MAX_REMEMBERED = 2048  # results of shape arithmetic, for each graph
 SHAPE_SIZE = 16  # elements
 
+Watcher: TypeAlias = Callable[[Node, dict[Value, Any]], None]
 
-def run(graph: Graph, outer: dict[Value, Any], /, *arguments: Any) -> list[Any]:
-    """`outer` holds the values that the graph captures."""
+
+def run(graph: Graph, outer: dict[Value, Any], /, *arguments: Any, watch: Watcher | None = None) -> list[Any]:
+    """`outer` holds the values that the graph captures. `watch` is shown each node with the values at hand."""
     values = outer | dict(zip(graph.inputs, arguments, strict=True))
     token, last_uses = scope.set(scope.get()), graph.last_uses
     try:
@@ -38,6 +40,8 @@ def run(graph: Graph, outer: dict[Value, Any], /, *arguments: Any) -> list[Any]:
                 continue
             scope.set(node)
             run_node(node, values, graph.shape_arithmetic)
+            if watch is not None:
+                watch(node, values)
             for value in last_uses[node]:
                 values.pop(value, None)
     finally:
@@ -45,11 +49,13 @@ def run(graph: Graph, outer: dict[Value, Any], /, *arguments: Any) -> list[Any]:
     return [values.get(value, value.data) for value in graph.outputs]
 
 
-def run_to_arrays(graph: Graph, outer: dict[Value, Any], /, *arguments: Array) -> list[Any]:
+def run_to_arrays(
+    graph: Graph, outer: dict[Value, Any], /, *arguments: Array, watch: Watcher | None = None
+) -> list[Any]:
     """The same, with every result on the default device."""
     return [
         list(map(placed, result)) if isinstance(result, list) else _on_device(value, result, Passing.ARRAY)
-        for value, result in zip(graph.outputs, run(graph, outer, *arguments), strict=True)
+        for value, result in zip(graph.outputs, run(graph, outer, *arguments, watch=watch), strict=True)
     ]
 
 
@@ -75,6 +81,8 @@ def run_node(node: Node, values: dict[Value, Any], remembered: dict[Hashable, An
     try:
         results = _results(node, values, {} if remembered is None else remembered)
     except (*MISFITS, *BAD_PROBLEM) as error:
+        if not node.label:  # it stands for several, one of which has been named
+            raise
         raise _in_context(error, node.label) from None
     if not node.is_constant:
         for position, value in enumerate(node.outputs):
