@@ -7,9 +7,10 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import NoReturn, get_args
 
 import nnops as nn
+from nnops._base.options import Precision
 from nnops._cli.bench import bench
 from nnops._cli.info import info
 from nnops._cli.inputs import parse_shape
@@ -39,6 +40,9 @@ def _seconds(text: str) -> float:
 def _add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an .onnx or .tflite file")
     parser.add_argument("--device", default="cpu", help="cpu (the default), cl or cl:N")
+    parser.add_argument(
+        "--precision", choices=get_args(Precision), default="default", help="of the model's layers"
+    )
     parser.add_argument(
         "--shape", type=parse_shape, action="append", default=[], metavar="[NAME=]SIZES",
         help="of an input with open axes, such as 8,224,224,3, or 1,8..200 for sizes that change. Give it once for "

@@ -11,6 +11,7 @@ import numpy as np
 
 import nnops as nn
 from nnops._base.operand import Shape
+from nnops._base.options import Precision
 from nnops._base.tensor import HostArray
 from nnops._cli.inputs import GivenShape, answers, samples, shape_sets
 from nnops._cli.terminal import print_field, print_table, repeat_with_progress
@@ -109,6 +110,7 @@ def _print_layers(layers: Sequence[_Layer], top: int | None) -> None:
 def bench(
     model: str,
     device: str,
+    precision: Precision,
     shape: Sequence[GivenShape],
     runs: int | None,
     threads: int | None,
@@ -118,7 +120,7 @@ def bench(
         nn.set_num_threads(threads)
     home = nn.Device(device)
     ((load_time, loaded),) = repeat_with_progress(
-        "loading", 1, partial(_timed, partial(nn.load_model, model, device=home))
+        "loading", 1, partial(_timed, partial(nn.load_model, model, device=home, precision=precision))
     )
     sets = shape_sets(loaded, shape, max(runs or _NEW_SIZES, 2))
     inputs = samples(loaded, sets.pop(len(sets) // 2))

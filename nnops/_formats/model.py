@@ -11,10 +11,13 @@ import numpy as np
 
 from nnops._api.array import Array
 from nnops._api.host import is_foreign_array
+from nnops._base import arguments
 from nnops._base.array_like import ArrayLike
 from nnops._base.collector import collector_paused
 from nnops._base.errors import named, require_known_format
 from nnops._base.forking import lazy_import
+from nnops._base.options import Precision
+from nnops._core.convolution.rules import PRECISIONS
 from nnops._formats.inputs import as_input, in_order
 from nnops._formats.network import Network
 from nnops._formats.stored import stored_or_read
@@ -23,6 +26,7 @@ from nnops._interop.call import in_kind_of
 from nnops._interop.lazy import call_lazily, is_lazy
 from nnops._ops.spec import ArraySpec
 from nnops._runtime.devices import Device, DeviceLike, chosen_device
+from nnops._runtime.precision import model_precision
 from nnops._runtime.recording import recording
 
 PICKLE_FORMAT = 1
@@ -38,18 +42,22 @@ class Model:
     Several outputs come as a tuple.
     """
 
-    __slots__ = ("__weakref__", "_device", "_executor", "_kind", "_network")
+    __slots__ = ("__weakref__", "_device", "_executor", "_kind", "_network", "_precision")
     _executor: Executor
     _device: Device
     _kind: str
     _network: Network
+    _precision: Precision
 
     def __init__(self) -> None:
         raise TypeError("make a Model with nn.load_model")
 
-    def _set_up(self, kind: str, network: Network, device: Device) -> Model:
-        self._kind, self._network, self._device = kind, network, device
-        self._executor = Executor(network.graph, device, network.executable)
+    def _set_up(self, kind: str, network: Network, device: Device, precision: Precision) -> Model:
+        self._kind, self._network, self._device, self._precision = kind, network, device, precision
+        stored = network.executable  # unlike the graph, it depends on the precision
+        self._executor = Executor(
+            network.graph, device, stored and (lambda key, make: stored((key, precision), make))
+        )
         return self
 
     @property
@@ -69,10 +77,9 @@ class Model:
 
     def to_device(self, device: DeviceLike, /) -> Model:
         """Return a copy on `device`, or the model itself if it is there already."""
-        target = Device(device)
-        return (
-            self if target is self._device else read_model(self._kind, self._network.serialized, None, target)
-        )
+        if (target := Device(device)) is self._device:
+            return self
+        return read_model(self._kind, self._network.serialized, None, target, self._precision)
 
     @named
     def __call__(self, /, *inputs: ArrayLike, **named_inputs: ArrayLike) -> Any:
@@ -81,8 +88,12 @@ class Model:
         if is_lazy(first := values[0] if values else None):
             return call_lazily(first, Model.__call__, (self, *inputs), named_inputs)
         arrays = [as_input(name, specs[name], value) for name, value in zip(specs, values, strict=True)]
-        with np.errstate(all="ignore"):  # NaN and infinity are results like any other, on every device
-            results = self._executor(*arrays)
+        token = model_precision.set(self._precision)
+        try:
+            with np.errstate(all="ignore"):  # NaN and infinity are results like any other, on every device
+                results = self._executor(*arrays)
+        finally:
+            model_precision.reset(token)
         first = np.asarray(first) if isinstance(first, np.generic) else first
         if type(first) is not Array and is_foreign_array(first) and recording.get() is None:
             results = [in_kind_of(first, np.asarray(result)) for result in results]
@@ -96,12 +107,13 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         data = self._network.serialized()
-        return {"format": PICKLE_FORMAT, "kind": self._kind, "data": data, "device": self._device}
+        state = {"format": PICKLE_FORMAT, "kind": self._kind, "data": data, "device": self._device}
+        return state if self._precision == "default" else state | {"precision": self._precision}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_known_format("model", state, PICKLE_FORMAT)
-        kind, device = state["kind"], state["device"]
-        self._set_up(kind, reader(kind).read(state["data"], None, device), device)
+        kind, device, precision = state["kind"], state["device"], state.get("precision", "default")
+        self._set_up(kind, reader(kind).read(state["data"], None, device), device, precision)
 
 
 def reader(kind: str) -> Any:
@@ -114,7 +126,9 @@ def reader(kind: str) -> Any:
     return lazy_import(f"nnops._formats.{kind}.reading")
 
 
-def read_model(kind: str, data: Callable[[], bytes], file: Path | None, device: Device) -> Model:
+def read_model(
+    kind: str, data: Callable[[], bytes], file: Path | None, device: Device, precision: Precision = "default"
+) -> Model:
     """Other files that the model names lie beside `file`. With none, it may name no others."""
 
     def read() -> Network:
@@ -124,11 +138,13 @@ def read_model(kind: str, data: Callable[[], bytes], file: Path | None, device: 
 
     with collector_paused():
         network = read() if file is None else stored_or_read(file, device, read)
-        return object.__new__(Model)._set_up(kind, network, device)
+        return object.__new__(Model)._set_up(kind, network, device, precision)
 
 
 @named
-def load_model(path: str | os.PathLike[str], *, device: DeviceLike | None = None) -> Model:
+def load_model(
+    path: str | os.PathLike[str], *, device: DeviceLike | None = None, precision: Precision = "default"
+) -> Model:
     """Read a network from an ``.onnx`` or a ``.tflite`` file, which takes the extra of that name.
 
     Parameters
@@ -137,6 +153,8 @@ def load_model(path: str | os.PathLike[str], *, device: DeviceLike | None = None
         The file. Any external data must be in its folder or below, or, if it is a link, in that of its target.
     device : Device or str, optional
         Where the model runs. By default, the default device.
+    precision : {"default", "strict", "fast"}
+        How much accuracy its layers may trade for speed, as for `conv2d`.
 
     Raises
     ------
@@ -146,6 +164,7 @@ def load_model(path: str | os.PathLike[str], *, device: DeviceLike | None = None
         If the file is damaged, or is no model.
     """
     file, home = Path(path), chosen_device(device)
+    precision = arguments.choice("precision", precision, PRECISIONS)
     kind = file.suffix.lower()[1:]
     if kind not in _KINDS:
         raise ValueError(f"a model's name must end in .onnx or .tflite, got {file.name!r}")
@@ -153,4 +172,4 @@ def load_model(path: str | os.PathLike[str], *, device: DeviceLike | None = None
         raise ValueError(
             f"the file has {size} bytes, and an ONNX model, without external data, is below 2 GiB"
         )
-    return read_model(kind, file.read_bytes, file, home)
+    return read_model(kind, file.read_bytes, file, home, precision)

@@ -24,6 +24,7 @@ from nnops._interop.signatures import weighted_operator
 from nnops._ops.constant_layers import run_layer
 from nnops._ops.padding import extended
 from nnops._runtime.dispatch import Rule, find_step
+from nnops._runtime.precision import in_force
 
 
 def pads_with_zeros(options: ConvOptions) -> bool:
@@ -70,6 +71,8 @@ def convolve(
     out: ArrayLike | None,
 ) -> SameKind:
     call, rule = _call(rule_of(options), x, w, bias, out_quant, out)
+    if (precision := in_force(options.precision)) is not options.precision:
+        options = options._replace(precision=precision)
     if pads_with_zeros(options):
         return call.answer(run_layer(call.device, rule, (options,), call.tensors, call.out))
     weights = call.tensors[1:]
@@ -324,4 +327,5 @@ def linear(
     array([11.,  0.])
     """
     call, rule = _call(linear_rule, x, w, bias, out_quant, out)
-    return call.answer(run_layer(call.device, rule, (activation, precision), call.tensors, call.out))
+    options = activation, in_force(precision)
+    return call.answer(run_layer(call.device, rule, options, call.tensors, call.out))
