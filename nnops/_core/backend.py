@@ -169,6 +169,9 @@ class Backend(ABC):
     def recorded(self, work: Callable[[], None]) -> list[Action]:
         """Actions that do what `work` would, on the same memory. It only runs recordable plans, and `host_callback`."""
 
+    def expect_model(self) -> None:  # noqa: B027
+        """A model is about to be read for the first time. Get ready, meanwhile, to compile its kernels."""
+
     def prepare(self, plans: Iterable[Plan]) -> None:  # noqa: B027
         """Compile the plans' kernels now, if doing them together is quicker than each on its first run."""
 

@@ -132,6 +132,7 @@ def read_model(
     """Other files that the model names lie beside `file`. With none, it may name no others."""
 
     def read() -> Network:
+        device._backend.expect_model()
         # No name here holds the bytes, so that the reader can free them once it has parsed them.
         network: Network = reader(kind).read(data(), file, device)
         return network

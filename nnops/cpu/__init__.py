@@ -14,7 +14,7 @@ from nnops._core.convolution.polyphase import add_algorithms
 from nnops._core.expression import Expr
 from nnops._core.families import in_families
 from nnops.cpu.map.plan import is_plain_arithmetic
-from nnops.cpu.runtime import pool, target
+from nnops.cpu.runtime import compiler, pool, target
 from nnops.cpu.runtime.memory import WORTH_ALIGNING, aligned_empty
 
 
@@ -52,6 +52,9 @@ class CpuBackend(Backend):
 
     def recorded(self, work: Callable[[], None]) -> list[Action]:
         return pool.recorded(work)
+
+    def expect_model(self) -> None:
+        compiler.expect_many()
 
     def prepare(self, plans: Iterable[Plan]) -> None:
         pool.prepare((kernel for plan in plans for kernel in plan.kernels()), will_record=True)

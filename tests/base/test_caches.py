@@ -69,7 +69,7 @@ def test_kernels_of_another_version_or_cpu_are_not_used(tmp_path, monkeypatch):
     recipe, host = compiler.Recipe("pool", "serve"), target.host()
     for machine in (host, host, host._replace(cpu="generic"), host._replace(features="")):
         compiler._object_code(recipe, machine)
-    monkeypatch.setattr(compiler, "_toolchain_digest", lambda: b"another version")
+    monkeypatch.setattr(compiler, "toolchain_digest", lambda: b"another version")
     compiler._object_code(recipe, host)
     assert len(files_in(tmp_path)) == 4
 

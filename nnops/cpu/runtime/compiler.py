@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from nnops._base.collector import collector_paused
 from nnops._base.disk_cache import Entry
-from nnops._base.forking import no_fork
+from nnops._base.forking import lazy_import, no_fork
 from nnops._base.interrupts import interruptibly
 from nnops._base.progress import Compilation, compiling
 from nnops._base.settings import threads
@@ -30,6 +30,7 @@ from nnops.cpu.runtime.target import Target
 STOP = "nnops_stop"
 stop = ctypes.c_int64()
 _MAX_THREADS = 4  # that compile. They take turns at the front end, which keeps no more than these busy.
+_PROCESSES = "nnops.cpu.runtime.compiler_processes"
 _PACKAGE = Path(__file__).parents[2]
 # Compiled code knows Python only by these functions of its stable ABI, so all versions can share one cache.
 PYTHON_API = (
@@ -129,15 +130,24 @@ def _side_by_side(work: Callable[[Recipe], None], recipes: list[Recipe]) -> None
 
 
 def _entry(recipe: Recipe, target: Target) -> Entry:
-    return Entry("cpu", recipe.function, _toolchain_digest() + repr((recipe, target)).encode())
+    return Entry("cpu", recipe.function, toolchain_digest() + repr((recipe, target)).encode())
 
 
 def _object_code(recipe: Recipe, target: Target) -> bytes:
     entry = _entry(recipe, target)
     code = entry.read()
     if code is None:
-        entry.offer(code := importlib.import_module("nnops.cpu.codegen.build").object_code(recipe, target))
+        code = importlib.import_module(_PROCESSES).object_code((toolchain_digest(), recipe, target))
+        code = code or importlib.import_module("nnops.cpu.codegen.build").object_code(recipe, target)
+        entry.offer(code)
     return code
+
+
+def expect_many() -> None:
+    """If nothing has ever been compiled, get other processes ready to help."""
+    is_first = not _loaded and _entry(Recipe("pool", "launch"), targets.host()).read() is None
+    if is_first and threads.count > 1:
+        lazy_import(_PROCESSES).start(min(threads.count, _MAX_THREADS))
 
 
 @functools.cache
@@ -156,7 +166,7 @@ def _sources() -> list[Path]:
 
 
 @functools.cache
-def _toolchain_digest() -> bytes:
+def toolchain_digest() -> bytes:
     """Changes with any kernel source, and with the version of Numba or LLVM."""
     import llvmlite
 

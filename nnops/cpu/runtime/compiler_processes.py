@@ -1,0 +1,76 @@
+"""Other processes that compile kernels, for a first model on an empty cache.
+
+They import Numba while this process reads the model, and then run its front end side by side, which threads can't.
+They only save time: whatever they don't deliver is compiled here, as it is without them.
+"""
+
+import atexit
+import contextlib
+import faulthandler
+import os
+import pickle
+import subprocess
+import sys
+from typing import Any
+
+from nnops._base.collector import collector_paused
+
+_LIFETIME = 20  # seconds after its last request, when a process ends by itself
+_idle: list[subprocess.Popen[bytes]] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+def start(count: int) -> None:
+    # An application that embeds Python gives its own program as the executable.
+    if _idle or not os.path.basename(sys.executable or "").lower().startswith("python"):
+        return
+    command = [sys.executable, "-P", "-c", f"import {__name__} as module; module.serve()"]
+    environment = os.environ | dict(PYTHONPATH=os.pathsep.join(map(str, sys.path)), OPENBLAS_NUM_THREADS="1")
+    pipes: Any = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    with contextlib.suppress(OSError):
+        for _ in range(count):  # in sessions of their own, which Ctrl-C doesn't reach
+            _idle.append(subprocess.Popen(command, env=environment, start_new_session=True, **pipes))
+
+
+def object_code(request: object) -> bytes | None:
+    """None if no process can answer. `request` is a toolchain's digest, a recipe and a target."""
+    try:
+        process: Any = _idle.pop()
+    except IndexError:
+        return None
+    with contextlib.suppress(OSError, EOFError, pickle.PickleError):
+        if process.poll() is None:
+            pickle.dump(request, process.stdin)
+            process.stdin.flush()
+            code: bytes = pickle.load(process.stdout)
+            _idle.append(process)
+            return code
+    _stop(process)
+    return None
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(OSError), process:  # which closes its pipes, and waits
+        process.kill()
+
+
+@atexit.register
+def _stop_all() -> None:
+    while _idle:
+        _stop(_idle.pop())
+
+
+def serve() -> None:
+    """The other side. Any error ends it, and so does the end of its input."""
+    with collector_paused():
+        from nnops.cpu.codegen import build
+        from nnops.cpu.runtime.compiler import toolchain_digest
+
+        while True:
+            faulthandler.dump_traceback_later(_LIFETIME, exit=True)
+            digest, recipe, target = pickle.load(sys.stdin.buffer)
+            if digest != toolchain_digest():  # the import path has led to another version
+                return
+            pickle.dump(build.object_code(recipe, target), sys.stdout.buffer)
+            sys.stdout.buffer.flush()
