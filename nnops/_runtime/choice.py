@@ -77,5 +77,9 @@ def keep_winner(device: Device, problem: Problem, choice: Choice) -> None:
             stacklevel=3,
         )
     finally:
-        device._plans.clear()
-        tuning.changes += 1
+        forget_plans(device)
+
+
+def forget_plans(device: Device) -> None:
+    device._plans.clear()
+    tuning.changes += 1

@@ -2,6 +2,8 @@
 
 from nnops._base import arguments, settings
 from nnops._base.errors import named
+from nnops._runtime.choice import forget_plans
+from nnops._runtime.devices import CPU
 
 
 @named
@@ -10,7 +12,10 @@ def set_num_threads(n: int) -> None:
 
     No other library's threads are affected, and results don't depend on the number.
     """
-    settings.threads.count = settings.checked_threads("n", arguments.integer("n", n))
+    count = settings.checked_threads("n", arguments.integer("n", n))
+    if count != vars(settings.threads).get("count"):
+        settings.threads.count = count
+        forget_plans(CPU)  # their tasks are sized for the threads
 
 
 def get_num_threads() -> int:

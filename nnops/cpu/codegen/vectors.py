@@ -251,8 +251,9 @@ class Pointer:
             name = f"masked.store.v{value.lanes}{raw.type.element.intrinsic_name}.p0"
             call_llvm(name, ir.VoidType(), raw, pointer, _I32(1), mask.raw)
 
-    def prefetch(self) -> None:
-        call_llvm("prefetch.p0", ir.VoidType(), self._raw, _I32(0), _I32(3), _I32(1))
+    def prefetch(self, level: int = 1) -> None:
+        """Into the cache of that level."""
+        call_llvm("prefetch.p0", ir.VoidType(), self._raw, _I32(0), _I32(4 - level), _I32(1))
 
 
 def pointers(buffers: Pointer, *dtypes: DType) -> list[Pointer]:

@@ -12,6 +12,7 @@ from nnops._core.convolution.epilogue import Epilogue
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import packed_weights
 from nnops._core.expression import constant, placeholder
+from nnops.cpu.convolution.blocking import Product, blocking
 from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layout_cycles, parameter_sizes
 from nnops.cpu.convolution.quantized import dense_operands, dense_tiles
 from nnops.cpu.convolution.tiles import Tile
@@ -74,30 +75,31 @@ class GemmPlan(ConvolutionPlan):
         most_pixels = min(_BLOCK_BYTES // (slice_depth * word_bytes), 16 * tile.pixels)
         if problem.w.size * itemsize <= _BLOCK_BYTES and problem.plane == 1:
             most_pixels = min(most_pixels, _OUTPUT_BYTES // (problem.group_filters * itemsize))
-        block = round_up(max(most_pixels, 1), tile.pixels)
-        block = round_up(ceil_div(problem.pixels, ceil_div(problem.pixels, block)), tile.pixels)
-        panel_cost = (depth + 8) * block * tile.vectors // 2
-        panel_block = min(
-            panels, _MAX_BLOCK_FILTERS // tile.filters, max(ceil_div(TASK_COST, panel_cost), 4 * (slices > 1))
+        panel_cycles = (depth + 8) * tile.vectors / 2
+        most_pixels = round_up(max(most_pixels, 1), tile.pixels)
+        most_panels = max(math.ceil(TASK_COST / (most_pixels * panel_cycles)), 4 * (slices > 1))
+        product = Product(
+            problem.pixels,
+            panels,
+            tile.pixels,
+            panel_cycles,
+            pixel_bytes=problem.depth * self.x_dtype.itemsize,
+            panel_bytes=depth * tile.filters * word_bytes,
+            result_bytes=tile.filters * problem.result.dtype.itemsize,
+            most_pixels=most_pixels,
+            most_panels=min(most_panels, _MAX_BLOCK_FILTERS // tile.filters),
+            has_short_tiles=True,
         )
-        blocks, panel_blocks = ceil_div(problem.pixels, block), ceil_div(panels, panel_block)
+        cut = blocking(product)
 
-        sizes = self.sizes | dict(
-            depth=depth,
-            slices=slices,
-            last_panel=last_panel if self._pack_last else problem.filters,
-            slice_depth=slice_depth,
-            pixel_step=pixel_step,
-            block=block,
-            blocks=blocks,
-            panels=panels,
-            panel_block=panel_block,
-            panel_blocks=panel_blocks,
-            by_panel=problem.w.size > problem.x.size,
+        sizes = self.sizes | cut._asdict()
+        sizes |= dict(
+            depth=depth, slices=slices, slice_depth=slice_depth, pixel_step=pixel_step, panels=panels
         )
-        partial_sums = (block + tile.pixels) * panel_block * tile.filters * itemsize * (slices > 1)
-        constants, cost = self.constants | tile._asdict(), blocks * panels * panel_cost
-        self.kernel = Kernel("gemm.gemm", constants, sizes, blocks * panel_blocks, cost, partial_sums)
+        sizes["last_panel"] = last_panel if self._pack_last else problem.filters
+        partial_sums = (cut.block + tile.pixels) * cut.panel_block * tile.filters * itemsize * (slices > 1)
+        constants = self.constants | tile._asdict()
+        self.kernel = Kernel("gemm.gemm", constants, sizes, cut.tasks, product.cost, partial_sums)
         self.workspace += self.kernel.workspace
 
     def _share_kernel(self, problem: Convolution, tile: Tile) -> None:

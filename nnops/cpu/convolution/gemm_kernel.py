@@ -1,7 +1,8 @@
 """A matrix product of pixels by filters.
 
 The weights are packed in panels of (depth, the filters of one tile). A task takes a block of pixels and some panels,
-one slice of the depth at a time. Between slices, its sums wait in the thread's scratch memory.
+one slice of the depth at a time. Between slices, its sums wait in the thread's scratch memory. A network's weights
+come from far away, so while the tiles work on one slice of a panel they prefetch the next.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,8 +24,16 @@ from nnops.cpu.convolution.epilogue_kernel import (
     store_pixels,
     store_rows,
 )
-from nnops.cpu.convolution.product_kernel import row_tiles, zero_sums
+from nnops.cpu.convolution.product_kernel import row_tiles, shared_prefetch, zero_sums
 from nnops.cpu.convolution.quantized import Exact
+
+
+def _next_slice(p: Any, panel: Value, slot: Value, part: Value) -> Value:
+    """The row of the packed weights that is needed next: by this task, or else by one with the following panels."""
+    has_panel = (slot + 1 < p.panel_block) & (panel + 1 < p.panels)
+    in_this_task = select(has_panel, (panel + 1) * p.depth, (panel - slot) * p.depth + p.slice_depth)
+    in_next_task = select(panel + 1 < p.panels, (panel + 1) * p.depth, 0)
+    return select(has_panel | (part + 1 < p.slices), in_this_task + part * p.slice_depth, in_next_task)
 
 
 def gemm(
@@ -51,6 +60,12 @@ def gemm(
         depth = minimum(p.depth - first_term, p.slice_depth)
         x, weights = x + first_term * terms, w + (panel * p.depth + first_term) * width
         first, filters, is_last = minimum(panel * width, p.last_panel), p.filters, (part + 1).equals(p.slices)
+        ahead = shared_prefetch(
+            w + _next_slice(p, panel, slot, part) * width,
+            width,
+            (end - start + (pixels - 1)) // pixels,
+            level=2,
+        )
 
         def shared(rows: Sequence[Sequence[Value]], pixel: Value) -> list[list[Value]]:
             return clamped(p, rows, bias + first, residual + (pixel * p.residual_pixel + first), y_dtype)
@@ -67,7 +82,8 @@ def gemm(
         finish_plain: Finish = (lambda row, pixel: row) if is_shared else finish()
         with loop(start, start + plain, pixels) as pixel:
             sums = zero_sums(dtype, pixels, vectors, lanes, dot)
-            sums.add_products([x + (pixel + row) * pixel_step for row in range(pixels)], weights, depth)
+            inputs = [x + (pixel + row) * pixel_step for row in range(pixels)]
+            sums.add_products(inputs, weights, depth, ahead.after((pixel - start) // pixels * depth))
             values = shared(sums.values, pixel) if is_shared else sums.values
             store_rows(
                 InRegisters(values),
@@ -94,7 +110,9 @@ def gemm(
                 sums = zero_sums(dtype, rows, vectors, lanes, dot)
                 with when(part > 0):
                     sums.load(kept, step)
-                sums.add_products(inputs[:rows], weights, depth)
+                sums.add_products(
+                    inputs[:rows], weights, depth, ahead.after((plain // pixels + tile.number) * depth)
+                )
                 sums.store(kept, step)
             with when(is_last):
                 stored, last = (

@@ -25,6 +25,25 @@ from nnops.cpu.codegen.vectors import (
 from nnops.cpu.convolution.dots import Dot
 
 
+class Prefetch(NamedTuple):
+    """What a tile fetches ahead of time, into the cache of some `level`: `step` bytes further on with each term."""
+
+    start: Pointer
+    step: Value
+    level: int
+
+    def fetch(self, term: Value) -> None:
+        (self.start.view(uint8) + term * self.step).prefetch(self.level)
+
+    def after(self, terms: Value) -> "Prefetch":
+        return self._replace(start=self.start.view(uint8) + terms * self.step)
+
+
+def shared_prefetch(panel: Pointer, width: int, tiles: Value, level: int) -> Prefetch:
+    """Each of so many tiles fetches its share of the next `panel`, which evens out the load on memory."""
+    return Prefetch(panel, constant(width * panel.dtype.itemsize - 1) // tiles + 1, level)
+
+
 class Sums:
     def __init__(self, dtype: DType, rows: int, vectors: int, lanes: int, dot: Dot | None = None) -> None:
         """With a `dot`, each input and weight is a word of several."""
@@ -42,9 +61,9 @@ class Sums:
         inputs: Sequence[Pointer],
         panel: Pointer,
         depth: "Value | int",
-        prefetch: tuple[Pointer, Value] | None = None,
+        prefetch: Prefetch | None = None,
     ) -> None:
-        """``sums[row] += inputs[row][k] * panel[k]`` for each k. `prefetch` is an address and its bytes per k."""
+        """``sums[row] += inputs[row][k] * panel[k]`` for each k."""
         times_plus = Value.times_plus if self._dot is None else partial(dot_plus, self._dot)
         if self._dot is not None:
             inputs = [source.view(self._dtype) for source in inputs]
@@ -52,7 +71,7 @@ class Sums:
         unroll = (3 if depth % 4 else 4) if isinstance(depth, int) else 2 if has_spare_registers else 1
         with loop(0, depth, unroll=unroll) as k:
             if prefetch is not None:
-                (Pointer(prefetch[0].address, uint8) + k * prefetch[1]).prefetch()
+                prefetch.fetch(k)
             value = cache(lambda row: convert(inputs[row][k], self._dtype).broadcast(self._lanes))
             weight = cache(lambda vector: (panel + k * self.width + vector * self._lanes).load(self._lanes))
             for row, vector in self._order:
@@ -99,11 +118,12 @@ class MatrixSums(Sums):
         inputs: Sequence[Pointer],
         panel: Pointer,
         depth: "Value | int",
-        prefetch: tuple[Pointer, Value] | None = None,
+        prefetch: Prefetch | None = None,
     ) -> None:
-        assert prefetch is None
         inputs = [source.view(self._matrix.word) for source in (*inputs, inputs[-1])]
         with loop(0, depth) as k:
+            if prefetch is not None:
+                prefetch.fetch(k)
             pairs = [from_lanes([inputs[row][k], inputs[row + 1][k]]) for row in range(0, self._rows, 2)]
             for block in range(self.width // 2):
                 weights = (panel + k * self.width + 2 * block).load(2)

@@ -10,7 +10,7 @@ from nnops._core.convolution.epilogue import MAX_PARAMETERS
 from nnops.cpu.codegen.vectors import Pointer, Value, as_pointer, compiled, constant, emitted, stack_words
 from nnops.cpu.codegen.walk import copy_row
 from nnops.cpu.runtime.memory import CACHE_LINE
-from nnops.cpu.runtime.pool_kernel import call_kernel
+from nnops.cpu.runtime.pool_kernel import address_of, call_kernel
 
 Y, X, RESIDUAL, STAGES, ZEROS, OPERANDS = range(6)  # then each stage has its sizes, weights and bias
 SCRATCH = OPERANDS + 9
@@ -39,11 +39,6 @@ def run_stage(
     words[3], words[4], words[5], words[6] = buffers[operands + 1], buffers[operands + 2], other, 0
     for task in range(first, last):
         call_kernel(stage[KERNEL], task, 0, words, 0)
-
-
-@emitted
-def address_of(words: Pointer) -> Value:
-    return words.address
 
 
 @compiled

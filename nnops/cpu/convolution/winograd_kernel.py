@@ -38,7 +38,7 @@ from nnops.cpu.codegen.vectors import (
 )
 from nnops.cpu.codegen.walk import scratch_of
 from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, finisher
-from nnops.cpu.convolution.product_kernel import Sums, row_tiles
+from nnops.cpu.convolution.product_kernel import Sums, row_tiles, shared_prefetch
 from nnops.cpu.convolution.quantized import Exact
 
 Shapes = tuple[tuple[int, int], ...]
@@ -221,22 +221,23 @@ class _Steps:
 
         `here` numbers its matrix of weights, and `following` the one that is needed next.
         """
-        c, p, itemsize, width = self._c, self._p, self._dtype.itemsize, self._c.vectors * self._c.lanes
+        c, p, width = self._c, self._p, self._c.vectors * self._c.lanes
         inputs, totals = (
             self._inputs + point * p.input_plane,
             self._sums + (point * p.sums_plane + slot * width),
         )
         depth, input_row, sums_row = p.words, p.input_row, p.sums_row
         weights, next_weights = (self._w + matrix * depth * width for matrix in (here, following))
-        # Each register tile fetches its share of the next matrix, which evens out the load on memory.
-        share = constant(width * itemsize - 1) // ((count + (c.pixels - 1)) // c.pixels) + 1
+        ahead = shared_prefetch(next_weights, width, (count + (c.pixels - 1)) // c.pixels, level=1)
         with row_tiles(count, c.pixels) as tile:
-            ahead = next_weights + tile.number * depth * share // itemsize
             start = inputs + tile.first * input_row
             for rows in tile.each_height():
                 sums = Sums(self._dtype, rows, c.vectors, c.lanes, self._dot)
                 sums.add_products(
-                    [start + input_row * row for row in range(rows)], weights, depth, (ahead, share)
+                    [start + input_row * row for row in range(rows)],
+                    weights,
+                    depth,
+                    ahead.after(tile.number * depth),
                 )
                 sums.store(totals + tile.first * sums_row, sums_row)
 

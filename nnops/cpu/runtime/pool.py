@@ -6,6 +6,7 @@ its tasks itself. The protocol is in `pool_kernel.py`; this module owns the memo
 """
 
 import ctypes
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -21,22 +22,22 @@ from nnops._base.tensor import HostArray
 from nnops._core.command_buffer import Action, command_buffer, host_callback, recording_commands
 from nnops.cpu.runtime.compiler import Recipe, keep_forever, load, load_all, stop
 from nnops.cpu.runtime.memory import CACHE_LINE, aligned_empty, borrow, give_back
+from nnops.cpu.runtime.tasks import threads_worth
 
 # The shared block is int64 words. Its parts are two cache lines apart, so that they don't share one.
 MAX_BUFFERS = 32
-LAUNCH_HEADER = (
-    5  # words before a recorded launch's buffers: kernel, first and last task, threads, buffer count
-)
+LAUNCH_HEADER = 5  # words before a launch's buffers: kernel, first and last task, threads, buffer count
 LAUNCH_WORDS = LAUNCH_HEADER + MAX_BUFFERS
 SLOT_WORDS = 16
-BUSY = 0
-KERNEL, THREADS, BUFFERS = 16, 17, 18
-SLOTS = 64
-STATE, LOCK, INDEX, NEXT_TASK, END_TASK = range(5)  # within a thread's slot
+BUSY, SERIAL, UNFINISHED, REPLAYS, SLOTS = 0, 1, 16, 32, 64
+# Within a thread's slot. Its first cache line changes with every task, and its second hardly ever.
+RANGE, LAUNCH, IS_ASLEEP, LOCK, INDEX = 0, 1, 8, 9, 10
+TASK_BITS = 22  # enough to number the tasks of one launch
 
 _LAUNCH, _LAUNCH_EACH, _SERVE = (Recipe("pool", name) for name in ("launch", "launch_each", "serve"))
 _METH_FASTCALL = 0x80
-_MIN_COST_PER_THREAD = 20_000  # in cycles, roughly: handing out less costs more than it saves
+# In cycles, roughly. Outside a replay the workers may be asleep, and less isn't worth waking them.
+_MIN_EAGER_COST = 40_000
 # Python gets a turn about this often, to see Ctrl-C. A cost can be ten times too low.
 _SLICE_COST = 100_000_000
 _LONG_TASK = 200_000_000  # Ctrl-C can't wait for the end of a task that costs more
@@ -115,10 +116,13 @@ class Kernel:
     sizes
         Integers that the kernel reads as attributes of its argument ``p``.
     tasks, cost
-        The number of independent tasks, and about how many cycles they take together.
+        The number of independent tasks, and about how many cycles they take together. `tasks.py` helps to size them.
     scratch
         The bytes that each thread needs for itself. They are the last buffer, and each thread's part is preceded
         by a cache line whose first word is zero at the start of a launch.
+    barriers, shared
+        A task whose number is a barrier starts only once all those before it have finished. Such phases can pass data
+        in `shared` bytes, which take the place of `scratch`: every thread finds the same ones there.
     """
 
     def __init__(
@@ -129,15 +133,25 @@ class Kernel:
         tasks: int,
         cost: int,
         scratch: int = 0,
+        *,
+        barriers: Sequence[int] = (),
+        shared: int = 0,
     ) -> None:
         module, function = name.split(".")
         self._scratch_bytes = scratch and round_up(scratch, CACHE_LINE) + CACHE_LINE
         self.sizes = sizes = {"scratch_bytes": self._scratch_bytes, **sizes}
         self.recipe = Recipe(module, function, tuple(constants.items()), tuple(sizes))
         self._sizes = np.array(list(sizes.values()), np.int64)
-        self._tasks = tasks
-        self._useful_threads = max(1, min(tasks, cost // _MIN_COST_PER_THREAD))
-        self._tasks_per_slice = max(1, _SLICE_COST * tasks // max(cost, 1))
+        self._shared_bytes = shared and shared + CACHE_LINE
+        self._phases, self._cost_per_task = (
+            list(itertools.pairwise((0, *barriers, tasks))),
+            cost / max(tasks, 1),
+        )
+        self._useful_threads = max(1, min(tasks, threads_worth(cost)))
+        self._is_small = cost < _MIN_EAGER_COST
+        self._tasks_per_slice = max(
+            1, min(_SLICE_COST * tasks // max(cost, 1), 2**TASK_BITS // MAX_THREADS - 1)
+        )
         self._has_long_tasks = cost // max(tasks, 1) + scratch > _LONG_TASK  # a fresh byte costs a cycle
 
     @cached_property
@@ -147,17 +161,17 @@ class Kernel:
 
     @property
     def workspace(self) -> int:
-        return self._scratch_bytes * min(self._useful_threads, threads.count)
+        return self._scratch_bytes * min(self._useful_threads, threads.count) + self._shared_bytes
 
     def __call__(self, *buffers: HostArray) -> None:
-        count = self._useful_threads
+        actions = command_buffer.get()
+        count = 1 if self._is_small and actions is None else self._useful_threads
         if count > 1:
             count = min(count, threads.count)
             count = count if count <= _pool.size else _pool.grow(count)
         if self._has_long_tasks:
             host_callback(partial(self._run_stoppably, count, buffers))
-            return
-        if (actions := command_buffer.get()) is not None:
+        elif actions is not None:
             actions += self._launches(count, buffers)
         else:
             self._run(self.address, count, buffers)
@@ -171,24 +185,26 @@ class Kernel:
         interruptibly(partial(self._run, address, count, buffers), partial(setattr, stop, "value", 1))
 
     def _run(self, address: int, count: int, buffers: Sequence[HostArray]) -> None:
-        scratch, tasks = _NO_SCRATCH, self._tasks
-        if self._scratch_bytes:
-            scratch = borrow(count * self._scratch_bytes)
-        arrays, first, step = (self._sizes, *buffers, scratch), 0, self._tasks_per_slice * count
-        while first < tasks:
-            _pool.launch(
-                _pool.address, address, first, first + step if first + step < tasks else tasks, count, arrays
-            )
-            first += step
-        if self._scratch_bytes:
+        scratch_bytes = count * self._scratch_bytes + self._shared_bytes
+        scratch = borrow(scratch_bytes) if scratch_bytes else _NO_SCRATCH
+        arrays, step = (self._sizes, *buffers, scratch), self._tasks_per_slice * count
+        for first, end in self._phases:
+            while first < end:
+                _pool.launch(
+                    _pool.address, address, first, first + step if first + step < end else end, count, arrays
+                )
+                first += step
+        if scratch_bytes:
             give_back(scratch)
 
     def _launches(self, count: int, buffers: Sequence[HostArray]) -> Iterator["Launch"]:
         arrays, step = (self._sizes, *buffers), self._tasks_per_slice * count
-        for first in range(0, self._tasks, step):
-            last = min(first + step, self._tasks)
-            share = (last - first) / step
-            yield Launch(self.address, first, last, count, arrays, count * self._scratch_bytes, share)
+        scratch_bytes = count * self._scratch_bytes + self._shared_bytes
+        for start, end in self._phases:
+            for first in range(start, end, step):
+                last = min(first + step, end)
+                share = (last - first) * self._cost_per_task / (count * _SLICE_COST)
+                yield Launch(self.address, first, last, count, arrays, scratch_bytes, share)
 
 
 def prepare(kernels: Iterable[Kernel], will_record: bool = False) -> None:

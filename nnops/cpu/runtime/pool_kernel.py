@@ -1,7 +1,11 @@
 """The native side of the thread pool.
 
-The caller gives each thread a range of tasks and offers the job to the workers. A thread that finishes its own
-range takes from the others', so the caller never waits for a worker that hasn't started: it withdraws the offer.
+The caller posts a range of tasks in each thread's slot. A thread takes tasks from the front of its own range, so that
+step after step it works on the same part of the data, and then from the back of the others'. The caller waits for the
+tasks and never for a thread, so a worker that is late or asleep holds nobody up.
+
+A range is one word, which a claim changes atomically: (tag, back, front). The tag names the launch and its number of
+threads. A thread claims only under the tag that was posted to it, and reads the launch only while it holds a task.
 """
 
 from collections.abc import Callable
@@ -29,24 +33,27 @@ from nnops.cpu.codegen.vectors import (
     when,
 )
 from nnops.cpu.runtime.pool import (
-    BUFFERS,
     BUSY,
-    END_TASK,
     INDEX,
-    KERNEL,
+    IS_ASLEEP,
+    LAUNCH,
     LAUNCH_HEADER,
     LAUNCH_WORDS,
     LOCK,
-    MAX_BUFFERS,
-    NEXT_TASK,
+    RANGE,
+    REPLAYS,
+    SERIAL,
     SLOT_WORDS,
     SLOTS,
-    STATE,
-    THREADS,
+    TASK_BITS,
+    UNFINISHED,
 )
 
-IDLE, OFFERED, WORKING, ASLEEP = range(4)
+KERNEL, FIRST, LAST, THREADS, BUFFER_COUNT = range(LAUNCH_HEADER)
+TASK_MASK, TAG_SHIFT = 2**TASK_BITS - 1, 2 * TASK_BITS
+THREAD_COUNTS, SERIALS = 2**9, 2**10  # how many a tag can tell apart
 SPINS = 4000  # about 0.1 ms, which spans the Python between two calls
+PATIENT_SPINS = 10 * SPINS  # while a launch or a replay is under way, and so more work is likely
 WORD = ir.IntType(64)
 PY_BUFFER_WORDS, PYBUF_STRIDES = 10, 0x18  # the size of a Py_buffer, and the flags that accept any array
 
@@ -73,13 +80,18 @@ def read(words: Pointer, index: Value) -> Value:
 
 
 @emitted
-def exchange(words: Pointer, index: Value, new: Value) -> Value:
-    return Value(builder().atomic_rmw("xchg", _word(words, index), new.raw, "acq_rel"), int64)
+def write(words: Pointer, index: Value, new: Value) -> None:
+    builder().store_atomic(new.raw, _word(words, index), "release", 8)
 
 
 @emitted
-def claim(words: Pointer, index: Value) -> Value:
-    return Value(builder().atomic_rmw("add", _word(words, index), WORD(1), "monotonic"), int64)
+def add(words: Pointer, index: Value, amount: Value) -> None:
+    builder().atomic_rmw("add", _word(words, index), amount.raw, "acq_rel")
+
+
+@emitted
+def address_of(words: Pointer) -> Value:
+    return words.address
 
 
 @emitted
@@ -151,43 +163,66 @@ def call_kernel(kernel: Value, task: Value, worker: Value, buffers: Pointer, fir
 
 
 @compiled
-def work(pool: Any, worker: int) -> None:
-    for turn in range(pool[THREADS]):
-        slot = SLOTS + (worker + turn) % pool[THREADS] * SLOT_WORDS
-        while read(pool, slot + NEXT_TASK) < pool[slot + END_TASK]:
-            task = claim(pool, slot + NEXT_TASK)
-            if task < pool[slot + END_TASK]:
-                call_kernel(pool[KERNEL], task, worker, pool, BUFFERS)
+def work(pool: Any, worker: int, tag: int) -> None:
+    threads = tag % THREAD_COUNTS
+    for turn in range(threads):
+        slot, finished = SLOTS + (worker + turn) % threads * SLOT_WORDS, 0
+        while True:
+            word = read(pool, slot + RANGE)
+            front, back = word & TASK_MASK, word >> TASK_BITS & TASK_MASK
+            if word >> TAG_SHIFT != tag or front == back:
+                break
+            if change(pool, slot + RANGE, word, word - (1 << TASK_BITS) if turn else word + 1):
+                launch = as_pointer(pool[slot + LAUNCH], np.int64)
+                task = launch[FIRST] + (back - 1 if turn else front)
+                call_kernel(launch[KERNEL], task, worker, launch, LAUNCH_HEADER)
+                finished += 1
+        if finished:
+            add(pool, UNFINISHED, -finished)
+        if not read(pool, UNFINISHED):
+            return
 
 
 @compiled
-def run_tasks(pool: Any, kernel: int, first: int, last: int, threads: int, count: int, buffers: Any) -> None:
-    """The first of the `count` buffers holds the kernel's sizes, and the last is its scratch memory."""
-    scratch_bytes = as_pointer(buffers[0], np.int64)[0]
-    for thread in range(threads if scratch_bytes else 0):
-        as_pointer(buffers[count - 1] + thread * scratch_bytes, np.int64)[0] = 0
-    if threads == 1 or not change(pool, BUSY, 0, 1):
-        for task in range(first, last):
-            call_kernel(kernel, task, 0, buffers, 0)
-        return
+def rouse(pool: Any, thread: int) -> None:
+    slot = SLOTS + thread * SLOT_WORDS
+    if read(pool, slot + IS_ASLEEP) and change(pool, slot + IS_ASLEEP, 1, 0):
+        wake(pool[slot + LOCK])
 
-    pool[KERNEL], pool[THREADS] = kernel, threads
-    for i in range(count):
-        pool[BUFFERS + i] = buffers[i]
+
+@compiled
+def post(pool: Any, launch: Any) -> Any:
+    """Share out the tasks, and return their tag."""
+    tasks, threads = launch[LAST] - launch[FIRST], launch[THREADS]
+    pool[SERIAL] = (pool[SERIAL] + 1) % SERIALS
+    tag = pool[SERIAL] * THREAD_COUNTS + threads
+    write(pool, UNFINISHED, tasks)
     for thread in range(threads):
-        slot = SLOTS + thread * SLOT_WORDS
-        pool[slot + NEXT_TASK] = first + (last - first) * thread // threads
-        pool[slot + END_TASK] = first + (last - first) * (thread + 1) // threads
-    workers = range(SLOTS + SLOT_WORDS, SLOTS + threads * SLOT_WORDS, SLOT_WORDS)
-    for slot in workers:
-        if exchange(pool, slot + STATE, OFFERED) == ASLEEP:
-            wake(pool[slot + LOCK])
-    work(pool, 0)
-    for slot in workers:
-        change(pool, slot + STATE, OFFERED, IDLE)
-        while read(pool, slot + STATE) == WORKING:
-            pause()
-    exchange(pool, BUSY, 0)
+        front, back = tasks * thread // threads, tasks * (thread + 1) // threads
+        pool[SLOTS + thread * SLOT_WORDS + LAUNCH] = address_of(launch)
+        write(pool, SLOTS + thread * SLOT_WORDS + RANGE, tag << TAG_SHIFT | back << TASK_BITS | front)
+    # Waking takes a system call, so workers share that work: thread t, once woken, wakes threads 2t and 2t + 1.
+    for thread in range(threads - 1, 0, -1):
+        if not read(pool, SLOTS + thread // 2 * SLOT_WORDS + IS_ASLEEP):
+            rouse(pool, thread)
+    return tag
+
+
+@compiled
+def run_tasks(pool: Any, launch: Any) -> None:
+    """The launch's first buffer holds the kernel's sizes, and the last is its scratch memory."""
+    scratch_bytes = as_pointer(launch[LAUNCH_HEADER], np.int64)[0]
+    scratch = launch[LAUNCH_HEADER + launch[BUFFER_COUNT] - 1]
+    for thread in range(launch[THREADS] if scratch_bytes else 0):
+        as_pointer(scratch + thread * scratch_bytes, np.int64)[0] = 0
+    if launch[THREADS] == 1 or not change(pool, BUSY, 0, 1):
+        for task in range(launch[FIRST], launch[LAST]):
+            call_kernel(launch[KERNEL], task, 0, launch, LAUNCH_HEADER)
+        return
+    work(pool, 0, post(pool, launch))
+    while read(pool, UNFINISHED):
+        pause()
+    write(pool, BUSY, 0)
 
 
 def launch() -> Callable[..., int]:
@@ -197,15 +232,17 @@ def launch() -> Callable[..., int]:
     """
 
     def run(self: int, arguments: int, argument_count: int) -> Any:
-        objects, buffers = as_pointer(arguments, np.int64), stack_words(MAX_BUFFERS)
-        pool, kernel = as_pointer(integer_of(objects[0]), np.int64), integer_of(objects[1])
-        first, last, threads = integer_of(objects[2]), integer_of(objects[3]), integer_of(objects[4])
-        count = tuple_size(objects[5])
-        for i in range(count):
+        objects, words = as_pointer(arguments, np.int64), stack_words(LAUNCH_WORDS)
+        for i in range(BUFFER_COUNT):
+            words[i] = integer_of(objects[1 + i])
+        words[BUFFER_COUNT] = tuple_size(objects[5])
+        buffers = as_pointer(address_of(words) + 8 * LAUNCH_HEADER, np.int64)
+        for i in range(words[BUFFER_COUNT]):
             if not find_buffer(objects[5], i, buffers):
                 return 0
+        pool = as_pointer(integer_of(objects[0]), np.int64)
         thread_state = release_gil()
-        run_tasks(pool, kernel, first, last, threads, count, buffers)
+        run_tasks(pool, words)
         take_gil(thread_state)
         return python_true()
 
@@ -217,14 +254,17 @@ def launch_each() -> Callable[..., int]:
 
     def run(pool_address: int, table: int, count: int, first: int) -> int:
         pool = as_pointer(pool_address, np.int64)
+        add(pool, REPLAYS, 1)
+        reached = count
         for index in range(first, count):
-            address = table + 8 * LAUNCH_WORDS * index
-            row, buffers = as_pointer(address, np.int64), as_pointer(address + 8 * LAUNCH_HEADER, np.int64)
-            if row[0]:
-                run_tasks(pool, row[0], row[1], row[2], row[3], row[4], buffers)
-            elif as_pointer(buffers[0], np.int64)[0]:
-                return index
-        return count
+            row = as_pointer(table + 8 * LAUNCH_WORDS * index, np.int64)
+            if row[KERNEL]:
+                run_tasks(pool, row)
+            elif as_pointer(row[LAUNCH_HEADER], np.int64)[0]:
+                reached = index
+                break
+        add(pool, REPLAYS, -1)
+        return reached
 
     return run
 
@@ -232,18 +272,22 @@ def launch_each() -> Callable[..., int]:
 def serve() -> Callable[..., None]:
     def run(slot_address: int) -> None:
         slot = as_pointer(slot_address, np.int64)
-        pool = as_pointer(slot_address - 8 * (SLOTS + slot[INDEX] * SLOT_WORDS), np.int64)
-        spins = 0
+        worker, served, spins = slot[INDEX], 0, 0
+        pool = as_pointer(slot_address - 8 * (SLOTS + worker * SLOT_WORDS), np.int64)
         while slot[INDEX]:  # for the life of the process
-            if read(slot, STATE) == OFFERED and change(slot, STATE, OFFERED, WORKING):
-                work(pool, slot[INDEX])
-                exchange(slot, STATE, IDLE)
-                spins = 0
-            elif spins < SPINS:
+            tag = read(slot, RANGE) >> TAG_SHIFT
+            if tag != served:
+                work(pool, worker, tag)
+                served, spins = tag, 0
+            elif spins < SPINS or (spins < PATIENT_SPINS and (read(pool, REPLAYS) or read(pool, BUSY))):
                 spins += 1
                 pause()
-            elif change(slot, STATE, IDLE, ASLEEP):
+            else:
+                # If work is posted just now, others will take it, and the next launch wakes this thread.
+                write(slot, IS_ASLEEP, 1)
                 sleep(slot[LOCK])
-                spins = 0
+                spins, threads = 0, (read(slot, RANGE) >> TAG_SHIFT) % THREAD_COUNTS
+                for child in range(2 * worker, min(2 * worker + 2, threads)):
+                    rouse(pool, child)
 
     return run

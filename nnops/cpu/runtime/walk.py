@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from nnops._base.operand import ceil_div
+from nnops._base.operand import ceil_div, round_up
 from nnops._base.tensor import HostArray
 from nnops._core.walk import Guard, Walk
 from nnops.cpu.runtime.pool import Kernel
+from nnops.cpu.runtime.tasks import even_band, threads_for
 
 _SHORT_ROW = 8
 _TASK_ELEMENTS = 2**14
+_CHUNK_STEP = 64  # elements: whole vectors and cache lines
 _TRANSPOSE_CHUNK = 64  # so many source lines stay in the first-level cache from one row to the next
 
 
@@ -46,13 +48,19 @@ class WalkingKernel:
             max_chunk = min(max_chunk, _TRANSPOSE_CHUNK)
 
         columns, rows = walk.shape[inner], math.prod(walk.shape[axis] for axis in outer)
+        cost = rows * (columns + _SHORT_ROW) * element_cost // 2
         chunk = max(1, min(columns, max_chunk))
-        band, chunks = max(1, _TASK_ELEMENTS // (chunk * element_cost)), ceil_div(columns, chunk)
+        if rows < threads_for(cost):  # so the threads have to share rows
+            chunk = min(chunk, round_up(even_band(columns, chunk, cost), _CHUNK_STEP))
+        band, chunks = (
+            even_band(rows, _TASK_ELEMENTS // (chunk * element_cost), cost),
+            ceil_div(columns, chunk),
+        )
         limits = [0] * (len(walk.streams) - len(guards)) + [guard.limit for guard in guards]
         self._row = np.array([[stream.start for stream in walk.streams], walk.steps(inner), limits], np.int64)
         self._axes = _axes_table(walk, outer)
         geometry = dict(rank=len(outer), rows=rows, band=band, columns=columns, chunk=chunk, chunks=chunks)
-        tasks, cost = ceil_div(rows, band) * chunks, rows * (columns + _SHORT_ROW) * element_cost // 2
+        tasks = ceil_div(rows, band) * chunks
         self.kernel = Kernel(name, constants, {**geometry, **(sizes or {})}, tasks, cost)
 
     def __call__(self, *buffers: HostArray) -> None:
