@@ -23,18 +23,18 @@ from nnops._core.fourier.problem import FROM_REAL, TO_REAL, fourier
 from nnops._runtime.devices import CPU, DeviceLike, chosen_device, default_dtype
 
 __all__ = [
-    "fft", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifftn", "ifftshift", "ihfft", "irfft", "irfftn", "rfft",
-    "rfftfreq", "rfftn",
+    "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifft2", "ifftn", "ifftshift", "ihfft", "irfft",
+    "irfft2", "irfftn", "rfft", "rfft2", "rfftfreq", "rfftn",
 ]  # fmt: skip
 
 
-def _transform(name: str, x: Array, sizes: Sequence[Any] | None, axes: Any, norm: str) -> Array:
+def _transform(name: str, x: Array, sizes: Sequence[Any] | None, axes: Any, norm: str | None) -> Array:
     """The transform `name` along the last of the axes, and the complex one in its direction along the others."""
     if axes is None:
         axes = range(x.ndim) if sizes is None else range(-len(sizes), 0)
     axes, norm = (
         arguments.axis_indices(axes, x.ndim),
-        arguments.choice("norm", norm, get_args(FftNorm)),
+        arguments.choice("norm", norm or "backward", get_args(FftNorm)),
     )
     lengths = [x.shape[axis] for axis in axes]
     if not axes and name in FROM_REAL + TO_REAL:
@@ -65,13 +65,13 @@ def _transform(name: str, x: Array, sizes: Sequence[Any] | None, axes: Any, norm
     return x
 
 
-def _along_one(name: str, x: ArrayLike, n: int | None, axis: int, norm: str) -> Array:
+def _along_one(name: str, x: ArrayLike, n: int | None, axis: int, norm: str | None) -> Array:
     sizes = None if n is None else [arguments.integer("n", n, minimum=1)]
     return _transform(name, as_array(x), sizes, arguments.integer("axis", axis), norm)
 
 
 @named
-def fft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm = "backward") -> Array:
+def fft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: FftNorm | None = "backward") -> Array:
     """Return the discrete Fourier transform along an axis.
 
     Parameters
@@ -89,7 +89,7 @@ def fft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm 
 
 
 @named
-def ifft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm = "backward") -> Array:
+def ifft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: FftNorm | None = "backward") -> Array:
     """Invert `fft`.
 
     Parameters
@@ -107,7 +107,7 @@ def ifft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm
 
 
 @named
-def rfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm = "backward") -> Array:
+def rfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: FftNorm | None = "backward") -> Array:
     """Return the transform of a real signal, for the frequencies from zero up.
 
     Parameters
@@ -125,7 +125,7 @@ def rfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm
 
 
 @named
-def irfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm = "backward") -> Array:
+def irfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: FftNorm | None = "backward") -> Array:
     """Invert `rfft`. By default the signal has an even length.
 
     Parameters
@@ -143,7 +143,7 @@ def irfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNor
 
 
 @named
-def hfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm = "backward") -> Array:
+def hfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: FftNorm | None = "backward") -> Array:
     """Return the real spectrum of a Hermitian signal, given by its first half.
 
     Parameters
@@ -161,7 +161,7 @@ def hfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm
 
 
 @named
-def ihfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNorm = "backward") -> Array:
+def ihfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: FftNorm | None = "backward") -> Array:
     """Invert `hfft`.
 
     Parameters
@@ -182,10 +182,9 @@ def ihfft(x: ArrayLike, /, *, n: int | None = None, axis: int = -1, norm: FftNor
 def fftn(
     x: ArrayLike,
     /,
-    *,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: FftNorm = "backward",
+    norm: FftNorm | None = "backward",
 ) -> Array:
     """Return the discrete Fourier transform along several axes.
 
@@ -207,10 +206,9 @@ def fftn(
 def ifftn(
     x: ArrayLike,
     /,
-    *,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: FftNorm = "backward",
+    norm: FftNorm | None = "backward",
 ) -> Array:
     """Invert `fftn`.
 
@@ -232,10 +230,9 @@ def ifftn(
 def rfftn(
     x: ArrayLike,
     /,
-    *,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: FftNorm = "backward",
+    norm: FftNorm | None = "backward",
 ) -> Array:
     """Return the transform of a real signal along several axes, halved along the last.
 
@@ -257,10 +254,9 @@ def rfftn(
 def irfftn(
     x: ArrayLike,
     /,
-    *,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
-    norm: FftNorm = "backward",
+    norm: FftNorm | None = "backward",
 ) -> Array:
     """Invert `rfftn`.
 
@@ -278,13 +274,45 @@ def irfftn(
     return _transform("irfft", as_array(x), s, axes, norm)
 
 
+@named
+def fft2(
+    a: ArrayLike, s: Sequence[int] | None = None, axes: Sequence[int] = (-2, -1), norm: FftNorm | None = None
+) -> Array:
+    """Return `fftn`, by default along the last two axes."""
+    return fftn(a, s, axes, norm)
+
+
+@named
+def ifft2(
+    a: ArrayLike, s: Sequence[int] | None = None, axes: Sequence[int] = (-2, -1), norm: FftNorm | None = None
+) -> Array:
+    """Return `ifftn`, by default along the last two axes."""
+    return ifftn(a, s, axes, norm)
+
+
+@named
+def rfft2(
+    a: ArrayLike, s: Sequence[int] | None = None, axes: Sequence[int] = (-2, -1), norm: FftNorm | None = None
+) -> Array:
+    """Return `rfftn`, by default along the last two axes."""
+    return rfftn(a, s, axes, norm)
+
+
+@named
+def irfft2(
+    a: ArrayLike, s: Sequence[int] | None = None, axes: Sequence[int] = (-2, -1), norm: FftNorm | None = None
+) -> Array:
+    """Return `irfftn`, by default along the last two axes."""
+    return irfftn(a, s, axes, norm)
+
+
 def _frequencies(steps: Array, n: int, d: float, dtype: Any) -> Array:
     return (steps * (1.0 / (n * d))).astype(dtype_on(steps.device, dtype, float64), copy=False)
 
 
 @named
 def fftfreq(
-    n: int, /, *, d: float = 1.0, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+    n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Array:
     """Return the frequencies of the outputs of `fft`.
 
@@ -305,7 +333,7 @@ def fftfreq(
 
 @named
 def rfftfreq(
-    n: int, /, *, d: float = 1.0, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+    n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Array:
     """Return the frequencies of the outputs of `rfft`.
 
@@ -330,7 +358,7 @@ def _shifted(x: Array, axes: Ints | None, direction: int) -> Array:
 
 
 @named
-def fftshift(x: ArrayLike, /, *, axes: Ints | None = None) -> Array:
+def fftshift(x: ArrayLike, /, axes: Ints | None = None) -> Array:
     """Move the zero frequency to the middle.
 
     Parameters
@@ -344,7 +372,7 @@ def fftshift(x: ArrayLike, /, *, axes: Ints | None = None) -> Array:
 
 
 @named
-def ifftshift(x: ArrayLike, /, *, axes: Ints | None = None) -> Array:
+def ifftshift(x: ArrayLike, /, axes: Ints | None = None) -> Array:
     """Invert `fftshift`.
 
     Parameters

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, get_args
+from functools import partial
+from typing import Any, Literal, NamedTuple, get_args, overload
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, complex64, floating, widened
 from nnops._base.errors import ShapeError, named
 from nnops._base.operand import Shape, broadcast_shapes
-from nnops._base.options import QrMode
+from nnops._base.options import QrMode, Triangle
 from nnops._runtime.host import call_on_host
 
 
@@ -149,33 +150,39 @@ def eigvals(x: ArrayLike, /) -> Array:
 
 
 @named
-def eigh(x: ArrayLike, /) -> EigResult:
+def eigh(x: ArrayLike, /, UPLO: Triangle = "L") -> EigResult:
     """Return the ascending ``eigenvalues`` of Hermitian matrices, and ``eigenvectors`` as columns.
 
     Parameters
     ----------
     x : array_like
         A matrix, or a stack of them.
+    UPLO : {"L", "U"}
+        Which triangle is read: the lower or the upper.
     """
-    m = Matrices(x, square=True)
-    return EigResult(*m.solve_for(np.linalg.eigh, ((m.rows,), m.real), ((m.rows, m.rows), m.dtype)))
+    m, triangle = Matrices(x, square=True), arguments.choice("UPLO", UPLO, get_args(Triangle))
+    return EigResult(
+        *m.solve_for(partial(np.linalg.eigh, UPLO=triangle), ((m.rows,), m.real), ((m.rows, m.rows), m.dtype))
+    )
 
 
 @named
-def eigvalsh(x: ArrayLike, /) -> Array:
+def eigvalsh(x: ArrayLike, /, UPLO: Triangle = "L") -> Array:
     """Return the ascending eigenvalues of Hermitian matrices.
 
     Parameters
     ----------
     x : array_like
         A matrix, or a stack of them.
+    UPLO : {"L", "U"}
+        Which triangle is read: the lower or the upper.
     """
-    m = Matrices(x, square=True)
-    return m.solve_for(np.linalg.eigvalsh, ((m.rows,), m.real))[0]
+    m, triangle = Matrices(x, square=True), arguments.choice("UPLO", UPLO, get_args(Triangle))
+    return m.solve_for(partial(np.linalg.eigvalsh, UPLO=triangle), ((m.rows,), m.real))[0]
 
 
 @named
-def qr(x: ArrayLike, /, *, mode: QrMode = "reduced") -> QRResult:
+def qr(x: ArrayLike, /, mode: QrMode = "reduced") -> QRResult:
     """Return ``Q``, with orthonormal columns, and the upper triangular ``R``.
 
     Parameters
@@ -195,8 +202,12 @@ def qr(x: ArrayLike, /, *, mode: QrMode = "reduced") -> QRResult:
     )
 
 
+@overload
+def svd(x: ArrayLike, /, full_matrices: bool = True, compute_uv: Literal[True] = True) -> SVDResult: ...
+@overload
+def svd(x: ArrayLike, /, full_matrices: bool = True, *, compute_uv: Literal[False]) -> Array: ...
 @named
-def svd(x: ArrayLike, /, *, full_matrices: bool = True) -> SVDResult:
+def svd(x: ArrayLike, /, full_matrices: bool = True, compute_uv: bool = True) -> SVDResult | Array:
     """Return the singular value decomposition: ``U``, the descending ``S``, and ``Vh``.
 
     Parameters
@@ -205,7 +216,11 @@ def svd(x: ArrayLike, /, *, full_matrices: bool = True) -> SVDResult:
         A matrix, or a stack of them.
     full_matrices : bool
         Whether ``U`` and ``Vh`` are square.
+    compute_uv : bool
+        If false, ``S`` alone is returned.
     """
+    if not arguments.flag("compute_uv", compute_uv):
+        return svdvals(x)
     m = Matrices(x)
     left, right = (
         (m.rows, m.columns) if arguments.flag("full_matrices", full_matrices) else (m.smaller, m.smaller)

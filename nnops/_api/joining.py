@@ -7,12 +7,13 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnops._api.array import Array, wrap
 from nnops._api.creation import empty
 from nnops._api.indexing import take
 from nnops._api.manipulation import along, broadcast_to, expand_dims, reshape, unless_scalar
-from nnops._api.operands import as_array, as_array_beside, as_arrays, as_first, counting, on_host
+from nnops._api.operands import as_array, as_array_beside, as_arrays, as_first, counting, on_host, stored
 from nnops._api.searching import searchsorted
 from nnops._api.statistics import cumulative_sum
 from nnops._base import arguments
@@ -67,7 +68,14 @@ def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
 
 
 @named
-def concatenate(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Array:
+def concatenate(
+    arrays: Sequence[ArrayLike],
+    /,
+    axis: int | None = 0,
+    out: Array | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+) -> Array:
     """Join arrays along an axis that they have. It is NumPy's name for `concat`.
 
     Parameters
@@ -76,12 +84,17 @@ def concatenate(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Array:
         The arrays, on one device.
     axis : int
         The axis to work along.
+    out : Array, optional
+        Receives the result.
+    dtype : dtype, optional
+        By default, the one that the arrays promote to.
     """
-    return concat(arrays, axis=axis)
+    joined = concat(arrays, axis=axis)
+    return stored(joined if dtype is None else joined.astype(dtype, copy=False), out)
 
 
 @named
-def stack(arrays: Sequence[ArrayLike], /, *, axis: int = 0) -> Array:
+def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Array:
     """Join arrays of one shape along a new axis.
 
     Parameters
@@ -99,7 +112,7 @@ def stack(arrays: Sequence[ArrayLike], /, *, axis: int = 0) -> Array:
 
 
 @named
-def roll(x: ArrayLike, /, shift: Ints, *, axis: Ints | None = None) -> Array:
+def roll(x: ArrayLike, /, shift: Ints, axis: Ints | None = None) -> Array:
     """Shift the elements along some axes, by default as if flattened. Those that pass the end wrap around.
 
     Parameters
@@ -133,17 +146,17 @@ def roll(x: ArrayLike, /, shift: Ints, *, axis: Ints | None = None) -> Array:
 
 
 @named
-def tile(x: ArrayLike, repetitions: Ints, /) -> Array:
+def tile(x: ArrayLike, /, reps: Ints) -> Array:
     """Repeat the whole array along each axis.
 
     Parameters
     ----------
     x : array_like
         The input.
-    repetitions : sequence of int
+    reps : sequence of int
         The copies along each of the last axes.
     """
-    x, counts = as_array(x), arguments.integers("repetitions", repetitions, minimum=0)
+    x, counts = as_array(x), arguments.integers("reps", reps, minimum=0)
     ndim = max(x.ndim, len(counts))
     pairs = list(zip((1,) * (ndim - len(counts)) + counts, (1,) * (ndim - x.ndim) + x.shape, strict=True))
     shape = tuple(map(math.prod, pairs))
@@ -154,7 +167,7 @@ def tile(x: ArrayLike, repetitions: Ints, /) -> Array:
 
 
 @named
-def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> Array:
+def repeat(x: ArrayLike, /, repeats: ArrayLike, axis: int | None = None) -> Array:
     """Repeat each element along an axis. By default the array is flattened first.
 
     Parameters

@@ -136,7 +136,7 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
 
 
 @named
-def tensordot(x1: ArrayLike, x2: ArrayLike, /, *, axes: int | Sequence[Any] = 2) -> Array:
+def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | Sequence[Any] = 2) -> Array:
     """Sum the products over pairs of axes.
 
     Parameters

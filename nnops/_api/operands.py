@@ -8,7 +8,7 @@ import numpy as np
 from nnops._api.array import Array, wrap
 from nnops._api.host import cleaned, host_view, is_clean, is_foreign_array
 from nnops._base.dtypes import DType, as_dtype, float16, float32, int64, with_scalar
-from nnops._base.errors import TwoDevicesError
+from nnops._base.errors import DTypeError, ShapeError, TwoDevicesError
 from nnops._base.operand import Shape
 from nnops._base.tensor import Tensor, View, is_placeholder
 from nnops._core.indexing.problem import count
@@ -200,7 +200,8 @@ def mapped(formula: Formula, *values: Any, dtype: DType | None = None) -> Array:
     return wrap(device, run(device, elementwise, (formula, dtype), tensors))
 
 
-def _pair(op: str, x1: Any, x2: Any) -> tuple[Device, list[Tensor]]:
+def pair(op: str, x1: Any, x2: Any) -> tuple[Device, list[Tensor]]:
+    """The operands of a binary operation."""
     try:
         device, tensors = unwrap((x1, x2), True)
     except OverflowError:
@@ -235,14 +236,43 @@ def _as_wide_scalar(value: int, op: str) -> Tensor:
 def binary(op: str, x1: Any, x2: Any) -> Array:
     if type(x1) is Array and type(x2) is Array and x1._device is x2._device and op != "power":
         return wrap(x1._device, run_binary(x1._device, op, x1._tensor, x2._tensor))
-    device, tensors = _pair(op, x1, x2)
+    device, tensors = pair(op, x1, x2)
     return wrap(device, run(device, elementwise, (op,), tensors))
 
 
 def update(op: str, target: Array, other: Any) -> Array:
     """``target = op(target, other)``, in place."""
-    device, tensors = _pair(op, target, other)
+    device, tensors = pair(op, target, other)
     if device is not target._device:
         raise two_devices(target._device, device)
     run(device, in_place, (op,), tensors, target._tensor)
     return target
+
+
+def as_target(out: Any, device: Device | None = None) -> Array:
+    """An array that is handed in to be written, as an `Array` on the same memory. It must be on `device`, if given."""
+    if type(out) is not Array and not (type(out) is np.ndarray and is_clean(out)):
+        raise DTypeError(
+            f"the array to be written must be a nn.Array or a NumPy array, got {type(out).__name__}"
+        )
+    target = as_array(out)
+    if device is not None and target._device is not device:
+        raise two_devices(device, target._device)
+    return target
+
+
+def require_castable(source: DType, target: DType, casting: Any = "same_kind") -> None:
+    if not np.can_cast(source, target, casting):
+        raise DTypeError(f"{source} can't be stored as {target} with casting={casting!r}")
+
+
+def stored(result: Array, out: Array | None) -> Array:
+    """`result`, or `out` with the result copied into it."""
+    if out is None:
+        return result
+    target = as_target(out, result._device)
+    if target.shape != result.shape:
+        raise ShapeError(f"out has shape {target.shape}, but the result has shape {result.shape}")
+    require_castable(result.dtype, target.dtype)
+    target[...] = result
+    return out

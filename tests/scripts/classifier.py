@@ -38,6 +38,6 @@ squared = ((test[:, None, :] - train[None]) ** 2).sum(-1)
 neighbours = y_train[np.argpartition(squared, 5, axis=1)[:, :5]]
 votes = np.apply_along_axis(np.bincount, 1, neighbours, minlength=classes).argmax(axis=1)
 found, sizes = np.unique(votes, return_counts=True)
-print("accuracy {:.2%}, agree: {}".format(accuracy, np.array_equal(votes, predicted)))
+print(f"accuracy {accuracy:.2%}, agree: {np.array_equal(votes, predicted)}")
 
 results = [explained, np.array(losses), confusion, recall, votes, found, sizes]

@@ -80,6 +80,8 @@ _OPERATIONS = {
     "signbit": {"f": "signbit({0}) != 0"},
     **{name: {"biu": "{0}", "fc": name + "({0})"} for name in ("ceil", "floor", "trunc", "rint")},
     **{name: {"f": name + "({0}, {1})"} for name in ("copysign", "hypot")},
+    **{name: {"f": name + "({0})"} for name in ("cbrt", "exp2")},
+    "fmod": {"i": "{1} == 0 || {1} == -1 ? 0 : {0} % {1}", "u": "{1} ? {0} % {1} : 0", "f": "fmod({0}, {1})"},
     "nextafter": {"f": "{0} == {1} ? {1} : nextafter({0}, {1})"},  # of two zeros, rusticl gives the first
     "arctan2": {"f": "atan2({0}, {1})"},
     "logaddexp": {"f": "{R}_logaddexp({0}, {1})"},
