@@ -36,6 +36,6 @@ crossings = np.flatnonzero(np.diff(np.sign(wealth[9:] - moving)))
 
 design = np.column_stack([np.ones(len(daily)), daily])
 betas = np.linalg.lstsq(design, returns, rcond=None)[0][1]
-print("weights", np.round(weights, 3), "risk %.3f" % risk, "worst day", drawdown.argmax())
+print("weights", np.round(weights, 3), "risk %.3f" % risk, "worst day", drawdown.argmax())  # noqa: UP031
 
 results = [typical, spread, weights, risk, shortfall, drawdown, crossings, betas, np.corrcoef(returns.T)]
