@@ -1,19 +1,15 @@
 """1x1 convolution and `linear`, as a matrix product on packed weights that is blocked for the caches."""
 
-import functools
 import math
 from dataclasses import replace
 
-from nnops._base.dtypes import DType
 from nnops._base.operand import ceil_div, round_up
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm
-from nnops._core.convolution.epilogue import Epilogue
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import packed_weights
-from nnops._core.expression import constant, placeholder
 from nnops.cpu.convolution.blocking import Product, blocking
-from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layout_cycles, parameter_sizes
+from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layout_cycles
 from nnops.cpu.convolution.quantized import dense_operands, dense_tiles
 from nnops.cpu.convolution.tiles import Tile
 from nnops.cpu.copy.plan import CopyPlan
@@ -38,19 +34,6 @@ def depth_slices(problem: Convolution, tile: Tile, terms: int = 1, word_bytes: i
     return max(1, ceil_div(ceil_div(problem.depth, terms) * panel_row, _SLICE_BYTES))
 
 
-@functools.lru_cache(maxsize=256)
-def _shared_steps(epilogue: Epilogue, dtype: DType) -> dict[str, int] | None:
-    """The sizes that tell `epilogue_kernel.clamped` what to do, if it can compute this epilogue."""
-    if (bounds := epilogue.clamp(dtype)) is None:
-        return None
-    steps = dict(
-        has_residual=epilogue.has_residual, has_low=bounds[0] > -math.inf, has_high=bounds[1] < math.inf
-    )
-    return parameter_sizes([constant(bound, dtype) for bound in bounds]) | {
-        k: int(v) for k, v in steps.items()
-    }
-
-
 class GemmPlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
         operands = dense_operands(problem, tile, problem.depth)
@@ -67,7 +50,8 @@ class GemmPlan(ConvolutionPlan):
             self._pack_last = CopyPlan(replace(copy, source=source, flushes=problem.flushes_weights))
             self.packing += " overlapping"
         self.may_overwrite_residual = self._pack_last is None
-        self._share_kernel(problem, tile)
+        if problem.filters >= tile.filters and problem.depth >= _MIN_SHARED_DEPTH:
+            self.share_kernel(problem)
         word_bytes = itemsize if operands is None else operands.exact.word.itemsize
         slices = depth_slices(problem, tile, self.terms, word_bytes)
         slice_depth = max(1, ceil_div(depth, slices))
@@ -101,17 +85,6 @@ class GemmPlan(ConvolutionPlan):
         constants = self.constants | tile._asdict()
         self.kernel = Kernel("gemm.gemm", constants, sizes, cut.tasks, product.cost, partial_sums)
         self.workspace += self.kernel.workspace
-
-    def _share_kernel(self, problem: Convolution, tile: Tile) -> None:
-        """Layers that at most add a residual and clamp share one kernel for each tile, which skips what they lack."""
-        dtype, channels = problem.sum_dtype(), problem.epilogue.residual_channels
-        fills_tiles = channels in (0, problem.filters) and problem.filters >= tile.filters
-        suits = dtype.kind == "f" and fills_tiles and problem.depth >= _MIN_SHARED_DEPTH
-        if suits and (steps := _shared_steps(problem.epilogue, dtype)):
-            self.constants.pop("extras", None)
-            self.constants |= dict(activation=placeholder(0, dtype), is_shared=True)
-            own = ("residual_channels", "parameter")
-            self.sizes = {name: size for name, size in self.sizes.items() if not name.startswith(own)} | steps
 
     def kernels(self) -> list[Kernel]:
         return [self.kernel, *super().kernels(), *(self._pack_last.kernels() if self._pack_last else ())]

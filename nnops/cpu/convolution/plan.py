@@ -15,7 +15,7 @@ from nnops._core.backend import WeightedPlan
 from nnops._core.convolution.epilogue import Epilogue
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import Copy, packed_weights, padded
-from nnops._core.expression import Expr
+from nnops._core.expression import Expr, constant, placeholder
 from nnops.cpu.convolution.quantized import QuantizedOperands
 from nnops.cpu.copy.plan import CopyPlan
 from nnops.cpu.runtime import target
@@ -39,6 +39,19 @@ def _packer(
 @functools.lru_cache(maxsize=256)
 def _compiled_and_passed(epilogue: Epilogue, dtype: DType) -> tuple[Expr, dict[str, int]]:
     return epilogue.formula(dtype), parameter_sizes(epilogue.parameters(dtype))
+
+
+@functools.lru_cache(maxsize=256)
+def _shared_steps(epilogue: Epilogue, dtype: DType) -> dict[str, int] | None:
+    """The sizes that tell `epilogue_kernel.clamped` what to do, if it can compute this epilogue."""
+    if (bounds := epilogue.clamp(dtype)) is None:
+        return None
+    steps = dict(
+        has_residual=epilogue.has_residual, has_low=bounds[0] > -math.inf, has_high=bounds[1] < math.inf
+    )
+    return parameter_sizes([constant(bound, dtype) for bound in bounds]) | {
+        k: int(v) for k, v in steps.items()
+    }
 
 
 class ConvolutionPlan(WeightedPlan):
@@ -79,6 +92,19 @@ class ConvolutionPlan(WeightedPlan):
         """The formula is compiled in. Each parameter's bits are one of the sizes."""
         self.constants["activation"], parameters = _compiled_and_passed(epilogue, dtype)
         self.sizes |= parameters
+
+    def share_kernel(self, problem: Convolution) -> None:
+        """Layers that at most add a residual and clamp share one kernel, which skips what they lack.
+
+        It reads the residual without a mask, so no tile may overhang the filters of a layer that has one.
+        """
+        dtype, channels = problem.sum_dtype(), problem.epilogue.residual_channels
+        suits = dtype.kind == "f" and channels in (0, problem.filters)
+        if suits and (steps := _shared_steps(problem.epilogue, dtype)):
+            self.constants.pop("extras", None)
+            self.constants |= dict(activation=placeholder(0, dtype), is_shared=True)
+            own = ("residual_channels", "parameter")
+            self.sizes = {name: size for name, size in self.sizes.items() if not name.startswith(own)} | steps
 
     def kernels(self) -> list[Kernel]:
         """A subclass adds its own."""
