@@ -3,8 +3,9 @@
 An operation has the name and the type rule of a NumPy ufunc. Each backend says how it spells them.
 """
 
+import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,15 +18,33 @@ Term: TypeAlias = "Expr | Scalar"
 
 _TYPED_LIKE = {"erf": "exp"}  # operations that NumPy lacks
 _ORDERING = ("less", "less_equal", "greater", "greater_equal", "maximum", "minimum", "clip")
+_MAX_TEXT = 2000  # characters; the arguments of a longer term are not printed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Expr:
+    """A node of a graph. As a tree it may be exponentially larger, so nothing here walks it as one."""
+
     op: str
     dtype: DType
     args: tuple["Expr", ...] = ()
     # An input's position, or a constant's bytes: as bytes, NaN equals itself and -0.0 differs from 0.0.
     payload: int | bytes | None = None
+    digest: bytes = field(init=False)  # of all the above, which stands for it in comparisons and cache keys
+
+    def __post_init__(self) -> None:
+        own = f"{self.op} {self.dtype.str} {self.payload!r} ".encode()
+        whole = hashlib.blake2b(own + b"".join([arg.digest for arg in self.args]), digest_size=16)
+        object.__setattr__(self, "digest", whole.digest())
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Expr and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return f"<Expr {self.op} {self.digest.hex()}>"
 
     @property
     def position(self) -> int:
@@ -41,20 +60,23 @@ class Expr:
         return self if dtype == self.dtype else Expr("cast", dtype, (self,))
 
     def nodes(self) -> Iterator["Expr"]:
-        yield self
-        for arg in self.args:
-            yield from arg.nodes()
+        """Each distinct node once, after its arguments."""
+        seen, path = {self.digest}, [(self, iter(self.args))]
+        while path:
+            for arg in path[-1][1]:
+                if arg.digest not in seen:
+                    seen.add(arg.digest)
+                    path.append((arg, iter(arg.args)))
+                    break
+            else:
+                yield path.pop()[0]
 
     def fold(self, visit: Callable[["Expr", Sequence[T]], T]) -> T:
         """Visit each distinct node once, after its arguments and with their results."""
-        done: dict[Expr, T] = {}
-
-        def result(node: Expr) -> T:
-            if node not in done:
-                done[node] = visit(node, [result(arg) for arg in node.args])
-            return done[node]
-
-        return result(self)
+        done: dict[bytes, T] = {}
+        for node in self.nodes():
+            done[node.digest] = visit(node, [done[arg.digest] for arg in node.args])
+        return done[self.digest]
 
     def of(self, *inputs: "Expr") -> "Expr":
         """The expression with these in place of its inputs."""
@@ -79,11 +101,13 @@ class Expr:
         return self.fold(visit)
 
     def __str__(self) -> str:
-        if self.op == "input":
-            return f"x{self.position}"
-        if self.op == "constant":
-            return str(self.value)
-        return f"{self.dtype if self.op == 'cast' else self.op}({', '.join(map(str, self.args))})"
+        def text(node: Expr, args: Sequence[str]) -> str:
+            if not args:
+                return f"x{node.position}" if node.op == "input" else str(node.value)
+            inside = ", ".join(args) if sum(map(len, args)) <= _MAX_TEXT else "..."
+            return f"{node.dtype if node.op == 'cast' else node.op}({inside})"
+
+        return self.fold(text)
 
     def __add__(self, other: Term) -> "Expr":
         return apply("add", self, other)
@@ -102,6 +126,27 @@ class Expr:
 
     def __neg__(self) -> "Expr":
         return apply("negative", self)
+
+    def __rsub__(self, other: Term) -> "Expr":
+        return apply("subtract", other, self)
+
+    def __and__(self, other: Term) -> "Expr":
+        return apply("bitwise_and", self, other)
+
+    def __or__(self, other: Term) -> "Expr":
+        return apply("bitwise_or", self, other)
+
+    def __xor__(self, other: Term) -> "Expr":
+        return apply("bitwise_xor", self, other)
+
+    def __lshift__(self, other: Term) -> "Expr":
+        return apply("left_shift", self, other)
+
+    def __rshift__(self, other: Term) -> "Expr":
+        return apply("right_shift", self, other)
+
+    def __abs__(self) -> "Expr":
+        return apply("absolute", self)
 
     def __lt__(self, other: Term) -> "Expr":
         return apply("less", self, other)
