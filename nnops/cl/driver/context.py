@@ -75,6 +75,10 @@ class Context:
         self.compiled = functools.lru_cache(_MAX_PROGRAMS)(self._compile)
         self.timings: list[Timing] | None = None  # while a profile is listening
 
+    def group_within(self, bytes_per_item: int) -> int:
+        """The usual size of work-group, or a smaller power of two if local memory is short."""
+        return min(self.group_size, 1 << (self.local_bytes // bytes_per_item).bit_length() - 1)
+
     def _new_pool(self) -> Any:
         return pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(self.queue, self._flags))
 

@@ -193,6 +193,10 @@ class Kernel:
         self._ready = smaller.compile()
         return self._ready
 
+    def allowed_group(self) -> int:
+        """The size of work-group that it will run in, for a plan whose other launches depend on that. It compiles."""
+        return (self._ready or self.compile()).owner._group
+
     def __call__(self, *tensors: Strided, scalars: Sequence[Any] = ()) -> None:
         if process.is_forked:
             refuse_after_fork()
