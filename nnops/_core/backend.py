@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
+from nnops._base.dtypes import DType
 from nnops._base.operand import Operand
 from nnops._base.tensor import HostArray, View
 from nnops._core.command_buffer import Action
@@ -77,6 +78,7 @@ class WeightedPlan(Plan):
 
     packing: str  # plans with equal ones can share packed weights
     is_recordable = True
+    x_dtype: DType | None = None  # in which its kernel reads the input, if it would convert any other first
     may_overwrite_residual = False  # whether `out` may be the residual's very elements
 
     @abstractmethod

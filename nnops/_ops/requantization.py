@@ -13,13 +13,13 @@ import numpy as np
 from nnops._api.array import Array
 from nnops._api.joining import joined_shape
 from nnops._base.array_like import ArrayLike
-from nnops._base.dtypes import DType, float32, int32, int64
+from nnops._base.dtypes import DType, float32, int16, int32, int64
 from nnops._base.errors import DTypeError, named
 from nnops._base.operand import broadcast_shapes, contiguous, require_indexable
 from nnops._base.options import ActivationName
 from nnops._base.tensor import Tensor, View
 from nnops._core.convolution.requantization import bounds, require_fusable
-from nnops._core.expression import Expr
+from nnops._core.expression import Expr, apply
 from nnops._core.map.activations import TABLE, Activation, as_activation
 from nnops._core.map.problem import elementwise
 from nnops._core.quantization import (
@@ -41,6 +41,8 @@ from nnops._runtime.dispatch import Rule, allocate, assign, run
 _FARTHEST = 2.0**60  # a ratio of scales beyond this gives the same results, but could overflow float32
 _NARROW_RATIO = 64  # up to this ratio of scales, 31-bit weights err by under 0.01 of an output step
 _WIDE_BITS = 44  # for larger ratios. Two 16-bit values times such weights add up to less than 2**62
+# In a sum of bytes: the bits of the fraction, those of them in the low word, and a bound on the two ratios together.
+_BYTE_BITS, _LOW_BITS, _BYTE_RATIO = 40, 22, 30
 
 
 def moving(x: ArrayLike, out: ArrayLike | None, changed: Callable[[int], Collection[int]]) -> QuantizedCall:
@@ -127,6 +129,32 @@ def _quantized_sum(
     return TABLE["clip"].formula(steps + zero_point, low, high).astype(rest[-1].dtype)
 
 
+def _byte_sum(a: Expr, b: Expr, *terms: Expr) -> Expr:
+    """The same sum for bytes, in 32-bit arithmetic: each fixed-point number is split into a high and a low word."""
+    a, b, a_high, b_high, start_high, a_low, b_low, start_low, zero_point, least, most = (
+        term.astype(int32) for term in (a, b, *terms)
+    )
+    high, low = a * a_high + b * b_high + start_high, a * a_low + b * b_low + start_low
+
+    def rounded(low: Expr) -> Expr:
+        return apply("right_shift", high + apply("right_shift", low, _LOW_BITS), _BYTE_BITS - _LOW_BITS)
+
+    # The start holds a half, so ties round up. One unit less takes those that came out odd down again.
+    steps = rounded(low - apply("bitwise_and", rounded(low), 1))
+    return TABLE["clip"].formula(steps + zero_point, least, most).astype(terms[-1].dtype)
+
+
+def _byte_terms(a: Quantization, b: Quantization, weights: Sequence[Tensor]) -> list[Tensor] | None:
+    """The high words of `_byte_sum` and then the low ones, if they hold the `_weights` exactly and can't overflow."""
+    *factors, shift = map(int, weights)
+    if int16 in (a.dtype, b.dtype) or shift > _BYTE_BITS or sum(factors) >> shift >= _BYTE_RATIO:
+        return None
+    a_weight, b_weight = (factor << _BYTE_BITS - shift for factor in factors)
+    start = 2 ** (_BYTE_BITS - 1) - a.zero_point * a_weight - b.zero_point * b_weight
+    highs, lows = zip(*(divmod(term, 2**_LOW_BITS) for term in (a_weight, b_weight, start)), strict=True)
+    return list(map(np.int32, (*highs, *lows)))
+
+
 def _weights(*scales: float, step: float) -> tuple[Tensor, ...]:
     """Fixed-point weights for a sum of two operands: ``scales[i] / step`` is about ``weight[i] / 2**shift``.
 
@@ -154,7 +182,10 @@ def _addition(
         name, parameters = (activation.name, activation.parameters) if activation else (None, {})
         return _real_sum(name), (*zero_points, *map(np.float32, (a.scale, b.scale, *parameters.values())))
     ends = map(target.dtype.type, (target.zero_point, *bounds(activation, target)))
-    return _quantized_sum, (*zero_points, *_weights(a.scale, b.scale, step=target.scale), *ends)
+    weights = _weights(a.scale, b.scale, step=target.scale)
+    if terms := _byte_terms(a, b, weights):
+        return _byte_sum, (*terms, *ends)
+    return _quantized_sum, (*zero_points, *weights, *ends)
 
 
 @overload

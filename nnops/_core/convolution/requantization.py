@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnops._base.dtypes import DType, extremes, float32, float64, int64
+from nnops._base.dtypes import DType, extremes, float32, float64, int32, int64
 from nnops._base.errors import DTypeError, UnsupportedError
 from nnops._base.operand import Operand
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Problem
+from nnops._core.convolution.epilogue import Epilogue
+from nnops._core.expression import Expr, constant, placeholder
 from nnops._core.map.activations import TABLE, Activation
 from nnops._core.quantization import Quantization, fixed_point, per_tensor
 
@@ -18,17 +20,30 @@ _LARGEST = 2**52  # of a sum and of a bias, so that together they are exact in f
 
 
 class Quants(NamedTuple):
-    """How a convolution's operands are quantized. Without `out`, the result is float32."""
+    """How a convolution's operands are quantized. Without `out`, the result is float32.
+
+    On the CPU, the lowering may store bytes as int16, and may fuse a formula of integers into the epilogue. Its first
+    input is the quantized result, and all of its inputs arrive as int32.
+    """
 
     x: Quantization
     w: Quantization  # in a problem, per tensor or per filter
     out: Quantization | None
+    residual: DType | None = None
+    is_dynamic: bool = False  # each call brings the input's parameters, and `x` has a scale of 1
 
     def largest_sum(self, depth: int) -> int:
         """A bound on a dot product, whether or not the input's zero point has been taken off."""
         (x_low, x_high), (w_low, w_high) = extremes(self.x.dtype), extremes(self.w.dtype)
         weight = np.maximum(w_high - self.w.zero_point, self.w.zero_point - w_low)
         return depth * int(x_high - x_low) * int(np.max(weight, initial=0))
+
+    def most_steps(self, depth: int) -> float:
+        """The same bound, in steps of a quantized result."""
+        assert self.out is not None
+        return float(
+            self.largest_sum(depth) * self.x.scale * np.max(self.w.scale, initial=0) / self.out.scale
+        )
 
     def result_dtype(self, depth: int) -> DType:
         if self.largest_sum(depth) > _LARGEST:
@@ -91,6 +106,16 @@ def bounds(activation: object, quant: Quantization) -> tuple[int, int]:
     return int(lowest), int(highest)
 
 
+def integer_epilogue(epilogue: Epilogue, quant: Quantization) -> Epilogue:
+    """What follows the rounding of a quantized result, as a formula of int32. A clamp may change nothing."""
+    if isinstance(epilogue.activation, Expr):
+        return epilogue
+    if (ends := bounds(epilogue.activation, quant)) == extremes(quant.dtype):
+        return Epilogue()
+    formula = TABLE["clip"].formula(*(placeholder(position, int32) for position in range(3)))
+    return Epilogue(formula, tuple(constant(end, int32) for end in ends))
+
+
 class RealTerms(NamedTuple):
     """Per filter, for a float32 result: ``(sum + bias) * scale + real_bias``."""
 
@@ -113,7 +138,7 @@ def filter_terms(quants: Quants, filters: int, bias: HostArray | None) -> RealTe
     whole, real = (zeros, given) if bias is not None and bias.dtype.kind == "f" else (given, zeros)
     if quants.out is not None and real is not zeros:
         real = np.nan_to_num(real).clip(-(2.0**128), 2.0**128)
-        scale = np.maximum(scale, abs(real) / _LARGEST)  # a coarser scale keeps a huge bias in range
+        scale = np.maximum(scale, abs(real) * 2 / _LARGEST)  # a coarser scale keeps a huge bias in range
         whole = np.rint(real / scale)
     whole = whole.clip(-_LARGEST, _LARGEST).astype(int64)
     if quants.out is None:

@@ -17,7 +17,7 @@ from nnops._core.backend import Algorithm, WeightedPlan
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.requantization import RealTerms, bounds, filter_terms
 from nnops._core.copy.problem import padded
-from nnops._core.expression import apply, placeholder
+from nnops._core.expression import Expr, apply, placeholder
 from nnops._core.quantization import requantized
 from nnops.cl.codegen import language
 from nnops.cl.convolution.epilogue import activation_arguments
@@ -35,7 +35,7 @@ def has_dp4a(context: Context) -> bool:
 def kernel_arguments(context: Context, problem: Convolution) -> tuple[dict[str, object], Sizes]:
     """The macros and sizes of `quantized.cl`."""
     assert problem.quants is not None
-    x, _, out = problem.quants
+    x, out = problem.quants.x, problem.quants.out
     sizes = {"x_padding": x.zero_point, "x_zero_point": x.zero_point}
     macros: dict[str, object] = {
         "QUANTIZED": True,
@@ -130,6 +130,9 @@ def adapted(context: Context, algorithm: Algorithm[Convolution], takes_words: bo
         assert isinstance(plain, WeightedPlan)
         return plain if problem.quants is None else QuantizedPlan(context, problem, inner(problem), plain)
 
-    return Algorithm(
-        algorithm.name, plan, asking(algorithm.refusal), asking(algorithm.configs), asking(algorithm.cost)
-    )
+    def refusal(problem: Convolution) -> str | None:
+        if problem.quants is not None and isinstance(problem.epilogue.activation, Expr):
+            return "it fuses no formula into a quantized layer"
+        return algorithm.refusal(inner(problem))
+
+    return Algorithm(algorithm.name, plan, refusal, asking(algorithm.configs), asking(algorithm.cost))

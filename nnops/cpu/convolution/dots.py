@@ -40,11 +40,12 @@ def byte_dot(host: Target) -> Dot | None:
 
 def dot_for(problem: Convolution) -> Dot | None:
     """The widest product that is exact for a problem, if it is quantized to bytes and its sums fit in a lane."""
-    if problem.quants is None or problem.sum_dtype() != int32 or int16 in (problem.x.dtype, problem.w.dtype):
+    quants = problem.quants
+    if quants is None or problem.sum_dtype() != int32 or int16 in (quants.x.dtype, quants.w.dtype):
         return None
     if not problem.has_byte_products:
         return PAIRS
     host = target.host()
     if host.has("i8mm") and host.vector_bytes == 16:  # it takes inputs of either sign as they are
-        return Dot(problem.x.dtype, int8, is_matrix=problem.group_channels % 8 == 0)
+        return Dot(quants.x.dtype, int8, is_matrix=problem.group_channels % 8 == 0)
     return byte_dot(host) or PAIRS

@@ -1,13 +1,12 @@
 """The end of every convolution tile: add the bias, activate, and store."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, reduce
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nnops._base.dtypes import DType, float32, float64, int32, int64
+from nnops._base.dtypes import DType, int32
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.blocks import copy_matrix
 from nnops.cpu.codegen.functions import NotNan, convert, evaluate, maximum, minimum
@@ -23,14 +22,14 @@ from nnops.cpu.codegen.vectors import (
     stack,
     when,
 )
-from nnops.cpu.convolution.quantized import ROUNDER, TERMS, Exact
+from nnops.cpu.convolution.quantized import Exact, Rescale
+from nnops.cpu.convolution.quantized_kernel import Finish as Finish
+from nnops.cpu.convolution.quantized_kernel import quantized_finisher
 
 # The activation's further inputs: how many rows of the bias, whether a residual, and whether a tile can overhang it.
-Extras = tuple[int, bool, bool]
+Extras: TypeAlias = tuple[int, bool, bool] | Rescale
 NO_EXTRAS = 0, False, False
 Row: TypeAlias = Value | int
-# From a pixel's sums, and its number, to its results.
-Finish = Callable[[Sequence[Value], Value], Sequence[Value]]
 
 
 class InMemory(NamedTuple):
@@ -120,14 +119,13 @@ def finisher(
     `residual` is its address and the channel of the first lane. For `exact` sums, `bias` holds the table of terms
     that `QuantizedOperands.pack` makes.
     """
+    if isinstance(extras, Rescale):
+        parameters = _parameters(p, activation, 1 + (extras.residual is not None))
+        return quantized_finisher(p, extras, activation, parameters, bias, first, dtype, residual)
     vectors, has_residual, is_masked = extras
     rows = [bias + first, *(bias + first + p.bias_row * (1 + row) for row in range(vectors))]
     channels, step = (p.residual_channels, p.residual_pixel) if has_residual else (None, None)
     parameters = _parameters(p, activation, 1 + vectors + has_residual)
-
-    @cache
-    def zero_point(lanes: int) -> Value:
-        return convert(convert(bias.view(float64)[first * TERMS + (TERMS - 1) * lanes], int32), dtype)
 
     def result(total: Value, at: int, pixel: Value) -> Value:
         shift, *others = ((row + at).load(total.lanes) for row in rows)
@@ -137,33 +135,7 @@ def finisher(
             others.append(convert((base + pixel * step + channel).load(total.lanes, mask), total.dtype))
         return convert(evaluate(activation, total + shift, *others, *parameters(total.lanes)), dtype)
 
-    def finish(row: Sequence[Value], pixel: Value) -> Sequence[Value]:
-        lanes = row[0].lanes
-        if exact is None:
-            return [result(total, i * lanes, pixel) for i, total in enumerate(row)]
-        terms = [bias.view(float64) + (first + i * lanes) * TERMS for i in range(len(row))]
-        if dtype.kind == "f":
-            return activated(p, activation, dtype)(list(map(_real, row, terms)), pixel)
-        return [convert(reduce(_joined, map(_steps, row, terms)), dtype) + zero_point(lanes)]
-
-    return finish
-
-
-def _real(total: Value, terms: Pointer) -> Value:
-    bias, scale, real_bias = ((terms + term * total.lanes).load(total.lanes) for term in range(3))
-    return convert((convert(total, float64) + bias).times_plus(scale, real_bias), float32)
-
-
-def _steps(total: Value, terms: Pointer) -> Value:
-    """Requantize. One fused multiply-add rounds the exact product to even, and so gives what `requantized` does."""
-    bias, ratio, low, high = ((terms + term * total.lanes).load(total.lanes) for term in range(4))
-    steps = (convert(total, float64) + bias).call("fma", ratio, ROUNDER)
-    steps = select(steps > low, steps, low)
-    return convert(select(steps < high, steps, high).view(int64), int32)
-
-
-def _joined(a: Value, b: Value) -> Value:
-    return a.shuffle(range(a.lanes + b.lanes), b.shuffle([lane % b.lanes for lane in range(a.lanes)]))
+    return lambda row, pixel: [result(total, i * total.lanes, pixel) for i, total in enumerate(row)]
 
 
 def store_rows(tile: Tile, finish: Finish, to: Pointer, step: Value, pixel: Callable[[Row], Value]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnops._base.dtypes import DType
+from nnops._base.dtypes import DType, float32, int32
 from nnops._base.operand import Operand
 from nnops._base.tensor import HostArray
 from nnops._core.backend import WeightedPlan
@@ -57,6 +57,8 @@ def _shared_steps(epilogue: Epilogue, dtype: DType) -> dict[str, int] | None:
 class ConvolutionPlan(WeightedPlan):
     """Packs the weights and the bias in panels of `width` filters, for each of `groups`."""
 
+    x_dtype: DType
+
     def __init__(
         self, problem: Convolution, groups: int, width: int, operands: QuantizedOperands | None = None
     ) -> None:
@@ -72,8 +74,9 @@ class ConvolutionPlan(WeightedPlan):
         self.constants: dict[str, Any] = dict(x_dtype=self.x_dtype, y_dtype=problem.result.dtype)
         if operands is not None:
             self.packing = operands.packing
-            self.constants["exact"] = operands.exact
-            self._take_epilogue(operands.epilogue, problem.result.dtype)
+            self.constants |= dict(exact=operands.exact, extras=operands.rescale)
+            self.sizes |= operands.sizes | dict(residual_channels=epilogue.residual_channels)
+            self._take_epilogue(operands.epilogue, float32 if problem.result.dtype.kind == "f" else int32)
             return
         self._pack_weights, name = _packer(
             problem.w, groups, width, dtype, problem.flushes_weights, target.host()

@@ -4,6 +4,7 @@ The weights lose their zero points when they are packed. The input keeps its own
 what that adds to each sum is taken off with the bias.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,18 +14,18 @@ from nnops._base.dtypes import DType, float32, float64, int16, int32, int64
 from nnops._base.operand import ceil_div, contiguous, round_up
 from nnops._base.tensor import HostArray
 from nnops._core.command_buffer import host_callback
-from nnops._core.convolution.epilogue import Epilogue
 from nnops._core.convolution.problem import Convolution
-from nnops._core.convolution.requantization import RealTerms, bounds, filter_terms
+from nnops._core.convolution.requantization import RealTerms, filter_terms, integer_epilogue
 from nnops._core.copy.problem import Copy, packed_weights, padded
 from nnops.cpu.convolution.dots import PAIRS, Dot, dot_for, has_vnni
 from nnops.cpu.convolution.tiles import Tile, product_tiles
 from nnops.cpu.copy.plan import CopyPlan
 from nnops.cpu.runtime import target
+from nnops.cpu.runtime.memory import aligned_empty
 from nnops.cpu.runtime.pool import Kernel
 
-ROUNDER = 1.5 * 2**52  # adding it rounds a float64 to a whole number, which is left in the low bits
-TERMS = 5  # numbers that the epilogue reads for each filter: see `_epilogue`
+EXPONENT_WORD = 0x43300000  # the high word of the float64 2**52, whose low word then counts in ones
+_SATURATING = 2**17  # steps
 
 
 class Exact(NamedTuple):
@@ -37,6 +38,21 @@ class Exact(NamedTuple):
     def word(self) -> DType:
         """Of the packed weights."""
         return self.dtype if self.dot is None else self.dot.word
+
+
+class Rescale(NamedTuple):
+    """What is compiled into the epilogue, beside its formula."""
+
+    saturates_to: DType | None  # None for a float32 result
+    may_overflow: bool  # whether a result could pass 32 bits before it saturates
+    is_dynamic: bool
+    residual: DType | None
+    is_masked: bool  # whether a tile can overhang the residual
+
+
+def half_lanes(lanes: int) -> list[list[int]]:
+    """Those of a vector of words that make up each of two vectors of float64. None leaves its group of four."""
+    return [[lane for lane in range(lanes) if lane % 4 // 2 == half] for half in (0, 1)]
 
 
 def float_sums(problem: Convolution) -> DType:
@@ -77,7 +93,16 @@ class QuantizedOperands:
         assert problem.quants is not None
         self._problem, self._quants, self._width, self._lanes = problem, problem.quants, width, lanes
         self.exact = Exact(float_sums(problem)) if dot is None else Exact(int32, dot)
-        self.epilogue = Epilogue() if self._quants.out else problem.epilogue  # a clamp goes into the terms
+        out, self._largest_sum = self._quants.out, self._quants.largest_sum(problem.depth)
+        self.epilogue = problem.epilogue if out is None else integer_epilogue(problem.epilogue, out)
+        self.rescale = Rescale(
+            out and out.dtype,
+            out is not None
+            and (self.exact.dtype == float64 or self._quants.most_steps(problem.depth) > 2**29),
+            self._quants.is_dynamic,
+            self._quants.residual,
+            problem.has_residual and problem.group_filters % width > 0,
+        )
         self.terms, self.x_dtype = (1, problem.x.dtype) if dot is None else (dot.terms, dot.x)
         self.reads_in_place = self.x_dtype == problem.x.dtype and run % self.terms == 0
         # Between signed and unsigned bytes, flipping the top bit moves every value by 128.
@@ -90,7 +115,10 @@ class QuantizedOperands:
         words = contiguous((*self._shape[:2], self._shape[2] * ceil_div(run, self.terms)), self.exact.word)
         self._widen = CopyPlan(padded(problem.w, dtype=int32 if problem.w.dtype == int16 else int16))
         self._interleave = CopyPlan(packed_weights(words, width, words.dtype))
-        self.packing = repr((self._shape, width, lanes, self.exact, problem.epilogue))
+        self.packing = repr((self._shape, width, lanes, self.exact))
+        self.sizes = dict(
+            bias_row=groups * round_up(self._shape[1], width), y_zero_point=out.zero_point if out else 0
+        )
 
     def kernels(self) -> list[Kernel]:
         return [*self._widen.kernels(), *self._interleave.kernels()]
@@ -107,25 +135,38 @@ class QuantizedOperands:
         return staged
 
     def pack(self, w: HostArray, bias: HostArray | None = None) -> tuple[HostArray, HostArray]:
-        """The panels, and the epilogue's terms in blocks of (terms, lanes)."""
+        """The panels, and the epilogue's table, with a row for each term."""
         (groups, count, runs, run), dot = self._shape, self.exact.dot
         rows = self._widen(w).reshape(groups * count, runs * run)
         rows -= np.reshape(self._quants.w.zero_point, (-1, 1)).astype(rows.dtype)
-        table = np.zeros((TERMS, groups, round_up(count, self._width)))
-        for row, term in zip(table, self._epilogue(bias, self.zero_point * rows.sum(1, int64)), strict=False):
-            row[:, :count] = np.broadcast_to(term, len(rows)).reshape(groups, count)
         words = np.zeros(
             (len(rows), runs, round_up(run, self.terms)), self.exact.dtype if dot is None else dot.w
         )
         words[..., :run] = rows.reshape(len(rows), runs, run)
-        return self._interleave(words), table.reshape(TERMS, -1, self._lanes).swapaxes(0, 1).copy()
+        return self._interleave(words), self._table(bias, rows.sum(1, int64))
 
-    def _epilogue(self, bias: HostArray | None, excess: HostArray) -> tuple[HostArray | float, ...]:
-        terms, out = filter_terms(self._quants, len(excess), bias), self._quants.out
+    def _table(self, bias: HostArray | None, weight_sums: HostArray) -> HostArray:
+        terms = self._terms(bias, weight_sums)
+        table = aligned_empty(len(terms) * self.sizes["bias_row"], terms[-1].dtype)
+        table[:], (groups, count) = 0, self._shape[:2]
+        table.reshape(len(terms), groups, -1)[..., :count] = np.reshape(terms, (len(terms), groups, count))
+        if self._quants.out is not None and self.exact.dtype != float64:
+            vectors = table.reshape(-1, self._lanes)
+            vectors[:] = vectors[:, np.ravel(half_lanes(self._lanes))]
+        return table
+
+    def _terms(self, bias: HostArray | None, weight_sums: HostArray) -> Sequence[HostArray]:
+        terms, excess = filter_terms(self._quants, len(weight_sums), bias), self.zero_point * weight_sums
         if isinstance(terms, RealTerms):
+            if self._quants.is_dynamic:  # each call works the input's parameters into the first two
+                return weight_sums.astype(int32).view(float32), *np.float32(terms[1:])
             return terms.bias - excess, terms.scale, terms.real_bias
-        assert out is not None
-        low, high = (
-            ROUNDER + (bound - out.zero_point) for bound in bounds(self._problem.epilogue.activation, out)
+        whole, ratio = terms.bias, np.ldexp(terms.multiplier, -terms.shift)
+        # A filter whose bias saturates it, whatever the sum, gets terms that do so without overflowing.
+        saturates = (abs(whole) - self._largest_sum) * ratio > _SATURATING
+        saturates &= not self.rescale.may_overflow
+        whole, ratio = (
+            np.where(saturates, np.sign(whole) * 2**52, whole),
+            np.where(saturates, 2.0**-34, ratio),
         )
-        return terms.bias - excess, np.ldexp(terms.multiplier, -terms.shift), low, high, out.zero_point
+        return whole - excess - (0 if self.exact.dtype == float64 else 2**52 + 2**31), ratio

@@ -1,0 +1,134 @@
+"""The epilogue of a quantized layer: from exact sums to its results.
+
+Requantizing takes one fused multiply-add of float64, which rounds the exact product to even, and so gives what
+`requantized` does. `QuantizedOperands.pack` lays out each filter's terms.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, TypeAlias
+
+from nnops._base.dtypes import DType, extremes, float32, float64, int16, int32, int64
+from nnops._core.expression import Expr
+from nnops.cpu.codegen.functions import convert, evaluate, maximum, minimum
+from nnops.cpu.codegen.vectors import Pointer, Value, builder, lane_numbers, llvm_type
+from nnops.cpu.convolution.quantized import EXPONENT_WORD, Rescale, half_lanes
+
+_ROUNDER = 1.5 * 2**52  # adding it rounds a float64 to a whole number, which is left in the low bits
+_SATURATING = 2**20  # steps
+# From a pixel's sums, and its number, to its results.
+Finish: TypeAlias = Callable[[Sequence[Value], Value], Sequence[Value]]
+# The table's rows, at the filter in a vector's first lane.
+Terms: TypeAlias = Sequence[Pointer]
+
+
+def _reinterpreted(x: Value, dtype: DType) -> Value:
+    return Value(
+        builder().bitcast(x.raw, llvm_type(dtype, x.lanes * x.dtype.itemsize // dtype.itemsize)), dtype
+    )
+
+
+def _joined(a: Value, b: Value) -> Value:
+    return a.shuffle(range(a.lanes + b.lanes), b.shuffle([lane % b.lanes for lane in range(a.lanes)]))
+
+
+def _clamped(x: Value, bounds: Sequence[float]) -> Value:
+    return minimum(maximum(x, bounds[0]), bounds[1])
+
+
+def _real(total: Value, terms: Terms) -> Value:
+    bias, scale, real_bias = (row.load(total.lanes) for row in terms)
+    return convert((convert(total, float64) + bias).times_plus(scale, real_bias), float32)
+
+
+def _dynamic(total: Value, terms: Terms) -> Value:
+    """Each step is rounded to float32, as in the nodes that this stands for."""
+    bias, scale, real_bias = (row.load(total.lanes) for row in terms)
+    return convert(convert(total, int32) + bias.view(int32), float32) * scale + real_bias
+
+
+def _rounded(total: Value, terms: Terms, may_overflow: bool) -> Value:
+    """The low word of each lane is the number of steps."""
+    bias, ratio = (row.load(total.lanes) for row in terms[:2])
+    steps = (total + bias).call("fma", ratio, _ROUNDER)
+    return _clamped(steps, (_ROUNDER - _SATURATING, _ROUNDER + _SATURATING)) if may_overflow else steps
+
+
+def _steps(total: Value, terms: Terms, may_overflow: bool) -> Value:
+    """How far each result is from the zero point, as int32.
+
+    Conversions are slow, so a sum becomes a float64 by being put below the word of an exponent. The bias takes off
+    what that adds.
+    """
+    if total.dtype == float64:
+        return convert(_rounded(total, terms, may_overflow).view(int64), int32)
+    unsigned, lanes, halves = convert(total, int32) + -(2**31), total.lanes, []
+    for half, own in enumerate(half_lanes(lanes)):
+        words = unsigned.shuffle(
+            [at + lane for lane in own for at in (0, lanes)], unsigned.like(EXPONENT_WORD)
+        )
+        rounded = _rounded(
+            _reinterpreted(words, float64), [row + half * len(own) for row in terms], may_overflow
+        )
+        halves.append(_reinterpreted(rounded, int32))
+    return halves[0].shuffle(
+        [at + i for at in range(0, lanes, 4) for i in (0, 2, lanes, lanes + 2)], halves[1]
+    )
+
+
+def _saturated(steps: Value, zero_point: Value, dtype: DType) -> Value:
+    """Bytes narrow first, so that each further instruction serves twice as many."""
+    if dtype.itemsize == 1:
+        short = convert(_clamped(steps, extremes(int16)), int16)
+        return _clamped(short.call("sadd.sat", convert(zero_point, int16)), extremes(dtype))
+    return _clamped(steps + zero_point, extremes(dtype))
+
+
+def _residual(p: Any, start: Pointer, channel: Value, lanes: int, is_masked: bool) -> Value:
+    """Not every target can mask bytes, so a residual's channels are whole words."""
+    if not is_masked:
+        return start.load(lanes)
+    per_word = int32.itemsize // start.dtype.itemsize
+    mask = lane_numbers(lanes // per_word) * per_word < convert(p.residual_channels - channel, int32)
+    return _reinterpreted(start.view(int32).load(lanes // per_word, mask), start.dtype)
+
+
+def quantized_finisher(
+    p: Any,
+    rescale: Rescale,
+    formula: Expr,
+    parameters: Callable[[int], list[Value]],
+    table: Pointer,
+    first: Value,
+    dtype: DType,
+    residual: tuple[Pointer, Value] | None,
+) -> Finish:
+    """`formula` follows the rescaling. The tile's first lane is entry `first` of each row of the `table`."""
+    table = table.view(float32 if rescale.is_dynamic else float64) + first
+    rows = [table + p.bias_row * row for row in range(3)]
+    zero_point, residual_pixel = convert(p.y_zero_point, int32), p.residual_pixel
+
+    def residuals(pixel: Value, lanes: int, vectors: int) -> list[Value]:
+        if residual is None or rescale.residual is None:
+            return []
+        start, channel = residual[0].view(rescale.residual) + pixel * residual_pixel, residual[1]
+        channels = [channel + vector * lanes for vector in range(vectors)]
+        loaded = (_residual(p, start + at, at, lanes, rescale.is_masked) for at in channels)
+        return [reduce(_joined, (convert(value, int32) for value in loaded))]
+
+    def finish(row: Sequence[Value], pixel: Value) -> Sequence[Value]:
+        lanes = row[0].lanes
+        terms = [[start + vector * lanes for start in rows] for vector in range(len(row))]
+        if rescale.saturates_to is None:
+            reals = map(_dynamic if rescale.is_dynamic else _real, row, terms)
+            return [evaluate(formula, x, *parameters(lanes)) for x in reals]
+        steps = reduce(
+            _joined, (_steps(*pair, rescale.may_overflow) for pair in zip(row, terms, strict=True))
+        )
+        if formula.op == "input":
+            return [convert(_saturated(steps, zero_point, rescale.saturates_to), dtype)]
+        results = _clamped(steps + zero_point, extremes(rescale.saturates_to))
+        others = *residuals(pixel, lanes, len(row)), *parameters(steps.lanes)
+        return [convert(evaluate(formula, results, *others), dtype)]
+
+    return finish
