@@ -22,6 +22,7 @@ from nnops._lowering.graph import (
     new_constant,
 )
 from nnops._lowering.maps import is_small
+from nnops._lowering.slices import gap_of
 from nnops._lowering.views import followed, is_alike, steps
 from nnops._lowering.weights import bias_rows, convolution_of, into_bias, into_weights, per_filter, with_bias
 from nnops._runtime.choice import candidates
@@ -55,7 +56,8 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
     is_residual = problem.plane == 1 and all(
         type(x) is Strided
         and x.dtype == dtype
-        and is_alike(x, Strided(None, problem.y))
+        and x.shape == problem.y.shape
+        and gap_of(x) is not None
         and same_elements(x, residuals[0])
         for x in arrays
     )
@@ -71,7 +73,9 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
     lifted = [i for i, number in named.items() if not np.isnan(number.value)]
     del lifted[MAX_PARAMETERS - len(old.parameters(working)) :]
     constants = *old.parameters(working), *(named[i] for i in lifted)
-    new = Epilogue(None, constants, count, residuals[0].shape[-1] if residuals else 0)
+    new = Epilogue(None, constants, count)
+    if residuals:
+        new = replace(new, residual_channels=residuals[0].shape[-1], residual_gap=gap_of(residuals[0]) or 0)
     inputs = [placeholder(position, working) for position in range(new.operands + len(constants))]
     own, residual, parameters = inputs[: 1 + count], inputs[new.operands - 1], inputs[new.operands :]
     before = old.formula(working).of(*own[: 1 + old.vectors], *[residual] * old.has_residual, *parameters)

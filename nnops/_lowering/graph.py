@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -53,6 +53,8 @@ class Graph:
     inputs: list[Symbol]
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Strided] = field(default_factory=list)
+    # Concatenations. Some parts are read before others are written, but no element ever changes.
+    assembled: set[Symbol] = field(default_factory=set)
 
     @property
     def visible(self) -> set[Symbol]:
@@ -76,10 +78,12 @@ class Editor:
         self.readers: dict[Symbol, set[Node]] = defaultdict(set)
         self.writers: dict[Symbol, set[Node]] = defaultdict(set)
         self.changing: set[Symbol] = set()  # written after they have been read
+        self.has_edited = False
         self.order = {node: position for position, node in enumerate(graph.nodes)}
         for node in graph.nodes:
             self._link(node, set.add)
             self.changing.update(symbol for symbol in node.writes if self.readers[symbol])
+        self.changing -= graph.assembled
 
     def _link(self, node: Node, change: Callable[[set[Node], Node], None]) -> None:
         for symbol in node.reads:
@@ -107,17 +111,24 @@ class Editor:
         origins = tuple(dict.fromkeys(name for old in (*absorbed, node) for name in old.origins))
         vars(node).update(vars(new), origins=origins)
         self._link(node, set.add)
+        self.has_edited = True
 
     def remove(self, node: Node) -> None:
         self._link(node, set.discard)
         del self.order[node]
+        self.has_edited = True
 
 
-def rewrite(graph: Graph, *rules: Callable[[Editor, Node], bool]) -> None:
-    """Apply each rule to each node in turn. A rule answers whether it should look at that node again."""
+Rule: TypeAlias = Callable[[Editor, Node], bool]  # it answers whether it should look at that node again
+
+
+def rewrite(graph: Graph, *rules: Rule) -> None:
+    """Apply each rule to each node in turn."""
+    editor = None
     for rule in rules:
-        graph.drop_dead_nodes()
-        editor = Editor(graph)
+        if editor is None or editor.has_edited:
+            graph.drop_dead_nodes()
+            editor = Editor(graph)
         for node in graph.nodes:
             while node in editor.order and rule(editor, node):
                 pass
@@ -129,6 +140,14 @@ def is_whole(view: Strided) -> bool:
     """Whether a view with no repeated element covers its symbol."""
     layout: Operand = view.buffer.layout
     return view.size == layout.size and view.dtype == layout.dtype
+
+
+def is_copy(node: Node) -> bool:
+    """Whether it is a map that only moves elements."""
+    problem = node.problem
+    return (
+        type(problem) is Map and problem.expression.op == "input" and [*map(type, node.inputs)] == [Strided]
+    )
 
 
 def flat_layout(symbol: Symbol) -> Operand:

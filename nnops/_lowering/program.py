@@ -6,6 +6,7 @@ from typing import NamedTuple
 from nnops._base.tensor import Strided, Tensor, operand_of
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution.problem import Convolution
+from nnops._core.convolution.prologue import ProloguePlan, WithPrologue
 from nnops._core.convolution.separable import Separable, SeparablePlan
 from nnops._lowering.graph import Node, is_whole, real_if_known
 from nnops._lowering.packing import shared_packing
@@ -58,7 +59,7 @@ def instruction(node: Node, step: Step) -> Instruction:
     if node.plan is not None:
         count = len(node.outs)
         run = lambda *tensors: plan.run(tensors[:count], *tensors[count:])  # noqa: E731
-    elif isinstance(problem, Separable) and isinstance(plan, SeparablePlan):
+    elif isinstance(problem, Separable | WithPrologue) and isinstance(plan, SeparablePlan | ProloguePlan):
         packings = list(map(shared_packing, node.layers, problem.layers, plan.layers))
         run = lambda out, *tensors: plan.run(out, *[packed.tensors for packed in packings], *tensors)  # noqa: E731
     elif isinstance(problem, Convolution) and isinstance(plan, WeightedPlan):
@@ -77,6 +78,8 @@ def instruction(node: Node, step: Step) -> Instruction:
 def overwritable(node: Node, step: Step) -> Strided | None:
     """An input whose memory the result may take over."""
     problem, plan = node.problem, step.plan
+    if isinstance(problem, WithPrologue) and isinstance(plan, ProloguePlan):
+        problem, plan = problem.layer, plan.layers[0]
     if isinstance(problem, Convolution) and isinstance(plan, WeightedPlan) and plan.may_overwrite_residual:
         for residual in problem.sorted_inputs(node.inputs)[2]:
             is_twin = is_whole(residual) and is_whole(node.out) and residual.size == node.out.size

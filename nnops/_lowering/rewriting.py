@@ -1,16 +1,25 @@
 """The order of the rewrites."""
 
+from nnops._lowering.commuting import commute_with_resampling
+from nnops._lowering.concatenations import extend_concatenations, sparing_parts, write_in_place
+from nnops._lowering.copies import make_copy
 from nnops._lowering.epilogues import absorb_maps
 from nnops._lowering.graph import Graph, rewrite
 from nnops._lowering.layouts import move_channels_last
 from nnops._lowering.maps import fuse_maps, make_map, skip_copies
+from nnops._lowering.prologues import absorb_prologue
 from nnops._lowering.separable import join_layers
 from nnops._lowering.windows import absorb_padding, make_dilated, narrow_residual
 
 
 def optimise(graph: Graph) -> None:
+    # A concatenation's copies stay as they are until its layout is known, and its parts' makers are fused.
+    absorb, fuse = sparing_parts(absorb_maps), sparing_parts(fuse_maps)
+    extend_concatenations(graph)
     # Convolutions take single maps first: a batch norm that has merged with its activation no longer folds.
-    rewrite(graph, skip_copies, make_map, absorb_maps, make_dilated, absorb_padding)
+    rewrite(graph, skip_copies, make_map, absorb, make_dilated, absorb_padding)
     move_channels_last(graph)
-    rewrite(graph, absorb_maps, fuse_maps, skip_copies, absorb_maps, make_dilated, absorb_padding)
-    rewrite(graph, narrow_residual, join_layers)
+    rewrite(graph, commute_with_resampling, absorb, fuse, skip_copies, absorb, make_dilated, absorb_padding)
+    rewrite(graph, narrow_residual)
+    write_in_place(graph)
+    rewrite(graph, fuse_maps, join_layers, absorb_prologue, make_copy)

@@ -20,6 +20,7 @@ from nnops.cpu.runtime.memory import WORTH_ALIGNING, aligned_empty
 
 class CpuBackend(Backend):
     has_float64 = True
+    writes_slices = True
 
     def __init__(self) -> None:
         self.algorithms = dict(ChainMap(*in_families(__name__, "ALGORITHMS")))

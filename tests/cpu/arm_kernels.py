@@ -228,6 +228,13 @@ def test_a_compiled_separable_block_on_the_thread_pool():
 
 
 @any_kernel
+def test_a_layer_with_a_prologue():
+    x, w = normal((2, 5, 7, 18)), normal((19, 1, 1, 18))
+    block = nn.compile(lambda x: nn.conv2d(x * x[:, :1, :1], w))
+    assert_close(block(x), reference.conv2d(x * x[:, :1, :1], w), np.float32)
+
+
+@any_kernel
 def test_every_kernel_ran():
     sources = list(Path(compiler.__file__).parents[1].rglob("*.py"))
     modules = "|".join(compiler.kernel_files())

@@ -36,6 +36,7 @@ def calls():
     yield lambda: [
         nn.compile(lambda x: nn.conv2d(nn.depthwise_conv2d(x, taps, padding=1), w[:18, :1, :1]) + x)(tall)
     ]
+    yield lambda: [nn.compile(lambda x: nn.conv2d(x * x[:, :1, :1], w[:, :1, :1]))(x)]
     yield lambda: [nn.softmax(x, axis=1)]
     yield lambda: [nn.compile(nn.matmul)(normal((2, 17, 5)), normal((2, 5, 19)))]
     for weights, options in [

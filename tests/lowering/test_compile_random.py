@@ -127,7 +127,7 @@ class Builder:
         y[self.along(self.column, -1)] += x[self.along(self.column, 0)]
         return y
 
-    def build(self):
+    def steps(self):
         steps = [self.conv, self.residual, self.batch_norm, self.activation, self.arithmetic, self.view] * 2
         steps += [
             self.depthwise,
@@ -138,16 +138,121 @@ class Builder:
             self.concat,
             self.copy,
         ]
-        steps += [self.update, self.update, self.fresh]
+        return [*steps, self.update, self.update, self.fresh]
+
+    def build(self):
+        steps = self.steps()
         for _ in range(self.rng.integers(4, 16)):
             self.values.append(self.choice(*steps)(self.value()))
         return self.conv(self.values[-1]), self.choice(*self.values)
 
 
+class NetworkBuilder(Builder):
+    """The blocks of real networks. Their inner values are kept too, so that later steps read and overwrite them."""
+
+    def kept(self, x):
+        self.values.append(x)
+        return x
+
+    def layer(self, x, size=1, filters=None, activation="relu"):
+        channels, filters = x.shape[self.channel], filters or self.choice(16, 32)
+        w = self.constant(filters, size, size, channels, scale=2 / size / channels**0.5)
+        options = dict(padding="same", layout=self.layout, weight_layout="OHWI", activation=activation)
+        return self.kept(nn.conv2d(x, w, self.constant(filters), **options))
+
+    def joined(self, parts):
+        return self.kept(nn.concat(parts, axis=self.channel))
+
+    def halves(self, x):
+        middle = x.shape[self.channel] // 2
+        return [x[self.along(self.channel, part)] for part in (slice(middle), slice(middle, None))]
+
+    def dense_block(self, x):
+        parts, is_nested = [self.layer(x)], self.choice(False, True)
+        for _ in range(3):
+            whole = self.joined(parts)
+            new = self.layer(nn.relu(self.batch_norm(whole)), filters=16)
+            parts = [whole, new] if is_nested else [*parts, new]
+            if self.rng.random() < 0.15:
+                self.update(self.choice(whole, *parts))
+        return self.joined(parts)
+
+    def branches(self, x):
+        x = self.layer(x)
+        pooled = self.kept(nn.max_pool2d(x, 3, stride=1, padding=1, layout=self.layout))
+        parts = [x, pooled, self.layer(x, 3), self.layer(pooled), self.kept(x * 2), self.depthwise(x)]
+        return self.joined([self.choice(*parts) for _ in range(3)])
+
+    def split_residual(self, x):
+        first, second = self.halves(self.layer(x, filters=32))
+        third = self.kept(second + self.layer(self.layer(second), self.choice(1, 3), 16))
+        return self.joined([first, second, third, third + self.layer(third, filters=16)])
+
+    def shuffle_unit(self, x):
+        kept, changed = self.halves(self.layer(x, filters=32))
+        y = self.joined([kept, self.layer(self.depthwise(self.layer(changed)), filters=16)])
+        return nn.channel_shuffle(y, 2, layout=self.layout)
+
+    def excite(self, x):
+        x = self.layer(x)
+        summary = nn.global_avg_pool(x, keepdims=True, layout=self.layout)
+        gate = self.choice(summary, summary, x[self.along(self.channel, slice(1))], self.like(x))
+        y = self.layer(self.kept(x * gate), filters=x.shape[self.channel], activation=None)
+        return self.choice(lambda: y, lambda: y + x, lambda: y + self.like(y))()
+
+    def transition(self, x):
+        y = self.layer(self.layer(x), activation=self.choice(None, None, "relu"))
+        options = dict(stride=2, padding=1, count_include_pad=self.choice(False, False, True))
+        return nn.avg_pool2d(y, 3, layout=self.layout, **options)
+
+    def skip_connection(self, x):
+        skip = self.choice(lambda: self.layer(x), lambda: self.halves(self.layer(x, filters=32))[1])()
+        low = self.layer(nn.max_pool2d(skip, 3, stride=2, padding=1, layout=self.layout))
+        size, method = (skip.shape[self.row], skip.shape[self.column]), self.choice("nearest", "bilinear")
+        high = self.kept(nn.resize_image(low, size, method=method, layout=self.layout))
+        if self.rng.random() < 0.5:
+            high = self.layer(high, activation=self.choice(None, "relu"))
+        return self.joined([skip, high])
+
+    def normalized(self, x):
+        y = self.layer(x, filters=32)
+        return self.choice(
+            lambda: nn.group_norm(
+                y, self.choice(1, 4), self.constant(32), self.constant(32), layout=self.layout
+            ),
+            lambda: nn.softmax(y, self.channel),
+            lambda: nn.depth_to_space(y, 2, layout=self.layout) if y.size < 8000 else y,
+        )()
+
+    def steps(self):
+        blocks = [self.dense_block, self.branches, self.split_residual, self.shuffle_unit, self.excite]
+        return [*blocks, self.transition, self.skip_connection, self.normalized, self.update, self.view]
+
+    def build(self):
+        steps = self.steps()
+        for _ in range(self.rng.integers(2, 6)):
+            self.values.append(self.choice(*steps)(self.value()))
+        return self.layer(self.values[-1]), self.choice(*self.values)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_graph(device, seed):
+    check_against_eager(Builder, device, seed)
+
+
+@pytest.mark.parametrize("seed", range(3 * SEEDS.start, 3 * SEEDS.stop))
+def test_random_network(seed):
+    check_against_eager(NetworkBuilder, "cpu", seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS[1::5])  # each costs OpenCL new programs
+def test_random_network_on_opencl(cl, seed):
+    check_against_eager(NetworkBuilder, cl, seed)
+
+
+def check_against_eager(builder, device, seed):
     def function(*inputs):
-        return Builder(seed, device, inputs).build()
+        return builder(seed, device, inputs).build()
 
     compiled, rng = nn.compile(function), np.random.default_rng(seed)
     shape = (1 + seed // 2 % 2, 9, 7, 16) if seed % 2 == 0 else (1 + seed // 2 % 2, 16, 9, 7)

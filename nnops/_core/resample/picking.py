@@ -45,11 +45,13 @@ _UNIT = Margins(1, 1, 0, 1, "edge")
 
 @dataclass(frozen=True)
 class Pick(Problem):
-    """The input is contiguous, of shape (images, depth, rows, columns, channels)."""
+    """The input has shape (images, depth, rows, columns, channels). It and the result lie as a `Resample`'s do."""
 
     images: int
     axes: tuple[Choices, ...]
     channels: int
+    x_gap: int = 0
+    y_gap: int = 0
 
     def parameters(self) -> dict[str, object]:
         return {"along": tuple(axis for axis in self.axes if axis is not _UNIT)}

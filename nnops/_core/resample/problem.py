@@ -140,13 +140,15 @@ def summing(
 
 @dataclass(frozen=True)
 class Resample(Problem):
-    """The input is contiguous, and every output has at least one tap."""
+    """Every output has at least one tap. The input and the result are contiguous, but for any gaps between pixels."""
 
     x_dtype: DType
     images: int
     spans: tuple[Span, ...]  # RANK of them
     channels: int
     formula: Formula
+    x_gap: int = 0  # in elements. Only a backend that `writes_slices` meets any.
+    y_gap: int = 0
 
     @property
     def flops(self) -> int:
@@ -173,8 +175,8 @@ class Resample(Problem):
         total = placeholder(0, formula.term.dtype)
         totals = contiguous((self.images, *(span.out for span in alone), self.channels), total.dtype)
         return (
-            replace(self, result=totals, spans=alone, formula=formula._replace(finish=total)),
-            replace(self, x_dtype=total.dtype, spans=left, formula=formula._replace(term=total)),
+            replace(self, result=totals, y_gap=0, spans=alone, formula=formula._replace(finish=total)),
+            replace(self, x_dtype=total.dtype, x_gap=0, spans=left, formula=formula._replace(term=total)),
         )
 
     def sizes(self) -> dict[str, int]:

@@ -74,7 +74,7 @@ class GemmPlan(ConvolutionPlan):
             most_panels=min(most_panels, _MAX_BLOCK_FILTERS // tile.filters),
             has_short_tiles=True,
         )
-        cut = blocking(product)
+        cut, self.cost = blocking(product), product.cost
 
         sizes = self.sizes | cut._asdict()
         sizes |= dict(

@@ -8,19 +8,21 @@ import numpy as np
 
 from nnops._base.dtypes import float32, float64
 from nnops._base.interrupts import SHORT_PASS, if_long
-from nnops._base.operand import ceil_div, round_up
+from nnops._base.operand import ceil_div, contiguous, round_up
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.resample.picking import Pick
 from nnops._core.resample.problem import UNIT, Resample, Shares
+from nnops.cpu.runtime.memory import aligned_empty
 from nnops.cpu.runtime.pool import Kernel
+from nnops.cpu.runtime.tasks import even_band, threads_for
 
 _TASK_COST = 2**14
 _ROW_COST = 20
 _LONG_SUM = 256  # beyond this, adding one float32 at a time loses too much
 _MIN_CHANNELS, _MIN_TAPS = 4, 16  # to be worth a vector
 _WIDE = 64  # channels, that are worth a pass of their own
-_ENOUGH_TASKS = 8
+_LARGE_IMAGE = 2**16  # elements, that are worth sharing out by rows
 _DIRECT_ROWS = 4
 _JOINED_PLANES = 32
 _SLACK = 64  # elements: the widest vector
@@ -28,8 +30,14 @@ _SLACK = 64  # elements: the widest vector
 
 def _bands(rows: int, row_cost: int) -> tuple[dict[str, int], int, int]:
     """The sizes, tasks and cost of a kernel that takes a band of output rows at a time."""
-    band = ceil_div(_TASK_COST, row_cost + _ROW_COST)
-    return dict(output_rows=rows, band=band), ceil_div(rows, band), rows * (row_cost + _ROW_COST)
+    cost = rows * (row_cost + _ROW_COST)
+    band = even_band(rows, ceil_div(_TASK_COST, row_cost + _ROW_COST), cost)
+    return dict(output_rows=rows, band=band), ceil_div(rows, band), cost
+
+
+def _pixel_sizes(problem: Resample | Pick) -> dict[str, int]:
+    channels = problem.channels
+    return dict(channels=channels, x_pixel=channels + problem.x_gap, y_pixel=channels + problem.y_gap)
 
 
 def _with_longer_rows(problem: Resample) -> Resample:
@@ -54,7 +62,7 @@ class ResamplePlan(Plan):
         problem = _with_longer_rows(problem)
         depth, rows, columns = problem.spans
         lanes_hold, height, run = "outputs", depth.longest * rows.longest, columns.longest
-        if channels >= _MIN_CHANNELS:
+        if channels >= _MIN_CHANNELS or problem.x_gap or problem.y_gap:
             lanes_hold = "channels"
         elif channels == columns.step == 1 and columns.longest >= _MIN_TAPS:
             lanes_hold, run = "taps", run // _MIN_TAPS
@@ -81,14 +89,14 @@ class ResamplePlan(Plan):
         row_cost = math.ceil(channels * (columns.size * height / 4 + across))
         sizes, tasks, cost = _bands(problem.images * depth.out * rows.out, row_cost)
         strip = channels
-        if columns is UNIT and channels >= _WIDE and tasks < _ENOUGH_TASKS:
-            strip = round_up(ceil_div(channels * tasks, _ENOUGH_TASKS), _WIDE)
+        if columns is UNIT and channels >= _WIDE and tasks < threads_for(cost):
+            strip = round_up(ceil_div(channels * tasks, threads_for(cost)), _WIDE)
         sizes |= dict(strip=strip, strips=ceil_div(channels, strip))
         overlaps = columns.out * columns.longest > columns.size  # if not, combining rows first saves nothing
         sizes["direct_rows"] = _DIRECT_ROWS if lanes_hold == "channels" and not overlaps else 1
         sizes["is_even"] = columns.is_even
         entries = depth.out + rows.out + columns.out * self._repeats + _SLACK
-        sizes |= problem.sizes() | dict(channels=channels, entries=entries, longest=columns.longest)
+        sizes |= problem.sizes() | _pixel_sizes(problem) | dict(entries=entries, longest=columns.longest)
         line = (columns.size + columns.longest * columns.step * (lanes_hold == "outputs")) * channels + _SLACK
         sizes["last_start"] = problem.images * depth.size * rows.size * columns.size * channels - line
         self._kernel = Kernel(
@@ -119,6 +127,53 @@ class ResamplePlan(Plan):
         self._kernel(out, inputs[0], *self._tables)
 
 
+def _axis_by_axis(problem: Resample) -> tuple[Resample, Resample] | None:
+    """Along the columns, and then along the rows, where that is faster. Both passes keep the formula.
+
+    That needs a formula that can be applied twice: a maximum of maxima, a mean of means, or interpolation.
+    """
+    (depth, rows, columns), channels, formula = problem.spans, problem.channels, problem.formula
+    if not problem.x_dtype == problem.result.dtype == formula.term.dtype or formula.term.op != "input":
+        return None
+    images, dtype = problem.images * depth.size * rows.size, problem.x_dtype
+    between = contiguous((images, columns.out, channels), dtype)
+    first = replace(problem, result=between, images=images, spans=(UNIT, UNIT, columns), y_gap=0)
+    # Planes that grow: the rows' pass, which has most of the outputs, then works on whole vectors.
+    if channels < _MIN_CHANNELS and rows.out >= 2 * rows.size and not problem.y_gap:
+        return first, replace(problem, spans=(depth, rows, UNIT), channels=columns.out * channels, x_gap=0)
+    # Global pooling: each thread then reads whole rows, which most likely it wrote itself.
+    is_global = all(span == Shares(span.size, 1) for span in problem.spans) and depth.size * rows.size > 1
+    if (
+        is_global
+        and channels >= _MIN_CHANNELS
+        and images * columns.size * channels >= _LARGE_IMAGE * problem.images
+    ):
+        return first, replace(problem, spans=(depth, rows, UNIT), x_gap=0)
+    return None
+
+
+class _TwoPasses(Plan):
+    is_recordable = True
+
+    def __init__(self, first: Resample, second: Resample) -> None:
+        self._between, self._passes = first.result, [ResamplePlan(part, None) for part in (first, second)]
+        self.resident = sum(plan.resident for plan in self._passes)
+        self.workspace = first.result.nbytes + sum(plan.workspace for plan in self._passes)
+
+    def kernels(self) -> list[Kernel]:
+        return [kernel for plan in self._passes for kernel in plan.kernels()]
+
+    def run(self, out: HostArray, /, *inputs: HostArray) -> None:
+        between = aligned_empty(self._between.size, self._between.dtype)
+        self._passes[0].run(between, inputs[0])
+        self._passes[1].run(out, between)
+
+
+def _resample_plan(problem: Resample, config: None) -> Plan:
+    passes = _axis_by_axis(problem) if problem.spans[2].longest > 1 else None
+    return ResamplePlan(problem, None) if passes is None else _TwoPasses(*passes)
+
+
 class PickPlan(Plan):
     is_recordable = True
 
@@ -126,7 +181,7 @@ class PickPlan(Plan):
         self._problem, itemsize = problem, problem.result.dtype.itemsize
         row = problem.axes[2].out * problem.channels
         sizes, tasks, cost = _bands(problem.result.size // row, row // 2)
-        sizes |= problem.sizes() | dict(channels=problem.channels)
+        sizes |= problem.sizes() | _pixel_sizes(problem)
         self._kernel = Kernel("resampling.pick", dict(dtype=np.dtype(f"V{itemsize}")), sizes, tasks, cost)
         self.resident = self.workspace = problem.table_bytes
 
@@ -142,6 +197,6 @@ class PickPlan(Plan):
 
 
 ALGORITHMS: Algorithms = {
-    Resample: [Algorithm("separable", ResamplePlan)],
+    Resample: [Algorithm("separable", _resample_plan)],
     Pick: [Algorithm("pick", PickPlan)],
 }

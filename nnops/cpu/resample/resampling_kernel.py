@@ -79,12 +79,12 @@ def resample(
         scratch, entries, channels = scratch_of(p, buffers, 5, worker, dtype), p.entries, p.channels
         lengths, divisors = firsts + entries, firsts + entries * 2
         line_size, row_size, columns = (
-            p.columns_size * channels,
-            p.columns_out * channels,
+            p.columns_size * p.x_pixel,
+            p.columns_out * p.y_pixel,
             p.depth_out + p.rows_out,
         )
         row_step, depth_step = line_size * p.rows_step, line_size * p.rows_size * p.depth_step
-        step = p.columns_step * channels
+        step, is_dense = p.columns_step * channels, p.x_pixel.equals(channels)
 
         def taps(entry: Value) -> tuple[Value, Value]:
             return convert(firsts[entry], int64), convert(lengths[entry], int64)
@@ -104,16 +104,19 @@ def resample(
             row_divisor = convert(divisors[depth], term.dtype) * convert(divisors[row], term.dtype)
             corner = x + ((image * p.depth_size + front) * p.rows_size + top) * line_size + first_channel
 
-            def combine_rows(plane: Value, start: Value, index: Value, width: int, mask: Mask) -> None:
-                part = Variable(constant(identity, term.dtype, width))
+            def combine_rows(
+                plane: Value, start: Value, column: Value, index: Value, width: int, mask: Mask
+            ) -> None:
+                part, source = Variable(constant(identity, term.dtype, width)), corner + column * p.x_pixel
+                combined = scratch + (column * channels + index)
                 with loop(start, minimum(start + _BLOCK_ROWS, height)) as j:
-                    value = (corner + (plane * depth_step + j * row_step + index)).load(width, mask)
+                    value = (source + (plane * depth_step + j * row_step + index)).load(width, mask)
                     value = evaluate(term, value, value.like(a))
                     part.value = added(part.value, value, lambda: weight(depth, plane) * weight(row, j))
                 total = Variable(convert(part.value, dtype))
                 with when(plane + start > 0):
-                    total.value = join(total.value, (scratch + index).load(width))
-                (scratch + index).store(total.value)
+                    total.value = join(total.value, combined.load(width))
+                combined.store(total.value)
 
             def store(at: Pointer, total: Value, entry: Value, mask: Mask, width: int = 0) -> None:
                 divisor = convert((divisors + entry).load(width), term.dtype) * row_divisor
@@ -147,9 +150,10 @@ def resample(
                 entry, total = columns + column, Variable(constant(identity, dtype, width))
                 first, length = taps(entry)
                 with loop(0, select(is_ready, height, 1)) as j, loop(0, length) as tap:
-                    value = (line + (j * row_step + first * channels + tap * step + index)).load(width, mask)
+                    at = j * row_step + (first + tap * p.columns_step) * line_pixel + index
+                    value = (line + at).load(width, mask)
                     total.value = added(total.value, value, lambda: weight(entry, tap))
-                store(to + (column * channels + index), total.value, entry, mask)
+                store(to + (column * p.y_pixel + index), total.value, entry, mask)
 
             def across_taps(column: Value) -> None:
                 first, length = taps(columns + column)
@@ -163,9 +167,12 @@ def resample(
             # Lanes of outputs read past their last taps, for which the input's end has no room.
             if lanes_hold == "outputs":
                 is_ready &= corner.address < (x + p.last_start).address
-            with when(is_ready.equals(0)), loop(0, planes) as plane, loop(0, height, _BLOCK_ROWS) as start:
-                masked_vectors(p.columns_size * strip, row_lanes, partial(combine_rows, plane, start), wide=4)
-            line = scratch.unless(is_ready, corner)
+            # Without gaps between its pixels, a row of input is one run.
+            runs, run = select(is_dense, 1, p.columns_size), select(is_dense, p.columns_size, 1) * strip
+            with when(is_ready.equals(0)), loop(0, planes) as plane:  # noqa: SIM117
+                with loop(0, height, _BLOCK_ROWS) as start, loop(0, runs) as column:
+                    masked_vectors(run, row_lanes, partial(combine_rows, plane, start, column), wide=4)
+            line, line_pixel = scratch.unless(is_ready, corner), select(is_ready, p.x_pixel, channels)
             if lanes_hold == "outputs":
                 with either(p.is_even > 0) as branches:  # whether all windows are equally long
                     for branch, is_even in zip(branches, (True, False), strict=True):
@@ -186,6 +193,7 @@ def pick(dtype: DType) -> Callable[..., None]:
     def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
         y, x, table = pointers(buffers, dtype, dtype, int32)
         channels, one = p.channels, constant(1)
+        is_dense = p.x_pixel.equals(channels) & p.y_pixel.equals(channels)
 
         def source(axis: str, index: Value) -> Value:
             before, kept, start = (getattr(p, f"{axis}_{key}") for key in ("before", "kept", "table"))
@@ -196,19 +204,21 @@ def pick(dtype: DType) -> Callable[..., None]:
 
         with _output_rows(p, task) as (number, image, depth, row):
             line = (image * p.depth_size + source("depth", depth)) * p.rows_size + source("rows", row)
-            to, start = y + number * p.columns_out * channels, x + line * p.columns_size * channels
+            to, start = y + number * p.columns_out * p.y_pixel, x + line * p.columns_size * p.x_pixel
             before, kept = p.columns_before, p.columns_kept
-            copy_row(to + before * channels, one, start, one, constant(0), kept * channels)
+            with loop(0, select(is_dense, 1, kept)) as column:  # without gaps, the kept columns are one run
+                run, pixel = select(is_dense, kept, 1) * channels, start + column * p.x_pixel
+                copy_row(to + (before + column) * p.y_pixel, one, pixel, one, constant(0), run)
             sources = table + p.columns_table
             for low, high, at in (
                 (constant(0), before, to),
-                (before, p.columns_out - kept, to + kept * channels),
+                (before, p.columns_out - kept, to + kept * p.y_pixel),
             ):
-                with either(channels.equals(1)) as (single, several):
+                with either(is_dense & channels.equals(1)) as (single, several):
                     with single, loop(low, high, unroll=2) as entry:
                         (at + entry).store(start[convert(sources[entry], int64)])
                     with several, loop(low, high) as entry:
-                        pixel = start + convert(sources[entry], int64) * channels
-                        copy_row(at + entry * channels, one, pixel, one, constant(0), channels)
+                        pixel = start + convert(sources[entry], int64) * p.x_pixel
+                        copy_row(at + entry * p.y_pixel, one, pixel, one, constant(0), channels)
 
     return kernel

@@ -1,0 +1,39 @@
+"""A pointwise layer that computes a map of its input as it loads it."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnops._base.operand import Operand
+from nnops._core.backend import Native, Plan, Problem, WeightedPlan
+from nnops._core.convolution.problem import Convolution
+from nnops._core.expression import Expr
+
+
+@dataclass(frozen=True)
+class WithPrologue(Problem):
+    """``layer(expression(*operands))``. The inputs are the operands, and then any residual of the layer."""
+
+    expression: Expr
+    operands: tuple[Operand, ...]  # (images, pixels, channels). Each one's channels are adjacent, or all one.
+    layer: Convolution
+
+    @property
+    def layers(self) -> list[Convolution]:
+        return [self.layer]
+
+    @property
+    def flops(self) -> int:
+        return self.layer.flops
+
+    def parameters(self) -> dict[str, object]:
+        return {"prologue": self.expression} | self.layer.parameters()
+
+
+class ProloguePlan(Plan):
+    layers: Sequence[WeightedPlan]  # the one that packs the weights
+    is_recordable = True
+
+    @abstractmethod
+    def run(self, out: Native, /, *inputs: Native) -> None:
+        """The inputs start with what the layer has packed."""

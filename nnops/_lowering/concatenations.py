@@ -1,0 +1,121 @@
+"""Removes the copies of a concatenation: each part is made in its place in the result, and is read there too.
+
+A trace has no node for a concatenation. It has an empty symbol, and one copy into it for each part.
+"""
+
+import itertools
+import operator
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+from nnops._base.operand import coalesce, memory_order
+from nnops._base.tensor import Strided, Symbol, operand_of
+from nnops._lowering.graph import Editor, Graph, Node, Rule, copying, is_copy, is_whole
+from nnops._lowering.slices import relocated
+from nnops._lowering.views import followed, repeats_elements, steps
+
+_MIN_RUN = 8  # elements: in a place with shorter runs, a part's kernels couldn't use vectors
+
+
+def sparing_parts(rule: Rule) -> Rule:
+    """The rule, for all but the copies into a part of a symbol."""
+    return lambda editor, node: (not is_copy(node) or is_whole(node.out)) and rule(editor, node)
+
+
+def _concatenations(editor: Editor) -> dict[Symbol, list[Node]]:
+    """The symbols that are made of copies alone and then stay as they are, each with its copies in order."""
+    found = {
+        symbol: sorted(writers, key=editor.order.__getitem__)
+        for symbol, writers in editor.writers.items()
+        if len(writers) > 1 and symbol not in editor.changing and all(map(is_copy, writers))
+    }
+    return dict(sorted(found.items(), key=lambda item: editor.order[item[1][0]]))
+
+
+def _signature(part: Node) -> Hashable:
+    """What is copied, and to which index. The parts of any two concatenations that agree in this hold the same."""
+    source, layout, offset = part.inputs[0], part.out.buffer.layout, part.out.offset
+    if operand_of(part.out).strides != layout.strides or not layout.is_contiguous:
+        return part
+    corner = tuple(offset // step % n for n, step in zip(layout.shape, layout.strides, strict=True))
+    return source.buffer, source.offset, source.shape, source.strides, source.dtype, corner
+
+
+def extend_concatenations(graph: Graph) -> None:
+    """``concat([a, b, c])`` after ``concat([a, b])``, as in DenseNet, becomes ``concat([concat([a, b]), c])``."""
+    graph.drop_dead_nodes()
+    editor = Editor(graph)
+    latest: dict[Hashable, tuple[Symbol, list[Hashable], int]] = {}  # by the first part, with where each ends
+    for symbol, parts in _concatenations(editor).items():
+        if any(part.inputs[0].buffer in editor.changing for part in parts):
+            continue
+        signatures = list(map(_signature, parts))
+        earlier, known, end = latest.get(signatures[0], (symbol, [], 0))
+        latest[signatures[0]] = symbol, signatures, editor.order[parts[-1]]
+        is_prefix = 0 < len(known) < len(parts) and signatures[: len(known)] == known
+        fits = all(map(operator.le, earlier.layout.shape, symbol.layout.shape))
+        if is_prefix and fits and end < editor.order[parts[0]]:
+            first, corner = parts[0], Strided(symbol, symbol.layout._replace(shape=earlier.layout.shape))
+            whole = replace(copying(Strided(earlier, earlier.layout), corner), operator=first.operator)
+            editor.become(first, whole, *parts[1 : len(known)])
+    graph.nodes = list(editor.order)
+
+
+def _are_disjoint(views: Sequence[Strided]) -> bool:
+    """True if their positions, as they are or modulo one of their steps, lie in intervals that don't meet."""
+
+    def interval(view: Strided, period: int) -> tuple[int, int]:
+        reaches = [(n - 1) * step for n, step in zip(view.shape, steps(view), strict=True) if step % period]
+        start = (view.offset + sum(reach for reach in reaches if reach < 0)) % period
+        return start, start + sum(map(abs, reaches)) + 1
+
+    if any(view.dtype != views[0].dtype for view in views):
+        return False
+    for period in (views[0].buffer.layout.nbytes, *(step for step in steps(views[0]) if step > 1)):
+        intervals = [*sorted(interval(view, period) for view in views), (period, period)]
+        if all(end <= start for (_, end), (start, _) in itertools.pairwise(intervals)):
+            return True
+    return False
+
+
+def _keeps_runs(source: Strided, target: Strided) -> bool:
+    order = memory_order(source.strides)
+    both = [operand_of(view).permuted(order) for view in (source, target)]
+    shape, (old, new) = coalesce(both[0].shape, [layout.strides for layout in both])
+    return not shape or (old[-1] == new[-1] == 1 and (len(shape) == 1 or shape[-1] >= _MIN_RUN))
+
+
+def _place(editor: Editor, part: Node) -> bool:
+    """Move the symbol that `part` copies to where it is copied, if all who use it can follow."""
+    source, target = part.inputs[0], part.out
+    symbol = source.buffer
+    is_free = symbol.values is None and symbol not in editor.visible and symbol not in editor.changing
+    if not (is_free and is_whole(source) and not repeats_elements(source) and _keeps_runs(source, target)):
+        return False
+    if source.offset:  # it is reversed
+        return False
+    changes = {}
+    for node in (editor.readers[symbol] | editor.writers[symbol]) - {part}:
+        if (moved := relocated(node, symbol, lambda view: followed(view, source, target))) is None:
+            return False
+        changes[node] = moved
+    editor.remove(part)
+    for node, moved in changes.items():
+        editor.become(node, moved)
+    return True
+
+
+def write_in_place(graph: Graph) -> None:
+    """From the last concatenation to the first, so that the parts of nested ones move only once."""
+    editor = Editor(graph)
+    parts = {
+        part
+        for symbol, writers in editor.writers.items()
+        if len(writers) > 1 and symbol not in editor.changing and symbol not in graph.inputs
+        if _are_disjoint([out for node in writers for out in node.outs if out.buffer is symbol])
+        for part in filter(is_copy, writers)
+    }
+    for part in reversed(graph.nodes):
+        if part in parts and _place(editor, part):
+            graph.assembled.add(part.out.buffer)
+    graph.nodes = list(editor.order)

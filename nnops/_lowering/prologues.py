@@ -1,0 +1,55 @@
+"""Has a pointwise layer take over the map before it, such as a batch norm or squeeze-and-excite's scaling."""
+
+from nnops._base.operand import Operand, coalesce
+from nnops._base.tensor import Strided
+from nnops._core.convolution.problem import Convolution
+from nnops._core.convolution.prologue import WithPrologue
+from nnops._core.map.problem import Map
+from nnops._lowering.graph import Editor, Node, is_whole
+from nnops._lowering.views import followed, steps
+from nnops._runtime.choice import can_solve, candidates
+
+
+def _as_images(views: list[Strided | None], source: Node, x: Strided) -> tuple[Operand, ...] | None:
+    """The map's operands as (images, pixels, channels), where a view of None stands for an immediate."""
+    strides = [(0,) * x.ndim if view is None else steps(view) for view in views]
+    shape, outer = coalesce(x.shape[:-1], [own[:-1] for own in strides])
+    if len(shape) > 2 or any(own[-1] not in (0, 1) for own in strides):
+        return None
+    return tuple(
+        Operand((1, 1, *shape, x.shape[-1])[-3:], tensor.dtype, (0, 0, *leading, own[-1])[-3:])
+        for tensor, leading, own in zip(source.inputs, outer, strides, strict=True)
+    )
+
+
+def absorb_prologue(editor: Editor, node: Node) -> bool:
+    layer, backend = node.problem, node.device._backend
+    if type(layer) is not Convolution or WithPrologue not in backend.algorithms or not layer.keeps_weights:
+        return False
+    source = editor.private_source(x := node.inputs[0])
+    if not source or type(source.problem) is not Map or not backend.can_fuse(source.problem.expression):
+        return False
+    if not is_whole(x) or not layer.x.is_contiguous or node.reads.count(x.buffer) > 1:
+        return False
+    views = [followed(x, source.out, y) if type(y) is Strided else None for y in source.inputs]
+    if sum(view is not None for view in views) < len(source.reads) or not source.inputs:
+        return False
+    if not (operands := _as_images(views, source, x)):
+        return False
+    problem = WithPrologue(layer.result, source.problem.expression, operands, layer)
+    if not can_solve(node.device, problem):
+        return False
+    # It must not cost the layer a faster algorithm.
+    if candidates(node.device, problem)[0].algorithm.name == candidates(node.device, layer)[0].algorithm.name:
+        inputs = [view or y for view, y in zip(views, source.inputs, strict=True)]
+        inputs += layer.sorted_inputs(node.inputs)[2]
+        joined = Node(
+            f"{source.operator}, {node.operator}",
+            node.device,
+            problem,
+            inputs,
+            node.outs,
+            layers=[Node(**vars(node))],
+        )
+        editor.become(node, joined, source)
+    return False

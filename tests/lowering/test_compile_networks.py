@@ -1,0 +1,185 @@
+"""The blocks of real networks lose their copies and their passes, and change no result."""
+
+import numpy as np
+import pytest
+from helpers import assert_close, normal, positive, put
+from internals import checked_memory
+
+import nnops as nn
+
+both_layouts = pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+
+
+class Layers:
+    """Seeded layers for images in one layout."""
+
+    def __init__(self, layout, device="cpu"):
+        self.layout, self.device, self.axis = layout, device, 3 if layout == "NHWC" else 1
+
+    def image(self, channels=16, size=(9, 7)):
+        x = normal((2, *size, channels))
+        return put(self.device, np.ascontiguousarray(np.moveaxis(x, 3, self.axis)))[0]
+
+    def conv(self, x, filters=16, size=1, activation="relu", **options):
+        channels = x.shape[self.axis]
+        w, bias = put(self.device, normal((filters, size, size, channels)) / 8, normal((filters,)))
+        options |= dict(padding="same", activation=activation, layout=self.layout, weight_layout="OHWI")
+        return nn.conv2d(x, w, bias, **options)
+
+    def norm(self, x):
+        n = x.shape[self.axis]
+        return nn.relu(nn.batch_norm(x, *put(self.device, normal((n,)), positive((n,))), layout=self.layout))
+
+    def concat(self, *parts):
+        return nn.concat(parts, axis=self.axis)
+
+    def channels(self, x, start, stop):
+        return x[(slice(None),) * self.axis + (slice(start, stop),)]
+
+    def steps(self, function, x=None):
+        """Those between a first layer and a last one, after a check against the eager result."""
+
+        def network(x):
+            return self.conv(function(self.conv(x)), size=3, algorithm="indirect")
+
+        x = self.image() if x is None else x
+        compiled, wanted = nn.compile(network), network(x)
+        for _ in range(2):  # the second call is replayed
+            assert_close(compiled(x), wanted, np.float32)
+        return nn.explain(compiled, x).steps[1:-1]
+
+    def operators(self, function, x=None):
+        return [step.operator for step in self.steps(function, x)]
+
+
+def dense_block(layers, is_nested=False):
+    def block(x):
+        parts = [x]
+        for _ in range(4):
+            whole = layers.concat(*parts)
+            parts = [*([whole] if is_nested else parts), layers.conv(layers.norm(whole))]
+        return layers.concat(*parts)
+
+    return block
+
+
+@both_layouts
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_dense_block_is_one_step_for_each_layer(layout, is_nested):
+    layers = Layers(layout)
+    assert layers.operators(dense_block(layers, is_nested)) == ["batch_norm+relu, conv2d"] * 4
+
+
+def test_opencl_copies_each_part_of_a_dense_block_once(cl):
+    layers = Layers("NCHW", cl)
+    assert layers.operators(dense_block(layers)).count("concat") <= 5
+
+
+@both_layouts
+@pytest.mark.parametrize("filters", [13, 16])
+def test_every_kernel_writes_and_reads_a_slice(layout, filters):
+    layers = Layers(layout)
+
+    def branches(x):
+        x = layers.conv(x, filters)
+        up = nn.conv_transpose2d(
+            x, normal((16, 2, 2, filters)), stride=2, layout=layout, weight_layout="OHWI"
+        )
+        low = nn.max_pool2d(up, 2, stride=3, layout=layout)
+        size = x.shape[1:3] if layout == "NHWC" else x.shape[2:]
+        parts = [x, *(layers.conv(x, filters, 3, algorithm=name) for name in ("winograd", "indirect"))]
+        parts += [nn.depthwise_conv2d(parts[1], normal((3, 3, filters)), padding=1, layout=layout)]
+        parts += [nn.max_pool2d(parts[2], 3, stride=1, padding=1, layout=layout), parts[3] * parts[2]]
+        parts += [
+            nn.resize_image(low, size, method=method, layout=layout) for method in ("nearest", "bilinear")
+        ]
+        parts += [nn.conv_transpose2d(x, normal((16, 1, 1, filters)), layout=layout, weight_layout="OHWI")]
+        return layers.concat(*parts)
+
+    with checked_memory():
+        assert not {"concat", "transpose"} & {*layers.operators(branches)}
+
+
+@both_layouts
+def test_a_split_is_a_view_and_may_be_a_residual(layout):
+    layers = Layers(layout)
+
+    def block(x):
+        both = layers.conv(x, 32)
+        second = layers.channels(both, 16, 32)
+        third = second + layers.conv(second)
+        return layers.concat(both, third, third + layers.conv(third, size=3))
+
+    assert layers.operators(block) == ["conv2d", "conv2d+add", "conv2d+add"]
+
+
+@both_layouts
+def test_a_shuffle_keeps_the_channels_last(layout):
+    layers = Layers(layout)
+
+    def unit(x):
+        return nn.channel_shuffle(layers.concat(x, layers.conv(x)), 2, layout=layout)
+
+    assert layers.operators(unit) == ["conv2d", "channel_shuffle"]
+
+
+def test_a_part_that_changes_later_is_copied():
+    layers = Layers("NHWC")
+
+    def block(x):
+        both = layers.concat(x, layers.conv(x))
+        x[:, 0] += 1
+        return layers.concat(both, x)
+
+    assert "concat" in layers.operators(block)
+
+
+@both_layouts
+@pytest.mark.parametrize(
+    ("size", "channels", "filters"), [((9, 7), 19, 16), ((3, 5), 1100, 96), ((40, 30), 16, 32)]
+)
+def test_excitation_scales_the_input_as_it_is_loaded(layout, size, channels, filters):
+    layers = Layers(layout)
+
+    def block(x):
+        x = layers.conv(x, channels)
+        gate = layers.conv(nn.global_avg_pool(x, keepdims=True, layout=layout), channels)
+        return layers.conv(x * gate, filters)
+
+    assert layers.operators(block, layers.image(size=size))[-1] == "multiply, conv2d"
+    with checked_memory():
+        layers.steps(block, layers.image(size=size))
+
+
+@both_layouts
+def test_a_pointwise_layer_takes_the_smaller_side_of_a_resampling(layout):
+    layers = Layers(layout)
+
+    def pooled(activation=None, **options):
+        return lambda x: nn.avg_pool2d(layers.conv(x, 32, activation=activation), 2, layout=layout, **options)
+
+    def resized(method, activation):
+        return lambda x: layers.conv(
+            nn.resize_image(x, scale=2, method=method, layout=layout), 32, 1, activation
+        )
+
+    assert layers.operators(pooled()) == ["avg_pool2d", "conv2d"]
+    assert layers.operators(pooled("relu")) == ["conv2d", "avg_pool2d"]
+    assert layers.operators(pooled(padding=1, count_include_pad=True)) == ["conv2d", "avg_pool2d"]
+    assert layers.operators(resized("bilinear", None)) == ["conv2d", "resize_image"]
+    assert layers.operators(resized("nearest", "relu")) == ["conv2d", "resize_image"]
+    assert layers.operators(resized("bilinear", "relu")) == ["resize_image", "conv2d"]
+
+
+def test_normalisations_keep_the_channels_last(device):
+    layers = Layers("NCHW", device)
+    scale, bias, by_group = put(device, normal((16,)), normal((16,), seed=1), normal((4,)))
+
+    def block(x):
+        y = nn.group_norm(x, 4, scale, bias, layout="NCHW")
+        y = nn.instance_norm(y.reshape(2, 4, -1), by_group, layout="NCHW").reshape(
+            x.shape
+        )  # as PyTorch exports it
+        return nn.softmax(y, 1)
+
+    assert layers.operators(block) == ["group_norm", "instance_norm", "softmax"]
