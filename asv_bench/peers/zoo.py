@@ -204,12 +204,19 @@ HELD_OUT = [
 ]  # fmt: skip
 
 
-def _export(name, file):
+def seeded(name):
+    """The module, a sample of its inputs, and their open axes: the same in every call."""
+    _torchvision()  # transformers imports it too
     torch.manual_seed(0)
     module, inputs, axes = _MODULES[name]()
+    return module.eval(), inputs, axes
+
+
+def _export(name, file):
+    module, inputs, axes = seeded(name)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            module.eval(), (*inputs.values(),), file, input_names=[*inputs], dynamic_axes=axes, opset_version=17,
+            module, (*inputs.values(),), file, input_names=[*inputs], dynamic_axes=axes, opset_version=17,
             dynamo=False,
         )  # fmt: skip
     return {name: x.numpy() for name, x in inputs.items()}
