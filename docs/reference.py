@@ -13,7 +13,7 @@ import nnops
 TOPICS = {
     "Convolution and linear layers": "_ops.convolution _ops.transposed _ops.layers Activation",
     "Pooling": "_ops.pooling _ops.adaptive_pooling",
-    "Activations and norms": "_ops.activations _ops.normalization",
+    "Activations, norms and attention": "_ops.activations _ops.normalization _ops.attention",
     "Resizing and rearranging": "_ops.resizing _ops.padding _ops.rearrange _ops.scattering",
     "Detection and sequences": "_ops.selection _ops.recurrent",
     "Quantized arrays": "Quantization QuantizedArray _ops.quantization _ops.requantization",

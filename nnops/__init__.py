@@ -165,6 +165,7 @@ from nnops._ops.adaptive_pooling import (
     global_l2_pool,
     global_max_pool,
 )
+from nnops._ops.attention import attention
 from nnops._ops.convolution import conv1d, conv2d, conv3d, depthwise_conv2d, linear
 from nnops._ops.explanation import Explanation
 from nnops._ops.introspection import Status, explain, infer, validate
@@ -186,6 +187,7 @@ from nnops._ops.normalization import (
     layer_norm,
     local_response_norm,
     log_softmax,
+    rms_norm,
     softmax,
 )
 from nnops._ops.padding import pad
@@ -278,6 +280,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "attention",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
@@ -438,6 +441,7 @@ __all__ = [
     "reshape_depthwise_weights",
     "resize_image",
     "result_type",
+    "rms_norm",
     "roll",
     "round",
     "scaled_tanh",

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, get_args
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, float32, widened
 from nnops._base.errors import ShapeError, named
 from nnops._base.operand import MAX_ELEMENTS, Shape, broadcast_shapes, require_matrices
+from nnops._base.options import Precision
 from nnops._base.tensor import is_placeholder, operand_of
 from nnops._core.convolution.rules import linear
 from nnops._core.expression import Expr, apply
@@ -25,6 +27,7 @@ from nnops._core.matmul.problem import stacked_product
 from nnops._runtime.choice import can_solve
 from nnops._runtime.devices import CPU, default_dtype
 from nnops._runtime.host import prefers_numpy
+from nnops._runtime.precision import in_force
 from nnops._runtime.recording import resolved
 from nnops._runtime.scope import scope
 
@@ -38,23 +41,24 @@ def _common_dtype(a: Array, b: Array) -> DType:
     return default_dtype(a._device, np.result_type(a.dtype, b.dtype))
 
 
-def _product(a: Array, b: Array, batch: Shape) -> Array:
+def _product(a: Array, b: Array, batch: Shape, precision: Precision) -> Array:
     """The product of two stacks of matrices of one dtype."""
     (rows, depth), columns, dtype = a.shape[-2:], b.shape[-1], a.dtype
     if dtype.kind == "c":
         result = empty((*batch, rows, columns), dtype=dtype, device=a._device)
-        result.real[...] = _product(a.real, b.real, batch) - _product(a.imag, b.imag, batch)
-        result.imag[...] = _product(a.real, b.imag, batch) + _product(a.imag, b.real, batch)
+        product = partial(_product, batch=batch, precision=precision)
+        result.real[...] = product(a.real, b.real) - product(a.imag, b.imag)
+        result.imag[...] = product(a.real, b.imag) + product(a.imag, b.real)
         return result
     if math.prod(b.shape[:-2]) == 1:
-        sums = primitive(linear, (None, "strict"), a, reshape(b, (depth, columns)).T)
+        sums = primitive(linear, (None, precision), a, reshape(b, (depth, columns)).T)
         return reshape(sums, (*batch, rows, columns)).astype(dtype, copy=False)
-    if can_solve(a._device, stacked_product([operand_of(a._tensor), operand_of(b._tensor)])):
-        return primitive(stacked_product, (), a, b)
+    if can_solve(a._device, stacked_product([operand_of(a._tensor), operand_of(b._tensor)], precision)):
+        return primitive(stacked_product, (precision,), a, b)
     count = math.prod(batch)  # with no kernel for it, the stack is one grouped layer between two transposes
     a, b = (reshape(broadcast_to(x, (*batch, *x.shape[-2:])), (count, *x.shape[-2:])) for x in (a, b))
     side_by_side = reshape(permute_dims(a, (1, 0, 2)), (rows, count * depth))
-    sums = primitive(linear, (None, "strict", count), side_by_side, reshape(b.mT, (count * columns, depth)))
+    sums = primitive(linear, (None, precision, count), side_by_side, reshape(b.mT, (count * columns, depth)))
     by_matrix = permute_dims(reshape(sums, (rows, count, columns)), (1, 0, 2))
     return reshape(by_matrix.astype(dtype, copy=False).copy(), (*batch, rows, columns))
 
@@ -78,7 +82,7 @@ def _is_stack_for_kernel(a: Array, b: Array, size: int) -> bool:
 
 
 @named
-def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+def matmul(x1: ArrayLike, x2: ArrayLike, /, *, precision: Precision = "strict") -> Array:
     """Return ``x1 @ x2``. Leading axes broadcast, and a vector counts as a row on the left, a column on the right.
 
     Parameters
@@ -87,6 +91,8 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         The first operand.
     x2 : array_like
         The second operand.
+    precision : {"strict", "default", "fast"}
+        As for `conv2d`: the last two let float32 use a device's matrix units.
 
     Examples
     --------
@@ -94,6 +100,8 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     Array([3, 7], dtype=int64, device='cpu')
     """
     x1, x2 = as_arrays(x1, x2)
+    if precision != "strict":
+        precision = in_force(arguments.choice("precision", precision, get_args(Precision)))
     if not x1.ndim or not x2.ndim or x1.shape[-1] != x2.shape[-2:][0]:
         raise ShapeError(f"shapes {x1.shape} and {x2.shape} do not fit (..., m, k) @ (..., k, n)")
     batch, dtype = broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), _common_dtype(x1, x2)
@@ -111,7 +119,9 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     a, b = (x1 if x1.ndim > 1 else x1[None]), (x2 if x2.ndim > 1 else x2[:, None])
     if size == math.prod(batch):
         return reshape(_dot(a[..., 0, :], b[..., 0], _plain_term), shape)
-    return reshape(_product(a.astype(dtype, copy=False), b.astype(dtype, copy=False), batch), shape)
+    return reshape(
+        _product(a.astype(dtype, copy=False), b.astype(dtype, copy=False), batch, precision), shape
+    )
 
 
 def matmul_in_place(x: Array, other: ArrayLike) -> Array:

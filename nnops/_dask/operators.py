@@ -49,13 +49,26 @@ def _resized_axes(x: Any, given: Mapping[str, Any]) -> Collection[int]:
     return _last(rank + arguments.is_channels_last(given["layout"]), x)
 
 
+def _attention_axes(x: Any, given: Mapping[str, Any]) -> Collection[int]:
+    """Every task gets the keys, the values and the mask whole, so q may be cut only where they don't vary."""
+    shapes = [(*shape_of(given[name])[:-2], 1, 1) for name in "kv"]
+    shapes += [] if given["mask"] is None else [shape_of(given["mask"])]
+    if max(map(len, shapes)) > x.ndim:
+        return range(x.ndim)
+    varying = {axis for shape in shapes for axis, n in enumerate(shape, x.ndim - len(shape)) if n != 1}
+    return {*varying, *_last(2 if given["causal"] else 1, x)}
+
+
 # For each operator, the axes that must be in one chunk.
 _WHOLE: dict[str, Callable[[Any, Mapping[str, Any]], Collection[int]]] = {
     **dict.fromkeys(TABLE, lambda x, given: ()),
     **dict.fromkeys(("batch_norm", "channel_shuffle", "local_response_norm"), _channels),
-    **dict.fromkeys(("l2_normalize", "layer_norm", "log_softmax", "softmax", "top_k"), _named_axes),
+    **dict.fromkeys(
+        ("l2_normalize", "layer_norm", "log_softmax", "rms_norm", "softmax", "top_k"), _named_axes
+    ),
     **dict.fromkeys(("group_norm", "instance_norm"), lambda x, given: range(1, x.ndim)),
     **dict.fromkeys(("depth_to_space", "space_to_depth"), lambda x, given: _last(3, x)),
+    "attention": _attention_axes,
     "linear": lambda x, given: _last(1, x),
     "pad": lambda x, given: [a for a, sides in enumerate(margins(given["pad_width"], x.ndim)) if any(sides)],
     "prelu": _prelu_axes,

@@ -133,6 +133,34 @@ def layer_norm(
 
 
 @operator
+def rms_norm(
+    x: ArrayLike,
+    scale: ArrayLike | None = None,
+    *,
+    axis: Ints = -1,
+    eps: float = 1e-5,
+    out: ArrayLike | None = None,
+) -> SameKind:
+    """Return ``x / sqrt(mean(x * x) + eps) * scale``, with the mean taken along `axis`.
+
+    Parameters
+    ----------
+    x : array_like
+        The result has its dtype. Integers give the default float.
+    scale : array_like, optional
+        Of the shape that `x` has along `axis`.
+    axis : int or sequence of int
+        One axis, or several neighbouring ones.
+
+    Examples
+    --------
+    >>> nn.rms_norm(np.array([1.0, -7.0]), eps=0)
+    array([ 0.2, -1.4])
+    """
+    return _normalize(along_axes, ("rms", axis, eps), x, scale, None, out)
+
+
+@operator
 def group_norm(
     x: ArrayLike,
     groups: int,

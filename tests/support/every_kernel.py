@@ -4,6 +4,7 @@ import functools
 import sys
 
 import numpy as np
+import pytest
 from helpers import normal, put, small_integers
 from internals import tensor_cores, with_each_config
 
@@ -85,6 +86,14 @@ def operators():
     nn.lstm(image[0], *put("cl", normal((12, 6)), normal((12, 3))))
 
 
+def products():
+    q, k, mask, long = put("cl", normal((2, 5, 3)), normal((1, 7, 3)), normal((5, 7)), normal((70, 3)))
+    nn.attention(q, k, k, mask=mask, causal=True), q @ q.mT
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nnops.cl.attention.plan._MAX_SPAN", 64)
+        nn.attention(q[0, :1], long, long)
+
+
 def epilogues():
     x, residual, slopes = put("cl", normal((1, 3, 3, 4)), normal((1, 3, 3, 6)), normal((6,)))
     for algorithm in ("gemm", "winograd"):
@@ -99,7 +108,7 @@ def few():
 
 GROUPS = {
     group.__name__: group
-    for group in (gemm, windows, ranks_and_integers, tensors, arrays, operators, epilogues, few)
+    for group in (gemm, windows, ranks_and_integers, tensors, arrays, operators, products, epilogues, few)
 }
 
 

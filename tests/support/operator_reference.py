@@ -28,6 +28,27 @@ def layer_norm(x, scale=None, bias=None, *, axis=(-1,), eps=1e-5):
     return np.moveaxis(_affine(y, scale, bias), last, axis)
 
 
+def rms_norm(x, scale=None, *, axis=(-1,), eps=1e-5):
+    last = tuple(range(-len(axis), 0))
+    x = np.moveaxis(real(x), axis, last)
+    return np.moveaxis(_affine(x / np.sqrt((x * x).mean(last, keepdims=True) + eps), scale, None), last, axis)
+
+
+@np.errstate(invalid="ignore")
+def attention(q, k, v, mask=None, *, causal=False, scale=None):
+    q, k, v = map(real, (q, k, v))
+    if q.ndim > 2:
+        k, v = (x.repeat(max(q.shape[-3] // x.shape[-3], 1), -3) if x.ndim > 2 else x for x in (k, v))
+    scores = q @ k.mT * ((q.shape[-1] or 1) ** -0.5 if scale is None else scale)
+    if mask is not None:
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+    if causal:
+        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=np.finfo(float).min))
+    totals = weights.sum(-1, keepdims=True)
+    return weights / np.where(totals == 0, 1, totals) @ v
+
+
 def group_norm(x, scale=None, bias=None, *, groups, eps=1e-5):
     parts = [layer_norm(part, axis=range(1, x.ndim), eps=eps) for part in np.split(x, groups, axis=-1)]
     return _affine(np.concatenate(parts, axis=-1), scale, bias)

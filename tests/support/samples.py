@@ -59,6 +59,8 @@ SAMPLES = {
         ),
         _sample("l2_pool2d", _image, window=(3, 3), stride=(1, 1), padding=_padding),
         _sample("layer_norm", _image, normal((5,)), normal((5,), seed=1)),
+        _sample("rms_norm", _image, normal((5,))),
+        _sample("attention", _image, normal((4, 2, 7, 5)), normal((4, 2, 7, 5), seed=1)),
         _sample("group_norm", _image, groups=1),
         _sample("instance_norm", _image, normal((5,)), normal((5,), seed=1)),
         _sample("l2_normalize", _image),

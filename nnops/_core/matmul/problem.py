@@ -3,11 +3,40 @@
 A product with one matrix on the right is `linear` instead: a `Convolution`, whose weights are packed once.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nnops._base.operand import Operand, Shape, broadcast_shapes, coalesce, contiguous
+from nnops._base.options import Precision
 from nnops._core.backend import Problem
+
+
+class Stack(NamedTuple):
+    """The leading axes of some stacks of matrices, merged where they can be."""
+
+    matrices: int
+    axes: list[Shape]  # fastest first. Each is its extent, and then each operand's stride.
+
+
+def stack_of(*operands: Operand) -> Stack:
+    extents, strides = coalesce(operands[0].shape[:-2], [x.strides[:-2] for x in operands])
+    return Stack(math.prod(extents), list(zip(extents, *strides, strict=True))[::-1])
+
+
+def strides_of(**operands: Operand) -> dict[str, int]:
+    """Within a matrix: ``a_row`` and ``a_column`` for the operand ``a``."""
+    axes = dict(row=-2, column=-1)
+    return {
+        f"{name}_{axis}": x.strides[index] for name, x in operands.items() for axis, index in axes.items()
+    }
+
+
+def in_stack(x: Operand, stack: Shape) -> Operand:
+    """Broadcast along the leading axes alone."""
+    strides = x.broadcast((*stack, *x.shape[-2:])).strides
+    return Operand((*stack, *x.shape[-2:]), x.dtype, strides[:-2] + x.strides[-2:])
 
 
 @dataclass(frozen=True)
@@ -16,6 +45,7 @@ class MatMul(Problem):
 
     a: Operand
     b: Operand
+    precision: Precision = "strict"
 
     @property
     def depth(self) -> int:
@@ -28,13 +58,19 @@ class MatMul(Problem):
     def parameters(self) -> dict[str, object]:
         return {}
 
-    def stack(self) -> tuple[Shape, list[Shape]]:
-        """The leading axes, merged where they can be, and the strides of `a` and of `b` along them."""
-        return coalesce(self.result.shape[:-2], [self.a.strides[:-2], self.b.strides[:-2]])
+    def stack(self) -> Stack:
+        return stack_of(self.result, self.a, self.b)
+
+    def sizes(self) -> dict[str, int]:
+        """The sizes and strides of one product, as kernels name them."""
+        rows, columns = self.result.shape[-2:]
+        return dict(rows=rows, columns=columns, depth=self.depth) | strides_of(
+            y=self.result, a=self.a, b=self.b
+        )
 
 
-def stacked_product(operands: Sequence[Operand]) -> MatMul:
+def stacked_product(operands: Sequence[Operand], precision: Precision = "strict") -> MatMul:
     a, b = operands
     stack = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     result = contiguous((*stack, a.shape[-2], b.shape[-1]), a.dtype)
-    return MatMul(result, a.broadcast((*stack, *a.shape[-2:])), b.broadcast((*stack, *b.shape[-2:])))
+    return MatMul(result, in_stack(a, stack), in_stack(b, stack), precision)

@@ -25,6 +25,7 @@ class Method(NamedTuple):
     moved: Callable[[Expr, Expr, Expr], Expr]
     factor: Callable[[Expr, Expr, Expr], Expr]
     result: Callable[[Expr, Expr, Expr], Expr]
+    is_affine: bool = False  # whether a scale and a bias may follow
 
 
 def _in_float16(x: Expr) -> Expr:
@@ -37,6 +38,7 @@ _STANDARD = Method(
     moved=lambda total, count, distance: total + count * distance * distance,
     factor=lambda total, count, eps: 1 / apply("sqrt", total / count + eps),
     result=lambda d, term, factor: d * factor,
+    is_affine=True,
 )
 _SOFTMAX = Method(
     "maximum",
@@ -48,8 +50,11 @@ _SOFTMAX = Method(
 METHODS = {
     "standard": _STANDARD,
     "l2": _STANDARD._replace(
-        centre=None, factor=lambda total, count, eps: 1 / apply("maximum", apply("sqrt", total), eps)
+        centre=None,
+        factor=lambda total, count, eps: 1 / apply("maximum", apply("sqrt", total), eps),
+        is_affine=False,
     ),
+    "rms": _STANDARD._replace(centre=None),
     "softmax": _SOFTMAX,
     "float16 softmax": _SOFTMAX._replace(
         term=lambda d: _in_float16(apply("exp", _in_float16(d))),

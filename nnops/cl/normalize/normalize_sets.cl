@@ -77,7 +77,7 @@ KERNEL normalize_sets(__global y_t *y, __global const x_t *x, __global const val
         FOR_RUN {
             const value_t d = run[i] - pivot - summary.centre;
             run[i] = result(d, term(d), gain);
-            if (CENTRE_IS_MEAN) {
+            if (IS_AFFINE) {
                 uint row = first + i * p.lanes;
                 const uint column = split_off(&row, p.width);
                 const uint channel = group * p.group_step + row * p.row_step + column * p.column_step;

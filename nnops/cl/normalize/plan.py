@@ -66,6 +66,7 @@ def _kernel(context: Context, problem: Normalize, splits: int, group: int) -> Ke
             "RUN": run,
             "INTERLEAVED": sets.interleaved,
             "CENTRE_IS_MEAN": centre == "mean",
+            "IS_AFFINE": METHODS[problem.method].is_affine,
             "CENTRE_IS_MAXIMUM": centre == "maximum",
             "LOWEST": language.literal(np.finfo(dtype).min, dtype),
             "x_t": language.stored_type(problem.x_dtype),

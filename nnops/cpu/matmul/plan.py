@@ -1,6 +1,6 @@
-"""Stacked products, as attention has them: each task packs the panels of `b` that it needs as it goes."""
+"""Stacked products on operands of any strides: each task packs the panels of `b` that it needs as it goes."""
 
-import math
+import numpy as np
 
 from nnops._base.dtypes import float32
 from nnops._base.operand import ceil_div, round_up
@@ -9,46 +9,40 @@ from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.matmul.problem import MatMul
 from nnops.cpu.convolution.tiles import widest_tile
 from nnops.cpu.runtime.pool import Kernel
+from nnops.cpu.runtime.tasks import threads_for
 
-_MAX_DEPTH = 4096  # a panel of the whole depth then still fits the second-level cache
-_BLOCK_ELEMENTS = 2**16  # of `a`, which a task reads again for each panel
-_MIN_BLOCK_ROWS = 96  # so that packing takes a small part of a task's time
-_ENOUGH_TASKS = 16
+SLICE_DEPTH = 256
+_MAX_BAND = (
+    256  # rows. Their slice of `a`, which is read again for each panel, stays in the second-level cache.
+)
+_TASKS_PER_THREAD = 4
 
 
 def _refusal(problem: MatMul) -> str | None:
-    a, b = problem.a, problem.b
-    if problem.result.dtype != float32 or not 1 < problem.depth <= _MAX_DEPTH:
-        return f"it takes float32, and a depth from 2 to {_MAX_DEPTH}"
-    if a.strides[-1] != 1 or 1 not in b.strides[-2:] or len(problem.stack()[0]) > 2:
-        return "it takes contiguous rows on the left, contiguous rows or columns on the right, and two stacking axes"
-    return None
+    return None if problem.result.dtype == float32 and problem.depth else "it takes float32, and some depth"
 
 
 class MatMulPlan(Plan):
     is_recordable = True
 
     def __init__(self, problem: MatMul, config: None) -> None:
-        tile, (rows, columns), depth = widest_tile(float32), problem.result.shape[-2:], problem.depth
-        stack, strides = problem.stack()
-        (a_outer, a_inner), (b_outer, b_inner) = ((0, 0, *steps)[-2:] for steps in strides)
-        matrices = math.prod(stack)
-        most = max(_MIN_BLOCK_ROWS, min(_BLOCK_ELEMENTS // depth, rows * matrices // _ENOUGH_TASKS))
-        block = round_up(ceil_div(rows, ceil_div(rows, most)), tile.pixels)
-        sizes = dict(rows=rows, columns=columns, depth=depth, block=block, blocks=ceil_div(rows, block))
-        sizes |= dict(
-            inner=(1, *stack)[-1], a_outer=a_outer, a_inner=a_inner, b_outer=b_outer, b_inner=b_inner
-        )
-        sizes |= dict(
-            a_row=problem.a.strides[-2], b_row=problem.b.strides[-2], b_column=problem.b.strides[-1]
-        )
+        tile, (rows, columns), stack = widest_tile(float32), problem.result.shape[-2:], problem.stack()
+        cost = int(stack.matrices * (rows + 8) * (problem.depth + 8) * tile.cycles(columns))
+        band = round_up(ceil_div(rows, ceil_div(rows, _MAX_BAND)), tile.pixels)
+        bands = ceil_div(rows, band)
+        # Further tasks come from cutting the columns, as that packs nothing twice.
+        strips = ceil_div(_TASKS_PER_THREAD * threads_for(cost), stack.matrices * bands)
+        strip = round_up(ceil_div(columns, strips), tile.filters)
+        sizes = problem.sizes() | dict(rank=len(stack.axes), band=band, bands=bands)
+        sizes |= dict(strip=strip, strips=ceil_div(columns, strip))
+        self._axes = np.array(stack.axes, np.int64)
         self._kernel = Kernel(
             "matmul.stacked",
             dict(dtype=float32, rows=tile.pixels, vectors=tile.vectors, lanes=tile.lanes),
             sizes,
-            tasks=matrices * sizes["blocks"],
-            cost=int(matrices * rows * depth * tile.cycles(columns)),
-            scratch=depth * tile.filters * float32.itemsize,
+            tasks=stack.matrices * bands * sizes["strips"],
+            cost=cost,
+            scratch=SLICE_DEPTH * tile.filters * float32.itemsize,
         )
         self.workspace = self._kernel.workspace
 
@@ -56,7 +50,7 @@ class MatMulPlan(Plan):
         return [self._kernel]
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
-        self._kernel(out, *inputs)
+        self._kernel(out, *inputs, self._axes)
 
 
 ALGORITHMS: Algorithms = {MatMul: [Algorithm("panels", MatMulPlan, _refusal)]}

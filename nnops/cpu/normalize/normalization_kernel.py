@@ -59,9 +59,9 @@ def _affine(p: Any, value: Value, scale: Pointer, bias: Pointer, by_lane: bool, 
     return result.value
 
 
-def _each_way(p: Any, centre: str | None, body: Callable[[bool], None]) -> None:
+def _each_way(p: Any, is_affine: bool, body: Callable[[bool], None]) -> None:
     """Emit ``body(by_lane)`` for a scale and a bias that follow the columns, and for ones that don't."""
-    if centre != "mean":  # there are none
+    if not is_affine:  # there are none
         body(False)
         return
     with either(p.column_step > 0) as branches:
@@ -71,7 +71,13 @@ def _each_way(p: Any, centre: str | None, body: Callable[[bool], None]) -> None:
 
 
 def along(
-    x_dtype: DType, y_dtype: DType, centre: str | None, term: Expr, factor: Expr, result: Expr
+    x_dtype: DType,
+    y_dtype: DType,
+    centre: str | None,
+    is_affine: bool,
+    term: Expr,
+    factor: Expr,
+    result: Expr,
 ) -> Callable[..., None]:
     """Each set is one run of memory."""
     dtype = widened(y_dtype)
@@ -129,14 +135,14 @@ def along(
                     d = shifted(index, n, mask) - middle
                     value = (to + index).load(n, mask) if keeps_terms else evaluate(term, d)
                     value = evaluate(result, d, value, d.like(gain))
-                    if centre == "mean":
+                    if is_affine:
                         value = _affine(p, value, scale + place, bias + place, by_lane, mask)
                     (to + index).store(convert(value, y_dtype), mask)
 
                 with loop(0, p.rows) as row:
                     masked_vectors(width, lanes, write, wide=1 if keeps_terms else 4)
 
-            _each_way(p, centre, write_rows)
+            _each_way(p, is_affine, write_rows)
 
     return kernel
 
@@ -179,7 +185,13 @@ class _Strip:
 
 
 def across(
-    x_dtype: DType, y_dtype: DType, centre: str | None, term: Expr, factor: Expr, result: Expr
+    x_dtype: DType,
+    y_dtype: DType,
+    centre: str | None,
+    is_affine: bool,
+    term: Expr,
+    factor: Expr,
+    result: Expr,
 ) -> Callable[..., None]:
     """Each set is a column. A task takes all its rows."""
     dtype = widened(y_dtype)
@@ -187,7 +199,7 @@ def across(
 
     @emitted_kernel
     def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
-        y, x, eps = pointers(buffers, y_dtype, x_dtype, dtype)
+        y, x, eps, scale, bias = pointers(buffers, y_dtype, x_dtype, dtype, dtype, dtype)
         strip, count = _Strip(task, worker, p, buffers, lanes), convert(p.rows, dtype).broadcast(lanes)
         sums, middles, totals = strip.figures(float64, dtype, dtype)
 
@@ -218,7 +230,10 @@ def across(
         def write(row: Value, column: Value, n: int, mask: Mask) -> None:
             here, d = y + strip.at(row, column), distance(row, column, n, mask)
             value = here.load(n, mask) if keeps_terms else evaluate(term, d)
-            here.store(convert(evaluate(result, d, value, (totals + column).load(n)), y_dtype), mask)
+            value = evaluate(result, d, value, (totals + column).load(n))
+            if is_affine:
+                value = _affine(p, value, scale + row, bias + row, False, mask)
+            here.store(convert(value, y_dtype), mask)
 
         if centre:
             fold(*_CENTRES[centre], element, middles)
@@ -324,7 +339,7 @@ def standardize_across(x_dtype: DType, y_dtype: DType, factor: Expr) -> Callable
                 for figures in (sums, squares):
                     with when(width > 1):
                         spread(figures, partial(over_group, figures))
-                _each_way(p, "mean", write_rows)
+                _each_way(p, True, write_rows)
             with handing_on:
                 one = constant(1)
                 copy_row(summaries + task * 2 * p.room, one, sums, one, constant(0), p.room * 2)

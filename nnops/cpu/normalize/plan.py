@@ -34,6 +34,7 @@ class NormalizePlan(Plan):
         constants: dict[str, object] = dict(
             x_dtype=problem.x_dtype, y_dtype=problem.result.dtype, centre=centre
         )
+        constants["is_affine"] = METHODS[problem.method].is_affine
         constants |= {part: problem.expression(part) for part in ("term", "factor", "result")}
         sizes = sets._asdict() | dict(has_scale=problem.has_scale, has_bias=problem.has_bias)
         cost = problem.result.size * (2 if centre == "maximum" else 1)

@@ -1,0 +1,142 @@
+"""Attention: one launch, or two if the queries are so few that work-groups must share out the keys."""
+
+from functools import partial
+
+import numpy as np
+
+from nnops._base.dtypes import bool_, uint8
+from nnops._base.operand import ceil_div, contiguous, round_up
+from nnops._base.tensor import Strided
+from nnops._core.attention.problem import Attention
+from nnops._core.backend import Algorithms, Plan
+from nnops.cl.codegen import language
+from nnops.cl.driver.context import Context
+from nnops.cl.driver.launch import Kernel, divisor
+from nnops.cl.matmul.tiles import TERMS, Tile, fitting, stack_field, tile_macros
+
+_TILES = Tile(8, 16, 8), Tile(16, 16, 4), Tile(8, 16, 4), Tile(4, 16, 4), Tile(4, 8, 4)
+_OPERANDS = 5
+_BLOCK = 64  # keys. Every tile's block divides it.
+_MAX_SPAN = 2**14  # keys, from where one running sum would lose accuracy
+_GROUPS_PER_UNIT = 4  # that keep it busy
+
+
+def _tiles(context: Context, problem: Attention, max_group: int = 0) -> list[Tile]:
+    itemsize = problem.working.itemsize
+
+    def fits(tile: Tile) -> bool:
+        lines = (TERMS + round_up(4 * tile.across, TERMS) + tile.across) * (tile.rows + 4) + TERMS * (
+            tile.columns + 4
+        )
+        return (
+            4 * tile.item_rows * (1 + tile.quads) * itemsize <= 256  # in registers
+            and tile.items <= (max_group or context.max_group)
+            and lines * itemsize <= context.local_bytes
+        )
+
+    # With two quads, wide values need their scores only half as often.
+    wide = [tile._replace(quads=2) for tile in _TILES if problem.v.shape[-1] > tile.columns]
+    return fitting(context, (*_TILES, *wide), fits)
+
+
+def _groups(problem: Attention, tile: Tile) -> int:
+    """For one span."""
+    queries, columns = problem.y.shape[-2:]
+    return problem.stack().matrices * ceil_div(queries, tile.rows) * ceil_div(columns, tile.columns)
+
+
+def _cost(context: Context, problem: Attention, tile: Tile) -> float:
+    """The instructions for one key: products and reads of local memory, fetches, and the softmax."""
+    depth, keys = round_up(problem.q.shape[-1], TERMS), 4 * tile.across
+    products = tile.rows * (depth + tile.columns) * (1 + 4 / tile.item_rows)
+    fetches = 12 * (depth * (1 + tile.rows / keys) + tile.columns)
+    return _groups(problem, tile) * (products + fetches + 40 * tile.rows)
+
+
+def _refusal(context: Context, problem: Attention) -> str | None:
+    return None if _tiles(context, problem) else "no tile fits this device's local memory"
+
+
+def _span(context: Context, problem: Attention, tile: Tile) -> int:
+    spans = (
+        1 if context.is_cpu else max(_GROUPS_PER_UNIT * context.compute_units // _groups(problem, tile), 1)
+    )
+    return min(round_up(ceil_div(max(problem.keys, 1), spans), _BLOCK), _MAX_SPAN)
+
+
+def _macros(context: Context, problem: Attention, tile: Tile) -> dict[str, object]:
+    lowest = language.literal(np.finfo(problem.working).min, problem.working)
+    return tile_macros(context, tile, problem.result.dtype, problem.stack(), _OPERANDS) | {"LOWEST": lowest}
+
+
+def _mask_macros(problem: Attention) -> dict[str, str]:
+    dtype, masked = uint8 if problem.mask is None else problem.mask.dtype, "(score)"
+    term = language.load(dtype, "mask", "place")
+    if problem.mask is not None:
+        masked = f"({term} ? (score) : numbers.FILL)" if dtype == bool_ else f"((score) + (value_t){term})"
+    return {"mask_t": language.stored_type(dtype), "MASKED(score, place)": masked}
+
+
+def _kernel(context: Context, problem: Attention, span: int, tile: Tile) -> Kernel:
+    def in_smaller_groups(group: int) -> Kernel:
+        smaller = min(_tiles(context, problem, group), key=partial(_cost, context, problem))
+        return _kernel(context, problem, span, smaller)
+
+    sizes, spans = problem.sizes(), max(ceil_div(problem.keys, span), 1)
+    grid = dict(strips=ceil_div(sizes["columns"], tile.columns), bands=ceil_div(problem.queries, tile.rows))
+    return Kernel(
+        context,
+        "attention",
+        headers=(["tiles", "running_softmax"], []),
+        macros=_macros(context, problem, tile) | _mask_macros(problem),
+        buffers=["y", "q", "k", "v", "mask", "summaries"],
+        sizes={
+            **sizes,
+            **{name: divisor(n) for name, n in (grid | dict(spans=spans)).items()},
+            **dict(span=span, stack=stack_field(problem.stack(), _OPERANDS)),
+        },
+        items=_groups(problem, tile) * spans * tile.items,
+        group=tile.items,
+        regrouped=in_smaller_groups,
+    )
+
+
+def _merging_kernel(context: Context, problem: Attention, spans: int) -> Kernel:
+    (queries, columns), (y_row, y_column) = problem.y.shape[-2:], problem.y.strides[-2:]
+    return Kernel(
+        context,
+        "merge_spans",
+        headers=(["tiles", "running_softmax"], []),
+        macros=_macros(context, problem, _TILES[0]),
+        buffers=["y", "summaries"],
+        sizes={
+            **dict(size=problem.y.size, queries=divisor(queries), columns=divisor(columns), spans=spans),
+            **dict(y_row=y_row, y_column=y_column, stack=stack_field(problem.stack(), _OPERANDS)),
+        },
+        items=problem.y.size,
+    )
+
+
+class AttentionPlan(Plan):
+    is_recordable = True
+
+    def __init__(self, context: Context, problem: Attention, tile: Tile) -> None:
+        span = _span(context, problem, tile)
+        spans, (*rows, columns) = ceil_div(problem.keys, span), problem.y.shape
+        self._context, self._numbers = context, (problem.numbers().tobytes(),)
+        self._kernel = _kernel(context, problem, span, tile)
+        self._summaries = contiguous((*rows, spans, columns + 2), problem.working)
+        self._merge = _merging_kernel(context, problem, spans) if spans > 1 else None
+        self.workspace = self._summaries.nbytes if self._merge else 0
+
+    def run(self, out: Strided, /, *inputs: Strided) -> None:
+        q, k, v, mask = (*inputs, inputs[0])[:4]
+        summaries = self._context.empty(self._summaries) if self._merge else q  # or else it is never touched
+        self._kernel(out, q, k, v, mask, summaries, scalars=self._numbers)
+        if self._merge:
+            self._merge(out, summaries, scalars=self._numbers)
+
+
+def algorithms(context: Context) -> Algorithms:
+    questions = dict(refusal=_refusal, configs=_tiles, cost=_cost)
+    return {Attention: [context.algorithm("tiles", AttentionPlan, **questions)]}

@@ -1,0 +1,1 @@
+"""Stacks of matrix products, whose operands are both variables."""

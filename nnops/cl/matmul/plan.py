@@ -1,0 +1,86 @@
+"""Stacked products of floats, which read their operands where they lie."""
+
+from functools import partial
+
+from nnops._base.dtypes import widened
+from nnops._base.operand import MAX_ELEMENTS, ceil_div
+from nnops._base.tensor import Strided
+from nnops._core.backend import Algorithms, Plan
+from nnops._core.matmul.problem import MatMul
+from nnops.cl.driver.context import Context
+from nnops.cl.driver.launch import Kernel, divisor
+from nnops.cl.matmul.tiles import TERMS, Tile, fitting, stack_field, tile_macros
+
+_TILES = Tile(16, 16, 8, 2), Tile(8, 16, 8), Tile(8, 8, 4), Tile(4, 8, 4)
+_DEEP = 8192  # terms, from where one running sum would lose accuracy
+
+
+def _tiles(context: Context, problem: MatMul, max_group: int = 0) -> list[Tile]:
+    itemsize = widened(problem.result.dtype).itemsize
+
+    def fits(tile: Tile) -> bool:
+        return (
+            4 * tile.item_rows * tile.quads * itemsize * (1 + (problem.depth > _DEEP)) <= 256  # in registers
+            and tile.items <= (max_group or context.max_group)
+            and TERMS * (tile.rows + tile.columns + 8) * itemsize <= context.local_bytes
+        )
+
+    return fitting(context, _TILES, fits)
+
+
+def _groups(problem: MatMul, tile: Tile) -> int:
+    rows, columns = problem.result.shape[-2:]
+    return problem.stack().matrices * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
+
+
+def _cost(context: Context, problem: MatMul, tile: Tile) -> float:
+    """The instructions of the busiest compute unit for one term. Too few work-items can't hide their waiting."""
+    per_item = tile.item_rows * tile.quads * 4 + 12 * (tile.rows + tile.columns) / tile.items + tile.item_rows
+    return max(ceil_div(_groups(problem, tile), context.compute_units) * tile.items, 256) * per_item
+
+
+def _refusal(context: Context, problem: MatMul) -> str | None:
+    if problem.result.dtype.kind != "f":
+        return "it takes floats"
+    tiles = _tiles(context, problem)
+    return None if tiles and _groups(problem, tiles[-1]) <= MAX_ELEMENTS else "no tile fits this device"
+
+
+def _kernel(context: Context, problem: MatMul, tile: Tile) -> Kernel:
+    def in_smaller_groups(group: int) -> Kernel:
+        return _kernel(
+            context, problem, min(_tiles(context, problem, group), key=partial(_cost, context, problem))
+        )
+
+    stack, sizes = problem.stack(), problem.sizes()
+    macros = dict(
+        A_BY_TERMS=abs(sizes["a_column"]) <= abs(sizes["a_row"]) or sizes["rows"] == 1,
+        B_BY_TERMS=abs(sizes["b_row"]) < abs(sizes["b_column"]) or sizes["columns"] == 1,
+        IS_DEEP=problem.depth > _DEEP,
+    )
+    grid = dict(bands=ceil_div(sizes["rows"], tile.rows), strips=ceil_div(sizes["columns"], tile.columns))
+    return Kernel(
+        context,
+        "stacked_product",
+        headers=(["tiles"], []),
+        macros=tile_macros(context, tile, problem.result.dtype, stack, 3) | macros,
+        buffers=["y", "a", "b"],
+        sizes={**sizes, **{name: divisor(n) for name, n in grid.items()}, "stack": stack_field(stack, 3)},
+        items=_groups(problem, tile) * tile.items,
+        group=tile.items,
+        regrouped=in_smaller_groups,
+    )
+
+
+class MatMulPlan(Plan):
+    is_recordable = True
+
+    def __init__(self, context: Context, problem: MatMul, tile: Tile) -> None:
+        self._kernel = _kernel(context, problem, tile)
+
+    def run(self, out: Strided, /, *inputs: Strided) -> None:
+        self._kernel(out, *inputs)
+
+
+def algorithms(context: Context) -> Algorithms:
+    return {MatMul: [context.algorithm("tiles", MatMulPlan, refusal=_refusal, configs=_tiles, cost=_cost)]}
