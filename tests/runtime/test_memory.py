@@ -38,7 +38,7 @@ def test_an_absurd_option_is_refused_or_harmless(device, name, request):
     call, keywords = CALLS[name], inspect.signature(getattr(nn, name)).parameters
     operands = put(device, *call.arrays)
     request.getfixturevalue("little_memory")
-    for keyword in set(keywords) & {*SIZES, *PAIRED}:
+    for keyword in set(list(keywords)[len(operands) :]) & {*SIZES, *PAIRED}:
         for size in (10**9, 2**40, 2**70):
             options = call.options | {keyword: PAIRED.get(keyword, int)(size)}
             if status := nn.validate(call.function, *operands, **options):
