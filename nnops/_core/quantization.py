@@ -139,6 +139,13 @@ def agree(a: Quantization, b: Quantization, ndim: int) -> bool:
     return a._key[:-1] == b._key[:-1] and b.axis - a.axis in (0, ndim if a.axis < 0 else -ndim)
 
 
+def stored_as(quant: Quantization, dtype: DType) -> Quantization:
+    """For bytes that are stored as `dtype`. Those of the other sign move by 128, and widened ones stay as they are."""
+    if dtype.itemsize > 1 or dtype == quant.dtype:
+        return quant
+    return Quantization(quant.scale, quant.zero_point + (128 if dtype == uint8 else -128), dtype=dtype)
+
+
 def parameter_shape(quant: Quantization, shape: Shape) -> Shape:
     """Check that `quant` fits an array, and return the shape in which its parameters broadcast against it."""
     if quant.axis is None:

@@ -83,6 +83,7 @@ def overwritable(node: Node, step: Step) -> Strided | None:
     if isinstance(problem, Convolution) and isinstance(plan, WeightedPlan) and plan.may_overwrite_residual:
         for residual in problem.sorted_inputs(node.inputs)[2]:
             is_twin = is_whole(residual) and is_whole(node.out) and residual.size == node.out.size
+            is_twin &= residual.dtype.itemsize == node.out.dtype.itemsize
             if is_twin and node.reads.count(residual.buffer) == 1:
                 return residual
     return None

@@ -8,6 +8,7 @@ from nnops._lowering.graph import Graph, rewrite
 from nnops._lowering.layouts import move_channels_last
 from nnops._lowering.maps import fuse_maps, make_map, skip_copies
 from nnops._lowering.prologues import absorb_prologue
+from nnops._lowering.quantized import absorb_integer_maps, store_as_read
 from nnops._lowering.separable import join_layers
 from nnops._lowering.windows import absorb_padding, make_dilated, narrow_residual
 
@@ -20,6 +21,7 @@ def optimise(graph: Graph) -> None:
     rewrite(graph, skip_copies, make_map, absorb, make_dilated, absorb_padding)
     move_channels_last(graph)
     rewrite(graph, commute_with_resampling, absorb, fuse, skip_copies, absorb, make_dilated, absorb_padding)
-    rewrite(graph, narrow_residual)
+    rewrite(graph, narrow_residual, absorb_integer_maps)
     write_in_place(graph)
+    store_as_read(graph)
     rewrite(graph, fuse_maps, join_layers, absorb_prologue, make_copy)

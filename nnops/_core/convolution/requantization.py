@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnops._base.dtypes import DType, extremes, float32, float64, int32, int64
+from nnops._base.dtypes import DType, extremes, float32, float64, int32, int64, uint8
 from nnops._base.errors import DTypeError, UnsupportedError
 from nnops._base.operand import Operand
 from nnops._base.tensor import HostArray
@@ -17,6 +17,9 @@ from nnops._core.map.activations import TABLE, Activation
 from nnops._core.quantization import Quantization, fixed_point, per_tensor
 
 _LARGEST = 2**52  # of a sum and of a bias, so that together they are exact in float64 as well as in int64
+DYNAMIC = Quantization(
+    1, dtype=uint8
+)  # this very object marks an input of floats that each call is to quantize
 
 
 class Quants(NamedTuple):
@@ -75,7 +78,7 @@ def rule_for(
         raise DTypeError(
             f"{given} is quantized, but {other} is not. Use nn.quantize or nn.dequantize on one."
         )
-    return QuantizedRule(rule, Quants(per_tensor("x", x), w, out))
+    return QuantizedRule(rule, Quants(per_tensor("x", x), w, out, is_dynamic=x is DYNAMIC))
 
 
 def require_fusable(activation: Activation | None, out_quant: object) -> None:

@@ -13,6 +13,7 @@ from nnops._base.operand import Operand, Shape, contiguous, require_indexable
 from nnops._base.options import AlgorithmName, PaddingMode, Precision
 from nnops._core.convolution.epilogue import Epilogue
 from nnops._core.convolution.problem import Convolution
+from nnops._core.convolution.quantized import DynamicallyQuantized
 from nnops._core.convolution.requantization import Quants, for_filters, require_fusable
 from nnops._core.map.activations import Activation, as_activation
 from nnops._core.quantization import Quantization
@@ -213,7 +214,11 @@ def problem_of(
     shape = result_images(x, axes, layer.total, layer.channels_last).shape
     result = contiguous(shape, _result_dtype(x, layer, quants))
     require_indexable(result=shape)
-    w = layer.w.split(layer.total, *layer.w.shape[2:]) if kind is Convolution else layer.w
+    w = (
+        layer.w.split(layer.total, *layer.w.shape[2:])
+        if kind in (Convolution, DynamicallyQuantized)
+        else layer.w
+    )
     y, (slices, rows, columns) = as_images(result, len(axes), layer.channels_last), (UNIT, UNIT, *axes)[-3:]
     y = y.split(math.prod(y.shape[: -len(axes) - 1]), *y.shape[-len(axes) - 1 :])
     if len(axes) == 1:
@@ -226,6 +231,10 @@ def problem_of(
         result, images, w, layer.bias, y, rows, columns, layer.w.shape[0], Epilogue(layer.activation),
         layer.algorithm, layer.precision, keeps_weights, slices, len(axes), _with_filters(quants, layer),
     )  # fmt: skip
+
+
+def _kind(quants: Quants | None) -> type[Convolution]:
+    return DynamicallyQuantized if quants and quants.is_dynamic else Convolution
 
 
 def _with_filters(quants: Quants | None, layer: Filters) -> Quants | None:
@@ -243,7 +252,7 @@ def convolution(
     if options.kind == "depthwise":
         layer = layer._replace(w=_grouped(layer.w.split(*layer.w.shape[1:]), images.shape[-1], False))
     axes = layer.window.slide(images.shape[-options.axes - 1 : -1])
-    return problem_of(Convolution, operands[0], images, layer, axes, keeps_weights, quants)
+    return problem_of(_kind(quants), operands[0], images, layer, axes, keeps_weights, quants)
 
 
 def linear_filters(
@@ -277,7 +286,7 @@ def linear(
     result = contiguous((*x.shape[:-1], outputs), _result_dtype(x, layer, quants))
     require_indexable(x=x.shape, w=operands[1].shape, result=result.shape)
     images, y = x.split(*x.shape[:-1], 1, 1, inputs), result.split(math.prod(x.shape[:-1]), 1, 1, outputs)
-    return Convolution(
+    return _kind(quants)(
         result, images, w, layer.bias, y, UNIT, UNIT, groups, Epilogue(layer.activation),
         precision=layer.precision, keeps_weights=keeps_weights, quants=_with_filters(quants, layer),
     )  # fmt: skip

@@ -10,6 +10,7 @@ import numpy as np
 
 import nnops as nn
 from nnops._formats.onnx.operators.convolution import conv
+from nnops._formats.onnx.operators.pooling import average_pool, global_average_pool
 from nnops._formats.onnx.table import ints
 from nnops._graph.operators.graph import Node
 from nnops._graph.operators.matching import rank, scalar
@@ -17,7 +18,20 @@ from nnops._graph.operators.matching import rank, scalar
 Kind: TypeAlias = tuple[str, dict[str, Any]] | None
 Keywords: TypeAlias = Mapping[str, Any]
 
+_MOVING = (
+    "DepthToSpace",
+    "Flatten",
+    "Gather",
+    "Reshape",
+    "Slice",
+    "SpaceToDepth",
+    "Split",
+    "Squeeze",
+    "Transpose",
+    "Unsqueeze",
+)
 _PLAIN = dict(
+    Cast="cast", DynamicQuantizeLinear="dynamic_quantize_linear",
     Add="add", Div="divide", Erf="erf", Exp="exp", Log="log", Mul="multiply", Pow="power", Shape="shape",
     Size="shape", Sqrt="sqrt", Sub="subtract",
 )  # fmt: skip
@@ -102,18 +116,53 @@ def _quantizing(kind: str, node: Node, keywords: Keywords) -> Kind:
     return kind, dict(scale=scale, zero_point=zero_point, axis=keywords.get("axis", 1))
 
 
+def _average_pool(function: Callable[..., Any], node: Node, keywords: Keywords) -> Kind:
+    is_plain = not keywords.get("ceil_mode") or max(keywords.get("dilations") or [1]) == 1
+    return (
+        ("average_pool", dict(apply=partial(function, **keywords)))
+        if is_plain and 3 <= rank(node.reads()[0]) <= 5
+        else None
+    )
+
+
+def _conv_integer(node: Node, keywords: Keywords) -> Kind:
+    w = node.inputs[1]
+    if not w or not w.shape or None in w.shape:
+        return None
+    return "conv_integer", dict(apply=partial(conv, **keywords), filter_axis=0, channel_axis=1)
+
+
+def _matmul_integer(node: Node, keywords: Keywords) -> Kind:
+    w = node.inputs[1]
+    if not w or not w.shape or rank(w) != 2 or None in w.shape:
+        return None
+    return "matmul_integer", dict(filter_axis=1, channel_axis=-1)
+
+
+def _only_moves(node: Node, op_type: str, keywords: Keywords) -> bool:
+    """Whether each element of its results is one of its first input's, and the same one after any increasing map."""
+    if op_type == "Resize":
+        is_cropping = keywords.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+        return keywords.get("mode", "nearest") == "nearest" and not is_cropping
+    return op_type in _MOVING or (op_type == "MaxPool" and len(node.outputs) == 1)
+
+
 _KINDS: dict[str, Callable[[Node, Keywords], Kind]] = dict(
+    AveragePool=partial(_average_pool, average_pool),
     BatchNormalization=_batch_norm,
     Clip=_clip,
     Conv=_conv,
+    ConvInteger=_conv_integer,
     DequantizeLinear=partial(_quantizing, "dequantize"),
     Elu=partial(_activation, "elu"),
     Gelu=_gelu,
     Gemm=_linear,
+    GlobalAveragePool=partial(_average_pool, global_average_pool),
     HardSigmoid=_hard_sigmoid,
     HardSwish=partial(_activation, "hard_swish"),
     LeakyRelu=partial(_activation, "leaky_relu"),
     MatMul=_linear,
+    MatMulInteger=_matmul_integer,
     QuantizeLinear=partial(_quantizing, "quantize"),
     ReduceMean=partial(_reduction, "mean"),
     ReduceSum=partial(_reduction, "sum"),
@@ -133,7 +182,10 @@ def describe(node: Node, op_type: str, keywords: Keywords) -> None:
     """Fill in the node's operator, kind and attributes."""
     found = _KINDS[op_type](node, keywords) if op_type in _KINDS and len(node.outputs) == 1 else None
     node.kind, node.attributes = found or (_PLAIN.get(op_type, ""), {})
-    node.operator = node.kind or _snake_case(op_type).replace("normalization", "norm")
+    name = _snake_case(op_type).replace("normalization", "norm")
+    node.operator = name if node.kind in ("", "average_pool") else node.kind
+    if op_type == "Concat" or _only_moves(node, op_type, keywords):
+        node.attributes = {**node.attributes, "only_joins" if op_type == "Concat" else "only_moves": True}
     if node.kind == "conv" and (w := node.inputs[1]) and rank(w) > 2:
         node.operator = f"conv{rank(w) - 2}d"
     node.needs_values = op_type in ("NonMaxSuppression", "NonZero", "Unique")

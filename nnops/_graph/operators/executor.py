@@ -24,6 +24,7 @@ from nnops._graph.operators.graph import Graph, Node, Value
 from nnops._graph.operators.interpreter import Watcher, run_to_arrays
 from nnops._graph.operators.layers import fuse_layers
 from nnops._graph.operators.patterns import join_idioms
+from nnops._graph.operators.quantized import join_quantized
 from nnops._graph.operators.shapes import join_shape_arithmetic
 from nnops._graph.operators.splitting import Split, split
 from nnops._graph.operators.stretches import Function, form_of, with_stretches
@@ -149,7 +150,7 @@ class Executor:
 
     def __init__(self, graph: Graph, device: Device, cache: ExecutableCache | None = None) -> None:
         self._has_open_sizes = any(x.shape is None or None in x.shape for x in graph.inputs)
-        graph = join_idioms(graph)
+        graph = join_quantized(join_idioms(graph), device)
         # Without open sizes the lowering fuses the layers, and keeps no scaled copy of their weights.
         if self._has_open_sizes:
             graph = join_shape_arithmetic(fuse_layers(graph))

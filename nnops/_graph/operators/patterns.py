@@ -12,7 +12,6 @@ from nnops._core.map.activations import Activation
 from nnops._graph.operators.compositions import log_sum_exp, tanh_gelu
 from nnops._graph.operators.graph import Graph, Node, Value
 from nnops._graph.operators.matching import Pattern, Rewrite, in_place_of, rank, rewritten, scalar
-from nnops._graph.operators.quantized import join_quantized
 from nnops._ops.activations import gelu, hard_swish, silu
 from nnops._ops.normalization import layer_norm
 
@@ -112,4 +111,4 @@ IDIOMS: list[tuple[Pattern, Rewrite]] = [
 
 
 def join_idioms(graph: Graph) -> Graph:
-    return join_quantized(rewritten(graph, IDIOMS))
+    return rewritten(graph, IDIOMS)

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -23,11 +23,34 @@ from nnops._formats.onnx.operators.convolution import (
 )
 from nnops._formats.onnx.table import Known, ints, operator, widen
 
+Quants: TypeAlias = Sequence[nn.Quantization] | None  # of the input and of the result. Patterns pass them.
 
-def _pool(name: str, x: Array, kernel: Ints, ceil_mode: int, options: dict[str, Any], **more: Any) -> Any:
+
+def _on_integers(function: Callable[..., Any], quants: Quants) -> Callable[..., Any]:
+    def pool(x: Array, *args: Any, **options: Any) -> Any:
+        assert quants is not None
+        return function(nn.QuantizedArray(x, quants[0]), *args, out_quant=quants[1], **options).values
+
+    return function if quants is None else pool
+
+
+def _pool(
+    name: str,
+    x: Array,
+    kernel: Ints,
+    ceil_mode: int,
+    options: dict[str, Any],
+    quants: Quants = None,
+    **more: Any,
+) -> Any:
     is_same = options["padding"] in ("same", "same_lower")  # which has its own rule for the size
     return as_stored(
-        for_rank(name, x), x, kernel, ceil_mode=bool(ceil_mode) and not is_same, **options, **more
+        _on_integers(for_rank(name, x), quants),
+        x,
+        kernel,
+        ceil_mode=bool(ceil_mode) and not is_same,
+        **options,
+        **more,
     )
 
 
@@ -72,7 +95,8 @@ def max_pool(
     outputs: int,
 ) -> Any:
     options = window_options(x, auto_pad, pads, strides, dilations)
-    y, sizes = _pool("max_pool", x, kernel_shape, ceil_mode, options), x.shape[2:]
+    quants = [nn.Quantization(1, dtype=x.dtype)] * 2 if x.dtype in (nn.int8, nn.uint8) else None
+    y, sizes = _pool("max_pool", x, kernel_shape, ceil_mode, options, quants), x.shape[2:]
     if outputs == 1:
         return y
     tables = []
@@ -96,6 +120,7 @@ def average_pool(
     dilations: Ints = None,
     pads: Ints = None,
     strides: Ints = None,
+    quants: Quants = None,
 ) -> Any:
     options = window_options(x, auto_pad, pads, strides, dilations)
     if ceil_mode and count_include_pad and max(dilations or [1]) > 1 and "SAME" not in auto_pad:
@@ -104,7 +129,9 @@ def average_pool(
         outs = nn.infer(_pool, "avg_pool", x, kernel_shape, ceil_mode, options).shape[2:]
         tables = zip(x.shape[2:], _taps(x.shape[2:], outs, kernel_shape, options), strict=True)
         options["padding"], ceil_mode = [(-t[0, 0], max(t[-1, -1] + 1 - size, 0)) for size, t in tables], 0
-    return _pool("avg_pool", x, kernel_shape, ceil_mode, options, count_include_pad=bool(count_include_pad))
+    return _pool(
+        "avg_pool", x, kernel_shape, ceil_mode, options, quants, count_include_pad=bool(count_include_pad)
+    )
 
 
 @operator("LpPool", since=2, refuses=too_many_axes)
@@ -130,9 +157,9 @@ def lp_pool(
 
 
 @operator("GlobalAveragePool")
-def global_average_pool(x: Array) -> Any:
+def global_average_pool(x: Array, *, quants: Quants = None) -> Any:
     if 3 <= x.ndim <= 5:
-        return as_stored(nn.global_avg_pool, x, keepdims=True)
+        return as_stored(_on_integers(nn.global_avg_pool, quants), x, keepdims=True)
     return x.mean(tuple(range(2, x.ndim)), keepdims=True)
 
 
