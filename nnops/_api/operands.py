@@ -12,7 +12,7 @@ from nnops._base.errors import DTypeError, ShapeError, TwoDevicesError
 from nnops._base.operand import Shape
 from nnops._base.tensor import Tensor, View, is_placeholder
 from nnops._core.indexing.problem import count
-from nnops._core.map.problem import Formula, elementwise, identity, in_place
+from nnops._core.map.problem import Formula, array_function, elementwise, identity, in_place
 from nnops._runtime.devices import CPU, Device, chosen_device, default_dtype
 from nnops._runtime.dispatch import Rule, run, run_binary
 from nnops._runtime.host import call_on_host, check_values, transfer
@@ -197,7 +197,7 @@ def counting(size: int, device: Device, dtype: DType = int64) -> Array:
 def mapped(formula: Formula, *values: Any, dtype: DType | None = None) -> Array:
     """A formula, applied to each element of the broadcast operands."""
     device, tensors = unwrap(values, True)
-    return wrap(device, run(device, elementwise, (formula, dtype), tensors))
+    return wrap(device, run(device, array_function, (formula, dtype), tensors))
 
 
 def pair(op: str, x1: Any, x2: Any) -> tuple[Device, list[Tensor]]:

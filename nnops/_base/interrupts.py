@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 # Up to so many elements, NumPy takes well under a second for an elementwise function, a simple pass and a sort.
 SHORT_MAP, SHORT_PASS, SHORT_SORT = 2**23, 2**25, 2**21
+LARGE_CALL = 2**18  # from so many elements on, even the simplest pass is cut into slices, which threads share
 _NAME = "nnops"
 _POLL_SECONDS = 0.05  # a signal does not always wake a thread that waits
 

@@ -1,9 +1,11 @@
 """Walks over strided memory. A kernel visits every index of a shape and follows a few affine functions of it."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nnops._base.operand import Shape, coalesce
+from nnops._base.dtypes import DType
+from nnops._base.operand import Operand, Shape, coalesce, contiguous
 
 
 class Stream(NamedTuple):
@@ -44,3 +46,15 @@ class Walk(NamedTuple):
 
     def steps(self, axis: int) -> Shape:
         return tuple(stream.steps[axis] for stream in self.streams)
+
+
+def footprint(shape: Shape, stream: Stream) -> int:
+    """The elements that a stream visits, if only broadcasting repeats them."""
+    return math.prod(n for n, step in zip(shape, stream.steps, strict=True) if step)
+
+
+def packed(shape: Shape, stream: Stream, dtype: DType, axis: int) -> tuple[Operand, Operand]:
+    """A stream's elements without their repeats: as they lie, and in a dense copy whose fastest axis is `axis`."""
+    own = tuple(n if step else 1 for n, step in zip(shape, stream.steps, strict=True))
+    order = [*(other for other in range(len(shape)) if other != axis), axis]
+    return Operand(own, dtype, stream.steps), contiguous(own, dtype, order)

@@ -185,7 +185,8 @@ def mapping(node: Node, expression: Expr, inputs: Sequence[Tensor], out: Strided
     """`node`, as a map with these operands."""
     shape = out.shape
     operands = tuple(operand_of(x) if type(x) is Strided else operand_of(x).broadcast(shape) for x in inputs)
-    return replace(node, problem=Map(operand_of(out), operands, expression), inputs=list(inputs), outs=[out])
+    problem = Map(operand_of(out), operands, expression, caller="graph")
+    return replace(node, problem=problem, inputs=list(inputs), outs=[out])
 
 
 def copying(source: Strided, target: Strided) -> Node:

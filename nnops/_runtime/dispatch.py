@@ -4,6 +4,8 @@ A rule takes the operands' metadata and the user's options, and either raises or
 has been planned, repeating it costs one dictionary look-up.
 """
 
+import itertools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
@@ -11,9 +13,10 @@ import numpy as np
 
 from nnops._base.dtypes import SUPPORTED, DType
 from nnops._base.errors import DTypeError, ShapeError, ValuesNeededError
-from nnops._base.interrupts import SHORT_MAP
+from nnops._base.interrupts import LARGE_CALL
 from nnops._base.operand import Operand, Shape, require_indexable
 from nnops._base.tensor import (
+    HostArray,
     Strided,
     Symbol,
     Tensor,
@@ -163,10 +166,17 @@ def run(
     return out
 
 
+def _broadcast_size(a: HostArray, b: HostArray) -> int:
+    """At least that of the two broadcast together."""
+    if a.shape[-b.ndim :] == b.shape:
+        return a.size
+    return math.prod(map(max, itertools.zip_longest(a.shape[::-1], b.shape[::-1], fillvalue=1)))
+
+
 def run_binary(device: Device, op: str, a: Tensor, b: Tensor) -> View:
     """`run` for one operation on two arrays. On the host its plan is a ufunc, which serves every shape."""
     if type(a) is type(b) is np.ndarray and a.ndim and recording.get() is None and not listening.get():
-        if a.size * b.size > SHORT_MAP and (a.size > SHORT_MAP or a.shape != b.shape):
+        if a.size * b.size >= LARGE_CALL and _broadcast_size(a, b) >= LARGE_CALL:
             return run(device, elementwise, (op,), (a, b))
         step = device._plans.get(key := (op, a.dtype, b.dtype))
         if step is None or step.plan.make is None:

@@ -13,7 +13,7 @@ from nnops._core.command_buffer import Action
 from nnops._core.convolution.polyphase import add_algorithms
 from nnops._core.expression import Expr
 from nnops._core.families import in_families
-from nnops.cpu.map.plan import is_plain_arithmetic
+from nnops.cpu.map.operations import has_vector_form
 from nnops.cpu.runtime import compiler, pool, target
 from nnops.cpu.runtime.memory import WORTH_ALIGNING, aligned_empty
 
@@ -61,7 +61,7 @@ class CpuBackend(Backend):
         pool.prepare((kernel for plan in plans for kernel in plan.kernels()), will_record=True)
 
     def can_fuse(self, expression: Expr) -> bool:
-        return is_plain_arithmetic(expression)
+        return has_vector_form(expression)
 
     def synchronize(self) -> None:
         """CPU work is finished when its call returns."""

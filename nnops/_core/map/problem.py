@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -15,15 +15,21 @@ from nnops._core.expression import Expr, apply, placeholder
 Formula: TypeAlias = str | Callable[..., Expr]  # an operation's name, or a function of the inputs
 
 
+def operation_count(expression: Expr) -> int:
+    return sum(bool(node.args) and node.op != "cast" for node in expression.nodes())
+
+
 @dataclass(frozen=True)
 class Map(Problem):
     inputs: tuple[Operand, ...]  # broadcast to the result's shape
     expression: Expr
     is_natural: bool = False  # the result has the shape of the inputs broadcast, in any memory order
+    # It decides how much compiling the map is worth: an array function, an operator, or a step of a compiled function.
+    caller: Literal["function", "operator", "graph"] = "operator"
 
     @property
     def flops(self) -> int:
-        return self.result.size * sum(bool(n.args) and n.op != "cast" for n in set(self.expression.nodes()))
+        return self.result.size * operation_count(self.expression)
 
     def parameters(self) -> dict[str, object]:
         return {"expression": self.expression}
@@ -66,6 +72,11 @@ def elementwise(
         expression = expression.astype(dtype)
     result = contiguous(shape, expression.dtype, None if c_order else _shared_order(inputs))
     return Map(result, inputs, expression, is_natural)
+
+
+def array_function(operands: Sequence[Operand], formula: Formula, dtype: DType | None = None) -> Map:
+    """The rule of a map in one of the array API's functions."""
+    return replace(elementwise(operands, formula, dtype), caller="function")
 
 
 def require_storable(shape: Shape, dtype: DType, target_shape: Shape, target_dtype: DType) -> None:

@@ -1,5 +1,6 @@
 """The reduce primitive: combine the elements along some axes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,23 +11,51 @@ from nnops._base.errors import ShapeError
 from nnops._base.operand import Operand, Shape, contiguous, memory_order
 from nnops._core.backend import Problem
 from nnops._core.expression import Expr, apply, placeholder
-from nnops._core.walk import Stream, Walk
+from nnops._core.map.problem import operation_count
+from nnops._core.walk import Stream, Walk, footprint
+
+
+def identity_of(op: str, dtype: DType) -> Scalar:
+    lowest, highest = extremes(dtype)
+    return {"maximum": lowest, "minimum": highest, "multiply": 1, "logical_and": 1}.get(op, 0)
 
 
 @dataclass(frozen=True)
 class Reduce(Problem):
-    """Combines the elements of `x` along `axes` with a binary operation, in the result's dtype."""
+    """Combines the elements of `x` along `axes` with a binary operation, in the result's dtype.
+
+    With a `term`, it combines that expression of `x` and the `others`, which all have one shape.
+    """
 
     op: str
     x: Operand
     axes: Shape
+    term: Expr | None = None
+    others: tuple[Operand, ...] = ()
+    is_in_graph: bool = False  # a step of a compiled function, which is worth compiling a kernel for
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return self.x, *self.others
+
+    @property
+    def terms(self) -> int:
+        """Of each result."""
+        return math.prod(self.x.shape[axis] for axis in self.axes)
+
+    @property
+    def expression(self) -> Expr:
+        """What is combined or compared."""
+        term = self.term or placeholder(0, self.x.dtype)
+        return term if self.finds_position else term.astype(self.result.dtype)
 
     @property
     def flops(self) -> int:
-        return self.x.size
+        return self.x.size * (1 + operation_count(self.expression))
 
     def parameters(self) -> dict[str, object]:
-        return {"op": self.op, "over": tuple(self.x.shape[axis] for axis in self.axes)}
+        over = tuple(self.x.shape[axis] for axis in self.axes)
+        return {"op": self.op, "over": over, **({"term": self.term} if self.term else {})}
 
     def without_float64(self) -> "Reduce":
         dtype = SINGLE_PRECISION.get(self.result.dtype, self.result.dtype)
@@ -42,8 +71,27 @@ class Reduce(Problem):
 
     @property
     def identity(self) -> Scalar:
-        lowest, highest = extremes(self.result.dtype)
-        return {"maximum": lowest, "minimum": highest, "multiply": 1, "logical_and": 1}.get(self.op, 0)
+        return identity_of(self.op, self.result.dtype)
+
+    def walk(self) -> tuple[Walk, int]:
+        """A walk over the kept axes in C order and then the reduced ones, and how many are kept: one at least.
+
+        Its first stream is the result's position along the kept axes. Along the others it is the term's ordinal if the
+        problem `finds_position`, and those are then in C order too. The operands' streams follow.
+        """
+        shape, rank = self.x.shape, self.x.ndim
+        kept = [axis for axis in range(rank) if axis not in self.axes]
+        largest = max(self.operands, key=lambda x: footprint(shape, Stream(x.strides)))
+        order = range(rank) if self.finds_position else memory_order(largest.strides)
+        whole = Walk(shape, tuple(Stream(x.strides) for x in self.operands))
+
+        def numbered(axes: Sequence[int]) -> Walk:
+            part = whole.along(axes).simplified()
+            return Walk(part.shape, (Stream(contiguous(part.shape, self.x.dtype).strides), *part.streams))
+
+        outer, inner = numbered(kept), numbered([axis for axis in order if axis in self.axes])
+        streams = (Stream(a.steps + b.steps) for a, b in zip(outer.streams, inner.streams, strict=True))
+        return Walk(outer.shape + inner.shape, tuple(streams)), len(outer.shape)
 
     def walks(self) -> tuple[Walk, Walk]:
         """The source, and any flat index: over the kept axes in C order, and over the reduced ones."""

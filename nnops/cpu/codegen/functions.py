@@ -4,11 +4,14 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
-import numpy as np
 from llvmlite import ir
 
-from nnops._base.dtypes import DType, bool_, float16, float32, int32, int64, uint16, uint32
+from nnops._base.dtypes import DType, bool_, float16, float32, float64, int32, int64, uint16, uint32, uint64
 from nnops._core.expression import Expr
+from nnops.cpu.codegen.division import DIVISIONS
+from nnops.cpu.codegen.exponentials import EXPONENTIALS
+from nnops.cpu.codegen.series import format_of, has_sign_bit
+from nnops.cpu.codegen.trigonometry import TRIGONOMETRY
 from nnops.cpu.codegen.vectors import Number, Value, builder, constant, llvm_type, select, target
 
 
@@ -18,12 +21,18 @@ def convert(x: Value, dtype: DType) -> Value:
     if x.dtype == float16:
         return convert(_from_half(x), dtype)
     if dtype == float16:
-        return _to_half(convert(x, float32))
+        return _to_half(_rounded_to_odd(x) if x.dtype == float64 else convert(x, float32))
     if dtype == bool_:
         return x.compare("!=", 0)
     grows, signed = dtype.itemsize > x.dtype.itemsize or x.dtype == bool_, x.dtype.kind == "i"
     if x.dtype.kind == "f" and dtype.kind != "f" and dtype.itemsize < 4:  # the top of uint8 is no int8
         return convert(convert(x, int32), dtype)
+    if x.dtype.kind == "f" and dtype == uint32:
+        return convert(convert(x, int64), dtype)
+    if x.dtype.kind == "f" and dtype == uint64:
+        is_high = x >= 2.0**63
+        low = convert(select(is_high, x - 2.0**63, x), int64).view(dtype)
+        return select(is_high, low ^ 2**63, low)
     if x.dtype.kind == "f":
         name = ("fpext" if grows else "fptrunc") if dtype.kind == "f" else "fptosi"
     elif dtype.kind == "f":
@@ -31,6 +40,14 @@ def convert(x: Value, dtype: DType) -> Value:
     else:
         name = ("sext" if signed else "zext") if grows else "trunc"
     return Value(getattr(builder(), name)(x.raw, llvm_type(dtype, x.lanes)), dtype)
+
+
+def _rounded_to_odd(x: Value) -> Value:
+    """As a float32 that rounds to the same float16 as `x` does: cut short, and with its last bit set if inexact."""
+    nearest = convert(x, float32)
+    back = convert(nearest, float64)
+    bits = nearest.view(uint32) - convert(back.call("fabs") > x.call("fabs"), uint32)
+    return (bits | convert(back.compare("!=", x), uint32)).view(float32)
 
 
 def _half_type(lanes: int) -> object:
@@ -81,103 +98,9 @@ def minimum(a: Value, other: Number) -> Value:
     return _pick(a > b, a, b, other)
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Lowest power first."""
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total.times_plus(x, coefficient)
-    return total
-
-
-def _format(x: Value) -> tuple[DType, int, int]:
-    """The integer dtype of the same size, the bits of the fraction and the exponent's bias."""
-    return (int32, 23, 127) if x.dtype == float32 else (int64, 52, 1023)
-
-
-def _reduced(x: Value) -> tuple[Value, Value]:
-    """(p, n) with exp(x) = (1 + p) * 2**n."""
-    integer, fraction_bits, _ = _format(x)
-    shifter = x.like(1.5 * 2.0**fraction_bits)  # adding it rounds to a whole number, left in the low bits
-    shifted = x.times_plus(1 / math.log(2), shifter)
-    whole, exponent = shifted - shifter, shifted.view(integer) - shifter.view(integer)
-    # ln 2 is split so that its first part times `whole` is exact.
-    r = whole.times_plus(2.1219444005469058277e-4, whole.times_plus(-355 / 512, x))
-    series = [1 / math.factorial(k) for k in range(2, 8 if x.dtype == float32 else 14)]
-    return (r * r).times_plus(_polynomial(r, series), r), exponent
-
-
-def _power_of_two(exponent: Value, model: Value) -> Value:
-    _, fraction_bits, bias = _format(model)
-    return ((exponent + bias) << fraction_bits).view(model.dtype)
-
-
-def _exponential(x: Value) -> tuple[Value, Value, Value]:
-    """(p, a, b) with exp(x) = (1 + p) * a * b. Two powers of two let the product overflow and underflow."""
-    bound = (sum(_format(x)[1:]) + 3) * math.log(2)
-    p, exponent = _reduced(minimum(maximum(x, -bound), bound))
-    return p, _power_of_two(exponent >> 1, x), _power_of_two(exponent - (exponent >> 1), x)
-
-
-def exp(x: Value) -> Value:
-    p, a, b = _exponential(x)
-    return (p + 1) * a * b
-
-
-def expm1(x: Value) -> Value:
-    p, a, b = _exponential(x)
-    return select(x > 40, (p + 1) * a * b, p.times_plus(a * b, a * b - 1))
-
-
-def _moderate_expm1(x: Value) -> Value:
-    """For an `x` from -80 to 80."""
-    p, exponent = _reduced(x)
-    power = _power_of_two(exponent, x)
-    return p.times_plus(power, power - 1)
-
-
-def tanh(x: Value) -> Value:
-    grown = _moderate_expm1(minimum(x.call("fabs") * 2, 40))
-    return (grown / (grown + 2)).call("copysign", x)
-
-
-def _logarithm(u: Value, correction: Value) -> Value:
-    """log(u) + correction, for a `u` that is not subnormal."""
-    integer, fraction_bits, _ = _format(u)
-    exponent = (u.view(integer) - u.like(math.sqrt(0.5)).view(integer)) >> fraction_bits
-    m = (u.view(integer) - (exponent << fraction_bits)).view(u.dtype)  # within a factor of sqrt 2 of one
-    s = (m - 1) / (m + 1)
-    log_m = s * _polynomial(s * s, [2 / k for k in range(1, 11 if u.dtype == float32 else 23, 2)])
-    result = convert(exponent, u.dtype).times_plus(math.log(2), log_m + correction)
-    edge = select(u.equals(0), -math.inf, select(u < 0, math.nan, u))
-    return select((u > 0) & (u < math.inf), result, edge)
-
-
-def log(x: Value) -> Value:
-    is_tiny = x < 2.0**-64
-    return _logarithm(select(is_tiny, x * 2.0**64, x), select(is_tiny, x.like(-64 * math.log(2)), 0))
-
-
-def log1p(x: Value) -> Value:
-    u = x + 1
-    return _logarithm(u, (x - (u - 1)) / u)  # what rounding 1 + x took away
-
-
-def erf(x: Value) -> Value:
-    """As 1 - exp(-x * g(x)), where g is smooth enough for one polynomial to fit it until erf reaches 1."""
-    end, degree = (4.0, 11) if x.dtype == float32 else (6.0, 28)
-
-    def g(point: float) -> float:
-        at = (point + 1) * end / 2
-        return -(math.log1p(-math.erf(at)) if at < 0.5 else math.log(math.erfc(at))) / at
-
-    fit = np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(np.vectorize(g), degree))
-    size = minimum(x.call("fabs"), end)
-    return _moderate_expm1(-size * _polynomial(size.times_plus(2 / end, -1), list(fit))).call("copysign", x)
-
-
 def rint(x: Value) -> Value:
     """By adding a number too large to have a fraction: not every target has the instruction."""
-    size, shifter = x.call("fabs"), 2.0 ** _format(x)[1]
+    size, shifter = x.call("fabs"), 2.0 ** format_of(x).fraction_bits
     return select(size < shifter, (size + shifter - shifter).call("copysign", x), x)
 
 
@@ -190,16 +113,42 @@ def left_shift(x: Value, count: Value) -> Value:
 
 
 def right_shift(x: Value, count: Value) -> Value:
-    """Of a signed integer."""
+    if x.dtype.kind == "u":
+        return select(_has_bits(x, count), x >> count, 0)
     return x >> select(_has_bits(x, count), count, 8 * x.dtype.itemsize - 1)
 
 
+def absolute(x: Value) -> Value:
+    if x.dtype.kind == "f":
+        return x.call("fabs")
+    return select(x < 0, -x, x) if x.dtype.kind == "i" else x
+
+
+def sign(x: Value) -> Value:
+    return select(x > 0, 1, select(x < 0, -1, select(x.equals(0), 0, x)))
+
+
+def _on_floats(function: Callable[[Value], Value], otherwise: bool | None = None) -> Callable[[Value], Value]:
+    """An integer gives `otherwise`, by default itself."""
+
+    def extended(x: Value) -> Value:
+        if x.dtype.kind == "f":
+            return function(x)
+        return x if otherwise is None else constant(otherwise, bool_, x.lanes)
+
+    return extended
+
+
+_BITWISE = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+# `cpu/map/operations.py` says which dtypes each of them takes.
 OPERATIONS: dict[str, Callable[..., Value]] = {
-    "add": operator.add,
+    "add": lambda a, b: a | b if a.dtype == bool_ else a + b,
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,
     "negative": operator.neg,
+    "positive": lambda x: x,
+    "conjugate": lambda x: x,
     "less": operator.lt,
     "greater": operator.gt,
     "less_equal": operator.le,
@@ -209,24 +158,39 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "square": lambda x: x * x,
     "reciprocal": lambda x: x.like(1) / x,
     "clip": lambda x, low, high: minimum(maximum(x, low), high),
-    "absolute": lambda x: x.call("fabs"),
     "sqrt": lambda x: x.call("sqrt"),
+    "copysign": lambda a, b: a.call("copysign", b),
+    "signbit": has_sign_bit,
     "where": select,
     "rint": rint,
-    "isnan": lambda x: x.compare("!=", x),
-    "bitwise_and": operator.and_,
-    "left_shift": left_shift,
-    "right_shift": right_shift,
-    **{function.__name__: function for function in (maximum, minimum, exp, expm1, log, log1p, tanh, erf)},
+    **{name: _on_floats(operator.methodcaller("call", name)) for name in ("floor", "ceil", "trunc")},
+    "isnan": _on_floats(lambda x: x.compare("!=", x), False),
+    "isinf": _on_floats(lambda x: x.call("fabs").equals(math.inf), False),
+    "isfinite": _on_floats(lambda x: x.call("fabs") < math.inf, True),
+    **{f"{kind}_{name}": function for kind in ("bitwise", "logical") for name, function in _BITWISE.items()},
+    "invert": operator.invert,
+    "logical_not": operator.invert,
+    **{
+        function.__name__: function
+        for function in (maximum, minimum, absolute, sign, left_shift, right_shift)
+    },
+    **{f.__name__: f for f in (*DIVISIONS, *EXPONENTIALS, *TRIGONOMETRY)},
 }
 
 
-def evaluate(expression: Expr, *inputs: Value) -> Value:
+def evaluate(expression: Expr, *inputs: Value, lanes: int | None = None) -> Value:
+    """`lanes` is by default that of the first input. As in NumPy, each step on float16 is a rounded one on float32."""
+    width = inputs[0].lanes if lanes is None else lanes
+
     def visit(node: Expr, args: Sequence[Value]) -> Value:
         if node.op == "input":
             return inputs[node.position]
         if node.op == "constant":
-            return constant(node.value, node.dtype, inputs[0].lanes)
-        return convert(args[0], node.dtype) if node.op == "cast" else OPERATIONS[node.op](*args)
+            return constant(node.value, node.dtype, width)
+        if node.op == "cast":
+            return convert(args[0], node.dtype)
+        widened = (convert(arg, float32) if arg.dtype == float16 else arg for arg in args)
+        result = OPERATIONS[node.op](*widened)
+        return convert(result, float16) if node.dtype == float16 else result
 
     return expression.fold(visit)

@@ -135,6 +135,12 @@ class Value:
     def __or__(self, other: Number) -> "Value":
         return self._binary(other, "", "or_")
 
+    def __xor__(self, other: Number) -> "Value":
+        return self._binary(other, "", "xor")
+
+    def __invert__(self) -> "Value":
+        return Value(builder().not_(self.raw), self.dtype)
+
     def __lshift__(self, other: Number) -> "Value":
         return self._binary(other, "", "shl")
 
@@ -304,14 +310,16 @@ def loop_while(condition: Callable[[], Value], unroll: int = 1) -> contextlib.Ab
 
 
 @contextlib.contextmanager
-def loop(start: "Value | int", stop: "Value | int", step: int = 1, unroll: int = 1) -> Iterator[Value]:
+def loop(
+    start: "Value | int", stop: "Value | int", step: "Value | int" = 1, unroll: int = 1
+) -> Iterator[Value]:
     """A run-time loop over ``range(start, stop, step)``."""
     index = Variable(first := constant(0).like(start))
     # With "!=", LLVM can count down to zero, which frees a register.
     with _guarded_loop(first < stop, lambda: index.value.compare("!=" if step == 1 else "<", stop), unroll):
         current = index.value
         yield current
-        index.value = Value(builder().add(current.raw, constant(step).raw, flags=["nsw"]), int64)
+        index.value = Value(builder().add(current.raw, first.like(step).raw, flags=["nsw"]), int64)
 
 
 def when(condition: Value) -> Any:

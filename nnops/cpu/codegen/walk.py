@@ -1,6 +1,7 @@
 """The outer loops that copies and maps share, and the pieces of their inner ones."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from nnops._base.arguments import MAX_RANK
@@ -29,41 +30,63 @@ def scratch_of(p: Any, buffers: Pointer, index: int, worker: Value, dtype: DType
     return Pointer(buffers[index] + worker * p.scratch_bytes + CACHE_LINE, dtype)
 
 
+@contextlib.contextmanager
+def odometer(
+    axes: Pointer, rank: Value, origin: Sequence[Value], first: Value, count: Value
+) -> Iterator[list[Value]]:
+    """A run-time loop over `count` indices of some axes, from the `first` on. It gives each stream's place.
+
+    `axes` has, for each axis from the fastest on, the extent and the streams' steps. There is always a first axis.
+    """
+    at, index, words = list(map(Variable, origin)), stack(int64, MAX_RANK), 1 + len(origin)
+
+    def move(entry: Pointer, distance: Value) -> None:
+        for stream, place in enumerate(at):
+            place.value += distance * entry[1 + stream]
+
+    rest, left = Variable(first), Variable(count)
+    index.store(constant(0))
+    with loop(0, rank) as axis:
+        entry = axes + axis * words
+        (index + axis).store(constant(0))
+        with when(rest.value > 0):
+            position, rest.value = rest.value % entry[0], rest.value // entry[0]
+            (index + axis).store(position)
+            move(entry, position)
+    with loop_while(lambda: left.value > 0):
+        run = minimum(left.value, axes[0] - index[0])
+        with loop(0, run):
+            yield [place.value for place in at]
+            move(axes, constant(1))
+        left.value -= run
+        with when(left.value > 0):
+            index.store(constant(0))
+            move(axes, -axes[0])
+            carry = Variable(constant(1))  # the axis that moves on
+            with loop_while(lambda: carry.value < rank):
+                entry, position = axes + carry.value * words, index[carry.value]
+                wraps = (position + 1).equals(entry[0])
+                (index + carry.value).store(select(wraps, 0, position + 1))
+                move(entry, select(wraps, -position, 1))
+                carry.value = select(wraps, carry.value + 1, rank)
+
+
 def walking(
     streams: int, visit_row: Callable[[Any, Pointer, list[Value], Value], None]
 ) -> Callable[..., None]:
     """A kernel that emits ``visit_row(p, buffers, at, length)``, where `at` is each stream's place at the row's start.
 
-    Its first buffer holds the streams' starts, steps along a row and limits. Its second has, for each outer axis from
-    the fastest on, the extent and the streams' steps.
+    Its first buffer holds the streams' starts, steps along a row and limits. Its second is the odometer's table.
     """
 
     @emitted_kernel
     def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
         row, axes = pointers(buffers, int64, int64)
         first_row, first_column = task // p.chunks * p.band, task % p.chunks * p.chunk
-        at = [Variable(row[s] + first_column * row[streams + s]) for s in range(streams)]
-        index, length = stack(int64, MAX_RANK), minimum(p.columns - first_column, p.chunk)
-
-        def move(entry: Pointer, count: Value) -> None:
-            for stream, place in enumerate(at):
-                place.value += count * entry[1 + stream]
-
-        rest = Variable(first_row)
-        with loop(0, p.rank) as axis:
-            entry = axes + axis * (streams + 1)
-            position, rest.value = rest.value % entry[0], rest.value // entry[0]
-            (index + axis).store(position)
-            move(entry, position)
-        with loop(0, minimum(p.rows - first_row, p.band)):
-            visit_row(p, buffers, [place.value for place in at], length)
-            carry = Variable(constant(0))  # the axis that moves on, like a wheel of an odometer
-            with loop_while(lambda: carry.value < p.rank):
-                entry, position = axes + carry.value * (streams + 1), index[carry.value]
-                wraps = (position + 1).equals(entry[0])
-                (index + carry.value).store(select(wraps, 0, position + 1))
-                move(entry, select(wraps, -position, 1))
-                carry.value = select(wraps, carry.value + 1, p.rank)
+        origin = [row[s] + first_column * row[streams + s] for s in range(streams)]
+        length = minimum(p.columns - first_column, p.chunk)
+        with odometer(axes, p.rank, origin, first_row, minimum(p.rows - first_row, p.band)) as at:
+            visit_row(p, buffers, at, length)
 
     return kernel
 

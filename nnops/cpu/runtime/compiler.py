@@ -83,6 +83,21 @@ def load_all(recipes: Iterable[Recipe]) -> None:
             wanted.clear()  # after Ctrl-C, no further kernel is begun
 
 
+def has_loaded() -> bool:
+    return bool(_loaded)
+
+
+def has_compiled() -> bool:
+    """Whether this process has already paid for loading Numba."""
+    return "nnops.cpu.codegen.build" in sys.modules
+
+
+def are_stored(recipes: Iterable[Recipe]) -> bool:
+    """Whether they can run without being compiled."""
+    target = targets.host()
+    return all((recipe, target) in _loaded or _entry(recipe, target).read() is not None for recipe in recipes)
+
+
 def _load_each(wanted: list[Recipe], target: Target, progress: Compilation) -> None:
     compiled: dict[Recipe, bytes] = {}
 

@@ -18,9 +18,10 @@ _CHUNK_STEP = 64  # elements: whole vectors and cache lines
 _TRANSPOSE_CHUNK = 64  # so many source lines stay in the first-level cache from one row to the next
 
 
-def _axes_table(walk: Walk, axes: Sequence[int]) -> HostArray:
-    """Each axis's extent and steps, fastest axis first."""
-    return np.array([(walk.shape[axis], *walk.steps(axis)) for axis in reversed(axes)], np.int64)
+def axes_table(walk: Walk, axes: Sequence[int]) -> HostArray:
+    """For an odometer: each axis's extent and steps, fastest axis first. With no axes, it has one of extent 1."""
+    entries = [(walk.shape[axis], *walk.steps(axis)) for axis in reversed(axes)]
+    return np.array(entries or [(1, *[0] * len(walk.streams))], np.int64)
 
 
 class WalkingKernel:
@@ -58,7 +59,7 @@ class WalkingKernel:
         )
         limits = [0] * (len(walk.streams) - len(guards)) + [guard.limit for guard in guards]
         self._row = np.array([[stream.start for stream in walk.streams], walk.steps(inner), limits], np.int64)
-        self._axes = _axes_table(walk, outer)
+        self._axes = axes_table(walk, outer)
         geometry = dict(rank=len(outer), rows=rows, band=band, columns=columns, chunk=chunk, chunks=chunks)
         tasks = ceil_div(rows, band) * chunks
         self.kernel = Kernel(name, constants, {**geometry, **(sizes or {})}, tasks, cost)

@@ -1,0 +1,63 @@
+"""The stencil primitive: a map whose operands may be rolled or padded as they are read."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nnops._base.dtypes import DType
+from nnops._base.operand import Operand, memory_order
+from nnops._core.backend import Problem
+from nnops._core.expression import Expr
+from nnops._core.map.problem import Map, operation_count
+from nnops._core.walk import Guard, Stream, Walk
+
+
+class Seam(NamedTuple):
+    """Where a guard holds, a tap reads `jump` elements further on. With no jump, it reads its fill value there."""
+
+    guard: int
+    jump: int | None
+
+
+class Tap(NamedTuple):
+    """One input of a stencil's expression. It reads the input `source`."""
+
+    source: int
+    stream: Stream
+    seams: tuple[Seam, ...] = ()
+    fill: Expr | None = None  # a constant
+
+
+@dataclass(frozen=True)
+class Stencil(Problem):
+    """A guard's coordinate is the index along one axis, plus a constant. The result overlaps no tap with seams."""
+
+    inputs: tuple[Operand, ...]
+    expression: Expr
+    taps: tuple[Tap, ...]
+    guards: tuple[Guard, ...] = ()
+
+    @property
+    def flops(self) -> int:
+        return self.result.size * operation_count(self.expression)
+
+    def parameters(self) -> dict[str, object]:
+        return {"expression": self.expression, "taps": len(self.taps)}
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        """Of the taps."""
+        return tuple(self.inputs[tap.source].dtype for tap in self.taps)
+
+    def walk(self) -> Walk:
+        """The result, the taps and the guards' coordinates, in the result's memory order."""
+        streams = (tap.stream for tap in self.taps), (guard.coordinate for guard in self.guards)
+        whole = Walk(self.result.shape, (Stream(self.result.strides), *streams[0], *streams[1]))
+        return whole.along(memory_order(self.result.strides)).simplified()
+
+
+def as_stencil(problem: Map | Stencil) -> Stencil:
+    """A map is a stencil with no seams."""
+    if isinstance(problem, Stencil):
+        return problem
+    taps = tuple(Tap(position, Stream(x.strides)) for position, x in enumerate(problem.inputs))
+    return Stencil(problem.result, problem.inputs, problem.expression, taps)
