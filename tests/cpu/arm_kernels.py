@@ -180,6 +180,16 @@ def test_maps(name, dtype):
 
 
 @any_kernel
+@pytest.mark.parametrize("axis", [0, 1])
+def test_reductions_of_maps(axis):
+    x = normal((37, 70))
+    x[3, 5] = 1e20  # whose sine is left to the C library
+    assert_close(
+        nn.compile(lambda x: nn.sum(nn.sin(x), axis=axis))(x), np.sin(x.astype(float)).sum(axis), "f4"
+    )
+
+
+@any_kernel
 def test_stacked_products():
     a, b = normal((3, 17, 9)), normal((3, 21, 9))
     assert_close(nn.compile(nn.matmul)(a, b.mT), a.astype(np.float64) @ b.mT, np.float32)

@@ -38,6 +38,7 @@ def calls():
     ]
     yield lambda: [nn.compile(lambda x: nn.conv2d(x * x[:, :1, :1], w[:, :1, :1]))(x)]
     yield lambda: [nn.softmax(x, axis=1)]
+    yield lambda: nn.compile(lambda x: (x.sum(axis=(0, 1, 2)), x.sum()))(x)
     yield lambda: [nn.compile(nn.matmul)(normal((2, 17, 5)), normal((2, 5, 19)))]
     for weights, options in [
         (w[:18], dict(algorithm="indirect")),

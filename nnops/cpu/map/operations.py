@@ -8,8 +8,8 @@ from nnops._core.expression import Expr
 
 _ON_REALS = {
     "add", "subtract", "multiply", "negative", "positive", "conjugate", "square", "absolute", "sign", "maximum",
-    "minimum", "clip", "where", "less", "greater", "less_equal", "greater_equal", "equal", "not_equal", "isnan", "isinf",
-    "isfinite", "floor", "ceil", "trunc", "fmod", "remainder", "floor_divide",
+    "minimum", "clip", "where", "less", "greater", "less_equal", "greater_equal", "equal", "not_equal", "isnan",
+    "isinf", "isfinite", "floor", "ceil", "trunc", "fmod", "remainder", "floor_divide",
 }  # fmt: skip
 _ON_BITS = {
     "bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift", "logical_and", "logical_or",
