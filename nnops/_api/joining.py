@@ -160,7 +160,7 @@ def tile(x: ArrayLike, /, reps: Ints) -> Array:
     ndim = max(x.ndim, len(counts))
     pairs = list(zip((1,) * (ndim - len(counts)) + counts, (1,) * (ndim - x.ndim) + x.shape, strict=True))
     shape = tuple(map(math.prod, pairs))
-    if x._device is CPU:
+    if prefers_numpy(x._device):
         return on_host(lambda a: np.tile(a, counts), [x], shape, x.dtype)
     spaced = reshape(x, [n for _, size in pairs for n in (1, size)])
     return reshape(broadcast_to(spaced, [n for pair in pairs for n in pair]), shape, copy=True)
@@ -186,7 +186,7 @@ def repeat(x: ArrayLike, /, repeats: ArrayLike, axis: int | None = None) -> Arra
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if isinstance(repeats, int | np.integer):
         count = arguments.integer("repeats", repeats, minimum=0)
-        if x._device is CPU:
+        if prefers_numpy(x._device):
             return on_host(lambda a: np.repeat(a, count, axis), [x], (*before, size * count, *after), x.dtype)
         spread = broadcast_to(expand_dims(x, axis + 1), (*before, size, count, *after))
         return reshape(spread, (*before, size * count, *after), copy=True)

@@ -43,7 +43,6 @@ def _signature(part: Node) -> Hashable:
 
 def extend_concatenations(graph: Graph) -> None:
     """``concat([a, b, c])`` after ``concat([a, b])``, as in DenseNet, becomes ``concat([concat([a, b]), c])``."""
-    graph.drop_dead_nodes()
     editor = Editor(graph)
     latest: dict[Hashable, tuple[Symbol, list[Hashable], int]] = {}  # by the first part, with where each ends
     for symbol, parts in _concatenations(editor).items():
@@ -59,6 +58,39 @@ def extend_concatenations(graph: Graph) -> None:
             whole = replace(copying(Strided(earlier, earlier.layout), corner), operator=first.operator)
             editor.become(first, whole, *parts[1 : len(known)])
     graph.nodes = list(editor.order)
+
+
+def _extended(first: Strided, second: Strided, axis: int) -> Strided | None:
+    """One view of both, if the second goes on along an axis where the first ends."""
+    layout = operand_of(first)
+    is_next = second.offset == first.offset + layout.shape[axis] * layout.strides[axis]
+    if not is_next or (first.buffer, first.dtype, first.strides) != (
+        second.buffer,
+        second.dtype,
+        second.strides,
+    ):
+        return None
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    shape = (*before, first.shape[axis] + second.shape[axis], *after)
+    is_flush = (second.shape[:axis], second.shape[axis + 1 :]) == (before, after)
+    return first.viewed(layout._replace(shape=shape), first.offset) if is_flush else None
+
+
+def join_parts(editor: Editor, node: Node) -> bool:
+    """The pieces of a split that are concatenated again, as in YOLO, become one part."""
+    if not is_copy(node) or not editor.changing.isdisjoint((*node.reads, *node.writes)):
+        return False
+    earlier = editor.readers[node.inputs[0].buffer] & editor.writers[node.out.buffer]
+    for other in (n for n in earlier if is_copy(n) and editor.order[n] == editor.order[node] - 1):
+        for axis in range(node.out.ndim if other.out.ndim == node.out.ndim else 0):
+            source, out = (
+                _extended(other.inputs[0], node.inputs[0], axis),
+                _extended(other.out, node.out, axis),
+            )
+            if source and out:
+                editor.become(node, replace(copying(source, out), operator=node.operator), other)
+                return False
+    return False
 
 
 def _are_disjoint(views: Sequence[Strided]) -> bool:

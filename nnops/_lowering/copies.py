@@ -6,12 +6,17 @@ from nnops._base.tensor import operand_of
 from nnops._core.copy.problem import Copy
 from nnops._core.walk import Stream
 from nnops._lowering.graph import Editor, Node, is_copy
-from nnops._lowering.views import repeats_elements, steps
+from nnops._lowering.views import steps
 from nnops._runtime.devices import CPU
 
 
 def make_copy(editor: Editor, node: Node) -> bool:
-    if node.device is CPU and is_copy(node) and not repeats_elements(x := node.inputs[0]):
+    if node.device is not CPU or not is_copy(node):
+        return False
+    x = node.inputs[0]
+    if all(
+        own or step != 1 for own, step in zip(steps(x), steps(node.out), strict=True)
+    ):  # else it fills rows
         problem = Copy(operand_of(node.out), x.dtype, x.shape, Stream(steps(node.out)), Stream(steps(x)))
         editor.become(node, replace(node, problem=problem, rule=None))
     return False

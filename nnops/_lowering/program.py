@@ -8,6 +8,7 @@ from nnops._core.backend import WeightedPlan
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.prologue import ProloguePlan, WithPrologue
 from nnops._core.convolution.separable import Separable, SeparablePlan
+from nnops._core.indexing.problem import CheckingPlan
 from nnops._lowering.graph import Node, is_whole, real_if_known
 from nnops._lowering.packing import shared_packing
 from nnops._runtime.devices import Device
@@ -62,6 +63,11 @@ def instruction(node: Node, step: Step) -> Instruction:
     elif isinstance(problem, Separable | WithPrologue) and isinstance(plan, SeparablePlan | ProloguePlan):
         packings = list(map(shared_packing, node.layers, problem.layers, plan.layers))
         run = lambda out, *tensors: plan.run(out, *[packed.tensors for packed in packings], *tensors)  # noqa: E731
+    elif isinstance(plan, CheckingPlan) and (checks := node.checks):
+
+        def run(out: Tensor, *tensors: Tensor) -> None:
+            plan.run(out, *tensors, on_fault=lambda: [check.run([], tensors[i]) for i, check in checks])
+
     elif isinstance(problem, Convolution) and isinstance(plan, WeightedPlan):
         x, _, residual = problem.sorted_inputs(inputs)
         packed = shared_packing(node, problem, plan) if problem.keeps_weights else None

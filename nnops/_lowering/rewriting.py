@@ -1,9 +1,10 @@
 """The order of the rewrites."""
 
 from nnops._lowering.commuting import commute_with_resampling
-from nnops._lowering.concatenations import extend_concatenations, sparing_parts, write_in_place
+from nnops._lowering.concatenations import extend_concatenations, join_parts, sparing_parts, write_in_place
 from nnops._lowering.copies import make_copy
 from nnops._lowering.epilogues import absorb_maps
+from nnops._lowering.gathers import absorb_checks
 from nnops._lowering.graph import Graph, rewrite
 from nnops._lowering.layouts import move_channels_last
 from nnops._lowering.maps import fuse_maps, make_map, skip_copies
@@ -16,9 +17,11 @@ from nnops._lowering.windows import absorb_padding, make_dilated, narrow_residua
 def optimise(graph: Graph) -> None:
     # A concatenation's copies stay as they are until its layout is known, and its parts' makers are fused.
     absorb, fuse = sparing_parts(absorb_maps), sparing_parts(fuse_maps)
+    graph.drop_dead_nodes()
+    absorb_checks(graph)
     extend_concatenations(graph)
     # Convolutions take single maps first: a batch norm that has merged with its activation no longer folds.
-    rewrite(graph, skip_copies, make_map, absorb, make_dilated, absorb_padding)
+    rewrite(graph, join_parts, skip_copies, make_map, absorb, make_dilated, absorb_padding)
     move_channels_last(graph)
     rewrite(graph, commute_with_resampling, absorb, fuse, skip_copies, absorb, make_dilated, absorb_padding)
     rewrite(graph, narrow_residual, absorb_integer_maps)

@@ -14,8 +14,10 @@ from helpers import run_python
 import nnops as nn
 from nnops._base import disk_cache
 from nnops._base.disk_cache import Entry
+from nnops._base.operand import contiguous
+from nnops._core.indexing.problem import gather
+from nnops.cpu.indexing.gathering import GatherPlan
 from nnops.cpu.runtime import compiler, target
-from nnops.cpu.runtime.pool import Kernel
 
 CONVOLVE = """
     import sys
@@ -76,12 +78,12 @@ def test_kernels_of_another_version_or_cpu_are_not_used(tmp_path, monkeypatch):
 
 def test_compiled_code_does_not_depend_on_the_layout_of_python_objects():
     """It differs between versions of Python, which share a cache. A memoryview's differs from an array's."""
-    y, rows, index, fault = bytearray(2), b"abcdef", np.array([2]), np.zeros(1, np.int64)
-    take = Kernel("scattering.take_rows", {}, dict(count=1, band=1, rows=3, width=2), 1, 1)
-    take(memoryview(y), rows, index, fault)
+    y, rows, index = bytearray(2), b"abcdef", np.array([2])
+    take = GatherPlan(gather([contiguous((3, 2), nn.uint8), contiguous((1,), nn.int64)], 0), None).run
+    take(memoryview(y), rows, index)
     assert y == b"ef"
     with pytest.raises(TypeError, match="bytes-like"):
-        take(None, rows, index, fault)
+        take(None, rows, index)
 
 
 def test_the_version_covers_the_files_that_kernels_import_from():

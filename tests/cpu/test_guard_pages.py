@@ -75,22 +75,24 @@ PLANTED = """
 import sys
 import numpy as np, nnops as nn
 from guard_pages import guarded
-from nnops.cpu.runtime.pool import Kernel
+from nnops._base.operand import Operand
+from nnops._core.indexing.problem import gather
+from nnops.cpu.indexing.gathering import GatherPlan
 
-rows, index, width, room = map(int, sys.argv[1:])
-take = Kernel("scattering.take_rows", {}, dict(count=1, band=1, rows=rows, width=width), 1, 1)
+step, index, width, room = map(int, sys.argv[1:])
+take = GatherPlan(gather([Operand((9, width), nn.uint8, (step, 1)), Operand((1,), nn.int64, (1,))], 0), None).run
 with guarded():
-    take(np.zeros(room, "u1"), np.zeros(4, "u1"), np.array([index]), np.zeros(1, "i8"))
+    take(np.zeros(room, "u1"), np.zeros(4, "u1"), np.array([index]))
 """
 
 
 @pytest.mark.parametrize(
     ("sizes", "is_caught"),
-    [((4, 3, 1, 1), False), ((5, 4, 1, 1), True), ((2, 0, 2, 1), True), ((2**63 - 1, 2**63 - 2, 2, 2), True)],
+    [((1, 3, 1, 1), False), ((1, 4, 1, 1), True), ((2, 0, 2, 1), True), ((-1, 4, 2, 2), True)],
     ids=["no fault", "a read past the end", "a write past the end", "a read before the start"],
 )
 def test_a_planted_fault_of_a_few_bytes_is_caught(sizes, is_caught):
-    """The kernel is told wrong sizes for its four bytes of input. The last case's offset wraps round to -4."""
+    """The kernel is told wrong sizes for its four bytes of input."""
     command = [sys.executable, "-c", PLANTED, *map(str, sizes)]
     code = subprocess.run(command, cwd=ROOT / "tests" / "support", timeout=300).returncode
     assert code in ((-signal.SIGSEGV, -signal.SIGBUS) if is_caught else (0,))

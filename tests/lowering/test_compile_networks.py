@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, normal, positive, put
+from helpers import assert_close, assert_equal, normal, positive, put
 from internals import checked_memory
 
 import nnops as nn
@@ -108,7 +108,7 @@ def test_a_split_is_a_view_and_may_be_a_residual(layout):
         both = layers.conv(x, 32)
         second = layers.channels(both, 16, 32)
         third = second + layers.conv(second)
-        return layers.concat(both, third, third + layers.conv(third, size=3))
+        return layers.concat(layers.channels(both, 0, 16), second, third, third + layers.conv(third, size=3))
 
     assert layers.operators(block) == ["conv2d", "conv2d+add", "conv2d+add"]
 
@@ -183,3 +183,27 @@ def test_normalisations_keep_the_channels_last(device):
         return nn.softmax(y, 1)
 
     assert layers.operators(block) == ["group_norm", "instance_norm", "softmax"]
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_gather_checks_its_own_indices(dtype):
+    def look_up(x, rows, columns):
+        x, rows, columns = (
+            x * 2,
+            rows + 0,
+            columns + 0,
+        )  # so that the gathers touch no argument, and are recorded
+        return x[rows] + 1, x[::-1].T[:, rows] + 1, x[rows[:, None], columns] + 1, x[rows, [0, 1, 2]] + 1
+
+    x, compiled = normal((5, 40)), nn.compile(look_up)
+    rows, columns = np.array([4, -5, 2], dtype), np.array([39, 0, -1, 7], dtype)
+    steps = nn.explain(compiled, x, rows, columns).steps
+    assert sum(step.algorithm == "rows" for step in steps) == 4
+    assert all(step.parameters.get("routine") != "check" for step in steps)
+    for _ in range(3):
+        for found, wanted in zip(compiled(x, rows, columns), look_up(x, rows, columns), strict=True):
+            assert_equal(found, wanted)
+        with pytest.raises(IndexError, match="index 40 is out of range for axis 1, of size 40"):
+            compiled(x, rows, columns + 1)
+        with pytest.raises(IndexError, match="index -6 is out of range for axis 0, of size 5"):
+            compiled(x, rows - 1, columns)

@@ -55,9 +55,14 @@ def guarded():
             np.copyto(span, copy, where=changed)
 
     def one_by_one(launches, scratch):  # a compiled function would make them all in one native call
-        return lambda: [
-            launch_twice(pool._pool.address, *each[:4], (*each.arrays, scratch)) for each in launches
-        ]
+        def run():
+            for each in launches:
+                if each.callback is None:
+                    launch_twice(pool._pool.address, *each[:4], (*each.arrays, scratch))
+                elif each.arrays[0][0]:
+                    each.callback()
+
+        return run
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pool._pool, "launch", launch_twice)

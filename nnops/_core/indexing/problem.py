@@ -11,7 +11,8 @@ from nnops._base.dtypes import DType, float32, float64, int64
 from nnops._base.errors import DTypeError, ShapeError
 from nnops._base.operand import Operand, Shape, broadcast_shapes, contiguous
 from nnops._base.tensor import HostArray
-from nnops._core.backend import Problem
+from nnops._core.backend import Native, Plan, Problem
+from nnops._core.command_buffer import Action
 from nnops._core.expression import Expr, apply, placeholder
 
 
@@ -141,6 +142,7 @@ class Gather(Routine):
     x: Operand
     axis: int
     indices: tuple[Operand, ...]  # broadcast together
+    is_in_graph: bool = False  # a step of a compiled function, and so worth a kernel at any size
 
     @property
     def selected_shape(self) -> Shape:
@@ -153,6 +155,16 @@ class Gather(Routine):
             return x.take(indices[0], self.axis)
         key: Any = (*[slice(None)] * self.axis, *indices)
         return x[key]
+
+
+class CheckingPlan(Plan):
+    """A gather that checks its indices as it goes."""
+
+    is_recordable = True
+
+    @abstractmethod
+    def run(self, out: Native, /, *inputs: Native, on_fault: Action = ...) -> None:
+        """If one is out of range, it calls `on_fault`, which raises."""
 
 
 def gather(operands: Sequence[Operand], axis: int) -> Gather:

@@ -19,7 +19,7 @@ from nnops._core.indexing.problem import (
     Search,
     Sort,
 )
-from nnops.cpu.indexing import scattering
+from nnops.cpu.indexing import gathering, scattering
 
 
 class RoutinePlan(Plan):
@@ -55,5 +55,5 @@ ALGORITHMS: Algorithms = {
     **dict.fromkeys((Count, Histogram, Scan, Search, Sort), (_NUMPY,)),
     Scatter: (Algorithm[Scatter]("numpy", ScatterPlan),),
     Accumulate: (scattering.ACCUMULATE,),
-    Gather: (scattering.TAKE_ROWS, _NUMPY),
+    Gather: (gathering.GATHER, _NUMPY),
 }

@@ -1,42 +1,22 @@
-"""Gathering rows, and scattering them."""
+"""Scattering rows."""
 
 from collections.abc import Callable
 from typing import Any
 
-from nnops._base.dtypes import int64, uint8
+from nnops._base.dtypes import int64
 from nnops._core.expression import Expr
-from nnops.cpu.codegen.functions import evaluate, minimum
+from nnops.cpu.codegen.functions import evaluate
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
     constant,
-    either,
     emitted_kernel,
     loop,
     pointers,
-    select,
     target,
     when,
 )
-from nnops.cpu.codegen.walk import copy_row, in_vectors
-
-
-def take_rows() -> Callable[..., None]:
-    """Of bytes. An index that is out of range only raises a flag."""
-
-    @emitted_kernel
-    def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
-        y, x, indices, failed = pointers(buffers, uint8, uint8, int64, int64)
-        width, one = p.width, constant(1)
-        with loop(task * p.band, minimum((task + 1) * p.band, p.count)) as row:
-            index = select(indices[row] < 0, indices[row] + p.rows, indices[row])
-            with either(index.below(p.rows)) as (inside, outside):
-                with inside:
-                    copy_row(y + row * width, one, x + index * width, one, constant(0), width)
-                with outside:
-                    failed.store(one)
-
-    return kernel
+from nnops.cpu.codegen.walk import in_vectors
 
 
 def accumulate(combine: Expr) -> Callable[..., None]:
