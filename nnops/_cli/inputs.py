@@ -40,17 +40,21 @@ def parse_shape(text: str) -> GivenShape:
 
 
 def _shapes(specs: Mapping[str, nn.ArraySpec], given: Sequence[GivenShape], fraction: float) -> list[Shape]:
-    """A shape with no name is that of the input in the same position. One alone also serves the inputs like it."""
+    """A shape with no name is that of the input in the same position. It also serves the inputs like it."""
     chosen = {}
     for position, option in enumerate(given):
         name = list(specs)[position] if option.name is None and position < len(specs) else option.name
         if name not in specs or name in chosen:
             raise ValueError(f"give --shape at most once for each of the inputs, which are {list(specs)}")
         chosen[name] = option.at(fraction)
+    by_declaration = {specs[name].shape: shape for name, shape in reversed(chosen.items())}
     for name, spec in specs.items():
-        if len(given) == 1 and given[0].name is None and spec.shape == next(iter(specs.values())).shape:
-            chosen[name] = given[0].at(fraction)  # as a text model's tokens and masks
-        if name not in chosen and (spec.shape is None or None in spec.shape[1:]):
+        is_open = spec.shape is None or None in spec.shape[1:]
+        if spec.shape in by_declaration and (is_open or (len(given) == 1 and given[0].name is None)):
+            chosen.setdefault(
+                name, by_declaration[spec.shape]
+            )  # as tokens and masks, or the parts of a cache
+        if name not in chosen and is_open:
             raise ValueError(f"input {name!r} has the open shape {spec.shape}. Give its sizes with --shape.")
         shape = chosen.setdefault(name, tuple(1 if size is None else size for size in spec.shape or ()))
         if not spec._admits(shape):

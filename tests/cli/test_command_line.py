@@ -125,6 +125,17 @@ def test_one_shape_serves_the_inputs_that_are_alike(nnops, tmp_path):
     assert "a: float32[2, 5], b: float32[2, 5], c: float32[1]" in output
 
 
+def test_a_named_shape_serves_the_parts_of_a_cache(nnops, tmp_path):
+    inputs = {"x": [1, "new", 1], "key": ["old", 1, "n"], "value": ["old", 1, "n"]}
+    inputs |= {"past_key": [1, "old", 4], "past_value": [1, "old", 4]}
+    path = saved(model_of([node("Sum", [*inputs], ["y"])], inputs).SerializeToString(), tmp_path)
+    shapes = "x=1,1,1", "key=2,1,4", "value=1,1,4", "past_key=1,3,4"
+    _, output, _ = nnops(
+        "bench", path, *(part for shape in shapes for part in ("--shape", shape)), "--runs", 1
+    )
+    assert "value: float32[1, 1, 4], past_key: float32[1, 3, 4], past_value: float32[1, 3, 4]" in output
+
+
 def test_bench_times_a_model_whose_shapes_depend_on_data(nnops, tmp_path):
     status, output, _ = nnops("bench", saved(one("NonZero", "int64"), tmp_path), "--runs", 2)
     assert status == 0
