@@ -52,12 +52,12 @@ NO_WORK = _NoWork()
 
 
 def _fingerprint(options: Sequence[Any]) -> Hashable:
-    """A key that tells apart what a rule tells apart, though Python hashes 1, 1.0 and True alike."""
+    """A key that tells apart what a rule tells apart, though Python hashes 1, 1.0 and True alike, and 0.0 and -0.0."""
     return tuple(
         [
             value
             if (kind := type(value)) in _SELF_DESCRIBING
-            else (kind, value)
+            else (kind, value or repr(value))
             if kind in _COMMON
             else _typed(value)
             for value in options
@@ -71,7 +71,7 @@ def _typed(value: Any) -> object:
     if isinstance(value, np.ndarray):
         return np.ndarray, value.dtype, _typed(value.tolist())
     if isinstance(value, _IMMUTABLE):
-        return type(value), value
+        return type(value), value or repr(value)
     return object()  # it could change behind the cache's back, so it never matches
 
 

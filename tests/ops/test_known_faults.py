@@ -144,3 +144,12 @@ def test_quantized_padding(device):
     y = nn.space_to_batch_nd(x, (2,), ((1, 1),))
     assert y.quant == quant
     assert_equal(y.values[..., 0], [[-5, 20, 40], [10, 30, -5]], np.int8)
+
+
+def test_the_sign_of_a_zero_option_is_not_taken_from_an_earlier_call(device):
+    x, w = nn.asarray(np.float32([[-1]]), device=device), np.float32([[1]])
+    for zero in (0.0, -0.0):
+        leaky = nn.linear(x, w, activation=nn.Activation("leaky_relu", alpha=zero))
+        for y in (nn.leaky_relu(x, zero), leaky):
+            assert np.signbit(np.asarray(y)) != np.signbit(zero)
+        assert np.signbit(np.asarray(nn.pad(x, 1, constant_values=zero))[0, 0]) == np.signbit(zero)

@@ -73,7 +73,7 @@ class Activation:
     Activation('leaky_relu', alpha=0.1)
     """
 
-    __slots__ = ("_name", "_values")
+    __slots__ = ("_key", "_name", "_values")
 
     def __init__(self, name: ActivationName, **parameters: float | None) -> None:
         self._name = arguments.choice("activation", name, TABLE)
@@ -83,6 +83,7 @@ class Activation:
             raise ValueError(f"activation {self._name} has no parameter {key!r}; it takes {takes}")
         given = {**defaults, **{key: value for key, value in parameters.items() if value is not None}}
         self._values = tuple(arguments.real(key, value) for key, value in given.items())
+        self._key = self._name, *(v or repr(float(v)) for v in self._values)  # 0.0 would equal -0.0
         if self._name == "clip" and self._values[0] > self._values[1]:
             raise ValueError(f"clip's min {self._values[0]} is above its max {self._values[1]}")
 
@@ -95,10 +96,10 @@ class Activation:
         return dict(zip(TABLE[self._name].defaults, self._values, strict=True))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Activation) and (self._name, self._values) == (other._name, other._values)
+        return isinstance(other, Activation) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash((self._name, self._values))
+        return hash(self._key)
 
     def __repr__(self) -> str:
         return f"Activation({self._name!r}{''.join(f', {k}={v}' for k, v in self.parameters.items())})"
