@@ -1,0 +1,131 @@
+"""ONNX's quantized forms stay in integers, and give what their nodes give one by one."""
+
+import numpy as np
+import pytest
+from helpers import any_values, assert_close, assert_equal, normal, positive
+from onnx import TensorProto
+from onnx_models import by_reference, load, model_of, node
+
+import nnops as nn
+
+F = np.float32
+
+
+class Builder:
+    """Each call adds a node, whose inputs are names or constants, and gives the names of its results."""
+
+    def __init__(self):
+        self.nodes, self.constants = [], {}
+
+    def __call__(self, kind, *inputs, results=1, **attributes):
+        names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
+        outputs = [f"v{len(self.nodes)}_{index}" for index in range(results)]
+        self.nodes.append(node(kind, names, outputs, **attributes))
+        return outputs if results > 1 else outputs[0]
+
+    def _constant(self, values):
+        self.constants[name := f"c{len(self.constants)}"] = values
+        return name
+
+    def rounded(self, x, scale, zero_point=-3):
+        parameters = F(scale), np.int8(zero_point)
+        return self("DequantizeLinear", self("QuantizeLinear", x, *parameters), *parameters)
+
+    def weights(self, shape, axis):
+        """Their scales are powers of two, so that the reference's float32 sums are exact."""
+        scales = F(2.0 ** -(9 + np.arange(shape[axis]) % 2))
+        return self("DequantizeLinear", any_values(shape, "int8"), scales, axis=axis)
+
+    def model(self, x, *outputs):
+        return model_of(self.nodes, {"x": x}, outputs, self.constants)
+
+
+def operators_of(model, x):
+    return [step.operator for step in nn.explain(model, x).steps]
+
+
+def test_a_static_network_leaves_the_integers_only_at_its_ends(tmp_path):
+    b, x = Builder(), normal((1, 8, 9, 9))
+    image = b.rounded("x", 1 / 32)
+    y = b.rounded(b("Relu", b("Conv", image, b.weights((8, 8, 1, 1), 0))), 1 / 64)
+    y = b.rounded(b("Relu", b("Add", y, image)), 1 / 32, -100)
+    y = b.rounded(b("MaxPool", y, kernel_shape=[2, 2]), 1 / 32, -100)
+    left, right = b("Split", y, results=2, axis=1, num_outputs=2)
+    y = b.rounded(b("Concat", right, left, axis=1), 1 / 32, -100)
+    y = b.rounded(b("Resize", y, "", F([1, 1, 2, 2])), 1 / 32, -100)
+    y = b.rounded(b("AveragePool", y, kernel_shape=[4, 4], strides=[4, 4]), 1 / 32, -100)
+    pooled = b.rounded(b("Flatten", b.rounded(b("GlobalAveragePool", y), 1 / 64, -128)), 1 / 64, -128)
+    proto = b.model(x, y, b.rounded(b("MatMul", pooled, b.weights((8, 12), 1)), 1 / 64))
+    model = load(proto, tmp_path)
+    for result, expected in zip(model(x), by_reference(proto, x=x), strict=True):
+        assert_equal(result, expected)
+        assert len(np.unique(expected)) > 8
+    operators = "+".join(operators_of(model, x)).split("+")
+    assert (operators.count("quantize"), operators.count("dequantize")) == (1, 2)
+
+
+def test_a_layer_with_a_real_result_sums_integers(tmp_path):
+    b, x = Builder(), normal((5, 40))
+    product = b("MatMul", b.rounded("x", 0.03), b.weights((40, 12), 1))
+    proto = b.model(x, b("Tanh", b("Add", product, normal((12,)))))
+    model = load(proto, tmp_path)
+    assert_close(model(x), *by_reference(proto, x=x))
+    assert operators_of(model, x) == ["quantize", "linear+add+tanh"]
+
+
+def dynamic_layer(b, kind, w, w_scale, w_zero_point, bias, **attributes):
+    x, scale, zero_point = b("DynamicQuantizeLinear", "x", results=3)
+    sums = b("Cast", b(kind, x, w, zero_point, w_zero_point, **attributes), to=TensorProto.FLOAT)
+    return b("Add", bias, b("Mul", sums, b("Mul", scale, w_scale)))
+
+
+def dynamic_product(x, w, w_scale, w_zero_point, bias):
+    """ONNX's definition, in float32 step by step."""
+    low, high = np.minimum(x.min(), F(0)), np.maximum(x.max(), F(0))
+    scale = (high - low) / F(255) if high != low else F(1)
+    zero_point = np.rint(-low / scale)
+    values = (np.rint(x / scale) + zero_point).clip(0, 255) - zero_point
+    return F(values.astype(np.int64) @ (w.astype(np.int64) - w_zero_point)) * (scale * w_scale) + bias
+
+
+@pytest.mark.parametrize(
+    ("w", "w_scale", "w_zero_point"),
+    [
+        (any_values((70, 32), "int8"), F(0.01), np.int8(0)),
+        (any_values((70, 32), "uint8"), positive((32,)) / 50, any_values((32,), "uint8")),
+    ],
+    ids=["per tensor", "per column"],
+)
+def test_a_dynamic_product_is_one_step_with_the_same_bits(w, w_scale, w_zero_point, tmp_path):
+    b, operands = Builder(), (w, w_scale, w_zero_point, normal((32,)))
+    model = load(b.model(["rows", 70], dynamic_layer(b, "MatMulInteger", *operands)), tmp_path)
+    x = normal((1200, 70))
+    # The last shape comes back, and is lowered.
+    for given in (x[:1], abs(x[:5]), -abs(x[:5:2]), 0 * x[:4], x[:9, ::-1], x, x + 1, x * 1e20, x - 9, x):
+        assert_equal(model(given), dynamic_product(given, *operands))
+    assert operators_of(model, x) == ["matmul_integer+add"]
+    x[700, 3] = np.nan
+    assert np.isnan(model(x)).all()
+
+
+def test_a_dynamic_product_on_opencl(cl, tmp_path):
+    b, operands = Builder(), (any_values((70, 32), "int8"), F(0.01), np.int8(0), normal((32,)))
+    model = load(b.model(x := normal((5, 70)), dynamic_layer(b, "MatMulInteger", *operands)), tmp_path, cl)
+    assert_close(model(x), dynamic_product(x, *operands), np.float32)
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (1, 8)])
+def test_a_dynamic_convolution_pads_with_its_zero_point(channels, groups, tmp_path):
+    b, x = Builder(), normal((2, channels * groups, 7, 6)) + 1
+    operands = any_values((8, channels, 3, 3), "int8"), F(0.01), np.int8(0), normal((1, 8, 1, 1))
+    proto = b.model(x, dynamic_layer(b, "ConvInteger", *operands, pads=[1, 2, 0, 1], group=groups))
+    model = load(proto, tmp_path)
+    assert_close(model(x), *by_reference(proto, x=x))
+    assert operators_of(model, x) == ["conv_integer+add"]
+
+
+def test_max_pool_keeps_bytes(tmp_path):
+    b, x = Builder(), any_values((1, 2, 5, 5), "int8")
+    y = load(b.model(x, b("MaxPool", "x", kernel_shape=[2, 2], pads=[1, 1, 0, 0])), tmp_path)(x)
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 0), (1, 0)], constant_values=-128)
+    assert_equal(y, np.lib.stride_tricks.sliding_window_view(padded, (2, 2), (2, 3)).max((4, 5)), np.int8)
