@@ -15,6 +15,8 @@ from helpers import ROOT, assert_equal, normal
 from internals import checked_memory
 
 import nnops as nn
+from nnops._core.convolution.requantization import DYNAMIC
+from nnops._interop.quantized import with_quant
 from nnops.cpu.runtime import compiler, pool
 
 pytestmark = pytest.mark.skipif(not HAS_MPROTECT, reason="no mprotect on this system")
@@ -31,6 +33,7 @@ def calls():
     yield lambda: [nn.conv2d(photo, w[..., :3], padding=1, algorithm="indirect")]
     yield lambda: [nn.conv2d(photo[0, ..., 0], w[0, ..., 0], padding=1)]
     yield lambda: [nn.conv2d(qx, qw, padding=1, out_quant=QUANT).values]
+    yield lambda: [nn.conv2d(with_quant(nn.asarray(x), DYNAMIC), qw, padding=1)]
     yield lambda: [nn.space_to_batch_nd(photo.transpose(0, 3, 1, 2).copy(), (2, 2), layout="NCHW")]
     taps, tall = normal((3, 3, 18)), normal((1, 8 * nn.get_num_threads() + 40, 61, 18))
     yield lambda: [
