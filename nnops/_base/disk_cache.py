@@ -32,7 +32,7 @@ def _trim(folder: Path, most: int) -> None:
 
 def is_in_use(folder: str) -> bool:
     """If not, no key needs to be made for it."""
-    return os.path.isdir(os.path.join(cache_dir(), folder))
+    return os.access(f"{cache_dir()}/{folder}", os.F_OK)
 
 
 class Entry:

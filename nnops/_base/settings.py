@@ -53,14 +53,15 @@ def cpu_isa_cap() -> str | None:
     return os.environ.get("NNOPS_CPU_ISA", "").strip().lower() or None
 
 
-_path = functools.lru_cache(maxsize=8)(
-    Path
-)  # planning a convolution asks for the folder, and parsing is slow
+@functools.lru_cache(maxsize=8)
+def _folder(chosen: str | None, base: str | None, home: str | None) -> Path:
+    """Planning a convolution asks for it, and paths are slow to make. `home` is what "~" depends on."""
+    return (
+        Path(os.path.expanduser(chosen)) if chosen else Path(base or os.path.expanduser("~/.cache"), "nnops")
+    )
 
 
 def cache_dir() -> Path:
     """Where compiled kernels are kept. Everything in it can be deleted."""
-    if chosen := os.environ.get("NNOPS_CACHE_DIR"):
-        return _path(os.path.expanduser(chosen))
-    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
-    return _path(base or os.path.expanduser("~/.cache"), "nnops")
+    base, home = ("LOCALAPPDATA", "USERPROFILE") if sys.platform == "win32" else ("XDG_CACHE_HOME", "HOME")
+    return _folder(os.environ.get("NNOPS_CACHE_DIR"), os.environ.get(base), os.environ.get(home))

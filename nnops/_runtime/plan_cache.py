@@ -25,9 +25,12 @@ class Step(NamedTuple):
 class PlanCache(dict[Hashable, Step]):
     """Drops its oldest steps when it is full. It takes no lock, so a fork can't catch it holding one."""
 
+    _resident = 0  # bytes. Those of steps that have gone stay in it until the next trimming.
+
     def keep(self, key: Hashable, step: Step) -> Step:
         self[key] = step
-        if step.plan.resident or len(self) > _MAX_STEPS:
+        self._resident += step.plan.resident
+        if self._resident > _MAX_RESIDENT_BYTES or len(self) > _MAX_STEPS:
             self._trim()
         return step
 
@@ -41,3 +44,4 @@ class PlanCache(dict[Hashable, Step]):
             with contextlib.suppress(KeyError):  # another thread is trimming too
                 del self[key]
             surplus, resident = surplus - 1, resident - step.plan.resident
+        self._resident = resident
