@@ -137,3 +137,16 @@ def test_other_functions_promote_integers_to_a_float(device, name):
 def test_functions_take_any_shape(device, shape):
     x = normal(shape)
     assert_equal(run(nn.relu, device, x), np.maximum(x, 0), np.float32)
+
+
+@pytest.mark.parametrize("name", ["sigmoid", "silu", "gelu"])
+def test_smooth_activations_are_within_a_few_roundings(name):
+    """The CPU has short cuts for them. Far below zero, GELU's error counts against x and not against its result."""
+    x = np.float32([*np.linspace(-87, 87, 20001), *np.linspace(-6, 6, 20001), 1e-30, 1e30, -1e30])
+    y, exact = getattr(nn, name)(x), reference.activate(x, name)
+    scale = np.maximum(abs(exact), abs(x) / 2) if name == "gelu" else abs(exact)
+    assert np.all(abs(y - exact) <= 6e-7 * scale)
+    assert y[-1] == 0
+    assert getattr(nn, name)(np.float32([0, np.inf])).tolist() == (
+        [0.5, 1] if name == "sigmoid" else [0, np.inf]
+    )

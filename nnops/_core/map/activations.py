@@ -21,7 +21,7 @@ def _clip(x: Expr, low: Term, high: Term) -> Expr:
 
 
 def _hard_sigmoid(x: Expr) -> Expr:
-    return _clip(x + 3, 0, 6) / 6
+    return _clip(x + 3, 0, 6) * (1 / 6)  # which is still exactly 1 at the top
 
 
 def _softplus(x: Expr) -> Expr:

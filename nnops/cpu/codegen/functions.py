@@ -8,6 +8,7 @@ from llvmlite import ir
 
 from nnops._base.dtypes import DType, bool_, float16, float32, float64, int32, int64, uint16, uint32, uint64
 from nnops._core.expression import Expr
+from nnops.cpu.codegen.activations import ACTIVATIONS, with_short_cuts
 from nnops.cpu.codegen.division import DIVISIONS
 from nnops.cpu.codegen.exponentials import EXPONENTIALS
 from nnops.cpu.codegen.series import format_of, has_sign_bit
@@ -174,7 +175,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
         function.__name__: function
         for function in (maximum, minimum, absolute, sign, left_shift, right_shift)
     },
-    **{f.__name__: f for f in (*DIVISIONS, *EXPONENTIALS, *TRIGONOMETRY)},
+    **{f.__name__: f for f in (*ACTIVATIONS, *DIVISIONS, *EXPONENTIALS, *TRIGONOMETRY)},
 }
 
 
@@ -193,4 +194,4 @@ def evaluate(expression: Expr, *inputs: Value, lanes: int | None = None) -> Valu
         result = OPERATIONS[node.op](*widened)
         return convert(result, float16) if node.dtype == float16 else result
 
-    return expression.fold(visit)
+    return with_short_cuts(expression).fold(visit)

@@ -145,6 +145,7 @@ def _axis_by_axis(problem: Resample) -> tuple[Resample, Resample] | None:
     is_global = all(span == Shares(span.size, 1) for span in problem.spans) and depth.size * rows.size > 1
     if (
         is_global
+        and columns.size >= _MIN_TAPS
         and channels >= _MIN_CHANNELS
         and images * columns.size * channels >= _LARGE_IMAGE * problem.images
     ):
