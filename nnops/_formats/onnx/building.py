@@ -148,7 +148,7 @@ class _Builder:
         with self.refusing(scope.owner or node.op_type):
             for slot in filter(None, (*inputs, *outputs)):
                 self.require_served(slot, is_on_device=not all(s.is_constant for s in inputs if s))
-        if operator is None:
+        if operator is None or self.is_left_to_onnx(node, operator, inputs):
             defaults = [item.default_value for item in schema.attributes.values() if item.default_value.type]
             function = schemas.expansion(node, schema, scope.opsets[""], inputs)
             owned = scope._replace(owner=scope.owner or node.op_type)
@@ -182,6 +182,13 @@ class _Builder:
             attributes = (item.SerializeToString() for item in node.attribute if not item.HasField("g"))
             made.key = node.op_type, schema.since_version, len(wanted), *attributes
         describe(made, node.op_type, keywords)
+
+    def is_left_to_onnx(self, node: NodeProto, operator: Operator, inputs: Sequence[Slot | None]) -> bool:
+        if operator.expands_if is None:
+            return False
+        attributes = {item.name: self.value_of(item) for item in node.attribute}
+        is_newer = not attributes.keys() <= operator.parameters.keys()
+        return is_newer or operator.expands_if(attributes, inputs, node.output)
 
     def infer(self, node: NodeProto, schema: OpSchema, outputs: Sequence[Slot], scope: Scope) -> None:
         names = reads(node) if subgraphs(node) else filter(None, node.input)

@@ -13,7 +13,7 @@ from nnops._formats.onnx.operators.convolution import conv
 from nnops._formats.onnx.operators.pooling import average_pool, global_average_pool
 from nnops._formats.onnx.table import ints
 from nnops._graph.operators.graph import Node
-from nnops._graph.operators.matching import rank, scalar
+from nnops._graph.operators.matching import rank, scalar, swaps_last_axes
 
 Kind: TypeAlias = tuple[str, dict[str, Any]] | None
 Keywords: TypeAlias = Mapping[str, Any]
@@ -34,6 +34,7 @@ _PLAIN = dict(
     Cast="cast", DynamicQuantizeLinear="dynamic_quantize_linear",
     Add="add", Div="divide", Erf="erf", Exp="exp", Log="log", Mul="multiply", Pow="power", Shape="shape",
     Size="shape", Sqrt="sqrt", Sub="subtract",
+    IsNaN="is_nan", Reciprocal="reciprocal", Reshape="reshape", Where="where",
 )  # fmt: skip
 
 
@@ -94,6 +95,26 @@ def _linear(node: Node, keywords: Keywords) -> Kind:
         return None
     apply = _by_columns if axis else nn.linear
     return "linear", dict(apply=apply, filter_axis=axis, channel_axis=-1, activation=None)
+
+
+def _product(node: Node, keywords: Keywords) -> Kind:
+    return _linear(node, keywords) or ("matmul", dict(flips=(False, False)))
+
+
+def _conversion(node: Node, keywords: Keywords) -> Kind:
+    x, y = node.inputs[0], node.outputs[0]
+    return (
+        ("identity", {}) if x and x.dtype is not None and y.dtype is not None and x.dtype == y.dtype else None
+    )
+
+
+def _softmax(node: Node, keywords: Keywords) -> Kind:
+    axis = keywords.get("axis", -1 if keywords["opset"] >= 13 else 1)
+    return ("softmax", {}) if axis == -1 or 0 <= axis == rank(node.reads()[0]) - 1 else None
+
+
+def _transpose(node: Node, keywords: Keywords) -> Kind:
+    return ("matrix_transpose", {}) if swaps_last_axes(keywords.get("perm", ())) else None
 
 
 def _batch_norm(node: Node, keywords: Keywords) -> Kind:
@@ -161,7 +182,12 @@ _KINDS: dict[str, Callable[[Node, Keywords], Kind]] = dict(
     HardSigmoid=_hard_sigmoid,
     HardSwish=partial(_activation, "hard_swish"),
     LeakyRelu=partial(_activation, "leaky_relu"),
-    MatMul=_linear,
+    MatMul=_product,
+    Cast=_conversion,
+    CastLike=_conversion,
+    Identity=_conversion,
+    Softmax=_softmax,
+    Transpose=_transpose,
     MatMulInteger=_matmul_integer,
     QuantizeLinear=partial(_quantizing, "quantize"),
     ReduceMean=partial(_reduction, "mean"),
@@ -183,7 +209,7 @@ def describe(node: Node, op_type: str, keywords: Keywords) -> None:
     found = _KINDS[op_type](node, keywords) if op_type in _KINDS and len(node.outputs) == 1 else None
     node.kind, node.attributes = found or (_PLAIN.get(op_type, ""), {})
     name = _snake_case(op_type).replace("normalization", "norm")
-    node.operator = name if node.kind in ("", "average_pool") else node.kind
+    node.operator = name if node.kind in ("", "average_pool", "matrix_transpose") else node.kind
     if op_type == "Concat" or _only_moves(node, op_type, keywords):
         node.attributes = {**node.attributes, "only_joins" if op_type == "Concat" else "only_moves": True}
     if node.kind == "conv" and (w := node.inputs[1]) and rank(w) > 2:

@@ -16,7 +16,7 @@ import numpy as np
 
 from nnops._base.errors import ShapeError
 from nnops._base.tensor import HostArray
-from nnops._graph.operators.graph import Passing
+from nnops._graph.operators.graph import Passing, Value
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,6 +25,8 @@ Term: TypeAlias = Annotated[Any, Passing.TERM]
 Known: TypeAlias = Annotated[Any, Passing.KNOWN]
 AsItIs: TypeAlias = Annotated[Any, Passing.AS_IT_IS]
 DataType: TypeAlias = Annotated[Any, "an attribute that names a dtype"]
+# From a node's attributes, inputs and outputs' names: whether ONNX's definition has to serve it instead.
+ExpandsIf: TypeAlias = Callable[[Mapping[str, Any], Sequence[Value | None], Sequence[str]], bool]
 
 
 class NodeInfo(NamedTuple):
@@ -43,6 +45,7 @@ class Operator:
     # Says what it can't serve, beyond what its signature says.
     refuses: Callable[[NodeInfo], str | None] | None
     attributes_of: Callable[..., Any]
+    expands_if: ExpandsIf | None
 
     @functools.cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -68,11 +71,13 @@ def operator(
     since: int = 1,
     refuses: Callable[[NodeInfo], str | None] | None = None,
     attributes_of: Callable[..., Any] | None = None,
+    expands_if: ExpandsIf | None = None,
 ) -> Callable[[F], F]:
     """`attributes_of` is a function to which the operator hands on its attributes, whose signature lists them."""
 
     def register(function: F) -> F:
-        OPERATORS.update(dict.fromkeys(names, Operator(function, since, refuses, attributes_of or function)))
+        entry = Operator(function, since, refuses, attributes_of or function, expands_if)
+        OPERATORS.update(dict.fromkeys(names, entry))
         return function
 
     return register

@@ -9,7 +9,7 @@ import numpy as np
 import nnops as nn
 from nnops._formats.tflite.registry import CLAMPS, TRANSLATIONS
 from nnops._graph.operators.graph import Node
-from nnops._graph.operators.matching import rank
+from nnops._graph.operators.matching import rank, swaps_last_axes
 
 _PLAIN = dict(
     ADD="add", DIV="divide", EXP="exp", LOG="log", MUL="multiply", POW="power", RSQRT="rsqrt", SQRT="sqrt",
@@ -43,12 +43,20 @@ def _kind(node: Node, name: str, options: dict[str, Any]) -> tuple[str, dict[str
         return "dequantize", quantizing(x.quant)
     if name == "QUANTIZE" and x and y.quant and x.dtype == np.float32:
         return "quantize", quantizing(y.quant)
-    if x is None or x.dtype != y.dtype or any(value.quant for value in (*node.reads(), y)):
+    if any(value.quant for value in (*node.reads(), y)):
+        return "", {}
+    if name == "SELECT_V2":
+        return "where", {}
+    if x is None or x.dtype != y.dtype:
         return "", {}
     if name in _REDUCTIONS and (axes := node.inputs[1]) and axes.data is not None:
         return _REDUCTIONS[name], dict(
             axes=tuple(axes.data.ravel().tolist()), keepdims=bool(options.get("keep_dims"))
         )
+    if name == "RESHAPE":
+        return "reshape", {}
+    if name == "TRANSPOSE" and (order := node.inputs[1]) and order.data is not None:
+        return "matrix_transpose" if swaps_last_axes(order.data.ravel().tolist()) else "", {}
     if y.dtype != np.float32 or any(value.dtype != y.dtype for value in node.reads()):
         return "", {}
     if name in _LAYERS and rank(node.reads()[1]) > _LAYERS[name][1]:
@@ -56,6 +64,10 @@ def _kind(node: Node, name: str, options: dict[str, Any]) -> tuple[str, dict[str
         apply = partial(translation.function, **translation.keywords(**options, out_quant=None))
         activation = CLAMPS[options.get("activation", "NONE")]
         return kind, dict(apply=apply, filter_axis=filter_axis, channel_axis=-1, activation=activation)
+    if name == "BATCH_MATMUL":
+        return "matmul", dict(flips=(bool(options.get("adj_x")), bool(options.get("adj_y"))))
+    if name == "SOFTMAX" and options.get("beta") == 1:
+        return "softmax", {}
     if name in _ACTIVATIONS and not options.get("approximate") and math.isfinite(options.get("alpha", 0)):
         parameters = {"alpha": options["alpha"]} if name == "LEAKY_RELU" else {}
         return _ACTIVATIONS[name], dict(activation=nn.Activation(_ACTIVATIONS[name], **parameters))
@@ -66,6 +78,8 @@ def describe(node: Node, name: str, options: dict[str, Any]) -> None:
     """Fill in the node's operator, kind and attributes."""
     node.kind, node.attributes = _kind(node, name, options)
     plain = name.removeprefix("custom operator ").strip("'").lower()
-    node.operator = _LAYERS[name][2] if name in _LAYERS else node.kind or _PLAIN.get(name, plain)
+    node.operator = _LAYERS[name][2] if name in _LAYERS else _PLAIN.get(name, plain)
+    if node.kind and name not in (*_LAYERS, "BATCH_MATMUL", "SELECT_V2", "TRANSPOSE"):
+        node.operator = node.kind
     if options.get("activation") in ("RELU", "RELU6") and name not in _LAYERS:
         node.operator += f"+{options['activation'].lower()}"

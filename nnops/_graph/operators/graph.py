@@ -8,7 +8,12 @@ kind                                            inputs        attributes
 ==============================================  ============  ======================================================
 add, subtract, multiply, divide, power,         a, b
 squared_difference
-erf, exp, log, rsqrt, sqrt, square              x
+erf, exp, is_nan, log, reciprocal, rsqrt,       x
+sqrt, square
+where                                           test, a, b
+identity, reshape, matrix_transpose             x, ...
+matmul                                          a, b          flips: whether each is transposed first
+softmax (of the last axis)                      x
 the name of an `Activation`                     x, ...        activation
 mean, sum                                       x, ...        axes (None for all), keepdims
 conv, linear                                    x, w[, bias]  apply, filter_axis (of w), channel_axis (of the
@@ -17,7 +22,7 @@ conv, linear                                    x, w[, bias]  apply, filter_axis
 batch_norm (of axis 1)                          x, scale,     eps
                                                 bias, mean,
                                                 variance
-layer_norm (of the last axis)                   x[, scale     eps
+layer_norm, rms_norm (of the last axis)         x[, scale     eps
                                                 [, bias]]
 quantize, dequantize (from and to float32)      x, ...        scale, zero_point (both NumPy arrays), axis
 shape (it reads no elements)                    x

@@ -36,6 +36,11 @@ def rank(value: Value) -> int:
     return len(value.shape or ())
 
 
+def swaps_last_axes(order: Sequence[int]) -> bool:
+    """Whether a permutation does that and nothing else."""
+    return len(order) > 1 and list(order) == [*range(len(order) - 2), len(order) - 1, len(order) - 2]
+
+
 def in_place_of(
     node: Node, kind: str, function: Callable[..., Any], inputs: Sequence[Value | None], **attributes: Any
 ) -> Node:
@@ -92,6 +97,7 @@ def adds_no_axes(constant: Value, reader: Node) -> bool:
 
 def rewritten(graph: Graph, table: Sequence[tuple[Pattern, Rewrite]], only_private: bool = False) -> Graph:
     """Each node is replaced by the first rewrite that applies. Those before it drop out, unless others read them.
+    So do nodes of the kind "identity".
 
     With `only_private`, a pattern passes only through values that have no other reader, so no work is done twice.
     """
@@ -110,7 +116,12 @@ def _rewritten(
         uses = Counter([*graph.outputs, *(value for node in graph.nodes for value in node.reads())])
         private = {value for value, count in uses.items() if count == 1}
     matcher, nodes = _Matcher(private), list[Node]()
+    originals: dict[Value | None, Value | None] = {}  # for the results of nodes that change nothing
     for node in graph.nodes:
+        if originals and not originals.keys().isdisjoint(node.inputs):
+            node = replace(node, inputs=[originals.get(x, x) for x in node.inputs])
+        if node.kind == "identity" and not node.is_constant:
+            originals[node.outputs[0]] = node.inputs[0]
         if node.graphs:
             inner = {name: _rewritten(body, by_kind, only_private) for name, body in node.graphs.items()}
             node = replace(node, graphs=inner)

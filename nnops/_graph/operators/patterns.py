@@ -9,11 +9,12 @@ from nnops._api.array import Array
 from nnops._base.arguments import axis_indices
 from nnops._base.dtypes import float32, float64, widened
 from nnops._core.map.activations import Activation
+from nnops._graph.operators.attention import join_attention
 from nnops._graph.operators.compositions import log_sum_exp, tanh_gelu
 from nnops._graph.operators.graph import Graph, Node, Value
 from nnops._graph.operators.matching import Pattern, Rewrite, in_place_of, rank, rewritten, scalar
 from nnops._ops.activations import gelu, hard_swish, silu
-from nnops._ops.normalization import layer_norm
+from nnops._ops.normalization import layer_norm, rms_norm
 
 
 def _product(a: Pattern, b: Pattern, c: Pattern) -> list[Pattern]:
@@ -23,6 +24,12 @@ def _product(a: Pattern, b: Pattern, c: Pattern) -> list[Pattern]:
 
 def _over(x: Pattern, divisor: float) -> list[Pattern]:
     return [("divide", x, divisor), ("multiply", x, 1 / divisor)]
+
+
+def _over_root(x: Pattern, of: Pattern) -> list[Pattern]:
+    root = "sqrt", of
+    inverses = [("rsqrt", of), ("reciprocal", root), ("divide", 1, root), ("power", of, -0.5)]
+    return [("divide", x, root), ("multiply", x, inverses)]
 
 
 def _activation(
@@ -48,33 +55,32 @@ def _log_sum_exp(node: Node, x: Value, total: Node) -> list[Node]:
     return [in_place_of(node, "log_sum_exp", partial(_reduced_log_sum_exp, **total.attributes), [x])]
 
 
-def _normalized(x: Array, scale: Array | None = None, bias: Array | None = None, *, eps: float) -> Any:
-    if all(terms is None or terms.shape == x.shape[-1:] for terms in (scale, bias)):
-        return layer_norm(x, scale, bias, eps=eps)
-    y = layer_norm(x, eps=eps) * scale
-    return y if bias is None else y + bias
+def _normalized(norm: Callable[..., Any], x: Array, *terms: Array, eps: float) -> Any:
+    """`terms` are a scale and a bias, as far as there are any."""
+    if all(row.shape == x.shape[-1:] for row in terms):
+        return norm(x, *terms, eps=eps)
+    return sum(terms[1:], norm(x, eps=eps) * terms[0])
 
 
-def _as_layer_norm(node: Node, inputs: Sequence[Value | None], eps: float) -> list[Node]:
-    return [in_place_of(node, "layer_norm", partial(_normalized, eps=eps), inputs, eps=eps)]
+def _as_norm(kind: str, node: Node, inputs: Sequence[Value | None], eps: float) -> list[Node]:
+    function = partial(_normalized, layer_norm if kind == "layer_norm" else rms_norm, eps=eps)
+    return [in_place_of(node, kind, function, inputs, eps=eps)]
 
 
-def _layer_norm(
-    node: Node, x: Value, eps: Value, mean: Node, variance: Node, mean_again: Node
-) -> list[Node] | None:
+def _norm(kind: str, node: Node, x: Value, eps: Value, **means: Node) -> list[Node] | None:
     is_of_last_axis = all(
         step.attributes["keepdims"] and step.attributes["axes"] in ((-1,), (rank(x) - 1,))
-        for step in (mean, variance, mean_again)
+        for step in means.values()
     )
     if is_of_last_axis and 0 <= scalar(eps) < math.inf and rank(eps) <= max(rank(x), 1):
-        return _as_layer_norm(node, [x], scalar(eps))
+        return _as_norm(kind, node, [x], scalar(eps))
     return None
 
 
 def _affine_norm(node: Node, norm: Node, terms: Value) -> list[Node] | None:
-    """A layer norm that has its input alone takes a scale, and then a bias."""
+    """A norm that has its input alone takes a scale, and then a bias."""
     if len(norm.inputs) == 1 + (node.kind == "add") and terms.is_constant and rank(terms) == 1:
-        return _as_layer_norm(node, [*norm.inputs, terms], norm.attributes["eps"])
+        return _as_norm(norm.kind, node, [*norm.inputs, terms], norm.attributes["eps"])
     return None
 
 
@@ -94,6 +100,7 @@ _SQUARES = [
     ("squared_difference", "x", ("mean:mean_again", "x")),
 ]
 _VARIANCE = "add", ("mean:variance", _SQUARES), "eps"
+_MEAN_SQUARE = "add", ("mean:mean", [("power", "x", 2), ("square", "x"), ("multiply", "x", "x")]), "eps"
 
 IDIOMS: list[tuple[Pattern, Rewrite]] = [
     (_product("x", ("add", ("erf", _over("x", math.sqrt(2))), 1), 0.5), partial(_activation, "gelu", gelu)),
@@ -102,13 +109,12 @@ IDIOMS: list[tuple[Pattern, Rewrite]] = [
     (("multiply", "x", ("hard_sigmoid", "x")), partial(_activation, "hard_swish", hard_swish)),
     ([*_over(("multiply", "x", _GATE), 6), ("multiply", "x", _over(_GATE, 6))], _hard_swish),
     (("log", ("sum:total", ("exp", "x"))), _log_sum_exp),
-    (
-        [("divide", _CENTERED, ("sqrt", _VARIANCE)), ("multiply", _CENTERED, ("rsqrt", _VARIANCE))],
-        _layer_norm,
-    ),
+    (_over_root(_CENTERED, _VARIANCE), partial(_norm, "layer_norm")),
+    (_over_root("x", _MEAN_SQUARE), partial(_norm, "rms_norm")),
+    (("multiply", ("rms_norm:norm",), "terms"), _affine_norm),
     ([(kind, ("layer_norm:norm",), "terms") for kind in ("multiply", "add")], _affine_norm),
 ]
 
 
 def join_idioms(graph: Graph) -> Graph:
-    return rewritten(graph, IDIOMS)
+    return join_attention(rewritten(graph, IDIOMS))

@@ -9,6 +9,7 @@ from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.normalize.problem import METHODS, Normalize, Sets
 from nnops.cpu.runtime.pool import Kernel
+from nnops.cpu.runtime.tasks import even_band
 
 _TASK_ELEMENTS = 2**14
 _CACHED_ELEMENTS = 2**15  # they and their results stay in the second-level cache
@@ -28,6 +29,8 @@ def _tiling(sets: Sets, may_split: bool) -> dict[str, int]:
 
 
 class NormalizePlan(Plan):
+    is_recordable = True
+
     def __init__(self, problem: Normalize, config: None) -> None:
         sets, centre = problem.sets, METHODS[problem.method].centre
         self._eps, self._summaries = np.asarray(problem.eps, problem.working), 0
@@ -39,7 +42,8 @@ class NormalizePlan(Plan):
         sizes = sets._asdict() | dict(has_scale=problem.has_scale, has_bias=problem.has_bias)
         cost = problem.result.size * (2 if centre == "maximum" else 1)
         if not sets.interleaved:
-            sizes["band"] = ceil_div(_TASK_ELEMENTS, sets.rows * sets.width + 64)
+            most = ceil_div(_TASK_ELEMENTS, sets.rows * sets.width + 64)
+            sizes["band"] = even_band(sets.images * sets.groups, most, cost)
             tasks = ceil_div(sets.images * sets.groups, sizes["band"])
             self._calls = [Kernel("normalization.along", constants, sizes, tasks, cost)]
             return

@@ -1,6 +1,7 @@
 """Normalisation. Statistics are always in float32 or better, which is what ``stash_type=1`` asks."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import nnops as nn
@@ -8,6 +9,7 @@ from nnops import Array
 from nnops._base.arguments import axis_index
 from nnops._formats.compositions import counting
 from nnops._formats.onnx.table import NodeInfo, operator, widen
+from nnops._graph.operators.graph import Value
 from nnops._ops.normalization import softmax_in_float16
 
 
@@ -92,6 +94,20 @@ def layer_norm(
         return y
     x = x.astype(nn.float32, copy=False)
     return y, x.mean(axes, keepdims=True), 1 / nn.sqrt(x.var(axes, keepdims=True) + epsilon)
+
+
+def _mixes_dtypes(
+    attributes: Mapping[str, Any], inputs: Sequence[Value | None], outputs: Sequence[str]
+) -> bool:
+    return attributes.get("stash_type", 1) != 1 or len({x and x.dtype for x in inputs}) > 1
+
+
+@operator("RMSNormalization", since=23, expands_if=_mixes_dtypes)
+def rms_norm(x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Any:
+    axes = _from_axis(x, axis)
+    if scale.shape == x.shape[axis:]:
+        return nn.rms_norm(x, scale, axis=axes, eps=epsilon)
+    return nn.rms_norm(x, axis=axes, eps=epsilon) * scale
 
 
 @operator("LpNormalization")
