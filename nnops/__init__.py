@@ -1,7 +1,9 @@
 """NumPy-like arrays and fast neural-network operators, on the CPU (Numba) and on OpenCL."""
 
+# ruff: noqa: F405
 import sys as _sys
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from nnops import _pickles, fft, linalg, random
 from nnops._api.array import Array
@@ -131,6 +133,8 @@ from nnops._base.dtypes import (
     uint64,
 )
 from nnops._base.errors import DeviceError, DTypeError, ShapeError, UnsupportedError
+from nnops._base.forking import lazy_import as _lazy_import
+from nnops._base.missing import no_such_name as _no_such_name
 from nnops._core.map.activations import Activation
 from nnops._core.quantization import Quantization
 from nnops._formats.model import Model, load_model
@@ -222,6 +226,10 @@ from nnops._ops.tuning import tune
 from nnops._runtime.devices import Device, default_device, devices, set_default_device, synchronize
 from nnops._runtime.profiling import Profile, profile
 from nnops._runtime.threads import get_num_threads, set_num_threads
+
+if _TYPE_CHECKING:
+    from nnops import lib, testing
+    from nnops._numpy import *  # noqa: F403
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
@@ -497,17 +505,55 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]  # fmt: skip
+# NumPy's names that the standard lacks. They are loaded on first use.
+__all__ += [
+    "False_", "True_", "absolute", "amax", "amin", "angle", "append", "apply_along_axis", "apply_over_axes", "arccos",
+    "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argpartition", "argwhere", "around", "array",
+    "array2string", "array_equal", "array_equiv", "array_split", "asanyarray", "asarray_chkfinite",
+    "ascontiguousarray", "asfortranarray", "atleast_1d", "atleast_2d", "atleast_3d", "average", "bartlett",
+    "bincount", "bitwise_not", "blackman", "block", "bool_", "byte", "c_", "cbrt", "cdouble", "choose",
+    "column_stack", "complexfloating", "compress", "conjugate", "convolve", "copy", "copyto", "corrcoef", "correlate",
+    "cov", "cross", "csingle", "cumprod", "cumsum", "deg2rad", "degrees", "delete", "diag", "diag_indices",
+    "diag_indices_from", "diagflat", "diagonal", "digitize", "divmod", "dot", "double", "dsplit", "dstack", "dtype",
+    "ediff1d", "einsum", "errstate", "euler_gamma", "exp2", "extract", "fabs", "fill_diagonal", "fix", "flatnonzero",
+    "fliplr", "flipud", "float_power", "floating", "fmax", "fmin", "fmod", "frexp", "frombuffer", "fromfile",
+    "fromfunction", "fromiter", "gcd", "generic", "genfromtxt", "geomspace", "get_printoptions", "geterr", "gradient",
+    "half", "hamming", "hanning", "heaviside", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd",
+    "hsplit", "hstack", "identity", "index_exp", "indices", "inexact", "inner", "insert", "int_", "intc", "integer",
+    "interp", "intersect1d", "intp", "invert", "iscomplex", "iscomplexobj", "isneginf", "isposinf", "isreal",
+    "isrealobj", "isscalar", "issubdtype", "iterable", "ix_", "kaiser", "kron", "lcm", "ldexp", "left_shift",
+    "lexsort", "lib", "load", "loadtxt", "logaddexp2", "logspace", "longlong", "matvec", "may_share_memory", "median",
+    "mgrid", "min_scalar_type", "mod", "modf", "nan_to_num", "nanargmax", "nanargmin", "nancumprod", "nancumsum",
+    "nanmax", "nanmean", "nanmedian", "nanmin", "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum",
+    "nanvar", "ndarray", "ndenumerate", "ndim", "ndindex", "number", "ogrid", "outer", "packbits", "partition",
+    "percentile", "piecewise", "place", "poly", "poly1d", "polyadd", "polyder", "polydiv", "polyfit", "polyint",
+    "polymul", "polysub", "polyval", "power", "printoptions", "promote_types", "ptp", "put", "put_along_axis",
+    "putmask", "quantile", "r_", "rad2deg", "radians", "ravel", "ravel_multi_index", "real_if_close", "resize",
+    "right_shift", "rint", "rollaxis", "roots", "rot90", "s_", "save", "savetxt", "savez", "savez_compressed",
+    "select", "set_printoptions", "setdiff1d", "seterr", "setxor1d", "shape", "short", "signedinteger", "sinc",
+    "single", "size", "spacing", "split", "swapaxes", "testing", "trace", "trapezoid", "tri", "tril_indices",
+    "tril_indices_from", "trim_zeros", "triu_indices", "triu_indices_from", "true_divide", "ubyte", "uint", "uintc",
+    "uintp", "ulonglong", "union1d", "unique", "unpackbits", "unravel_index", "unsignedinteger", "unwrap", "ushort",
+    "vander", "vdot", "vecmat", "vectorize", "vsplit", "vstack",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> object:
-    """`nnops.onnx` needs the optional onnx package, so it is imported on first use."""
-    if name != "onnx":
-        raise AttributeError(f"module 'nnops' has no attribute {name!r}")
-    from nnops._base.forking import lazy_import
-    from nnops._formats.model import reader
+    if name == "onnx":  # it needs the optional onnx package
+        from nnops._formats.model import reader
 
-    reader("onnx")  # first, or it could deadlock with a thread that runs `import nnops.onnx`
-    return lazy_import("nnops.onnx")
+        reader("onnx")  # first, or it could deadlock with a thread that runs `import nnops.onnx`
+    elif name not in __all__:
+        _no_such_name(__name__, name)
+    if name in ("lib", "onnx", "testing"):
+        return _lazy_import(f"nnops.{name}")
+    globals()[name] = value = getattr(_lazy_import("nnops._numpy"), name)
+    _pickles.set_home(value, __name__)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 _pickles.register(_sys.modules[__name__], linalg, fft, random)

@@ -61,12 +61,17 @@ class Omitted:
         return "..."
 
 
-def _set_home(value: Any, module: str) -> None:
-    if callable(value) and getattr(value, "__module__", "").startswith("nnops._"):
+def set_home(value: Any, module: str) -> None:
+    """Make pickles name `module` for one of our classes or functions."""
+    if (
+        callable(value)
+        and not inspect.ismethod(value)
+        and getattr(value, "__module__", "").startswith("nnops._")
+    ):
         value.__module__ = module
         if inspect.isclass(value):
             for method in filter(inspect.isfunction, vars(value).values()):
-                _set_home(method, module)
+                set_home(method, module)
 
 
 def _old_module(name: str) -> ModuleType:
@@ -86,8 +91,10 @@ def register(*public_modules: ModuleType) -> None:
     """
     current: dict[str, Any] = {"ValueError": ValueError}
     for module in (*public_modules, sys.modules[__name__]):
-        for name in module.__all__:
-            _set_home(value := getattr(module, name), module.__name__)
+        for name in (
+            vars(module).keys() & module.__all__
+        ):  # the others are given their home once they are loaded
+            set_home(value := getattr(module, name), module.__name__)
             current.setdefault(name, value)
     for path, entries in _OLD_NAMES.items():
         for entry in entries.split():

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,6 +18,7 @@ from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import complex64, float64, floating, require_real
 from nnops._base.errors import ShapeError, named
+from nnops._base.missing import no_such_name
 from nnops._base.options import FftNorm
 from nnops._base.tensor import operand_of
 from nnops._core.fourier.problem import FROM_REAL, TO_REAL, fourier
@@ -383,3 +385,7 @@ def ifftshift(x: ArrayLike, /, axes: Ints | None = None) -> Array:
         By default, all of them.
     """
     return _shifted(as_array(x), axes, -1)
+
+
+if not TYPE_CHECKING:  # which would take every name to exist
+    __getattr__ = functools.partial(no_such_name, __name__)

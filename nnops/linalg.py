@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.typing import DTypeLike
 
@@ -35,15 +38,17 @@ from nnops._api.ranges import eye
 from nnops._base import arguments
 from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
-from nnops._base.dtypes import floating, widened
+from nnops._base.dtypes import floating, int32, widened
 from nnops._base.errors import ShapeError, named
-from nnops._base.tensor import diagonal_view
+from nnops._base.missing import no_such_name
+from nnops._base.tensor import HostArray, diagonal_view, is_placeholder
 from nnops._runtime.devices import default_dtype
+from nnops._runtime.host import call_on_host
 
 __all__ = [
-    "LinAlgError", "cholesky", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh", "inv", "matmul",
-    "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "outer", "pinv", "qr", "slogdet", "solve",
-    "svd", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
+    "LinAlgError", "cholesky", "cond", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh", "inv", "lstsq",
+    "matmul", "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "multi_dot", "norm", "outer", "pinv",
+    "qr", "slogdet", "solve", "svd", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
 ]  # fmt: skip
 
 
@@ -144,7 +149,7 @@ def _is_significant(singular: Array, m: Matrices, rtol: ArrayLike | None) -> Arr
 
 
 @named
-def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Array:
+def matrix_rank(x: ArrayLike, /, tol: ArrayLike | None = None, *, rtol: ArrayLike | None = None) -> Array:
     """Count the singular values that are not negligible.
 
     Parameters
@@ -153,13 +158,19 @@ def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Array:
         A matrix, or a stack of them.
     rtol : float or array_like, optional
         Singular values up to this fraction of the largest count as zero. By default, ``max(m, n) * eps``.
+    tol : float or array_like, optional
+        In place of `rtol`: singular values up to this size count as zero.
     """
-    m = Matrices(as_first(x, rtol))
-    return _is_significant(svdvals(m.x), m, rtol).sum(axis=-1)
+    m = Matrices(as_first(x, tol, rtol))
+    if tol is None:
+        return _is_significant(svdvals(m.x), m, rtol).sum(axis=-1)
+    if rtol is not None:
+        raise ValueError("give tol or rtol, not both")
+    return (svdvals(m.x) > as_array_beside(m.x, tol)[..., None]).sum(axis=-1)
 
 
 @named
-def pinv(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Array:
+def pinv(x: ArrayLike, /, rcond: ArrayLike | None = None, *, rtol: ArrayLike | None = None) -> Array:
     """Return the Moore-Penrose pseudo-inverses.
 
     Parameters
@@ -168,7 +179,12 @@ def pinv(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Array:
         A matrix, or a stack of them.
     rtol : float or array_like, optional
         Singular values up to this fraction of the largest count as zero. By default, ``max(m, n) * eps``.
+    rcond : float or array_like, optional
+        NumPy's name for `rtol`.
     """
+    if rcond is not None and rtol is not None:
+        raise ValueError("rcond and rtol are two names for one option, so give only one")
+    rtol = rcond if rtol is None else rtol
     m = Matrices(as_first(x, rtol))
     u, s, vh = svd(m.x, full_matrices=False)
     inverted = 1 / searching.where(_is_significant(s, m, rtol), s, math.inf)
@@ -241,3 +257,83 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") ->
     norms = parts.sum(-1) if ord == "nuc" else _largest(parts, -1) if ord > 0 else parts.min(-1)
     norms = norms.astype(default_dtype(m.x._device, m.real), copy=False)
     return norms[..., None, None] if keepdims else norms
+
+
+@named
+def norm(x: ArrayLike, ord: Any = None, axis: Ints | None = None, keepdims: bool = False) -> Array:
+    """Return `vector_norm` along one axis, or `matrix_norm` along two. By default, the 2-norm of all the elements."""
+    x = as_array(x)
+    if ord is None:
+        return vector_norm(x, axis=axis, keepdims=keepdims)
+    axes = arguments.axis_indices(axis, x.ndim)
+    if len(axes) == 1:
+        return vector_norm(x, axis=axes[0], keepdims=keepdims, ord=ord)
+    if len(axes) != 2:
+        raise ShapeError(f"with an order, a norm takes one axis or two, not axes {axes} of shape {x.shape}")
+    norms = matrix_norm(moveaxis(x, axes, (-2, -1)), ord=ord)
+    return expand_dims(norms, axes) if keepdims else norms
+
+
+@named
+def cond(x: ArrayLike, p: Any = None) -> Array:
+    """Return each matrix's condition number in the norm of order `p`, by default 2. A singular one gives infinity."""
+    m = Matrices(x, square=p not in (None, 2, -2))
+    return m.solve_for(lambda a: np.linalg.cond(a, p), ((), m.real))[0]
+
+
+@named
+def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[Array, Array, Array, Array]:
+    """Return the least-squares solution of ``a @ x = b``, the squared residuals, the rank and the singular values.
+
+    Singular values below `rcond` times the largest count as zero. The residuals are empty unless `a` has more rows than
+    columns and full rank. Inside a compiled function their shape can't depend on the rank, so they are NaN instead.
+    """
+    a, b = as_arrays(a, b)
+    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
+        raise ShapeError(f"a must have shape (m, n), and b (m,) or (m, k); got {a.shape} and {b.shape}")
+    (rows, columns), dtype = a.shape, np.result_type(floating(a.dtype), floating(b.dtype))
+    count, real = math.prod(b.shape[1:]) if rows > columns else 0, np.finfo(dtype).dtype
+
+    def by_lapack(matrix: HostArray, right: HostArray) -> tuple[Any, ...]:
+        solution, squares, rank, singular = np.linalg.lstsq(
+            matrix.astype(widened(dtype), copy=False), right.astype(widened(dtype), copy=False), rcond
+        )
+        return solution, squares if squares.size == count else np.full(count, np.nan), rank, singular
+
+    results = [((columns, *b.shape[1:]), dtype), ((count,), real), ((), int32), ((min(a.shape),), real)]
+    tensors = call_on_host(a._device, by_lapack, [a._tensor, b._tensor], results)
+    solution, squares, rank, singular = (wrap(a._device, tensor) for tensor in tensors)
+    is_deficient = not is_placeholder(rank._tensor) and int(rank) < columns
+    return solution, squares[:0] if is_deficient else squares, rank, singular
+
+
+@named
+def multi_dot(arrays: Sequence[ArrayLike]) -> Array:
+    """Multiply a chain of matrices, in the order that takes the fewest operations. Its ends may be vectors."""
+    chain = as_arrays(*arrays)
+    if (
+        len(chain) < 2
+        or any(x.ndim != 2 for x in chain[1:-1])
+        or not {chain[0].ndim, chain[-1].ndim} <= {1, 2}
+    ):
+        raise ShapeError(f"it takes two or more matrices, got shapes {[x.shape for x in chain]}")
+    sizes = [math.prod(chain[0].shape[:-1]), *(len(x) for x in chain[1:]), math.prod(chain[-1].shape[1:])]
+
+    @functools.cache
+    def cheapest(first: int, last: int) -> tuple[int, int]:
+        """The cost of ``chain[first:last]``, and where to split it."""
+        splits = (
+            (cheapest(first, k)[0] + cheapest(k, last)[0] + sizes[first] * sizes[k] * sizes[last], k)
+            for k in range(first + 1, last)
+        )
+        return min(splits, default=(0, first))
+
+    def product(first: int, last: int) -> Array:
+        split = cheapest(first, last)[1]
+        return chain[first] if last == first + 1 else product(first, split) @ product(split, last)
+
+    return product(0, len(chain))
+
+
+if not TYPE_CHECKING:  # which would take every name to exist
+    __getattr__ = functools.partial(no_such_name, __name__)

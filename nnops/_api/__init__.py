@@ -9,16 +9,18 @@ from nnops._api import (
     creation,
     exchange,
     indexing,
+    joining,
     linear_algebra,
     manipulation,
     operands,
     searching,
+    sorting,
     statistics,
     utility,
 )
 from nnops._api.elementwise import arithmetic, logic
 
 __all__ = [
-    "arithmetic", "array", "creation", "exchange", "indexing", "linear_algebra", "logic", "manipulation",
-    "operands", "searching", "statistics", "utility",
+    "arithmetic", "array", "creation", "exchange", "indexing", "joining", "linear_algebra", "logic", "manipulation",
+    "operands", "searching", "sorting", "statistics", "utility",
 ]  # fmt: skip

@@ -13,13 +13,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnops import _api
+from nnops._api.flat import Flat
 from nnops._api.operators import Operators
 from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
-from nnops._base.dtypes import DType
+from nnops._base.dtypes import DType, as_dtype
 from nnops._base.errors import require_known_format
 from nnops._base.forking import lazy_import
 from nnops._base.operand import Shape
+from nnops._base.options import CopyOrder, IndexMode, Order, Side, SortKind
 from nnops._base.tensor import HostArray, View, is_placeholder
 from nnops._runtime.devices import CPU, Device, DeviceLike
 from nnops._runtime.host import download
@@ -80,6 +82,21 @@ class Array(Operators):
         """The number of elements times the size of one, in bytes."""
         return self.size * self.dtype.itemsize
 
+    @property
+    def itemsize(self) -> int:
+        """The size of one element, in bytes."""
+        return self.dtype.itemsize
+
+    @property
+    def strides(self) -> Shape:
+        """The bytes from one element to the next, along each axis."""
+        return self._tensor.strides
+
+    @property
+    def flat(self) -> Flat:
+        """The elements in C order, to iterate over, index or assign to."""
+        return Flat(self)
+
     def __sizeof__(self) -> int:
         """Counts the elements too, since Dask's workers manage their memory by this."""
         return object.__sizeof__(self) + self.nbytes
@@ -121,13 +138,15 @@ class Array(Operators):
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Array:
         return _api.creation.astype(self, dtype, copy=copy)
 
-    def copy(self) -> Array:
+    def copy(self, order: CopyOrder = "C") -> Array:
         """Return a contiguous copy on the same device."""
-        return _api.creation.copied(self, c_order=True)
+        return (
+            _api.creation.copied(self, c_order=True) if order == "C" else _numpy_function("copy", self, order)
+        )
 
-    def reshape(self, *shape: Any, copy: bool | None = None) -> Array:
+    def reshape(self, *shape: Any, order: Order = "C", copy: bool | None = None) -> Array:
         """The shape may be one tuple, or several integers."""
-        return _api.manipulation.reshape(self, shape[0] if len(shape) == 1 else shape, copy=copy)
+        return _api.manipulation.reshape(self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
     def transpose(self, *axes: Any) -> Array:
         """The axes may be one tuple, or several integers."""
@@ -136,58 +155,187 @@ class Array(Operators):
     def squeeze(self, axis: Ints | None = None) -> Array:
         return _api.manipulation.squeeze(self, axis)
 
-    def ravel(self) -> Array:
+    def ravel(self, order: Order = "C") -> Array:
         """Return the elements along one axis, as a view if possible."""
-        return self.reshape(-1)
+        return _api.manipulation.reshape(self, -1, order)
 
-    def flatten(self) -> Array:
+    def flatten(self, order: Order = "C") -> Array:
         """Return a copy of the elements along one axis."""
-        return self.reshape(-1, copy=True)
+        return _api.manipulation.reshape(self, -1, order, copy=True)
+
+    def view(self, dtype: DTypeLike | None = None) -> Array:
+        """Return a new array on the same memory, whose bytes may be read as another dtype."""
+        if dtype is None or as_dtype(dtype) == self.dtype:
+            return self[...]
+        return _numpy_function("reinterpreted", self, as_dtype(dtype))
+
+    def fill(self, value: ArrayLike) -> None:
+        """Set every element to one value."""
+        self[...] = value
+
+    def sort(self, axis: int = -1, kind: SortKind | None = None) -> None:
+        """Sort in place."""
+        self[...] = _api.sorting.sort(self, axis, kind)
+
+    def partition(self, kth: Ints, axis: int = -1) -> None:
+        """Partition in place."""
+        self[...] = _numpy_function("partition", self, kth, axis)
+
+    def put(self, indices: ArrayLike, values: ArrayLike, mode: IndexMode = "raise") -> None:
+        _numpy_function("put", self, indices, values, mode)
 
     def sum(
-        self, axis: Ints | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+        self,
+        axis: Ints | None = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        keepdims: bool = False,
+        **options: Any,
     ) -> Array:
-        return _api.statistics.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
+        return _api.statistics.sum(self, axis, dtype, out, keepdims, **options)
 
     def prod(
-        self, axis: Ints | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+        self,
+        axis: Ints | None = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        keepdims: bool = False,
+        **options: Any,
     ) -> Array:
-        return _api.statistics.prod(self, axis=axis, dtype=dtype, keepdims=keepdims)
+        return _api.statistics.prod(self, axis, dtype, out, keepdims, **options)
 
     def mean(
-        self, axis: Ints | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+        self,
+        axis: Ints | None = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        keepdims: bool = False,
+        **options: Any,
     ) -> Array:
-        return _api.statistics.mean(self, axis=axis, dtype=dtype, keepdims=keepdims)
+        return _api.statistics.mean(self, axis, dtype, out, keepdims, **options)
 
-    def std(self, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-        return _api.statistics.std(self, axis=axis, correction=ddof, keepdims=keepdims)
+    def std(
+        self,
+        axis: Ints | None = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        **options: Any,
+    ) -> Array:
+        return _api.statistics.std(self, axis, dtype, out, ddof, keepdims, **options)
 
-    def var(self, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-        return _api.statistics.var(self, axis=axis, correction=ddof, keepdims=keepdims)
+    def var(
+        self,
+        axis: Ints | None = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        **options: Any,
+    ) -> Array:
+        return _api.statistics.var(self, axis, dtype, out, ddof, keepdims, **options)
 
-    def max(self, axis: Ints | None = None, *, keepdims: bool = False) -> Array:
-        return _api.statistics.max(self, axis=axis, keepdims=keepdims)
+    def max(
+        self, axis: Ints | None = None, out: Array | None = None, keepdims: bool = False, **options: Any
+    ) -> Array:
+        return _api.statistics.max(self, axis, out, keepdims, **options)
 
-    def min(self, axis: Ints | None = None, *, keepdims: bool = False) -> Array:
-        return _api.statistics.min(self, axis=axis, keepdims=keepdims)
+    def min(
+        self, axis: Ints | None = None, out: Array | None = None, keepdims: bool = False, **options: Any
+    ) -> Array:
+        return _api.statistics.min(self, axis, out, keepdims, **options)
 
-    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
-        return _api.searching.argmax(self, axis=axis, keepdims=keepdims)
+    def all(
+        self, axis: Ints | None = None, out: Array | None = None, keepdims: bool = False, **options: Any
+    ) -> Array:
+        return _api.utility.all(self, axis, out, keepdims, **options)
 
-    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
-        return _api.searching.argmin(self, axis=axis, keepdims=keepdims)
+    def any(
+        self, axis: Ints | None = None, out: Array | None = None, keepdims: bool = False, **options: Any
+    ) -> Array:
+        return _api.utility.any(self, axis, out, keepdims, **options)
 
-    def all(self, axis: Ints | None = None, *, keepdims: bool = False) -> Array:
-        return _api.utility.all(self, axis=axis, keepdims=keepdims)
+    def argmax(self, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False) -> Array:
+        return _api.searching.argmax(self, axis, out, keepdims=keepdims)
 
-    def any(self, axis: Ints | None = None, *, keepdims: bool = False) -> Array:
-        return _api.utility.any(self, axis=axis, keepdims=keepdims)
+    def argmin(self, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False) -> Array:
+        return _api.searching.argmin(self, axis, out, keepdims=keepdims)
 
-    def item(self) -> Any:
-        """Return the only element as a Python scalar."""
+    def cumsum(
+        self, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None
+    ) -> Array:
+        return _numpy_function("cumsum", self, axis, dtype, out)
+
+    def cumprod(
+        self, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None
+    ) -> Array:
+        return _numpy_function("cumprod", self, axis, dtype, out)
+
+    def argsort(self, axis: int | None = -1, kind: SortKind | None = None, **options: Any) -> Array:
+        return _api.sorting.argsort(self, axis, kind, **options)
+
+    def argpartition(self, kth: Ints, axis: int | None = -1) -> Array:
+        return _numpy_function("argpartition", self, kth, axis)
+
+    def searchsorted(self, v: ArrayLike, side: Side = "left", sorter: ArrayLike | None = None) -> Array:
+        return _api.searching.searchsorted(self, v, side, sorter)
+
+    def nonzero(self) -> tuple[Array, ...]:
+        return _api.searching.nonzero(self)
+
+    def clip(
+        self, min: ArrayLike | None = None, max: ArrayLike | None = None, out: Array | None = None
+    ) -> Array:
+        return _api.arithmetic.clip(self, min, max, out)
+
+    def round(self, decimals: int = 0, out: Array | None = None) -> Array:
+        return _api.arithmetic.round(self, decimals, out)
+
+    def conj(self) -> Array:
+        return _api.arithmetic.conj(self) if self.dtype.kind == "c" else self
+
+    def conjugate(self) -> Array:
+        return self.conj()
+
+    def dot(self, b: ArrayLike, out: Array | None = None) -> Array:
+        return _numpy_function("dot", self, b, out)
+
+    def repeat(self, repeats: ArrayLike, axis: int | None = None) -> Array:
+        return _api.joining.repeat(self, repeats, axis)
+
+    def take(
+        self, indices: ArrayLike, axis: int | None = None, out: Array | None = None, mode: IndexMode = "raise"
+    ) -> Array:
+        return _api.indexing.take(self, indices, axis, out, mode)
+
+    def choose(self, choices: Any, out: Array | None = None, mode: IndexMode = "raise") -> Array:
+        return _numpy_function("choose", self, choices, out, mode)
+
+    def compress(self, condition: ArrayLike, axis: int | None = None) -> Array:
+        return _numpy_function("compress", condition, self, axis)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Array:
+        return _numpy_function("swapaxes", self, axis1, axis2)
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+        return _numpy_function("diagonal", self, offset, axis1, axis2)
+
+    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None) -> Array:
+        return _numpy_function("trace", self, offset, axis1, axis2, dtype)
+
+    def item(self, *index: Any) -> Any:
+        """Return one element as a Python scalar: the only one, or that at a flat index or at an index for each axis."""
+        if index:
+            key = index[0] if len(index) == 1 else index
+            return (self[key] if isinstance(key, tuple) else self.flat[key]).item()
         if self.size != 1:
             raise ValueError(f"only an array of one element is a scalar, and this has shape {self.shape}")
         return self.__array__().item()
+
+    def tobytes(self, order: Order = "C") -> bytes:
+        """Return a copy of the elements' bytes."""
+        return self.__array__().tobytes(order)
 
     def tolist(self) -> Any:
         """Return the elements as nested lists of Python scalars."""
@@ -310,6 +458,12 @@ class Array(Operators):
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _api.exchange.dlpack_device(self._device)
+
+
+def _numpy_function(name: str, *args: Any) -> Array:
+    """Call one of the functions that only NumPy has. They are built on this package, and loaded on first use."""
+    result: Array = getattr(lazy_import("nnops._numpy"), name)(*args)
+    return result
 
 
 def wrap(device: Device, tensor: View) -> Array:

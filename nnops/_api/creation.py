@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nnops import _api
 from nnops._api.array import Array, wrap
 from nnops._api.host import cleaned, host_view, is_clean, is_dask_array, is_foreign_array, is_pyopencl_array
-from nnops._api.operands import as_array
+from nnops._api.operands import arrays_in, as_array, device_of, holds_placeholders
+from nnops._base import arguments
 from nnops._base.arguments import Ints, as_shape
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, as_dtype, float64
 from nnops._base.errors import named
 from nnops._base.operand import Shape, contiguous
+from nnops._base.options import CopyOrder, Order
+from nnops._base.tensor import operand_of, same_elements
 from nnops._core.map.problem import elementwise, identity
 from nnops._runtime.devices import (
     CPU,
@@ -39,6 +43,19 @@ def dtype_on(device: Device, dtype: Any, default: DType) -> DType:
 
 def copied(x: Array, dtype: DType | None = None, c_order: bool = False) -> Array:
     return wrap(x._device, run(x._device, elementwise, (identity, dtype, None, c_order), (x._tensor,)))
+
+
+def laid_out(x: Array, order: CopyOrder | None) -> Array:
+    """`x` if it is contiguous in that order, or else a copy that is. None, "A" and "K" take any layout."""
+    chosen = None if order is None else arguments.choice("order", order, get_args(CopyOrder))
+    if chosen == "F":
+        return laid_out(x.T, "C").T
+    return copied(x, c_order=True) if chosen == "C" and not operand_of(x._tensor).is_contiguous else x
+
+
+def _stacked(items: Any, dtype: DTypeLike | None, device: Device) -> Array:
+    """A nested sequence that holds arrays, joined on the device."""
+    return _api.joining.stack([asarray(item, dtype, device=device) for item in items])
 
 
 def _home_of_items(value: Any) -> Device | None:
@@ -69,8 +86,9 @@ def _adopted(array: Any) -> Array | None:
 def asarray(
     obj: Any,
     /,
-    *,
     dtype: DTypeLike | None = None,
+    order: CopyOrder | None = None,
+    *,
     device: DeviceLike | None = None,
     copy: bool | None = None,
 ) -> Array:
@@ -87,12 +105,25 @@ def asarray(
         goes to the default device.
     copy : bool, optional
         True always copies, False never does, and None copies only if it must.
+    order : {"C", "F"}, optional
+        Asks for contiguous memory, in which the last or the first axis runs fastest.
 
     Examples
     --------
     >>> nn.asarray([1, 2], dtype=nn.int8)
     Array([1, 2], dtype=int8, device='cpu')
     """
+    if order is not None:
+        plain = asarray(obj, dtype, device=device, copy=copy)
+        if (
+            (ordered := laid_out(plain, order)) is not plain
+            and copy is False
+            and not same_elements(ordered._tensor, plain._tensor)
+        ):
+            raise ValueError(f"copy=False, but order {order!r} takes a copy")
+        return ordered
+    if copy is not False and holds_placeholders(obj):
+        return _stacked(obj, dtype, device_of(list(arrays_in(obj))) if device is None else Device(device))
     if is_pyopencl_array(obj):
         shared = _adopted(obj)
         if shared is None and copy is False:
@@ -143,7 +174,9 @@ def astype(
 
 
 @named
-def empty(shape: Ints, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
+def empty(
+    shape: Ints, dtype: DTypeLike | None = None, order: Order = "C", *, device: DeviceLike | None = None
+) -> Array:
     """Return an array whose elements are not set.
 
     Parameters
@@ -154,14 +187,23 @@ def empty(shape: Ints, *, dtype: DTypeLike | None = None, device: DeviceLike | N
         By default, the default float.
     device : Device or str, optional
         By default, the default device.
+    order : {"C", "F"}
+        Whether the last or the first axis runs fastest in memory.
     """
+    if order != "C" and arguments.choice("order", order, get_args(Order)) == "F":
+        return empty(as_shape(shape)[::-1], dtype, device=device).T
     target = chosen_device(device)
     return wrap(target, allocate(target, contiguous(as_shape(shape), dtype_on(target, dtype, float64))))
 
 
 @named
 def full(
-    shape: Ints, fill_value: Any, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+    shape: Ints,
+    fill_value: Any,
+    dtype: DTypeLike | None = None,
+    order: Order = "C",
+    *,
+    device: DeviceLike | None = None,
 ) -> Array:
     """Return an array filled with one value, by default of that value's dtype.
 
@@ -175,6 +217,8 @@ def full(
         By default, that of the value.
     device : Device or str, optional
         By default, the default device.
+    order : {"C", "F"}
+        Whether the last or the first axis runs fastest in memory.
     """
     target = chosen_device(_home_of_items(fill_value) if device is None else device)
     if type(fill_value) is Array:
@@ -183,11 +227,14 @@ def full(
         value = host_view(fill_value, None if dtype is None else as_dtype(dtype))
         value = value.astype(dtype_on(target, dtype, value.dtype))
         source = transfer(value, CPU, target) if value.ndim else value[()]
-    return wrap(target, run(target, elementwise, (identity, None, as_shape(shape)), (source,)))
+    filled = wrap(target, run(target, elementwise, (identity, None, as_shape(shape)), (source,)))
+    return filled if order == "C" else laid_out(filled, order)
 
 
 @named
-def zeros(shape: Ints, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
+def zeros(
+    shape: Ints, dtype: DTypeLike | None = None, order: Order = "C", *, device: DeviceLike | None = None
+) -> Array:
     """Return an array of zeros.
 
     Parameters
@@ -198,12 +245,16 @@ def zeros(shape: Ints, *, dtype: DTypeLike | None = None, device: DeviceLike | N
         By default, the default float.
     device : Device or str, optional
         By default, the default device.
+    order : {"C", "F"}
+        Whether the last or the first axis runs fastest in memory.
     """
-    return full(shape, 0.0, dtype=dtype, device=device)
+    return full(shape, 0.0, dtype, order, device=device)
 
 
 @named
-def ones(shape: Ints, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
+def ones(
+    shape: Ints, dtype: DTypeLike | None = None, order: Order = "C", *, device: DeviceLike | None = None
+) -> Array:
     """Return an array of ones.
 
     Parameters
@@ -214,18 +265,31 @@ def ones(shape: Ints, *, dtype: DTypeLike | None = None, device: DeviceLike | No
         By default, the default float.
     device : Device or str, optional
         By default, the default device.
+    order : {"C", "F"}
+        Whether the last or the first axis runs fastest in memory.
     """
-    return full(shape, 1.0, dtype=dtype, device=device)
+    return full(shape, 1.0, dtype, order, device=device)
 
 
-def _like(x: ArrayLike, dtype: Any, device: DeviceLike | None) -> tuple[Shape, dict[str, Any]]:
+def _like(
+    x: ArrayLike, shape: Ints | None, dtype: Any, device: DeviceLike | None
+) -> tuple[Shape, dict[str, Any]]:
     x = as_array(x)
     target = x._device if device is None else Device(device)
-    return x.shape, dict(dtype=dtype_on(target, dtype, x.dtype), device=target)
+    return x.shape if shape is None else as_shape(shape), dict(
+        dtype=dtype_on(target, dtype, x.dtype), device=target
+    )
 
 
 @named
-def empty_like(x: ArrayLike, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
+def empty_like(
+    x: ArrayLike,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: Ints | None = None,
+    device: DeviceLike | None = None,
+) -> Array:
     """Return an array of the shape of `x` whose elements are not set.
 
     Parameters
@@ -236,14 +300,22 @@ def empty_like(x: ArrayLike, /, *, dtype: DTypeLike | None = None, device: Devic
         By default, that of `x`.
     device : Device or str, optional
         By default, that of `x`.
+    shape : int or sequence of int, optional
+        By default, that of `x`.
     """
-    shape, keywords = _like(x, dtype, device)
+    shape, keywords = _like(x, shape, dtype, device)
     return empty(shape, **keywords)
 
 
 @named
 def full_like(
-    x: ArrayLike, /, fill_value: Any, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+    x: ArrayLike,
+    /,
+    fill_value: Any,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: Ints | None = None,
+    device: DeviceLike | None = None,
 ) -> Array:
     """Return an array of the shape of `x`, filled with one value.
 
@@ -257,13 +329,22 @@ def full_like(
         By default, that of `x`.
     device : Device or str, optional
         By default, that of `x`.
+    shape : int or sequence of int, optional
+        By default, that of `x`.
     """
-    shape, keywords = _like(x, dtype, device)
+    shape, keywords = _like(x, shape, dtype, device)
     return full(shape, fill_value, **keywords)
 
 
 @named
-def zeros_like(x: ArrayLike, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
+def zeros_like(
+    x: ArrayLike,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: Ints | None = None,
+    device: DeviceLike | None = None,
+) -> Array:
     """Return zeros in the shape of `x`.
 
     Parameters
@@ -274,12 +355,21 @@ def zeros_like(x: ArrayLike, /, *, dtype: DTypeLike | None = None, device: Devic
         By default, that of `x`.
     device : Device or str, optional
         By default, that of `x`.
+    shape : int or sequence of int, optional
+        By default, that of `x`.
     """
-    return full_like(x, 0, dtype=dtype, device=device)
+    return full_like(x, 0, dtype, shape=shape, device=device)
 
 
 @named
-def ones_like(x: ArrayLike, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
+def ones_like(
+    x: ArrayLike,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: Ints | None = None,
+    device: DeviceLike | None = None,
+) -> Array:
     """Return ones in the shape of `x`.
 
     Parameters
@@ -290,5 +380,7 @@ def ones_like(x: ArrayLike, /, *, dtype: DTypeLike | None = None, device: Device
         By default, that of `x`.
     device : Device or str, optional
         By default, that of `x`.
+    shape : int or sequence of int, optional
+        By default, that of `x`.
     """
-    return full_like(x, 1, dtype=dtype, device=device)
+    return full_like(x, 1, dtype, shape=shape, device=device)

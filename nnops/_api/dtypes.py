@@ -31,6 +31,18 @@ class FloatInfo:
     def tiny(self) -> float:
         return self.smallest_normal
 
+    @property
+    def resolution(self) -> float:
+        return float(np.finfo(self.dtype).resolution)
+
+    @property
+    def precision(self) -> int:
+        return int(np.finfo(self.dtype).precision)
+
+    @property
+    def nmant(self) -> int:
+        return int(np.finfo(self.dtype).nmant)
+
 
 @dataclass(frozen=True)
 class IntegerInfo:

@@ -5,20 +5,29 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from nnops._api.array import Array, wrap
 from nnops._api.host import is_foreign_array
 from nnops._api.manipulation import along, permute_dims, reshape, unless_scalar
-from nnops._api.operands import as_array_beside, as_first, counting, is_on_host, unwrap
+from nnops._api.operands import (
+    as_array_beside,
+    as_first,
+    counting,
+    holds_placeholders,
+    is_on_host,
+    stored,
+    unwrap,
+)
 from nnops._api.searching import nonzero
 from nnops._base import arguments
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import int64, uint64
 from nnops._base.errors import DTypeError, ShapeError, named
 from nnops._base.interrupts import SHORT_PASS, if_long
+from nnops._base.options import IndexMode
 from nnops._base.tensor import Strided, Tensor, View, may_overlap, reshaped
 from nnops._core.expression import Expr, where
 from nnops._core.indexing import problem as routines
@@ -190,7 +199,7 @@ def _masked(x: Expr, mask: Expr, value: Expr) -> Expr:
 @named
 def setitem(x: Array, key: Any, value: ArrayLike) -> None:
     items, device = _items(x, key), x._device
-    if isinstance(value, list | tuple | bool | int | float | complex):
+    if isinstance(value, list | tuple | bool | int | float | complex) and not holds_placeholders(value):
         value = np.asarray(value, x.dtype)
         value = wrap(CPU, value).to_device(device) if value.ndim else value[()]
     source = unwrap((x, value), True, device)[1][1]
@@ -225,8 +234,24 @@ def _integer_indices(x: ArrayLike, indices: ArrayLike) -> tuple[Array, Array]:
     return x, as_array_beside(x, index)
 
 
+def in_range(index: Array, size: int, mode: IndexMode) -> Array:
+    """Indices that are wrapped or clipped to an axis. With "raise" they stay as they are, and their use checks them."""
+    mode = arguments.choice("mode", mode, get_args(IndexMode))
+    if mode == "raise" or not size:
+        return index
+    index = index.astype(int64, copy=False)
+    return index % size if mode == "wrap" else index.clip(0, size - 1)
+
+
 @named
-def take(x: ArrayLike, indices: ArrayLike, /, *, axis: int | None = None) -> Array:
+def take(
+    x: ArrayLike,
+    /,
+    indices: ArrayLike,
+    axis: int | None = None,
+    out: Array | None = None,
+    mode: IndexMode = "raise",
+) -> Array:
     """Pick positions along an axis. By default the array is flattened first.
 
     Parameters
@@ -237,6 +262,10 @@ def take(x: ArrayLike, indices: ArrayLike, /, *, axis: int | None = None) -> Arr
         Integers. Negative ones count from the end, and one out of range raises `IndexError`.
     axis : int, optional
         By default, the array is flattened first.
+    out : Array, optional
+        Receives the result.
+    mode : {"raise", "wrap", "clip"}
+        What becomes of an index out of range.
 
     Examples
     --------
@@ -244,15 +273,14 @@ def take(x: ArrayLike, indices: ArrayLike, /, *, axis: int | None = None) -> Arr
     Array([30, 10], dtype=int64, device='cpu')
     """
     array, indices = _integer_indices(x, indices)
-    return (
-        reshape(array, -1)[indices]
-        if unless_scalar(array, axis) is None
-        else array[along(arguments.axis_index(axis, array.ndim), indices)]
-    )
+    if unless_scalar(array, axis) is None:
+        array, axis = reshape(array, -1), 0
+    axis = arguments.axis_index(axis, array.ndim)
+    return stored(array[along(axis, in_range(indices, array.shape[axis], mode))], out)
 
 
 @named
-def take_along_axis(x: ArrayLike, indices: ArrayLike, /, *, axis: int = -1) -> Array:
+def take_along_axis(x: ArrayLike, /, indices: ArrayLike, axis: int | None = -1) -> Array:
     """Pick positions along an axis, each line by its own indices, such as `argsort` gives.
 
     Parameters
@@ -262,9 +290,17 @@ def take_along_axis(x: ArrayLike, indices: ArrayLike, /, *, axis: int = -1) -> A
     indices : array_like
         Integers. Negative ones count from the end, and one out of range raises `IndexError`.
     axis : int
-        The axis to work along.
+        The axis to work along. With None, the array is flattened first.
     """
+    array, key = key_along_axis(x, indices, axis)
+    return array[key]
+
+
+def key_along_axis(x: ArrayLike, indices: ArrayLike, axis: int | None) -> tuple[Array, tuple[Array, ...]]:
+    """The array, and the key that gives each of its lines along an axis its own indices."""
     array, indices = _integer_indices(x, indices)
+    if axis is None:
+        array, axis = reshape(array, -1), 0
     axis = arguments.axis_index(axis, array.ndim)
     if indices.ndim != array.ndim:
         raise ShapeError(
@@ -275,4 +311,4 @@ def take_along_axis(x: ArrayLike, indices: ArrayLike, /, *, axis: int = -1) -> A
         for a, n in enumerate(array.shape)
         if a != axis
     )
-    return array[tuple(indices if a == axis else next(others) for a in range(array.ndim))]
+    return array, tuple(indices if a == axis else next(others) for a in range(array.ndim))

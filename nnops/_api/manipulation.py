@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -15,11 +15,12 @@ from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
 from nnops._base.errors import ShapeError, named
 from nnops._base.operand import Shape
+from nnops._base.options import Order
 from nnops._base.tensor import broadcast_view, reshape_view, reshaped
 
 
 @named
-def reshape(x: ArrayLike, /, shape: Ints, *, copy: bool | None = None) -> Array:
+def reshape(x: ArrayLike, /, shape: Ints, order: Order = "C", *, copy: bool | None = None) -> Array:
     """Give the elements, in C order, a new shape. One size may be -1. The result is a view where it can be.
 
     Parameters
@@ -30,6 +31,8 @@ def reshape(x: ArrayLike, /, shape: Ints, *, copy: bool | None = None) -> Array:
         The size of each axis.
     copy : bool, optional
         True always copies, False never does, and None copies only if it must.
+    order : {"C", "F"}
+        With "F", the first axis runs fastest, in `x` and in the result.
 
     Examples
     --------
@@ -37,6 +40,8 @@ def reshape(x: ArrayLike, /, shape: Ints, *, copy: bool | None = None) -> Array:
     (3, 4)
     """
     x, asked = as_array(x), arguments.integers("shape", shape, minimum=-1)
+    if order != "C" and arguments.choice("order", order, get_args(Order)) == "F":
+        return reshape(x.T, asked[::-1], copy=copy).T
     sizes = asked
     if -1 in asked and (known := -math.prod(asked)) > 0:
         sizes = tuple([x.size // known if n == -1 else n for n in asked])
@@ -123,7 +128,7 @@ def transpose(x: ArrayLike, /, axes: Ints | None = None) -> Array:
 
 
 @named
-def moveaxis(x: ArrayLike, source: Ints, destination: Ints, /) -> Array:
+def moveaxis(x: ArrayLike, /, source: Ints, destination: Ints) -> Array:
     """Return a view with some axes in new places, and the others in their old order.
 
     Parameters
@@ -184,7 +189,7 @@ def squeeze(x: ArrayLike, /, axis: Ints | None = None) -> Array:
 
 
 @named
-def flip(x: ArrayLike, /, *, axis: Ints | None = None) -> Array:
+def flip(x: ArrayLike, /, axis: Ints | None = None) -> Array:
     """Return a view with the elements reversed along some axes, by default all.
 
     Parameters

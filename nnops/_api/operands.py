@@ -1,10 +1,11 @@
 """Picks the device that a call runs on, converts its operands to tensors there, and runs simple operations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, overload
 
 import numpy as np
 
+from nnops import _api
 from nnops._api.array import Array, wrap
 from nnops._api.host import cleaned, host_view, is_clean, is_foreign_array
 from nnops._base.dtypes import DType, as_dtype, float16, float32, int64, with_scalar
@@ -109,12 +110,31 @@ def two_devices(first: Device, second: Device | None) -> ValueError:
     )
 
 
+def arrays_in(value: Any) -> Iterator[Array]:
+    """The `Array`s in nested lists, tuples and dictionaries."""
+    if type(value) is Array:
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            if type(item) not in PYTHON_SCALARS:
+                yield from arrays_in(item)
+
+
+def holds_placeholders(value: Any) -> bool:
+    """Whether `value` is a nested sequence with traced arrays in it, whose values NumPy can't read."""
+    is_possible = recording.get() is not None and isinstance(value, list | tuple)
+    return is_possible and any(is_placeholder(x._tensor) for x in arrays_in(value))
+
+
 def _add_followers(
     device: Device, values: Sequence[Any], tensors: list[Tensor | None], immediates: bool
 ) -> None:
     """Fill in the tensors that are still None: those of lists and scalars, which have no device of their own."""
     for index, value in enumerate(values):
         if tensors[index] is None and not (immediates and type(value) in PYTHON_SCALARS):
+            if holds_placeholders(value):
+                tensors[index] = _api.creation.asarray(value, device=device)._tensor
+                continue
             array = host_view(value)
             array = array.astype(default_dtype(device, as_dtype(array.dtype)), copy=False)
             tensors[index] = array[()] if immediates and not array.ndim else transfer(array, CPU, device)
@@ -136,7 +156,7 @@ def one(x: Any) -> tuple[Device, View]:
     """`unwrap` for a single value."""
     if type(x) is Array:
         return x._device, x._tensor
-    device, (tensor,) = unwrap((x,))
+    device, (tensor,) = unwrap((x,), device=device_of(list(arrays_in(x))) if holds_placeholders(x) else None)
     return device, tensor
 
 
@@ -162,7 +182,9 @@ def as_first(x: Any, *others: Any) -> Array:
     """`x` as an array, on the device that a call on `x` and `others` would run on."""
     if type(x) is Array and recording.get() is None:
         return x
-    device, (tensor,) = unwrap((x,), device=device_of((x, *others)))
+    device, (tensor,) = unwrap(
+        (x,), device=device_of((*(arrays_in(x) if holds_placeholders(x) else [x]), *others))
+    )
     return wrap(device, tensor)
 
 

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, get_args
+from typing import Any, Literal, get_args, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from nnops._api.array import Array, wrap
-from nnops._api.creation import dtype_on, zeros
-from nnops._api.manipulation import broadcast_arrays, reshape
-from nnops._api.operands import as_array, as_arrays, counting, mapped, on_host
+from nnops._api.creation import asarray, dtype_on, zeros
+from nnops._api.manipulation import broadcast_arrays, moveaxis, reshape
+from nnops._api.operands import as_array, as_arrays, as_operands, counting, mapped, on_host
 from nnops._base import arguments
 from nnops._base.array_like import ArrayLike
-from nnops._base.dtypes import DType, complex128, float64, int64, widened
+from nnops._base.dtypes import DType, complex128, float64, floating, int64, widened
 from nnops._base.errors import named
 from nnops._base.operand import require_matrices
 from nnops._base.options import GridIndexing
+from nnops._base.tensor import is_placeholder
 from nnops._core.expression import Expr, where
-from nnops._runtime.devices import CPU, DeviceLike, chosen_device, default_dtype
+from nnops._runtime.devices import CPU, Device, DeviceLike, chosen_device, default_dtype
 from nnops._runtime.host import call_on_host
+from nnops._runtime.recording import resolved
 
 
 def _number(value: Any) -> Any:
@@ -39,12 +41,11 @@ def _line(index: Expr, start: Expr, step: Expr) -> Expr:
 
 @named
 def arange(
-    start: float,
-    /,
-    stop: float | None = None,
-    step: float = 1,
-    *,
+    start: float | Array,
+    stop: float | Array | None = None,
+    step: float | Array = 1,
     dtype: DTypeLike | None = None,
+    *,
     device: DeviceLike | None = None,
 ) -> Array:
     """Return evenly spaced values from `start` up to, but without, `stop`.
@@ -75,54 +76,90 @@ def arange(
     return mapped(_line, counting(size, target), head[0], np.diff(head)[0], dtype=dtype)
 
 
-@named
-def linspace(
-    start: complex,
-    stop: complex,
-    /,
-    num: int,
-    *,
-    dtype: DTypeLike | None = None,
-    device: DeviceLike | None = None,
-    endpoint: bool = True,
-) -> Array:
-    """Return `num` evenly spaced values from `start` to `stop`.
-
-    Parameters
-    ----------
-    start, stop : int, float or complex
-        The ends.
-    num : int
-        How many.
-    dtype : dtype, optional
-        By default, the default float or complex.
-    device : Device or str, optional
-        By default, the default device.
-    endpoint : bool
-        Whether `stop` is the last value, or the one after it.
-    """
-    start, stop, num = _number(start), _number(stop), arguments.integer("num", num, minimum=0)
-    target = chosen_device(device)
+def _between_numbers(start: Any, stop: Any, num: int, endpoint: bool, dtype: Any, target: Device) -> Array:
     working = default_dtype(target, complex128 if isinstance(start + stop, complex) else float64)
     dtype = dtype_on(target, dtype, working)
     if target is CPU:
         return _by_numpy(lambda: np.linspace(start, stop, num, endpoint, dtype=dtype), num, dtype)
     step = (stop - start) / max(num - endpoint, 1)
     values = mapped(_line, counting(num, target), working.type(start), working.type(step))
+    return _with_exact_ends(values, start, stop, endpoint, dtype)
+
+
+def _between_arrays(start: Array, stop: Array, num: int, endpoint: bool, dtype: Any) -> Array:
+    step = (stop - start) / max(num - endpoint, 1)
+    values = mapped(_line, reshape(counting(num, step._device), (num, *[1] * step.ndim)), start, step)
+    return _with_exact_ends(values, start, stop, endpoint, dtype_on(step._device, dtype, step.dtype))
+
+
+def _with_exact_ends(values: Array, start: ArrayLike, stop: ArrayLike, endpoint: bool, dtype: DType) -> Array:
     values[:1] = start
-    if endpoint and num > 1:
+    if endpoint and len(values) > 1:
         values[-1] = stop
     return (mapped("floor", values) if dtype.kind in "iu" else values).astype(dtype, copy=False)
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, Array):
+        return value.size == 1 and not is_placeholder(resolved(value._tensor))
+    return not isinstance(value, list | tuple) and getattr(value, "size", 1) == 1
+
+
+@overload
+def linspace(
+    start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, retstep: Literal[False] = False,
+    dtype: DTypeLike | None = None, axis: int = 0, *, device: DeviceLike | None = None,
+) -> Array: ...  # fmt: skip
+@overload
+def linspace(
+    start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, *, retstep: Literal[True],
+    dtype: DTypeLike | None = None, axis: int = 0, device: DeviceLike | None = None,
+) -> tuple[Array, Any]: ...  # fmt: skip
+@named
+def linspace(
+    start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, retstep: bool = False,
+    dtype: DTypeLike | None = None, axis: int = 0, *, device: DeviceLike | None = None,
+) -> Array | tuple[Array, Any]:  # fmt: skip
+    """Return `num` evenly spaced values from `start` to `stop`.
+
+    Parameters
+    ----------
+    start, stop : number or array_like
+        The ends. Arrays broadcast, and give a line for each pair of ends.
+    num : int
+        How many.
+    endpoint : bool
+        Whether `stop` is the last value, or the one after it.
+    retstep : bool
+        Whether to return the spacing too.
+    dtype : dtype, optional
+        By default, the default float or complex.
+    axis : int
+        Where the new axis goes among those of the ends.
+    device : Device or str, optional
+        By default, the default device, or that of ends with axes.
+    """
+    num = arguments.integer("num", num, minimum=0)
+    if _is_number(start) and _is_number(stop):
+        first, last = _number(start), _number(stop)
+        values = _between_numbers(first, last, num, endpoint, dtype, chosen_device(device))
+    else:
+        first, last = (asarray(end, device=device or end._device) for end in as_operands(start, stop))
+        common = default_dtype(first._device, floating(np.result_type(first.dtype, last.dtype)))
+        first, last = first.astype(common, copy=False), last.astype(common, copy=False)
+        values = _between_arrays(first, last, num, endpoint, dtype)
+    values = moveaxis(values, 0, axis) if axis else values
+    return (values, (last - first) / (num - endpoint if num > endpoint else math.nan)) if retstep else values
 
 
 @named
 def eye(
     n_rows: int,
-    n_cols: int | None = None,
     /,
-    *,
+    M: int | None = None,
     k: int = 0,
     dtype: DTypeLike | None = None,
+    *,
     device: DeviceLike | None = None,
 ) -> Array:
     """Return a matrix of zeros with ones on a diagonal.
@@ -131,7 +168,7 @@ def eye(
     ----------
     n_rows : int
         The height.
-    n_cols : int, optional
+    M : int, optional
         The width, by default the height.
     k : int
         Which diagonal: 0 is the main one, and those above it are positive.
@@ -140,7 +177,7 @@ def eye(
     device : Device or str, optional
         By default, the default device.
     """
-    result = zeros((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
+    result = zeros((n_rows, n_rows if M is None else M), dtype=dtype, device=device)
     k = arguments.integer("k", k)
     rows, columns = result.shape
     length = min(rows + min(k, 0), columns - max(k, 0))
@@ -164,7 +201,7 @@ def _triangle(x: Array, k: int, is_lower: bool) -> Array:
 
 
 @named
-def tril(x: ArrayLike, /, *, k: int = 0) -> Array:
+def tril(x: ArrayLike, /, k: int = 0) -> Array:
     """Return the matrices with zeros above a diagonal.
 
     Parameters
@@ -178,7 +215,7 @@ def tril(x: ArrayLike, /, *, k: int = 0) -> Array:
 
 
 @named
-def triu(x: ArrayLike, /, *, k: int = 0) -> Array:
+def triu(x: ArrayLike, /, k: int = 0) -> Array:
     """Return the matrices with zeros below a diagonal.
 
     Parameters
@@ -192,7 +229,9 @@ def triu(x: ArrayLike, /, *, k: int = 0) -> Array:
 
 
 @named
-def meshgrid(*arrays: ArrayLike, indexing: GridIndexing = "xy") -> tuple[Array, ...]:
+def meshgrid(
+    *arrays: ArrayLike, indexing: GridIndexing = "xy", sparse: bool = False, copy: bool = True
+) -> tuple[Array, ...]:
     """Return a grid's coordinates, one array for each of the vectors that span it.
 
     Parameters
@@ -201,6 +240,10 @@ def meshgrid(*arrays: ArrayLike, indexing: GridIndexing = "xy") -> tuple[Array, 
         The arrays, on one device.
     indexing : {"xy", "ij"}
         With "xy", the first two axes are swapped, as for images.
+    sparse : bool
+        If true, each array has size 1 along the others' axes.
+    copy : bool
+        If false, the results are views.
     """
     vectors, axes = as_arrays(*arrays), list(range(len(arrays)))
     if arguments.choice("indexing", indexing, get_args(GridIndexing)) == "xy" and len(axes) > 1:
@@ -209,4 +252,4 @@ def meshgrid(*arrays: ArrayLike, indexing: GridIndexing = "xy") -> tuple[Array, 
         reshape(v, [v.size if a == axis else 1 for a in range(len(axes))])
         for v, axis in zip(vectors, axes, strict=True)
     ]
-    return tuple(grid.copy() for grid in broadcast_arrays(*spread))
+    return tuple(grid.copy() if copy else grid for grid in (spread if sparse else broadcast_arrays(*spread)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import get_args
+from typing import get_args, overload
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from nnops._api.operands import (
     mapped,
     on_host,
     primitive,
+    stored,
 )
 from nnops._api.statistics import cumulative_sum, reduced
 from nnops._base import arguments
@@ -39,7 +40,9 @@ def _position(op: str, x: Array, axis: int | None, keepdims: bool) -> Array:
 
 
 @named
-def argmax(x: ArrayLike, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+def argmax(
+    x: ArrayLike, /, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False
+) -> Array:
     """Return the index of the first maximum, or of the first NaN. By default it is an index into the flat array.
 
     Parameters
@@ -50,12 +53,16 @@ def argmax(x: ArrayLike, /, *, axis: int | None = None, keepdims: bool = False) 
         By default, the array is flattened first.
     keepdims : bool
         Whether the reduced axes stay, with size 1.
+    out : Array, optional
+        Receives the result.
     """
-    return _position("argmax", as_array(x), axis, keepdims)
+    return stored(_position("argmax", as_array(x), axis, keepdims), out)
 
 
 @named
-def argmin(x: ArrayLike, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+def argmin(
+    x: ArrayLike, /, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False
+) -> Array:
     """Return the index of the first minimum, or of the first NaN. By default it is an index into the flat array.
 
     Parameters
@@ -66,12 +73,14 @@ def argmin(x: ArrayLike, /, *, axis: int | None = None, keepdims: bool = False) 
         By default, the array is flattened first.
     keepdims : bool
         Whether the reduced axes stay, with size 1.
+    out : Array, optional
+        Receives the result.
     """
-    return _position("argmin", as_array(x), axis, keepdims)
+    return stored(_position("argmin", as_array(x), axis, keepdims), out)
 
 
 @named
-def count_nonzero(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
+def count_nonzero(x: ArrayLike, /, axis: Ints | None = None, *, keepdims: bool = False) -> Array:
     """Count the elements that are not zero.
 
     Parameters
@@ -119,7 +128,7 @@ def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
 
 @named
 def searchsorted(
-    x1: ArrayLike, x2: ArrayLike, /, *, side: Side = "left", sorter: ArrayLike | None = None
+    x1: ArrayLike, x2: ArrayLike, /, side: Side = "left", sorter: ArrayLike | None = None
 ) -> Array:
     """Return where each value would go in a sorted vector.
 
@@ -147,9 +156,15 @@ def searchsorted(
     )
 
 
+@overload
+def where(condition: ArrayLike, /) -> tuple[Array, ...]: ...
+@overload
+def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array: ...
 @named
-def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """Choose from `x1` where the condition holds, and from `x2` elsewhere.
+def where(
+    condition: ArrayLike, x1: ArrayLike | None = None, x2: ArrayLike | None = None, /
+) -> Array | tuple[Array, ...]:
+    """Choose from `x1` where the condition holds, and from `x2` elsewhere. Without those two, it is `nonzero`.
 
     Parameters
     ----------
@@ -165,6 +180,10 @@ def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:
     >>> nn.where(nn.asarray([True, False]), 1.5, nn.zeros(2, dtype=nn.float32))
     Array([1.5, 0. ], dtype=float32, device='cpu')
     """
+    if x1 is None and x2 is None:
+        return nonzero(condition)
+    if x1 is None or x2 is None:
+        raise TypeError("give both x1 and x2, or neither")
     # Make it boolean first, so that its dtype doesn't affect the dtype of a scalar x1 or x2.
     if type(condition) is not Array or condition.dtype != bool_:
         condition = as_first(condition, x1, x2).astype(bool_, copy=False)

@@ -123,7 +123,7 @@ def unique_inverse(x: ArrayLike, /) -> UniqueInverseResult:
 
 
 @named
-def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
+def isin(x1: ArrayLike, x2: ArrayLike, /, assume_unique: bool = False, invert: bool = False) -> Array:
     """Say which elements of `x1` equal some element of `x2`, or with `invert`, none.
 
     Parameters
@@ -134,10 +134,14 @@ def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
         The second operand.
     invert : bool
         Whether to negate the answer.
+    assume_unique : bool
+        A promise that neither has repeats. It does not change the answer.
     """
     (elements, members), invert = as_arrays(x1, x2), arguments.flag("invert", invert)
     if elements._device is CPU:
-        return on_host(lambda a, b: np.isin(a, b, invert=invert), [elements, members], elements.shape, bool_)
+        return on_host(
+            lambda a, b: np.isin(a, b, assume_unique, invert), [elements, members], elements.shape, bool_
+        )
     # Signed and unsigned 64-bit integers would promote to a float, which rounds large values. Cast instead.
     if {elements.dtype.kind, members.dtype.kind} == {"i", "u"}:
         lowest, highest = np.iinfo(elements.dtype).min, np.iinfo(elements.dtype).max

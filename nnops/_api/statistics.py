@@ -9,17 +9,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnops._api.array import Array
-from nnops._api.creation import dtype_on, empty
-from nnops._api.manipulation import along, reshape, unless_scalar
-from nnops._api.operands import as_array, mapped, primitive
+from nnops._api.creation import dtype_on, empty, full
+from nnops._api.manipulation import along, broadcast_to, reshape, unless_scalar
+from nnops._api.operands import as_array, as_array_beside, as_first, mapped, primitive, scalar, stored
 from nnops._base import arguments
 from nnops._base.arguments import Ints, axis_indices
 from nnops._base.array_like import ArrayLike
-from nnops._base.dtypes import DType, floating, int64, require_real, uint64, widened
+from nnops._base.dtypes import DType, bool_, floating, int64, require_real, uint64, widened
 from nnops._base.errors import ShapeError, named
+from nnops._core import expression
 from nnops._core.expression import Expr, apply
 from nnops._core.indexing import problem as routines
-from nnops._core.reduce.problem import reduction
+from nnops._core.reduce.problem import reduced_shape, reduction
 
 
 def reduced(x: Array, op: str, axis: Ints | None, keepdims: bool, dtype: DType) -> Array:
@@ -30,18 +31,51 @@ def _total_dtype(x: Array, dtype: Any) -> DType:
     return dtype_on(x._device, dtype, {"b": int64, "i": int64, "u": uint64}.get(x.dtype.kind, x.dtype))
 
 
-def _total(x: Array, op: str, axis: Ints | None, dtype: Any, keepdims: bool) -> Array:
+def _mask(x: Array, where: ArrayLike) -> Array:
+    return broadcast_to(as_array_beside(x, where).astype(bool_, copy=False), x.shape)
+
+
+def masked(x: Array, where: ArrayLike, fill: Any) -> Array:
+    """`x`, with `fill` in place of the elements that a reduction's `where` leaves out."""
+    return x if where is True else mapped(expression.where, _mask(x, where), x, scalar(fill, x.dtype))
+
+
+def _total(
+    x: Array, op: str, axis: Ints | None, dtype: Any, keepdims: bool, initial: Any, where: ArrayLike
+) -> Array:
     dtype = _total_dtype(x, dtype)
-    return reduced(x, op, axis, keepdims, widened(dtype)).astype(dtype, copy=False)
+    total = reduced(masked(x, where, op == "multiply"), op, axis, keepdims, widened(dtype))
+    if initial is not None:
+        total = mapped(op, total, scalar(initial, total.dtype))
+    return total.astype(dtype, copy=False)
 
 
-def _count(x: Array, axis: Ints | None) -> int:
-    return math.prod(x.shape[a] for a in axis_indices(axis, x.ndim))
+def _count(x: Array, axis: Ints | None, keepdims: bool, where: ArrayLike) -> int | Array:
+    """How many elements go into each result."""
+    if where is True:
+        return math.prod(x.shape[a] for a in axis_indices(axis, x.ndim))
+    return reduced(_mask(x, where), "add", axis, keepdims, int64)
+
+
+def _shared_among(total: Array, count: float | Array, dtype: DType) -> Array:
+    """``total / count``, or NaN unless the count is positive."""
+    if isinstance(count, Array):
+        count = masked(count.astype(np.finfo(widened(floating(total.dtype))).dtype), count > 0, math.nan)
+    elif count <= 0:
+        count = math.nan
+    return mapped("divide", total, count, dtype=dtype)
 
 
 @named
 def sum(
-    x: ArrayLike, /, *, axis: Ints | None = None, dtype: DTypeLike | None = None, keepdims: bool = False
+    x: ArrayLike,
+    /,
+    axis: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: ArrayLike = True,
 ) -> Array:
     """Add the elements up.
 
@@ -55,18 +89,31 @@ def sum(
         Of the result, and of the arithmetic. By default that of `x`, with integers widened to 64 bits.
     keepdims : bool
         Whether the reduced axes stay, with size 1.
+    out : Array, optional
+        Receives the result.
+    initial : scalar, optional
+        One more element for each result.
+    where : array_like
+        Which elements count. It broadcasts to `x`.
 
     Examples
     --------
     >>> nn.sum(nn.ones((2, 3), dtype=nn.uint8), axis=1)
     Array([3, 3], dtype=uint64, device='cpu')
     """
-    return _total(as_array(x), "add", axis, dtype, keepdims)
+    return stored(_total(as_first(x, where), "add", axis, dtype, keepdims, initial, where), out)
 
 
 @named
 def prod(
-    x: ArrayLike, /, *, axis: Ints | None = None, dtype: DTypeLike | None = None, keepdims: bool = False
+    x: ArrayLike,
+    /,
+    axis: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: ArrayLike = True,
 ) -> Array:
     """Multiply the elements together.
 
@@ -80,13 +127,26 @@ def prod(
         Of the result, and of the arithmetic. By default that of `x`, with integers widened to 64 bits.
     keepdims : bool
         Whether the reduced axes stay, with size 1.
+    out : Array, optional
+        Receives the result.
+    initial : scalar, optional
+        One more element for each result.
+    where : array_like
+        Which elements count. It broadcasts to `x`.
     """
-    return _total(as_array(x), "multiply", axis, dtype, keepdims)
+    return stored(_total(as_first(x, where), "multiply", axis, dtype, keepdims, initial, where), out)
 
 
 @named
 def mean(
-    x: ArrayLike, /, *, axis: Ints | None = None, dtype: DTypeLike | None = None, keepdims: bool = False
+    x: ArrayLike,
+    /,
+    axis: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = True,
 ) -> Array:
     """Average the elements. No elements give NaN.
 
@@ -100,12 +160,15 @@ def mean(
         By default that of `x`, or the default float for integers.
     keepdims : bool
         Whether the reduced axes stay, with size 1.
+    out : Array, optional
+        Receives the result.
+    where : array_like
+        Which elements count. It broadcasts to `x`.
     """
-    x = as_array(x)
+    x = as_first(x, where)
     dtype = dtype_on(x._device, dtype, floating(x.dtype))
-    return mapped(
-        "divide", reduced(x, "add", axis, keepdims, widened(dtype)), _count(x, axis) or math.nan, dtype=dtype
-    )
+    total = reduced(masked(x, where, 0), "add", axis, keepdims, widened(dtype))
+    return stored(_shared_among(total, _count(x, axis, keepdims, where), dtype), out)
 
 
 def _squared_distance(x: Expr, centre: Expr) -> Expr:
@@ -113,18 +176,32 @@ def _squared_distance(x: Expr, centre: Expr) -> Expr:
     return apply("square", apply("absolute", difference) if difference.dtype.kind == "c" else difference)
 
 
-def _variance(x: Array, axis: Ints | None, correction: float, keepdims: bool) -> tuple[Array, DType]:
+def _variance(
+    x: Array, axis: Ints | None, dtype: Any, ddof: float, correction: float, keepdims: bool, where: ArrayLike
+) -> tuple[Array, DType]:
     """The variance before it is rounded, and the dtype to round it to."""
-    dtype = dtype_on(x._device, None, floating(x.dtype))
-    freedom = _count(x, axis) - arguments.real("correction", correction)
-    squares = mapped(_squared_distance, x, mean(x, axis=axis, dtype=widened(dtype), keepdims=True))
-    total = sum(squares, axis=axis, keepdims=keepdims)
-    return total / (freedom if freedom > 0 else math.nan), np.finfo(dtype).dtype
+    if arguments.real("ddof", ddof) and arguments.real("correction", correction):
+        raise ValueError("ddof and correction are two names for one option, so give only one")
+    dtype = dtype_on(x._device, dtype, floating(x.dtype))
+    working = widened(np.result_type(dtype, 1j) if x.dtype.kind == "c" else dtype)
+    freedom = _count(x, axis, keepdims, where) - (ddof or arguments.real("correction", correction))
+    squares = mapped(_squared_distance, x, mean(x, axis, working, keepdims=True, where=where))
+    total = sum(squares, axis, keepdims=keepdims, where=where)
+    return _shared_among(total, freedom, total.dtype), np.finfo(dtype).dtype
 
 
 @named
 def var(
-    x: ArrayLike, /, *, axis: Ints | None = None, correction: float = 0.0, keepdims: bool = False
+    x: ArrayLike,
+    /,
+    axis: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    correction: float = 0.0,
+    where: ArrayLike = True,
 ) -> Array:
     """Return the variance.
 
@@ -138,14 +215,31 @@ def var(
         Subtracted from the number of elements before dividing: 1 gives the unbiased estimate.
     keepdims : bool
         Whether the reduced axes stay, with size 1.
+    ddof : float
+        NumPy's name for `correction`.
+    dtype : dtype, optional
+        A float to compute in.
+    out : Array, optional
+        Receives the result.
+    where : array_like
+        Which elements count. It broadcasts to `x`.
     """
-    variance, dtype = _variance(as_array(x), axis, correction, keepdims)
-    return variance.astype(dtype, copy=False)
+    variance, dtype = _variance(as_first(x, where), axis, dtype, ddof, correction, keepdims, where)
+    return stored(variance.astype(dtype, copy=False), out)
 
 
 @named
 def std(
-    x: ArrayLike, /, *, axis: Ints | None = None, correction: float = 0.0, keepdims: bool = False
+    x: ArrayLike,
+    /,
+    axis: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    correction: float = 0.0,
+    where: ArrayLike = True,
 ) -> Array:
     """Return the standard deviation.
 
@@ -159,13 +253,42 @@ def std(
         Subtracted from the number of elements before dividing: 1 gives the unbiased estimate.
     keepdims : bool
         Whether the reduced axes stay, with size 1.
+    ddof : float
+        NumPy's name for `correction`.
+    dtype : dtype, optional
+        A float to compute in.
+    out : Array, optional
+        Receives the result.
+    where : array_like
+        Which elements count. It broadcasts to `x`.
     """
-    variance, dtype = _variance(as_array(x), axis, correction, keepdims)
-    return mapped("sqrt", variance, dtype=dtype)
+    variance, dtype = _variance(as_first(x, where), axis, dtype, ddof, correction, keepdims, where)
+    return stored(mapped("sqrt", variance, dtype=dtype), out)
+
+
+def _extreme(x: Array, op: str, axis: Ints | None, keepdims: bool, initial: Any, where: ArrayLike) -> Array:
+    require_real(x=x.dtype)
+    if initial is None:
+        if where is not True:
+            raise ValueError("where needs an initial value, as it may leave no element")
+        return reduced(x, op, axis, keepdims, x.dtype)
+    if not x.size:
+        return full(reduced_shape(x.shape, axis, keepdims), initial, dtype=x.dtype, device=x._device)
+    return mapped(
+        op, reduced(masked(x, where, initial), op, axis, keepdims, x.dtype), scalar(initial, x.dtype)
+    )
 
 
 @named
-def max(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
+def max(
+    x: ArrayLike,
+    /,
+    axis: Ints | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: ArrayLike = True,
+) -> Array:
     """Return the largest element. Any NaN gives NaN.
 
     Parameters
@@ -176,14 +299,26 @@ def max(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) ->
         The axes to reduce, by default all.
     keepdims : bool
         Whether the reduced axes stay, with size 1.
+    out : Array, optional
+        Receives the result.
+    initial : scalar, optional
+        One more element for each result.
+    where : array_like
+        Which elements count. It broadcasts to `x`.
     """
-    x = as_array(x)
-    require_real(x=x.dtype)
-    return reduced(x, "maximum", axis, keepdims, x.dtype)
+    return stored(_extreme(as_first(x, where), "maximum", axis, keepdims, initial, where), out)
 
 
 @named
-def min(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
+def min(
+    x: ArrayLike,
+    /,
+    axis: Ints | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: ArrayLike = True,
+) -> Array:
     """Return the smallest element. Any NaN gives NaN.
 
     Parameters
@@ -194,10 +329,14 @@ def min(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) ->
         The axes to reduce, by default all.
     keepdims : bool
         Whether the reduced axes stay, with size 1.
+    out : Array, optional
+        Receives the result.
+    initial : scalar, optional
+        One more element for each result.
+    where : array_like
+        Which elements count. It broadcasts to `x`.
     """
-    x = as_array(x)
-    require_real(x=x.dtype)
-    return reduced(x, "minimum", axis, keepdims, x.dtype)
+    return stored(_extreme(as_first(x, where), "minimum", axis, keepdims, initial, where), out)
 
 
 def _running(x: Array, op: str, axis: int | None, dtype: Any, include_initial: bool) -> Array:

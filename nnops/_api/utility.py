@@ -7,8 +7,8 @@ import numpy as np
 from nnops._api.array import Array
 from nnops._api.joining import concat
 from nnops._api.manipulation import along, broadcast_to
-from nnops._api.operands import as_array, as_arrays, as_first, as_operands, mapped
-from nnops._api.statistics import reduced
+from nnops._api.operands import as_array, as_arrays, as_first, as_operands, mapped, stored
+from nnops._api.statistics import masked, reduced
 from nnops._base import arguments
 from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
@@ -18,7 +18,15 @@ from nnops._core.expression import Expr, apply
 
 
 @named
-def all(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
+def all(
+    x: ArrayLike,
+    /,
+    axis: Ints | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = True,
+) -> Array:
     """Say whether every element is non-zero.
 
     Parameters
@@ -29,12 +37,24 @@ def all(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) ->
         The axes to reduce, by default all.
     keepdims : bool
         Whether the reduced axes stay, with size 1.
+    out : Array, optional
+        Receives the result.
+    where : array_like
+        Which elements count. It broadcasts to `x`.
     """
-    return reduced(as_array(x), "logical_and", axis, keepdims, bool_)
+    return stored(reduced(masked(as_first(x, where), where, True), "logical_and", axis, keepdims, bool_), out)
 
 
 @named
-def any(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) -> Array:
+def any(
+    x: ArrayLike,
+    /,
+    axis: Ints | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = True,
+) -> Array:
     """Say whether some element is non-zero.
 
     Parameters
@@ -45,17 +65,20 @@ def any(x: ArrayLike, /, *, axis: Ints | None = None, keepdims: bool = False) ->
         The axes to reduce, by default all.
     keepdims : bool
         Whether the reduced axes stay, with size 1.
+    out : Array, optional
+        Receives the result.
+    where : array_like
+        Which elements count. It broadcasts to `x`.
     """
-    return reduced(as_array(x), "logical_or", axis, keepdims, bool_)
+    return stored(reduced(masked(as_first(x, where), where, False), "logical_or", axis, keepdims, bool_), out)
 
 
 @named
 def diff(
     x: ArrayLike,
     /,
-    *,
-    axis: int = -1,
     n: int = 1,
+    axis: int = -1,
     prepend: ArrayLike | None = None,
     append: ArrayLike | None = None,
 ) -> Array:

@@ -11,7 +11,6 @@ import pytest
 from helpers import DATA, as_on, assert_close, assert_equal, dtype_on, normal, put, seq
 
 import nnops as nn
-from nnops._interop.numpy_protocols import FUNCTIONS
 
 
 def test_habits(device):
@@ -58,7 +57,7 @@ def test_operators_answer_other_array_api_libraries_in_kind():
     assert_equal(np.from_dlpack(y), np.full((2, 2), 4))
 
 
-# One call of each NumPy function that has a counterpart off the host. The rest take x alone.
+# Calls of NumPy's functions that have a counterpart off the host. tests/numpy_names has the rest.
 CALLS = dict(
     size="x, 1", result_type="x, 1j", can_cast="x, 'f4'", astype="x, 'f4'", full_like="x, 3", tril="x, 1",
     meshgrid="x[0], x[1], indexing='ij'", reshape="x, (-1, 2)", transpose="x, (1, 0)", moveaxis="x, 0, 1",
@@ -73,11 +72,18 @@ CALLS = dict(
 )  # fmt: skip
 
 
-@pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
-def test_numpy_functions_stay_on_the_device(device, function):
+ON_X_ALONE = """
+shape ndim iscomplexobj isrealobj copy zeros_like ones_like triu ravel matrix_transpose squeeze unstack real imag round
+nonzero count_nonzero argmin argsort unique_counts unique_inverse unique_all prod std max amax min amin all any
+"""
+
+
+@pytest.mark.parametrize("name", [*CALLS, *ON_X_ALONE.split()])
+def test_numpy_functions_stay_on_the_device(device, name):
+    function = getattr(np, name)
     a = normal((4, 4), dtype_on(device, np.float64))
     arrays = dict(x=a, gaps=np.where(np.eye(4), np.nan, a))
-    call = f"function({CALLS.get(function.__name__, 'x')})"
+    call = f"function({CALLS.get(name, 'x')})"
     expected = eval(call, dict(np=np, function=function, **arrays))
     result = eval(
         call, dict(np=np, function=function, **dict(zip(arrays, put(device, *arrays.values()), strict=True)))
@@ -117,14 +123,13 @@ def test_numpy_serves_the_rest_on_the_host(cl):
     assert_equal(held, a + 1)
     x = nn.asarray(a, device=cl)
     for call in (
-        lambda x: np.median(x, axis=0),
-        np.cbrt,
-        np.add.accumulate,
-        lambda x: np.sum(x, 0, initial=1),
+        np.sort_complex,
+        lambda x: np.exp(x, order="F"),
+        lambda x: np.pad(x, 1, "mean"),
     ):
         assert type(call(x)) is np.ndarray
         assert_equal(call(x), call(a))
-    assert np.cbrt(x, out=x) is x
+    assert np.cbrt(x, out=x, order="F") is x
     assert_equal(x, np.cbrt(a))
 
 

@@ -9,11 +9,13 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, is_numpys_own
 
 import nnops as nn
 
-DOCUMENTED = {name: getattr(nn, name) for name in nn.__all__ if callable(getattr(nn, name))}
+DOCUMENTED = {
+    name: getattr(nn, name) for name in nn.__all__ if callable(getattr(nn, name)) and not is_numpys_own(name)
+}
 PAGES = [
     page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()
 ]

@@ -88,6 +88,6 @@ def test_every_name_of_ours_exists():
     page = (ROOT / "docs" / "porting.md").read_text()
     ours = [line.split("|")[-2] for line in page.splitlines() if line.startswith("| ")]
     names = {name for cell in ours for name in re.findall(r"`([a-z]\w+)[`(]", cell)}
-    parameters = {"gamma", "beta", "eps", "alpha", "size", "pad_width", "normalized_shape", "if"}
+    parameters = {"gamma", "beta", "eps", "alpha", "pad_width", "normalized_shape", "if"}
     assert len(names) > 80
     assert names - set(nn.__all__) == parameters

@@ -8,7 +8,7 @@ import typing
 from pathlib import Path
 
 import pytest
-from helpers import DATA, heavy_peer
+from helpers import DATA, heavy_peer, is_numpys_own
 
 import nnops as nn
 from nnops._base import options
@@ -16,7 +16,11 @@ from nnops._core.map.activations import TABLE
 from nnops._core.resample.interpolation import ROUNDINGS
 
 ROOT = Path(nn.__file__).parent.parent
-FUNCTIONS = {name: value for name in nn.__all__ if inspect.isfunction(value := getattr(nn, name))}
+FUNCTIONS = {
+    name: value
+    for name in nn.__all__
+    if inspect.isfunction(value := getattr(nn, name)) and not is_numpys_own(name)
+}
 
 
 def every_operator():

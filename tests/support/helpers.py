@@ -25,6 +25,11 @@ INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uin
 DTYPES = ["bool", *INTEGERS, *FLOATS, "complex64", "complex128"]
 
 
+def is_numpys_own(name):
+    """Whether a public name is NumPy's object itself, as `nn.errstate` is."""
+    return name in vars(np) and getattr(nn, name) is vars(np)[name]
+
+
 def heavy_peer(name):
     """A library that the `test` extra leaves out. Without it a test skips, except under CI, where it fails."""
     return (importlib.import_module if os.environ.get("CI") else pytest.importorskip)(name)

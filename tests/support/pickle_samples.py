@@ -71,7 +71,10 @@ def _references():
     """Each public function and class, and each method, as a pickle refers to them."""
     for module in (nn, nn.linalg, nn.fft, nn.random, nnops.onnx):
         for name in module.__all__:
-            if callable(value := getattr(module, name)):
+            value = getattr(module, name)
+            if value is vars(np).get(name):  # NumPy's own, such as `errstate`
+                continue
+            if callable(value):
                 yield f"{module.__name__}.{name}", value
             for member, method in inspect.getmembers(value, inspect.isfunction) * inspect.isclass(value):
                 if member == "__call__" or not member.startswith("_"):

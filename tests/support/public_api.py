@@ -16,7 +16,7 @@ import nnops as nn
 import nnops.onnx
 from nnops._cli import _parser
 
-MODULES = (nn, nn.linalg, nn.fft, nn.random, nnops.onnx)
+MODULES = (nn, nn.linalg, nn.fft, nn.random, nn.lib.stride_tricks, nn.testing, nnops.onnx)
 # Python calls these for pickles, constructors and frozen dataclasses, which are checked in other ways.
 PLUMBING = {
     "__getstate__", "__setstate__", "__reduce__", "__getnewargs__", "__init__", "__new__", "__setattr__",
@@ -76,7 +76,9 @@ def _members(path, cls):
 
 
 def _facts(path, value):
-    if inspect.isclass(value):
+    if callable(value) and value is vars(np).get(path.removeprefix("nnops.")):
+        yield f"{path} is NumPy's own"
+    elif inspect.isclass(value):
         for base in value.__mro__[1:]:
             if base not in (object, abc.ABC) and (not _is_ours(base) or base.__name__ in nn.__all__):
                 yield f"{path} is a {base.__name__}"
