@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any, Self
 
 from nnops._api.decompositions import EigResult, QRResult, SlogdetResult, SVDResult
+from nnops._api.distributions import _Distributions
 from nnops._api.dtypes import FloatInfo, Info, IntegerInfo
 from nnops._api.sets import UniqueAllResult, UniqueCountsResult, UniqueInverseResult
 from nnops._graph.compiled import CompiledFunction
@@ -24,7 +25,7 @@ from nnops._runtime.profiling import ProfileEvent
 __all__ = [
     "CompiledFunction", "EigResult", "ExplainedStep", "FloatInfo", "Info", "IntegerInfo", "Omitted", "ProfileEvent",
     "QRResult", "SVDResult", "SlogdetResult", "TopKResult", "UniqueAllResult", "UniqueCountsResult",
-    "UniqueInverseResult", "_Layer",
+    "UniqueInverseResult", "_Distributions", "_Layer",
 ]  # fmt: skip
 
 # The private names in the pickles of nnops 0.1.0, under the module that they had then. Each resolves to today's class

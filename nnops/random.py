@@ -4,28 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from nnops._api.array import Array, wrap
 from nnops._api.creation import asarray, dtype_on
+from nnops._api.distributions import RandomState, _Distributions
 from nnops._api.indexing import take
 from nnops._base import arguments
 from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, float64, int64, widened
 from nnops._base.errors import DTypeError, UnsupportedError, named
+from nnops._base.missing import no_such_name
 from nnops._base.operand import broadcast_shapes
 from nnops._runtime.devices import Device, DeviceLike, chosen_device
 from nnops._runtime.host import call_on_host
 from nnops._runtime.recording import is_compiling
 
-__all__ = ["Generator", "default_rng"]
+__all__ = [
+    "Generator", "RandomState", "beta", "binomial", "chisquare", "choice", "default_rng", "dirichlet", "exponential",
+    "gamma", "geometric", "get_state", "gumbel", "laplace", "logistic", "lognormal", "multinomial",
+    "multivariate_normal", "negative_binomial", "normal", "pareto", "permutation", "poisson", "rand", "randint",
+    "randn", "random", "random_sample", "rayleigh", "seed", "set_state", "shuffle", "standard_cauchy",
+    "standard_normal", "standard_t", "triangular", "uniform", "vonmises", "weibull",
+]  # fmt: skip
 
 
-class Generator:
+class Generator(_Distributions[Array]):
     """A source of random arrays. Make one with `default_rng`.
 
     Its methods follow those of `numpy.random.Generator`. Each also takes a `device`, by default the generator's
@@ -216,3 +224,46 @@ def default_rng(seed: Any = None, *, device: DeviceLike | None = None) -> Genera
     True
     """
     return seed if isinstance(seed, Generator) else Generator(seed, device=device)
+
+
+# As in NumPy, the module's functions are the methods of one `RandomState`, which is not NumPy's own.
+_shared = RandomState()
+beta = _shared.beta
+binomial = _shared.binomial
+chisquare = _shared.chisquare
+choice = _shared.choice
+dirichlet = _shared.dirichlet
+exponential = _shared.exponential
+gamma = _shared.gamma
+geometric = _shared.geometric
+get_state = _shared.get_state
+gumbel = _shared.gumbel
+laplace = _shared.laplace
+logistic = _shared.logistic
+lognormal = _shared.lognormal
+multinomial = _shared.multinomial
+multivariate_normal = _shared.multivariate_normal
+negative_binomial = _shared.negative_binomial
+normal = _shared.normal
+pareto = _shared.pareto
+permutation = _shared.permutation
+poisson = _shared.poisson
+rand = _shared.rand
+randint = _shared.randint
+randn = _shared.randn
+random = _shared.random
+random_sample = _shared.random_sample
+rayleigh = _shared.rayleigh
+seed = _shared.seed
+set_state = _shared.set_state
+shuffle = _shared.shuffle
+standard_cauchy = _shared.standard_cauchy
+standard_normal = _shared.standard_normal
+standard_t = _shared.standard_t
+triangular = _shared.triangular
+uniform = _shared.uniform
+vonmises = _shared.vonmises
+weibull = _shared.weibull
+
+if not TYPE_CHECKING:  # which would take every name to exist
+    __getattr__ = partial(no_such_name, __name__)
