@@ -1,106 +1,88 @@
-"""Seeded random arrays. NumPy draws them on the host, so a seed gives NumPy's values on every device."""
+"""Seeded random arrays.
+
+By default NumPy draws them on the host, so a seed gives NumPy's values on every device. With `Philox`, kernels do.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnops._api.array import Array, wrap
+from nnops._api.array import Array
 from nnops._api.creation import asarray, dtype_on
-from nnops._api.distributions import RandomState, _Distributions
+from nnops._api.distributions import HostSampler, RandomState, _Distributions
 from nnops._api.indexing import take
+from nnops._api.philox import KernelSampler, Philox
 from nnops._base import arguments
 from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
-from nnops._base.dtypes import DType, float64, int64, widened
-from nnops._base.errors import DTypeError, UnsupportedError, named
+from nnops._base.dtypes import DType, float64, int64
+from nnops._base.errors import DTypeError, named
 from nnops._base.missing import no_such_name
-from nnops._base.operand import broadcast_shapes
 from nnops._runtime.devices import Device, DeviceLike, chosen_device
-from nnops._runtime.host import call_on_host
-from nnops._runtime.recording import is_compiling
 
 __all__ = [
-    "Generator", "RandomState", "beta", "binomial", "chisquare", "choice", "default_rng", "dirichlet", "exponential",
-    "gamma", "geometric", "get_state", "gumbel", "laplace", "logistic", "lognormal", "multinomial",
+    "Generator", "Philox", "RandomState", "beta", "binomial", "chisquare", "choice", "default_rng", "dirichlet",
+    "exponential", "gamma", "geometric", "get_state", "gumbel", "laplace", "logistic", "lognormal", "multinomial",
     "multivariate_normal", "negative_binomial", "normal", "pareto", "permutation", "poisson", "rand", "randint",
     "randn", "random", "random_sample", "rayleigh", "seed", "set_state", "shuffle", "standard_cauchy",
     "standard_normal", "standard_t", "triangular", "uniform", "vonmises", "weibull",
 ]  # fmt: skip
 
+Sampler: TypeAlias = HostSampler | KernelSampler
+
 
 class Generator(_Distributions[Array]):
-    """A source of random arrays. Make one with `default_rng`.
+    """A source of random arrays. Make one with `default_rng`, or from a `Philox`.
 
     Its methods follow those of `numpy.random.Generator`. Each also takes a `device`, by default the generator's
-    or else the default device, and always returns an `Array`.
+    or else the default device, and always returns an `Array`. With `Philox`, kernels draw the uniform, normal,
+    integer, exponential and Poisson numbers, and NumPy the rest.
     """
 
     def __init__(self, seed: Any = None, *, device: DeviceLike | None = None) -> None:
-        self._source: Any = np.random.default_rng(seed)
+        self._source: Any = seed if type(seed) is Philox else np.random.default_rng(seed)
         self._device = None if device is None else Device(device)
 
     def _home(self, device: DeviceLike | None) -> Device:
         return chosen_device(self._device if device is None else device)
 
-    def _draw(
-        self,
-        draw: Callable[..., Any],
-        parameters: tuple[Any, ...],
-        size: Ints | None,
-        dtype: DType,
-        home: Device,
-    ) -> Array:
-        if is_compiling():
-            raise UnsupportedError(
-                "a compiled function would repeat one draw. Draw outside it, and pass the array in."
-            )
-        values = [np.asarray(value) if isinstance(value, Array) else value for value in parameters]
-        shape = broadcast_shapes(*map(np.shape, values)) if size is None else arguments.as_shape(size)
-        return wrap(home, *call_on_host(home, lambda: draw(*values, size=shape), (), [(shape, dtype)]))
-
-    def _floats(
-        self,
-        draw: Callable[..., Any],
-        parameters: tuple[Any, ...],
-        size: Ints | None,
-        dtype: Any,
-        device: DeviceLike | None,
-    ) -> Array:
+    def _sampler(self, size: Ints | None, dtype: Any, default: DType, device: DeviceLike | None) -> Sampler:
         home = self._home(device)
-        chosen = dtype_on(home, dtype, float64)
-        if chosen.kind != "f":
+        chosen = dtype_on(home, dtype, default)
+        if default.kind == "f" and chosen.kind != "f":
             raise DTypeError(f"dtype must be a real float, got {chosen}")
-        return self._draw(
-            lambda *values, size: draw(chosen, *values, size=size), parameters, size, chosen, home
-        )
+        if type(self._source) is Philox:
+            return KernelSampler(self._source, home, size, chosen)
+        return HostSampler(self._on_host, home, size, chosen)
+
+    def _floats(self, size: Ints | None, dtype: Any, device: DeviceLike | None) -> Sampler:
+        return self._sampler(size, dtype, float64, device)
 
     @named
     def random(
         self, size: Ints | None = None, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
     ) -> Array:
         """Return floats drawn evenly from 0 up to, but without, 1."""
-
-        def draw(chosen: DType, size: Any) -> Any:
-            values = self._source.random(size, widened(chosen))
-            return (
-                values if chosen == values.dtype else np.floor(values * 2048) / 2048
-            )  # rounding could reach 1
-
-        return self._floats(draw, (), size, dtype, device)
+        return self._floats(size, dtype, device).random()
 
     @named
     def standard_normal(
         self, size: Ints | None = None, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
     ) -> Array:
         """Return normal floats with mean 0 and standard deviation 1."""
-        return self._floats(
-            lambda chosen, size: self._source.standard_normal(size, widened(chosen)), (), size, dtype, device
-        )
+        return self._floats(size, dtype, device).standard_normal()
+
+    @named
+    def standard_exponential(
+        self, size: Ints | None = None, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
+    ) -> Array:
+        """Return floats from the exponential distribution with mean 1."""
+        return self._floats(size, dtype, device).standard_exponential()
 
     @named
     def normal(
@@ -113,13 +95,7 @@ class Generator(_Distributions[Array]):
         device: DeviceLike | None = None,
     ) -> Array:
         """Return normal floats with mean `loc` and standard deviation `scale`."""
-        return self._floats(
-            lambda _, *values, size: self._source.normal(*values, size=size),
-            (loc, scale),
-            size,
-            dtype,
-            device,
-        )
+        return self._floats(size, dtype, device).normal(loc, scale)
 
     @named
     def uniform(
@@ -132,13 +108,26 @@ class Generator(_Distributions[Array]):
         device: DeviceLike | None = None,
     ) -> Array:
         """Return floats drawn evenly between `low` and `high`."""
-        return self._floats(
-            lambda _, *values, size: self._source.uniform(*values, size=size),
-            (low, high),
-            size,
-            dtype,
-            device,
-        )
+        return self._floats(size, dtype, device).uniform(low, high)
+
+    @named
+    def exponential(
+        self,
+        scale: ArrayLike = 1.0,
+        size: Ints | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> Array:
+        """Return floats from the exponential distribution with mean `scale`."""
+        return self._floats(size, dtype, device).exponential(scale)
+
+    @named
+    def poisson(
+        self, lam: ArrayLike = 1.0, size: Ints | None = None, *, device: DeviceLike | None = None
+    ) -> Array:
+        """Return counts from the Poisson distribution with mean `lam`."""
+        return self._sampler(size, int64, int64, device).poisson(lam)
 
     @named
     def integers(
@@ -152,11 +141,8 @@ class Generator(_Distributions[Array]):
         device: DeviceLike | None = None,
     ) -> Array:
         """Return integers from `low` up to `high`, or from zero up to `low`. `endpoint` includes the last."""
-        home = self._home(device)
-        chosen, bounds = dtype_on(home, dtype, int64), (0, low) if high is None else (low, high)
-        return self._draw(
-            partial(self._source.integers, dtype=chosen, endpoint=endpoint), bounds, size, chosen, home
-        )
+        bounds = (0, low) if high is None else (low, high)
+        return self._sampler(size, dtype, int64, device).integers(*bounds, endpoint)
 
     def _pick(
         self, a: ArrayLike, axis: int, device: DeviceLike | None, draw: Callable[[int, Device], Array]
@@ -174,7 +160,7 @@ class Generator(_Distributions[Array]):
             x,
             axis,
             device,
-            lambda n, home: self._draw(lambda size: self._source.permutation(n), (), n, int64, home),
+            lambda n, home: HostSampler(self._on_host, home, n, int64).permutation(n),
         )
 
     @named
@@ -183,7 +169,7 @@ class Generator(_Distributions[Array]):
         if isinstance(x, Array):
             x[...] = self.permutation(x, axis)
         else:
-            self._source.shuffle(x, axis)
+            self._on_host.shuffle(x, axis)
 
     @named
     def choice(
@@ -202,9 +188,7 @@ class Generator(_Distributions[Array]):
             a,
             axis,
             device,
-            lambda n, home: self._draw(
-                partial(self._source.choice, n, replace=replace, p=weights), (), size, int64, home
-            ),
+            lambda n, home: HostSampler(self._on_host, home, size, int64).choice(n, replace, weights),
         )
 
 
@@ -214,7 +198,7 @@ def default_rng(seed: Any = None, *, device: DeviceLike | None = None) -> Genera
     Parameters
     ----------
     seed : int, optional
-        Or anything else that `numpy.random.default_rng` takes. By default, fresh entropy.
+        Or a `Philox`, or anything else that `numpy.random.default_rng` takes. By default, fresh entropy.
     device : Device or str, optional
         Where its arrays go.
 

@@ -1,39 +1,103 @@
-"""Random numbers that NumPy draws on the host: the less common distributions, and the legacy `RandomState`."""
+"""Random numbers that NumPy draws on the host. The legacy `RandomState` is here too."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnops._api.array import Array
+from nnops._api.array import Array, wrap
 from nnops._api.creation import asarray
 from nnops._api.indexing import take
-from nnops._base.arguments import Ints
+from nnops._api.philox import Philox, host_generator
+from nnops._base.arguments import Ints, as_shape
 from nnops._base.array_like import ArrayLike
+from nnops._base.dtypes import DType, widened
 from nnops._base.errors import UnsupportedError, named
 from nnops._base.nesting import map_leaves
+from nnops._base.operand import broadcast_shapes
 from nnops._runtime.devices import Device, DeviceLike, chosen_device
+from nnops._runtime.host import call_on_host
 from nnops._runtime.recording import is_compiling
 
 Drawn = TypeVar("Drawn")
 
 
+class HostSampler:
+    """Draws one array of a `size` with NumPy's generator, and moves it to a device."""
+
+    def __init__(self, source: np.random.Generator, device: Device, size: Ints | None, dtype: DType) -> None:
+        self._source: Any = source
+        self._device, self._size, self._dtype = device, size, dtype
+
+    def _draw(self, draw: Callable[..., Any], *parameters: Any) -> Array:
+        values = [np.asarray(value) if isinstance(value, Array) else value for value in parameters]
+        shape = broadcast_shapes(*map(np.shape, values)) if self._size is None else as_shape(self._size)
+        drawn = call_on_host(self._device, lambda: draw(*values, size=shape), (), [(shape, self._dtype)])
+        return wrap(self._device, *drawn)
+
+    def random(self) -> Array:
+        def draw(size: Any) -> Any:
+            values = self._source.random(size, widened(self._dtype))
+            return (
+                values if self._dtype == values.dtype else np.floor(values * 2048) / 2048
+            )  # rounding could reach 1
+
+        return self._draw(draw)
+
+    def standard_normal(self) -> Array:
+        return self._draw(functools.partial(self._source.standard_normal, dtype=widened(self._dtype)))
+
+    def standard_exponential(self) -> Array:
+        return self._draw(functools.partial(self._source.standard_exponential, dtype=widened(self._dtype)))
+
+    def uniform(self, low: Any, high: Any) -> Array:
+        return self._draw(self._source.uniform, low, high)
+
+    def normal(self, loc: Any, scale: Any) -> Array:
+        return self._draw(self._source.normal, loc, scale)
+
+    def exponential(self, scale: Any) -> Array:
+        return self._draw(self._source.exponential, scale)
+
+    def poisson(self, lam: Any) -> Array:
+        return self._draw(self._source.poisson, lam)
+
+    def integers(self, low: Any, high: Any, endpoint: bool) -> Array:
+        return self._draw(
+            functools.partial(self._source.integers, dtype=self._dtype, endpoint=endpoint), low, high
+        )
+
+    def permutation(self, count: int) -> Array:
+        return self._draw(lambda size: self._source.permutation(count))
+
+    def choice(self, count: int, replace: bool, chances: Any) -> Array:
+        return self._draw(functools.partial(self._source.choice, count, replace=replace, p=chances))
+
+
 class _Distributions(Generic[Drawn]):
     """The methods that `Generator` and `RandomState` have in common."""
 
-    _source: Any  # NumPy's generator
+    _source: Any  # NumPy's generator, or a Philox
     _device: Device | None
 
-    def _values(self, method: str, *parameters: Any) -> Any:
+    @property
+    def _on_host(self) -> Any:
+        """NumPy's generator, for one draw."""
         if is_compiling():
             raise UnsupportedError(
-                "a compiled function would repeat one draw. Draw outside it, and pass the array in."
+                "a compiled function would repeat one draw. Draw outside it and pass the array in, or draw uniform, "
+                "normal, integer, exponential or Poisson numbers from nn.random.Generator(nn.random.Philox(seed))."
             )
+        return host_generator(self._source) if type(self._source) is Philox else self._source
+
+    def _values(self, method: str, *parameters: Any) -> Any:
+        draw = getattr(self._on_host, method)
         on_host = map_leaves(lambda leaf: np.asarray(leaf)[()] if type(leaf) is Array else leaf, parameters)
-        return getattr(self._source, method)(*on_host)
+        return draw(*on_host)
 
     def _placed(self, values: Any, device: DeviceLike | None) -> Any:
         return asarray(values, device=chosen_device(self._device if device is None else device))

@@ -115,7 +115,7 @@ def _generator_of(value: Any) -> Any:
     if isinstance(value, types.MethodType | types.BuiltinMethodType):
         value = value.__self__
     if isinstance(value, Generator):
-        return value._source
+        value = value._source  # which counts only if it is NumPy's: Philox draws anew in each call
     kinds: tuple[type, ...] = (random.Random,)
     if "numpy.random" in sys.modules:  # it is slow to import, and until then there are none of its generators
         kinds += (np.random.Generator, np.random.RandomState, np.random.BitGenerator)

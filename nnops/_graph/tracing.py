@@ -24,7 +24,7 @@ from nnops._core.convolution.problem import Convolution
 from nnops._core.indexing.problem import HostCall
 from nnops._core.map.problem import Map, elementwise, identity
 from nnops._core.reduce.problem import Reduce
-from nnops._lowering.graph import Graph, Node, copying, flat_layout, is_known, is_whole, mapping
+from nnops._lowering.graph import Graph, Node, copying, flat_layout, is_known, is_pure, is_whole, mapping
 from nnops._runtime.constants import memory_of
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import require_data, run
@@ -119,7 +119,7 @@ class Tracer(Trace):
         if targets and not any(out.size for out in record.outs):
             return
         can_hold_values = not is_partial or targets[0].values is not None or targets[0] in self._blank
-        if can_hold_values and all(map(is_known, inputs)):
+        if can_hold_values and is_pure(problem) and all(map(is_known, inputs)):
             return self._fold(record, inputs)
         self._private.difference_update(x.buffer for x in inputs if type(x) is Strided)
         if is_partial and (constant := targets[0]).values is not None:

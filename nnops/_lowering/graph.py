@@ -11,6 +11,7 @@ from nnops._base.operand import Operand, contiguous
 from nnops._base.tensor import HostArray, Strided, Symbol, Tensor, View, is_placeholder, operand_of, rebased
 from nnops._core.backend import Plan, Problem
 from nnops._core.expression import Expr, placeholder
+from nnops._core.indexing.problem import HostCall
 from nnops._core.map.problem import Map
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.host import download, transfer
@@ -67,7 +68,8 @@ class Graph:
     def drop_dead_nodes(self) -> None:
         live, kept = self.visible, []
         for node in reversed(self.nodes):
-            if not node.outs or live.intersection(node.writes):  # a check has no result
+            # A check has no result.
+            if not node.outs or not is_pure(node.problem) or live.intersection(node.writes):
                 kept.append(node)
                 live.update(node.reads)
         self.nodes = kept[::-1]
@@ -143,6 +145,10 @@ def is_whole(view: Strided) -> bool:
     """Whether a view with no repeated element covers its symbol."""
     layout: Operand = view.buffer.layout
     return view.size == layout.size and view.dtype == layout.dtype
+
+
+def is_pure(problem: Problem) -> bool:
+    return type(problem) is not HostCall or problem.is_pure
 
 
 def is_copy(node: Node) -> bool:

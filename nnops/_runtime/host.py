@@ -50,11 +50,12 @@ def _recorded(
     compute: Callable[..., Sequence[Tensor]],
     inputs: Sequence[Tensor],
     layouts: Sequence[Operand],
+    is_pure: bool = True,
 ) -> list[View]:
     outs = [new_placeholder(device, layout) for layout in layouts]
     if device is CPU:
         trace.inherit(inputs, outs)
-    problem = HostCall(layouts[0] if layouts else contiguous((), bool_), name)
+    problem = HostCall(layouts[0] if layouts else contiguous((), bool_), name, is_pure)
     step = host_step(device, problem, HostPlan(device, compute))
     trace.add(Record(trace.operator() or name, device, step, inputs, outs))
     return [*outs]
@@ -124,6 +125,7 @@ def call_on_host(
     function: Callable[..., Any],
     inputs: Sequence[Tensor],
     results: Sequence[tuple[Shape, DType]],
+    is_pure: bool = True,
 ) -> list[View]:
     """`results` gives the shape and dtype of each array that the function returns, for when it isn't called."""
     layouts = [contiguous(shape, default_dtype(device, dtype)) for shape, dtype in results]
@@ -132,7 +134,7 @@ def call_on_host(
     compute, trace = partial(_computed, device, function, layouts), recording.get()
     if trace is None:
         return compute(*inputs)
-    return _recorded(trace, device, trace.operator(), compute, inputs, layouts)
+    return _recorded(trace, device, trace.operator(), compute, inputs, layouts, is_pure)
 
 
 def check_values(device: Device, tensor: View, check: Callable[[View], Any]) -> None:

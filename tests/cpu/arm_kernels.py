@@ -190,6 +190,13 @@ def test_reductions_of_maps(axis):
 
 
 @any_kernel
+def test_random_numbers():
+    x = np.asarray(nn.random.Generator(nn.random.Philox(0)).standard_normal(10_001, np.float32))
+    assert abs(x.mean()) < 0.04
+    assert abs(x.std() - 1) < 0.03
+
+
+@any_kernel
 def test_stacked_products():
     a, b = normal((3, 17, 9)), normal((3, 21, 9))
     assert_close(nn.compile(nn.matmul)(a, b.mT), a.astype(np.float64) @ b.mT, np.float32)

@@ -41,6 +41,8 @@ def calls():
     ]
     yield lambda: [nn.compile(lambda x: nn.conv2d(x * x[:, :1, :1], w[:, :1, :1]))(x)]
     yield lambda: [nn.softmax(x, axis=1)]
+    yield lambda: [nn.random.Generator(nn.random.Philox(0)).random(37, np.float32)]
+    yield lambda: [nn.random.Generator(nn.random.Philox(0)).poisson(np.arange(37.0))]
     yield lambda: nn.compile(lambda x: (x.sum(axis=(0, 1, 2)), x.sum()))(x)
     yield lambda: [nn.compile(nn.matmul)(normal((2, 17, 5)), normal((2, 5, 19)))]
     for weights, options in [

@@ -101,6 +101,11 @@ def epilogues():
         nn.compile(lambda x, residual, layer=layer: nn.prelu(layer(x) + residual, slopes))(x, residual)
 
 
+def draws():
+    rng = nn.random.Generator(nn.random.Philox(0), device="cl")
+    rng.random(7, np.float32), rng.poisson([3.0, 30.0, 11.0])
+
+
 def few():
     convolve("32x32x16, 4x4 an item$|1x4, 4 filters", (1, 2, 2, 2), (4, 3, 3, 2))
     nn.space_to_batch_nd(*put("cl", normal((1, 3, 2))), (2,), ((0, 1),))
@@ -108,7 +113,18 @@ def few():
 
 GROUPS = {
     group.__name__: group
-    for group in (gemm, windows, ranks_and_integers, tensors, arrays, operators, products, epilogues, few)
+    for group in (
+        gemm,
+        windows,
+        ranks_and_integers,
+        tensors,
+        arrays,
+        operators,
+        products,
+        epilogues,
+        draws,
+        few,
+    )
 }
 
 
