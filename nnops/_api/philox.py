@@ -51,6 +51,11 @@ class Philox:
     False
     """
 
+    _key: list[int]
+    _draws: int
+    # The trace that seeded it. A function that does so starts it afresh in each call, so its draws are constants.
+    _seeded_in: Callable[[], object]
+
     def __init__(self, seed: Any = None) -> None:
         sequence = seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
         self.__setstate__({"format": PICKLE_FORMAT, "key": sequence.generate_state(2).tolist(), "draws": 0})
@@ -68,11 +73,8 @@ class Philox:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_known_format("Philox", state, PICKLE_FORMAT)
-        self._key: list[int] = state["key"]
-        self._draws: int = state["draws"]
-        self._lock = threading.Lock()
-        # A function that seeds its own generator starts it afresh in each call, so its draws are constants.
-        self._seeded_in: Callable[[], object] = lambda: None
+        self._key, self._draws = state["key"], state["draws"]
+        self._lock, self._seeded_in = threading.Lock(), lambda: None
 
 
 def host_generator(source: Philox) -> np.random.Generator:
@@ -159,8 +161,8 @@ class KernelSampler:
         last = self._parameter(_within("high", high, least + beyond, most + beyond) - beyond, self._dtype)
         shape = self._shape(first, last)
         if isinstance(first, np.generic) and isinstance(last, np.generic):
-            _require_order(first > last)
-            is_narrow = int(last) - int(first) < 2**32  # type: ignore[call-overload]
+            _require_order(first.item() > last.item())
+            is_narrow = last.item() - first.item() < 2**32
         else:
             crossed = run(self._device, elementwise, ("greater",), (first, last))
             check_values(

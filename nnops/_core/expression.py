@@ -37,6 +37,11 @@ class Expr:
         whole = hashlib.blake2b(own + b"".join([arg.digest for arg in self.args]), digest_size=16)
         object.__setattr__(self, "digest", whole.digest())
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The pickled explanations of nnops 0.1.0 hold expressions that have no digest."""
+        vars(self).update(state)
+        self.__post_init__()
+
     def __eq__(self, other: object) -> bool:
         return type(other) is Expr and self.digest == other.digest
 
