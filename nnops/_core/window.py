@@ -29,6 +29,26 @@ class Axis(NamedTuple):
         """How many inputs, padding included, so many neighbouring outputs read across."""
         return (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
+    def tile_count(self, outputs: int) -> int:
+        """Of tiles whose outputs are a dilation apart: a dilated layer is an undilated one on interleaved grids."""
+        blocks, rest = divmod(self.out, outputs * self.dilation)
+        return blocks * self.dilation + min(rest, self.dilation)
+
+    @property
+    def share_inside(self) -> float:
+        """About how many of all the windows' taps fall on the input rather than on padding."""
+
+        def outside(padding: int) -> float:
+            taps = min(self.kernel, ceil_div(padding, self.dilation))  # that ever fall on this side's
+            whole = min(
+                max((padding - self.out * self.stride) // self.dilation + 1, 0), taps
+            )  # that always do
+            mean = padding - (whole + taps - 1) * self.dilation / 2
+            return whole * self.out + (taps - whole) * mean / self.stride
+
+        after = max(self.span(self.out) - self.before - self.size, 0)
+        return max(1 - (outside(self.before) + outside(after)) / (self.out * self.kernel), 0)
+
 
 UNIT = Axis(1, 1, 1, 1, 0, 0, 1)  # stands in for an axis that a problem lacks
 

@@ -159,18 +159,34 @@ def test_gemm_across_its_blocks_and_slices(pixels, depth, layout):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "stride"), [((3, 3), (2, 2)), ((5, 5), (1, 1)), ((7, 3), (1, 2))], ids=str
+    ("kernel", "stride"), [((3, 3), (2, 2)), ((5, 5), (1, 1)), ((7, 3), (1, 2)), ((1, 9), (1, 1))], ids=str
 )
 @settings(max_examples=40)
 @given(
-    size=st.tuples(st.integers(7, 12), st.integers(7, 40)),
+    size=st.tuples(st.integers(7, 12), st.integers(9, 40)),
     channels=st.integers(9, 40),
     padding=st.tuples(sides, sides),
+    dilation=st.tuples(*[st.sampled_from([1, 1, 2, 3, 11])] * 2),
     layout=layouts,
 )
-def test_sliding_depthwise_on_any_geometry(kernel, stride, size, channels, padding, layout):
+def test_sliding_depthwise_on_any_geometry(kernel, stride, size, channels, padding, dilation, layout):
     x, w = small_integers((2, *size, channels)), small_integers((channels, *kernel, 1))
-    check("direct", x, w, assert_equal, layout, stride=stride, padding=padding, groups=channels)
+    padding = [[side + (d - 1) * k // 2 for side in p] for p, d, k in zip(padding, dilation, kernel, strict=True)]
+    geometry = dict(stride=stride, padding=padding, dilation=dilation, groups=channels)
+    assert any("sliding" in config for config in check("direct", x, w, assert_equal, layout, **geometry))
+
+
+@pytest.mark.parametrize(("machine", "group"), [("avx2", 2), ("avx2", 8), ("avx512", 4)])
+def test_narrow_groups_share_a_vector(machine, group):
+    with pretending(machine):
+        for channels, width, dilation in itertools.product([16, 16 + group, 48], [3, 16], [1, 2]):
+            x, w = small_integers((2, 5, width, channels)), small_integers((channels, 3, 3, group))
+            geometry = dict(padding=((2, 1), (1, 2)), dilation=(dilation,) * 2, groups=channels // group)
+            check("direct", x, w, assert_equal, **geometry)
+        x[..., 0] = np.nan
+        y = nn.conv2d(x, w, groups=channels // group, algorithm="direct")
+        assert np.isnan(y[..., :group]).all()
+        assert not np.isnan(y[..., group:]).any()
 
 
 @settings(max_examples=150)

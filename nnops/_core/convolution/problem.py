@@ -119,6 +119,15 @@ class Convolution(Problem):
         return all((a.kernel, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in self.axes)
 
     @property
+    def is_dilated(self) -> bool:
+        return any(axis.dilation > 1 and axis.kernel > 1 for axis in self.axes)
+
+    @property
+    def share_inside(self) -> float:
+        """About how many of the products are with the input rather than with padding."""
+        return math.prod(axis.share_inside for axis in self.axes)
+
+    @property
     def plane(self) -> int:
         """From one filter of the result to the next: an image's pixels with channels first, or else 1."""
         return 1 if self.y.strides[-1] == 1 or self.y.is_contiguous else math.prod(self.y.shape[1:-1])

@@ -10,7 +10,6 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from nnops._core.convolution.problem import Convolution, unless_plain_2d
-from nnops._core.window import Axis
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
 
@@ -66,12 +65,6 @@ def output_tiles(problem: Convolution) -> list[tuple[int, int]]:
     shapes = [(a, b) for a in down for b in across if a == b or kernel[0] != kernel[1]]
     rounding = 2**-24 * math.sqrt(4 + problem.group_channels / 10)  # of the transforms, and of one long sum
     return [s for s in shapes if rounding * math.prod(map(_amplification, s, kernel)) <= _ERROR_LIMIT]
-
-
-def tile_count(axis: Axis, outputs: int) -> int:
-    """A dilated layer is an undilated one on each of `dilation` interleaved grids."""
-    blocks, rest = divmod(axis.out, outputs * axis.dilation)
-    return blocks * axis.dilation + min(rest, axis.dilation)
 
 
 def refusal(problem: Convolution) -> str | None:

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from nnops._core.convolution.problem import Convolution
-from nnops._core.convolution.winograd import tile_count
 from nnops._core.window import Axis
 from nnops.cl.driver.launch import Sizes, divisor
 
@@ -36,7 +35,7 @@ class Patches(NamedTuple):
         """How many patches there are, the gap between a patch's outputs, and the step between its inputs."""
         gap = axis.dilation if self.share and outputs > 1 else 1
         return (
-            tile_count(axis._replace(dilation=gap), outputs),
+            axis._replace(dilation=gap).tile_count(outputs),
             gap,
             axis.dilation if self.share else axis.stride,
         )

@@ -1,17 +1,24 @@
-"""Depthwise convolution: each lane of a vector is one output channel."""
+"""Depthwise convolution, and that of groups no wider than a vector: each lane is one channel."""
 
+import functools
 from typing import NamedTuple
+
+import numpy as np
 
 from nnops._base.operand import ceil_div, round_up
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm
 from nnops._core.convolution.problem import Convolution, unless_depthwise
+from nnops._core.window import Axis
 from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layout_cycles
 from nnops.cpu.convolution.quantized import QuantizedOperands, float_sums
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.pool import Kernel
+from nnops.cpu.runtime.tasks import even_band, threads_for
 
-_MIN_CHUNK = 16  # in tiles
+_MAX_SLIDING_SIDE, _MAX_SLIDING_TAPS = 31, 1024
+_WEIGHTS_IN_REGISTERS = 7  # of one row of a window
+_PART_STEP = 32  # channels: threads that share a tile don't share cache lines
 
 
 class Tile(NamedTuple):
@@ -26,23 +33,45 @@ class Tile(NamedTuple):
         return f"{self.rows}x{self.columns}x{self.lanes}{', sliding' if self.slides else ''}"
 
 
+def _can_slide(problem: Convolution) -> bool:
+    """Sliding compiles the window in, so it is kept to the windows that networks use."""
+    axes = [axis for axis in problem.axes if (axis.kernel, axis.stride) != (1, 1)]
+    return (
+        problem.group_filters == problem.group_channels
+        and 1 < problem.taps <= _MAX_SLIDING_TAPS
+        and all(3 <= axis.kernel <= _MAX_SLIDING_SIDE and axis.stride <= 2 for axis in axes)
+        and (len(axes) == 1 or all(axis.kernel % 2 for axis in axes))
+    )
+
+
 def tiles(problem: Convolution) -> list[Tile]:
-    host, axes = target.host(), problem.axes
+    host, width = target.host(), problem.columns.kernel
     lanes = host.lanes(float_sums(problem))
     found = [Tile(1, 7, lanes, False)]
-    # Sliding compiles the window in, so it is kept to the windows that networks use.
-    if problem.group_filters == 1 and all(
-        a.kernel in (3, 5, 7) and a.stride <= 2 and a.dilation == 1 for a in axes
-    ):
-        for rows, columns in ((1, 7), (2, 4), (2, 7)):
-            if rows * (columns + problem.columns.kernel) + 1 <= host.vector_registers:
-                found.append(Tile(rows, columns, lanes, True))
-    return found
+    if not _can_slide(problem):
+        return found
+    if width > _WEIGHTS_IN_REGISTERS:
+        return found + [Tile(1, 7, lanes, True)] * (problem.columns.stride == 1)
+    shapes = ((1, 7), (2, 4), (2, 7)) if problem.rows.kernel > 1 else ((1, 7),)
+    fitting = [
+        (rows, columns) for rows, columns in shapes if rows * (columns + width) < host.vector_registers
+    ]
+    return found + [Tile(*shape, lanes, True) for shape in fitting]
+
+
+def _spaced(axis: Axis, tile: Tile) -> Axis:
+    """The axis with the spacing of a tile's outputs as its dilation. Only outputs a dilation apart share inputs."""
+    return axis if tile.slides else axis._replace(dilation=1)
+
+
+def _tile_counts(problem: Convolution, tile: Tile) -> tuple[int, int]:
+    rows, columns = _spaced(problem.rows, tile), _spaced(problem.columns, tile)
+    return rows.tile_count(tile.rows), columns.tile_count(tile.columns)
 
 
 def cycles(problem: Convolution, tile: Tile) -> float:
     rows, columns, outputs = problem.rows, problem.columns, tile.rows * tile.columns
-    loads = outputs * problem.taps
+    loads = outputs * problem.taps * (tile.lanes if problem.group_filters > problem.group_channels else 1.5)
     if tile.slides:
         loads = (
             problem.slices.kernel
@@ -50,45 +79,96 @@ def cycles(problem: Convolution, tile: Tile) -> float:
             * ((tile.columns - 1) * columns.stride + columns.kernel)
         )
     loads += tile.rows * problem.taps  # of weights
-    gathering = tile.lanes if problem.group_filters > 1 else 1
-    per_vector = problem.taps / 2 + gathering * loads / outputs / 2 + 2
+    per_round = problem.taps / 2 + loads / outputs / 2
+    if problem.group_channels > 1:  # the later rounds find their inputs in the cache
+        per_round = 0.6 * per_round + 1
+    per_vector = problem.group_channels * per_round + 2
+    if problem.is_dilated:  # a sliding tile may find few outputs on its grid, and the other skips padding
+        down, across = _tile_counts(problem, tile)
+        per_vector *= down * across * outputs / (rows.out * columns.out)
+        per_vector *= 1 if tile.slides or problem.quants else (1 + problem.share_inside) / 2
     return ceil_div(problem.filters, tile.lanes) * per_vector + layout_cycles(problem)
+
+
+def _channel_part(count: int, filters: int, threads: int) -> int:
+    """The channels of one task. A small image has too few tiles, `count`, to share out whole."""
+
+    def longest(part: int) -> int:
+        return ceil_div(count * ceil_div(filters, part), threads) * (part + _PART_STEP)
+
+    ways = range(1, 1 + (threads if count < 4 * threads else 1))
+    return min((round_up(ceil_div(filters, parts), _PART_STEP) for parts in ways), key=longest)
+
+
+@functools.lru_cache(maxsize=64)
+def _rotated(taps: int, group: int, lanes: int) -> HostArray:
+    """Where a block of (rounds, taps, lanes) finds its weights, in one of (taps, channels of a group, filters).
+
+    Lane l always holds input channel l. In round r it adds to the sum that ends up r + 1 lanes on, within the group.
+    """
+    turn, tap, lane = np.ogrid[:group, :taps, :lanes]
+    channel = lane % group
+    places: HostArray = (tap * group + channel) * lanes + lane - channel + (channel + turn + 1) % group
+    return places.ravel()
 
 
 class DepthwisePlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
         operands = problem.quants and QuantizedOperands(problem, 1, tile.lanes, tile.lanes)
         super().__init__(problem, 1, tile.lanes, operands)
-        # A strip is a row of tiles or, if that is long, a chunk of one.
-        tile_cost = tile.rows * tile.columns * cycles(problem, tile)
-        chunks = ceil_div(problem.columns.out, tile.columns * max(_MIN_CHUNK, int(4 * TASK_COST / tile_cost)))
-        chunk = round_up(ceil_div(problem.columns.out, chunks), tile.columns)
-        chunks, down = ceil_div(problem.columns.out, chunk), ceil_div(problem.rows.out, tile.rows)
-        strip_cost = int(chunk // tile.columns * tile_cost)
-        band = ceil_div(TASK_COST // 2, strip_cost)
-        count = problem.images * problem.slices.out * down * chunks
+        self._block_shape = problem.taps, problem.group_channels, tile.lanes
+        filters, has_multiplier = problem.filters, problem.group_filters > problem.group_channels
+        # If the channels don't fill the last vector, it is moved back to overlap the one before, and needs no mask.
+        rest = 0 if has_multiplier else filters % tile.lanes
+        self._overlap = rest if filters > tile.lanes and problem.quants is None else 0
+
+        down, across = _tile_counts(problem, tile)
+        count = problem.images * problem.slices.out * down * across
+        cost = int(problem.pixels * cycles(problem, tile))
+        part = _channel_part(count, filters, threads_for(cost))
+        parts = ceil_div(filters, part)
+        band = 1 if parts > 1 else even_band(count, TASK_COST * count // cost, cost)
         sizes = problem.window_sizes() | self.sizes | dict(pixel_step=self.stage_by_pixels(problem))
-        sizes |= dict(
-            strips=count, down=down, chunk=chunk, chunks=chunks, band=band, multiplier=problem.group_filters
-        )
+        sizes |= dict(tiles=count, down=down, across=across, band=band, part=part, parts=parts)
+        sizes["multiplier"] = problem.group_filters
         window = tuple((axis.kernel, axis.stride) for axis in (problem.slices, problem.rows, problem.columns))
         constants = self.constants | dict(rows=tile.rows, columns=tile.columns, lanes=tile.lanes)
-        constants |= dict(window=window if tile.slides else None, has_multiplier=problem.group_filters > 1)
-        constants["has_tail"] = problem.group_filters == 1 and problem.filters % tile.lanes > 0
-        self.kernel = Kernel(
-            "depthwise.depthwise", constants, sizes, ceil_div(count, band), count * strip_cost
-        )
-        self.zeros = self.padding(round_up(problem.groups, tile.lanes))
+        constants |= dict(window=window if tile.slides else None, has_multiplier=has_multiplier)
+        constants |= dict(has_tail=rest > self._overlap, group=problem.group_channels)
+        self.kernel = Kernel("depthwise.depthwise", constants, sizes, ceil_div(count, band) * parts, cost)
+        self.zeros = self.padding(round_up(problem.x.shape[-1], tile.lanes))
 
     def kernels(self) -> list[Kernel]:
         return [self.kernel, *super().kernels()]
+
+    def pack(self, *weights: HostArray) -> tuple[HostArray, ...]:
+        packed, bias = super().pack(*weights)
+        taps, group, lanes = self._block_shape
+        if self._overlap:
+            before, last = packed.reshape(-1, taps * group, lanes)[-2:]
+            last[:] = np.hstack([before[:, self._overlap :], last[:, : self._overlap]])
+        if group > 1:
+            blocks = packed.reshape(-1, taps * group * lanes)
+            blocks[:] = blocks.take(_rotated(taps, group, lanes), axis=1)
+        return packed, bias
 
     def run_packed(self, out: HostArray, x: HostArray, packed: tuple[HostArray, ...]) -> None:
         self.kernel(out, self.staged(x), *packed, self.zeros)
 
 
+def _has_narrow_groups(problem: Convolution) -> bool:
+    """Whether whole groups, each with as many filters as channels, fill a vector of floats."""
+    group, dtype = problem.group_channels, problem.sum_dtype()
+    if problem.groups == 1 or not 0 < group == problem.group_filters or dtype.kind != "f":
+        return False
+    lanes = target.host().lanes(dtype)
+    return lanes % group == 0 and problem.filters >= lanes
+
+
 def _refusal(problem: Convolution) -> str | None:
-    return "it adds no residual" if problem.has_residual else unless_depthwise(problem)
+    if problem.has_residual:
+        return "it adds no residual"
+    return None if _has_narrow_groups(problem) else unless_depthwise(problem)
 
 
 DEPTHWISE = Algorithm[Convolution]("direct", DepthwisePlan, _refusal, tiles, cycles)

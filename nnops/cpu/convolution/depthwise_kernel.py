@@ -2,10 +2,17 @@
 
 The weights are packed in blocks of (taps, lanes), one block for each vector of channels. A tile is a few rows by a few
 columns of output, and is computed for one block after another. A tap that falls on padding reads a pixel of zeros.
+
+A dilated layer is an undilated one on each of `dilation` interleaved grids, so a sliding tile's outputs lie on one grid.
+
+Groups of several channels take as many rounds, each with its own (taps, lanes) of the block. Between rounds the sums
+rotate by one lane within their group, so that each meets every channel of the group and no input has to be shuffled.
 """
 
+import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from nnops._base.dtypes import DType, int32, int64
@@ -34,6 +41,8 @@ from nnops.cpu.runtime.memory import CACHE_LINE
 Window = tuple[tuple[int, int], ...]  # the kernel's size and the stride, for slices, rows and columns
 Load = Callable[[Pointer], Value]  # a vector of channels, from a pixel
 Sums = list[Variable]  # one row of a tile
+_SHORT_WINDOW = 3  # so few rows are unrolled
+_WIDE_WINDOW = 7  # more weights than this, in a row, don't fit in the registers
 
 
 class _Constants(NamedTuple):
@@ -45,39 +54,47 @@ class _Constants(NamedTuple):
     lanes: int
     window: Window | None  # if the tile slides
     has_multiplier: bool
-    has_tail: bool  # whether the last vector of channels is partly empty
+    has_tail: (
+        bool  # whether the last vector of channels is partly empty. If not, it may overlap the one before.
+    )
+    group: int  # its channels
     exact: Exact | None = None
     extras: Extras = NO_EXTRAS
+
+    def spacing(self, dilation: Value) -> Value:
+        """From one of a tile's outputs to the next."""
+        return dilation if self.window else constant(1)
+
+
+class _Strip(NamedTuple):
+    """A row of tiles: its image, slice and first row of output, and how many of a tile's rows the result has."""
+
+    image: Value
+    slice: Value
+    row: Value
+    rows: Value
 
 
 class _Tile:
     """Where a tile lies in the result and in the input, and how a row of its sums is stored."""
 
     def __init__(
-        self,
-        c: _Constants,
-        p: Any,
-        buffers: Pointer,
-        image: Value,
-        at_slice: Value,
-        row: Value,
-        column: Value,
+        self, c: _Constants, p: Any, buffers: Pointer, strip: _Strip, column: Value, columns: Value
     ) -> None:
+        """`columns` is how many of its own the result has."""
         self.c, self.p, self.dtype = c, p, (c.exact or c.activation).dtype
         y, self._x, self.w, self._bias, self._zeros = pointers(
             buffers, c.y_dtype, c.x_dtype, self.dtype, self.dtype, c.x_dtype
         )
-        self.y = y + (image * p.y_image + at_slice * p.y_slice + row * p.y_row + column * p.y_column)
-        self._image, self._front = image, at_slice * p.slices_stride - p.slices_before
-        self.top, self.left = (
-            row * p.rows_stride - p.rows_before,
-            column * p.columns_stride - p.columns_before,
-        )
-        # How many of its rows and columns the result has.
-        self.rows, self._columns = (
-            minimum(p.rows_out - row, c.rows),
-            minimum(p.columns_out - column, c.columns),
-        )
+        self.y_line = y + (strip.image * p.y_image + strip.slice * p.y_slice + strip.row * p.y_row)
+        self._y = self.y_line + column * p.y_column
+        self.y_row = p.y_row * c.spacing(p.rows_dilation)
+        self._y_column = p.y_column * c.spacing(p.columns_dilation)
+        self._image, self._front = strip.image, strip.slice * p.slices_stride - p.slices_before
+        self.top = strip.row * p.rows_stride - p.rows_before
+        self.left = column * p.columns_stride - p.columns_before
+        self.rows, self._columns = strip.rows, columns
+        self.skips_padding = c.exact is None  # a quantized layer's padding is not zero
 
     def input_slice(self, tap: Value) -> tuple[Pointer, Value]:
         """The slice of the input under one slice of the window, and its height: zero, if it is padding."""
@@ -97,59 +114,81 @@ class _Tile:
     def new_sums(self) -> Sums:
         return [Variable(constant(0, self.dtype, self.c.lanes)) for _ in range(self.c.columns)]
 
+    @contextlib.contextmanager
+    def rounds(self, rows: Sequence[Sums], block: Value, taps: "Value | int") -> Iterator[Pointer]:
+        """A loop over a group's channels, which gives the weights for each. `block` counts lanes."""
+        group, lanes = self.c.group, self.c.lanes
+        if group == 1:
+            yield self.w + block * taps
+            return
+        with loop(0, group) as turn:
+            for total in itertools.chain(*rows):
+                total.value = total.value.shuffle([i - i % group + (i + 1) % group for i in range(lanes)])
+            yield self.w + (block * group + turn * lanes) * taps
+
     def store(self, sums: Sums, row: "Value | int", first: Value, is_tail: bool = False) -> None:
         """`first` is the channel in the first lane. The tail's few channels are copied out in short vectors."""
         c, p = self.c, self.p
-        to, channels = self.y + (p.y_row * row + first * p.y_filter), minimum(p.filters - first, c.lanes)
+        to = self._y + (self.y_row * row + first * p.y_filter)
+        channels = minimum(p.filters - first, c.lanes) if is_tail or c.has_multiplier else constant(c.lanes)
         store_tile(
             InRegisters([[total.value] for total in sums]),
             finisher(p, c.activation, c.extras, c.exact, self._bias, first, c.y_dtype),
             to,
-            p.y_column,
+            self._y_column,
             p.y_filter.equals(1) & self._columns.equals(c.columns) & channels.equals(c.lanes),
             lambda spilled, step: copy_matrix(
-                to, p.y_column, p.y_filter, spilled, step, self._columns, channels, BLOCK * is_tail
+                to, self._y_column, p.y_filter, spilled, step, self._columns, channels, BLOCK * is_tail
             ),
         )
 
 
-def _tap_by_tap(tile: _Tile, first: Value, load: Load, is_tail: bool = False) -> None:
+def _tap_by_tap(tile: _Tile, block: Value, first: Value, load: Load, is_tail: bool = False) -> None:
     """One block of channels, for any window. Each tap is loaded anew for each output."""
-    p, lanes = tile.p, tile.c.lanes
-    weights = tile.w + first * (p.slices_kernel * p.rows_kernel * p.columns_kernel)
-    reach = p.columns_stride * (tile.c.columns - 1) + (p.columns_kernel - 1) * p.columns_dilation
-    is_inner = (tile.left >= 0) & (tile.left + reach < p.columns_size)
-    output_step, tap_step = p.columns_stride * p.pixel_step, p.columns_dilation * p.pixel_step
+    c, p, lanes = tile.c, tile.p, tile.c.lanes
+    stride = p.columns_stride * c.spacing(p.columns_dilation)
+    reach, output_step = stride * (c.columns - 1), stride * p.pixel_step
 
-    def add_taps(sums: Sums, row_weights: Pointer, source: Callable[[Value, int], Pointer]) -> None:
+    def add_tap(sums: Sums, weights: Pointer, source: Callable[[int], Pointer]) -> None:
+        weight = weights.load(lanes)
+        for column, total in enumerate(sums):
+            total.value = convert(load(source(column)), tile.dtype).times_plus(weight, total.value)
+
+    def add_line(sums: Sums, row_weights: Pointer, line: Pointer, width: Value) -> None:
         with loop(0, p.columns_kernel) as tap:
-            weight = (row_weights + tap * lanes).load(lanes)
-            for column, total in enumerate(sums):
-                total.value = convert(load(source(tap, column)), tile.dtype).times_plus(weight, total.value)
-
-    def add_line(sums: Sums, row_weights: Pointer, line: Pointer, is_inside: Value) -> None:
-        start, width = line + tile.left * p.pixel_step, select(is_inside, p.columns_size, 0)
-        with either(is_inside & is_inner) as (unpadded, padded):
-            with unpadded:
-                add_taps(sums, row_weights, lambda tap, column: start + tap * tap_step + output_step * column)
-            with padded:
-                add_taps(
-                    sums,
-                    row_weights,
-                    lambda tap, column: tile.pixel(
-                        line, width, tile.left + tap * p.columns_dilation + p.columns_stride * column
-                    ),
-                )
+            left, weights = tile.left + tap * p.columns_dilation, row_weights + tap * lanes
+            with either((left >= 0) & (left + reach < width)) as (unpadded, padded):
+                with unpadded:
+                    add_tap(sums, weights, lambda column: line + left * p.pixel_step + output_step * column)
+                with padded, _unless_skipped(tile, (left + reach >= 0) & (left < width)):
+                    add_tap(sums, weights, lambda column: tile.pixel(line, width, left + stride * column))
 
     with loop(0, tile.rows) as row:
-        sums = tile.new_sums()
-        with loop(0, p.slices_kernel) as k:
+        sums, top = tile.new_sums(), tile.top + row * p.rows_stride * c.spacing(p.rows_dilation)
+        taps = p.slices_kernel * p.rows_kernel * p.columns_kernel
+        with tile.rounds([sums], block, taps) as weights, loop(0, p.slices_kernel) as k:
             origin, height = tile.input_slice(k)
             with loop(0, p.rows_kernel) as i:
-                down = tile.top + row * p.rows_stride + i * p.rows_dilation
-                row_weights = weights + (k * p.rows_kernel + i) * p.columns_kernel * lanes
-                add_line(sums, row_weights, tile.line(origin, down), down.below(height))
+                down = top + i * p.rows_dilation
+                with _unless_skipped(tile, down.below(height)):
+                    row_weights = weights + (k * p.rows_kernel + i) * p.columns_kernel * lanes
+                    add_line(
+                        sums,
+                        row_weights,
+                        tile.line(origin, down),
+                        select(down.below(height), p.columns_size, 0),
+                    )
         tile.store(sums, row, first, is_tail)
+
+
+def _unless_skipped(tile: _Tile, meets_input: Value) -> contextlib.AbstractContextManager[object]:
+    return when(meets_input) if tile.skips_padding else contextlib.nullcontext()
+
+
+def _each_block(tile: _Tile, start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
+    """The body of a `for` loop over this runs for each block of channels: its place in the weights, and in a pixel."""
+    with loop(start, stop, tile.c.lanes) as block:
+        yield block, minimum(block, tile.p.filters - tile.c.lanes)
 
 
 class _Sliding:
@@ -166,15 +205,16 @@ class _Sliding:
         self._span = (c.columns - 1) * self._stride + self._width
         self._table = stack(int64, self._slices * self._reach * self._span)
 
-    def run(self, channels: Value, table_left: Variable) -> None:
-        tile = self._tile
-        shift, ahead = self._update_table(table_left), self._new_to_next_tile()
-        with loop(0, channels, tile.c.lanes) as first:
+    def run(self, start: Value, stop: Value, table_left: Variable, column_ahead: Value) -> None:
+        tile, c = self._tile, self._tile.c
+        shift, ahead = self._update_table(table_left), self._new_to_later_tile(column_ahead)
+        rows_inside, pace = self._rows_inside(), select(tile.p.parts > 1, 0, 1)
+        for block, first in _each_block(tile, start, stop):
             # Hardware prefetchers don't follow so many short streams, so each block fetches its share.
             for base, pixels in ahead:
-                for offset in range(0, pixels * tile.c.lanes, CACHE_LINE // base.dtype.itemsize):
-                    (base + first * pixels + offset).prefetch()
-            for row, sums in enumerate(self._sum_block(first, first + shift)):
+                for offset in range(0, pixels * c.lanes, CACHE_LINE // base.dtype.itemsize):
+                    (base + block * pace * pixels + offset).prefetch()
+            for row, sums in enumerate(self._sum_block(block, first + shift, rows_inside)):
                 with when(tile.rows > row):
                     tile.store(sums, row, first)
 
@@ -184,8 +224,8 @@ class _Sliding:
         `table_left` is that tile's first column of input, or -1 if its table holds any padding.
         """
         tile, p = self._tile, self._tile.p
-        is_inner = (tile.top >= 0) & (tile.top + self._reach <= p.rows_size)
-        is_inner &= (tile.left >= 0) & (tile.left + self._span <= p.columns_size)
+        is_inner = (tile.top >= 0) & (tile.top + p.rows_dilation * (self._reach - 1) < p.rows_size)
+        is_inner &= (tile.left >= 0) & (tile.left + p.columns_dilation * (self._span - 1) < p.columns_size)
         for tap in {0, self._slices - 1}:
             is_inner &= tile.input_slice(constant(tap))[1] > 0
         serves = is_inner & (table_left.value >= 0)
@@ -195,37 +235,50 @@ class _Sliding:
             with loop(0, self._slices) as k:
                 origin, height = tile.input_slice(k)
                 with loop(0, self._reach) as i:
-                    line, width = (
-                        tile.line(origin, tile.top + i),
-                        select((tile.top + i).below(height), p.columns_size, 0),
-                    )
+                    row = tile.top + i * p.rows_dilation
+                    line, width = tile.line(origin, row), select(row.below(height), p.columns_size, 0)
                     entries = self._table + (k * self._reach + i) * self._span
-                    for j in range(self._span):
-                        (entries + j).store(tile.pixel(line, width, tile.left + j).address)
+                    with loop(0, self._span, unroll=2) as j:
+                        (entries + j).store(
+                            tile.pixel(line, width, tile.left + j * p.columns_dilation).address
+                        )
         return shift
 
-    def _new_to_next_tile(self) -> list[tuple[Pointer, int]]:
-        """Runs of pixels, of the input and of the result, as their starts and lengths."""
-        tile, c, p = self._tile, self._tile.c, self._tile.p
-        right = tile.input_slice(constant(self._slices - 1))[0] + (tile.left + self._span) * p.pixel_step
-        new_rows = range(self._reach - c.rows * self._row_stride, self._reach)
-        inputs = [(tile.line(right, tile.top + i), c.columns * self._stride) for i in new_rows]
-        return inputs + [(tile.y + (p.y_row * i + p.y_column * c.columns), c.columns) for i in range(c.rows)]
+    def _rows_inside(self) -> tuple[Value, Value] | None:
+        """The range of the tile's rows of input that are not padding, if a window is tall enough to skip the others."""
+        tile, step = self._tile, self._tile.p.rows_dilation
+        if self._height <= _SHORT_WINDOW or not tile.skips_padding:
+            return None
+        return (step - 1 - tile.top) // step, (tile.p.rows_size - tile.top + step - 1) // step
 
-    def _sum_block(self, first: Value, offset: Value) -> list[Sums]:
+    def _new_to_later_tile(self, column: Value) -> list[tuple[Pointer, int]]:
+        """Runs of pixels from a `column` of output on, of the input and of the result, as their starts and lengths."""
+        tile, c, p = self._tile, self._tile.c, self._tile.p
+        left = column * self._stride - p.columns_before + p.columns_dilation * (self._width - self._stride)
+        origin = tile.input_slice(constant(self._slices - 1))[0] + left * p.pixel_step
+        new_rows = range(max(self._reach - c.rows * self._row_stride, 0), self._reach)
+        inputs = [
+            (tile.line(origin, tile.top + p.rows_dilation * i), c.columns * self._stride) for i in new_rows
+        ]
+        return inputs + [
+            (tile.y_line + (tile.y_row * i + p.y_column * column), c.columns) for i in range(c.rows)
+        ]
+
+    def _sum_block(self, block: Value, offset: Value, inside: tuple[Value, Value] | None) -> list[Sums]:
         """The rows of input come in runs that the same rows of output use. Each run is one loop."""
-        tile, lanes, tops = (
-            self._tile,
-            self._tile.c.lanes,
-            [r * self._row_stride for r in range(self._tile.c.rows)],
-        )
+        tile, lanes, area = self._tile, self._tile.c.lanes, self._height * self._width
+        tops = [row * self._row_stride for row in range(tile.c.rows)]
         sums = [tile.new_sums() for _ in tops]
-        with loop(0, self._slices) as k:
-            block = tile.w + (first * self._slices + k * lanes) * (self._height * self._width)
+        with tile.rounds(sums, block, self._slices * area) as weights, loop(0, self._slices) as k:
             for start, stop in itertools.pairwise(sorted({*tops, *(top + self._height for top in tops)})):
-                with loop(start, stop) as i:
+                rows = (
+                    loop(start, stop, unroll=stop - start if self._height <= _SHORT_WINDOW else 1)
+                    if inside is None
+                    else loop(maximum(inside[0], start), minimum(inside[1], stop))
+                )
+                with rows as i:
                     users = [
-                        (row, block + (i - top) * (self._width * lanes))
+                        (row, weights + (k * area + (i - top) * self._width) * lanes)
                         for row, top in zip(sums, tops, strict=True)
                         if top <= start < top + self._height
                     ]
@@ -233,51 +286,74 @@ class _Sliding:
         return sums
 
     def _add_line(self, addresses: Pointer, offset: Value, users: Sequence[tuple[Sums, Pointer]]) -> None:
-        """Each user is a row of output, with the row of weights that meets this line of input."""
-        c = self._tile.c
-        weights = [[(row + k * c.lanes).load(c.lanes) for k in range(self._width)] for _, row in users]
-        for j in range(self._span):
-            value = convert((Pointer(addresses[j], c.x_dtype) + offset).load(c.lanes), self._tile.dtype)
-            for (sums, _), row_weights in zip(users, weights, strict=True):
-                for column, total in enumerate(sums):
-                    if 0 <= (tap := j - column * self._stride) < self._width:
-                        total.value = value.times_plus(row_weights[tap], total.value)
+        """Each user is a row of output, with the row of weights that meets this line of input.
+
+        Going input by input keeps a window's few weights and one input in registers, or else a tile's few inputs.
+        """
+        c, dtype = self._tile.c, self._tile.dtype
+        value = cache(lambda j: convert((Pointer(addresses[j], c.x_dtype) + offset).load(c.lanes), dtype))
+        weight = cache(lambda user, tap: (users[user][1] + tap * c.lanes).load(c.lanes))
+        terms = list(itertools.product(range(self._width), range(len(users)), range(c.columns)))
+        if self._width <= _WIDE_WINDOW:
+            terms.sort(key=lambda term: term[2] * self._stride + term[0])
+        for tap, user, column in terms:
+            total = users[user][0][column]
+            total.value = value(column * self._stride + tap).times_plus(weight(user, tap), total.value)
 
 
-def _convolve(tile: _Tile, table_left: Variable) -> None:
+def _convolve(tile: _Tile, start: Value, stop: Value, table_left: Variable, column_ahead: Value) -> None:
+    """The channels from `start` to `stop`."""
     c, filters = tile.c, tile.p.filters
     if c.has_multiplier:  # neighbouring lanes may read the same channel of the input
-        with loop(0, filters, c.lanes) as first:
+        with loop(start, stop, c.lanes) as first:
             channels = [minimum(first + lane, filters - 1) // tile.p.multiplier for lane in range(c.lanes)]
-            _tap_by_tap(tile, first, lambda source: from_lanes([source[channel] for channel in channels]))
+            _tap_by_tap(
+                tile, first, first, lambda source: from_lanes([source[channel] for channel in channels])
+            )
         return
-    whole = filters & -c.lanes
+    whole = stop & -c.lanes if c.has_tail else stop
     if c.window is None:
-        with loop(0, whole, c.lanes) as first:
-            _tap_by_tap(tile, first, lambda source: (source + first).load(c.lanes))
+        for block, first in _each_block(tile, start, whole):
+            _tap_by_tap(tile, block, first, lambda source, first=first: (source + first).load(c.lanes))
     else:
-        _Sliding(tile, c.window).run(whole, table_left)
+        _Sliding(tile, c.window).run(start, whole, table_left, column_ahead)
     if c.has_tail:
-        with when(
-            whole < filters
-        ):  # always so, but it keeps LLVM from moving the tail's work into the loops above
+        with when(whole < stop):
             mask = lane_numbers(c.lanes) < convert(filters - whole, int32)
-            _tap_by_tap(tile, whole, lambda source: (source + whole).load(c.lanes, mask), is_tail=True)
+            _tap_by_tap(tile, whole, whole, lambda source: (source + whole).load(c.lanes, mask), is_tail=True)
+
+
+def _strip(c: _Constants, p: Any, number: Value) -> _Strip:
+    plane, index, step = number // p.down, number % p.down, c.spacing(p.rows_dilation)
+    row = index if c.rows == 1 else index // step * step * c.rows + index % step
+    rows = constant(1) if c.rows == 1 else minimum((p.rows_out - row + step - 1) // step, c.rows)
+    return _Strip(plane // p.slices_out, plane % p.slices_out, row, rows)
 
 
 def depthwise(**constants: Any) -> Callable[..., None]:
-    """A task is a band of strips, and a strip is a chunk of one row of tiles."""
+    """A task is a band of consecutive tiles, and a part of their channels. Along a strip the grids take turns."""
     c = _Constants(**constants)
 
     @emitted_kernel
     def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
-        with loop(task * p.band, minimum((task + 1) * p.band, p.strips)) as strip:
-            line, start = strip // p.chunks, strip % p.chunks * p.chunk
-            plane, row = line // p.down, line % p.down * c.rows
-            image, at_slice, table_left = plane // p.slices_out, plane % p.slices_out, Variable(constant(-1))
-            with loop(start, minimum(start + p.chunk, p.columns_out), c.columns) as next_column:
-                # The last tile overlaps the one before.
-                column = maximum(minimum(next_column, p.columns_out - c.columns), 0)
-                _convolve(_Tile(c, p, buffers, image, at_slice, row, column), table_left)
+        first_tile, start = task // p.parts * p.band, task % p.parts * p.part
+        end, stop = minimum(first_tile + p.band, p.tiles), minimum(start + p.part, p.filters)
+        grids = c.spacing(p.columns_dilation)
+        shortest, longer_grids = p.columns_out // grids, p.columns_out % grids
+        with loop(first_tile // p.across, (end + p.across - 1) // p.across) as number:
+            strip, table_left = _strip(c, p, number), Variable(constant(-1))
+            first = maximum(first_tile - number * p.across, 0)
+            grid, done = Variable(first % grids), Variable(first // grids * c.columns)
+            with loop(first, minimum(end - number * p.across, p.across)) as index:
+                length = shortest + select(grid.value < longer_grids, 1, 0)
+                # A grid's last tile overlaps the one before.
+                column = grid.value + grids * maximum(minimum(done.value, length - c.columns), 0)
+                tile = _Tile(c, p, buffers, strip, column, minimum(length, c.columns))
+                _convolve(tile, start, stop, table_left, (index + grids) * c.columns)
+                wraps = (grid.value + 1).equals(grids)
+                grid.value, done.value = (
+                    select(wraps, 0, grid.value + 1),
+                    done.value + select(wraps, c.columns, 0),
+                )
 
     return kernel

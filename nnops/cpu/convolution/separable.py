@@ -48,20 +48,18 @@ class BandedPlan(SeparablePlan):
         ]
         self.layers = *self._products[:-1], self._depthwise, self._products[-1]
 
-        rows, most = tile.rows, _share_of_rows(problem)
-        while (
-            rows < min(most, depthwise.rows.out)
-            and sum(_band_bytes(problem, rows + tile.rows)) <= _BAND_BYTES
-        ):
-            rows += tile.rows
+        step = tile.rows * depthwise.rows.dilation if tile.rows > 1 else 1  # the rows of interleaved tiles
+        rows, most = step, _share_of_rows(problem)
+        while rows < min(most, depthwise.rows.out) and sum(_band_bytes(problem, rows + step)) <= _BAND_BYTES:
+            rows += step
         bands, (expanded, filtered) = ceil_div(depthwise.rows.out, rows), _band_bytes(problem, rows)
         sizes = depthwise.window_sizes() | dict(
             expands=problem.expand is not None,
             rows=rows,
             bands=bands,
             reach=depthwise.rows.span(1),
-            tile_rows=tile.rows,
-            chunks=self._depthwise.kernel.sizes["chunks"],
+            strips=rows // tile.rows,
+            down=self._depthwise.kernel.sizes["down"],
             expanded_bytes=expanded,
             x_row=first.x.shape[-2] * (pixel_step(first.x) or 0) * first.x.dtype.itemsize,
             expanded_row=_row_bytes(problem.expand),
@@ -77,10 +75,11 @@ class BandedPlan(SeparablePlan):
     def _stages(self) -> tuple[HostArray, list[HostArray]]:
         """A row for each of the three kernels that this one calls, and each one's sizes."""
         expand, project = (self._products[i].kernel for i in (0, -1))
-        kernels = expand, self._depthwise.kernel, project
+        kernels, filtering = (expand, self._depthwise.kernel, project), self._depthwise.kernel.sizes
         sizes = [
-            kernel.sizes | dict(by_panel=0) if "by_panel" in kernel.sizes else kernel.sizes | dict(band=1)
-            for kernel in kernels
+            expand.sizes | dict(by_panel=0),
+            filtering | dict(band=filtering["across"], part=filtering["filters"], parts=1),
+            project.sizes | dict(by_panel=0),
         ]
         stages = [
             (
@@ -115,7 +114,10 @@ def _refusal(problem: Separable) -> str | None:
         return "it takes images of floats, with channels last"
     if any(depth_slices(layer, GEMM.best_config(layer)) > 1 for layer in products):
         return "it has no memory for partial sums"
-    if sum(_band_bytes(problem, 2)) > _MAX_BAND_BYTES or _share_of_rows(problem) < 2:
+    if (
+        sum(_band_bytes(problem, 2 * problem.depthwise.rows.dilation)) > _MAX_BAND_BYTES
+        or _share_of_rows(problem) < 2
+    ):
         return "the rows are too long or too few"
     if sum(layer.result.nbytes for layer in problem.layers[:-1]) < _MIN_BYTES:
         return "the layers' results fit in the cache anyway"

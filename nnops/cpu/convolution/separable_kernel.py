@@ -69,9 +69,8 @@ def in_bands() -> Callable[..., None]:
             run_stage(buffers, EXPAND, to, source + (line + kept) * p.x_row, 0, 0, 0, count)
             held[0], source = task + 1, expanded - line * p.expanded_row
 
-        line, down = image * p.rows_out + first, (p.rows_out + p.tile_rows - 1) // p.tile_rows
-        start = (image * down + first // p.tile_rows) * p.chunks
-        end = start + (last - first + p.tile_rows - 1) // p.tile_rows * p.chunks
+        line, start = image * p.rows_out + first, image * p.down + task % p.bands * p.strips
+        end = min(start + p.strips, (image + 1) * p.down)
         run_stage(buffers, DEPTHWISE, filtered - line * p.filtered_row, source, buffers[ZEROS], start, end, 0)
 
         y, residual = buffers[Y] + line * p.y_row, buffers[RESIDUAL] + line * p.residual_row

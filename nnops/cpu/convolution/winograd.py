@@ -47,7 +47,7 @@ def _shapes(problem: Convolution) -> list[tuple[int, int]]:
 
 def _tile_counts(problem: Convolution, config: Config) -> tuple[int, int]:
     rows, columns = config.outputs
-    return winograd.tile_count(problem.rows, rows), winograd.tile_count(problem.columns, columns)
+    return problem.rows.tile_count(rows), problem.columns.tile_count(columns)
 
 
 def _rows(block: int, tile: Tile) -> int:
