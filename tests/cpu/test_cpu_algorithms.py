@@ -5,12 +5,16 @@ import itertools
 import numpy as np
 import pytest
 import reference
+import reference_convolutions
 from helpers import assert_close, assert_equal, in_layout, normal, run, run_python, small_integers
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from internals import VECTOR_SHAPES, pretending, with_each_config
+from internals import VECTOR_SHAPES, checked_memory, pretending, with_each_config
 
 import nnops as nn
+from nnops._ops.introspection import trace
+from nnops.cpu.convolution.winograd import WinogradPlan
+from nnops.cpu.runtime import pool
 
 
 def check(algorithm, x, w, compare, layout="NHWC", **geometry):
@@ -49,6 +53,53 @@ def test_winograd_on_any_geometry(kernel, size, filters, dilation, padding, layo
     ]
     x, w = small_integers((images, *shape, channels)), small_integers((filters, *kernel, channels))
     check("winograd", x, w, assert_rounds_to, layout, dilation=dilation, padding=padding)
+
+
+@settings(max_examples=40)
+@given(
+    size=st.tuples(
+        st.integers(1, 2), st.integers(1, 5), st.integers(3, 11), st.integers(3, 11), st.integers(16, 20)
+    ),
+    slices=st.tuples(st.integers(2, 3), st.integers(1, 2), st.integers(1, 2)),
+    extra=sides,
+    channels_first=st.booleans(),
+)
+def test_winograd_in_three_dimensions(size, slices, extra, channels_first):
+    (taps, stride, dilation), reach = slices, slices[2] * (slices[0] - 1)
+    x, w = small_integers(size), small_integers((48, taps, 3, 3, size[-1]))
+    padding = ((reach // 2 + extra[0], reach - reach // 2 + extra[1]), (1, 1), (0, 1))
+    geometry = dict(stride=(stride, 1, 1), dilation=(dilation, 1, 1), padding=padding)
+    layout = "NCDHW" if channels_first else "NDHWC"
+    exact = reference_convolutions.conv(x, w, **geometry)
+    if channels_first:
+        x, exact = np.moveaxis(x, -1, 1).copy(), np.moveaxis(exact, -1, 1)
+    options = dict(layout=layout, weight_layout="ODHWI", algorithm="winograd", **geometry)
+    for _, result in with_each_config(nn.conv3d, "cpu", x, w, **options):
+        assert_rounds_to(result, exact)
+
+
+@pytest.mark.parametrize(("side", "channels", "filters"), [(14, 256, 80), (7, 300, 128)])
+def test_winograd_in_phases_gives_the_bits_of_whole_blocks(side, channels, filters, monkeypatch):
+    x, w = normal((1, side, side, channels)), normal((filters, 3, 3, channels))
+    (record,) = trace(nn.Conv2d(w, padding=1, algorithm="winograd"), [x], {})[1]
+    results = {}
+    for count in (1, 16):
+        monkeypatch.setattr(pool.threads, "count", count)
+        plan, out = (
+            WinogradPlan(record.step.problem, record.step.config),
+            np.empty((*x.shape[:3], filters), "f4"),
+        )
+        with checked_memory():
+            plan.run(out, x, w)
+        results[plan.kernel.sizes["is_phased"]] = out
+    assert_equal(results[True], results[False])
+    assert_close(results[True], reference.conv2d(x, w, padding=((1, 1), (1, 1))))
+
+
+@pytest.mark.parametrize("dilation", [1, 5, 9])
+def test_indirect_across_its_slices_and_over_padding(dilation):
+    x, w = small_integers((2, 7, 13, 530)), small_integers((32, 3, 3, 530))
+    check("indirect", x, w, assert_equal, dilation=(dilation,) * 2, padding=((dilation, dilation),) * 2)
 
 
 @pytest.mark.parametrize("machine", VECTOR_SHAPES)
@@ -134,6 +185,9 @@ def test_an_overflow_inside_winograd_is_not_an_overflow_of_the_result():
     [
         ((56, 56, 64), (64, 3, 3, 64), {}, "winograd"),
         ((33, 33, 256), (256, 3, 3, 256), dict(dilation=2), "winograd"),
+        ((24, 24, 960), (256, 3, 3, 960), dict(dilation=24, padding=24), "indirect"),
+        ((1, 1, 256), (256, 3, 3, 256), dict(padding=1), "indirect"),
+        ((56, 56, 128), (128, 3, 3, 4), dict(groups=32), "direct"),
         ((56, 56, 64), (64, 3, 3, 64), dict(precision="strict"), "indirect"),
         ((56, 56, 15), (64, 3, 3, 15), {}, "indirect"),
         ((56, 56, 64), (64, 3, 3, 64), dict(stride=2), "indirect"),
@@ -171,7 +225,9 @@ def test_gemm_across_its_blocks_and_slices(pixels, depth, layout):
 )
 def test_sliding_depthwise_on_any_geometry(kernel, stride, size, channels, padding, dilation, layout):
     x, w = small_integers((2, *size, channels)), small_integers((channels, *kernel, 1))
-    padding = [[side + (d - 1) * k // 2 for side in p] for p, d, k in zip(padding, dilation, kernel, strict=True)]
+    padding = [
+        [side + (d - 1) * k // 2 for side in p] for p, d, k in zip(padding, dilation, kernel, strict=True)
+    ]
     geometry = dict(stride=stride, padding=padding, dilation=dilation, groups=channels)
     assert any("sliding" in config for config in check("direct", x, w, assert_equal, layout, **geometry))
 

@@ -157,7 +157,7 @@ def test_pytorchs_transposed_weights_serve_channels_last_too(device):
             nn.conv3d,
             (4, 4, 4, 16),
             (8, 3, 3, 3, 16),
-            dict(algorithm="winograd"),
+            dict(algorithm="winograd", stride=2),
             nn.UnsupportedError,
             "apply",
             set(),

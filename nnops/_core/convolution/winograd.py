@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nnops._core.convolution.problem import Convolution, unless_plain_2d
+from nnops._core.convolution.problem import Convolution
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
 
@@ -58,12 +58,17 @@ def _amplification(outputs: int, taps: int) -> float:
     return math.sqrt((by_output_and_input.sum(0) / np.convolve(np.ones(outputs), np.ones(taps))).max())
 
 
+def terms(problem: Convolution) -> int:
+    """Of each point's sum. Only rows and columns are transformed, so the slices of a 3-D window count as channels."""
+    return problem.slices.kernel * problem.group_channels
+
+
 def output_tiles(problem: Convolution) -> list[tuple[int, int]]:
     """The (rows, columns) of outputs per tile that keep float32 within the error bound."""
     kernel = problem.rows.kernel, problem.columns.kernel
     down, across = (_OUTPUTS.get(size, ()) for size in kernel)
     shapes = [(a, b) for a in down for b in across if a == b or kernel[0] != kernel[1]]
-    rounding = 2**-24 * math.sqrt(4 + problem.group_channels / 10)  # of the transforms, and of one long sum
+    rounding = 2**-24 * math.sqrt(4 + terms(problem) / 10)  # of the transforms, and of one long sum
     return [s for s in shapes if rounding * math.prod(map(_amplification, s, kernel)) <= _ERROR_LIMIT]
 
 
@@ -72,8 +77,8 @@ def refusal(problem: Convolution) -> str | None:
         (problem.rows.kernel, problem.columns.kernel),
         (problem.rows.stride, problem.columns.stride),
     )
-    if reason := unless_plain_2d(problem):
-        return reason
+    if problem.quants is not None:
+        return "it takes no quantized operands"
     if stride != (1, 1):
         return f"it needs stride 1, and this layer has {stride}"
     if problem.groups != 1:

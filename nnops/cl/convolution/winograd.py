@@ -9,7 +9,7 @@ from nnops._base.operand import MAX_ELEMENTS, ceil_div, contiguous, round_up
 from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithm, WeightedPlan
 from nnops._core.convolution import winograd
-from nnops._core.convolution.problem import Convolution
+from nnops._core.convolution.problem import Convolution, unless_plain_2d
 from nnops._core.convolution.rules import linear
 from nnops._core.copy.problem import padded
 from nnops.cl.codegen import language
@@ -42,7 +42,11 @@ def _tiles(context: Context, problem: Convolution) -> list[Tile]:
 
 def _refusal(context: Context, problem: Convolution) -> str | None:
     too_large = "the transformed weights would be over the limit of 2**31 - 1 elements"
-    return winograd.refusal(problem) or (None if _tiles(context, problem) else too_large)
+    return (
+        unless_plain_2d(problem)
+        or winograd.refusal(problem)
+        or (None if _tiles(context, problem) else too_large)
+    )
 
 
 def _products(context: Context, problem: Convolution, tile: Tile) -> Convolution:

@@ -3,7 +3,7 @@
 The weights are packed in blocks of (taps, lanes), one block for each vector of channels. A tile is a few rows by a few
 columns of output, and is computed for one block after another. A tap that falls on padding reads a pixel of zeros.
 
-A dilated layer is an undilated one on each of `dilation` interleaved grids, so a sliding tile's outputs lie on one grid.
+A dilated layer is an undilated one on each of `dilation` interleaved grids, and a sliding tile keeps to one grid.
 
 Groups of several channels take as many rounds, each with its own (taps, lanes) of the block. Between rounds the sums
 rotate by one lane within their group, so that each meets every channel of the group and no input has to be shuffled.

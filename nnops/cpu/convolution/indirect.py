@@ -6,21 +6,31 @@ from functools import cached_property
 
 import numpy as np
 
-from nnops._base.operand import MAX_ELEMENTS, ceil_div, contiguous
+from nnops._base.operand import MAX_ELEMENTS, ceil_div, contiguous, round_up
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm
 from nnops._core.convolution.indirection import table_size
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import Copy
 from nnops._core.walk import Stream, guard
-from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layout_cycles
+from nnops.cpu.convolution.blocking import Product, blocking
+from nnops.cpu.convolution.plan import (
+    TASK_COST,
+    ConvolutionPlan,
+    depends_on_size,
+    fetch_cycles,
+    layout_cycles,
+)
 from nnops.cpu.convolution.quantized import dense_operands, dense_tiles
 from nnops.cpu.convolution.tiles import Tile
 from nnops.cpu.copy.plan import CopyPlan
+from nnops.cpu.runtime import target
 from nnops.cpu.runtime.pool import Kernel
 
 _FEW_CHANNELS = 8
 _BLOCK_BYTES = 2**17  # the input that a block of tiles reads stays in the second-level cache
+_SLICE_BYTES = 2**16  # a larger panel of weights is cut into slices of whole taps, to stay cached
+_TYPICAL_TILE = 4  # pixels by which a tile overhangs the ends of a row's padding
 _TABLE_TILES_PER_TASK = 256
 _SHORT_RUNS = (3, 4, 8, 9, 12, 15)  # run lengths that are compiled in: small groups, and image filters' rows
 
@@ -55,11 +65,36 @@ def _border(problem: Convolution) -> Copy | None:
     return Copy(result, result.dtype, shape, target, Stream((line, across, 1), start), guards)
 
 
-def cycles(problem: Convolution, tile: Tile) -> float:
+def _share_computed(problem: Convolution) -> float:
+    """A tile skips the taps at which all its pixels read padding. It is seldom lucky with a short row's ends."""
+    if problem.quants is not None or problem.group_channels <= max(_SHORT_RUNS):
+        return 1
+    columns = problem.columns
+    across = (
+        min(1, columns.share_inside + _TYPICAL_TILE / columns.out)
+        if columns.size > 1
+        else columns.share_inside
+    )
+    return problem.slices.share_inside * problem.rows.share_inside * across
+
+
+def _product_cycles(problem: Convolution, tile: Tile, share: float) -> float:
     taps = problem.taps // problem.columns.kernel if _could_fold_rows(problem) else problem.taps
     look_ups = (taps + 2) * ceil_div(problem.group_filters, tile.filters)
-    per_group = problem.depth * tile.cycles(problem.group_filters) + look_ups
-    return problem.groups * per_group + layout_cycles(problem)
+    return problem.groups * (share * problem.depth * tile.cycles(problem.group_filters) + look_ups)
+
+
+def cycles(problem: Convolution, tile: Tile) -> float:
+    share = _share_computed(problem) if depends_on_size(problem) else 1
+    return _product_cycles(problem, tile, share) + layout_cycles(problem)
+
+
+def sized_cycles(problem: Convolution, tile: Tile) -> float:
+    """For the whole layer. A small image leaves a tile partly empty, and waits for its weights."""
+    share = _share_computed(problem)
+    fetching = fetch_cycles(problem.w.size * problem.sum_dtype().itemsize)
+    arithmetic = round_up(problem.pixels, tile.pixels) * _product_cycles(problem, tile, share)
+    return max(arithmetic, share * fetching) + (0 if problem.keeps_weights else 2 * fetching)
 
 
 class IndirectPlan(ConvolutionPlan):
@@ -79,6 +114,8 @@ class IndirectPlan(ConvolutionPlan):
         self._size = table_size(problem, tile.pixels, self._taps, self.workspace)
         self.resident = self._size.nbytes if self._size.is_whole else 0
         self.workspace += self._size.nbytes + self._run * problem.x.dtype.itemsize
+        self._first_product = self._product_kernel(0)
+        self.workspace += self._first_product.workspace
         self._ready: tuple[HostArray, Kernel] | None = None
 
     @cached_property
@@ -87,7 +124,7 @@ class IndirectPlan(ConvolutionPlan):
 
     def kernels(self) -> list[Kernel]:
         return [
-            self._product_kernel(0),
+            self._first_product,
             self._fill_kernel(0),
             *super().kernels(),
             *(self._copy_border.kernels() if self._copy_border else ()),
@@ -104,7 +141,7 @@ class IndirectPlan(ConvolutionPlan):
                     self._product_kernel(first)(*operands, table, border)
                 return
             self._fill_kernel(0)(table)
-            self._ready = table, self._product_kernel(0)
+            self._ready = table, self._first_product
         table, product = self._ready
         product(*operands, table, border)
 
@@ -130,30 +167,47 @@ class IndirectPlan(ConvolutionPlan):
         count, group_panels = sizes["tiles"], ceil_div(problem.group_filters, tile.filters)
         panels = problem.groups * group_panels
         run = ceil_div(self._run, self.terms)
-        tile_cost = (self._taps * run + 16) * tile.pixels * tile.vectors // 2
+        lane_bytes = target.host().vector_bytes // tile.lanes
+        tap_bytes, panel_cycles = run * tile.filters * lane_bytes, (self._taps * run + 16) * tile.vectors / 2
+        slice_taps = ceil_div(
+            self._taps, max(1, self._taps * tap_bytes // _SLICE_BYTES * (run not in _SHORT_RUNS))
+        )
+        slices = ceil_div(self._taps, slice_taps)
 
-        tile_bytes = tile.pixels * max(problem.x.shape[-1] * self.x_dtype.itemsize, 1024)
-        tile_blocks = ceil_div(count, max(4, _BLOCK_BYTES // tile_bytes))
-        tile_block = ceil_div(count, tile_blocks)
-        panel_block = min(panels, ceil_div(TASK_COST, tile_block * tile_cost))
-        panel_blocks = ceil_div(panels, panel_block)
+        most_pixels = _BLOCK_BYTES // max(problem.x.shape[-1] * self.x_dtype.itemsize, 1024)
+        most_pixels = round_up(max(most_pixels, 8 * tile.pixels), tile.pixels)
+        strides = math.prod(min(axis.stride, axis.kernel) for axis in problem.axes)
+        product = Product(
+            count * tile.pixels,
+            panels,
+            tile.pixels,
+            panel_cycles,
+            pixel_bytes=strides * problem.group_channels * self.x_dtype.itemsize,
+            panel_bytes=self._taps * tap_bytes,
+            result_bytes=tile.filters * problem.result.dtype.itemsize,
+            most_pixels=most_pixels,
+            most_panels=math.ceil(TASK_COST / (most_pixels * panel_cycles)),
+            has_short_tiles=False,
+        )
+        cut = blocking(product)
         sizes |= self.sizes | dict(
-            tile_block=tile_block,
-            tile_blocks=ceil_div(count, tile_block),
+            tile_block=cut.block // tile.pixels,
+            tile_blocks=cut.blocks,
             panels=panels,
-            panel_block=panel_block,
-            panel_blocks=panel_blocks,
-            # Neighbouring tasks go to one thread, so they should share the larger operand.
-            by_panel=problem.w.size > problem.x.size,
+            panel_block=cut.panel_block,
+            panel_blocks=cut.panel_blocks,
+            by_panel=cut.by_panel,
+            slices=slices,
+            slice_taps=slice_taps,
             group_panels=group_panels,
             group_filters=problem.group_filters,
             group_channels=problem.group_channels,
             run=run,
             pixel_step=self._pixel_step,
         )
-        tasks = sizes["tile_blocks"] * panel_blocks
         constants = self.constants | tile._asdict() | dict(short_run=run * (run in _SHORT_RUNS))
-        return Kernel("indirect.product", constants, sizes, tasks, count * panels * tile_cost)
+        partial_sums = cut.block * tile.filters * lane_bytes * (slices > 1)
+        return Kernel("indirect.product", constants, sizes, cut.tasks, product.cost, partial_sums)
 
 
 INDIRECT = Algorithm[Convolution]("indirect", IndirectPlan, configs=dense_tiles, cost=cycles)

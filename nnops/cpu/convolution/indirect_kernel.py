@@ -1,16 +1,35 @@
-"""Indirect convolution: the kernel that fills the table, and the register-tiled product that reads it."""
+"""Indirect convolution: the kernel that fills the table, and the register-tiled product that reads it.
 
+A task takes a block of tiles through each of its panels, one slice of the taps at a time, and prefetches the next slice
+meanwhile. A tile skips the taps at which all its entries are -1, the pixel of zeros.
+"""
+
+import contextlib
+import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from nnops._base.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
-from nnops.cpu.codegen.functions import convert
-from nnops.cpu.codegen.vectors import Pointer, Value, as_pointer, compiled, constant, emitted, loop, pointers
+from nnops.cpu.codegen.functions import convert, minimum
+from nnops.cpu.codegen.vectors import (
+    Pointer,
+    Value,
+    as_pointer,
+    compiled,
+    constant,
+    either,
+    emitted,
+    loop,
+    pointers,
+    when,
+)
+from nnops.cpu.codegen.walk import scratch_of
 from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, InRegisters, finisher, store_pixels
-from nnops.cpu.convolution.product_kernel import zero_sums
+from nnops.cpu.convolution.product_kernel import Prefetch, zero_sums
 from nnops.cpu.convolution.quantized import Exact
 
 
@@ -66,8 +85,21 @@ def product(
     (dtype, dot), width = exact or (activation.dtype, None), vectors * lanes
     word = dtype if exact is None else exact.word
 
+    is_deep = not short_run  # only such a product is worth slicing, prefetching and skipping
+
     @emitted
-    def multiply_tile(p: Any, buffers: Pointer, tile: Value, panel: Value, group: Value) -> None:
+    def multiply_tile(
+        p: Any,
+        buffers: Pointer,
+        worker: Value,
+        tile: Value,
+        slot: Value,
+        panel: Value,
+        group: Value,
+        part: Value,
+        share: Value,
+    ) -> None:
+        """One slice, `part`, of the taps. The tile has a `slot` in its block, and a `share` of the prefetching."""
         y, x, w, bias, residual, table, border = pointers(
             buffers, y_dtype, x_dtype, word, dtype, y_dtype, int32, x_dtype
         )
@@ -77,31 +109,54 @@ def product(
             table + tile * taps * pixels,
             w + panel * taps * run * width,
         )
+        first_tap = part * p.slice_taps if is_deep else constant(0)
+        end_tap = minimum(first_tap + p.slice_taps, taps) if is_deep else taps
+        ahead = Prefetch(w + end_tap * run * width, share, level=2).after(
+            (slot * p.slice_taps - first_tap) * run
+        )
 
         # All inputs are offsets from `x`, even those in the border, so that each takes only one register.
         to_border = (border + p.border_pixels * pixel_step).address - x.address
         pixel_bytes = pixel_step * x_dtype.itemsize
 
         sums = zero_sums(dtype, pixels, vectors, lanes, dot)
-        with loop(0, taps) as tap:
+        partial_sums = scratch_of(p, buffers, 7, worker, dtype) + slot * (pixels * width)
+        if is_deep:
+            with when(part > 0):
+                sums.load(partial_sums, constant(width))
+        with loop(first_tap, end_tap) as tap:
             positions = [convert(table[tap * pixels + pixel], int64) for pixel in range(pixels)]
-            offsets = [at * pixel_bytes + (at >> 63 & to_border) for at in positions]
-            inputs = [Pointer(x.address + offset, x_dtype) for offset in offsets]
-            sums.add_products(inputs, w + tap * run * width, short_run or run)
+            meets_input = reduce(operator.and_, positions).compare("!=", -1)
+            with when(meets_input) if is_deep and exact is None else contextlib.nullcontext():
+                offsets = [at * pixel_bytes + (at >> 63 & to_border) for at in positions]
+                inputs = [Pointer(x.address + offset, x_dtype) for offset in offsets]
+                prefetch = ahead.after(tap * run) if is_deep else None
+                sums.add_products(inputs, w + tap * run * width, short_run or run, prefetch)
 
-        in_group = (panel - group * p.group_panels) * width
-        filters = group * p.group_filters + in_group, p.group_filters - in_group
-        finish = finisher(p, activation, extras, exact, bias, panel * width, y_dtype, (residual, filters[0]))
-        store_pixels(
-            p, InRegisters(sums.values), finish, y, (p.first_tile + tile) * pixels, p.pixels, filters
-        )
+        with either(end_tap < taps) as (unfinished, finished):
+            with unfinished:
+                sums.store(partial_sums, constant(width))
+            with finished:
+                in_group = (panel - group * p.group_panels) * width
+                filters = group * p.group_filters + in_group, p.group_filters - in_group
+                finish = finisher(
+                    p, activation, extras, exact, bias, panel * width, y_dtype, (residual, filters[0])
+                )
+                store_pixels(
+                    p, InRegisters(sums.values), finish, y, (p.first_tile + tile) * pixels, p.pixels, filters
+                )
+
+    row_bytes = width * word.itemsize
 
     def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
         first_tile = (task % p.tile_blocks if p.by_panel else task // p.panel_blocks) * p.tile_block
         first_panel = (task // p.tile_blocks if p.by_panel else task % p.panel_blocks) * p.panel_block
+        tiles = min(p.tile_block, p.tiles - first_tile)
+        share = (row_bytes + tiles - 1) // tiles
         for panel in range(first_panel, min(first_panel + p.panel_block, p.panels)):
             group = panel // p.group_panels
-            for tile in range(first_tile, min(first_tile + p.tile_block, p.tiles)):
-                multiply_tile(p, buffers, tile, panel, group)
+            for part in range(p.slices):
+                for slot in range(tiles):
+                    multiply_tile(p, buffers, worker, first_tile + slot, slot, panel, group, part, share)
 
     return kernel

@@ -173,6 +173,19 @@ def layout_cycles(problem: Convolution) -> float:
     return 0 if problem.plane == 1 else problem.x.shape[-1] / 2 + problem.filters
 
 
+def fetch_cycles(weight_bytes: int) -> float:
+    """To read weights once: from the shared cache or, if they are many, from main memory."""
+    return weight_bytes / (12 if weight_bytes <= 2**24 else 5)
+
+
+def depends_on_size(problem: Convolution) -> bool:
+    """Whether the image's size decides the algorithm, because padding fills, or easily might, most of the windows.
+
+    For other layers, the costs favour one algorithm at every size, as each has its own kernel and packed weights.
+    """
+    return problem.is_dilated or problem.slices.kernel > 1 or problem.share_inside < 0.5
+
+
 def _output_sizes(problem: Convolution) -> dict[str, int]:
     """The result's geometry, as kernel arguments."""
     image, *slices, row, column, channel = problem.y.strides

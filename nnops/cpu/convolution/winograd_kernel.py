@@ -5,6 +5,8 @@ through three steps, in its thread's scratch memory: it transforms their input t
 for each point, and transforms the sums back. The transforms would spread a huge or non-finite input over its whole
 tile, so the kernel raises a flag if it meets one, and the plan then repeats the layer directly.
 
+A 3-D window is transformed slice by slice, and its slices then lie side by side as further channels.
+
 Both kernels hold every tile shape that the layer might use, and pick one by `p.shape`. The best shape depends on
 the image's size, and a new size must not need a new kernel.
 """
@@ -40,6 +42,7 @@ from nnops.cpu.codegen.walk import scratch_of
 from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, finisher
 from nnops.cpu.convolution.product_kernel import Sums, row_tiles, shared_prefetch
 from nnops.cpu.convolution.quantized import Exact
+from nnops.cpu.runtime.memory import CACHE_LINE
 
 Shapes = tuple[tuple[int, int], ...]
 
@@ -100,17 +103,18 @@ def transform_weights(
     def transform_panel(p: Any, buffers: Pointer, panel: Value) -> None:
         to, source = pointers(buffers, dtype, dtype)
         plane = p.channels * (vectors * lanes)
-        to, source = to + panel * p.points * plane, source + panel * plane * (kernel[0] * kernel[1])
+        slices, area = p.slices_kernel, kernel[0] * kernel[1]
+        to, source = to + panel * p.points * slices * plane, source + panel * slices * area * plane
 
         def body(down: Transform, across: Transform) -> None:
-            with loop(0, plane, lanes) as at:
+            with loop(0, slices) as k, loop(0, plane, lanes) as at:
                 rows = _apply_2d(
                     down.weights,
                     across.weights,
-                    lambda i, j: (source + plane * (i * kernel[1] + j) + at).load(lanes),
+                    lambda i, j: (source + plane * (k * area + i * kernel[1] + j) + at).load(lanes),
                 )
                 for point, value in enumerate(value for row in rows for value in row):
-                    (to + plane * point + at).store(value)
+                    (to + plane * (slices * point + k) + at).store(value)
 
         _each_shape(p, shapes, kernel, body)
 
@@ -121,7 +125,7 @@ def transform_weights(
 
 
 def _origin(p: Any, tile: Value) -> tuple[Value, Value, Value]:
-    """The image, row and column of a tile's first output. Its others follow at the dilation."""
+    """The plane (image and slice), row and column of a tile's first output. Its others follow at the dilation."""
     line, across = tile // p.tiles_across, tile % p.tiles_across
     row, column = (
         index // dilation * dilation * size + index % dilation
@@ -145,6 +149,7 @@ class _Constants(NamedTuple):
     vectors: int
     lanes: int
     is_narrow: bool  # whether the channels are fewer than a vector's lanes
+    is_3d: bool
     exact: Exact | None = None
     extras: Extras = NO_EXTRAS
 
@@ -160,24 +165,44 @@ class _Steps:
             buffers, c.y_dtype, c.x_dtype, dtype, dtype, c.y_dtype, c.x_dtype, int64
         )
         self._inputs = scratch_of(p, buffers, 7, worker, dtype)  # (points, tiles, channels)
-        self._sums = self._inputs + p.points * p.input_plane  # (points, tiles, filters)
+        self._sums = self._inputs + p.points * p.input_plane  # (points, tiles, a group's filters)
         self._most_filters = max(c.vectors * c.lanes, 32)  # that a task has
+
+    def _sums_of(self, group: Value) -> Pointer:
+        """Phases keep the sums of every group."""
+        p = self._p
+        return self._sums + group * p.is_phased * p.points * p.sums_plane
 
     def transform_input(self, tile: Value, slot: Value) -> None:
         """`slot` is the tile's place in its block."""
         p, to = self._p, self._inputs + slot * self._p.input_row
-        image, top, left = _origin(p, tile)
+        plane, top, left = _origin(p, tile)
 
-        def body(down: Transform, across: Transform) -> None:
-            addresses = self._input_addresses(image, top, left, len(down.input), len(across.input))
-            self._to_points(addresses, to, down.input, across.input)
+        def transform_slice(plane: Value, rows_size: Value, to: Pointer) -> None:
+            def body(down: Transform, across: Transform) -> None:
+                addresses = self._input_addresses(
+                    plane, rows_size, top, left, len(down.input), len(across.input)
+                )
+                self._to_points(addresses, to, down.input, across.input)
 
-        _each_shape(p, self._c.shapes, self._c.kernel, body)
+            _each_shape(p, self._c.shapes, self._c.kernel, body)
 
-    def _input_addresses(self, image: Value, top: Value, left: Value, height: int, width: int) -> Pointer:
-        """A table of the tile's pixels. Those in the padding are a pixel of zeros."""
+        if not self._c.is_3d:
+            transform_slice(plane, p.rows_size, to)
+            return
+        image, front = plane // p.slices_out, plane % p.slices_out * p.slices_stride - p.slices_before
+        with loop(0, p.slices_kernel) as k:
+            z = front + k * p.slices_dilation
+            transform_slice(
+                image * p.slices_size + z, select(z.below(p.slices_size), p.rows_size, 0), to + k * p.channels
+            )
+
+    def _input_addresses(
+        self, image: Value, rows_size: Value, top: Value, left: Value, height: int, width: int
+    ) -> Pointer:
+        """A table of the tile's pixels. Those in the padding, or all if `rows_size` is zero, are a pixel of zeros."""
         p, table = self._p, stack(int64, height * width)
-        rows_size, columns_size, pixel_step = p.rows_size, p.columns_size, p.pixel_step
+        columns_size, pixel_step = p.columns_size, p.pixel_step
         columns = [left - p.columns_before + p.columns_dilation * j for j in range(width)]
         with loop(0, height) as i:
             row = top - p.rows_before + i * p.rows_dilation
@@ -216,19 +241,43 @@ class _Steps:
             for point, value in enumerate(value for row in rows for value in row):
                 ((to + plane * point).view(dtype) + at).store(value)
 
-    def multiply(self, count: Value, point: Value, slot: Value, here: Value, following: Value) -> None:
-        """One point's product, for `count` tiles and the task's panel `slot`.
+    def _words_inside(self, first_tile: Value, count: Value) -> tuple[Value, Value]:
+        """The range of each sum's terms outside which all these tiles have slices of padding."""
+        p = self._p
+        if not self._c.is_3d:
+            return constant(0), p.words
+        first, last = (
+            tile // (p.tiles_down * p.tiles_across) for tile in (first_tile, first_tile + count - 1)
+        )
+        is_one_image, step = (first // p.slices_out).equals(last // p.slices_out), p.slices_dilation
+        nearest = select(is_one_image, first % p.slices_out, 0) * p.slices_stride - p.slices_before
+        furthest = (
+            select(is_one_image, last % p.slices_out, p.slices_out - 1) * p.slices_stride - p.slices_before
+        )
+        start = maximum((step - 1 - furthest) // step, 0)
+        return start * p.words, minimum(
+            (p.slices_size - nearest + step - 1) // step, p.slices_kernel
+        ) * p.words
 
-        `here` numbers its matrix of weights, and `following` the one that is needed next.
+    def multiply(
+        self, first_tile: Value, count: Value, point: Value, group: Value, slot: Value, following: Value
+    ) -> None:
+        """One point's product, for `count` tiles and panel `slot` of a group.
+
+        `following` numbers the matrix of weights that is needed next.
         """
         c, p, width = self._c, self._p, self._c.vectors * self._c.lanes
-        inputs, totals = (
-            self._inputs + point * p.input_plane,
-            self._sums + (point * p.sums_plane + slot * width),
+        first_word, end_word = self._words_inside(first_tile, count)
+        inputs = self._inputs + (point * p.input_plane + first_word)
+        totals = self._sums_of(group) + (point * p.sums_plane + slot * width)
+        depth, input_row, sums_row = end_word - first_word, p.input_row, p.sums_row
+        here = (group * p.group_panels + slot) * p.points + point
+        weights, next_weights = (
+            self._w + (matrix * p.slices_kernel * p.words + first_word) * width
+            for matrix in (here, following)
         )
-        depth, input_row, sums_row = p.words, p.input_row, p.sums_row
-        weights, next_weights = (self._w + matrix * depth * width for matrix in (here, following))
-        ahead = shared_prefetch(next_weights, width, (count + (c.pixels - 1)) // c.pixels, level=1)
+        level = 1 if width * self._dtype.itemsize <= CACHE_LINE else 2  # a wide matrix would flood the first
+        ahead = shared_prefetch(next_weights, width, (count + (c.pixels - 1)) // c.pixels, level)
         with row_tiles(count, c.pixels) as tile:
             start = inputs + tile.first * input_row
             for rows in tile.each_height():
@@ -241,9 +290,13 @@ class _Steps:
                 )
                 sums.store(totals + tile.first * sums_row, sums_row)
 
-    def transform_output(self, tile: Value, slot: Value, first_filter: Value) -> None:
+    def transform_output(self, tile: Value, slot: Value, group: Value) -> None:
         c, p = self._c, self._p
-        totals, filters = self._sums + slot * p.sums_row, minimum(p.filters - first_filter, p.sums_row)
+        first_filter = group * p.sums_row
+        totals, filters = (
+            self._sums_of(group) + slot * p.sums_row,
+            minimum(p.filters - first_filter, p.sums_row),
+        )
         results = stack(self._dtype, max(map(math.prod, c.shapes)) * self._most_filters)
 
         def body(down: Transform, across: Transform) -> None:
@@ -278,7 +331,12 @@ class _Steps:
         columns, column_step = minimum((p.columns_out - left + step - 1) // step, width), step * p.y_column
         fits = p.y_filter.equals(1) & (filters & (c.lanes - 1)).equals(0)
         spilled = stack(c.y_dtype, max(shape[1] for shape in c.shapes) * most)
-        corner = self._y + (image * p.y_image + left * p.y_column + first_filter * p.y_filter)
+        plane = (
+            image // p.slices_out * p.y_image + image % p.slices_out * p.y_slice
+            if c.is_3d
+            else image * p.y_image
+        )
+        corner = self._y + (plane + left * p.y_column + first_filter * p.y_filter)
         with loop(0, rows) as i:
             row = top + i * p.rows_dilation
             to, pixel = corner + row * p.y_row, (image * p.rows_out + row) * p.columns_out + left
@@ -297,7 +355,6 @@ class _Steps:
 
 def winograd(**constants: Any) -> Callable[..., None]:
     c = _Constants(**constants)
-    width = c.vectors * c.lanes
 
     def step(method: Callable[..., None]) -> Callable[..., None]:
         @emitted
@@ -310,21 +367,34 @@ def winograd(**constants: Any) -> Callable[..., None]:
     multiply = step(_Steps.multiply)
 
     def run(task: int, worker: int, p: Any, buffers: Any) -> None:
-        block, first_panel = task // p.panel_blocks, task % p.panel_blocks * p.panel_block
-        first_tile, panels = block * p.block, min(p.panel_block, p.panels - first_panel)
-        count = min(p.block, p.tiles - first_tile)
-        # A thread's next task is usually the same tiles with other filters, so it notes which it has transformed.
-        held = as_pointer(buffers[7] + worker * p.scratch_bytes, np.int64)
-        if held[0] != block + 1:
-            for slot in range(count):
-                transform_input(p, buffers, worker, first_tile + slot, slot)
+        # A task transforms `inputs` tiles, multiplies at some `points`, and transforms `outputs` tiles back.
+        if p.is_phased:  # it does just one of the three, for one tile or point
+            first_tile, count = 0, p.tiles
+            index, group = (task - p.tiles) // p.groups, (task - p.tiles) % p.groups
+            first_slot, first_point = task if task < p.tiles else index - p.points, index
+            inputs, outputs = 1 if task < p.tiles else 0, 1 if index >= p.points else 0
+            points = 1 - inputs - outputs
+        else:
+            block, group = task // p.groups, task % p.groups
+            first_tile, first_slot, first_point = block * p.block, 0, 0
+            count = min(p.block, p.tiles - first_tile)
+            # A thread's next task is usually the same tiles with other filters, so it notes which it has transformed.
+            held = as_pointer(buffers[7] + worker * p.scratch_bytes, np.int64)
+            inputs, points, outputs = 0 if held[0] == block + 1 else count, p.points, count
             held[0] = block + 1
-        for point in range(p.points):
-            for slot in range(panels):
-                here = (first_panel + slot) * p.points + point
-                following = here + p.points if slot + 1 < panels else first_panel * p.points + point + 1
-                multiply(p, buffers, worker, count, point, slot, here, following)
-        for slot in range(count):
-            transform_output(p, buffers, worker, first_tile + slot, slot, first_panel * width)
+
+        for slot in range(first_slot, first_slot + inputs):
+            transform_input(p, buffers, worker, first_tile + slot, slot)
+        # A thread goes through these panels for one point, and then through the same for the next.
+        first_panel, end_panel = group * p.group_panels, min((group + 1) * p.group_panels, p.panels)
+        lap_start, lap_end = 0 if p.is_phased else first_panel, p.panels if p.is_phased else end_panel
+        for point in range(first_point, first_point + points):
+            for panel in range(first_panel, end_panel):
+                following = (panel + 1) * p.points + point
+                if panel + 1 == lap_end:
+                    following = lap_start * p.points + point + 1
+                multiply(p, buffers, worker, first_tile, count, point, group, panel - first_panel, following)
+        for slot in range(first_slot, first_slot + outputs):
+            transform_output(p, buffers, worker, first_tile + slot, slot, group)
 
     return run

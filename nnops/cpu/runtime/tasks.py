@@ -8,13 +8,13 @@ import math
 from nnops._base.operand import ceil_div, round_up
 from nnops._base.settings import threads
 
-_HAND_OFF = 3000  # cycles to post a launch and to hear that it is done
+HAND_OFF = 3000  # cycles to post a launch and to hear that it is done
 _HAND_OFF_PER_THREAD = 400
 
 
 def threads_worth(cost: float) -> int:
     """How many threads finish so many cycles of work soonest."""
-    return 1 if cost < 3 * _HAND_OFF else int(math.sqrt(cost / _HAND_OFF_PER_THREAD))
+    return 1 if cost < 3 * HAND_OFF else int(math.sqrt(cost / _HAND_OFF_PER_THREAD))
 
 
 def threads_for(cost: float) -> int:
