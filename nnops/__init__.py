@@ -228,7 +228,7 @@ from nnops._runtime.profiling import Profile, profile
 from nnops._runtime.threads import get_num_threads, set_num_threads
 
 if _TYPE_CHECKING:
-    from nnops import lib, testing
+    from nnops import lib, ndimage, testing
     from nnops._numpy import *  # noqa: F403
 
 __version__ = "0.1.0"
@@ -525,9 +525,10 @@ __all__ += [
     "lexsort", "lib", "load", "loadtxt", "logaddexp2", "logspace", "longlong", "matvec", "may_share_memory", "median",
     "mgrid", "min_scalar_type", "mod", "modf", "nan_to_num", "nanargmax", "nanargmin", "nancumprod", "nancumsum",
     "nanmax", "nanmean", "nanmedian", "nanmin", "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum",
-    "nanvar", "ndarray", "ndenumerate", "ndim", "ndindex", "number", "ogrid", "outer", "packbits", "partition",
-    "percentile", "piecewise", "place", "poly", "poly1d", "polyadd", "polyder", "polydiv", "polyfit", "polyint",
-    "polymul", "polysub", "polyval", "power", "printoptions", "promote_types", "ptp", "put", "put_along_axis",
+    "nanvar", "ndarray", "ndenumerate", "ndim", "ndimage", "ndindex", "number", "ogrid", "outer", "packbits",
+    "partition", "percentile", "piecewise", "place", "poly", "poly1d", "polyadd", "polyder", "polydiv", "polyfit",
+    "polyint", "polymul", "polysub", "polyval", "power", "printoptions", "promote_types", "ptp", "put",
+    "put_along_axis",
     "putmask", "quantile", "r_", "rad2deg", "radians", "ravel", "ravel_multi_index", "real_if_close", "resize",
     "right_shift", "rint", "rollaxis", "roots", "rot90", "s_", "save", "savetxt", "savez", "savez_compressed",
     "select", "set_printoptions", "setdiff1d", "seterr", "setxor1d", "shape", "short", "signedinteger", "sinc",
@@ -545,7 +546,7 @@ def __getattr__(name: str) -> object:
         reader("onnx")  # first, or it could deadlock with a thread that runs `import nnops.onnx`
     elif name not in __all__:
         _no_such_name(__name__, name)
-    if name in ("lib", "onnx", "testing"):
+    if name in ("lib", "ndimage", "onnx", "testing"):
         return _lazy_import(f"nnops.{name}")
     globals()[name] = value = getattr(_lazy_import("nnops._numpy"), name)
     _pickles.set_home(value, __name__)

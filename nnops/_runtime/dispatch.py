@@ -75,7 +75,7 @@ def _typed(value: Any) -> object:
     return object()  # it could change behind the cache's back, so it never matches
 
 
-_SELF_DESCRIBING = frozenset({int, str, type(None), type(_typed), Activation, QuantizedRule})
+_SELF_DESCRIBING = frozenset({int, str, bytes, type(None), type(_typed), Activation, QuantizedRule})
 _COMMON = frozenset({bool, float, *map(type, SUPPORTED)})  # immutable, and worth a short cut
 _SEQUENCES = (tuple, list)
 _IMMUTABLE = (int, float, str, np.generic, np.dtype, range)
