@@ -75,7 +75,15 @@ def heads_in_the_batch(s):
     return weighted(s, s("Reshape", s("Sub", by_head, "bias"), [8, -1, 7]), v)
 
 
+def of_unknown_rank(s, axis):
+    """As in files of opset 11, where ONNX infers no rank after a reshape to sizes that are worked out."""
+    q = s("Reshape", "q", s("Compress", [2, 4, 5, 8], s("Greater", s("Shape", "q"), [0])))
+    return weighted(s, s("MatMul", q, swapped(s, "k")), axis=axis)
+
+
 FORMS = {
+    "of unknown rank": lambda s: of_unknown_rank(s, 3),
+    "not along the keys, of unknown rank": lambda s: of_unknown_rank(s, 2),
     **{
         f.__name__: f
         for f in (legacy_sdpa, dynamo_with_repeated_heads, gpt2, masked_fill, swin, heads_in_the_batch)

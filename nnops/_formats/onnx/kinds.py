@@ -109,8 +109,8 @@ def _conversion(node: Node, keywords: Keywords) -> Kind:
 
 
 def _softmax(node: Node, keywords: Keywords) -> Kind:
-    axis = keywords.get("axis", -1 if keywords["opset"] >= 13 else 1)
-    return ("softmax", {}) if axis == -1 or 0 <= axis == rank(node.reads()[0]) - 1 else None
+    axis, axes = keywords.get("axis", -1 if keywords["opset"] >= 13 else 1), rank(node.reads()[0])
+    return ("softmax", dict(axis=axis)) if axis in (-1, axes - 1) or not axes else None
 
 
 def _transpose(node: Node, keywords: Keywords) -> Kind:

@@ -67,7 +67,7 @@ def _kind(node: Node, name: str, options: dict[str, Any]) -> tuple[str, dict[str
     if name == "BATCH_MATMUL":
         return "matmul", dict(flips=(bool(options.get("adj_x")), bool(options.get("adj_y"))))
     if name == "SOFTMAX" and options.get("beta") == 1:
-        return "softmax", {}
+        return "softmax", dict(axis=-1)
     if name in _ACTIVATIONS and not options.get("approximate") and math.isfinite(options.get("alpha", 0)):
         parameters = {"alpha": options["alpha"]} if name == "LEAKY_RELU" else {}
         return _ACTIVATIONS[name], dict(activation=nn.Activation(_ACTIVATIONS[name], **parameters))

@@ -128,7 +128,7 @@ class _Finder:
         first, steps = scores
         operands = [*(self._operand(x, True) for x in first.inputs), self._operand(last.inputs[1], False)]
         nodes = [*(step.node for run in (*operands, steps) for step in run), first, softmax, *after, last]
-        return SpelledAttention(first, last, operands, steps, zeroed), nodes
+        return SpelledAttention(first, softmax, last, operands, steps, zeroed), nodes
 
 
 def _joined(spelled: SpelledAttention, nodes: Sequence[Node]) -> Node:

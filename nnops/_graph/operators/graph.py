@@ -13,7 +13,7 @@ sqrt, square
 where                                           test, a, b
 identity, reshape, matrix_transpose             x, ...
 matmul                                          a, b          flips: whether each is transposed first
-softmax (of the last axis)                      x
+softmax                                         x             axis: the last, unless the rank is unknown
 the name of an `Activation`                     x, ...        activation
 mean, sum                                       x, ...        axes (None for all), keepdims
 conv, linear                                    x, w[, bias]  apply, filter_axis (of w), channel_axis (of the

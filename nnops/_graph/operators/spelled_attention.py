@@ -154,6 +154,7 @@ class SpelledAttention:
     def __init__(
         self,
         first: Node,
+        softmax: Node,
         last: Node,
         operands: Sequence[Sequence[Step]],
         steps: Sequence[Step],
@@ -162,6 +163,7 @@ class SpelledAttention:
         flips = *first.attributes["flips"], last.attributes["flips"][1]
         self._operands = list(zip((*first.inputs, last.inputs[1]), operands, flips, strict=True))
         self._steps, self._zeroed, self._dtype = steps, zeroed, last.outputs[0].dtype
+        self._axis = softmax.attributes["axis"]
 
     def take_nodes(self, nodes: Sequence[Node]) -> dict[Value, Passing]:
         """Keep all the nodes, to fall back on. It gives the inputs that they need, in the order of a call's."""
@@ -191,7 +193,7 @@ class SpelledAttention:
         _require(q.dtype == k.dtype == v.dtype == self._dtype)
         first = broadcast_shapes(q_shape[:-2], k_shape[:-2])
         stack, last = call.scores(self._steps, (*first, q_shape[-2], k_shape[-1]))
-        _require(broadcast_shapes(last, v_shape[:-2]) == last)
+        _require(self._axis in (-1, len(last) + 1) and broadcast_shapes(last, v_shape[:-2]) == last)
         if q.shape != q_shape or not first == stack == last:  # only the plain form takes shared heads
             _require((q.shape, k.shape, v.shape) == (q_shape, k_shape, v_shape))
             q, k, v = _restacked(q, first, stack), _restacked(k, first, stack), _restacked(v, last, stack)
