@@ -289,3 +289,17 @@ def test_a_new_image_size_compiles_nothing(layout):
         print("done")
     """
     assert run_python(source, layout).strip() == "done"
+
+
+@pytest.mark.parametrize("is_quantized", [False, True])
+@pytest.mark.parametrize(("depth", "filters"), [(48, 70), (51, 1100), (1001, 64)])
+def test_a_few_rows_get_the_bits_that_they_get_among_many(depth, filters, is_quantized):
+    x, w, bias = normal((20, depth)), normal((filters, depth)), normal((filters,))
+    exact = x.astype(float) @ w.T + bias
+    if is_quantized:
+        x, w = (nn.quantize(a, nn.Quantization(0.04)) for a in (x, w))
+        exact = np.float64(nn.dequantize(x)) @ np.float64(nn.dequantize(w)).T + bias
+    assert_close(among_many := nn.linear(x, w, bias), exact, np.float32)
+    for rows in range(1, 5):
+        with checked_memory():
+            assert_equal(nn.linear(x[:rows], w, bias), among_many[:rows])

@@ -8,19 +8,23 @@ from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import packed_weights
-from nnops.cpu.convolution.blocking import Product, blocking
+from nnops.cpu.convolution.blocking import Blocking, Product, blocking
 from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layout_cycles
 from nnops.cpu.convolution.quantized import dense_operands, dense_tiles
 from nnops.cpu.convolution.tiles import Tile
 from nnops.cpu.copy.plan import CopyPlan
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.pool import Kernel
+from nnops.cpu.runtime.tasks import even_band
 
 _SLICE_BYTES = 2**16  # a panel of weights is cut along the depth into slices of this size, to stay cached
 _BLOCK_BYTES = 2**17  # of input: it stays in the second-level cache while the panels pass by
 _OUTPUT_BYTES = 2**14  # of a block's rows of output, so that shallow products write memory nearly in order
 _MAX_BLOCK_FILTERS = 256
 _MIN_SHARED_DEPTH = 48  # a shallower product would feel the branches of a shared kernel
+_STREAMS = 8  # the panels that a task reads side by side, if it has few rows
+STREAM_ROWS = 3
+STREAM_RUN = 4  # terms of one panel, before the next has its turn
 
 
 def cycles(problem: Convolution, tile: Tile) -> float:
@@ -28,10 +32,21 @@ def cycles(problem: Convolution, tile: Tile) -> float:
     return problem.depth * tile.cycles(problem.group_filters) + stores + layout_cycles(problem)
 
 
+def _is_streamed(problem: Convolution) -> bool:
+    return problem.pixels <= STREAM_ROWS and problem.depth >= _MIN_SHARED_DEPTH
+
+
 def depth_slices(problem: Convolution, tile: Tile, terms: int = 1, word_bytes: int = 0) -> int:
     """A word holds `terms` weights of one filter. By default it is as large as a lane."""
+    if _is_streamed(problem):
+        return 2
     panel_row = tile.filters * word_bytes or tile.vectors * target.host().vector_bytes
     return max(1, ceil_div(ceil_div(problem.depth, terms) * panel_row, _SLICE_BYTES))
+
+
+def _in_streams(product: Product) -> Blocking:
+    panel_block = even_band(product.panels, _STREAMS, product.cost)
+    return Blocking(product.pixels, 1, panel_block, ceil_div(product.panels, panel_block), by_panel=False)
 
 
 class GemmPlan(ConvolutionPlan):
@@ -54,7 +69,7 @@ class GemmPlan(ConvolutionPlan):
             self.share_kernel(problem)
         word_bytes = itemsize if operands is None else operands.exact.word.itemsize
         slices = depth_slices(problem, tile, self.terms, word_bytes)
-        slice_depth = max(1, ceil_div(depth, slices))
+        slice_depth = depth - depth % STREAM_RUN if _is_streamed(problem) else max(1, ceil_div(depth, slices))
 
         most_pixels = min(_BLOCK_BYTES // (slice_depth * word_bytes), 16 * tile.pixels)
         if problem.w.size * itemsize <= _BLOCK_BYTES and problem.plane == 1:
@@ -74,9 +89,9 @@ class GemmPlan(ConvolutionPlan):
             most_panels=min(most_panels, _MAX_BLOCK_FILTERS // tile.filters),
             has_short_tiles=True,
         )
-        cut, self.cost = blocking(product), product.cost
+        cut, self.cost = (_in_streams if _is_streamed(problem) else blocking)(product), product.cost
 
-        sizes = self.sizes | cut._asdict()
+        sizes = self.sizes | cut._asdict() | dict(is_streamed=_is_streamed(problem))
         sizes |= dict(
             depth=depth, slices=slices, slice_depth=slice_depth, pixel_step=pixel_step, panels=panels
         )

@@ -3,6 +3,9 @@
 The weights are packed in panels of (depth, the filters of one tile). A task takes a block of pixels and some panels,
 one slice of the depth at a time. Between slices, its sums wait in the thread's scratch memory. A network's weights
 come from far away, so while the tiles work on one slice of a panel they prefetch the next.
+
+A few rows, as in decoding, do little but read the weights. They take nearly their whole depth as a first slice,
+from all the task's panels side by side: a core fetches several streams faster than one. A second has what is left.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +14,18 @@ from typing import Any
 from nnops._base.dtypes import DType
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.functions import maximum, minimum
-from nnops.cpu.codegen.vectors import Pointer, Value, emitted, loop, pointers, select, stack, when
+from nnops.cpu.codegen.vectors import (
+    Pointer,
+    Value,
+    constant,
+    either,
+    emitted,
+    loop,
+    pointers,
+    select,
+    stack,
+    when,
+)
 from nnops.cpu.codegen.walk import scratch_of
 from nnops.cpu.convolution.epilogue_kernel import (
     NO_EXTRAS,
@@ -24,6 +38,7 @@ from nnops.cpu.convolution.epilogue_kernel import (
     store_pixels,
     store_rows,
 )
+from nnops.cpu.convolution.gemm import STREAM_ROWS, STREAM_RUN
 from nnops.cpu.convolution.product_kernel import row_tiles, shared_prefetch, zero_sums
 from nnops.cpu.convolution.quantized import Exact
 
@@ -121,11 +136,33 @@ def gemm(
                 )
                 store_pixels(p, stored, finish(), y, pixel, last, (first, filters - first))
 
+    @emitted
+    def stream_panels(p: Any, buffers: Pointer, worker: Value, first_panel: Value, panels: Value) -> None:
+        """The panels take turns, and each one's sums add up in the same order as in a whole tile."""
+        _, x, w = pointers(buffers, y_dtype, x_dtype, word)
+        partial_sums, step = scratch_of(p, buffers, 5, worker, dtype), p.panel_block * width
+        inputs = [x + minimum(p.pixels - 1, row) * p.pixel_step for row in range(STREAM_ROWS)]
+        w, panel_step = w + first_panel * p.depth * width, p.depth * width
+        with either(p.pixels.equals(1)) as branches:
+            for branch, rows in zip(branches, (1, STREAM_ROWS), strict=True):
+                with branch:
+                    with loop(0, step * rows, lanes) as at:
+                        (partial_sums + at).store(constant(0, dtype, lanes))
+                    with loop(0, p.slice_depth, STREAM_RUN) as term, loop(0, panels) as slot:
+                        sums, kept = zero_sums(dtype, rows, vectors, lanes, dot), partial_sums + slot * width
+                        run = [start + term * terms for start in inputs[:rows]]
+                        sums.load(kept, step)
+                        sums.add_products(run, w + (slot * panel_step + term * width), STREAM_RUN)
+                        sums.store(kept, step)
+
     def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
         start = (task % p.blocks if p.by_panel else task // p.panel_blocks) * p.block
         first_panel = (task // p.blocks if p.by_panel else task % p.panel_blocks) * p.panel_block
-        for part in range(p.slices):
-            for slot in range(min(p.panel_block, p.panels - first_panel)):
+        panels = min(p.panel_block, p.panels - first_panel)
+        if p.is_streamed:
+            stream_panels(p, buffers, worker, first_panel, panels)
+        for part in range(p.is_streamed, p.slices):
+            for slot in range(panels):
                 multiply_block(p, buffers, worker, start, first_panel + slot, slot, part)
 
     return kernel
