@@ -1,4 +1,4 @@
-"""Fourier transforms. NumPy computes them, so on OpenCL the data goes to the host and back."""
+"""Fourier transforms."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from nnops._api.array import Array
 from nnops._api.creation import dtype_on
 from nnops._api.joining import roll
-from nnops._api.operands import as_array, counting, on_host, primitive
+from nnops._api.operands import as_array, counting, primitive
 from nnops._base import arguments
 from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
@@ -20,9 +20,8 @@ from nnops._base.dtypes import complex64, float64, floating, require_real
 from nnops._base.errors import ShapeError, named
 from nnops._base.missing import no_such_name
 from nnops._base.options import FftNorm
-from nnops._base.tensor import operand_of
 from nnops._core.fourier.problem import FROM_REAL, TO_REAL, fourier
-from nnops._runtime.devices import CPU, DeviceLike, chosen_device, default_dtype
+from nnops._runtime.devices import DeviceLike, chosen_device, default_dtype
 
 __all__ = [
     "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifft2", "ifftn", "ifftshift", "ihfft", "irfft",
@@ -59,11 +58,7 @@ def _transform(name: str, x: Array, sizes: Sequence[Any] | None, axes: Any, norm
     names = ["ifft" if name.startswith("i") else "fft"] * (len(axes) - 1) + [name]
     steps = list(zip(names, axes, lengths, strict=True))
     for step in steps if name in TO_REAL else reversed(steps):
-        if x.device is CPU:
-            x = primitive(fourier, (*step, norm, dtype), x)
-        else:
-            problem = fourier([operand_of(x._tensor)], *step, norm, dtype)
-            x = on_host(problem.on_host, [x], problem.result.shape, problem.result.dtype)
+        x = primitive(fourier, (*step, norm, dtype), x)
     return x
 
 

@@ -1,24 +1,31 @@
 """Running totals, and the plainest of them: counting."""
 
+import functools
 import math
 import struct
 
-from nnops._base.operand import ceil_div, contiguous
+from nnops._base.operand import Operand, ceil_div, contiguous
 from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithms, Plan
-from nnops._core.copy.problem import padded
 from nnops._core.expression import apply, placeholder
 from nnops._core.indexing.problem import Count, Scan
 from nnops.cl.codegen import language
 from nnops.cl.driver.context import Context
-from nnops.cl.driver.launch import Kernel, divisor
-from nnops.cl.map.plan import CopyPlan
+from nnops.cl.driver.launch import Kernel, Sizes, divisor
+from nnops.cl.indexing.staging import densifier
 
-_CHUNK = 32
+_RUN = 16  # consecutive elements of a row that a work-item takes
+_COLUMN_CHUNK = 64
+_LONGEST_RUN = 512  # of totals that are added one after another, which bounds the rounding error
+_ENOUGH_ITEMS = (
+    2**16
+)  # to keep a GPU's memory busy. It is no property of the device, as it decides the order of sums.
 _TOTALS, _FINAL = struct.pack("I", 0), struct.pack("I", 1)
 
 
 class CountPlan(Plan):
+    is_recordable = True
+
     def __init__(self, context: Context, problem: Count, config: None) -> None:
         size, macros = problem.result.size, {"y_t": language.stored_type(problem.result.dtype)}
         self._kernel = Kernel(
@@ -30,42 +37,92 @@ class CountPlan(Plan):
 
 
 class ScanPlan(Plan):
+    """If there are too few lines to fill a device, each is cut into chunks, whose totals are scanned in between."""
+
+    is_recordable = True
+
     def __init__(self, context: Context, problem: Scan, config: None = None) -> None:
-        shape, dtype = problem.result.shape, problem.result.dtype
-        length = shape[problem.axis]
-        outer, inner = math.prod(shape[: problem.axis]), math.prod(shape[problem.axis + 1 :])
-        chunks = ceil_div(length, _CHUNK)
-        self._context, self._totals = context, contiguous((outer, chunks, inner), dtype)
-        self._stage = CopyPlan(context, padded(problem.x, dtype=dtype))
-        self._carries = (
-            ScanPlan(context, Scan(self._totals, problem.op, self._totals, 1)) if chunks > 1 else None
+        self._context, self._problem, self._dense = context, problem, densifier(context, problem.x)
+        shape, axis = problem.result.shape, problem.axis
+        self._outer, self._length, self._inner = (
+            math.prod(shape[:axis]),
+            shape[axis],
+            math.prod(shape[axis + 1 :]),
         )
-        self.workspace = problem.result.nbytes + self._totals.nbytes
-        combine = apply(problem.op, placeholder(0, dtype), placeholder(1, dtype))
-        self._kernel = Kernel(
-            context,
-            "scan",
-            macros={
-                "total_t": language.value_type(dtype),
-                "COMBINE": language.function("combine", combine, [dtype] * 2),
-            },
+        self.workspace = problem.result.nbytes // _COLUMN_CHUNK + (
+            0 if problem.x.is_contiguous else problem.x.nbytes
+        )
+
+    def _kernel(self, name: str, sizes: Sizes, items: int, group: int = 0, **macros: object) -> Kernel:
+        source, dtype = self._problem.x.dtype, self._problem.result.dtype
+        combine = apply(self._problem.op, placeholder(0, dtype), placeholder(1, dtype))
+        macros |= {
+            "x_t": language.stored_type(source),
+            "total_t": language.value_type(dtype),
+            "LOAD(index)": language.cast(language.load(source, "x", "index"), source, dtype),
+            "COMBINE": language.function("combine", combine, [dtype] * 2),
+        }
+        return Kernel(
+            self._context,
+            name,
+            macros=macros,
             buffers=["y", "x", "totals"],
-            sizes=dict(
-                items=self._totals.size,
-                length=length,
-                inner=divisor(inner),
-                chunk=_CHUNK,
-                chunks=divisor(chunks),
-            ),
-            items=self._totals.size,
+            sizes=sizes,
+            items=items,
+            group=group,
+        )
+
+    def _by_columns(self) -> tuple[Kernel, int]:
+        columns = self._outer * self._inner
+        chunk = _COLUMN_CHUNK if columns < _ENOUGH_ITEMS else _LONGEST_RUN
+        chunks = ceil_div(self._length, chunk)
+        sizes = dict(
+            items=columns * chunks,
+            length=self._length,
+            inner=divisor(self._inner),
+            chunk=chunk,
+            chunks=divisor(chunks),
+        )
+        return self._kernel("scan_columns", sizes, columns * chunks), chunks
+
+    def _by_rows(self, group: int) -> tuple[Kernel, int]:
+        rows, length = self._outer, self._length
+        lanes = min(ceil_div(length, _RUN), group)
+        chunk = _RUN * group * (1 if rows * lanes < _ENOUGH_ITEMS else _LONGEST_RUN)
+        chunks, tile_rows = ceil_div(length, chunk), group // lanes
+        sizes = dict(
+            rows=rows,
+            length=length,
+            tile_rows=tile_rows,
+            lanes=divisor(lanes),
+            chunk=chunk,
+            chunks=divisor(chunks),
+        )
+        kernel = self._kernel("scan_rows", sizes, ceil_div(rows, tile_rows) * chunks * group, group, RUN=_RUN)
+        return (kernel, chunks) if kernel.allowed_group() == group else self._by_rows(kernel.allowed_group())
+
+    @functools.cached_property
+    def _launches(self) -> tuple[Kernel, Operand, "ScanPlan | None"]:
+        """The kernel, the layout of the chunks' totals, and their scan."""
+        context, dtype = self._context, self._problem.result.dtype
+        if self._inner > 1:
+            kernel, chunks = self._by_columns()
+        else:
+            kernel, chunks = self._by_rows(context.group_within((_RUN + 3) * dtype.itemsize))
+        totals = contiguous((self._outer, chunks, self._inner), dtype)
+        return (
+            kernel,
+            totals,
+            ScanPlan(context, Scan(totals, self._problem.op, totals, 1)) if chunks > 1 else None,
         )
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
-        x, totals = self._stage(inputs[0]), self._context.empty(self._totals)
-        if self._carries is not None:
-            self._kernel(out, x, totals, scalars=[_TOTALS])
-            self._carries.run(totals, totals)
-        self._kernel(out, x, totals, scalars=[_FINAL])
+        """`out` may be the input itself."""
+        (kernel, layout, carries), x, totals = self._launches, self._dense(inputs[0]), out
+        if carries is not None:
+            kernel(out, x, totals := self._context.empty(layout), scalars=[_TOTALS])
+            carries.run(totals, totals)
+        kernel(out, x, totals, scalars=[_FINAL])
 
 
 def algorithms(context: Context) -> Algorithms:

@@ -12,7 +12,7 @@ from nnops.cl.codegen import language
 from nnops.cl.codegen.walk import units, walk_macros
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
-from nnops.cl.indexing.ordering import SortPlan
+from nnops.cl.indexing.sort import SortPlan
 
 _GATHER, _CLEAR, _CLAIM, _SCATTER = range(4)
 _RUN = 4
@@ -81,8 +81,12 @@ class AccumulatePlan(Plan):
     def __init__(self, context: Context, problem: Accumulate, config: None) -> None:
         dtype, width = problem.result.dtype, problem.result.shape[1]
         places = contiguous((problem.updates,), int64)
-        self._sort = SortPlan(context, sort([places], gives_indices=True, stable=True), None)
-        self._places, self.workspace = places, self._sort.workspace + places.nbytes
+        self._sort = SortPlan(
+            context,
+            sort([places], gives_indices=True, stable=True),
+            bits=problem.result.shape[0].bit_length(),
+        )
+        self._context, self._order, self.workspace = context, places, self._sort.workspace + places.nbytes
         self._kernel = Kernel(
             context,
             "accumulate",
@@ -97,7 +101,10 @@ class AccumulatePlan(Plan):
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
         _, updates, places = inputs
-        self._kernel(out, updates, places, self._sort.sorted(places.viewed(self._places, places.offset)))
+        order = self._context.empty(self._order)
+        if order.size:
+            self._sort.run(order, places)
+            self._kernel(out, updates, places, order)
 
 
 def algorithms(context: Context) -> Algorithms:

@@ -1,0 +1,77 @@
+"""Sorts, scans and histograms on OpenCL, at sizes on both sides of each tile's edge."""
+
+import numpy as np
+import pytest
+from helpers import any_values, assert_close, assert_equal, normal, positive, put, small_integers
+
+import nnops as nn
+from nnops._api.operands import primitive
+from nnops._core.indexing import problem as routines
+
+ROWS = [(1, 1), (700, 1), (3000, 3), (40, 300), (3, 4352), (2, 4353), (1, 30_000)]
+
+
+def awkward(shape, dtype):
+    """With many ties, and for floats both zeros, both infinities and NaN of both signs."""
+    values, rng = any_values(shape, dtype), np.random.default_rng(0)
+    parts = values.view(values.real.dtype).reshape(-1)
+    ties = [0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan, 1] if parts.dtype.kind == "f" else parts[:5].copy()
+    chosen = rng.random(parts.size) < 0.4
+    parts[chosen] = rng.choice(np.array(ties, parts.dtype), chosen.sum())
+    return values
+
+
+@pytest.mark.parametrize(
+    "dtype", ["float32", "int32", "uint32", "float64", "int64", "float16", "int8", "bool", "complex64"]
+)
+def test_sorting_is_stable_and_keeps_every_bit(cl, dtype):
+    for shape in ROWS if dtype in ("float32", "int32", "uint32") else [(40, 300), (2, 5000)]:
+        values = awkward(shape, dtype)
+        (x,), order = put(cl, values), np.argsort(values, kind="stable")
+        assert_equal(nn.argsort(x), order, np.int64)
+        assert np.asarray(nn.sort(x)).tobytes() == np.take_along_axis(values, order, -1).tobytes()
+
+
+def test_sorting_views_downwards_and_in_a_replay(cl):
+    values = small_integers((5000, 3))
+    (x,) = put(cl, values)
+    assert_equal(nn.argsort(x, axis=0, descending=True), np.argsort(-values, 0, kind="stable"))
+    assert_equal(nn.sort(x.reshape(-1)[7:]), np.sort(values.ravel()[7:]))
+    compiled = nn.compile(lambda x: nn.argsort(x.reshape(-1) * 2) * 2)
+    for factor in (1, -1, 2):
+        assert_equal(compiled(x * factor), 2 * np.argsort(values.ravel() * factor, kind="stable"))
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(1,), (4096,), (4097,), (70_000,), (900, 7), (33, 100), (260, 4200), (3, 5000, 2), (2, 9, 40_000)],
+)
+def test_running_sums(cl, shape):
+    values = small_integers(shape)
+    (x,) = put(cl, values)
+    for axis in range(len(shape)):
+        assert_equal(nn.cumulative_sum(x, axis=axis), np.cumsum(values, axis), np.float32)
+    assert_equal(nn.cumulative_sum(x[::-1], axis=-1), np.cumsum(values[::-1], -1))
+    assert_equal(nn.cumulative_sum(x.reshape(-1)[1:] > 0), np.cumsum(values.ravel()[1:] > 0), np.int64)
+
+
+def test_a_scan_has_no_starting_value_and_spreads_nan_forwards_only(cl):
+    values = np.full(9000, -0.0, np.float32)
+    values[5000] = np.nan
+    totals = np.asarray(nn.cumulative_sum(*put(cl, values)))
+    assert totals[:5000].tobytes() == values[:5000].tobytes()
+    assert np.isnan(totals[5000:]).all()
+    factors = np.where(normal((9000,)) > 0, np.float32(1), np.float32(-1))
+    assert_equal(nn.cumulative_prod(*put(cl, factors)), np.cumprod(factors))
+
+
+@pytest.mark.parametrize(
+    ("size", "bins"), [(0, 3), (1, 1), (33, 5), (40_000, 2), (40_000, 300), (9000, 5000)]
+)
+def test_histograms_ignore_places_outside(device, size, bins):
+    places, weights = np.random.default_rng(0).integers(-2, bins + 2, size, np.int32), positive((size,))
+    inside = (places >= 0) & (places < bins)
+    x, w = put(device, places, weights)
+    assert_equal(primitive(routines.histogram, (bins,), x), np.bincount(places[inside], None, bins), np.int64)
+    exact = np.bincount(places[inside], weights[inside], bins)
+    assert_close(primitive(routines.histogram, (bins,), x[::-1], w[::-1]), exact, np.float32)
