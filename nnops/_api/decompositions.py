@@ -1,4 +1,4 @@
-"""The part of `linalg` that needs a factorisation. LAPACK does it, through NumPy, on the host."""
+"""The part of `linalg` that needs a factorisation. LAPACK does it on the host, unless the device has a kernel."""
 
 from __future__ import annotations
 
@@ -9,13 +9,16 @@ from typing import Any, Literal, NamedTuple, get_args, overload
 import numpy as np
 
 from nnops._api.array import Array, wrap
-from nnops._api.operands import as_array, as_arrays
+from nnops._api.operands import as_array, as_arrays, primitive
 from nnops._base import arguments
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, complex64, floating, widened
 from nnops._base.errors import ShapeError, named
 from nnops._base.operand import Shape, broadcast_shapes
 from nnops._base.options import QrMode, Triangle
+from nnops._base.tensor import operand_of
+from nnops._core.linalg.problem import Elimination, Goal, elimination
+from nnops._runtime.devices import default_dtype
 from nnops._runtime.host import call_on_host
 
 
@@ -69,6 +72,18 @@ def _lapack(
     ]
 
 
+def _by_kernel(goal: Goal, dtype: DType, *arrays: Array) -> Array | None:
+    """The result, or None if the device has no kernel for these matrices."""
+    device = arrays[0]._device
+    if not (algorithms := device._backend.algorithms.get(Elimination)):
+        return None
+    options = goal, default_dtype(device, dtype)
+    problem = elimination([operand_of(x._tensor) for x in arrays], *options)
+    if not problem.result.size or all(algorithm.refusal(problem) for algorithm in algorithms):
+        return None
+    return primitive(elimination, options, *arrays)
+
+
 @named
 def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Array:
     """Return the lower (or upper) triangular factor of Hermitian positive-definite matrices.
@@ -81,6 +96,8 @@ def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Array:
         Whether to return the upper factor.
     """
     m = Matrices(x, square=True)
+    if (lower := _by_kernel("cholesky", m.dtype, m.x.mT if upper else m.x)) is not None:
+        return lower.mT.copy() if upper else lower
     return m.solve_for(lambda a: np.linalg.cholesky(a, upper=upper), ((m.rows, m.rows), m.dtype))[0]
 
 
@@ -94,6 +111,8 @@ def det(x: ArrayLike, /) -> Array:
         A matrix, or a stack of them.
     """
     m = Matrices(x, square=True)
+    if (determinants := _by_kernel("det", m.dtype, m.x)) is not None:
+        return determinants
     return m.solve_for(np.linalg.det, ((), m.dtype))[0]
 
 
@@ -107,6 +126,8 @@ def slogdet(x: ArrayLike, /) -> SlogdetResult:
         A matrix, or a stack of them.
     """
     m = Matrices(x, square=True)
+    if (both := _by_kernel("slogdet", m.dtype, m.x)) is not None:
+        return SlogdetResult(both[0], both[1].real)
     return SlogdetResult(*m.solve_for(np.linalg.slogdet, ((), m.dtype), ((), m.real)))
 
 
@@ -120,6 +141,8 @@ def inv(x: ArrayLike, /) -> Array:
         A matrix, or a stack of them.
     """
     m = Matrices(x, square=True)
+    if (inverses := _by_kernel("inv", m.dtype, m.x)) is not None:
+        return inverses
     return m.solve_for(np.linalg.inv, ((m.rows, m.rows), m.dtype))[0]
 
 
@@ -258,4 +281,7 @@ def solve(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     if right[:1] != (m.rows,):
         raise ShapeError(f"x1 has shape {a.shape}, so x2 must have {m.rows} rows; it has shape {b.shape}")
     shape = broadcast_shapes(m.batch, b.shape[:-2]) + right
-    return _lapack(np.linalg.solve, [a, b], [(shape, np.result_type(m.dtype, floating(b.dtype)))])[0]
+    dtype = np.result_type(m.dtype, floating(b.dtype))
+    if (solutions := _by_kernel("solve", dtype, a, b if b.ndim > 1 else b[:, None])) is not None:
+        return solutions.reshape(shape)
+    return _lapack(np.linalg.solve, [a, b], [(shape, dtype)])[0]

@@ -60,6 +60,14 @@ def _accumulated(x: HostArray, updates: HostArray) -> Any:
     return x
 
 
+def _weighted_counts(xp: Any, x: Any, weights: Any) -> Any:
+    return xp.bincount(abs(x * 4).astype(xp.int32), weights)
+
+
+def _spectra(xp: Any, *signals: Any) -> Any:
+    return xp.concat([xp.fft.rfft(x).imag for x in signals], axis=1)
+
+
 def _lstm(x: HostArray, w: HostArray, r: HostArray) -> Any:
     output = cell = np.zeros((x.shape[1], r.shape[1]))
     outputs = []
@@ -122,8 +130,12 @@ CHECKS = {
     "padding": Check([_ROWS], lambda x: nn.pad(x, 2, "reflect"), lambda x: np.pad(x, 2, "reflect")),
     "range": Check([_ROWS], lambda x: nn.arange(len(x), device=x.device), lambda x: np.arange(len(x))),
     "scan": Check([_ROWS], partial(nn.cumulative_sum, axis=1), partial(np.cumsum, axis=1)),
+    "column scan": Check([(150, 9)], partial(nn.cumulative_sum, axis=0), partial(np.cumsum, axis=0)),
+    "histogram": Check([(700,), (700,)], partial(_weighted_counts, nn), partial(_weighted_counts, np)),
+    "fft": Check([(3, 67), (3, 480)], partial(_spectra, nn), partial(_spectra, np)),
+    "solve": Check([(9, 5, 5), (9, 5, 2)], nn.linalg.solve, np.linalg.solve),
     "sort and search": Check(
-        [(70,), (9,)],
+        [(5000,), (9,)],
         lambda x, y: nn.searchsorted(nn.sort(x), y),
         lambda x, y: np.searchsorted(np.sort(x), y),
     ),

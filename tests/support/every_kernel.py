@@ -71,6 +71,19 @@ def arrays():
     np.asarray(nn.max_pool2d(image, 3, padding=1))
 
 
+def sorts_and_scans():
+    long, rows, places = put("cl", normal((4400,)), normal((70, 3)), np.arange(40, dtype=np.int32) % 7)
+    nn.sort(long.astype(nn.int8)), nn.argsort(rows.astype(nn.int8)), nn.cumulative_sum(long)
+    nn.cumulative_sum(rows, axis=0), nn.bincount(places, long[:40])
+
+
+def transforms():
+    x, matrices = put("cl", normal((3, 44)), normal((3, 5, 5)))
+    nn.fft.irfftn(nn.fft.rfftn(x)), nn.fft.rfft(x[0], 67), nn.fft.irfft(x[0], 15)
+    nn.linalg.solve(matrices, x.T[:5]), nn.linalg.inv(matrices), nn.linalg.slogdet(matrices)
+    nn.linalg.cholesky(matrices + 9 * nn.eye(5, dtype=nn.float32, device="cl"))
+
+
 def operators():
     image, rows, indices = put("cl", normal((1, 4, 5, 6)), normal((2, 70)), np.array([[1], [0], [1]]))
     nn.layer_norm(rows), nn.softmax(image), nn.group_norm(image, 2), nn.group_norm(image, 2, layout="NCHW")
@@ -114,16 +127,8 @@ def few():
 GROUPS = {
     group.__name__: group
     for group in (
-        gemm,
-        windows,
-        ranks_and_integers,
-        tensors,
-        arrays,
-        operators,
-        products,
-        epilogues,
-        draws,
-        few,
+        *(gemm, windows, ranks_and_integers, tensors, arrays, sorts_and_scans, transforms),
+        *(operators, products, epilogues, draws, few),
     )
 }
 

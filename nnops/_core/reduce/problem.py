@@ -93,17 +93,6 @@ class Reduce(Problem):
         streams = (Stream(a.steps + b.steps) for a, b in zip(outer.streams, inner.streams, strict=True))
         return Walk(outer.shape + inner.shape, tuple(streams)), len(outer.shape)
 
-    def walks(self) -> tuple[Walk, Walk]:
-        """The source, and any flat index: over the kept axes in C order, and over the reduced ones."""
-        kept = [axis for axis in range(self.x.ndim) if axis not in self.axes]
-        streams = [Stream(self.x.strides)]
-        if self.finds_position:
-            flat = contiguous(tuple(1 if a in kept else n for a, n in enumerate(self.x.shape)), self.x.dtype)
-            streams.append(Stream(flat.broadcast(self.x.shape).strides))
-        whole = Walk(self.x.shape, tuple(streams))
-        reduced = [axis for axis in memory_order(self.x.strides) if axis in self.axes]
-        return whole.along(kept).simplified(), whole.along(reduced).simplified()
-
 
 def reduced_shape(shape: Shape, axis: Any, keepdims: Any) -> Shape:
     axes, keep = arguments.axis_indices(axis, len(shape)), arguments.flag("keepdims", keepdims)

@@ -7,6 +7,6 @@ def phase_macro(context: Context) -> dict[str, object]:
     """Defines ``PHASE``, which declares such a function. A GPU inlines it, to keep its arrays in registers.
 
     A CPU's driver turns the code between barriers into loops over work-items, and copies it for each path through them.
-    That can take it many seconds, unless there are only calls to copy. So a phase gets its work-item's id as an argument.
+    That can take many seconds, unless there are only calls to copy. So a phase gets its work-item's id as an argument.
     """
     return {"PHASE": "__attribute__((noinline))" if context.is_cpu else "INLINE"}

@@ -1,6 +1,7 @@
-// A map or a copy. A work-item loads a run of RUN elements before it stores any, to keep several loads in flight.
+// A map, a stencil or a copy. A work-item loads a run of RUN elements before it stores any, to keep several loads in flight.
 
 #define AT(stream, i) (int)STREAM(p.walk, at, stream, i)
+#define AT_SEAM(guard, i) HOLDS(p.walk, at, STREAMS - GUARDS + (guard), i)
 
 FUNCTION
 
@@ -13,11 +14,11 @@ KERNEL elementwise(__global y_t *y, INPUTS, const Sizes p) {
     DECLARE_RUNS
     UNROLLED(i, RUN) {
         guarded[i] = IN_BOUNDS(p.walk, at, i);
-        FOR_GUARDS(stream) guarded[i] &= HOLDS(p.walk, at, stream, i);
-        if (guarded[i]) { LOAD_INPUTS(i) }
+        if (MASKS) FOR_GUARDS(stream) guarded[i] &= HOLDS(p.walk, at, stream, i);
+        if (guarded[i]) { LOAD_TAPS(i) }
     }
     UNROLLED(i, RUN) {
-        if (guarded[i]) STORE(i, compute(ARGUMENTS(i)));
+        if (guarded[i]) STORE(i, compute(TAPS(i)));
 #if FILLS
         else if (IN_BOUNDS(p.walk, at, i)) STORE(i, fill);
 #endif

@@ -1,53 +1,71 @@
-"""Maps and copies. One kernel serves both: a copy is the identity map, with guards."""
+"""Maps, stencils and copies. One kernel serves all: a copy is the identity map, with guards."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 
-from nnops._base.dtypes import DType, widened
-from nnops._base.operand import Operand, memory_order
+from nnops._base.operand import Operand
 from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithms, Plan
 from nnops._core.copy.problem import Copy
 from nnops._core.expression import Expr, apply, placeholder, where
 from nnops._core.map.problem import Map
-from nnops._core.walk import Guard, Stream, Walk
+from nnops._core.map.stencil import Stencil, Tap, as_stencil
+from nnops._core.walk import Guard, Walk
 from nnops.cl.codegen import language
+from nnops.cl.codegen.inputs import Inputs, by_value
 from nnops.cl.codegen.walk import by_locality, crossing_axis, stacked_units, units, walk_macros
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel
 
 
+def _tap_values(inputs: Inputs, taps: Sequence[Tap]) -> tuple[list[str], dict[str, int]]:
+    """Each tap's value at element `i` of a run, and the sizes that hold the seams' jumps."""
+    jumps: dict[str, int] = {}
+    values, stream = [], 2
+    for tap in taps:
+        stream += not inputs.operands[tap.source].immediate
+        position = f"AT({stream}, i)"
+        for seam in tap.seams:
+            if seam.jump is not None:
+                name = f"jump{len(jumps)}"
+                jumps[name] = seam.jump
+                position += f" + (AT_SEAM({seam.guard}, i) ? p.{name} : 0)"
+        value = inputs.element(tap.source, position)
+        if margins := [f"AT_SEAM({seam.guard}, i)" for seam in tap.seams if seam.jump is None]:
+            assert tap.fill is not None
+            value = f"{' | '.join(margins)} ? {language.literal(tap.fill.value, tap.fill.dtype)} : {value}"
+        values.append(value)
+    return values, jumps
+
+
 def _map_kernel(
     context: Context,
     expression: Expr,
-    inputs: Sequence[Operand],
+    inputs: Inputs,
+    taps: Sequence[Tap],
     walk: Walk,
     guards: Sequence[Guard] = (),
-    fills: bool = False,
+    outside: Literal["seam", "skip", "fill"] = "seam",
 ) -> Kernel:
-    """The walk's streams are the result's, those of the inputs that aren't immediates, and the guards'."""
-    dtype = expression.dtype
-    arrays = {f"x{i}": x.dtype for i, x in enumerate(inputs) if not x.immediate}
-    scalars = {f"x{i}": x.dtype for i, x in enumerate(inputs) if x.immediate}
-    parameters = [f"__global const {language.stored_type(kind)} *{name}" for name, kind in arrays.items()]
-    parameters += [f"const {language.value_type(kind)} {name}" for name, kind in scalars.items()]
-    if guards:
-        parameters.append(f"const {language.value_type(dtype)} fill")
-    loads = [
-        f"{name}_run[i] = {language.load(kind, name, f'p.{name}_offset + AT({stream}, i)')};"
-        for stream, (name, kind) in enumerate(arrays.items(), 3)
-    ]
-    arguments = ", ".join(f"x{i}" if x.immediate else f"x{i}_run[i]" for i, x in enumerate(inputs))
-    run = 8 if guards or max(kind.itemsize for kind in (dtype, *arrays.values())) < 4 else 4
-    crossing = crossing_axis(walk, 1 + len(arrays))
-    if crossing is None and arrays and (stacked := by_locality(walk, run)):
+    """The walk's streams are the result's, those of the taps that aren't immediates, and the guards'.
+
+    A stencil's guards mark its seams. Where a copy's guard fails, the element is skipped or filled.
+    """
+    dtype, dtypes = expression.dtype, [inputs.operands[tap.source].dtype for tap in taps]
+    values, jumps = _tap_values(inputs, taps)
+    arrays, masks = len(walk.streams) - len(guards), bool(guards) and outside != "seam"
+    itemsize = max([dtype.itemsize, *(inputs.operands[i].dtype.itemsize for i in inputs.arrays)])
+    run = 8 if masks or itemsize < 4 else 4
+    crossing = crossing_axis(walk, arrays)
+    if crossing is None and arrays > 1 and (stacked := by_locality(walk, run)):
         walk, axis, run = stacked
         layout = stacked_units(walk, run, guards, axis)
     else:
         layout = units(walk, run, guards, crossing)
-    macros = walk_macros(1 + len(arrays), len(guards), layout)
+    macros = walk_macros(arrays, len(guards), layout)
     return Kernel(
         context,
         "elementwise",
@@ -55,42 +73,37 @@ def _map_kernel(
         macros={
             **macros,
             "RUN": run,
-            "FILLS": fills and bool(guards),
+            "MASKS": masks,
+            "FILLS": masks and outside == "fill",
             "y_t": language.stored_type(dtype),
-            "FUNCTION": language.function("compute", expression, [x.dtype for x in inputs]),
-            "INPUTS": ", ".join(parameters),
-            "DECLARE_RUNS": " ".join(
-                f"{language.value_type(k)} {name}_run[RUN];" for name, k in arrays.items()
-            ),
-            "LOAD_INPUTS(i)": " ".join(loads),
-            "ARGUMENTS(i)": arguments,
+            "FUNCTION": language.function("compute", expression, dtypes),
+            "INPUTS": inputs.parameters + f", const {language.value_type(dtype)} fill" * masks,
+            "DECLARE_RUNS": " ".join(f"{language.value_type(d)} tap{k}[RUN];" for k, d in enumerate(dtypes)),
+            "LOAD_TAPS(i)": " ".join(f"tap{k}[i] = {value};" for k, value in enumerate(values)),
+            "TAPS(i)": ", ".join(f"tap{k}[i]" for k in range(len(taps))),
             "STORE(i, value)": language.store(dtype, "y", "p.y_offset + AT(2, i)", "value"),
         },
-        buffers=["y", *arrays],
-        scalars=len(scalars) + 1,
-        sizes={"walk": layout.field(macros["RANK"])},
+        buffers=["y", *inputs.buffers],
+        scalars=len(inputs.scalars) + 1,
+        sizes={"walk": layout.field(macros["RANK"]), **jumps},
         items=layout.total,
     )
-
-
-def _by_value(value: object, dtype: DType) -> bytes:
-    with np.errstate(over="ignore"):
-        return np.asarray(value, dtype).astype(widened(dtype)).tobytes()
 
 
 class MapPlan(Plan):
     is_recordable = True
 
-    def __init__(self, context: Context, problem: Map, config: None = None) -> None:
-        self._arrays = [i for i, x in enumerate(problem.inputs) if not x.immediate]
-        self._scalars = [(i, x.dtype) for i, x in enumerate(problem.inputs) if x.immediate]
-        streams = tuple(Stream(x.strides) for x in (problem.result, *problem.inputs) if not x.immediate)
-        walk = Walk(problem.result.shape, streams).along(memory_order(problem.result.strides)).simplified()
-        self._kernel = _map_kernel(context, problem.expression, problem.inputs, walk)
+    def __init__(self, context: Context, problem: Map | Stencil, config: None = None) -> None:
+        stencil, self._inputs = as_stencil(problem), Inputs(problem.inputs)
+        arrays = tuple(tap for tap in stencil.taps if not stencil.inputs[tap.source].immediate)
+        walk = replace(stencil, taps=arrays).walk()
+        self._kernel = _map_kernel(
+            context, stencil.expression, self._inputs, stencil.taps, walk, stencil.guards
+        )
 
     def run(self, out: Strided, /, *inputs: Strided | Any) -> None:
-        scalars = [_by_value(inputs[i], dtype) for i, dtype in self._scalars]
-        self._kernel(out, *[inputs[i] for i in self._arrays], scalars=scalars)
+        arrays, scalars = self._inputs.arguments(inputs)
+        self._kernel(out, *arrays, scalars=scalars)
 
 
 class CopyPlan(Plan):
@@ -99,16 +112,24 @@ class CopyPlan(Plan):
     def __init__(self, context: Context, problem: Copy, config: None = None) -> None:
         self._context, self.result = context, problem.result
         source, dtype = problem.source_dtype, problem.result.dtype
-        fill = _by_value(problem.fill_value, dtype)
+        fill = by_value(problem.fill_value, dtype)
         if source == dtype and not problem.flushes:
             fill = np.asarray(problem.fill_value, dtype).tobytes()
             source = dtype = language.bits_dtype(dtype)
         self._scalars = [fill] if problem.guards else []
-        expression, inputs = placeholder(0, source).astype(dtype), [Operand((), source, ())]
+        expression, inputs = placeholder(0, source).astype(dtype), Inputs([Operand((), source, ())])
         if problem.flushes:
             expression = where(apply("absolute", expression) < float(np.finfo(dtype).tiny), 0, expression)
-        fills = problem.fill is not None
-        self._kernel = _map_kernel(context, expression, inputs, problem.walk(), problem.guards, fills)
+        walk = problem.walk()
+        self._kernel = _map_kernel(
+            context,
+            expression,
+            inputs,
+            [Tap(0, walk.streams[1])],
+            walk,
+            problem.guards,
+            "skip" if problem.fill is None else "fill",
+        )
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
         self._kernel(out, inputs[0], scalars=self._scalars)
@@ -122,4 +143,5 @@ class CopyPlan(Plan):
 
 
 def algorithms(context: Context) -> Algorithms:
-    return {Copy: [context.algorithm("copy", CopyPlan)], Map: [context.algorithm("map", MapPlan)]}
+    maps = [context.algorithm("map", MapPlan)]
+    return {Copy: [context.algorithm("copy", CopyPlan)], Map: maps, Stencil: maps}

@@ -1,58 +1,75 @@
 """Reductions along axes. No atomics are used, so results repeat bit for bit."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from nnops._base.dtypes import complex128, extremes, int8, int32, widened
-from nnops._base.operand import ceil_div, contiguous
+from nnops._base.dtypes import DType, complex128, extremes, int8, int32, widened
+from nnops._base.operand import Operand, ceil_div, contiguous
 from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithms, Plan
+from nnops._core.expression import placeholder
+from nnops._core.map.problem import Map
 from nnops._core.reduce.problem import Reduce
+from nnops._core.walk import Stream, Walk, footprint, packed
 from nnops.cl.codegen import language
+from nnops.cl.codegen.inputs import Inputs
 from nnops.cl.codegen.reduction_groups import WARP, power_of_two
 from nnops.cl.codegen.walk import units, walk_macros
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, Sizes, divisor
+from nnops.cl.map.plan import MapPlan
 
 _RUN, _POSITION_RUN = 8, 16
 _ITEMS_PER_UNIT = 8192  # work-items for each compute unit of a GPU: a few times what it holds at once
 _MIN_LANES = 4
 _MAX_UNITS_PER_ITEM = 128  # keeps each running sum short, and so accurate
 _MIN_UNITS_PER_ITEM = 4
+_MANY_REPEATS, _FEW_TERMS = 8, 128
+_WORTH_A_LAUNCH = 2**22  # terms
+_NEAR = 4  # elements: a step at which a warp's loads still share cache lines
 
 
-def _total_macros(problem: Reduce, is_first: bool, is_last: bool) -> dict[str, str]:
+def _term_macros(problem: Reduce, dtype: DType, spelling: str = "{}") -> dict[str, str]:
+    """``TERM(i)`` is element `i` of a run, in `dtype`."""
+    inputs, term = Inputs(problem.operands), problem.term or placeholder(0, problem.x.dtype)
+    elements = ", ".join(inputs.element(k, f"AT({3 + k}, i)") for k in range(len(problem.operands)))
+    return {
+        "INPUTS": inputs.parameters,
+        "FUNCTION": language.function("term", term.astype(dtype), [x.dtype for x in problem.operands]),
+        "TERM(i)": spelling.format(f"term({elements})"),
+    }
+
+
+def _total_macros(problem: Reduce, is_last: bool) -> dict[str, str]:
     dtype = widened(problem.result.dtype)
-    source, stored = problem.x.dtype if is_first else dtype, problem.result.dtype if is_last else dtype
+    stored = problem.result.dtype if is_last else dtype
     # Mesa 25's llvmpipe hangs or crashes as it compiles a choice between a byte and -128 or 127
     if dtype == int8:
         problem, dtype = replace(problem, result=problem.result._replace(dtype=int32)), int32
     return {
-        "x_t": language.stored_type(source),
+        **_term_macros(problem, dtype),
         "y_t": language.stored_type(stored),
         "total_t": language.value_type(dtype),
         "IDENTITY": language.literal(problem.identity, dtype),
         "COMBINE": language.function("combine", problem.combine(dtype), [dtype, dtype]),
-        "LOAD(index, ordinal)": language.cast(
-            language.load(source, "x", "p.x_offset + index"), source, dtype
-        ),
         "STORE(index, value)": language.store(stored, "y", "p.y_offset + index", "value"),
     }
 
 
 def _position_macros(problem: Reduce, is_first: bool, is_last: bool) -> dict[str, str]:
     """Partial results are `Best` structs, which have no padding and fit in the room of a complex128."""
-    dtype, element = problem.x.dtype, language.load(problem.x.dtype, "x", "p.x_offset + index")
+    dtype = problem.expression.dtype
+    merging = {"INPUTS": "__global const Best *x0", "FUNCTION": "", "TERM(i)": "x0[AT(3, i)]"}
     return {
-        "x_t": language.stored_type(dtype) if is_first else "Best",
+        **(_term_macros(problem, widened(dtype), "(Best){{{}, AT(2, i)}}") if is_first else merging),
         "y_t": "long" if is_last else "Best",
         "value_t": "int" if dtype.kind != "f" and dtype.itemsize < 4 else language.value_type(dtype),
         "ordinal_t": "ulong" if dtype.itemsize == 8 else "uint",
         "total_t": "Best",
         "BEATS": ">" if problem.op == "argmax" else "<",
         "IDENTITY": f"(Best){{{language.literal(extremes(dtype)[problem.op == 'argmin'], dtype)}, UINT_MAX}}",
-        "LOAD(index, ordinal)": f"(Best){{{element}, ordinal}}" if is_first else "x[index]",
         "STORE(index, best)": "y[p.y_offset + index] = best" + (".ordinal" if is_last else ""),
     }
 
@@ -60,6 +77,7 @@ def _position_macros(problem: Reduce, is_first: bool, is_last: bool) -> dict[str
 def _kernel(
     context: Context,
     macros: Mapping[str, object],
+    inputs: Inputs,
     sizes: Sizes,
     results: int,
     splits: int,
@@ -74,12 +92,42 @@ def _kernel(
         "reduce",
         headers=(["walk"], []),
         macros=macros,
-        buffers=["y", "x"],
+        buffers=["y", *inputs.buffers],
+        scalars=len(inputs.scalars),
         sizes={**sizes, **sharing},
         items=splits * groups * group,
         group=group,
-        regrouped=partial(_kernel, context, macros, sizes, results, splits, lanes),
+        regrouped=partial(_kernel, context, macros, inputs, sizes, results, splits, lanes),
     )
+
+
+def _repeats(walk: Walk, stream: Stream) -> bool:
+    return footprint(walk.shape, stream) * _MANY_REPEATS <= math.prod(walk.shape)
+
+
+def _goes_along_rows(walk: Walk, kept: int) -> bool:
+    """Whether neighbouring work-items should take neighbouring terms, rather than neighbouring results."""
+    operands = walk.streams[1:]
+    if math.prod(walk.shape[:kept]) == 1:
+        return True
+    if math.prod(walk.shape[kept:]) <= _FEW_TERMS and all(_repeats(walk, stream) for stream in operands):
+        return False
+    steps = max(operands, key=partial(footprint, walk.shape)).steps
+    return abs(steps[-1]) < next((abs(step) for step in reversed(steps[:kept]) if step), math.inf)
+
+
+def _repacked(
+    context: Context, problem: Reduce, walk: Walk, axis: int
+) -> tuple[Walk, dict[int, tuple[MapPlan, Operand]]]:
+    """A small operand that is read again and again across `axis` is first copied, to lie along it."""
+    streams, copies = list(walk.streams), {}
+    if problem.x.size >= _WORTH_A_LAUNCH and walk.shape[axis] >= WARP // 2:
+        for k, (x, stream) in enumerate(zip(problem.operands, walk.streams[1:], strict=True)):
+            if abs(stream.steps[axis]) > _NEAR and _repeats(walk, stream):
+                source, dense = packed(walk.shape, stream, x.dtype, axis)
+                copies[k] = MapPlan(context, Map(dense, (source,), placeholder(0, x.dtype))), dense
+                streams[1 + k] = Stream(dense.broadcast(walk.shape).strides)
+    return Walk(walk.shape, tuple(streams)), copies
 
 
 class ReducePlan(Plan):
@@ -90,10 +138,18 @@ class ReducePlan(Plan):
     def __init__(
         self, context: Context, problem: Reduce, config: None = None, original: Reduce | None = None
     ) -> None:
-        self._context = context
-        kept_walk, reduced_walk = problem.walks()
+        self._context, self._inputs = context, Inputs(problem.operands)
+        walk, rank = problem.walk()
+        along_rows = _goes_along_rows(walk, rank)
+        walk, self._copies = _repacked(context, problem, walk, (len(walk.shape) if along_rows else rank) - 1)
+        self.workspace = sum(layout.nbytes for _, layout in self._copies.values())
         run = _POSITION_RUN if problem.finds_position else _RUN
-        kept, reduced = units(kept_walk, 1), units(reduced_walk, run)
+        if problem.term is not None:  # its kernel is its own, and computes a whole run
+            run = min(_RUN, walk.shape[-1] or 1)
+        kept, reduced = (
+            units(walk.along(range(rank)), 1),
+            units(walk.along(range(rank, len(walk.shape))), run),
+        )
         results, group = kept.total, context.group_size
 
         to_fill_device = ceil_div(
@@ -101,7 +157,6 @@ class ReducePlan(Plan):
         )
         sharing = min(to_fill_device, reduced.total // _MIN_UNITS_PER_ITEM)
         sharing = max(sharing, ceil_div(reduced.total, _MAX_UNITS_PER_ITEM), 1)
-        along_rows = results == 1 or abs(reduced_walk.steps(-1)[0]) < abs(kept_walk.steps(-1)[0])
         if along_rows:  # neighbouring lanes read neighbouring elements
             fewest = max(min(reduced.total // _MIN_UNITS_PER_ITEM, WARP), min(reduced.total, _MIN_LANES))
             lanes = min(group, power_of_two(max(sharing, fewest)))
@@ -114,23 +169,29 @@ class ReducePlan(Plan):
             self._partials = contiguous(
                 (splits, results), complex128 if problem.finds_position else widened(problem.result.dtype)
             )
-            self.workspace = self._partials.nbytes
+            self.workspace += self._partials.nbytes
             merging = Reduce(problem.result, problem.op, self._partials, (0,))
             self._second_pass = ReducePlan(context, merging, original=original or problem)
-        spell = _position_macros if problem.finds_position else _total_macros
-        walk = walk_macros(1 + problem.finds_position, 0, kept, reduced)
-        macros = {**walk, "RUN": run, **spell(original or problem, original is None, splits == 1)}
-        walks = {"kept": kept.field(walk["RANK"]), "reduced": reduced.field(walk["RANK"])}
+        if problem.finds_position:
+            totals = _position_macros(original or problem, original is None, splits == 1)
+        else:
+            totals = _total_macros(problem, splits == 1)
+        streams = walk_macros(len(walk.streams), 0, kept, reduced)
+        walks = {"kept": kept.field(streams["RANK"]), "reduced": reduced.field(streams["RANK"])}
         sizes: Sizes = {**walks, "splits": splits, "along_rows": along_rows}
-        self._kernel = _kernel(context, macros, sizes, results, splits, lanes, group)
+        macros = {**streams, "RUN": run, **totals}
+        self._kernel = _kernel(context, macros, self._inputs, sizes, results, splits, lanes, group)
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
-        if self._second_pass is None:
-            self._kernel(out, inputs[0])
-            return
-        partials = self._context.empty(self._partials)
-        self._kernel(partials, inputs[0])
-        self._second_pass.run(out, partials)
+        values, empty = list(inputs), self._context.empty
+        for k, (copy, layout) in self._copies.items():
+            values[k] = empty(layout)
+            copy.run(values[k], inputs[k])
+        arrays, scalars = self._inputs.arguments(values)
+        totals = out if self._second_pass is None else empty(self._partials)
+        self._kernel(totals, *arrays, scalars=scalars)
+        if self._second_pass is not None:
+            self._second_pass.run(out, totals)
 
 
 def algorithms(context: Context) -> Algorithms:

@@ -13,7 +13,12 @@ static inline Best combine(Best a, Best b) {
 COMBINE
 #endif
 
-KERNEL reduce(__global y_t *y, __global const x_t *x, const Sizes p) {
+// Stream 2 is a term's ordinal, and the operands' positions follow.
+#define AT(stream, i) (int)STREAM(p.reduced, at, stream, i)
+
+FUNCTION
+
+KERNEL reduce(__global y_t *y, INPUTS, const Sizes p) {
     __local total_t totals[GROUP];
     uint split = get_group_id(0), item = get_local_id(0);
     const uint first_result = split_off(&split, p.groups) * p.group_results.value;
@@ -24,16 +29,18 @@ KERNEL reduce(__global y_t *y, __global const x_t *x, const Sizes p) {
     if (result < p.kept.units) {
         uint origin[STREAMS] = {0};
         LOCATE(p.kept, result, origin);
-        origin[0] = 0;
+        origin[0] = origin[2] = 0;
         for (uint unit = split * p.lanes.value + lane; unit < p.reduced.units; unit += p.splits * p.lanes.value) {
             uint at[STREAMS];
             UNROLLED(stream, STREAMS) at[stream] = origin[stream];
             LOCATE(p.reduced, unit, at);
+            if (!HOLDS(p.reduced, at, 0, 0)) continue;
             total_t run[RUN];
-            UNROLLED(i, RUN) {
+            UNROLLED(i, RUN) {  // beyond the end it reads the first term again, so that no load waits for a branch
                 const bool inside = HOLDS(p.reduced, at, 0, i);
-                const int index = STREAM(p.reduced, at, 2, i);
-                run[i] = inside ? LOAD(index, STREAM(p.reduced, at, 3, i)) : IDENTITY;
+                const uint nearest = inside ? i : 0;
+                const total_t value = TERM(nearest);
+                run[i] = inside ? value : IDENTITY;
             }
             UNROLLED(i, RUN - 1) run[0] = combine(run[0], run[i + 1]);
             total = combine(total, run[0]);

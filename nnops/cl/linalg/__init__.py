@@ -1,0 +1,1 @@
+"""Factorisations of stacks of small matrices."""
