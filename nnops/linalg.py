@@ -1,4 +1,4 @@
-"""Linear algebra on stacks of matrices. On OpenCL, whatever needs a factorisation goes to the host and back."""
+"""Linear algebra on stacks of matrices. On OpenCL, most factorisations go to the host and back."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 import os
 import statistics
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -61,12 +62,13 @@ def contest(name, function, arrays, is_program):
     import jax
 
     jax.config.update("jax_default_matmul_precision", "highest")  # as the others: its default is TF32
+    standard_cupy = SimpleNamespace(**{"astype": cupy.ndarray.astype, "asin": cupy.arcsin, **vars(cupy)})
     arrays, ours, last = list(arrays), partial(function, nn), {}
     calls = {
         "nnops": partial(
             nn.compile(ours) if is_program else ours, *(nn.asarray(a, device="cl") for a in arrays)
         ),
-        "CuPy": partial(function, cupy, *map(cupy.asarray, arrays)),
+        "CuPy": partial(function, standard_cupy, *map(cupy.asarray, arrays)),
         "JAX": partial(jax.jit(partial(function, jax.numpy)), *map(jax.device_put, arrays)),
     }
     results, expected = (y if isinstance(y, tuple) else [y] for y in (calls["nnops"](), calls["CuPy"]()))

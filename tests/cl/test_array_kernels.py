@@ -1,4 +1,6 @@
-"""Sorts, scans and histograms on OpenCL, at sizes on both sides of each tile's edge."""
+"""Sorts, scans, histograms and fused kernels on OpenCL, at sizes on both sides of each tile's edge."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,7 +8,12 @@ from helpers import any_values, assert_close, assert_equal, normal, positive, pu
 
 import nnops as nn
 from nnops._api.operands import primitive
+from nnops._base.operand import contiguous
+from nnops._core.expression import constant, placeholder
 from nnops._core.indexing import problem as routines
+from nnops._core.map.stencil import Seam, Stencil, Tap
+from nnops._core.reduce.problem import reduction
+from nnops._core.walk import Guard, Stream
 
 ROWS = [(1, 1), (700, 1), (3000, 3), (40, 300), (3, 4352), (2, 4353), (1, 30_000)]
 
@@ -75,3 +82,35 @@ def test_histograms_ignore_places_outside(device, size, bins):
     assert_equal(primitive(routines.histogram, (bins,), x), np.bincount(places[inside], None, bins), np.int64)
     exact = np.bincount(places[inside], weights[inside], bins)
     assert_close(primitive(routines.histogram, (bins,), x[::-1], w[::-1]), exact, np.float32)
+
+
+def squared_distances(operands, op, axis):
+    a, b = operands
+    gap = placeholder(0, a.dtype) - placeholder(1, b.dtype)
+    plain = reduction([a], op, axis, False, np.dtype(np.int64) if op == "argmin" else a.dtype)
+    return replace(plain, term=gap * gap, others=(b,))
+
+
+@pytest.mark.parametrize("shape", [(5, 7, 16), (600, 500, 17), (3, 40, 40_000)])
+def test_a_reduction_computes_its_terms(cl, shape):
+    a, b = (small_integers((shape[k], shape[2]), seed=k) for k in (0, 1))
+    x, y = put(cl, a, b)
+    operands, terms = nn.broadcast_arrays(x[:, None], y[::-1]), (a[:, None] - b[::-1]) ** 2
+    for axis in range(3):
+        assert_equal(primitive(squared_distances, ("add", axis), *operands), terms.sum(axis))
+        assert_equal(primitive(squared_distances, ("argmin", axis), *operands), terms.argmin(axis))
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (70, 1100)])
+def test_a_stencil_wraps_and_fills_at_its_seams(cl, shape):
+    def rolled_less_shifted(operands):
+        ((x,), (rows, columns)) = operands, shape
+        guards = Guard(Stream((1, 0)), 2), Guard(Stream((0, 1), 1 - columns), 1)
+        rolled = Tap(0, Stream(x.strides, -2 * columns), (Seam(0, rows * columns),))
+        shifted = Tap(0, Stream(x.strides, 1), (Seam(1, None),), constant(7, x.dtype))
+        difference = placeholder(0, x.dtype) - placeholder(1, x.dtype)
+        return Stencil(contiguous(shape, x.dtype), (x,), difference, (rolled, shifted), guards)
+
+    x = small_integers(shape)
+    exact = np.roll(x, 2, axis=0) - np.pad(x[:, 1:], ((0, 0), (0, 1)), constant_values=7)
+    assert_equal(primitive(rolled_less_shifted, (), *put(cl, x)), exact)

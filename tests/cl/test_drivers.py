@@ -46,7 +46,7 @@ def test_a_fault_in_a_kernel_fails_the_self_test(cl, monkeypatch):
     read = launch._read
     monkeypatch.setattr(launch, "_read", lambda name: read(name).replace("chunk > 0", "chunk > 1"))
     with without_plans(cl):
-        assert self_test.error_of(self_test.CHECKS["scan"], nn.Device(cl)) > self_test.BOUND
+        assert self_test.error_of(self_test.CHECKS["column scan"], nn.Device(cl)) > self_test.BOUND
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
