@@ -13,6 +13,7 @@ from nnops._graph.operators.attention import join_attention
 from nnops._graph.operators.compositions import log_sum_exp, tanh_gelu
 from nnops._graph.operators.graph import Graph, Node, Value
 from nnops._graph.operators.matching import Pattern, Rewrite, in_place_of, rank, rewritten, scalar
+from nnops._graph.operators.repeats import without_repeats
 from nnops._ops.activations import gelu, hard_swish, silu
 from nnops._ops.normalization import layer_norm, rms_norm
 
@@ -117,4 +118,4 @@ IDIOMS: list[tuple[Pattern, Rewrite]] = [
 
 
 def join_idioms(graph: Graph) -> Graph:
-    return join_attention(rewritten(graph, IDIOMS))
+    return without_repeats(join_attention(rewritten(graph, IDIOMS)))

@@ -6,7 +6,6 @@ the interpreter looks its result up in one step, and equal chains in different l
 
 import math
 from collections.abc import Hashable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -75,27 +74,11 @@ def _as_node(chain: _Chain, remembered: dict[Hashable, Any]) -> Node:
     )
 
 
-def _without_repeats(graph: Graph) -> list[Node]:
-    """The nodes that are left to run, each of which reads the first of any equal shape nodes."""
-    firsts: dict[Hashable, Value] = {}
-    same: dict[Value | None, Value] = {}
-    nodes = []
-    for node in graph.nodes:
-        if node.is_constant and node.outputs[0].data is not None:
-            continue
-        if not same.keys().isdisjoint(node.inputs):
-            node = replace(node, inputs=[same.get(x, x) for x in node.inputs])
-        if node.kind == "shape" and node.key is not None:
-            same[node.outputs[0]] = firsts.setdefault((node.key, *node.inputs), node.outputs[0])
-        nodes.append(node)
-    return nodes
-
-
 def join_shape_arithmetic(graph: Graph) -> Graph:
     """It also drops the nodes that have been folded, so it is the last pass."""
     chains: dict[Value, _Chain] = {}
     needed = set(graph.outputs)
-    nodes = _without_repeats(graph)
+    nodes = [node for node in graph.nodes if not node.is_constant or node.outputs[0].data is None]
     for node in nodes:
         if chain := _chain(node, chains):
             chains[node.outputs[0]] = chain
