@@ -6,13 +6,15 @@ from functools import partial
 from typing import Any
 
 from nnops._base.operand import Operand, contiguous
-from nnops._base.tensor import Tensor, View
+from nnops._base.tensor import Tensor, View, operand_of
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution.problem import MIN_CHANNELS_LAST, Convolution
+from nnops._core.convolution.requantization import QuantizedRule, without_scales
 from nnops._runtime.arena import WORTH_KEEPING, current_arena
-from nnops._runtime.constants import address_of, memory_of, packed_once, packing_key
+from nnops._runtime.constants import Packed, address_of, memory_of, packed_once, packing_key
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import Rule, find_step, require_data, run
+from nnops._runtime.plan_cache import Step
 from nnops._runtime.profiling import timed
 from nnops._runtime.recording import is_compiling, recording
 
@@ -30,6 +32,13 @@ def _keeping_weights(operands: Sequence[Operand], rule: Rule, *options: Any) -> 
     return replace(problem, result=result, y=y, keeps_weights=True)
 
 
+def _planned_like(device: Device, problem: Convolution, step: Step) -> WeightedPlan:
+    (algorithm,) = (a for a in device._backend.algorithms[type(problem)] if a.name == step.algorithm)
+    plan = algorithm.plan(problem, step.config)
+    assert isinstance(plan, WeightedPlan)
+    return plan
+
+
 def run_layer(
     device: Device, rule: Rule, options: Sequence[Any], inputs: Sequence[Tensor], out: View | None = None
 ) -> View:
@@ -40,15 +49,20 @@ def run_layer(
         return run(device, rule, options, inputs, out)
     if recording.get() is not None:
         return run(device, _keeping_weights, (rule, *options), inputs)
-    step = find_step(device, _keeping_weights, (rule, *options), inputs)
+    # Layers that differ only in their scales share a plan, which a new size of input then makes once.
+    general = without_scales(rule) if type(rule) is QuantizedRule and rule.quants.is_dynamic else rule
+    step = find_step(device, _keeping_weights, (general, *options), inputs)
     problem, plan, arena = step.problem, step.plan, current_arena.get()
     is_recycled = device is CPU and problem.result.nbytes >= WORTH_KEEPING
     out = arena.empty(problem.result) if arena and is_recycled else step.allocate()
     if isinstance(problem, Convolution) and isinstance(plan, WeightedPlan):  # or else the result is empty
         require_data(inputs)
-        key = packing_key(device, problem, plan, addresses)
-        packed = memory.packings.kept(
-            key, weights[0], partial(packed_once, key, partial(plan.pack, *weights))
-        )
+
+        def pack() -> Packed:
+            own = problem if general is rule else _keeping_weights([*map(operand_of, inputs)], rule, *options)
+            packer = plan if general is rule else _planned_like(device, own, step)
+            return packed_once(packing_key(device, own, packer, addresses), partial(packer.pack, *weights))
+
+        packed = memory.packings.kept((rule, packing_key(device, problem, plan, addresses)), weights[0], pack)
         timed(device, step.algorithm, plan.run_packed, out, x, packed.tensors)
     return out

@@ -108,6 +108,18 @@ def test_a_dynamic_product_is_one_step_with_the_same_bits(w, w_scale, w_zero_poi
     assert np.isnan(model(x)).all()
 
 
+def test_dynamic_layers_share_a_plan_but_not_their_scales(tmp_path):
+    b, w, bias = Builder(), any_values((70, 32), "int8"), normal((32,))
+    layers = [(w, scale, np.int8(0), bias) for scale in (F(0.01), F(0.03), positive((32,)))]
+    model = load(b.model(["rows", 70], *(dynamic_layer(b, "MatMulInteger", *x) for x in layers)), tmp_path)
+    for x in normal((5, 70)), normal((9, 70)):
+        for result, operands in zip(model(x), layers, strict=True):
+            assert_equal(result, dynamic_product(x, *operands))
+    before = len(plans := nn.Device("cpu")._plans)
+    model(normal((11, 70)))
+    assert len(plans) - before <= 1
+
+
 def test_a_dynamic_product_on_opencl(cl, tmp_path):
     b, operands = Builder(), (any_values((70, 32), "int8"), F(0.01), np.int8(0), normal((32,)))
     model = load(b.model(x := normal((5, 70)), dynamic_layer(b, "MatMulInteger", *operands)), tmp_path, cl)

@@ -1,5 +1,6 @@
 """From the exact sums of a quantized convolution to its results. The host works out each filter's terms."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,6 +23,13 @@ DYNAMIC = Quantization(
 )  # this very object marks an input of floats that each call is to quantize
 
 
+@functools.lru_cache(maxsize=1024)  # planning asks this many times for each layer and size
+def largest_distance(quant: Quantization) -> int:
+    """Of a value from its zero point."""
+    low, high = extremes(quant.dtype)
+    return int(np.max(np.maximum(high - quant.zero_point, quant.zero_point - low), initial=0))
+
+
 class Quants(NamedTuple):
     """How a convolution's operands are quantized. Without `out`, the result is float32.
 
@@ -37,9 +45,7 @@ class Quants(NamedTuple):
 
     def largest_sum(self, depth: int) -> int:
         """A bound on a dot product, whether or not the input's zero point has been taken off."""
-        (x_low, x_high), (w_low, w_high) = extremes(self.x.dtype), extremes(self.w.dtype)
-        weight = np.maximum(w_high - self.w.zero_point, self.w.zero_point - w_low)
-        return depth * int(x_high - x_low) * int(np.max(weight, initial=0))
+        return depth * (256**self.x.dtype.itemsize - 1) * largest_distance(self.w)
 
     def most_steps(self, depth: int) -> float:
         """The same bound, in steps of a quantized result."""
@@ -63,6 +69,16 @@ class QuantizedRule:
 
     def __call__(self, operands: Sequence[Operand], *options: Any) -> Problem:
         return self.rule(operands, *options, quants=self.quants)
+
+
+@functools.lru_cache(maxsize=1024)
+def without_scales(rule: QuantizedRule) -> QuantizedRule:
+    """For a dynamically quantized layer, whose weights' scales matter only to its packing."""
+    w = rule.quants.w
+    points = np.ravel(w.zero_point)
+    if not points.size or (points != points[0]).any():
+        return rule
+    return QuantizedRule(rule.rule, rule.quants._replace(w=Quantization(1, points[0], dtype=w.dtype)))
 
 
 def rule_for(

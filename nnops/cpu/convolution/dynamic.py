@@ -1,5 +1,6 @@
 """A layer whose input is quantized by its own range: a pass finds that, a pass quantizes, and a plain layer follows."""
 
+import functools
 from dataclasses import fields, replace
 from typing import Any
 
@@ -24,6 +25,7 @@ _TASK_ELEMENTS = 2**15
 _CYCLES = 1  # for an element, in both passes
 
 
+@functools.lru_cache(maxsize=16)  # each algorithm asks, for each of its tiles
 def _plain(problem: Convolution) -> Convolution:
     """The layer on a dense copy of the bytes. Its padding is in that copy, as the zero point changes with each call."""
     assert problem.quants is not None
