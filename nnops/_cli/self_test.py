@@ -122,6 +122,7 @@ CHECKS = {
     "sum": Check([_ROWS], lambda x: x.sum(axis=1), lambda x: x.sum(axis=1)),
     "argmax": Check([_ROWS], partial(nn.argmax, axis=1), partial(np.argmax, axis=1)),
     "softmax": Check([_ROWS], nn.softmax, _softmax),
+    "long softmax": Check([(2, 5000)], nn.softmax, _softmax),
     "pooling": Check(
         [_IMAGE],
         partial(nn.max_pool2d, window=3, stride=1),

@@ -111,22 +111,20 @@ def test_the_namespace_has_all_of_the_standard():
         assert {name for name in theirs.__all__ if not name.endswith(extras)} <= set(ours.__all__)
 
 
-def test_only_factorisations_and_fft_go_through_the_host(cl):
+def test_only_factorisations_go_through_the_host(cl):
     with nn.default_device(cl):
         data = Data(nn, 0)
         for program in PROGRAMS:
             if not any(word in program for word in DATA_DEPENDENT):
                 steps = nn.explain(eval, f"[{program}]", {"xp": nn, "d": data}).steps
                 on_host = {step.operator for step in steps if step.algorithm == "host"}
-                assert on_host <= {*nn.linalg.__all__, *nn.fft.__all__} - {
+                assert on_host <= {*nn.linalg.__all__} - {
                     "matmul",
                     "vecdot",
                     "vector_norm",
                     "trace",
                 }
-        assert (
-            nn.explain(nn.linalg.svd, data.y).algorithm == nn.explain(nn.fft.rfft, data.v).algorithm == "host"
-        )
+        assert nn.explain(nn.linalg.svd, data.y).algorithm == "host"
 
 
 def test_a_shape_that_depends_on_data_is_refused_without_running(device):

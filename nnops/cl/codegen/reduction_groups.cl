@@ -23,3 +23,17 @@ static inline Member this_member(const Sizes p) {
     }                                                                                       \
     mine = slots[member.output * p.near.value];                                             \
 } while (0)
+
+// The same for a plain number, in at most 256 lanes. Every member combines 16 slots for itself, which on a GPU is quicker
+// than waiting at a barrier for each level of a tree.
+#define ALL_REDUCE_NUMBER(slots, team_slots, member, mine, combine) do {                                 \
+    const uint step = p.outputs.value, team = member.lane & ~15u;                                        \
+    slots[member.lane * step + member.output] = mine;                                                    \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                                        \
+    mine = slots[team * step + member.output];                                                           \
+    for (int k = 1; k < min(p.lanes, 16); k++) mine = combine(mine, slots[(team + k) * step + member.output]); \
+    if (member.lane == team) team_slots[team / 16 * step + member.output] = mine;                        \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                                        \
+    mine = team_slots[member.output];                                                                    \
+    for (uint k = 1; k < p.lanes / 16; k++) mine = combine(mine, team_slots[k * step + member.output]);  \
+} while (0)

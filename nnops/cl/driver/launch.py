@@ -216,6 +216,20 @@ class Kernel:
         except cl.Error as error:
             raise context.failure(error.code, error) from error
 
+    def repeat(self, *tensors: Strided, scalars: Sequence[Any], varying: Sequence[bytes]) -> None:
+        """A launch for each value of one more scalar, in a fraction of the host's time for as many calls."""
+        context = self._context
+        is_plain = not (self._sizes_in_buffer or context.cuts_loops or _enqueue is None)
+        with context.driver():
+            is_direct = is_plain and self._items and command_buffer.get() is None and context.timings is None
+            for number, value in enumerate(varying):
+                if not (number and is_direct and self._ready):
+                    self(*tensors, scalars=(*scalars, value))
+                    continue
+                self._ready.built.kernel._set_arg_buf(len(tensors) + len(scalars), value)
+                if code := _enqueue(*self._ready.launch):
+                    raise self._failure(code)
+
     def _with_arguments(self, tensors: Sequence[Strided], scalars: Sequence[Any]) -> tuple[_Ready, list[Any]]:
         """A kernel object of the caller's own, which keeps these arguments, and its extra buffers."""
         with self._context.driver():

@@ -50,6 +50,7 @@ def _splits(context: Context, sets: Sets) -> int:
 
 
 def _kernel(context: Context, problem: Normalize, splits: int, group: int) -> Kernel:
+    """Both kernels take the same arguments."""
     sets, dtype, run = problem.sets, problem.working, _run(context)
     count, size, (lanes, near) = (
         sets.images * sets.groups,
@@ -60,8 +61,8 @@ def _kernel(context: Context, problem: Normalize, splits: int, group: int) -> Ke
     centre, loaded = METHODS[problem.method].centre, language.load(problem.x_dtype, "x", "index")
     return Kernel(
         context,
-        "normalize_sets",
-        headers=([], ["reduction_groups"]),
+        "normalize_held" if rounds == splits == 1 else "normalize_sets",
+        headers=([], ["reduction_groups", "sets"]),
         macros={
             "RUN": run,
             "INTERLEAVED": sets.interleaved,

@@ -11,13 +11,14 @@ from nnops._core.backend import Algorithms, Plan
 from nnops._core.copy.problem import padded
 from nnops._core.recurrence.problem import GATES, Recurrence
 from nnops.cl.codegen import language
-from nnops.cl.codegen.reduction_groups import WARP, power_of_two, reduction_sizes
+from nnops.cl.codegen.reduction_groups import power_of_two, reduction_sizes
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
 from nnops.cl.map.plan import CopyPlan
 
 _SMALL_WEIGHTS = 3 * 2**19  # bytes
 _ROWS = 4
+_GROUP, _PIECE = 0, 16
 
 
 def _steps_at_once(problem: Recurrence) -> int | None:
@@ -32,7 +33,7 @@ def _kernel(context: Context, problem: Recurrence, group: int) -> Kernel:
         units_at_once, piece = min(power_of_two(hidden), group), hidden
         rows = 1 if batch * directions <= 2 * context.compute_units else _ROWS
     else:
-        units_at_once = piece = min(WARP // 2, group)
+        units_at_once = piece = min(_PIECE, group)
         at_once, rows = 1, 1 if batch == 1 else _ROWS
     slices, bands = ceil_div(hidden, piece), ceil_div(batch, rows)
     return Kernel(
@@ -63,14 +64,14 @@ class RecurrencePlan(Plan):
         by_unit = problem.weights.split(directions, GATES, hidden, hidden).permuted((0, 3, 2, 1))
         self._packs = CopyPlan(context, padded(by_unit))
         self.workspace, self._bound = by_unit.nbytes, np.asarray(problem.cell_clip, dtype).tobytes()
-        self._launches = range(0, problem.sizes()["steps"], _steps_at_once(problem) or 1)
-        self._kernel = _kernel(context, problem, context.group_size)
+        first_steps = range(0, problem.sizes()["steps"], _steps_at_once(problem) or 1)
+        self._launches = [struct.pack("i", step) for step in first_steps]
+        self._kernel = _kernel(context, problem, _GROUP or context.group_size)
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
         gates, weights, output, cell = inputs[:4]
         buffers = out, self._packs(weights), gates, output, cell, inputs[-1]
-        for step in self._launches:
-            self._kernel(*buffers, scalars=(self._bound, struct.pack("i", step)))
+        self._kernel.repeat(*buffers, scalars=[self._bound], varying=self._launches)
 
 
 def algorithms(context: Context) -> Algorithms:

@@ -16,6 +16,7 @@ from nnops.cl.driver.launch import Field, Kernel, divisor
 
 _RUN = 4
 _LOAD_BYTES = 16
+_NARROW = 4
 _MIN_TAPS_PER_ITEM, _MAX_TAPS_PER_ITEM = 4, 64
 _SEPARATION_GAIN, _LAUNCH_TAPS = 3, 2**16  # what another pass must save to pay for its traffic and its launch
 _SECTOR = 8  # elements: fewer neighbours than this waste bandwidth
@@ -37,6 +38,13 @@ def _image_sizes(problem: Resample | Pick, channel_run: int = 0) -> tuple[dict[s
     return {**sizes, **plain, **{key: divisor(value) for key, value in divisors.items()}}, units
 
 
+def _narrow_sides(problem: Resample) -> tuple[int, int]:
+    """The most rows and columns of a box that is small enough to unroll, or else zeros."""
+    depth, rows, columns = (span.longest for span in problem.spans)
+    side = max(rows, columns)
+    return (side if rows > 1 else 1, side) if depth == 1 and side <= _NARROW else (0, 0)
+
+
 def _resample_kernel(context: Context, problem: Resample, channel_run: int, group: int) -> Kernel:
     """With a `channel_run`, a work-item takes so many channels in one aligned load."""
     formula, (sizes, units) = problem.formula, _image_sizes(problem, channel_run)
@@ -55,6 +63,7 @@ def _resample_kernel(context: Context, problem: Resample, channel_run: int, grou
             "BY_CHANNELS": channel_run > 0,
             "X_IS_HALF": problem.x_dtype == float16,
             "IS_EXACT": formula.op == "maximum",
+            **dict(zip(("NARROW_ROWS", "NARROW_COLUMNS"), _narrow_sides(problem), strict=True)),
             "SHARED": lanes > 1,
             "WEIGHTED": bool(formula.weight_sum),
             "x_t": language.stored_type(problem.x_dtype),
@@ -122,7 +131,7 @@ def resample_plan(context: Context, problem: Resample, config: None) -> Plan:
     problem = problem.flattened()
     first, rest = problem.separated()
     saves_work = _SEPARATION_GAIN * (first.flops + rest.flops) + _LAUNCH_TAPS < problem.flops
-    if saves_work and first.result.size <= MAX_ELEMENTS:
+    if saves_work and not any(_narrow_sides(problem)) and first.result.size <= MAX_ELEMENTS:
         return _TwoPasses(context, first, rest)
     return _OnePass(context, problem)
 

@@ -35,6 +35,22 @@ static inline Taps taps_at(__global const int *table, uint entry, const Sizes p)
 
 #define DIVISOR(taps) (total_t)table[2 * p.entries + taps.entry]
 #define WEIGHT(taps, tap) (WEIGHTED ? weights[tap * p.entries + taps.entry] : (total_t)1)
+#define LINE(d, r) (p.x_offset + image * p.x_image + channel + p.channels.value * (columns.first + p.columns_size * \
+    ((depth.first + (d) * p.depth_step) * p.rows_size + rows.first + (r) * p.rows_step)))
+#define COLUMN(c) ((c) * p.columns_step * p.channels.value)
+
+// Beyond the last image, a run reads its first one again.
+static inline Totals with_tap(Totals totals, __global const x_t *x, uint index, total_t weight, int members, const Sizes p) {
+#if BY_CHANNELS
+    float values[RUN];
+    JOIN(vstore, RUN)(load_run(x + index), 0, values);
+    UNROLLED(i, RUN) totals.of[i] = combine(totals.of[i], weight * term(values[i], p.a));
+#else
+    UNROLLED(i, RUN) if (members)
+        totals.of[i] = combine(totals.of[i], weight * term(LOAD(index + (i < members ? i : 0) * p.x_image), p.a));
+#endif
+    return totals;
+}
 
 KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *table,
                 __global const total_t *weights, const Sizes p) {
@@ -56,29 +72,28 @@ KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *tabl
     Totals nothing;
     UNROLLED(i, RUN) nothing.of[i] = IDENTITY;
     Totals totals = nothing;
+#if NARROW_COLUMNS
+    // Unrolled, with every load in flight at once. Beyond a side's end it reads the first tap again, and drops that.
+    UNROLLED(r, NARROW_ROWS) UNROLLED(c, NARROW_COLUMNS) {
+        const uint row = r < rows.length ? r : 0, column = c < columns.length ? c : 0;
+        const total_t weight = WEIGHT(depth, 0) * WEIGHT(rows, row) * WEIGHT(columns, column);
+        const Totals more = with_tap(totals, x, LINE(0, row) + COLUMN(column), weight, members, p);
+        UNROLLED(i, RUN) totals.of[i] = row == r && column == c ? more.of[i] : totals.of[i];
+    }
+#else
     for (uint d = 0; d < depth.length; d++)
     for (uint r = 0; r < rows.length; r++) {
-        const uint line = (depth.first + d * p.depth_step) * p.rows_size + rows.first + r * p.rows_step;
-        const uint start = image * p.x_image + (line * p.columns_size + columns.first) * p.channels.value + channel;
+        const uint line = LINE(d, r);
         const total_t line_weight = WEIGHT(depth, d) * WEIGHT(rows, r);
         for (uint block = member.lane; block < columns.length; block += BLOCK * lanes) {
             const uint end = min(block + BLOCK * lanes, columns.length);
             Totals part = IS_EXACT ? totals : nothing;
-            UNROLL for (uint c = block; c < end; c += lanes) {
-                const uint index = p.x_offset + start + c * p.columns_step * p.channels.value;
-                const total_t weight = line_weight * WEIGHT(columns, c);
-#if BY_CHANNELS
-                float values[RUN];
-                JOIN(vstore, RUN)(load_run(x + index), 0, values);
-                UNROLLED(i, RUN) part.of[i] = combine(part.of[i], weight * term(values[i], p.a));
-#else
-                UNROLLED(i, RUN) if (i < members)
-                    part.of[i] = combine(part.of[i], weight * term(LOAD(index + i * p.x_image), p.a));
-#endif
-            }
+            UNROLL for (uint c = block; c < end; c += lanes)
+                part = with_tap(part, x, line + COLUMN(c), line_weight * WEIGHT(columns, c), members, p);
             totals = IS_EXACT ? part : combine_all(totals, part);
         }
     }
+#endif
 
 #if SHARED
     __local Totals slots[GROUP];

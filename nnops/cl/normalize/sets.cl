@@ -1,0 +1,38 @@
+// What both normalisation kernels share: where a set's elements are, and what happens to each.
+
+TERM
+MOVED
+FACTOR
+RESULT
+
+typedef struct { uint start, size, group; } Set;  // one beyond the last is empty
+
+static inline Set set_at(uint number, const Sizes p) {
+    uint image = number;
+    const uint group = split_off(&image, p.groups);
+    const uint start = image * p.groups.value * p.size + group * (INTERLEAVED ? p.width.value : p.size);
+    return (Set){start, number < p.sets ? p.size : 0, group};
+}
+
+INLINE uint place(Set set, uint element, const Sizes p) {
+    return set.start + (INTERLEAVED ? element + quotient(element, p.width) * p.row_gap : element);
+}
+
+#define ELEMENT(element) LOAD(p.x_offset + place(set, element, p))
+
+// A mean is taken of the differences from a typical element, so that a large offset costs no accuracy. That pivot is
+// the median of three, from places away from the set's ends, where images tend to have their odd pixels.
+INLINE value_t pivot_of(__global const x_t *x, Set set, const Sizes p) {
+    if (!CENTRE_IS_MEAN || !set.size) return 0;
+    const value_t a = ELEMENT(set.size / 7), b = ELEMENT(set.size / 2), c = ELEMENT(set.size - 1 - set.size / 5);
+    return fmax(fmin(a, b), fmin(fmax(a, b), c));
+}
+
+INLINE value_t scaled(value_t value, __global const value_t *scale, __global const value_t *bias, Set set, uint element,
+                      const Sizes p) {
+    if (!IS_AFFINE) return value;
+    const uint column = split_off(&element, p.width);
+    const uint channel = set.group * p.group_step + element * p.row_step + column * p.column_step;
+    if (p.has_scale) value *= scale[p.scale_offset + channel];
+    return p.has_bias ? value + bias[p.bias_offset + channel] : value;
+}
