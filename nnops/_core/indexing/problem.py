@@ -121,14 +121,15 @@ class Histogram(Routine):
     weights: Operand | None  # real floats, of the same shape
 
     def on_host(self, *arrays: HostArray) -> Any:
-        bins, (places, *weights) = self.result.size, [array.ravel() for array in arrays]
+        bins, places = self.result.size, arrays[0].ravel()
+        weights = None if self.weights is None else arrays[1].ravel()
         # As unsigned numbers, the negative ones are beyond the result too. They all go to one more bin.
         places = np.minimum(places.astype(int64, copy=False).view(np.uint64), bins).view(int64)
-        return np.bincount(places, *weights, minlength=bins)[:bins].astype(self.result.dtype, copy=False)
+        return np.bincount(places, weights, bins)[:bins].astype(self.result.dtype, copy=False)
 
 
 def histogram(operands: Sequence[Operand], bins: int) -> Histogram:
-    places, weights = (*operands, None)[:2]
+    places, weights = operands[0], operands[1] if len(operands) > 1 else None
     if places.dtype.kind not in "biu":
         raise DTypeError(f"only integers can be counted, got {places.dtype}")
     if weights is not None and weights.shape != places.shape:

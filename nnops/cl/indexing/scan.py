@@ -17,9 +17,8 @@ from nnops.cl.indexing.staging import densifier
 _RUN = 16  # consecutive elements of a row that a work-item takes
 _COLUMN_CHUNK = 64
 _LONGEST_RUN = 512  # of totals that are added one after another, which bounds the rounding error
-_ENOUGH_ITEMS = (
-    2**16
-)  # to keep a GPU's memory busy. It is no property of the device, as it decides the order of sums.
+# So many keep a GPU's memory busy. The number is the same on every device, as it decides the order of sums.
+_ENOUGH_ITEMS = 2**16
 _TOTALS, _FINAL = struct.pack("I", 0), struct.pack("I", 1)
 
 
@@ -76,7 +75,7 @@ class ScanPlan(Plan):
         columns = self._outer * self._inner
         chunk = _COLUMN_CHUNK if columns < _ENOUGH_ITEMS else _LONGEST_RUN
         chunks = ceil_div(self._length, chunk)
-        sizes = dict(
+        sizes: Sizes = dict(
             items=columns * chunks,
             length=self._length,
             inner=divisor(self._inner),
@@ -90,7 +89,7 @@ class ScanPlan(Plan):
         lanes = min(ceil_div(length, _RUN), group)
         chunk = _RUN * group * (1 if rows * lanes < _ENOUGH_ITEMS else _LONGEST_RUN)
         chunks, tile_rows = ceil_div(length, chunk), group // lanes
-        sizes = dict(
+        sizes: Sizes = dict(
             rows=rows,
             length=length,
             tile_rows=tile_rows,

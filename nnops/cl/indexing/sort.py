@@ -13,7 +13,7 @@ from nnops._core.indexing.problem import Scan, Sort
 from nnops.cl.codegen import language
 from nnops.cl.codegen.phases import phase_macro
 from nnops.cl.driver.context import Context
-from nnops.cl.driver.launch import Kernel, divisor
+from nnops.cl.driver.launch import Kernel, Sizes, divisor
 from nnops.cl.indexing.scan import ScanPlan
 from nnops.cl.indexing.staging import densifier
 
@@ -41,7 +41,7 @@ class _Launches:
             "word_t": language.stored_type(np.promote_types(part, uint32)),
             "key_t": language.stored_type(part) + "2" * (x.dtype.kind == "c"),
         }
-        sizes = dict(tiles=divisor(tiles), tile=tile, kind=_KINDS[x.dtype.kind])
+        sizes: Sizes = dict(tiles=divisor(tiles), tile=tile, kind=_KINDS[x.dtype.kind])
         kernel = functools.partial(
             Kernel,
             context,
