@@ -1,6 +1,7 @@
 """Checks for the keywords that SciPy's functions share. Each returns the value in one normal form, or raises."""
 
-from typing import Any, get_args
+from collections.abc import Sequence
+from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from nnops._base.errors import DTypeError
 from nnops._base.operand import Shape
 from nnops._base.options import BoundaryMode
 from nnops._base.tensor import HostArray
+
+Modes: TypeAlias = BoundaryMode | Sequence[BoundaryMode]
 
 _MODES = get_args(BoundaryMode)
 

@@ -52,6 +52,10 @@ def divisor(value: int) -> Field:
     return Field("Divisor", (value, 2**32 * (2**shift - value) // value + 1, shift))
 
 
+def real(value: float) -> Field:
+    return Field("float", struct.unpack("I", struct.pack("f", value)))
+
+
 @functools.cache
 def _read(name: str) -> str:
     (path,) = Path(__file__).parents[1].glob(f"*/{name}.cl")

@@ -1,6 +1,5 @@
 """Resampling and picking."""
 
-import struct
 from functools import cached_property, partial
 
 from nnops._base.dtypes import float16, float32
@@ -12,7 +11,7 @@ from nnops._core.resample.problem import Resample
 from nnops.cl.codegen import language
 from nnops.cl.codegen.reduction_groups import WARP, capacity, power_of_two, reduction_sizes
 from nnops.cl.driver.context import Context
-from nnops.cl.driver.launch import Field, Kernel, divisor
+from nnops.cl.driver.launch import Field, Kernel, divisor, real
 
 _RUN = 4
 _LOAD_BYTES = 16
@@ -20,10 +19,6 @@ _NARROW = 4
 _MIN_TAPS_PER_ITEM, _MAX_TAPS_PER_ITEM = 4, 64
 _SEPARATION_GAIN, _LAUNCH_TAPS = 3, 2**16  # what another pass must save to pay for its traffic and its launch
 _SECTOR = 8  # elements: fewer neighbours than this waste bandwidth
-
-
-def _real(value: float) -> Field:
-    return Field("float", struct.unpack("I", struct.pack("f", value)))
 
 
 def _image_sizes(problem: Resample | Pick, channel_run: int = 0) -> tuple[dict[str, int | Field], int]:
@@ -81,7 +76,7 @@ def _resample_kernel(context: Context, problem: Resample, channel_run: int, grou
             **sizes,
             **reduction_sizes(group, lanes, lanes if problem.channels == 1 else 1),
             "entries": problem.entries,
-            **{name: _real(value) for name, value in zip("abc", formula.parameters, strict=True)},
+            **{name: real(value) for name, value in zip("abc", formula.parameters, strict=True)},
         },
         items=units * lanes,
         group=group,
