@@ -1,17 +1,17 @@
 """Rewrites of maps: trivial layers become maps, chains become one kernel, and copies that nobody needs go."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from nnops._base.dtypes import widened
-from nnops._base.tensor import Strided, Tensor, operand_of, same_elements
+from nnops._base.tensor import Strided, operand_of, same_elements
 from nnops._core.convolution.problem import Convolution
 from nnops._core.expression import Expr, placeholder
+from nnops._core.map.powers import exponent_inputs, with_known_exponents
 from nnops._core.map.problem import Map
-from nnops._lowering.graph import Editor, Node, joined_names, mapping
-from nnops._lowering.views import followed, reading, repeats_elements
+from nnops._lowering.formulas import computing, formula_of, substituted
+from nnops._lowering.graph import Editor, Node, constant_values, is_known, joined_names, mapping
+from nnops._lowering.views import followed, reading, repeats_elements, steps
 
-_MAX_INPUTS = 12
 _MAX_TERMS = 160  # of an expression as a tree, which doubles with each value that is used twice
 
 
@@ -19,30 +19,33 @@ def is_small(expression: Expr) -> bool:
     return expression.fold(lambda node, sizes: 1 + sum(sizes)) <= _MAX_TERMS
 
 
+def expand_powers(editor: Editor, node: Node) -> bool:
+    """``x ** 2`` and its kin become products and roots, and no longer read their exponent."""
+    if type(problem := node.problem) is not Map:
+        return False
+    known = {}
+    for position in exponent_inputs(problem.expression):
+        x = node.inputs[position]
+        if type(x) is not Strided:
+            known[position] = x
+        elif is_known(x) and not any(steps(x)):
+            known[position] = constant_values(x[(*[0] * x.ndim, ...)])[()]
+    if known and (expression := with_known_exponents(problem.expression, known)) != problem.expression:
+        read = sorted(term.position for term in expression.nodes() if term.op == "input")
+        terms = [placeholder(read.index(i) if i in read else 0, x.dtype) for i, x in enumerate(node.inputs)]
+        editor.become(node, mapping(node, expression.of(*terms), [node.inputs[i] for i in read], node.out))
+    return False
+
+
 def _inlined(node: Node, source: Node) -> Node | None:
-    """The map, computing for itself what it read of another's result."""
-    assert type(node.problem) is type(source.problem) is Map
-    inputs: list[Tensor] = []
-
-    def term(tensor: Tensor) -> Expr:
-        known = (i for i, other in enumerate(inputs) if same_elements(tensor, other))
-        if (position := next(known, len(inputs))) == len(inputs):
-            inputs.append(tensor)
-        return placeholder(position, tensor.dtype)
-
-    terms = []
-    for view in node.inputs:
-        if type(view) is not Strided or view.buffer is not source.out.buffer:
-            terms.append(term(view))
-            continue
-        inner: list[Any] = [followed(view, source.out, x) if type(x) is Strided else x for x in source.inputs]
-        if repeats_elements(view) or any(x is None for x in inner):
-            return None
-        terms.append(source.problem.expression.of(*map(term, inner)))
-    expression = node.problem.expression.of(*terms)
-    if len(inputs) > _MAX_INPUTS or not is_small(expression) or not node.device._backend.can_fuse(expression):
+    """The map, computing for itself what it read of another's result, if that computes no element twice."""
+    views = [x for x in node.inputs if type(x) is Strided and x.buffer is source.out.buffer]
+    outer, inner = formula_of(node), formula_of(source)
+    if not (outer and inner) or any(repeats_elements(x) or not same_elements(x, views[0]) for x in views):
         return None
-    fused = mapping(node, expression, inputs, node.out)
+    formula = substituted(outer, source.out, inner)
+    if formula is None or (fused := computing(node, formula)) is None:
+        return None
     fused.operator = joined_names(source, node)
     return fused
 

@@ -4,10 +4,11 @@ from nnops._lowering.commuting import commute_with_resampling
 from nnops._lowering.concatenations import extend_concatenations, join_parts, sparing_parts, write_in_place
 from nnops._lowering.copies import make_copy
 from nnops._lowering.epilogues import absorb_maps
+from nnops._lowering.fusion import fuse_array_code, unroll_reduction
 from nnops._lowering.gathers import absorb_checks
 from nnops._lowering.graph import Graph, rewrite
 from nnops._lowering.layouts import move_channels_last
-from nnops._lowering.maps import fuse_maps, make_map, skip_copies
+from nnops._lowering.maps import expand_powers, fuse_maps, make_map, skip_copies
 from nnops._lowering.prologues import absorb_prologue
 from nnops._lowering.quantized import absorb_integer_maps, store_as_read
 from nnops._lowering.separable import join_layers
@@ -21,10 +22,12 @@ def optimise(graph: Graph) -> None:
     absorb_checks(graph)
     extend_concatenations(graph)
     # Convolutions take single maps first: a batch norm that has merged with its activation no longer folds.
-    rewrite(graph, join_parts, skip_copies, make_map, absorb, make_dilated, absorb_padding)
+    rewrite(graph, expand_powers, join_parts, skip_copies, make_map, absorb, make_dilated, absorb_padding)
     move_channels_last(graph)
     rewrite(graph, commute_with_resampling, absorb, fuse, skip_copies, absorb, make_dilated, absorb_padding)
     rewrite(graph, narrow_residual, absorb_integer_maps)
     write_in_place(graph)
     store_as_read(graph)
-    rewrite(graph, fuse_maps, join_layers, absorb_prologue, make_copy)
+    rewrite(graph, fuse_maps, join_layers, absorb_prologue, unroll_reduction)
+    fuse_array_code(graph)
+    rewrite(graph, make_copy)
