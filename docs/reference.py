@@ -27,7 +27,7 @@ TOPICS = {
     "Reductions and products": "_api.statistics _api.utility _api.linear_algebra",
     "Searching and sorting": "_api.searching _api.sorting _api.sets",
 }
-SUBMODULES = ("linalg", "fft", "random", "ndimage", "onnx")
+SUBMODULES = ("linalg", "fft", "random", "ndimage", "special", "onnx")
 
 
 def origins():

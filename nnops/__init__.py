@@ -228,7 +228,7 @@ from nnops._runtime.profiling import Profile, profile
 from nnops._runtime.threads import get_num_threads, set_num_threads
 
 if _TYPE_CHECKING:
-    from nnops import lib, ndimage, testing
+    from nnops import lib, ndimage, special, testing
     from nnops._numpy import *  # noqa: F403
 
 __version__ = "0.1.0"
@@ -532,7 +532,7 @@ __all__ += [
     "putmask", "quantile", "r_", "rad2deg", "radians", "ravel", "ravel_multi_index", "real_if_close", "resize",
     "right_shift", "rint", "rollaxis", "roots", "rot90", "s_", "save", "savetxt", "savez", "savez_compressed",
     "select", "set_printoptions", "setdiff1d", "seterr", "setxor1d", "shape", "short", "signedinteger", "sinc",
-    "single", "size", "spacing", "split", "swapaxes", "testing", "trace", "trapezoid", "tri", "tril_indices",
+    "single", "size", "spacing", "special", "split", "swapaxes", "testing", "trace", "trapezoid", "tri", "tril_indices",
     "tril_indices_from", "trim_zeros", "triu_indices", "triu_indices_from", "true_divide", "ubyte", "uint", "uintc",
     "uintp", "ulonglong", "union1d", "unique", "unpackbits", "unravel_index", "unsignedinteger", "unwrap", "ushort",
     "vander", "vdot", "vecmat", "vectorize", "vsplit", "vstack",
@@ -546,7 +546,7 @@ def __getattr__(name: str) -> object:
         reader("onnx")  # first, or it could deadlock with a thread that runs `import nnops.onnx`
     elif name not in __all__:
         _no_such_name(__name__, name)
-    if name in ("lib", "ndimage", "onnx", "testing"):
+    if name in ("lib", "ndimage", "onnx", "special", "testing"):
         return _lazy_import(f"nnops.{name}")
     globals()[name] = value = getattr(_lazy_import("nnops._numpy"), name)
     _pickles.set_home(value, __name__)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -43,7 +42,8 @@ def _on_floats(formula: Callable[..., Expr]) -> Callable[..., Expr]:
 
 # Made once, as a plan is kept under the function that gives its formula.
 _FORMULAS = {name: _on_floats(getattr(formulas, name)) for name in __all__ if name != "logsumexp"}
-_FORMULAS["erf"] = _on_floats(partial(apply, "erf"))
+# The kernels' own erf is quicker, and in float32 as accurate.
+_FORMULAS["erf"] = _on_floats(lambda x: apply("erf", x) if x.dtype == float32 else formulas.erf(x))
 
 
 def _of_each(name: str, out: ArrayLike | None, *operands: ArrayLike) -> SameKind:
@@ -196,4 +196,6 @@ def logsumexp(
     parts = [reshape(part, shape) for part in _in_parts(x, weights, axis, widened(dtype))]
     if not arguments.flag("return_sign", return_sign):
         return call.answer(mapped(_log_of_sum, *parts, dtype=dtype)._tensor)
-    return tuple(call.answer(mapped(formula, *parts, dtype=dtype)._tensor) for formula in (_log_of_size, _sign))
+    return tuple(
+        call.answer(mapped(formula, *parts, dtype=dtype)._tensor) for formula in (_log_of_size, _sign)
+    )

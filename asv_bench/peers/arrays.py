@@ -1,4 +1,4 @@
-"""The array functions: on the CPU beside NumPy, and on a GPU beside the bandwidth of a plain copy."""
+"""The array functions on a GPU, beside the bandwidth of a plain copy."""
 
 import numpy as np
 
@@ -22,16 +22,6 @@ STREAMING = {
     "xp.max(x.reshape(-1, 64), axis=1)": 1,
     "xp.argmax(x)": 1,
 }
-OTHERS = [
-    "xp.where(x > y, x, y)",
-    "xp.var(x, axis=1)",
-    "xp.cumulative_sum(x, axis=1)",
-    "xp.sort(x)",
-    "xp.concat([x, y], axis=1)",
-    "x[x > 0]",
-    "x[xp.argmax(y[:, :4], axis=1)]",
-    "x[:256] @ y",
-]
 
 
 def compiled(expression, xp, x, y):
@@ -53,21 +43,6 @@ def checked(expression, arrays, device):
     return ours
 
 
-def on_cpu():
-    rows, arrays = [], operands(4096)
-    for expression in [*STREAMING, *OTHERS]:
-        times = race(
-            {"nnops": checked(expression, arrays, "cpu"), "NumPy": compiled(expression, np, *arrays)}, pause=0
-        )
-        rows.append(
-            [f"`{expression}`", *map(microseconds, times.values()), f"{times['nnops'] / times['NumPy']:.2f}"]
-        )
-    tiny = operands(2)
-    times = race({"nnops": checked("x + y", tiny, "cpu"), "NumPy": compiled("x + y", np, *tiny)}, pause=False)
-    rows.append(["`x + y`, 2x2", *map(microseconds, times.values()), ""])
-    return table(["float32, 4096x4096", "nnops, µs", "NumPy, µs", "time over NumPy's"], rows)
-
-
 def on_gpu():
     import pyopencl
 
@@ -83,7 +58,3 @@ def on_gpu():
         [f"`{e}`", microseconds(t), f"{STREAMING[e] * x.nbytes / t / ceiling:.0%}"] for e, t in times.items()
     ]
     return table(["float32, 16384x16384", "µs", f"of a copy's {ceiling / 1e12:.2f} TB/s"], rows)
-
-
-def report():
-    yield on_cpu()

@@ -12,7 +12,7 @@ from benchmarks.layers import DENSE, DEPTHWISE, FILTERS, MORE_DENSE, REARRANGEME
 
 import nnops as nn
 
-from . import arrays, chart, convolutions, engines, models, networks, operators, processes, waiting
+from . import array_code, chart, convolutions, engines, models, networks, operators, processes, waiting
 from .method import channels_first, check, exact, microseconds, race, table
 
 LARGE = [layer for layer in DENSE if layer.flops(1) > 2e8]
@@ -215,7 +215,8 @@ SECTIONS = {
     "scaling": scaling, "layers": layers, "functions": functions, "filters": filters, "rearranging": rearranging,
     "networks": networks.classifiers, "zoo": models.report, "mediapipe": networks.mediapipe,
     "starting": waiting.starting, "changing": waiting.changing,
-    "opencl": opencl, "processes": processes.report, "arrays": arrays.report,
+    "opencl": opencl, "processes": processes.report,
+    "calls": array_code.single_calls, "programs": array_code.compiled_programs,
     "operators": lambda: [operators.comparison("cpu")], "convolutions": lambda: convolutions.report("cpu"),
 }  # fmt: skip
 

@@ -12,6 +12,7 @@ import numpy as np
 from nnops._api.array import Array, wrap
 from nnops._api.host import is_foreign_array
 from nnops._api.manipulation import along, permute_dims, reshape, unless_scalar
+from nnops._api.masks import selected
 from nnops._api.operands import (
     as_array_beside,
     as_first,
@@ -26,7 +27,7 @@ from nnops._base import arguments
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import int64, uint64
 from nnops._base.errors import DTypeError, ShapeError, named
-from nnops._base.interrupts import SHORT_PASS, if_long
+from nnops._base.interrupts import SHORT_PASS
 from nnops._base.options import IndexMode
 from nnops._base.tensor import Strided, Tensor, View, may_overlap, reshaped
 from nnops._core.expression import Expr, where
@@ -185,8 +186,7 @@ def getitem(x: Array, key: Any) -> Array:
     items = _items(x, key)
     if _is_whole_mask(x, items):
         if is_on_host(x, items[0]):
-            select = if_long(x.size > SHORT_PASS, np.asarray(x._tensor).__getitem__)
-            return wrap(CPU, select(items[0]._tensor))
+            return wrap(CPU, selected(np.asarray(x._tensor), np.asarray(items[0]._tensor)))
         x, items = reshape(x, -1), [reshape(items[0], -1)]
     selection = _select(x, items)
     return wrap(x._device, selection.run(routines.gather)) if selection.indices else selection.view

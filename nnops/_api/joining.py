@@ -21,6 +21,7 @@ from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import int64
 from nnops._base.errors import DTypeError, ShapeError, named
+from nnops._base.interrupts import LARGE_CALL
 from nnops._base.operand import Shape, require_countable
 from nnops._runtime.devices import CPU, default_dtype
 from nnops._runtime.host import prefers_numpy
@@ -59,7 +60,9 @@ def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
     axis, shape = joined_shape([x.shape for x in parts], 0 if axis is None else axis)
     first, edges = parts[0], [0, *itertools.accumulate(x.shape[axis] for x in parts)]
     dtype = default_dtype(first._device, np.result_type(*{x.dtype for x in parts}))
-    if prefers_numpy(first._device):
+    if (
+        prefers_numpy(first._device) and math.prod(shape) < len(parts) * LARGE_CALL
+    ):  # else threads copy each part
         return on_host(lambda *members: np.concatenate(members, axis), parts, shape, dtype)
     result = empty(shape, dtype=dtype, device=first._device)
     for x, (start, stop) in zip(parts, itertools.pairwise(edges), strict=True):

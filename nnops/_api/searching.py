@@ -8,6 +8,7 @@ import numpy as np
 
 from nnops._api.array import Array, wrap
 from nnops._api.manipulation import reshape
+from nnops._api.masks import nonzero_indices
 from nnops._api.operands import (
     as_array,
     as_array_beside,
@@ -26,7 +27,6 @@ from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import bool_, int32, int64, require_real
 from nnops._base.errors import ShapeError, named
-from nnops._base.interrupts import SHORT_PASS, if_long
 from nnops._base.options import Side
 from nnops._core import expression
 from nnops._core.indexing import problem as routines
@@ -116,7 +116,7 @@ def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
     if x.ndim == 0:
         raise ShapeError("x must have at least one axis")
     if is_on_host(x):
-        return tuple(wrap(CPU, indices) for indices in if_long(x.size > SHORT_PASS, np.nonzero)(x._tensor))
+        return tuple(wrap(CPU, indices) for indices in nonzero_indices(np.asarray(x._tensor)))
     seen = cumulative_sum(reshape(x.astype(bool_, copy=False), -1), dtype=int32)
     flat = searchsorted(seen, counting(int(seen[-1]) if x.size else 0, x._device, int32), side="right")
     indices = []

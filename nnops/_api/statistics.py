@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,24 @@ from nnops._base.arguments import Ints, axis_indices
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, bool_, floating, int64, require_real, uint64, widened
 from nnops._base.errors import ShapeError, named
+from nnops._base.interrupts import LARGE_CALL
 from nnops._core import expression
 from nnops._core.expression import Expr, apply
 from nnops._core.indexing import problem as routines
-from nnops._core.reduce.problem import reduced_shape, reduction
+from nnops._core.reduce.problem import reduced_shape, reduction, sum_of_terms
 
 
 def reduced(x: Array, op: str, axis: Ints | None, keepdims: bool, dtype: DType) -> Array:
     return primitive(reduction, (op, unless_scalar(x, axis), keepdims, dtype), x)
+
+
+def summed(formula: Callable[..., Expr], arrays: Sequence[Array], axis: Ints | None, keepdims: bool) -> Array:
+    """The sum of a formula of arrays that broadcast to the shape of the first. A large one stores no terms."""
+    x, *others = arrays
+    if x.size < LARGE_CALL:
+        terms = mapped(formula, *arrays)
+        return reduced(terms, "add", axis, keepdims, terms.dtype)
+    return primitive(sum_of_terms, (formula, axis, keepdims), x, *(broadcast_to(y, x.shape) for y in others))
 
 
 def _total_dtype(x: Array, dtype: Any) -> DType:
@@ -185,8 +196,11 @@ def _variance(
     dtype = dtype_on(x._device, dtype, floating(x.dtype))
     working = widened(np.result_type(dtype, 1j) if x.dtype.kind == "c" else dtype)
     freedom = _count(x, axis, keepdims, where) - (ddof or arguments.real("correction", correction))
-    squares = mapped(_squared_distance, x, mean(x, axis, working, keepdims=True, where=where))
-    total = sum(squares, axis, keepdims=keepdims, where=where)
+    centre = mean(x, axis, working, keepdims=True, where=where)
+    if where is True:
+        total = summed(_squared_distance, (x, centre), axis, keepdims)
+    else:
+        total = sum(mapped(_squared_distance, x, centre), axis, keepdims=keepdims, where=where)
     return _shared_among(total, freedom, total.dtype), np.finfo(dtype).dtype
 
 

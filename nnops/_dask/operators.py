@@ -62,6 +62,9 @@ def _attention_axes(x: Any, given: Mapping[str, Any]) -> Collection[int]:
 # For each operator, the axes that must be in one chunk.
 _WHOLE: dict[str, Callable[[Any, Mapping[str, Any]], Collection[int]]] = {
     **dict.fromkeys(TABLE, lambda x, given: ()),
+    **dict.fromkeys(
+        ("erf", "erfc", "erfinv", "expit", "gammaln", "i0", "j0", "j1", "logit"), lambda x, given: ()
+    ),
     **dict.fromkeys(("batch_norm", "channel_shuffle", "local_response_norm"), _channels),
     **dict.fromkeys(
         ("l2_normalize", "layer_norm", "log_softmax", "rms_norm", "softmax", "top_k"), _named_axes

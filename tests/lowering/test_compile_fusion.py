@@ -112,7 +112,7 @@ def test_a_chain_of_maps_is_one_kernel(device):
 
 def test_a_long_chain_with_shared_terms_is_cut_before_it_explodes():
     def chain(x):
-        for _ in range(40):
+        for _ in range(250):
             x = (x + x) * 0.5
         return x
 

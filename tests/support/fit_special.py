@@ -57,15 +57,21 @@ SERIES = {
 def chebyshev(function, low, high):
     angles = [mp.pi * (i + mp.mpf(0.5)) / POINTS for i in range(POINTS)]
     values = [function(low + (mp.mpf(high) - low) * (mp.cos(angle) + 1) / 2) for angle in angles]
-    terms = [mp.fdot(values, [mp.cos(k * a) for a in angles]) * (2 if k else 1) / POINTS for k in range(POINTS)]
+    terms = [
+        mp.fdot(values, [mp.cos(k * a) for a in angles]) * (2 if k else 1) / POINTS for k in range(POINTS)
+    ]
     while abs(terms[-1]) < 2.0**-57 * abs(terms[0]):
         terms.pop()
     return terms
 
 
 if __name__ == "__main__":
-    print('"""Chebyshev series, each after the ends of its interval. tests/support/fit_special.py writes this file."""')
+    print(
+        '"""Chebyshev series, each after the ends of its interval. tests/support/fit_special.py writes this file."""'
+    )
     for name, (meaning, function, low, high) in SERIES.items():
         numbers = " ".join(f"{float(term)!r}," for term in chebyshev(function, low, high))
-        lines = textwrap.fill(numbers, 116, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
+        lines = textwrap.fill(
+            numbers, 116, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
+        )
         print(f"\n# {meaning}\n{name} = {float(low)}, {float(high)}, (\n{lines}\n)  # fmt: skip")

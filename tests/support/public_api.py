@@ -16,7 +16,17 @@ import nnops as nn
 import nnops.onnx
 from nnops._cli import _parser
 
-MODULES = (nn, nn.linalg, nn.fft, nn.random, nn.ndimage, nn.lib.stride_tricks, nn.testing, nnops.onnx)
+MODULES = (
+    nn,
+    nn.linalg,
+    nn.fft,
+    nn.random,
+    nn.ndimage,
+    nn.special,
+    nn.lib.stride_tricks,
+    nn.testing,
+    nnops.onnx,
+)
 # Python calls these for pickles, constructors and frozen dataclasses, which are checked in other ways.
 PLUMBING = {
     "__getstate__", "__setstate__", "__reduce__", "__getnewargs__", "__init__", "__new__", "__setattr__",

@@ -33,7 +33,9 @@ def _horner(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 @functools.cache
 def _powers(terms: tuple[float, ...], dtype: DType) -> list[float]:
-    needed = max(k for k, term in enumerate(terms) if abs(term) > float(np.finfo(dtype).eps) / 16 * abs(terms[0]))
+    needed = max(
+        k for k, term in enumerate(terms) if abs(term) > float(np.finfo(dtype).eps) / 16 * abs(terms[0])
+    )
     exact = np.array([Fraction(term) for term in terms[: needed + 1]])
     return [float(coefficient) for coefficient in np.polynomial.chebyshev.cheb2poly(exact)]
 
@@ -56,7 +58,6 @@ def _tail(x: Expr) -> Expr:
 
 
 def erf(x: Expr) -> Expr:
-    """For NumPy, which lacks the operation that kernels have."""
     return where(abs(x) < 1, x * _fitted(series.ERF, x * x), apply("copysign", 1 - _tail(abs(x)), x))
 
 

@@ -1,7 +1,7 @@
 """The reduce primitive: combine the elements along some axes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -105,3 +105,13 @@ def reduction(operands: Sequence[Operand], op: str, axis: Any, keepdims: Any, dt
     if op in ("maximum", "minimum", "argmax", "argmin") and any(x.shape[a] == 0 for a in axes):
         raise ShapeError(f"an empty axis has no {op}: x has shape {x.shape}, reduced along {axes}")
     return Reduce(contiguous(reduced_shape(x.shape, axes, keepdims), dtype), op, x, axes)
+
+
+def sum_of_terms(
+    operands: Sequence[Operand], formula: Callable[..., Expr], axis: Any, keepdims: Any
+) -> Reduce:
+    """The operands have one shape."""
+    term = formula(*(placeholder(position, x.dtype) for position, x in enumerate(operands)))
+    return replace(
+        reduction(operands[:1], "add", axis, keepdims, term.dtype), term=term, others=tuple(operands[1:])
+    )

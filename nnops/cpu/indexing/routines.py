@@ -19,7 +19,7 @@ from nnops._core.indexing.problem import (
     Search,
     Sort,
 )
-from nnops.cpu.indexing import gathering, scattering
+from nnops.cpu.indexing import gathering, scan, scattering, sorting
 
 
 class RoutinePlan(Plan):
@@ -52,7 +52,9 @@ class ScatterPlan(Plan):
 
 _NUMPY = Algorithm[Routine]("numpy", RoutinePlan)
 ALGORITHMS: Algorithms = {
-    **dict.fromkeys((Count, Histogram, Scan, Search, Sort), (_NUMPY,)),
+    **dict.fromkeys((Count, Histogram, Search), (_NUMPY,)),
+    Scan: (scan.SCAN, _NUMPY),
+    Sort: (sorting.SORT, _NUMPY),
     Scatter: (Algorithm[Scatter]("numpy", ScatterPlan),),
     Accumulate: (scattering.ACCUMULATE,),
     Gather: (gathering.GATHER, _NUMPY),

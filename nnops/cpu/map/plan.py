@@ -1,23 +1,25 @@
 """Maps. An operator or a compiled function gets a kernel at once. An array function starts out in NumPy."""
 
-from collections.abc import Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 
 from nnops._base.interrupts import LARGE_CALL
 from nnops._base.operand import Shape, memory_order
+from nnops._base.slices import Key, cut, for_each
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.expression import Expr
 from nnops._core.map.effort import effort, is_exactly_rounded
+from nnops._core.map.powers import with_known_exponents
 from nnops._core.map.problem import Map, operation_count
 from nnops._core.map.stencil import Stencil
 from nnops.cpu.map.fused import FusedPlan
 from nnops.cpu.map.operations import has_vector_form, may_report_errors, reports_integer_errors
 from nnops.cpu.map.ufuncs import Evaluator
 from nnops.cpu.runtime.promotion import Promotion
-from nnops.cpu.runtime.slices import Key, cut, for_each
 
 MIN_GRAPH_SIZE = 256  # elements. A smaller step of a compiled function is a microsecond in NumPy.
 _MIN_SLICE = 2**16  # elements. With fewer, threads spend their time waiting for the GIL.
@@ -35,7 +37,10 @@ class NumpyPlan(Plan):
         self.workspace = max(operations - 1, 0) * result.nbytes
         self._fill = evaluator.fill
         if result.size * passes_in_numpy(root) >= LARGE_CALL:
-            self._fill = _LargeMap(problem, evaluator).fill
+            is_power = root.op == "power" and len(problem.inputs) == 2 and problem.inputs[1].immediate
+            self._fill = (
+                _LargePower(problem, evaluator) if is_power else _LargeMap(problem, evaluator, root)
+            ).fill
         elif operations and root.op != "cast" and result.ndim and _spans_result(problem):
             self.make = evaluator.compute
         if root.op == "input" and problem.inputs[0].immediate:
@@ -58,16 +63,16 @@ def _spans_result(problem: Map) -> bool:
 
 
 class _LargeMap:
-    """Runs NumPy on slices in all the threads, until the call has earned a kernel."""
+    """Runs NumPy on slices in all the threads, until the call has earned a kernel that computes `expression`."""
 
-    def __init__(self, problem: Map, evaluator: Evaluator) -> None:
+    def __init__(self, problem: Map, evaluator: Evaluator, expression: Expr) -> None:
         root = problem.expression
         self._problem, self._evaluator, self._promotion = problem, evaluator, None
         is_single = operation_count(root) <= 1
         self._watches = is_single and may_report_errors(root)
-        if has_vector_form(root) and not (is_single and reports_integer_errors(root)):
-            make_plan = partial(FusedPlan, problem, watches=self._watches)
-            self._promotion = Promotion(root, make_plan, is_exactly_rounded(root))
+        if has_vector_form(expression) and not (is_single and reports_integer_errors(root)):
+            make_plan = partial(FusedPlan, replace(problem, expression=expression), watches=self._watches)
+            self._promotion = Promotion(expression, make_plan, is_exactly_rounded(root))
 
     @cached_property
     def _keys(self) -> list[Key]:
@@ -95,14 +100,30 @@ class _LargeMap:
                     self._in_slices(np.empty_like(out), inputs)
 
 
+class _LargePower:
+    """``x ** exponent``. A plan serves every value of an immediate, but a kernel for a square needs no logarithm."""
+
+    def __init__(self, problem: Map, evaluator: Evaluator) -> None:
+        @cache
+        def filler(expression: Expr) -> Callable[..., None]:
+            is_large = problem.result.size * passes_in_numpy(expression) >= LARGE_CALL
+            return _LargeMap(problem, evaluator, expression).fill if is_large else evaluator.fill
+
+        self._filler = lru_cache(8)(
+            lambda power: filler(with_known_exponents(problem.expression, {1: power}))
+        )
+
+    def fill(self, out: HostArray, x: HostArray | np.generic, exponent: np.generic) -> None:
+        self._filler(exponent)(out, x, exponent)
+
+
 def _unless_worth_a_kernel(problem: Map) -> str | None:
     expression = problem.expression
     if not has_vector_form(expression):
         return "it takes real numbers only, and not every operation"
     is_large_step = problem.caller == "graph" and problem.result.size >= MIN_GRAPH_SIZE
     is_chain = problem.caller != "function" and operation_count(expression) > 1
-    is_in_numpy = all(hasattr(np, node.op) for node in expression.nodes() if node.args and node.op != "cast")
-    return None if is_large_step or is_chain or not is_in_numpy else "NumPy has nothing to compile"
+    return None if is_large_step or is_chain else "NumPy has nothing to compile"
 
 
 ALGORITHMS: Algorithms = {

@@ -7,14 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from nnops._base.dtypes import widened
+from nnops._base.forking import lazy_import
 from nnops._base.tensor import HostArray
-from nnops._core.expression import Expr
+from nnops._core.expression import Expr, placeholder
 from nnops._core.map.problem import operation_count
 
 
 def _function(node: Expr) -> Callable[..., Any]:
     if node.op == "cast":
         return operator.methodcaller("astype", node.dtype)
+    if node.op == "erf":  # which NumPy lacks
+        formula = lazy_import("nnops._core.map.special").erf(
+            placeholder(0, node.dtype).astype(widened(node.dtype))
+        )
+        return np.errstate(all="ignore")(_step_by_step(formula.astype(node.dtype)))
     function: Callable[..., Any] = getattr(np, node.op)
     return function
 
@@ -70,7 +77,7 @@ class Evaluator:
     def __init__(self, expression: Expr, inputs: int) -> None:
         uncast = expression.args[0] if expression.op == "cast" else expression
         function = _one_call(uncast, inputs)
-        self._takes_out = function is not None and isinstance(getattr(np, uncast.op), np.ufunc)
+        self._takes_out = function is not None and isinstance(getattr(np, uncast.op, None), np.ufunc)
         self.compute = function or _step_by_step(uncast)
         if operation_count(uncast) > 1:
             self.compute = np.errstate(all="ignore")(self.compute)

@@ -11,6 +11,7 @@ import numpy as np
 from nnops._base.dtypes import DType
 from nnops._base.interrupts import LARGE_CALL, SHORT_PASS, if_long
 from nnops._base.operand import memory_order
+from nnops._base.slices import Key, cut, for_each
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.reduce.problem import Reduce
@@ -18,7 +19,6 @@ from nnops.cpu.map.plan import MIN_GRAPH_SIZE
 from nnops.cpu.map.ufuncs import Evaluator
 from nnops.cpu.reduce.fused import FusedPlan, has_kernel
 from nnops.cpu.runtime.promotion import Promotion
-from nnops.cpu.runtime.slices import Key, cut, for_each
 
 _BLOCK = 128
 _LONG_ROW = 4096  # results that NumPy should have in its inner loop

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 from typing import Generic, TypeVar
 
 from nnops._base.disk_cache import Entry
+from nnops._base.tensor import HostArray
 from nnops._core.backend import Plan
 from nnops.cpu.runtime import compiler, pool
 
@@ -30,8 +31,10 @@ _calls: Counter[Hashable] = Counter()
 class Promotion(Generic[PlanT]):
     """`kind` names the call, whatever its shapes. `is_exact` says that the kernel gives NumPy's very bits."""
 
-    def __init__(self, kind: Hashable, make_plan: Callable[[], PlanT], is_exact: bool) -> None:
-        self._kind, self._make_plan, self._is_exact = kind, make_plan, is_exact
+    def __init__(
+        self, kind: Hashable, make_plan: Callable[[], PlanT], is_exact: bool, price: float = _KERNEL_PRICE
+    ) -> None:
+        self._kind, self._make_plan, self._is_exact, self._price = kind, make_plan, is_exact, price
         self._note = Entry("cpu", "promoted", repr(kind).encode())
         self._is_ready = False
 
@@ -44,7 +47,7 @@ class Promotion(Generic[PlanT]):
         return self._note.read() is not None and compiler.are_stored(k.recipe for k in self._plan.kernels())
 
     def _can_pay(self) -> bool:
-        price = _KERNEL_PRICE + (0 if compiler.has_compiled() else _START_PRICE)
+        price = self._price + (0 if compiler.has_compiled() else _START_PRICE)
         if _calls[self._kind] < MIN_CALLS or balance.seconds < price:
             return False
         balance.seconds -= price
@@ -62,6 +65,15 @@ class Promotion(Generic[PlanT]):
             pool.prepare(self._plan.kernels())
             self._is_ready = True
         return self._plan
+
+    def run(self, in_numpy: Callable[..., None], out: HostArray, *inputs: HostArray) -> bool:
+        """Fill `out` in one way or the other, and say whether the kernel did it."""
+        if (plan := self.plan()) is not None:
+            plan.run(out, *inputs)
+            return True
+        with self.in_numpy():
+            in_numpy(out, *inputs)
+        return False
 
     @contextlib.contextmanager
     def in_numpy(self) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """Runs NumPy's own loops on slices of an array, in several threads at once. Those loops release the GIL.
 
-The native pool can't do this: it never takes the GIL, and has to be compiled first.
+The CPU's native pool can't do this: it never takes the GIL, and has to be compiled first.
 """
 
 import _thread
@@ -37,6 +37,12 @@ def cut(shape: Shape, axes: Sequence[int], size: int) -> list[Key]:
             if step > 1:
                 break
     return list(itertools.product(*slices))
+
+
+def whole_lines(shape: Shape, axis: int, size: int) -> list[Key]:
+    """The same, in C order, but never cut along one axis, whatever its length in the array that a key indexes."""
+    boxes = cut(shape, [other for other in range(len(shape)) if other != axis], size)
+    return [(*box[:axis], slice(None), *box[axis + 1 :]) for box in boxes]
 
 
 class _Job(Generic[T]):

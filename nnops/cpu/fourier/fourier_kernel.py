@@ -1,0 +1,238 @@
+"""Fourier transforms of many lines at once, one line in each lane, so that no butterfly needs a shuffle.
+
+A task copies its lines to scratch memory, where slot i holds a vector of real parts and then one of imaginary parts.
+Tables say which vector each number goes to, and comes back from. They put the points in digit-reversed order, so the
+mixed-radix Cooley-Tukey passes work in place. A real signal counts as a complex one of half its length, and one more
+pass separates the spectra of its even and odd points.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from nnops._base.dtypes import DType, int32, int64
+from nnops.cpu.codegen.functions import convert, minimum
+from nnops.cpu.codegen.lanes import Mask, masked_vectors
+from nnops.cpu.codegen.vectors import (
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    either,
+    emitted_kernel,
+    lane_numbers,
+    loop,
+    pointers,
+    when,
+)
+from nnops.cpu.codegen.walk import scratch_of
+from nnops.cpu.fourier.passes import RADICES
+
+_AHEAD = 12  # points. Lines that lie side by side are read with a stride that the hardware doesn't follow.
+
+
+class Complex(NamedTuple):
+    real: Value
+    imag: Value
+
+    def plus(self, other: "Complex") -> "Complex":
+        return Complex(self.real + other.real, self.imag + other.imag)
+
+    def minus(self, other: "Complex") -> "Complex":
+        return Complex(self.real - other.real, self.imag - other.imag)
+
+    def times(self, real: Value | float, imag: Value | float) -> "Complex":
+        return Complex(
+            self.real.times_plus(real, -(self.imag * imag)), self.real.times_plus(imag, self.imag * real)
+        )
+
+    def plus_multiple(self, other: "Complex", factor: float) -> "Complex":
+        return Complex(other.real.times_plus(factor, self.real), other.imag.times_plus(factor, self.imag))
+
+    def conjugate(self) -> "Complex":
+        return Complex(self.real, -self.imag)
+
+    def over_i(self) -> "Complex":
+        return Complex(self.imag, -self.real)
+
+
+def _even_butterfly(x: Sequence[Complex]) -> list[Complex]:
+    n, evens, odds = len(x), _butterfly(x[::2]), _butterfly(x[1::2])
+    for k in range(1, n // 2):
+        angle = -2 * math.pi * k / n
+        odds[k] = odds[k].over_i() if 4 * k == n else odds[k].times(math.cos(angle), math.sin(angle))
+    return [*map(Complex.plus, evens, odds), *map(Complex.minus, evens, odds)]
+
+
+def _odd_butterfly(x: Sequence[Complex]) -> list[Complex]:
+    """Points j and n - j share their cosines and sines, and so do the results k and n - k."""
+    n, half = len(x), range(1, (len(x) + 1) // 2)
+    sums, differences = {j: x[j].plus(x[-j]) for j in half}, {j: x[j].minus(x[-j]) for j in half}
+    result = [x[0]] * n
+    for k in half:
+        result[0] = result[0].plus(sums[k])
+        angle = 2 * math.pi * k / n
+        cosines, sines = x[0], Complex(*(part * math.sin(angle) for part in differences[1]))
+        for j in half:
+            cosines = cosines.plus_multiple(sums[j], math.cos(j * angle))
+            sines = sines.plus_multiple(differences[j], math.sin(j * angle)) if j > 1 else sines
+        result[k], result[-k] = cosines.plus(sines.over_i()), cosines.minus(sines.over_i())
+    return result
+
+
+def _butterfly(x: Sequence[Complex]) -> list[Complex]:
+    """The forward transform of a few points."""
+    return _odd_butterfly(x) if len(x) % 2 else _even_butterfly(x)
+
+
+def _interleaved(a: Value, b: Value) -> list[Value]:
+    picks = [lane + side * a.lanes for lane in range(a.lanes) for side in (0, 1)]
+    return [a.shuffle(picks[: a.lanes], b), a.shuffle(picks[a.lanes :], b)]
+
+
+def _transposed(rows: list[Value]) -> list[Value]:
+    half = len(rows) // 2
+    for _ in range(half.bit_length()):
+        rows = [part for i in range(half) for part in _interleaved(rows[i], rows[half + i])]
+    return rows
+
+
+class _Slots:
+    def __init__(self, real: Pointer, imag: Pointer, lanes: int) -> None:
+        self._parts, self._lanes = (real, imag), lanes
+
+    def __getitem__(self, slot: Value) -> Complex:
+        return Complex(*((part + slot * (2 * self._lanes)).load(self._lanes) for part in self._parts))
+
+    def __setitem__(self, slot: Value, z: Complex) -> None:
+        for part, value in zip(self._parts, z, strict=True):
+            (part + slot * (2 * self._lanes)).store(value)
+
+
+class _Side:
+    """A task's lines in the input or the output. `geometry` is a `passes.Side`. `table` has each real's vector."""
+
+    def __init__(
+        self, array: Pointer, geometry: Pointer, table: Pointer, stack: Value, first: Value, lines: Value
+    ) -> None:
+        self.width, self.reals, stack_step, self.line_step, self.point_step = (geometry[i] for i in range(5))
+        self.start, self.table, self.lines = (
+            array + (stack * stack_step + first * self.line_step),
+            table,
+            lines,
+        )
+
+    def visit(
+        self,
+        lanes: int,
+        block: Callable[[list[Pointer], Value, Mask], None],
+        point: Callable[[Pointer, Value, list[Value]], None],
+    ) -> None:
+        """Call `block` on square blocks of reals if lines are contiguous, and else `point` on each point of them all."""
+        with either(self.point_step.equals(self.width)) as (along, across):
+            with along:
+                rows = [self.start + minimum(self.lines - 1, lane) * self.line_step for lane in range(lanes)]
+                masked_vectors(
+                    self.reals, lanes, lambda j, _, mask: block([row + j for row in rows], j, mask)
+                )
+            with across:
+                for width in (1, 2):
+                    count = convert(self.lines * width, int32)
+                    masks = [lane_numbers(lanes) + part * lanes < count for part in range(width)]
+                    with when(self.width.equals(width)), loop(0, self.reals // width) as i:
+                        place = self.start + i * self.point_step
+                        for part in range(width):
+                            (place + (self.point_step * _AHEAD + part * lanes)).prefetch(2)
+                        point(place, i * width, masks)
+
+
+def _load(side: _Side, scratch: Pointer, lanes: int) -> None:
+    def keep(j: Value, vectors: Sequence[Value]) -> None:
+        for offset, vector in enumerate(vectors):
+            (scratch + side.table[j + offset]).store(vector)
+
+    def block(rows: list[Pointer], j: Value, mask: Mask) -> None:
+        keep(j, _transposed([row.load(lanes, mask) for row in rows]))
+
+    def point(place: Pointer, j: Value, masks: list[Value]) -> None:
+        vectors = [(place + part * lanes).load(lanes, mask) for part, mask in enumerate(masks)]
+        if len(vectors) == 2:
+            vectors = [vectors[0].shuffle(range(part, 2 * lanes, 2), vectors[1]) for part in (0, 1)]
+        keep(j, vectors)
+
+    side.visit(lanes, block, point)
+
+
+def _store(side: _Side, scratch: Pointer, lanes: int, scale: Value) -> None:
+    def kept(j: Value, count: int) -> list[Value]:
+        return [(scratch + side.table[j + offset]).load(lanes) * scale for offset in range(count)]
+
+    def block(rows: list[Pointer], j: Value, mask: Mask) -> None:
+        # Spare lanes go to the last line too, so that line's own values are stored after them.
+        for row, vector in reversed(list(zip(rows, _transposed(kept(j, lanes)), strict=True))):
+            row.store(vector, mask)
+
+    def point(place: Pointer, j: Value, masks: list[Value]) -> None:
+        vectors = kept(j, len(masks))
+        for part, vector in enumerate(_interleaved(*vectors) if len(vectors) == 2 else vectors):
+            (place + part * lanes).store(vector, masks[part])
+
+    side.visit(lanes, block, point)
+
+
+def _pass(slots: _Slots, radix: int, span: Value, points: Value, twiddles: Pointer) -> None:
+    """Joins each `radix` neighbouring transforms of length `span`."""
+    with loop(0, points, span * radix) as first, loop(0, span) as k:
+        places, factors = [first + k + span * j for j in range(radix)], twiddles + k * (2 * (radix - 1))
+        x = [slots[place] for place in places]
+        x[1:] = [z.times(factors[2 * j], factors[2 * j + 1]) for j, z in enumerate(x[1:])]
+        for place, z in zip(places, _butterfly(x), strict=True):
+            slots[place] = z
+
+
+def _mix_pairs(slots: _Slots, count: Value, pairs: Pointer, factors: Pointer) -> None:
+    """Between a real signal's spectrum and that of the half-length complex signal, in either direction."""
+    with loop(0, count) as k:
+        own, partner, partner_to = (pairs[k * 3 + i] for i in range(3))
+        a, b = slots[own], slots[partner].conjugate()
+        even, odd = a.plus(b), a.minus(b).times(factors[k * 2], factors[k * 2 + 1])
+        slots[partner_to] = even.minus(odd).conjugate()
+        slots[own] = even.plus(odd)
+
+
+def transform(dtype: DType, lanes: int) -> Callable[..., None]:
+    """See `passes.Transforms` for its buffers."""
+
+    @emitted_kernel
+    def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
+        y, x, scale, twiddles, pair_factors, tile_turns, lane_turns = pointers(buffers, *[dtype] * 7)
+        sides, loads, stores, zeros, radices, pairs = pointers(buffers + 7, *[int64] * 6)
+        scratch = scratch_of(p, buffers, 13, worker, dtype)
+        stack, tile = task // p.tiles, task % p.tiles
+        lines = stack, tile * lanes, minimum(p.lines - tile * lanes, lanes)
+        slots = _Slots(scratch, scratch + lanes, lanes)
+
+        _load(_Side(x, sides, loads, *lines), scratch, lanes)
+        with loop(0, p.zeros) as i:
+            (scratch + zeros[i]).store(constant(0, dtype, lanes))
+        _mix_pairs(slots, p.pairs_before, pairs, pair_factors)
+
+        # With the real and imaginary parts exchanged, the forward transform is the inverse one.
+        directed = _Slots(scratch + p.is_inverse * lanes, scratch + (p.is_inverse ^ 1) * lanes, lanes)
+        span = Variable(constant(1))
+        with loop(0, p.passes) as number:
+            for radix in RADICES:
+                with when(radices[number].equals(radix)):
+                    _pass(directed, radix, span.value, p.points, twiddles + (span.value - 1) * 2)
+            span.value *= radices[number]
+
+        _mix_pairs(slots, p.pairs_after, pairs, pair_factors)
+        with loop(0, p.turns) as k:  # the twiddles between the two halves of a long transform
+            of_tile, of_lanes = (
+                tile_turns + (tile * p.turns + k) * 2,
+                _Slots(lane_turns, lane_turns + lanes, lanes),
+            )
+            directed[k] = directed[k].times(*of_lanes[k]).times(of_tile[0], of_tile[1])
+        _store(_Side(y, sides + 5, stores, *lines), scratch, lanes, scale[0])
+
+    return kernel
