@@ -22,7 +22,9 @@ def exact(name, x):
     """SciPy's own erfc, gammaln and Bessel functions are less accurate than that."""
     x = x.astype(float)
     if name == "gammaln":
-        return np.where(abs(x - 1.5) < 1, special.loggamma(x + 0j).real, special.gammaln(x))
+        mpmath, result, near_zeros = pytest.importorskip("mpmath"), special.gammaln(x), abs(x - 1.5) < 1
+        result[near_zeros] = [float(mpmath.loggamma(point)) for point in x[near_zeros]]
+        return result
     if name == "erfc":
         high = np.trunc(np.clip(x, -30, 30) * 1024) / 1024
         return np.where(

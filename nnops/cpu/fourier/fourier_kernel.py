@@ -128,7 +128,7 @@ class _Side:
         block: Callable[[list[Pointer], Value, Mask], None],
         point: Callable[[Pointer, Value, list[Value]], None],
     ) -> None:
-        """Call `block` on square blocks of reals if lines are contiguous, and else `point` on each point of them all."""
+        """Call `block` on square blocks of reals if lines are contiguous, and else `point` for each point."""
         with either(self.point_step.equals(self.width)) as (along, across):
             with along:
                 rows = [self.start + minimum(self.lines - 1, lane) * self.line_step for lane in range(lanes)]
