@@ -218,6 +218,7 @@ from nnops._ops.rearrange import (
 from nnops._ops.recurrent import lstm
 from nnops._ops.requantization import quantized_add, quantized_concat
 from nnops._ops.resizing import resize_image
+from nnops._ops.sampling import grid_sample
 from nnops._ops.scattering import gather_nd, scatter_nd
 from nnops._ops.selection import non_max_suppression, top_k
 from nnops._ops.spec import ArraySpec
@@ -362,6 +363,7 @@ __all__ = [
     "global_max_pool",
     "greater",
     "greater_equal",
+    "grid_sample",
     "group_norm",
     "hard_sigmoid",
     "hard_swish",

@@ -19,6 +19,7 @@ ResizeMethod: TypeAlias = Literal["nearest", "bilinear", "bicubic"]
 Coordinates: TypeAlias = Literal["half_pixel", "align_corners", "asymmetric"]
 Rounding: TypeAlias = Literal["floor", "ceil", "half_up", "half_down"]
 PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+GridPadding: TypeAlias = Literal["zeros", "border", "reflection"]
 BoundaryMode: TypeAlias = Literal[
     "reflect", "constant", "nearest", "mirror", "wrap", "grid-mirror", "grid-constant", "grid-wrap"
 ]

@@ -41,6 +41,10 @@ def calls():
     ]
     yield lambda: [nn.compile(lambda x: nn.conv2d(x * x[:, :1, :1], w[:, :1, :1]))(x)]
     yield lambda: [nn.softmax(x, axis=1)]
+    for grid in (photo[..., :2], photo[..., :2].clip(0.2, 0.7)):  # over the edges, and up to the last pixel
+        yield lambda grid=grid: [
+            nn.grid_sample(x, grid, method="bicubic", layout=at) for at in ("NHWC", "NCHW")
+        ]
     yield lambda: [nn.random.Generator(nn.random.Philox(0)).random(37, np.float32)]
     yield lambda: [nn.random.Generator(nn.random.Philox(0)).poisson(np.arange(37.0))]
     yield lambda: nn.compile(lambda x: (x.sum(axis=(0, 1, 2)), x.sum()))(x)

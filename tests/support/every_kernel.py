@@ -93,6 +93,7 @@ def operators():
         nn.pad(image, 1, "reflect"),
         nn.resize_image(image, (3, 7), method="nearest"),
     )
+    nn.grid_sample(image, image[..., :2])
     nn.max_pool2d(image[..., :4], 3, stride=2, padding=1), nn.avg_pool2d(image, (1, 5))
     nn.layer_norm(*put("cl", normal((1, 4100))))
     nn.top_k(rows, 5), nn.scatter_nd(rows, indices, nn.gather_nd(rows, indices), reduction="add")

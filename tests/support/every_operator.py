@@ -80,6 +80,7 @@ def _calls():
     rows, indices = normal((6, 20)), np.array([[5], [0], [5], [2]])
     yield call("gather_nd", rows, indices)
     yield call("scatter_nd", rows, indices, normal((4, 20)), reduction="add")
+    yield call("grid_sample", image, normal((len(image), 3, 5, 2)))
     yield call("top_k", rows, k=3)
     corners = positive((30, 2))
     yield call("non_max_suppression", np.hstack([corners, corners + 1]), normal((30,)), max_boxes=9)

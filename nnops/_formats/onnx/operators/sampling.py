@@ -10,30 +10,18 @@ import numpy as np
 import nnops as nn
 from nnops import Array
 from nnops._base.errors import ShapeError
-from nnops._core.resample.interpolation import keys_cubic
 from nnops._formats.onnx.checks import require_sane
 from nnops._formats.onnx.table import Known, operator, widen
 
 Taps = list[tuple[Array, Any]]  # on one axis: positions, and their weights
 
 
-def _taps(at: Array, mode: str) -> Taps:
-    if mode == "nearest":
-        return [(nn.round(at), 1)]
+def _linear_taps(at: Array) -> Taps:
     below = nn.floor(at)
-    t = at - below
-    if mode.endswith("linear"):
-        return [(below, 1 - t), (below + 1, t)]
-    return [(below + offset, keys_cubic(abs(t - offset), -0.75)) for offset in (-1, 0, 1, 2)]
+    return [(below, 1 - (at - below)), (below + 1, at - below)]
 
 
-def _reflected(at: Array, low: float, high: float) -> Array:
-    if high <= low:
-        return nn.zeros_like(at)
-    return high - abs((at - low) % (2 * (high - low)) - (high - low))
-
-
-def _sampled(x: Array, images: Array, axes: Sequence[Taps], combine: Any = nn.add) -> Array:
+def _sampled(x: Array, images: Array, axes: Sequence[Taps], combine: Any) -> Array:
     """Each tap of `x[images]`, weighted and combined, with the channels last. Outside the image is zero."""
     pixels, total = nn.moveaxis(x, 1, -1), None
     for corner in itertools.product(*axes):
@@ -57,23 +45,11 @@ def grid_sample(
     mode: Literal["linear", "bilinear", "nearest", "cubic", "bicubic"] = "linear",
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
 ) -> Array:
-    if grid.ndim != x.ndim or grid.shape[-1] != x.ndim - 2 or len(grid) != len(x):
-        raise ShapeError(f"a grid of shape {grid.shape} doesn't fit x of shape {x.shape}")
-
-    def inside(at: Array, size: int, margin: float) -> Array:
-        at = _reflected(at, -margin, size - 1 + margin) if padding_mode == "reflection" else at
-        return at if padding_mode == "zeros" else nn.clip(at, 0, size - 1)
-
-    axes, margin = [], 0 if align_corners else 0.5
-    for size, given in zip(x.shape[2:], nn.unstack(widen(grid), axis=-1)[::-1], strict=True):
-        at = (given + 1) / 2 * (size - 1) if align_corners else ((given + 1) * size - 1) / 2
-        if mode.endswith("cubic"):
-            axes.append([(inside(tap, size, margin), weight) for tap, weight in _taps(at, mode)])
-        else:
-            axes.append(_taps(inside(at, size, margin), mode))
-    source = widen(x) if x.dtype.kind == "f" or mode == "nearest" else x.astype(nn.float32)
-    y = _sampled(source, nn.arange(len(x)).reshape(-1, *[1] * (x.ndim - 2)), axes)
-    return nn.moveaxis(y, -1, 1).astype(x.dtype, copy=False)
+    method: Any = {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode)
+    options: Any = dict(padding_mode=padding_mode, align_corners=bool(align_corners), layout="NCHW")
+    source = x if x.dtype.kind == "f" or mode == "nearest" else x.astype(nn.float32)
+    y: Array = nn.grid_sample(source, grid, method=method, **options)
+    return y.astype(x.dtype, copy=False)
 
 
 @operator("RoiAlign")
@@ -115,9 +91,7 @@ def roi_align(
             at = nn.arange(bins * samples, dtype=region.dtype).reshape(-1, *trailing)
             at = (at + 0.5) * float(side / samples) + float(start)
             is_near = (at >= -1) & (at <= size) & bool(sampling_ratio or side > 0)
-            axes.append(
-                [(tap, weight * is_near) for tap, weight in _taps(nn.clip(at, 0, size - 1), "linear")]
-            )
+            axes.append([(tap, weight * is_near) for tap, weight in _linear_taps(nn.clip(at, 0, size - 1))])
         y = _sampled(widen(x), nn.asarray(image), axes, nn.add if mode == "avg" else nn.maximum).reshape(
             *shape, -1
         )
