@@ -5,6 +5,8 @@ import inspect
 import re
 from pathlib import Path
 
+import numpy as np
+from numpy_names import names_by_topic
 from sphinx.errors import ExtensionError
 
 import nnops
@@ -27,17 +29,18 @@ TOPICS = {
     "Reductions and products": "_api.statistics _api.utility _api.linear_algebra",
     "Searching and sorting": "_api.searching _api.sorting _api.sets",
 }
-SUBMODULES = ("linalg", "fft", "random", "ndimage", "special", "onnx")
+SUBMODULES = ("linalg", "fft", "random", "lib.stride_tricks", "ndimage", "special", "onnx")
 
 
 def origins():
     """The module that each name is imported from. Its own `__module__` only says nnops."""
     imports = re.findall(r"^from nnops\.(\S+) import (\([^)]*\)|.*)", Path(nnops.__file__).read_text(), re.M)
     found = {name: module for module, names in imports for name in re.findall(r"\w+", names)}
+    numpys = [name for names in names_by_topic().values() for name in names] + ["lib", "testing"]
     return {
         name: found[name] if callable(getattr(nnops, name)) else "constants"
         for name in nnops.__all__
-        if name not in SUBMODULES
+        if name not in (*SUBMODULES, *numpys)
     }
 
 
@@ -52,6 +55,9 @@ def by_topic():
             left = {name: module for name, module in left.items() if name not in names}
     if left:
         raise ExtensionError(f"these public names have no topic in docs/reference.py: {left}")
+    for topic, names in names_by_topic().items():
+        if ours := [name for name in names if getattr(nnops, name) is not vars(np).get(name)]:
+            topics[f"NumPy: {topic}"] = [name for name in ours if name != "ndarray"]
     return topics
 
 
@@ -62,7 +68,9 @@ def page(title, module, names):
     lines += [".. autosummary::", "   :nosignatures:", ""]
     lines += [f"   {name}" for name, value in values.items() if callable(value)] + [""]
     for name, value in values.items():
-        if not callable(value):
+        if hasattr(value, "__getitem__") and not callable(value) and not isinstance(value, np.dtype):
+            lines += [f".. py:data:: {name}", "", f"   As ``numpy.{name}``: index it to make an array."]
+        elif not callable(value):
             lines += [f".. py:data:: {name}", f"   :value: {value!r}"]
         elif not inspect.isclass(value):
             lines += [f".. autofunction:: {name}"]

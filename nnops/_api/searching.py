@@ -28,6 +28,7 @@ from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import bool_, int32, int64, require_real
 from nnops._base.errors import ShapeError, named
 from nnops._base.options import Side
+from nnops._base.tensor import is_placeholder
 from nnops._core import expression
 from nnops._core.indexing import problem as routines
 from nnops._core.reduce.problem import reduced_shape
@@ -187,4 +188,14 @@ def where(
     # Make it boolean first, so that its dtype doesn't affect the dtype of a scalar x1 or x2.
     if type(condition) is not Array or condition.dtype != bool_:
         condition = as_first(condition, x1, x2).astype(bool_, copy=False)
+    if condition._device is not CPU:
+        x1, x2 = _as_fill(x1), _as_fill(x2)
     return mapped(expression.where, condition, x1, x2)
+
+
+def _as_fill(value: ArrayLike) -> ArrayLike:
+    """A host array with no axes follows the condition: xarray makes its fill values so, naming no device."""
+    is_scalar = (
+        type(value) is Array and not value.ndim and value._device is CPU and not is_placeholder(value._tensor)
+    )
+    return np.asarray(value) if is_scalar else value

@@ -1,5 +1,6 @@
 """Other libraries, given our arrays, compute what they compute from NumPy's."""
 
+import dask.array
 import einops.array_api
 import matplotlib.figure
 import numpy as np
@@ -79,6 +80,32 @@ def test_xarray(device):
     assert_matches((x + labelled).mean("sample").data, 2 * SAMPLES.mean(0), device)
 
 
+GAPS = np.where(SAMPLES[:12] > 1.5, np.nan, SAMPLES[:12])
+XARRAY = {
+    "rolling": lambda x: x.rolling(time=3, min_periods=2).mean(),
+    "groupby": lambda x: x.groupby("season").mean(),
+    "dot": lambda x: x.fillna(0).dot(x.fillna(1), dim="place"),
+    "median": lambda x: x.median("time"),
+}
+
+
+@pytest.mark.parametrize("name", XARRAY)
+def test_xarray_needs_no_default_device(device, name):
+    result, expected = (
+        XARRAY[name](xarray.DataArray(x, {"season": ("time", np.arange(12) % 3)}, ("time", "place"))).data
+        for x in (*put(device, GAPS), GAPS)
+    )
+    assert_equal(nn.isnan(result), np.isnan(expected))
+    assert_matches(nn.nan_to_num(result), np.nan_to_num(expected), device)
+
+
+@pytest.mark.parametrize("name", ["nansum", "nanmean", "nanstd", "nanmax", "nanmedian"])
+def test_dasks_reductions(device, name):
+    dask.array.register_chunk_type(nn.Array)
+    chunked = dask.array.from_array(*put(device, GAPS), chunks=6, asarray=False)
+    assert_matches(getattr(dask.array, name)(chunked, 0).compute(), getattr(np, name)(GAPS, 0), device)
+
+
 def test_matplotlib(device):
     def rendered(image):
         axes = matplotlib.figure.Figure().subplots()
@@ -88,9 +115,8 @@ def test_matplotlib(device):
 
 
 def test_libraries_that_make_arrays_of_their_own_need_the_default_device(device):
-    x, gaps = put(device, SAMPLES, np.where(SAMPLES > 1, np.nan, SAMPLES))
+    (x,) = put(device, SAMPLES)
     with nn.default_device(device):
         assert_matches(
             scipy.stats.ttest_1samp(x, 0).statistic, scipy.stats.ttest_1samp(SAMPLES, 0).statistic, device
         )
-        assert_matches(xarray.DataArray(gaps).fillna(0).data, np.where(SAMPLES > 1, 0, SAMPLES), device)

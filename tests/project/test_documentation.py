@@ -4,6 +4,7 @@ import doctest
 import importlib.util
 import os
 import re
+import runpy
 import subprocess
 import sys
 
@@ -34,6 +35,12 @@ def test_docstring(name):
 def test_manual_page(page):
     """A page's blocks run as one script. Their own assertions, and any error, fail the test."""
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
+
+
+def test_the_table_of_numpys_names_is_up_to_date():
+    """If not, run docs/numpy_names.py."""
+    script = runpy.run_path(ROOT / "docs" / "numpy_names.py")
+    assert script["table"]() in script["PAGE"].read_text(encoding="utf-8")
 
 
 def classify(*arguments, script="classify.py", **environment):
