@@ -92,9 +92,7 @@ def register(*public_modules: ModuleType) -> None:
     """
     current: dict[str, Any] = {"ValueError": ValueError}
     for module in (*public_modules, sys.modules[__name__]):
-        for name in (
-            vars(module).keys() & module.__all__
-        ):  # the others are given their home once they are loaded
+        for name in vars(module).keys() & module.__all__:  # lazy names get their home when they load
             set_home(value := getattr(module, name), module.__name__)
             current.setdefault(name, value)
     for path, entries in _OLD_NAMES.items():

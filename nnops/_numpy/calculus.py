@@ -35,7 +35,10 @@ Overlap: TypeAlias = Literal["full", "same", "valid"]
 def _slope_at_end(f0: Array, f1: Array, f2: Array, near: Any, far: Any) -> Array:
     """The slope at `f0` of the parabola through three samples, which are `near` and then `far` apart."""
     both = near + far
-    return f0 * (-(near + both) / (near * both)) + f1 * (both / (near * far)) - f2 * (near / (far * both))
+    slope: Array = (
+        f1 * (both / (near * far)) - f0 * ((near + both) / (near * both)) - f2 * (near / (far * both))
+    )
+    return slope
 
 
 def _write_slopes(slopes: Array, f: Array, spacing: Any, edge_order: int) -> None:

@@ -180,7 +180,9 @@ def einsum(
     output = _output(wanted, given, sizes)
     if len(terms) > 1 and math.prod(sizes.values()) <= _FEW_PRODUCTS and is_on_host(*arrays):
         numbers = {label: number for number, label in enumerate(sizes)}
-        lists = [item for x, labels in terms for item in (x._tensor, [numbers[label] for label in labels])]
+        lists: list[Any] = [
+            item for x, labels in terms for item in (x._tensor, [numbers[label] for label in labels])
+        ]
         return stored(wrap(CPU, np.asarray(np.einsum(*lists, [numbers[label] for label in output]))), out)
 
     # An axis of size 1 that broadcasts against a longer one is simply dropped.

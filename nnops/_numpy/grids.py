@@ -29,7 +29,7 @@ def _spanned(part: slice, device: DeviceLike | None = None) -> Array:
     """The values of a slice. An imaginary step is a number of points, of which the last is the slice's stop."""
     start, step = 0 if part.start is None else part.start, 1 if part.step is None else part.step
     if isinstance(step, complex | np.complexfloating):
-        return linspace(start, part.stop, int(abs(step)), device=device)
+        return linspace(start, part.stop, int(abs(complex(step))), device=device)
     return arange(start, part.stop, step, device=device)
 
 
@@ -101,10 +101,8 @@ def indices(
     dimensions: Ints, dtype: DTypeLike = int, sparse: bool = False, *, device: DeviceLike | None = None
 ) -> Array | tuple[Array, ...]:
     """Return each element's index along each axis of a shape: stacked, or if `sparse`, as arrays that broadcast."""
-    dtype = (
-        None if dtype is float else dtype
-    )  # the default float, which a device may have in single precision
-    vectors = [arange(float(size), dtype=dtype, device=device) for size in arguments.as_shape(dimensions)]
+    chosen = None if dtype is float else dtype  # the default float, which may be float32
+    vectors = [arange(float(size), dtype=chosen, device=device) for size in arguments.as_shape(dimensions)]
     grids = meshgrid(*vectors, indexing="ij", sparse=sparse, copy=False)
     return grids if sparse else stack(grids) if grids else empty(0, dtype, device=device)
 

@@ -65,7 +65,7 @@ def argwhere(a: ArrayLike) -> Array:
 
 
 def _is_fortran(order: Order) -> bool:
-    return arguments.choice("order", order, get_args(Order)) == "F"
+    return bool(arguments.choice("order", order, get_args(Order)) == "F")
 
 
 @numpy_on_host

@@ -58,9 +58,7 @@ def lexsort(keys: Sequence[ArrayLike] | Array, axis: int = -1) -> Array:
             f"it takes one or more keys of one shape, got shapes {[key.shape for key in arrays]}"
         )
     order = argsort(arrays[0], axis)
-    for key in arrays[
-        1:
-    ]:  # each sort is stable, so it keeps the order of the keys before it among its equals
+    for key in arrays[1:]:  # each sort is stable, so the keys before it decide among its equals
         order = take_along_axis(order, argsort(take_along_axis(key, order, axis), axis), axis)
     return order
 

@@ -114,7 +114,7 @@ def rot90(m: ArrayLike, k: int = 1, axes: Ints = (0, 1)) -> Array:
     """Return a view that is turned by `k` quarters, from the first of `axes` towards the second."""
     x, turns = as_array(m), arguments.integer("k", k) % 4
     first, second = arguments.axis_indices(arguments.per_axis("axes", axes, 2, -x.ndim), x.ndim)
-    flipped = flip(x, [(), second, (first, second), first][turns])
+    flipped = flip(x, ((), (second,), (first, second), (first,))[turns])
     return swapaxes(flipped, first, second) if turns % 2 else flipped
 
 

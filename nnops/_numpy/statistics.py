@@ -138,7 +138,8 @@ def cov(
     weights = counts * trust
     freedom = weights.sum() - ddof * (weights * trust).sum() / weights.sum()
     centred = x - average(x, 1, weights, keepdims=True)
-    return ((centred @ (centred * weights).T.conj()) / maximum(freedom, 0)).squeeze()
+    products: Array = centred @ (centred * weights).T.conj()
+    return (products / maximum(freedom, 0)).squeeze()
 
 
 @named

@@ -74,7 +74,7 @@ def _references():
             value = getattr(module, name)
             if value is vars(np).get(name):  # NumPy's own, such as `errstate`
                 continue
-            if callable(value):
+            if callable(value) and not inspect.ismethod(value):  # that would copy its object
                 yield f"{module.__name__}.{name}", value
             for member, method in inspect.getmembers(value, inspect.isfunction) * inspect.isclass(value):
                 if member == "__call__" or not member.startswith("_"):
