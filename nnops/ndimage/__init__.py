@@ -36,6 +36,16 @@ from nnops.ndimage._grey import (
     morphological_laplace,
     white_tophat,
 )
+from nnops.ndimage._interpolation import (
+    affine_transform,
+    geometric_transform,
+    map_coordinates,
+    rotate,
+    shift,
+    spline_filter,
+    spline_filter1d,
+    zoom,
+)
 from nnops.ndimage._order import (
     maximum_filter,
     maximum_filter1d,
@@ -47,12 +57,13 @@ from nnops.ndimage._order import (
 )
 
 __all__ = [
-    "black_tophat", "convolve", "convolve1d", "correlate", "correlate1d", "gaussian_filter", "gaussian_filter1d",
-    "gaussian_gradient_magnitude", "gaussian_laplace", "generic_gradient_magnitude", "generic_laplace",
-    "grey_closing", "grey_dilation", "grey_erosion", "grey_opening", "laplace", "maximum_filter",
-    "maximum_filter1d", "median_filter", "minimum_filter", "minimum_filter1d", "morphological_gradient",
-    "morphological_laplace", "percentile_filter", "prewitt", "rank_filter", "sobel", "uniform_filter",
-    "uniform_filter1d", "white_tophat",
+    "affine_transform", "black_tophat", "convolve", "convolve1d", "correlate", "correlate1d", "gaussian_filter",
+    "gaussian_filter1d", "gaussian_gradient_magnitude", "gaussian_laplace", "generic_gradient_magnitude",
+    "generic_laplace", "geometric_transform", "grey_closing", "grey_dilation", "grey_erosion", "grey_opening",
+    "laplace", "map_coordinates", "maximum_filter", "maximum_filter1d", "median_filter", "minimum_filter",
+    "minimum_filter1d", "morphological_gradient", "morphological_laplace", "percentile_filter", "prewitt",
+    "rank_filter", "rotate", "shift", "sobel", "spline_filter", "spline_filter1d", "uniform_filter",
+    "uniform_filter1d", "white_tophat", "zoom",
 ]  # fmt: skip
 
 for _name in __all__:
