@@ -197,6 +197,15 @@ def test_random_numbers():
 
 
 @any_kernel
+def test_a_table_of_bytes():
+    def negated(values):
+        quant = nn.Quantization(0.5)
+        return nn.quantize(-nn.dequantize(nn.QuantizedArray(values, quant)), quant).values
+
+    x = any_values((1100,), "int8")
+    assert_equal(nn.compile(negated)(x), np.minimum(-x.astype(int), 127))
+
+
 def test_stacked_products():
     a, b = normal((3, 17, 9)), normal((3, 21, 9))
     assert_close(nn.compile(nn.matmul)(a, b.mT), a.astype(np.float64) @ b.mT, np.float32)

@@ -45,6 +45,7 @@ def calls():
         yield lambda grid=grid: [
             nn.grid_sample(x, grid, method="bicubic", layout=at) for at in ("NHWC", "NCHW")
         ]
+    yield lambda: [nn.compile(lambda q: nn.quantize(nn.silu(nn.dequantize(q)), QUANT).values)(qx)]
     yield lambda: [nn.random.Generator(nn.random.Philox(0)).random(37, np.float32)]
     yield lambda: [nn.random.Generator(nn.random.Philox(0)).poisson(np.arange(37.0))]
     yield lambda: nn.compile(lambda x: (x.sum(axis=(0, 1, 2)), x.sum()))(x)

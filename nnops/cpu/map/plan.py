@@ -18,6 +18,7 @@ from nnops._core.map.problem import Map, operation_count
 from nnops._core.map.stencil import Stencil
 from nnops.cpu.map.fused import FusedPlan
 from nnops.cpu.map.operations import has_vector_form, may_report_errors, reports_integer_errors
+from nnops.cpu.map.table import TablePlan, unless_worth_a_table
 from nnops.cpu.map.ufuncs import Evaluator
 from nnops.cpu.runtime.promotion import Promotion
 
@@ -126,7 +127,15 @@ def _unless_worth_a_kernel(problem: Map) -> str | None:
     return None if is_large_step or is_chain else "NumPy has nothing to compile"
 
 
+def _computing(problem: Map) -> Plan:
+    return NumpyPlan(problem, None) if _unless_worth_a_kernel(problem) else FusedPlan(problem)
+
+
 ALGORITHMS: Algorithms = {
-    Map: [Algorithm("fused", FusedPlan, _unless_worth_a_kernel), Algorithm("numpy", NumpyPlan)],
+    Map: [
+        Algorithm("table", partial(TablePlan, _computing), unless_worth_a_table),
+        Algorithm("fused", FusedPlan, _unless_worth_a_kernel),
+        Algorithm("numpy", NumpyPlan),
+    ],
     Stencil: [Algorithm("fused", FusedPlan)],
 }
