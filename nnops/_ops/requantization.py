@@ -13,7 +13,7 @@ import numpy as np
 from nnops._api.array import Array
 from nnops._api.joining import joined_shape
 from nnops._base.array_like import ArrayLike
-from nnops._base.dtypes import DType, float32, int16, int32, int64
+from nnops._base.dtypes import DType, extremes, float32, int16, int32, int64
 from nnops._base.errors import DTypeError, named
 from nnops._base.operand import broadcast_shapes, contiguous, require_indexable
 from nnops._base.options import ActivationName
@@ -155,6 +155,33 @@ def _byte_terms(a: Quantization, b: Quantization, weights: Sequence[Tensor]) -> 
     return list(map(np.int32, (*highs, *lows)))
 
 
+def _short_sum(a: Expr, b: Expr, *terms: Expr) -> Expr:
+    """The same sum for bytes in one word, whose start holds the zero points and the rounding."""
+    a, b, a_weight, b_weight, start, shift, least, most = (term.astype(int32) for term in (a, b, *terms))
+    steps = apply("right_shift", a * a_weight + b * b_weight + start, shift)
+    return TABLE["clip"].formula(steps, least, most).astype(terms[-1].dtype)
+
+
+def _short_terms(
+    a: Quantization, b: Quantization, weights: Sequence[Tensor], zero_point: int
+) -> list[Tensor] | None:
+    """Terms with which `_short_sum` gives what the `_weights` do for all pairs of bytes. Most scales have some."""
+    a_weight, b_weight, shift = map(int, weights)
+    rows, columns = (np.arange(256) + extremes(quant.dtype)[0] for quant in (a, b))
+    # In float64 these sums are exact.
+    steps = np.add.outer((rows - a.zero_point) * float(a_weight), (columns - b.zero_point) * float(b_weight))
+    steps = np.rint(np.ldexp(steps, -shift)) + zero_point
+    products = abs(rows).max() * a_weight + abs(columns).max() * b_weight >> shift
+    bits = 31 - int(max(abs(steps).max(), products) + 2).bit_length()
+    floors = steps.astype(int64) << bits
+    nearest = round(math.ldexp(a_weight, bits - shift)), round(math.ldexp(b_weight, bits - shift))
+    for a_short, b_short in itertools.product(*((n, n - 1, n + 1) for n in nearest)):
+        starts = floors - np.add.outer(rows * a_short, columns * b_short)  # the least that each pair allows
+        if np.ptp(starts) < 2**bits:
+            return list(map(np.int32, (a_short, b_short, starts.max(), bits)))
+    return None
+
+
 def _weights(*scales: float, step: float) -> tuple[Tensor, ...]:
     """Fixed-point weights for a sum of two operands: ``scales[i] / step`` is about ``weight[i] / 2**shift``.
 
@@ -181,11 +208,13 @@ def _addition(
     if target is None:
         name, parameters = (activation.name, activation.parameters) if activation else (None, {})
         return _real_sum(name), (*zero_points, *map(np.float32, (a.scale, b.scale, *parameters.values())))
-    ends = map(target.dtype.type, (target.zero_point, *bounds(activation, target)))
+    ends = list(map(target.dtype.type, (target.zero_point, *bounds(activation, target))))
     weights = _weights(a.scale, b.scale, step=target.scale)
-    if terms := _byte_terms(a, b, weights):
-        return _byte_sum, (*terms, *ends)
-    return _quantized_sum, (*zero_points, *weights, *ends)
+    if not (terms := _byte_terms(a, b, weights)):
+        return _quantized_sum, (*zero_points, *weights, *ends)
+    if short := _short_terms(a, b, weights, target.zero_point):
+        return _short_sum, (*short, *ends[1:])
+    return _byte_sum, (*terms, *ends)
 
 
 @overload

@@ -10,6 +10,7 @@ from internals import checked_memory
 import nnops as nn
 from nnops._ops import requantization
 from nnops.cpu.convolution import dots
+from nnops.cpu.runtime import target
 
 X, INNER, SUM = nn.Quantization(0.02, -37), nn.Quantization(0.05, 5), nn.Quantization(0.06, -101)
 
@@ -76,3 +77,39 @@ def test_every_sum_of_two_bytes_rounds_its_fixed_point_value_to_even(scales):
     expected = np.vectorize(lambda total: round(Fraction(int(total), 2**shift)))(totals)
     y = nn.quantized_add(*map(nn.QuantizedArray, (a, b), quants), out_quant=out_quant)
     assert_equal(y.values, (expected - 7).clip(-128, 127))
+
+
+def test_sums_in_one_word_give_the_same_results():
+    rng, formulas = np.random.default_rng(0), []
+    a, b = np.arange(-128, 128).astype(np.int8)[:, None], np.arange(-128, 128).astype(np.int8)
+    for _ in range(12):
+        quants = [nn.Quantization(rng.uniform(0.01, 0.1), rng.integers(-128, 128)) for _ in range(3)]
+        a_weight, b_weight, shift = map(
+            int, requantization._weights(*(q.scale for q in quants[:2]), step=quants[2].scale)
+        )
+        totals = (a - float(quants[0].zero_point)) * a_weight + (b - float(quants[1].zero_point)) * b_weight
+        y = nn.quantized_add(*map(nn.QuantizedArray, (a, b), quants), out_quant=quants[2])
+        assert_equal(y.values, (np.rint(totals / 2**shift) + quants[2].zero_point).clip(-128, 127))
+        formulas.append(requantization._addition(*quants, None)[0])
+    assert formulas.count(requantization._short_sum) > 6
+
+
+@pytest.mark.parametrize("lacks", ["", "avx512vbmi", "avx512", "avx"])
+def test_a_quantized_activation_is_a_table(lacks, monkeypatch):
+    def activate(values, scale):
+        return nn.quantize(
+            nn.hard_swish(nn.dequantize(nn.QuantizedArray(values, X))), nn.Quantization(scale)
+        ).values
+
+    host = target.host()
+    features = host.features.replace(f"+{lacks}", f"-{lacks}") if lacks else host.features
+    monkeypatch.setattr(target, "host", lambda: host._replace(features=features))
+    monkeypatch.setattr(nn.Device("cpu"), "_plans", type(nn.Device("cpu")._plans)())
+    x, compiled = any_values((40, 200), "int8"), nn.compile(activate)
+    for view in x, x[:, :115], x[::-1, ::2], x.T:
+        for scale in 0.02, 0.03:
+            real = (view - np.float32(X.zero_point)) * np.float32(X.scale)
+            real *= (real + 3).clip(0, 6) * np.float32(1 / 6)
+            for _ in range(3):
+                assert_equal(compiled(view, scale), np.rint(real / np.float32(scale)).clip(-128, 127))
+    assert nn.explain(compiled, x, 0.02).algorithm == "table"
