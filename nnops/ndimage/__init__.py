@@ -7,6 +7,16 @@ argument.
 from functools import partial as _partial
 
 from nnops._base.missing import no_such_name as _no_such_name
+from nnops.ndimage._binary import (
+    binary_closing,
+    binary_dilation,
+    binary_erosion,
+    binary_fill_holes,
+    binary_hit_or_miss,
+    binary_opening,
+    binary_propagation,
+    iterate_structure,
+)
 from nnops.ndimage._correlation import (
     convolve,
     convolve1d,
@@ -46,6 +56,25 @@ from nnops.ndimage._interpolation import (
     spline_filter1d,
     zoom,
 )
+from nnops.ndimage._labelling import distance_transform_edt, generate_binary_structure, label
+from nnops.ndimage._measurements import (
+    center_of_mass,
+    extrema,
+    find_objects,
+    histogram,
+    labeled_comprehension,
+    maximum,
+    maximum_position,
+    mean,
+    median,
+    minimum,
+    minimum_position,
+    standard_deviation,
+    sum,
+    sum_labels,
+    value_indices,
+    variance,
+)
 from nnops.ndimage._order import (
     maximum_filter,
     maximum_filter1d,
@@ -57,13 +86,17 @@ from nnops.ndimage._order import (
 )
 
 __all__ = [
-    "affine_transform", "black_tophat", "convolve", "convolve1d", "correlate", "correlate1d", "gaussian_filter",
-    "gaussian_filter1d", "gaussian_gradient_magnitude", "gaussian_laplace", "generic_gradient_magnitude",
-    "generic_laplace", "geometric_transform", "grey_closing", "grey_dilation", "grey_erosion", "grey_opening",
-    "laplace", "map_coordinates", "maximum_filter", "maximum_filter1d", "median_filter", "minimum_filter",
-    "minimum_filter1d", "morphological_gradient", "morphological_laplace", "percentile_filter", "prewitt",
-    "rank_filter", "rotate", "shift", "sobel", "spline_filter", "spline_filter1d", "uniform_filter",
-    "uniform_filter1d", "white_tophat", "zoom",
+    "affine_transform", "binary_closing", "binary_dilation", "binary_erosion", "binary_fill_holes",
+    "binary_hit_or_miss", "binary_opening", "binary_propagation", "black_tophat", "center_of_mass", "convolve",
+    "convolve1d", "correlate", "correlate1d", "distance_transform_edt", "extrema", "find_objects",
+    "gaussian_filter", "gaussian_filter1d", "gaussian_gradient_magnitude", "gaussian_laplace",
+    "generate_binary_structure", "generic_gradient_magnitude", "generic_laplace", "geometric_transform",
+    "grey_closing", "grey_dilation", "grey_erosion", "grey_opening", "histogram", "iterate_structure", "label",
+    "labeled_comprehension", "laplace", "map_coordinates", "maximum", "maximum_filter", "maximum_filter1d",
+    "maximum_position", "mean", "median", "median_filter", "minimum", "minimum_filter", "minimum_filter1d",
+    "minimum_position", "morphological_gradient", "morphological_laplace", "percentile_filter", "prewitt",
+    "rank_filter", "rotate", "shift", "sobel", "spline_filter", "spline_filter1d", "standard_deviation", "sum",
+    "sum_labels", "uniform_filter", "uniform_filter1d", "value_indices", "variance", "white_tophat", "zoom",
 ]  # fmt: skip
 
 for _name in __all__:

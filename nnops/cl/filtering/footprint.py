@@ -13,7 +13,6 @@ from nnops._core.filtering.window import Window, merged_axes
 from nnops.cl.codegen import language
 from nnops.cl.driver.launch import Field, divisor
 
-HEADERS = ["axes"], ["footprint"]
 _USUAL_AXES = 3  # arrays with no more share their kernels
 
 

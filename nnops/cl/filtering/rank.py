@@ -8,7 +8,8 @@ from nnops._core.filtering.merging import merged
 from nnops._core.filtering.problem import RankFilter, c_cast
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel
-from nnops.cl.filtering.footprint import HEADERS, Footprint
+from nnops.cl.filtering.footprint import Footprint
+from nnops.cl.filtering.keys import key_macros
 
 _SMALL, _LARGE = 9, 27  # the taps that each network sorts
 
@@ -38,9 +39,7 @@ class RankPlan(Plan):
         self._context, self._footprint = context, Footprint(problem.result.shape, problem.window, run=1)
         self._cval = [c_cast(problem.cval, dtype).tobytes()]
         macros = {
-            "key_t": "ulong" if dtype.itemsize == 8 else "uint",
-            "IS_FLOAT": dtype.kind == "f",
-            "IS_SIGNED": dtype.kind == "i",
+            **key_macros(dtype),
             "SMALL": _SMALL,
             "LARGE": _LARGE,
             "SMALL_NETWORK": _network(_SMALL),
@@ -49,7 +48,7 @@ class RankPlan(Plan):
         self._kernel = Kernel(
             context,
             "ranking",
-            headers=HEADERS,
+            headers=(["axes"], ["footprint", "keys"]),
             macros=self._footprint.macros(stored, dtype, stored) | macros,
             buffers=["y", "x", "table"],
             sizes=self._footprint.sizes() | dict(rank=problem.rank),

@@ -13,7 +13,7 @@ from nnops._core.filtering.problem import Filter, c_cast
 from nnops.cl.codegen import language
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Field, Kernel, divisor, real
-from nnops.cl.filtering.footprint import HEADERS, Footprint
+from nnops.cl.filtering.footprint import Footprint
 
 _RUN = 4
 # From so many taps on, a box takes running totals. Along the rows their loads don't coalesce, so they pay later.
@@ -65,7 +65,7 @@ class _Pass:
         self._kernel = Kernel(
             context,
             "stencil",
-            headers=HEADERS,
+            headers=(["axes"], ["footprint"]),
             macros=footprint.macros(problem.x_dtype, problem.dtype, result.dtype) | _macros(problem),
             buffers=["y", "x", "weights", "table", "extra"],
             sizes=footprint.sizes() | sizes,

@@ -1,0 +1,1 @@
+"""Connected components, statistics for each label, and distance transforms."""
