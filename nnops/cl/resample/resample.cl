@@ -40,16 +40,19 @@ static inline Taps taps_at(__global const int *table, uint entry, const Sizes p)
 #define COLUMN(c) ((c) * p.columns_step * p.channels.value)
 
 // Beyond the last image, a run reads its first one again.
-static inline Totals with_tap(Totals totals, __global const x_t *x, uint index, total_t weight, int members, const Sizes p) {
+INLINE void add_tap(total_t *totals, __global const x_t *x, uint index, total_t weight, int members, bool counts,
+                    const Sizes p) {
 #if BY_CHANNELS
     float values[RUN];
     JOIN(vstore, RUN)(load_run(x + index), 0, values);
-    UNROLLED(i, RUN) totals.of[i] = combine(totals.of[i], weight * term(values[i], p.a));
+#define VALUE(i) values[i]
 #else
-    UNROLLED(i, RUN) if (members)
-        totals.of[i] = combine(totals.of[i], weight * term(LOAD(index + (i < members ? i : 0) * p.x_image), p.a));
+#define VALUE(i) LOAD(index + (i < members ? i : 0) * p.x_image)
 #endif
-    return totals;
+    UNROLLED(i, RUN) {
+        const total_t total = combine(totals[i], weight * term(VALUE(i), p.a));
+        totals[i] = counts ? total : totals[i];
+    }
 }
 
 KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *table,
@@ -77,11 +80,10 @@ KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *tabl
     UNROLLED(r, NARROW_ROWS) UNROLLED(c, NARROW_COLUMNS) {
         const uint row = r < rows.length ? r : 0, column = c < columns.length ? c : 0;
         const total_t weight = WEIGHT(depth, 0) * WEIGHT(rows, row) * WEIGHT(columns, column);
-        const Totals more = with_tap(totals, x, LINE(0, row) + COLUMN(column), weight, members, p);
-        UNROLLED(i, RUN) totals.of[i] = row == r && column == c ? more.of[i] : totals.of[i];
+        add_tap(totals.of, x, LINE(0, row) + COLUMN(column), weight, members, row == r && column == c, p);
     }
 #else
-    for (uint d = 0; d < depth.length; d++)
+    for (uint d = 0; members && d < depth.length; d++)
     for (uint r = 0; r < rows.length; r++) {
         const uint line = LINE(d, r);
         const total_t line_weight = WEIGHT(depth, d) * WEIGHT(rows, r);
@@ -89,7 +91,7 @@ KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *tabl
             const uint end = min(block + BLOCK * lanes, columns.length);
             Totals part = IS_EXACT ? totals : nothing;
             UNROLL for (uint c = block; c < end; c += lanes)
-                part = with_tap(part, x, line + COLUMN(c), line_weight * WEIGHT(columns, c), members, p);
+                add_tap(part.of, x, line + COLUMN(c), line_weight * WEIGHT(columns, c), members, true, p);
             totals = IS_EXACT ? part : combine_all(totals, part);
         }
     }
