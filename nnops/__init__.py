@@ -138,6 +138,7 @@ from nnops._base.missing import no_such_name as _no_such_name
 from nnops._core.map.activations import Activation
 from nnops._core.quantization import Quantization
 from nnops._formats.model import Model, load_model
+from nnops._formats.pytorch import from_torch
 from nnops._graph.compiled import compile
 from nnops._interop.quantized import QuantizedArray
 from nnops._ops.activations import (
@@ -353,6 +354,7 @@ __all__ = [
     "floor",
     "floor_divide",
     "from_dlpack",
+    "from_torch",
     "full",
     "full_like",
     "gather_nd",

@@ -6,26 +6,44 @@ from typing import Any
 import numpy as np
 
 from nnops._base.errors import DeviceError, UnsupportedError
-from nnops._formats.model import read_model, reader
+from nnops._base.nesting import map_leaves
+from nnops._formats.model import Options, read_model, reader
+from nnops._formats.sources import source_of
 from nnops._runtime.devices import Device
 
 reader("onnx")  # says what to install
 
 import onnx.backend.base  # noqa: E402
 
+from nnops._formats.onnx.messages import NARROW_CODES  # noqa: E402
+
 __all__ = ["Backend"]
+
+# A model takes and gives these dtypes, which ONNX has from `ml_dtypes`, in wider ones.
+_WIDER = {onnx.helper.tensor_dtype_to_np_dtype(code): narrow.held_in for code, narrow in NARROW_CODES.items()}
+
+
+def _widened(x: Any) -> Any:
+    return x.astype(_WIDER[x.dtype]) if isinstance(x, np.ndarray | np.generic) and x.dtype in _WIDER else x
 
 
 # Pickles name this class and the next, so both stay in this module.
 class _Prepared(onnx.backend.base.BackendRep):  # type: ignore[misc]
     def __init__(self, model: onnx.ModelProto, device: str) -> None:
-        self._model = read_model("onnx", model.SerializeToString, None, Device(device))
+        self._model = read_model(source_of(model), Device(device), Options())
         self._places = {name: index for index, name in enumerate(self._model.outputs)}
+        codes = (item.type.tensor_type.elem_type for item in model.graph.output)
+        self._dtypes = [
+            onnx.helper.tensor_dtype_to_np_dtype(code) if code in NARROW_CODES else None for code in codes
+        ]
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a list, a dictionary or one array."""
+        inputs = map_leaves(_widened, inputs)
         results = self._model(*inputs) if isinstance(inputs, list | tuple) else self._model(inputs)
-        outputs = _Outputs(map(np.asarray, results if isinstance(results, tuple) else [results]))
+        results = results if isinstance(results, tuple) else [results]
+        dtypes = getattr(self, "_dtypes", [None] * len(results))  # an older pickle has none
+        outputs = _Outputs(np.asarray(np.asarray(y), dtype) for y, dtype in zip(results, dtypes, strict=True))
         outputs.places = self._places
         return outputs
 

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnops._api.array import Array
 from nnops._api.host import is_foreign_array
 from nnops._base import arguments
 from nnops._base.array_like import ArrayLike
 from nnops._base.collector import collector_paused
-from nnops._base.errors import named, require_known_format
+from nnops._base.dtypes import as_dtype, float16, float32
+from nnops._base.errors import DTypeError, named, require_known_format
 from nnops._base.forking import lazy_import
 from nnops._base.options import Precision
 from nnops._core.convolution.rules import PRECISIONS
+from nnops._formats.draws import Draws, model_draws
 from nnops._formats.inputs import as_input, in_order
 from nnops._formats.network import Network
+from nnops._formats.sources import ModelSource, Source, source_of
 from nnops._formats.stored import stored_or_read
 from nnops._graph.operators.executor import Executor
 from nnops._interop.call import in_kind_of
@@ -29,9 +31,31 @@ from nnops._runtime.devices import Device, DeviceLike, chosen_device
 from nnops._runtime.precision import model_precision
 from nnops._runtime.recording import recording
 
-PICKLE_FORMAT = 1
-# Each is a file's extension, a reader in this package, the package that it needs, and the extra that has it.
-_KINDS = ("onnx", "tflite")
+PICKLE_FORMAT = 2
+
+
+class Options(NamedTuple):
+    """The keywords of `load_model`, as plain values. A pickle holds those that are not the default."""
+
+    precision: Precision = "default"
+    dtype: str | None = None
+    signature: str | None = None
+    seed: int | None = None
+
+
+def checked_options(
+    precision: Precision, dtype: DTypeLike | None, signature: str | None = None, seed: int | None = None
+) -> Options:
+    if (stored := float32 if dtype is None else as_dtype(dtype)) not in (float16, float32):
+        raise DTypeError(f"dtype must be float16, or float32 to leave the model as it is, got {stored}")
+    if not isinstance(signature, str | None):
+        raise TypeError(f"signature must be a name, got {signature!r}")
+    return Options(
+        arguments.choice("precision", precision, PRECISIONS),
+        "float16" if stored == float16 else None,
+        signature,
+        None if seed is None else arguments.integer("seed", seed, minimum=0),
+    )
 
 
 class Model:
@@ -42,21 +66,26 @@ class Model:
     Several outputs come as a tuple.
     """
 
-    __slots__ = ("__weakref__", "_device", "_executor", "_kind", "_network", "_precision")
+    __slots__ = ("__weakref__", "_device", "_draws", "_executor", "_kind", "_network", "_options")
     _executor: Executor
     _device: Device
+    _draws: Draws
     _kind: str
     _network: Network
-    _precision: Precision
+    _options: Options
 
     def __init__(self) -> None:
         raise TypeError("make a Model with nn.load_model")
 
-    def _set_up(self, kind: str, network: Network, device: Device, precision: Precision) -> Model:
-        self._kind, self._network, self._device, self._precision = kind, network, device, precision
-        stored = network.executable  # unlike the graph, it depends on the precision
+    def _set_up(self, kind: str, network: Network, device: Device, options: Options) -> Model:
+        self._kind, self._network, self._device, self._options = kind, network, device, options
+        self._draws = Draws(options.seed)
+        stored, variant = (
+            network.executable,
+            (options.precision, options.dtype),
+        )  # the graph depends on neither
         self._executor = Executor(
-            network.graph, device, stored and (lambda key, make: stored((key, precision), make))
+            network.graph, device, stored and (lambda key, make: stored((key, *variant), make))
         )
         return self
 
@@ -79,7 +108,7 @@ class Model:
         """Return a copy on `device`, or the model itself if it is there already."""
         if (target := Device(device)) is self._device:
             return self
-        return read_model(self._kind, self._network.serialized, None, target, self._precision)
+        return read_model(Source(self._kind, self._network.serialized), target, self._options)
 
     @named
     def __call__(self, /, *inputs: ArrayLike, **named_inputs: ArrayLike) -> Any:
@@ -88,12 +117,13 @@ class Model:
         if is_lazy(first := values[0] if values else None):
             return call_lazily(first, Model.__call__, (self, *inputs), named_inputs)
         arrays = [as_input(name, specs[name], value) for name, value in zip(specs, values, strict=True)]
-        token = model_precision.set(self._precision)
+        tokens = model_precision.set(self._options.precision), model_draws.set(self._draws)
         try:
             with np.errstate(all="ignore"):  # NaN and infinity are results like any other, on every device
                 results = self._executor(*arrays)
         finally:
-            model_precision.reset(token)
+            model_precision.reset(tokens[0])
+            model_draws.reset(tokens[1])
         first = np.asarray(first) if isinstance(first, np.generic) else first
         if type(first) is not Array and is_foreign_array(first) and recording.get() is None:
             results = [in_kind_of(first, np.asarray(result)) for result in results]
@@ -106,14 +136,20 @@ class Model:
         return f"<Model on {self._device}: {{{listed(self.inputs)}}} -> {{{listed(self.outputs)}}}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        data = self._network.serialized()
-        state = {"format": PICKLE_FORMAT, "kind": self._kind, "data": data, "device": self._device}
-        return state if self._precision == "default" else state | {"precision": self._precision}
+        chosen = self._options._asdict().items()
+        options = {name: value for name, value in chosen if value != Options._field_defaults[name]}
+        # Format 1 knows only the precision, and an older nnops would drop the other options without a word.
+        version = PICKLE_FORMAT if options.keys() - {"precision"} else 1
+        return (
+            dict(format=version, kind=self._kind, data=self._network.serialized(), device=self._device)
+            | options
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_known_format("model", state, PICKLE_FORMAT)
-        kind, device, precision = state["kind"], state["device"], state.get("precision", "default")
-        self._set_up(kind, reader(kind).read(state["data"], None, device), device, precision)
+        kind, device = state["kind"], state["device"]
+        options = Options(**{name: state[name] for name in Options._fields if name in state})
+        self._set_up(kind, reader(kind).read(state["data"], None, device), device, options)
 
 
 def reader(kind: str) -> Any:
@@ -126,10 +162,8 @@ def reader(kind: str) -> Any:
     return lazy_import(f"nnops._formats.{kind}.reading")
 
 
-def read_model(
-    kind: str, data: Callable[[], bytes], file: Path | None, device: Device, precision: Precision = "default"
-) -> Model:
-    """Other files that the model names lie beside `file`. With none, it may name no others."""
+def read_model(source: Source, device: Device, options: Options) -> Model:
+    kind, data, file = source
 
     def read() -> Network:
         device._backend.expect_model()
@@ -139,23 +173,34 @@ def read_model(
 
     with collector_paused():
         network = read() if file is None else stored_or_read(file, device, read)
-        return object.__new__(Model)._set_up(kind, network, device, precision)
+        return object.__new__(Model)._set_up(kind, network, device, options)
 
 
 @named
 def load_model(
-    path: str | os.PathLike[str], *, device: DeviceLike | None = None, precision: Precision = "default"
+    path: ModelSource,
+    *,
+    device: DeviceLike | None = None,
+    dtype: DTypeLike | None = None,
+    precision: Precision = "default",
+    seed: int | None = None,
 ) -> Model:
-    """Read a network from an ``.onnx`` or a ``.tflite`` file, which takes the extra of that name.
+    """Read an ONNX or a TFLite network, which takes the extra of that name.
 
     Parameters
     ----------
-    path : str or Path
-        The file. Any external data must be in its folder or below, or, if it is a link, in that of its target.
+    path : str, Path, bytes, binary file or onnx.ModelProto
+        The model. Unless a name ends in ``.onnx`` or ``.tflite``, the content tells the format. External data needs
+        a path, and must be in the file's folder or below, or, if that is a link, in the folder of its target.
     device : Device or str, optional
         Where the model runs. By default, the default device.
+    dtype : {float16, float32}, optional
+        With float16, float32 weights and activations are stored in half precision. Inputs and outputs keep the
+        file's dtypes, and what would overflow or lose accuracy stays float32.
     precision : {"default", "strict", "fast"}
         How much accuracy its layers may trade for speed, as for `conv2d`.
+    seed : int, optional
+        Fixes the draws of its random operators. Each call still draws new numbers.
 
     Raises
     ------
@@ -164,13 +209,5 @@ def load_model(
     ValueError
         If the file is damaged, or is no model.
     """
-    file, home = Path(path), chosen_device(device)
-    precision = arguments.choice("precision", precision, PRECISIONS)
-    kind = file.suffix.lower()[1:]
-    if kind not in _KINDS:
-        raise ValueError(f"a model's name must end in .onnx or .tflite, got {file.name!r}")
-    if kind == "onnx" and (size := file.stat().st_size) >= 2**31:
-        raise ValueError(
-            f"the file has {size} bytes, and an ONNX model, without external data, is below 2 GiB"
-        )
-    return read_model(kind, file.read_bytes, file, home, precision)
+    home, options = chosen_device(device), checked_options(precision, dtype, None, seed)
+    return read_model(source_of(path), home, options)

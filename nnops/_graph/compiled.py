@@ -38,6 +38,7 @@ from nnops._graph.tracing import Tracer
 from nnops._graph.value_keys import value_key
 from nnops._interop.call import in_kind_of
 from nnops._interop.lazy import call_lazily, is_lazy
+from nnops._interop.pytorch import computes_with_torch
 from nnops._interop.quantized import QuantizedArray, quant_of, values_of
 from nnops._interop.signatures import Decorated
 from nnops._lowering.graph import Graph
@@ -331,4 +332,9 @@ def compile(function: Any = ..., /, *, max_traces: int = MAX_TRACES) -> Any:
     max_traces = arguments.integer("max_traces", max_traces, minimum=1)
     if function is ...:  # as in @nn.compile(max_traces=8)
         return functools.partial(compile, max_traces=max_traces)
+    if computes_with_torch(function):
+        raise TypeError(
+            "compile takes a function that is made of nnops calls. To run a PyTorch module, convert it: "
+            "nn.from_torch(module, (example_input,))"
+        )
     return CompiledFunction(function, max_traces)

@@ -12,9 +12,10 @@ from numpy.typing import DTypeLike
 from nnops._api.array import Array, wrap
 from nnops._api.creation import asarray
 from nnops._api.host import is_foreign_array
+from nnops._api.joining import repeat
 from nnops._base.array_like import ArrayLike
-from nnops._base.dtypes import DType, extremes
-from nnops._base.errors import DTypeError, named, require_known_format
+from nnops._base.dtypes import DType, extremes, float32
+from nnops._base.errors import DTypeError, UnsupportedError, named, require_known_format
 from nnops._base.operand import Shape
 from nnops._base.tensor import Tensor, View
 from nnops._core.quantization import (
@@ -23,11 +24,14 @@ from nnops._core.quantization import (
     as_quantization,
     parameter_shape,
     per_tensor,
+    require_fitting,
     require_quantizes,
+    require_unblocked,
+    value_range,
 )
 from nnops._interop.call import Call, SameKind
 from nnops._runtime.devices import Device, DeviceLike
-from nnops._runtime.recording import recording_to
+from nnops._runtime.recording import recording, recording_to
 
 PICKLE_FORMAT = 1
 
@@ -61,6 +65,12 @@ class QuantizedArray:
             values = asarray(values, dtype=quant.dtype)
         self._values = asarray(values)
         require_quantizes(quant, self.shape, self.dtype)
+        if quant.bits == 4 and self.size and recording.get() is None:
+            found, (lowest, highest) = (int(self._values.min()), int(self._values.max())), value_range(quant)
+            if found[0] < lowest or found[1] > highest:
+                raise ValueError(
+                    f"4 bits hold values from {lowest} to {highest}, got {found[0]} to {found[1]}"
+                )
 
     @property
     def values(self) -> Array:
@@ -152,7 +162,8 @@ def _require_quant(out: ArrayLike, wanted: Quantization | None) -> None:
 class QuantizedCall(Call):
     """A call whose required operands may be quantized. `tensors` holds their integers, and `quants` their parameters.
 
-    The result is quantized by `out_quant`, or is a plain array if that is None. `out` must be the same.
+    The result is quantized by `out_quant`, or is a plain array if that is None. `out` must be the same. Only an
+    operator that `converts` takes blocks, or gives 4 bits.
     """
 
     __slots__ = ("_given_out", "out_quant", "quants")
@@ -164,19 +175,23 @@ class QuantizedCall(Call):
         out: ArrayLike | None = None,
         out_quant: Quantization | None = None,
         device: Device | None = None,
+        converts: bool = False,
     ) -> None:
         self.quants: list[Quantization | None] = []
         values: list[ArrayLike] = []
         for value in required:
             if isinstance(value, QuantizedArray):
+                require_unblocked("an operand", None if converts else value._quant)
                 self.quants.append(value._quant)
                 values.append(value._values)
             else:
                 self.quants.append(None)
                 values.append(value)
         self.out_quant, self._given_out = out_quant, out
-        if out_quant is not None:
-            as_quantization("out_quant", out_quant)
+        if out_quant is not None and not converts:
+            require_unblocked("the result", as_quantization("out_quant", out_quant))
+            if out_quant.bits == 4:
+                raise UnsupportedError("only nn.quantize gives 4 bits. Pass an out_quant without bits.")
         if out is not None:
             _require_quant(out, out_quant)
             out = values_of(out)
@@ -191,6 +206,14 @@ class QuantizedCall(Call):
         """The scale, as `dtype`, and the zero point, as operands of a map over an array of `shape`."""
         if quant.axis is None:
             return dtype.type(quant.scale), quant.dtype.type(quant.zero_point)
+        if quant.block is not None:
+            require_fitting(quant, shape)
+            parts = _uploaded.__wrapped__(self.device, quant, quant.scale.shape, dtype)
+            scale, zero_point = (
+                spread_blocks(wrap(self.device, part), quant.block, quant.axis, shape[quant.axis])
+                for part in parts
+            )
+            return scale._tensor, zero_point._tensor
         return _uploaded(self.device, quant, parameter_shape(quant, shape), dtype)
 
 
@@ -200,3 +223,18 @@ def _uploaded(device: Device, quant: Quantization, shape: Shape, dtype: DType) -
         scale = asarray(quant.scale.reshape(shape), dtype=dtype, device=device)
         zero_point = asarray(quant.zero_point.reshape(shape), dtype=quant.dtype, device=device)
         return scale._tensor, zero_point._tensor
+
+
+def spread_blocks(parameters: Array, block: int, axis: int, size: int) -> Array:
+    """One for each of the `size` values along the axis."""
+    return repeat(parameters, min(block, size), axis=axis)[
+        (*[slice(None)] * (axis % parameters.ndim), slice(size))
+    ]
+
+
+@functools.lru_cache(maxsize=16)  # they are large, and a layer or a trace keeps its own
+def block_parameters(device: Device, quant: Quantization) -> tuple[Array, Array | int]:
+    """The scales as float32, and the zero points, or the one that all blocks share."""
+    scales, zero_points = _uploaded.__wrapped__(device, quant, quant.scale.shape, float32)
+    shared = int(quant.zero_point.flat[0])
+    return wrap(device, scales), shared if (quant.zero_point == shared).all() else wrap(device, zero_points)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import widened
 from nnops._base.options import ActivationName, Layout
@@ -17,6 +19,10 @@ def _activate(name: ActivationName, x: ArrayLike, out: ArrayLike | None, **param
         number = widened(float_dtype(call)).type
         call.tensors += map(number, Activation(name, **parameters).parameters.values())
     return call.finish(activation_map, (name,))
+
+
+def activated(x: ArrayLike, activation: Activation) -> SameKind:
+    return _activate(cast(ActivationName, activation.name), x, None, **activation.parameters)
 
 
 @operator

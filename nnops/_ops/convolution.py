@@ -19,12 +19,14 @@ from nnops._core.map.activations import Activation
 from nnops._core.quantization import Quantization
 from nnops._core.window import Padding
 from nnops._interop.call import Call, SameKind
-from nnops._interop.quantized import QuantizedCall, quant_of
+from nnops._interop.quantized import QuantizedCall, quant_of, values_of, with_quant
 from nnops._interop.signatures import weighted_operator
+from nnops._ops.blocks import BlockLayer, is_blocked, require_plain_input
 from nnops._ops.constant_layers import run_layer
 from nnops._ops.padding import extended
 from nnops._runtime.dispatch import Rule, find_step
 from nnops._runtime.precision import in_force
+from nnops._runtime.recording import is_compiling
 
 
 def pads_with_zeros(options: ConvOptions) -> bool:
@@ -309,7 +311,7 @@ def linear(
     x : array_like
         The input.
     w : array_like
-        The weights.
+        The weights. If they are quantized in blocks, `x` is plain, and the result has its float dtype.
     bias : array_like, optional
         Of shape ``(out,)``.
     activation : str or Activation, optional
@@ -326,6 +328,12 @@ def linear(
     >>> nn.linear(np.array([1.0, 2.0]), np.array([[3.0, 4.0], [1.0, -1.0]]), activation="relu")
     array([11.,  0.])
     """
+    if is_blocked(quant := quant_of(w)):
+        require_plain_input(quant_of(x), out_quant)
+        call = Call((x, values_of(w)), bias, out=out)
+        weights, terms = with_quant(wrap(call.device, call.tensors[1]), quant), call.tensors[2:]
+        layer = BlockLayer(weights, terms, activation, in_force(precision), packs=is_compiling())
+        return call.answer(layer(call.tensors[0], call.out))
     call, rule = _call(linear_rule, x, w, bias, out_quant, out)
     options = activation, in_force(precision)
     return call.answer(run_layer(call.device, rule, options, call.tensors, call.out))

@@ -29,6 +29,7 @@ from nnops._interop.call import Call, SameKind
 from nnops._interop.lazy import call_lazily, is_lazy
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of, values_of, with_quant
 from nnops._interop.signatures import Foreign, Wrapper
+from nnops._ops.blocks import BlockLayer, is_blocked, require_plain_input
 from nnops._ops.convolution import padded_input, pads_with_zeros, rule_of
 from nnops._runtime.devices import Device, DeviceLike
 from nnops._runtime.dispatch import BoundWeights, Rule
@@ -46,8 +47,10 @@ class _Layer(ABC):
     _rule: Rule
     _options: tuple[Any, ...]
     # The packed weights for each quantization of the input, since the packing depends on it.
-    _bound: dict[Quantization | None, BoundWeights]
-    _direct: BoundWeights | None  # the fast path, for an input that needs no quantization or padding
+    _bound: dict[Quantization | None, BoundWeights | BlockLayer]
+    _direct: (
+        BoundWeights | BlockLayer | None
+    )  # the fast path, for an input that needs no quantization or padding
     _padding_options: ConvOptions | None = None  # set if the input has to be padded beforehand
 
     def _create(
@@ -69,7 +72,7 @@ class _Layer(ABC):
         self._keywords, self._bound = copy.deepcopy(keywords), {}
         layer = self._check([operand_of(part) for part in self._weights])
         require_fusable(layer.activation, keywords.get("out_quant"))
-        plain = self._bind(None) if self._quant is None else None
+        plain = self._bind(None) if self._quant is None or is_blocked(self._quant) else None
         self._direct = plain if self._padding_options is None else None
 
     @abstractmethod
@@ -79,7 +82,7 @@ class _Layer(ABC):
     def _rule_for(self, x_quant: Quantization | None) -> Rule:
         return rule_for(self._rule, x_quant, self._quant, self._keywords.get("out_quant"))
 
-    def _bind(self, x_quant: Quantization | None) -> BoundWeights:
+    def _bind(self, x_quant: Quantization | None) -> BoundWeights | BlockLayer:
         bound = BoundWeights(self._device, self._rule_for(x_quant), self._options, self._weights)
         self._bound = dict([*self._bound.items(), (x_quant, bound)][-_MAX_BOUND:])
         return bound
@@ -319,4 +322,16 @@ class Linear(_Layer):
     def _check(self, weights: Sequence[Operand]) -> Filters:
         options = self._keywords["activation"], self._keywords.get("precision", "default")
         self._rule, self._options = linear, (*options, 1, True)
-        return linear_filters(weights, *options, self._quant)
+        return linear_filters(weights, *options, None if is_blocked(self._quant) else self._quant)
+
+    def _bind(self, x_quant: Quantization | None) -> BoundWeights | BlockLayer:
+        if not is_blocked(self._quant):
+            return super()._bind(x_quant)
+        require_plain_input(x_quant, self._keywords.get("out_quant"))
+        w, (activation, precision, *_) = (
+            with_quant(wrap(self._device, self._weights[0]), self._quant),
+            self._options,
+        )
+        with recording_to(recording.get() if is_placeholder(self._weights[0]) else None):
+            self._bound[None] = BlockLayer(w, self._weights[1:], activation, precision, packs=True)
+        return self._bound[None]

@@ -12,16 +12,17 @@ from nnops._base.operand import Shape, contiguous
 from nnops._base.tensor import HostArray
 from nnops._core.expression import Expr
 from nnops._core.map.problem import elementwise
-from nnops._core.quantization import Quantization, saturated
+from nnops._core.quantization import Quantization, require_unblocked, saturated
 from nnops._core.resample.problem import Rescaling
 from nnops._interop.call import SameKind
-from nnops._interop.quantized import QuantizedArray, QuantizedCall
+from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
 from nnops._ops.staging import dense
 from nnops._runtime.dispatch import Rule, run
 
 
 def is_per_channel(x: object) -> TypeGuard[QuantizedArray]:
     """Whether `x` is quantized with a scale and a zero point for each channel."""
+    require_unblocked("x", quant_of(x))
     return isinstance(x, QuantizedArray) and x.quant.axis is not None
 
 

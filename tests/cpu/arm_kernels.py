@@ -209,6 +209,9 @@ def test_a_table_of_bytes():
 def test_stacked_products():
     a, b = normal((3, 17, 9)), normal((3, 21, 9))
     assert_close(nn.compile(nn.matmul)(a, b.mT), a.astype(np.float64) @ b.mT, np.float32)
+    w = nn.quantize(normal((9, 64)), nn.Quantization(np.full((9, 2), 0.25), axis=1, block=32, bits=4))
+    for x in normal((1, 64)), normal((20, 64)):
+        assert_close(nn.Linear(w)(x), x.astype(np.float64) @ np.asarray(w.values).T / 4, np.float32)
 
 
 @any_kernel

@@ -40,6 +40,10 @@ def calls():
         nn.compile(lambda x: nn.conv2d(nn.depthwise_conv2d(x, taps, padding=1), w[:18, :1, :1]) + x)(tall)
     ]
     yield lambda: [nn.compile(lambda x: nn.conv2d(x * x[:, :1, :1], w[:, :1, :1]))(x)]
+    blocks = nn.Quantization(np.ones((5, 3)), np.eye(5, 3, dtype=int), axis=1, block=16, bits=4)
+    yield lambda: list(
+        map(nn.Linear(nn.quantize(normal((5, 48)), blocks)), [normal((1, 48)), normal((13, 48))])
+    )
     yield lambda: [nn.softmax(x, axis=1)]
     for grid in (photo[..., :2], photo[..., :2].clip(0.2, 0.7)):  # over the edges, and up to the last pixel
         yield lambda grid=grid: [

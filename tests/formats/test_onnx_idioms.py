@@ -106,12 +106,6 @@ def test_an_operator_of_onnxruntimes_quantizer(case, tmp_path):
     assert_within_a_step(load(proto, tmp_path)(x), *by_onnxruntime(proto, x=x))
 
 
-def test_channels_last_is_refused_by_name(tmp_path):
-    proto = by_microsoft("QLinearGlobalAveragePool", X, [*IN, *OUT], dict(channels_last=1))
-    with pytest.raises(nn.UnsupportedError, match=r"QLinearGlobalAveragePool \(attribute 'channels_last'\)"):
-        load(proto, tmp_path)
-
-
 def test_softmaxes_keep_small_values_in_few_kernels(device, tmp_path):
     x = F([[0, -20, -21], [5, 5, -np.inf], [1, 2, 3]])
     exact = x - np.logaddexp.reduce(x.astype(float), axis=1, keepdims=True)

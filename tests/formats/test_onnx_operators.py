@@ -6,12 +6,12 @@ import re
 
 import numpy as np
 import pytest
-from helpers import ROOT, any_values, assert_equal, normal, positive
+from helpers import ROOT, any_values, assert_close, assert_equal, normal, positive
 from onnx import helper
 from onnx_models import by_onnxruntime, by_reference, graph_of, model_of, node, one_node, value
 
 import nnops as nn
-from nnops._formats.onnx.building import OPERATORS
+from nnops._formats.onnx.building import EXPANSIONS, OPERATORS
 
 AUTO_PADS = ["NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 IMAGE = normal((2, 4, 7, 6))
@@ -310,4 +310,13 @@ def test_an_index_out_of_range_raises_on_every_call(device):
 
 def test_the_manual_lists_every_operator():
     page = (ROOT / "docs" / "models.md").read_text()
-    assert {name.rpartition(".")[2] for name in OPERATORS} <= set(re.findall(r"\w+", page))
+    assert {name.rpartition(".")[2] for name in OPERATORS | EXPANSIONS} <= set(re.findall(r"\w+", page))
+
+
+def test_a_deformable_convolution(device):
+    x, shifts = normal((2, 4, 7, 6)), 2 * normal((2, 2 * 6 * 2, 4, 5))
+    options = dict(group=2, offset_group=2, strides=[2, 1], pads=[1, 0, 1, 1], dilations=[1, 2])
+    model = one_node(
+        "DeformConv", x, normal((6, 2, 3, 2)), shifts, normal((6,)), normal((2, 12, 4, 5)), **options
+    )
+    assert_close(nn.load_model(model, device=device)(x), *by_onnxruntime(model, x=x), np.float32)

@@ -17,7 +17,8 @@ LIGHT_MODELS = [
 ON_OPENCL = re.compile(
     r"test_(basic_conv|conv|\w*pool|resize|upsample|\w*quantizelinear|qlinear|matmulinteger)"
 )
-NARROW_DTYPES = r"dtype (bfloat16|float[468]|u?int[24]\b)"
+NARROW_DTYPES = r"dtype float[468]"
+BY_CHANCE = "test_bernoulli"  # these expect the very numbers that NumPy once drew
 
 
 class Backend(nn.onnx.Backend):
@@ -45,7 +46,8 @@ def suite():
 
 
 def names_of(kind):
-    return sorted(name for name in vars(suite()[f"OnnxBackend{kind}ModelTest"]) if name.endswith("_cpu"))
+    names = vars(suite()[f"OnnxBackend{kind}ModelTest"])
+    return sorted(name for name in names if name.endswith("_cpu") and not name.startswith(BY_CHANCE))
 
 
 def run(kind, name, device):
@@ -71,7 +73,7 @@ def refusals(kind, names, device):
 @pytest.mark.parametrize("part", range(PARTS))
 def test_nodes_on_the_cpu(part):
     names = names_of("Node")[part::PARTS]
-    assert len(names) - len(refusals("Node", names, "cpu")) >= 1800 / PARTS
+    assert len(names) - len(refusals("Node", names, "cpu")) >= 1950 / PARTS
 
 
 def test_convolutions_pooling_resizing_and_quantized_nodes_on_opencl(cl):

@@ -109,6 +109,12 @@ def products():
         nn.attention(q[0, :1], long, long)
 
 
+def blocks():
+    quant = nn.Quantization(np.ones((5, 2)), np.eye(5, 2, dtype=int), axis=1, block=16, bits=4)
+    layer = nn.Linear(nn.quantize(normal((5, 32)), quant), device="cl")
+    layer(normal((3, 32))), layer(normal((65, 32)))
+
+
 def epilogues():
     x, residual, slopes = put("cl", normal((1, 3, 3, 4)), normal((1, 3, 3, 6)), normal((6,)))
     for algorithm in ("gemm", "winograd"):
@@ -130,7 +136,7 @@ GROUPS = {
     group.__name__: group
     for group in (
         *(gemm, windows, ranks_and_integers, tensors, arrays, sorts_and_scans, transforms),
-        *(operators, products, epilogues, draws, few),
+        *(operators, products, blocks, epilogues, draws, few),
     )
 }
 

@@ -16,7 +16,7 @@ from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.quantized import DynamicallyQuantized
 from nnops._core.convolution.requantization import Quants, for_filters, require_fusable
 from nnops._core.map.activations import Activation, as_activation
-from nnops._core.quantization import Quantization
+from nnops._core.quantization import Quantization, require_unblocked
 from nnops._core.window import UNIT, Axis, Window, as_images, result_images, window
 
 ALGORITHMS = get_args(AlgorithmName)
@@ -134,6 +134,7 @@ def _bias(weights: Sequence[Operand], count: int) -> Operand | None:
 
 
 def _per_filter(quant: Quantization, letters: str, count: int) -> Quantization:
+    require_unblocked("w", quant)
     if quant.axis is not None and letters[quant.axis] != "O" and len(quant.scale) != 1:
         raise UnsupportedError(
             f"w must be quantized per tensor or per output channel, but its axis {quant.axis} is the "

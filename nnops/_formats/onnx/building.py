@@ -1,8 +1,9 @@
 """Turns a graph into the graph of operators, and gathers everything in it that can't be served."""
 
 import contextlib
+import inspect
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
@@ -11,15 +12,25 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorS
 from onnx.defs import OpSchema
 
 from nnops._base.errors import UnsupportedError
-from nnops._formats.onnx import microsoft, operators, schemas  # noqa: F401  (operators fills the table)
+from nnops._formats.onnx import expansions, operators, schemas  # noqa: F401  (the first two fill the tables)
 from nnops._formats.onnx.checks import quoted, require_sane
+from nnops._formats.onnx.expansions.body import EXPANSIONS, Body
 from nnops._formats.onnx.kinds import describe
-from nnops._formats.onnx.messages import DTYPES, Slot, dtype_of, require_dtype_code, shape_of, subgraphs, text
+from nnops._formats.onnx.messages import (
+    DTYPES,
+    NARROW_CODES,
+    Slot,
+    dtype_of,
+    require_dtype_code,
+    shape_of,
+    subgraphs,
+    text,
+)
 from nnops._formats.onnx.ordering import in_order, reads, require_finite
 from nnops._formats.onnx.table import OPERATORS, DataType, NodeInfo, Operator
 from nnops._formats.onnx.weights import Weights
 from nnops._graph.operators.graph import Graph, Node
-from nnops._graph.operators.interpreter import fold
+from nnops._graph.operators.interpreter import MISFITS, fold, reason_for
 from nnops._ops.spec import ArraySpec
 from nnops._runtime.devices import Device, default_dtype
 
@@ -50,6 +61,40 @@ def _with_attributes(node: NodeProto, given: Mapping[str, AttributeProto]) -> No
             result.attribute.append(source)
             result.attribute[-1].name = text(attribute.name)
     return result
+
+
+def _full_name(node: NodeProto) -> str:
+    return (
+        text(node.op_type) if node.domain in ("", "ai.onnx") else f"{text(node.domain)}.{text(node.op_type)}"
+    )
+
+
+def _short_name(node: NodeProto) -> str:
+    return text(node.name or next(iter(node.output), ""))[:120]
+
+
+def _wanted(node: NodeProto) -> int:
+    """How many outputs it has, without those at the end that are left out."""
+    return max((i + 1 for i, name in enumerate(node.output) if name), default=0)
+
+
+def _narrow_result(node: NodeProto, inputs: Sequence[Slot | None], result: Slot) -> Any:
+    """Its attributes or its last input tell this even where ONNX can infer nothing."""
+    codes = [item.i for item in node.attribute if item.name in ("to", "output_dtype") and item.i]
+    like = inputs[-1].code if node.op_type in ("CastLike", "QuantizeLinear") and inputs[-1] else 0
+    return NARROW_CODES.get(result.code or next(iter(codes), like))
+
+
+def _require_inputs(operator: Operator, inputs: Sequence[Slot | None], keywords: Mapping[str, Any]) -> None:
+    """An expansion has no schema, so its signature says what is needed. Its first parameter is the body."""
+    signature = inspect.signature(operator.function)
+    if operator.passing(len(inputs)) is None:
+        raise UnsupportedError(f"{len(inputs)} inputs")
+    given = signature.bind(None, *inputs, **keywords).arguments
+    if missing := [
+        name for name, x in given.items() if x is None and signature.parameters[name].annotation is Slot
+    ]:
+        raise ValueError(f"it lacks the input {missing[0]}")
 
 
 def _require_fitting_graphs(node: NodeProto, graphs: Mapping[str, Graph]) -> None:
@@ -85,7 +130,7 @@ class _Builder:
         for tensor in graph.initializer:
             slot = Slot(onnx.helper.make_tensor_type_proto(tensor.data_type, None), is_constant=True)
             if tensor.data_type in DTYPES:
-                self.settle(slot, self.weights.array(tensor))
+                slot.settle(self.weights.array(tensor))
             scope.slots[tensor.name] = slot
         for sparse in graph.sparse_initializer:
             self.refusals["sparse initializers"], scope.slots[sparse.values.name] = {}, Slot()
@@ -103,11 +148,6 @@ class _Builder:
         slot = scope.slots[item.name] = Slot(kind)
         return slot
 
-    def settle(self, slot: Slot, value: Any) -> None:
-        code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
-        slot.data = value
-        slot.declare(onnx.helper.make_tensor_type_proto(code, value.shape))
-
     def look_up(self, names: Sequence[str], scope: Scope) -> list[Slot]:
         if missing := [name for name in names if name not in scope.slots]:
             raise ValueError(f"nothing defines the output {quoted(missing[0])}")
@@ -115,11 +155,7 @@ class _Builder:
 
     def add_nodes(self, nodes: Sequence[NodeProto], scope: Scope) -> None:
         for node in in_order(nodes, scope.slots):
-            name = (
-                text(node.op_type)
-                if node.domain in ("", "ai.onnx")
-                else f"{text(node.domain)}.{text(node.op_type)}"
-            )
+            name = _full_name(node)
             name = name if name.isprintable() and 0 < len(name) < 100 else quoted(name)
             label = f"{name} node {quoted(node.name or next(iter(node.output), ''))}"
             inputs = [scope.slots.get(item) if item else None for item in node.input]
@@ -137,9 +173,8 @@ class _Builder:
         """This may replace items of `outputs`."""
         if function := self.functions.get((node.domain, node.op_type, node.overload)):
             return self.inline(function, node, function.attribute_proto, inputs, outputs, scope)
-        if node.domain == "com.microsoft":
-            owned = scope._replace(owner=scope.owner or f"{node.domain}.{text(node.op_type)}")
-            return self.inline(microsoft.expansion(node), node, (), inputs, outputs, owned)
+        if _full_name(node) in EXPANSIONS and not schemas.is_standard(node, scope.opsets):
+            return self.expand(node, label, inputs, outputs, scope)
         operator = OPERATORS.get(node.op_type)
         graphs = {item.name: self.graph(item.g, scope) for item in node.attribute if item.HasField("g")}
         schema = schemas.schema_of(node, scope.opsets)
@@ -158,30 +193,70 @@ class _Builder:
         _require_fitting_graphs(node, graphs)
         while inputs and inputs[-1] is None:
             inputs.pop()
-        wanted = outputs[: max((i + 1 for i, name in enumerate(node.output) if name), default=0)]
-        keywords = self.keywords(node, operator, inputs, opset=schema.since_version, outputs=len(wanted))
+        wanted = outputs[: _wanted(node)]
+        facts = dict(opset=schema.since_version, outputs=len(wanted))
+        narrow = _narrow_result(node, inputs, outputs[0]) if "narrow" in operator.parameters else None
+        keywords = self.keywords(node, operator, inputs, **facts, narrow=narrow)
         passing = [kind for position in range(len(inputs)) if (kind := operator.passing(position))]
         if len(passing) < len(inputs):
             raise UnsupportedError(f"{len(inputs)} inputs")
-        is_constant = not graphs and all(slot.is_constant for slot in inputs if slot)
-        is_constant &= all(slot.type and slot.type.HasField("tensor_type") for slot in wanted)
-        name, function = (
-            text(node.name or next(iter(node.output), ""))[:120],
-            partial(operator.function, **keywords),
-        )
-        made = Node(name, label, "", function, inputs, passing, wanted, graphs=graphs)
         if not wanted:
             return None
-        scope.nodes.append(made)
-        if is_constant:
-            fold(made)
-            for slot in wanted:
-                if slot.data is not None:
-                    self.settle(slot, slot.data)
-        else:
-            attributes = (item.SerializeToString() for item in node.attribute if not item.HasField("g"))
-            made.key = node.op_type, schema.since_version, len(wanted), *attributes
+        function = partial(operator.function, **keywords)
+        made = Node(_short_name(node), label, "", function, inputs, passing, wanted, graphs=graphs)
+        made.is_random = operator.is_random
+        attributes = (item.SerializeToString() for item in node.attribute if not item.HasField("g"))
+        self.append(made, wanted, scope, lambda: (node.op_type, *facts.values(), narrow, *attributes))
         describe(made, node.op_type, keywords)
+
+    def append(
+        self, node: Node, results: Sequence[Slot], scope: Scope, key: Callable[[], tuple[Any, ...]]
+    ) -> None:
+        """Only a node that is not constant needs its key."""
+        scope.nodes.append(node)
+        is_constant = not node.graphs and not node.is_random and all(x.is_constant for x in node.inputs if x)
+        if not is_constant or not all(slot.type and slot.type.HasField("tensor_type") for slot in results):
+            node.key = key()
+            return
+        fold(node)
+        for slot in results:
+            if slot.data is not None:
+                slot.settle(slot.data)
+
+    def expand(
+        self, node: NodeProto, label: str, inputs: list[Slot | None], outputs: list[Slot], outer: Scope
+    ) -> None:
+        """The nodes that stand for it take its name and its label."""
+        name, operator = _short_name(node), EXPANSIONS[owner := _full_name(node)]
+
+        def standard(inner: NodeProto, reads: list[Slot | None], results: list[Slot], opset: int) -> None:
+            inner.name = name
+            slots = {item: slot for item, slot in zip(inner.input, reads, strict=True) if slot}
+            self.add(
+                inner, label, reads, results, Scope(slots, outer.nodes, {"": opset}, {}, outer.owner or owner)
+            )
+
+        def custom(
+            function: Any, reads: Sequence[Slot | None], results: Sequence[Slot], options: Any
+        ) -> None:
+            row = Operator(function, 1, None, function, None)
+            passing: list[Any] = [row.passing(position) for position in range(len(reads))]
+            made = Node(name, label, function.__name__, partial(function, **options), reads, passing, results)
+            self.append(made, results, outer, lambda: (function.__name__, len(results), repr(options)))
+
+        while inputs and inputs[-1] is None and len(inputs) > operator.required_inputs - 1:
+            inputs.pop()
+        keywords = self.keywords(node, operator, inputs, outputs=_wanted(node))
+        try:
+            _require_inputs(operator, inputs, keywords)
+            found = operator.function(Body(standard, custom), *inputs, **keywords)
+        except MISFITS as error:
+            raise ValueError(reason_for(error)) from None
+        results = found if isinstance(found, tuple) else (found,)
+        for position in (position for position, item in enumerate(node.output) if item):
+            if position >= len(results) or results[position] is None:
+                raise UnsupportedError(f"output {position}")
+            outputs[position] = results[position]
 
     def is_left_to_onnx(self, node: NodeProto, operator: Operator, inputs: Sequence[Slot | None]) -> bool:
         if operator.expands_if is None:
@@ -208,7 +283,7 @@ class _Builder:
                 raise UnsupportedError(f"dtype {dtype}, which {self.device} lacks")
 
     def keywords(
-        self, node: NodeProto, operator: Operator, inputs: Sequence[Slot | None], **facts: int
+        self, node: NodeProto, operator: Operator, inputs: Sequence[Slot | None], **facts: Any
     ) -> dict[str, Any]:
         keywords, refused = {}, []
         for attribute in node.attribute:
@@ -229,7 +304,10 @@ class _Builder:
             given = {position: slot for position, slot in enumerate(inputs) if slot}
             ranks = {i: len(shape) for i, slot in given.items() if (shape := shape_of(slot.type)) is not None}
             constants = {i: slot.data for i, slot in given.items() if slot.data is not None}
-            refused += filter(None, [operator.refuses(NodeInfo(keywords, ranks, constants, list(given)))])
+            is_narrow = any(slot.code in NARROW_CODES for slot in given.values())
+            refused += filter(
+                None, [operator.refuses(NodeInfo(keywords, ranks, constants, list(given), is_narrow))]
+            )
         if refused:
             raise UnsupportedError(", ".join(refused))
         return keywords

@@ -102,7 +102,7 @@ def _product(node: Node, keywords: Keywords) -> Kind:
 
 
 def _conversion(node: Node, keywords: Keywords) -> Kind:
-    x, y = node.inputs[0], node.outputs[0]
+    x, y = None if keywords.get("narrow") else node.inputs[0], node.outputs[0]
     return (
         ("identity", {}) if x and x.dtype is not None and y.dtype is not None and x.dtype == y.dtype else None
     )
@@ -122,6 +122,8 @@ def _batch_norm(node: Node, keywords: Keywords) -> Kind:
 
 
 def _quantizing(kind: str, node: Node, keywords: Keywords) -> Kind:
+    if kind == "dequantize" and keywords.get("block_size", 0) > 0:
+        return "dequantize_blocks", dict(block=keywords["block_size"], axis=keywords.get("axis", 1))
     scale, zero_point, x = _data(node, 1), _data(node, 2), node.inputs[0]
     if kind == "dequantize" and len(node.inputs) == 2 and x and x.dtype is not None:
         zero_point = np.zeros((), x.dtype)
@@ -129,6 +131,7 @@ def _quantizing(kind: str, node: Node, keywords: Keywords) -> Kind:
         scale is None
         or zero_point is None
         or keywords.get("block_size")
+        or keywords.get("narrow")
         or keywords.get("precision") is not None
     ):
         return None

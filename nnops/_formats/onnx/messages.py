@@ -6,9 +6,13 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
 
 from nnops._base.dtypes import SUPPORTED, DType
 from nnops._base.errors import UnsupportedError
+from nnops._base.tensor import HostArray
+from nnops._formats.onnx.narrow import NARROW, Narrow
 from nnops._graph.operators.graph import Value
 
 DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in SUPPORTED}
+NARROW_CODES: dict[int, Narrow] = {getattr(TensorProto, name): narrow for name, narrow in NARROW.items()}
+DTYPES |= {code: narrow.held_in for code, narrow in NARROW_CODES.items()}
 _DTYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items() if code}
 
 
@@ -51,6 +55,18 @@ class Slot(Value):
     def declare(self, kind: TypeProto | None) -> None:
         self.type, self.shape = kind, shape_of(kind)
         self.dtype = None if kind is None else DTYPES.get(kind.tensor_type.elem_type)
+
+    @property
+    def code(self) -> int:
+        """Of its dtype, or 0 if that is not known."""
+        return 0 if self.type is None else int(self.type.tensor_type.elem_type)
+
+    def settle(self, data: HostArray) -> None:
+        """Give it its values. A narrow dtype stays what it is."""
+        is_narrow = self.code in NARROW_CODES and self.dtype == data.dtype
+        code = self.code if is_narrow else onnx.helper.np_dtype_to_tensor_dtype(data.dtype)
+        self.data = data
+        self.declare(onnx.helper.make_tensor_type_proto(code, data.shape))
 
 
 def parsed(data: bytes) -> ModelProto:

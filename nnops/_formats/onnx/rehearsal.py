@@ -152,7 +152,7 @@ class _Rehearsal:
             return [_inferred(value) for value in node.outputs]
         if is_open:
             return list(map(_reopened, results, map(_inferred, node.outputs)))
-        is_foldable = not node.graphs and all(map(_is_small, given))
+        is_foldable = not node.graphs and not node.is_random and all(map(_is_small, given))
         if is_foldable and all(type(y) is _StandIn and y.size <= SMALL for y in results):
             return on_host(node, [value and facts[value] for value in node.inputs])
         return results

@@ -23,6 +23,12 @@ def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> OpSchema:
     return _schema(text(node.op_type), opsets[""])
 
 
+def is_standard(node: NodeProto, opsets: Mapping[str, int]) -> bool:
+    return node.domain in ("", "ai.onnx") and onnx.defs.has(
+        text(node.op_type), min(max(opsets.get("", 0), 0), 2**30)
+    )
+
+
 @functools.cache
 def _schema(name: str, opset: int) -> OpSchema:
     if not 1 <= opset <= onnx.defs.onnx_opset_version():

@@ -2,8 +2,8 @@
 
 A node's inputs are passed by position, and its attributes by name, so one parameter serves a value that moved from
 an attribute to an input. A node is refused if it has an attribute that is no parameter, or one outside its
-parameter's `Literal`. A parameter named `opset` gets the operator's version, and `outputs` their number. Several
-results are a tuple.
+parameter's `Literal`. A parameter named `opset` gets the operator's version, `outputs` their number, and
+`narrow` the first one's dtype if NumPy lacks that. Several results are a tuple.
 """
 
 import functools
@@ -36,6 +36,7 @@ class NodeInfo(NamedTuple):
     ranks: Mapping[int, int]  # of its inputs, by position
     constants: Mapping[int, HostArray]
     given: Sequence[int]  # the positions of the inputs that it has
+    has_narrow_input: bool
 
 
 @dataclass
@@ -46,12 +47,21 @@ class Operator:
     refuses: Callable[[NodeInfo], str | None] | None
     attributes_of: Callable[..., Any]
     expands_if: ExpandsIf | None
+    is_random: bool = False
 
     @functools.cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
         own, other = (inspect.signature(f).parameters.values() for f in (self.function, self.attributes_of))
         parameters = {p.name: p for p in own if p.kind is not p.VAR_KEYWORD}
-        return parameters | {p.name: p for p in other if p.kind is p.KEYWORD_ONLY}
+        return parameters | {
+            p.name: p for p in other if p.kind is p.KEYWORD_ONLY and p.name not in parameters
+        }
+
+    @property
+    def required_inputs(self) -> int:
+        return sum(
+            p.kind is p.POSITIONAL_OR_KEYWORD and p.default is p.empty for p in self.parameters.values()
+        )
 
     def passing(self, position: int) -> Passing | None:
         """None if it takes no such input."""
@@ -72,12 +82,14 @@ def operator(
     refuses: Callable[[NodeInfo], str | None] | None = None,
     attributes_of: Callable[..., Any] | None = None,
     expands_if: ExpandsIf | None = None,
+    is_random: bool = False,
+    table: dict[str, Operator] = OPERATORS,
 ) -> Callable[[F], F]:
     """`attributes_of` is a function to which the operator hands on its attributes, whose signature lists them."""
 
     def register(function: F) -> F:
-        entry = Operator(function, since, refuses, attributes_of or function, expands_if)
-        OPERATORS.update(dict.fromkeys(names, entry))
+        row = Operator(function, since, refuses, attributes_of or function, expands_if, is_random)
+        table.update(dict.fromkeys(names, row))
         return function
 
     return register

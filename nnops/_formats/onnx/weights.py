@@ -11,9 +11,10 @@ from google.protobuf.message import EncodeError
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
 from nnops._base.errors import UnsupportedError
+from nnops._base.operand import ceil_div
 from nnops._base.tensor import HostArray
 from nnops._formats.onnx.checks import quoted, require_sane
-from nnops._formats.onnx.messages import DTYPES, dtype_of, require_dtype_code, text
+from nnops._formats.onnx.messages import DTYPES, NARROW_CODES, dtype_of, require_dtype_code, text
 from nnops._graph.operators.graph import SMALL
 
 _DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
@@ -42,6 +43,7 @@ def _inline(tensor: TensorProto) -> HostArray:
         array: HostArray = onnx.numpy_helper.to_array(tensor)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{what} declares shape {shape}, but doesn't hold that much data") from error
+    array = array.astype(DTYPES[tensor.data_type]) if tensor.data_type in NARROW_CODES else array
     array = array.copy() if array.flags.writeable and array.base is not None else array
     array.flags.writeable = False  # with no writable base, so that a trace needn't copy it
     return array
@@ -91,7 +93,8 @@ class Weights:
         what, dtype = f"tensor {quoted(tensor.name)}", DTYPES[tensor.data_type]
         entries = {entry.key: text(entry.value) for entry in tensor.external_data}
         path, needed = _data_file(model_file, entries.get("location", ""), what), math.prod(tensor.dims)
-        needed *= dtype.itemsize
+        narrow = NARROW_CODES.get(tensor.data_type)
+        needed = ceil_div(needed * narrow.bits, 8) if narrow else needed * dtype.itemsize
         try:
             offset, length = int(entries.get("offset") or 0), int(entries.get("length") or needed)
         except ValueError:
@@ -109,6 +112,10 @@ class Weights:
             with path.open("rb") as file:
                 file.seek(offset)
                 self._ranges[key] = file.read(length)
+        if narrow:
+            return _inline(
+                TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=self._ranges[key])
+            )
         return np.frombuffer(self._ranges[key], dtype).reshape(tuple(tensor.dims))
 
     def model(self) -> ModelProto:
@@ -125,7 +132,10 @@ class Weights:
         model = self.model()
         for tensor in _tensors(model):
             if tensor.data_type in DTYPES and tensor.data_location == TensorProto.EXTERNAL:
-                tensor.raw_data = self.array(tensor).tobytes()
+                stored = self.array(tensor).astype(
+                    onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type), copy=False
+                )
+                tensor.raw_data = onnx.numpy_helper.from_array(stored).raw_data
                 tensor.ClearField("external_data")
                 tensor.ClearField("data_location")
         try:

@@ -20,6 +20,7 @@ from nnops._base.operand import Shape
 from nnops._base.settings import threads
 from nnops._base.tensor import Tensor
 from nnops._graph.compiled import CompiledFunction, Executable
+from nnops._graph.operators.blocks import join_blocks
 from nnops._graph.operators.graph import Graph, Node, Value
 from nnops._graph.operators.interpreter import Watcher, run_to_arrays
 from nnops._graph.operators.layers import fuse_layers
@@ -150,7 +151,7 @@ class Executor:
 
     def __init__(self, graph: Graph, device: Device, cache: ExecutableCache | None = None) -> None:
         self._has_open_sizes = any(x.shape is None or None in x.shape for x in graph.inputs)
-        graph = join_quantized(join_idioms(graph), device)
+        graph = join_quantized(join_idioms(join_blocks(graph)), device)
         # Without open sizes the lowering fuses the layers, and keeps no scaled copy of their weights.
         if self._has_open_sizes:
             graph = join_shape_arithmetic(fuse_layers(graph))

@@ -25,6 +25,8 @@ batch_norm (of axis 1)                          x, scale,     eps
 layer_norm, rms_norm (of the last axis)         x[, scale     eps
                                                 [, bias]]
 quantize, dequantize (from and to float32)      x, ...        scale, zero_point (both NumPy arrays), axis
+dequantize_blocks                               x, scale[,    block, axis
+                                                zero_point]
 shape (it reads no elements)                    x
 ==============================================  ============  ======================================================
 """
@@ -81,6 +83,7 @@ class Node:
     graphs: Mapping[str, "Graph"] = field(default_factory=dict)  # its branches or its body
     is_constant: bool = False
     needs_values: bool = False  # the shapes of its results depend on its inputs' elements
+    is_random: bool = False  # it gives new results in each call
     key: Hashable = None  # if it is set, nodes with equal keys compute the same function
 
     def reads(self) -> list[Value]:

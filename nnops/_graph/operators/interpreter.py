@@ -136,7 +136,7 @@ def _on_device(value: Value | None, given: Any, passing: Passing) -> Any:
 
 
 def _results(node: Node, values: dict[Value, Any], remembered: dict[Hashable, Any]) -> tuple[Any, ...]:
-    arguments, is_on_host = [], not node.graphs
+    arguments, is_on_host = [], not (node.graphs or node.is_random)
     for value, passing in zip(node.inputs, node.passing, strict=True):
         given = value and values.get(value, value.data)
         if passing is Passing.AS_IT_IS:

@@ -28,7 +28,7 @@ def _is_short(value: Value) -> bool:
 
 
 def _chain(node: Node, chains: dict[Value, _Chain]) -> _Chain | None:
-    if node.key is None or node.graphs or Passing.AS_IT_IS in node.passing:
+    if node.key is None or node.graphs or node.is_random or Passing.AS_IT_IS in node.passing:
         return None
     variables = [x for x in node.reads() if x.data is None or not _is_short(x)]
     if len(node.outputs) != 1 or not _is_short(node.outputs[0]) or not all(x in chains for x in variables):

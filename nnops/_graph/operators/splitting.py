@@ -24,7 +24,7 @@ def split(graph: Graph) -> Split:
         is_certain |= needs_values and not node.graphs
         if needs_values or node.graphs or not beyond.isdisjoint(reads):
             beyond.update(node.outputs)
-        elif node.kind != "shape" and not data.isdisjoint(reads):
+        elif node.is_random or (node.kind != "shape" and not data.isdisjoint(reads)):
             data.update(node.outputs)
     tail = Graph(graph.inputs, [node for node in graph.nodes if data.isdisjoint(node.outputs)], graph.outputs)
     cut = [value for node in graph.nodes for value in node.outputs if value in tail.captured]

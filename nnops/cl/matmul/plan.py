@@ -1,6 +1,7 @@
 """Stacked products of floats, which read their operands where they lie."""
 
 from functools import partial
+from typing import NamedTuple
 
 from nnops._base.dtypes import widened
 from nnops._base.operand import MAX_ELEMENTS, ceil_div
@@ -15,7 +16,16 @@ _TILES = Tile(16, 16, 8, 2), Tile(8, 16, 8), Tile(8, 8, 4), Tile(4, 8, 4)
 _DEEP = 8192  # terms, from where one running sum would lose accuracy
 
 
-def _tiles(context: Context, problem: MatMul, max_group: int = 0) -> list[Tile]:
+class Weights(NamedTuple):
+    """A right operand that is not plain floats. Its header defines ``WEIGHT_PARAMETERS`` and ``WEIGHT_AT(index)``."""
+
+    header: str
+    macros: dict[str, object]
+    buffers: list[str]  # after its own
+    sizes: dict[str, int]
+
+
+def tiles(context: Context, problem: MatMul, max_group: int = 0) -> list[Tile]:
     itemsize = widened(problem.result.dtype).itemsize
 
     def fits(tile: Tile) -> bool:
@@ -33,23 +43,26 @@ def _groups(problem: MatMul, tile: Tile) -> int:
     return problem.stack().matrices * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
 
 
-def _cost(context: Context, problem: MatMul, tile: Tile) -> float:
+def cost(context: Context, problem: MatMul, tile: Tile) -> float:
     """The instructions of the busiest compute unit for one term. Too few work-items can't hide their waiting."""
     per_item = tile.item_rows * tile.quads * 4 + 12 * (tile.rows + tile.columns) / tile.items + tile.item_rows
     return max(ceil_div(_groups(problem, tile), context.compute_units) * tile.items, 256) * per_item
 
 
-def _refusal(context: Context, problem: MatMul) -> str | None:
+def refusal(context: Context, problem: MatMul) -> str | None:
     if problem.result.dtype.kind != "f":
         return "it takes floats"
-    tiles = _tiles(context, problem)
-    return None if tiles and _groups(problem, tiles[-1]) <= MAX_ELEMENTS else "no tile fits this device"
+    usable = tiles(context, problem)
+    return None if usable and _groups(problem, usable[-1]) <= MAX_ELEMENTS else "no tile fits this device"
 
 
-def _kernel(context: Context, problem: MatMul, tile: Tile) -> Kernel:
+def kernel(context: Context, problem: MatMul, tile: Tile, weights: Weights | None = None) -> Kernel:
     def in_smaller_groups(group: int) -> Kernel:
-        return _kernel(
-            context, problem, min(_tiles(context, problem, group), key=partial(_cost, context, problem))
+        return kernel(
+            context,
+            problem,
+            min(tiles(context, problem, group), key=partial(cost, context, problem)),
+            weights,
         )
 
     stack, sizes = problem.stack(), problem.sizes()
@@ -59,13 +72,19 @@ def _kernel(context: Context, problem: MatMul, tile: Tile) -> Kernel:
         IS_DEEP=problem.depth > _DEEP,
     )
     grid = dict(bands=ceil_div(sizes["rows"], tile.rows), strips=ceil_div(sizes["columns"], tile.columns))
+    header, more_macros, buffers, more_sizes = weights or Weights("", {}, [], {})
     return Kernel(
         context,
         "stacked_product",
-        headers=(["tiles"], []),
-        macros=tile_macros(context, tile, problem.result.dtype, stack, 3) | macros,
-        buffers=["y", "a", "b"],
-        sizes={**sizes, **{name: divisor(n) for name, n in grid.items()}, "stack": stack_field(stack, 3)},
+        headers=(["tiles", *filter(None, [header])], []),
+        macros=tile_macros(context, tile, problem.result.dtype, stack, 3) | macros | more_macros,
+        buffers=["y", "a", "b", *buffers],
+        sizes={
+            **sizes,
+            **more_sizes,
+            **{name: divisor(n) for name, n in grid.items()},
+            "stack": stack_field(stack, 3),
+        },
         items=_groups(problem, tile) * tile.items,
         group=tile.items,
         regrouped=in_smaller_groups,
@@ -76,11 +95,11 @@ class MatMulPlan(Plan):
     is_recordable = True
 
     def __init__(self, context: Context, problem: MatMul, tile: Tile) -> None:
-        self._kernel = _kernel(context, problem, tile)
+        self._kernel = kernel(context, problem, tile)
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
         self._kernel(out, *inputs)
 
 
 def algorithms(context: Context) -> Algorithms:
-    return {MatMul: [context.algorithm("tiles", MatMulPlan, refusal=_refusal, configs=_tiles, cost=_cost)]}
+    return {MatMul: [context.algorithm("tiles", MatMulPlan, refusal=refusal, configs=tiles, cost=cost)]}

@@ -4,8 +4,17 @@
 #define COLUMNS (4 * ACROSS * QUADS)
 #define FOLD_TERMS 4096
 
-KERNEL stacked_product(__global item_t *restrict y, __global const item_t *restrict a,
-                       __global const item_t *restrict b, const Sizes p) {
+#ifdef WEIGHT_AT  // b is quantized, and is read through the macros of its header
+#define LOAD_b(index) WEIGHT_AT((index) - p.b_offset)
+#define LOAD_a(index) a[index]
+#undef LOAD
+#define LOAD(source, index) LOAD_##source(index)
+#else
+#define WEIGHT_PARAMETERS __global const item_t *restrict b
+#endif
+
+KERNEL stacked_product(__global item_t *restrict y, __global const item_t *restrict a, WEIGHT_PARAMETERS,
+                       const Sizes p) {
     __local value4 left[TERMS * SLICE_QUADS(ROWS)], right[TERMS * SLICE_QUADS(COLUMNS)];
     const uint item = get_local_id(0) % GROUP, across = item % ACROSS, down = item / ACROSS;
     uint matrix = get_group_id(0), at[OPERANDS] = {p.y_offset, p.a_offset, p.b_offset};

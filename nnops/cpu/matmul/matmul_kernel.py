@@ -13,10 +13,9 @@ from nnops.cpu.codegen.vectors import (
     lane_numbers,
     loop,
     pointers,
-    when,
 )
 from nnops.cpu.codegen.walk import scratch_of
-from nnops.cpu.matmul.panels_kernel import Matrix, located, pack_panel, tile_of_products
+from nnops.cpu.matmul.panels_kernel import Matrix, located, pack_panel, store_tile, tile_of_products
 from nnops.cpu.matmul.plan import SLICE_DEPTH
 
 
@@ -32,20 +31,6 @@ def stacked(dtype: DType, rows: int, vectors: int, lanes: int) -> Callable[..., 
             with by_columns:
                 pack_panel(panel, width, b, depth, count)
 
-    def store(tile: list[list[Value]], y: Matrix, height: Value, count: Value, adds: Value) -> None:
-        with either((height >= rows) & count.equals(width) & adds.equals(0)) as (plain, partial):
-            with plain:
-                for row, sums in enumerate(tile):
-                    for vector, total in enumerate(sums):
-                        (y.at(row) + vector * lanes).store(total)
-            with partial:
-                for row, sums in enumerate(tile):
-                    with when(height > row):
-                        for vector, total in enumerate(sums):
-                            mask = lane_numbers(lanes) < convert(count - vector * lanes, int32)
-                            here = y.at(row) + vector * lanes
-                            here.store(total + here.load(lanes, mask & (adds > 0)), mask)
-
     @emitted_kernel
     def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
         *stacks, axes = pointers(buffers, dtype, dtype, dtype, int64)
@@ -60,6 +45,6 @@ def stacked(dtype: DType, rows: int, vectors: int, lanes: int) -> Callable[..., 
             with loop(top, bottom, rows) as first:
                 inputs = [a.at(minimum(first + row, bottom - 1), term) for row in range(rows)]
                 tile = tile_of_products(dtype, inputs, a.column_step, panel, vectors, depth)
-                store(tile, y.part(first, column), bottom - first, count, adds=term)
+                store_tile(tile, y.part(first, column), bottom - first, count, adds=term)
 
     return kernel

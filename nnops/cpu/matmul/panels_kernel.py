@@ -9,7 +9,17 @@ from typing import NamedTuple
 from nnops._base.dtypes import DType, bool_, int32, uint8
 from nnops.cpu.codegen.functions import convert, minimum
 from nnops.cpu.codegen.lanes import transposed
-from nnops.cpu.codegen.vectors import Pointer, Value, Variable, constant, either, loop, target
+from nnops.cpu.codegen.vectors import (
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    either,
+    lane_numbers,
+    loop,
+    target,
+    when,
+)
 
 _RUN = 4  # elements that are loaded together for a transposition
 
@@ -88,3 +98,23 @@ def tile_of_products(
             for term, total in zip(terms, totals, strict=True):
                 total.value = factor.times_plus(term, total.value)
     return [[total.value for total in totals] for totals in sums]
+
+
+def store_tile(tile: list[list[Value]], y: Matrix, height: Value, count: Value, adds: Value) -> None:
+    """As much of it as lies in the first `height` rows and `count` columns. If it `adds`, to what is there."""
+    lanes = tile[0][0].lanes
+    with either((height >= len(tile)) & count.equals(len(tile[0]) * lanes) & adds.equals(0)) as (
+        plain,
+        partial,
+    ):
+        with plain:
+            for row, sums in enumerate(tile):
+                for vector, total in enumerate(sums):
+                    (y.at(row) + vector * lanes).store(total)
+        with partial:
+            for row, sums in enumerate(tile):
+                with when(height > row):
+                    for vector, total in enumerate(sums):
+                        mask = lane_numbers(lanes) < convert(count - vector * lanes, int32)
+                        here = y.at(row) + vector * lanes
+                        here.store(total + here.load(lanes, mask & (adds > 0)), mask)

@@ -2,8 +2,10 @@
 
 from nnops._formats.onnx.operators import (  # noqa: F401
     attention,
+    chance,
     control,
     convolution,
+    deformable,
     elementwise,
     indexing,
     normalization,

@@ -28,7 +28,7 @@ def _is_rare(attributes: Mapping[str, Any], inputs: Sequence[Value | None], outp
     )
 
 
-def _by_heads(x: Array, heads: int | None) -> Array:
+def by_heads(x: Array, heads: int | None) -> Array:
     if x.ndim == 4:
         return x
     if x.ndim != 3 or not heads or heads < 0 or x.shape[2] % heads:
@@ -38,7 +38,7 @@ def _by_heads(x: Array, heads: int | None) -> Array:
     return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(0, 2, 1, 3)
 
 
-def _causal_after(past: int, queries: int, keys: int, mask: Array | None) -> Array:
+def causal_after(past: int, queries: int, keys: int, mask: Array | None) -> Array:
     is_seen = nn.arange(keys) <= nn.arange(past, past + queries)[:, None]
     return is_seen if mask is None else nn.where(is_seen, mask, False if mask.dtype == nn.bool else -nn.inf)
 
@@ -62,7 +62,7 @@ def attention(
     right_window_size: int = -1,
     opset: int,
 ) -> tuple[Array, Array, Array]:
-    queries, k, v = _by_heads(q, q_num_heads), _by_heads(k, kv_num_heads), _by_heads(v, kv_num_heads)
+    queries, k, v = by_heads(q, q_num_heads), by_heads(k, kv_num_heads), by_heads(v, kv_num_heads)
     k, v = (
         new if old is None else nn.concat([old, new], axis=2) for old, new in ((past_key, k), (past_value, v))
     )
@@ -70,7 +70,7 @@ def attention(
     if mask is not None and mask.ndim and (opset > 23 or mask.shape[-1] != 1):
         keys = min(keys, mask.shape[-1])  # those beyond a short mask are hidden
     if is_causal and 0 < past < keys - 1:
-        mask = _causal_after(past, queries.shape[2], keys, mask)
+        mask = causal_after(past, queries.shape[2], keys, mask)
     options = bool(is_causal and not past), scale, in_force("default"), -nn.inf, "empty", True
     y = primitive(rule, options, queries, k[:, :, :keys], v[:, :, :keys], *[] if mask is None else [mask])
     if q.ndim == 3:

@@ -9,10 +9,12 @@ import numpy as np
 
 import nnops as nn
 from nnops import Array
-from nnops._api.operands import mapped
+from nnops._api.operands import mapped, on_host
 from nnops._formats.compositions import truncating_divide
+from nnops._formats.onnx.narrow import Narrow
 from nnops._formats.onnx.table import AsItIs, DataType, NodeInfo, Term, number, operator, widen
 from nnops._graph.operators.compositions import tanh_gelu
+from nnops._graph.operators.interpreter import placed
 from nnops._runtime.devices import default_dtype
 
 _UNARY: dict[str, Callable[..., Any]] = dict(
@@ -152,11 +154,26 @@ def dropout(
 
 
 @operator("Cast", since=6)
-def cast(x: Array, *, to: DataType, saturate: int = 1, round_mode: str = "up") -> Array:
+def cast(
+    x: Array, *, to: DataType, saturate: int = 1, round_mode: str = "up", narrow: Narrow | None = None
+) -> Array:
     """`saturate` and `round_mode` apply only to 8-bit floats, which are refused."""
-    return x.astype(to, copy=False)
+    return narrow.cast(x) if narrow else x.astype(to, copy=False)
 
 
 @operator("CastLike")
-def cast_like(x: AsItIs, like: AsItIs, *, saturate: int = 1, round_mode: str = "up") -> Any:
-    return x.astype(like.dtype, copy=False)
+def cast_like(
+    x: AsItIs, like: AsItIs, *, saturate: int = 1, round_mode: str = "up", narrow: Narrow | None = None
+) -> Any:
+    return narrow.cast(placed(x)) if narrow else x.astype(like.dtype, copy=False)
+
+
+def _is_narrow(node: NodeInfo) -> str | None:
+    return "a dtype that NumPy lacks" if node.attributes["narrow"] or node.has_narrow_input else None
+
+
+@operator("BitCast", refuses=_is_narrow)
+def bit_cast(x: Array, *, to: DataType, narrow: Narrow | None) -> Array:
+    if x.dtype.itemsize != to.itemsize:
+        raise nn.DTypeError(f"{x.dtype} and {to} differ in width")
+    return on_host(lambda values: values.view(to), [x], x.shape, to)  # a trace has no views of another dtype

@@ -9,10 +9,11 @@ from nnops import Array
 from nnops._api.operands import mapped
 from nnops._base.arguments import axis_index
 from nnops._core.quantization import dequantized, quantized
-from nnops._formats.compositions import along
+from nnops._formats.onnx.narrow import Narrow
 from nnops._formats.onnx.operators.convolution import conv, too_many_axes
 from nnops._formats.onnx.table import DataType, Known, Term, number, operator, widen
 from nnops._graph.operators.compositions import folded
+from nnops._interop.quantized import spread_blocks
 
 _ONE = np.ones(())
 
@@ -23,9 +24,7 @@ def _spread(parameter: Any, x: Array, axis: int, block_size: int = 0) -> Any:
         return parameter.reshape(()) if parameter.ndim else parameter
     axis = axis_index(axis, x.ndim)
     if block_size:
-        return nn.repeat(parameter, min(block_size, x.shape[axis]), axis=axis)[
-            along(axis, slice(x.shape[axis]))
-        ]
+        return spread_blocks(parameter, block_size, axis, x.shape[axis])
     return parameter.reshape(x.shape[axis], *[1] * (x.ndim - 1 - axis))
 
 
@@ -40,6 +39,7 @@ def quantize(
     output_dtype: DataType = None,
     precision: DataType = None,
     saturate: int = 1,
+    narrow: Narrow | None = None,
 ) -> Array:
     """`saturate` applies only to 8-bit floats, which are refused."""
     if zero_point is None:
@@ -50,7 +50,8 @@ def quantize(
     scale = scale.astype(precision, copy=False)
     if precision == nn.float16:  # it rounds the quotient, but can't hold the integers' range
         x, scale = x.astype(precision, copy=False) / scale, np.float32(1)
-    return mapped(quantized, x, scale, zero_point)
+    y = mapped(quantized, x, scale, zero_point)
+    return nn.clip(y, *narrow.limits()) if narrow else y
 
 
 @operator("DequantizeLinear")

@@ -1,0 +1,99 @@
+"""ONNX Runtime's forms of attention. What depends on the length of a cache is a node of its own, so that all the
+rest of a decoder's layer keeps its shapes from token to token.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from nnops._formats.onnx.expansions.body import Body, Maybe, like, microsoft
+from nnops._formats.onnx.expansions.fused import Flag
+from nnops._formats.onnx.expansions.quantized import integer_matmul
+from nnops._formats.onnx.messages import Slot
+from nnops._formats.onnx.operators import microsoft as functions
+
+
+def _attended(x: Slot) -> Slot:
+    return like(x, (*(x.shape or (None, None))[:2], None))
+
+
+def _self_attention(
+    body: Body, qkv: Slot, mask: Maybe, past: Maybe, bias: Maybe, outputs: int, **options: Any
+) -> Any:
+    results = [_attended(qkv), like(qkv, [None] * 5)][: max(outputs, 1)]
+    return body.call(
+        functions.self_attention, [qkv, mask, past, bias], *results, keeps=outputs > 1, **options
+    )
+
+
+@microsoft("Attention")
+def attention(
+    body: Body, x: Slot, w: Slot, bias: Maybe = None, mask: Maybe = None, past: Maybe = None,
+    attention_bias: Maybe = None, *, num_heads: int, mask_filter_value: float = -10000.0,
+    qkv_hidden_sizes: Sequence[int] = (), scale: float = 0.0, unidirectional: Flag = 0, do_rotary: Literal[0] = 0,
+    past_present_share_buffer: Literal[0] = 0, rotary_embedding_dim: int = 0, outputs: int,
+) -> Any:  # fmt: skip
+    options = dict(heads=num_heads, fill=mask_filter_value, scale=scale, is_causal=unidirectional)
+    qkv = body.plus(body.MatMul(x, w), bias)
+    return _self_attention(
+        body, qkv, mask, past, attention_bias, outputs, sizes=tuple(qkv_hidden_sizes), **options
+    )
+
+
+@microsoft("QAttention")
+def quantized_attention(
+    body: Body, x: Slot, w: Slot, bias: Slot, x_scale: Slot, w_scale: Slot, mask: Maybe = None,
+    x_zero_point: Maybe = None, w_zero_point: Maybe = None, past: Maybe = None, *, num_heads: int,
+    mask_filter_value: float = -10000.0, scale: float = 0.0, unidirectional: Flag = 0, do_rotary: Literal[0] = 0,
+    past_present_share_buffer: Literal[0] = 0, outputs: int,
+) -> Any:  # fmt: skip
+    qkv = integer_matmul(body, x, w, x_scale, w_scale, x_zero_point, w_zero_point, bias)
+    options = dict(heads=num_heads, fill=mask_filter_value, scale=scale, is_causal=unidirectional)
+    return _self_attention(body, qkv, mask, past, None, outputs, sizes=(), **options)
+
+
+@microsoft("MultiHeadAttention")
+def multi_head_attention(
+    body: Body, q: Slot, k: Maybe = None, v: Maybe = None, bias: Maybe = None, mask: Maybe = None,
+    attention_bias: Maybe = None, past_key: Maybe = None, past_value: Maybe = None, *, num_heads: int,
+    mask_filter_value: float = -10000.0, scale: float = 0.0, unidirectional: Flag = 0,
+) -> Any:  # fmt: skip
+    inputs, caches = (
+        [q, k, v, bias, mask, attention_bias, past_key, past_value],
+        (like(q, [None] * 4) for _ in "kv"),
+    )
+    options = dict(heads=num_heads, fill=mask_filter_value, scale=scale, is_causal=unidirectional)
+    return body.call(functions.multi_head_attention, inputs, _attended(q), *caches, **options)
+
+
+@microsoft("GroupQueryAttention")
+def group_query_attention(
+    body: Body, q: Slot, k: Maybe, v: Maybe, past_key: Maybe, past_value: Maybe, last_positions: Slot, total: Slot,
+    cos: Maybe = None, sin: Maybe = None, position_ids: Maybe = None, attention_bias: Maybe = None,
+    sinks: Maybe = None, *, num_heads: int, kv_num_heads: int, scale: float = 0.0, softcap: float = 0.0,
+    local_window_size: int = -1, do_rotary: Flag = 0, rotary_interleaved: Flag = 0, smooth_softmax: int = 0,
+) -> Any:  # fmt: skip
+    if do_rotary and not (cos and sin):
+        raise ValueError("do_rotary needs the inputs cos_cache and sin_cache")
+    inputs = [q, k, v, last_positions, *([cos, sin, position_ids] if do_rotary else [])]
+    options = dict(heads=num_heads, shared_heads=kv_num_heads, is_interleaved=rotary_interleaved)
+    heads = body.call(functions.grouped_heads, inputs, *(like(q, [None] * 4) for _ in "qkv"), **options)
+    return body.call(
+        functions.cached_attention,
+        [*heads, past_key, past_value, last_positions, total, attention_bias, sinks],
+        _attended(q),
+        *(like(q, [None] * 4) for _ in "kv"),
+        scale=scale,
+        softcap=softcap,
+        window=local_window_size,
+        is_smooth=smooth_softmax == 1,
+    )
+
+
+@microsoft("RotaryEmbedding")
+def rotary_embedding(
+    body: Body, x: Slot, position_ids: Slot, cos: Slot, sin: Slot, *, interleaved: Flag = 0, num_heads: int = 0,
+    rotary_embedding_dim: int = 0, is_packed_batching: Literal[0] = 0, scale: float = 1.0,
+) -> Any:  # fmt: skip
+    """As in ONNX Runtime, `scale` does nothing: it is in the tables already."""
+    options = dict(heads=num_heads, span=rotary_embedding_dim, is_interleaved=interleaved)
+    return body.call(functions.rotary_embedding, [x, position_ids, cos, sin], like(x, x.shape), **options)
