@@ -237,6 +237,12 @@ class Pointer:
     def unless(self, condition: Value, other: "Pointer") -> "Pointer":
         return Pointer(Value(builder().select(condition.raw, other._raw, self._raw), int64), self.dtype)
 
+    def pinned(self) -> "Pointer":
+        """The same address in a register of its own. LLVM would derive it from its neighbours anew in each iteration."""
+        raw = builder().asm(ir.FunctionType(_POINTER, [_POINTER]), "", "=r,0", [self._raw], side_effect=False)
+        raw.attributes.add("readnone")
+        return Pointer(Value(raw, int64), self.dtype)
+
     def load(self, lanes: int = 0, mask: Value | None = None) -> Value:
         """With a mask, the lanes that are off read as zero and touch no memory."""
         kind, pointer = llvm_type(self._stored, lanes), self._raw
@@ -260,6 +266,11 @@ class Pointer:
     def prefetch(self, level: int = 1) -> None:
         """Into the cache of that level."""
         call_llvm("prefetch.p0", ir.VoidType(), self._raw, _I32(0), _I32(4 - level), _I32(1))
+
+
+def keep_order() -> None:
+    """No load or store moves across this. LLVM likes to gather neighbouring loads, and then runs out of registers."""
+    builder().asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
 
 
 def pointers(buffers: Pointer, *dtypes: DType) -> list[Pointer]:

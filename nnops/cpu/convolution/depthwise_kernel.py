@@ -34,7 +34,7 @@ from nnops.cpu.codegen.vectors import (
     stack,
     when,
 )
-from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, InRegisters, finisher, store_tile
+from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, finisher
 from nnops.cpu.convolution.quantized import Exact
 from nnops.cpu.runtime.memory import CACHE_LINE
 
@@ -126,21 +126,28 @@ class _Tile:
                 total.value = total.value.shuffle([i - i % group + (i + 1) % group for i in range(lanes)])
             yield self.w + (block * group + turn * lanes) * taps
 
-    def store(self, sums: Sums, row: "Value | int", first: Value, is_tail: bool = False) -> None:
-        """`first` is the channel in the first lane. The tail's few channels are copied out in short vectors."""
+    def store(self, sums: Sequence[Sums], row: "Value | int", first: Value, is_tail: bool = False) -> None:
+        """Rows of sums, from this `row` of the tile on. `first` is the channel in the first lane.
+
+        Outputs that the result lacks are stored first, where the last that it has then goes, so there is no branch.
+        Channels that aren't a whole vector in the result go to the stack, and are copied out in short vectors.
+        """
         c, p = self.c, self.p
         to = self._y + (self.y_row * row + first * p.y_filter)
         channels = minimum(p.filters - first, c.lanes) if is_tail or c.has_multiplier else constant(c.lanes)
-        store_tile(
-            InRegisters([[total.value] for total in sums]),
-            finisher(p, c.activation, c.extras, c.exact, self._bias, first, c.y_dtype),
-            to,
-            self._y_column,
-            p.y_filter.equals(1) & self._columns.equals(c.columns) & channels.equals(c.lanes),
-            lambda spilled, step: copy_matrix(
-                to, self._y_column, p.y_filter, spilled, step, self._columns, channels, BLOCK * is_tail
-            ),
-        )
+        fits, width = p.y_filter.equals(1) & channels.equals(c.lanes), c.columns * c.lanes
+        spilled, rows = stack(c.y_dtype, len(sums) * width), minimum(self.rows, len(sums))
+        start, row_step = spilled.unless(fits, to), select(fits, self.y_row, width)
+        step = select(fits, self._y_column, c.lanes)
+        finish = finisher(p, c.activation, c.extras, c.exact, self._bias, first, c.y_dtype)
+        for i, j in reversed(list(itertools.product(range(len(sums)), range(c.columns)))):
+            line = start + minimum(rows - 1, i) * row_step if i else start
+            place = line + minimum(self._columns - 1, j) * step if j else line
+            place.store(finish([sums[i][j].value], constant(0))[0])
+        with when(fits.equals(0)), loop(0, rows) as down:
+            source, steps = spilled + down * width, (self._y_column, p.y_filter)
+            size = self._columns, channels
+            copy_matrix(to + down * self.y_row, *steps, source, constant(c.lanes), *size, BLOCK * is_tail)
 
 
 def _tap_by_tap(tile: _Tile, block: Value, first: Value, load: Load, is_tail: bool = False) -> None:
@@ -178,7 +185,7 @@ def _tap_by_tap(tile: _Tile, block: Value, first: Value, load: Load, is_tail: bo
                         tile.line(origin, down),
                         select(down.below(height), p.columns_size, 0),
                     )
-        tile.store(sums, row, first, is_tail)
+        tile.store([sums], row, first, is_tail)
 
 
 def _unless_skipped(tile: _Tile, meets_input: Value) -> contextlib.AbstractContextManager[object]:
@@ -214,9 +221,7 @@ class _Sliding:
             for base, pixels in ahead:
                 for offset in range(0, pixels * c.lanes, CACHE_LINE // base.dtype.itemsize):
                     (base + block * pace * pixels + offset).prefetch()
-            for row, sums in enumerate(self._sum_block(block, first + shift, rows_inside)):
-                with when(tile.rows > row):
-                    tile.store(sums, row, first)
+            tile.store(self._sum_block(block, first + shift, rows_inside), 0, first)
 
     def _update_table(self, table_left: Variable) -> Value:
         """Returns what to add to its addresses. Away from the padding, an earlier tile's table serves again.

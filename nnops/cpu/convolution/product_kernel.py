@@ -17,6 +17,7 @@ from nnops.cpu.codegen.vectors import (
     Variable,
     constant,
     from_lanes,
+    keep_order,
     loop,
     select,
     target,
@@ -67,6 +68,7 @@ class Sums:
         times_plus = Value.times_plus if self._dot is None else partial(dot_plus, self._dot)
         if self._dot is not None:
             inputs = [source.view(self._dtype) for source in inputs]
+        inputs = [source.pinned() for source in inputs]
         has_spare_registers = self._dot is None and target().has_fused_multiply_add
         unroll = (3 if depth % 4 else 4) if isinstance(depth, int) else 2 if has_spare_registers else 1
         with loop(0, depth, unroll=unroll) as k:
@@ -77,6 +79,7 @@ class Sums:
             for row, vector in self._order:
                 total = self._totals[row][vector]
                 total.value = times_plus(value(row), weight(vector), total.value)
+            keep_order()
 
     def load(self, source: Pointer, row_step: Value) -> None:
         for row, totals in enumerate(self._totals):
