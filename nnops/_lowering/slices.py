@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 from typing import TypeAlias
 
 from nnops._base.operand import contiguous
@@ -65,7 +66,7 @@ def _resampling(node: Node, problem: Resample | Pick, symbol: Symbol, follow: Fo
 def relocated(node: Node, symbol: Symbol, follow: Follow) -> Node | None:
     """The node with all its views of `symbol` in their new place, or None if its kernel can't work there."""
     old = [*node.outs, *node.inputs]
-    new = [follow(x) if type(x) is Strided and x.buffer is symbol else x for x in old]
+    new: list[Any] = [follow(x) if type(x) is Strided and x.buffer is symbol else x for x in old]
     if any(view is None for view in new):
         return None
     problem, outs, inputs = node.problem, new[: len(node.outs)], new[len(node.outs) :]

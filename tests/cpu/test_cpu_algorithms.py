@@ -13,6 +13,7 @@ from internals import VECTOR_SHAPES, checked_memory, pretending, with_each_confi
 
 import nnops as nn
 from nnops._ops.introspection import trace
+from nnops.cpu.convolution.patches import PATCHES
 from nnops.cpu.convolution.winograd import WinogradPlan
 from nnops.cpu.runtime import pool
 
@@ -264,6 +265,40 @@ def test_planar_on_any_geometry(size, kernel, counts, stride, dilation, padding,
     check(
         "direct", x, w, assert_equal, layout, stride=stride, dilation=dilation, padding=padding, groups=groups
     )
+
+
+@pytest.mark.parametrize(("layout", "stride", "filters"), [("NHWC", 1, 12), ("NCHW", 2, 45)])
+@settings(max_examples=40)
+@given(
+    size=st.tuples(st.integers(1, 2), st.integers(7, 60), st.sampled_from([7, 13, 28, 29, 950])),
+    kernel=st.tuples(st.integers(1, 4), st.integers(2, 4)),
+    dilation=st.tuples(st.integers(1, 2), st.integers(1, 2)),
+    padding=st.tuples(sides, st.tuples(st.sampled_from([0, 1, 40]), st.integers(0, 3))),
+    row_stride=st.integers(1, 3),
+)
+def test_patches_on_any_geometry(layout, stride, filters, size, kernel, dilation, padding, row_stride):
+    x, w = small_integers((*size, 3)), small_integers((filters, *kernel, 3))
+    geometry = dict(stride=(row_stride, stride), dilation=dilation, padding=padding)
+    exact = in_layout(reference.conv2d(x, w, **geometry), layout)
+    options = dict(layout=layout, weight_layout="OHWI", algorithm="indirect", **geometry)
+    (record,) = trace(nn.conv2d, [x := in_layout(x, layout), w], options)[1]
+    problem, out = record.step.problem, np.full(exact.shape, np.nan, np.float32)
+    with checked_memory():
+        PATCHES.plan(problem, PATCHES.best_config(problem)).run(out, x, w)
+    assert_equal(out, exact)
+
+
+@pytest.mark.parametrize("view", [np.s_[..., 1:4], np.s_[:, ::2, ::-2, :3], np.s_[..., ::2]])
+def test_a_first_layer_on_a_view(view):
+    x, w = small_integers((2, 9, 41, 6))[view], small_integers((12, 3, 3, 3))
+    assert_equal(nn.conv2d(x, w, algorithm="indirect"), reference.conv2d(x, w))
+
+
+def test_a_first_layer_on_one_channel_does_not_run_as_a_depthwise_one():
+    first, second = normal((56, 5, 5, 1)), normal((12, 1, 1, 56))
+    network = nn.compile(lambda x: nn.conv2d(nn.conv2d(x, first, padding=2), second))
+    steps = nn.explain(network, nn.ArraySpec((1, 180, 180, 1))).steps
+    assert [step.algorithm for step in steps] == ["indirect", "gemm"]
 
 
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])

@@ -59,7 +59,7 @@ def recipe_for(machine, name, monkeypatch, w_quant=None):
         (record,) = trace(nn.conv2d, specs, dict(options, out_quant=quant))[1]
         algorithm, config = candidates(record.device, record.step.problem)[0]
         plan = algorithm.plan(record.step.problem, config)
-        return (plan._product_kernel(0) if algorithm.name == "indirect" else plan.kernel).recipe
+        return plan.kernels()[0].recipe
 
 
 @pytest.mark.parametrize("name", LAYERS)

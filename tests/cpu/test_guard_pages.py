@@ -31,6 +31,7 @@ def calls():
     qx, qw = nn.quantize(x, QUANT), nn.quantize(w, nn.Quantization(0.05))
     yield lambda: [nn.conv2d(x, w, padding=1, algorithm="winograd")]
     yield lambda: [nn.conv2d(photo, w[..., :3], padding=1, algorithm="indirect")]
+    yield lambda: [nn.conv3d(photo, w[:, None, ..., :3].repeat(2, 1), padding=1)]
     yield lambda: [nn.conv2d(photo[0, ..., 0], w[0, ..., 0], padding=1)]
     yield lambda: [nn.conv2d(qx, qw, padding=1, out_quant=QUANT).values]
     yield lambda: [nn.conv2d(with_quant(nn.asarray(x), DYNAMIC), qw, padding=1)]

@@ -3,9 +3,16 @@
 from nnops._core.backend import Algorithms
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.separable import Separable
-from nnops.cpu.convolution import depthwise, gemm, indirect, planar, separable, winograd
+from nnops.cpu.convolution import depthwise, gemm, indirect, patches, planar, separable, winograd
 
 ALGORITHMS: Algorithms = {
-    Convolution: (gemm.GEMM, winograd.WINOGRAD, depthwise.DEPTHWISE, planar.PLANAR, indirect.INDIRECT),
+    Convolution: (
+        gemm.GEMM,
+        winograd.WINOGRAD,
+        depthwise.DEPTHWISE,
+        planar.PLANAR,
+        indirect.INDIRECT,
+        patches.PATCHES,
+    ),
     Separable: (separable.BANDED,),
 }

@@ -18,6 +18,7 @@ from nnops.cpu.runtime.tasks import even_band, threads_for
 
 _MAX_SLIDING_SIDE, _MAX_SLIDING_TAPS = 31, 1024
 _WEIGHTS_IN_REGISTERS = 7  # of one row of a window
+_CACHED_BYTES = 2**20  # smaller images gain less from prefetching than its instructions cost
 _PART_STEP = 32  # channels: threads that share a tile don't share cache lines
 
 
@@ -130,6 +131,7 @@ class DepthwisePlan(ConvolutionPlan):
         band = 1 if parts > 1 else even_band(count, TASK_COST * count // cost, cost)
         sizes = problem.window_sizes() | self.sizes | dict(pixel_step=self.stage_by_pixels(problem))
         sizes |= dict(tiles=count, down=down, across=across, band=band, part=part, parts=parts)
+        sizes["fetches_ahead"] = parts == 1 and problem.x.nbytes + problem.y.nbytes > _CACHED_BYTES
         sizes["multiplier"] = problem.group_filters
         window = tuple((axis.kernel, axis.stride) for axis in (problem.slices, problem.rows, problem.columns))
         constants = self.constants | dict(rows=tile.rows, columns=tile.columns, lanes=tile.lanes)

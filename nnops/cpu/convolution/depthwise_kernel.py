@@ -54,9 +54,7 @@ class _Constants(NamedTuple):
     lanes: int
     window: Window | None  # if the tile slides
     has_multiplier: bool
-    has_tail: (
-        bool  # whether the last vector of channels is partly empty. If not, it may overlap the one before.
-    )
+    has_tail: bool  # whether the last vector is partly empty. If not, it may overlap the one before.
     group: int  # its channels
     exact: Exact | None = None
     extras: Extras = NO_EXTRAS
@@ -192,8 +190,9 @@ def _unless_skipped(tile: _Tile, meets_input: Value) -> contextlib.AbstractConte
     return when(meets_input) if tile.skips_padding else contextlib.nullcontext()
 
 
+@contextlib.contextmanager
 def _each_block(tile: _Tile, start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
-    """The body of a `for` loop over this runs for each block of channels: its place in the weights, and in a pixel."""
+    """A loop over blocks of channels, which gives each one's place in the weights, and in a pixel."""
     with loop(start, stop, tile.c.lanes) as block:
         yield block, minimum(block, tile.p.filters - tile.c.lanes)
 
@@ -215,12 +214,13 @@ class _Sliding:
     def run(self, start: Value, stop: Value, table_left: Variable, column_ahead: Value) -> None:
         tile, c = self._tile, self._tile.c
         shift, ahead = self._update_table(table_left), self._new_to_later_tile(column_ahead)
-        rows_inside, pace = self._rows_inside(), select(tile.p.parts > 1, 0, 1)
-        for block, first in _each_block(tile, start, stop):
+        rows_inside, fetches_ahead = self._rows_inside(), tile.p.fetches_ahead > 0
+        with _each_block(tile, start, stop) as (block, first):
             # Hardware prefetchers don't follow so many short streams, so each block fetches its share.
-            for base, pixels in ahead:
-                for offset in range(0, pixels * c.lanes, CACHE_LINE // base.dtype.itemsize):
-                    (base + block * pace * pixels + offset).prefetch()
+            with when(fetches_ahead):
+                for base, pixels in ahead:
+                    for offset in range(0, pixels * c.lanes, CACHE_LINE // base.dtype.itemsize):
+                        (base + block * pixels + offset).prefetch()
             tile.store(self._sum_block(block, first + shift, rows_inside), 0, first)
 
     def _update_table(self, table_left: Variable) -> Value:
@@ -318,8 +318,8 @@ def _convolve(tile: _Tile, start: Value, stop: Value, table_left: Variable, colu
         return
     whole = stop & -c.lanes if c.has_tail else stop
     if c.window is None:
-        for block, first in _each_block(tile, start, whole):
-            _tap_by_tap(tile, block, first, lambda source, first=first: (source + first).load(c.lanes))
+        with _each_block(tile, start, whole) as (block, first):
+            _tap_by_tap(tile, block, first, lambda source: (source + first).load(c.lanes))
     else:
         _Sliding(tile, c.window).run(start, whole, table_left, column_ahead)
     if c.has_tail:

@@ -20,6 +20,7 @@ from nnops.cpu.codegen.vectors import (
     loop_while,
     select,
     stack,
+    target,
     when,
 )
 from nnops.cpu.convolution.quantized import Exact, Rescale
@@ -124,12 +125,12 @@ def finisher(
         return quantized_finisher(p, extras, activation, parameters, bias, first, dtype, residual)
     vectors, has_residual, is_masked = extras
     rows = [bias + first, *(bias + first + p.bias_row * (1 + row) for row in range(vectors))]
-    channels, step = (p.residual_channels, p.residual_pixel) if has_residual else (None, None)
+    channels, step = (p.residual_channels, p.residual_pixel) if has_residual else (constant(0),) * 2
     parameters = _parameters(p, activation, 1 + vectors + has_residual)
 
     def result(total: Value, at: int, pixel: Value) -> Value:
         shift, *others = ((row + at).load(total.lanes) for row in rows)
-        if residual is not None and channels is not None:
+        if residual is not None and has_residual:
             base, channel = residual[0], residual[1] + at
             mask = lane_numbers(total.lanes) < convert(channels - channel, int32) if is_masked else None
             others.append(convert((base + pixel * step + channel).load(total.lanes, mask), total.dtype))
@@ -138,11 +139,26 @@ def finisher(
     return lambda row, pixel: [result(total, i * total.lanes, pixel) for i, total in enumerate(row)]
 
 
-def store_rows(tile: Tile, finish: Finish, to: Pointer, step: Value, pixel: Callable[[Row], Value]) -> None:
+def fitting(remaining: Value, vectors: int, lanes: int) -> tuple[Value, Value | None]:
+    """Whether a tile can go straight to a result with `remaining` filters, and the mask for its last vector if so."""
+    if not target().has("avx512bw"):  # elsewhere masks are slow
+        return remaining >= vectors * lanes, None
+    in_last = remaining - (vectors - 1) * lanes
+    return in_last > 0, lane_numbers(lanes) < convert(in_last, int32)
+
+
+def store_rows(
+    tile: Tile,
+    finish: Finish,
+    to: Pointer,
+    step: Value,
+    pixel: Callable[[Row], Value],
+    last_mask: Value | None = None,
+) -> None:
     def store_row(values: Sequence[Value], row: Row) -> None:
         start = to + step * row
         for vector, value in enumerate(finish(values, pixel(row))):
-            (start + vector * tile.lanes).store(value)
+            (start + vector * tile.lanes).store(value, last_mask if vector == tile.vectors - 1 else None)
 
     tile.each_row(store_row)
 
@@ -155,11 +171,12 @@ def store_tile(
     fits: Value,
     copy_out: Callable[[Pointer, Value], None],
     pixel: Callable[[Row], Value] = lambda row: constant(0),
+    last_mask: Value | None = None,
 ) -> None:
     """Finish rows of vectors. If they fit they go straight to `to`; if not, to the stack, for `copy_out`."""
     width = tile.vectors * tile.lanes
     spilled = stack(to.dtype, tile.rows * width)
-    store_rows(tile, finish, spilled.unless(fits, to), select(fits, row_step, width), pixel)
+    store_rows(tile, finish, spilled.unless(fits, to), select(fits, row_step, width), pixel, last_mask)
     with when(fits.equals(0)):
         copy_out(spilled, constant(width))
 
@@ -199,10 +216,11 @@ def store_pixels(
             )
             done.value += count
 
-    fits = plane.equals(1) & (remaining >= width)
+    fits, mask = fitting(remaining, tile.vectors, tile.lanes)
+    fits &= plane.equals(1)
     if isinstance(tile, InMemory):
         tile = tile._replace(used=rows)
     else:
         fits &= rows.equals(tile.rows)
     to = y + pixel * p.y_pixel + first
-    store_tile(tile, finish, to, p.y_pixel, fits, copy_out, lambda row: minimum(pixel + row, end - 1))
+    store_tile(tile, finish, to, p.y_pixel, fits, copy_out, lambda row: minimum(pixel + row, end - 1), mask)

@@ -35,6 +35,7 @@ from nnops.cpu.convolution.epilogue_kernel import (
     InRegisters,
     clamped,
     finisher,
+    fitting,
     store_pixels,
     store_rows,
 )
@@ -79,7 +80,13 @@ def gemm(
             w + _next_slice(p, panel, slot, part) * width,
             width,
             (end - start + (pixels - 1)) // pixels,
-            level=2,
+            level=1 if vectors <= 2 else 2,  # a wide panel would flood the first
+        )
+        # If there is no other slice or panel to fetch, each tile fetches the input of the next.
+        is_lone = p.panels.equals(1) & p.slices.equals(1) & (pixel_step < depth * (2 * terms))
+        ahead = ahead._replace(
+            start=ahead.start.view(x_dtype).unless(is_lone, x + (start + pixels) * pixel_step),
+            step=select(is_lone, pixels * terms * x_dtype.itemsize, ahead.step),
         )
 
         def shared(rows: Sequence[Sequence[Value]], pixel: Value) -> list[list[Value]]:
@@ -91,7 +98,8 @@ def gemm(
             return finisher(p, activation, extras, exact, bias, first, y_dtype, (residual, first))
 
         # Plain tiles are whole, and go straight to the result. Checks would take a third of a shallow product's time.
-        is_plain = p.slices.equals(1) & p.plane.equals(1) & (first + width <= filters)
+        fits, mask = fitting(filters - first, vectors, lanes)
+        is_plain = p.slices.equals(1) & p.plane.equals(1) & fits
         whole, rest, y_pixel = (end - start) // pixels, (end - start) % pixels, p.y_pixel
         plain = select(is_plain, maximum(whole - select(rest > 0, 2, 0), 0), 0) * pixels
         finish_plain: Finish = (lambda row, pixel: row) if is_shared else finish()
@@ -106,6 +114,7 @@ def gemm(
                 y + pixel * y_pixel + first,
                 y_pixel,
                 lambda row: pixel + row,
+                None if is_shared else mask,
             )
 
         # The others leave their sums in memory, so that tiles of every height share one copy of the epilogue.

@@ -18,8 +18,8 @@ from nnops.cpu.convolution.plan import (
     TASK_COST,
     ConvolutionPlan,
     depends_on_size,
-    fetch_cycles,
     layout_cycles,
+    with_cold_weights,
 )
 from nnops.cpu.convolution.quantized import dense_operands, dense_tiles
 from nnops.cpu.convolution.tiles import Tile
@@ -92,9 +92,8 @@ def cycles(problem: Convolution, tile: Tile) -> float:
 def sized_cycles(problem: Convolution, tile: Tile) -> float:
     """For the whole layer. A small image leaves a tile partly empty, and waits for its weights."""
     share = _share_computed(problem)
-    fetching = fetch_cycles(problem.w.size * problem.sum_dtype().itemsize)
     arithmetic = round_up(problem.pixels, tile.pixels) * _product_cycles(problem, tile, share)
-    return max(arithmetic, share * fetching) + (0 if problem.keeps_weights else 2 * fetching)
+    return with_cold_weights(problem, arithmetic, share * problem.w.size * problem.sum_dtype().itemsize)
 
 
 class IndirectPlan(ConvolutionPlan):

@@ -173,9 +173,14 @@ def layout_cycles(problem: Convolution) -> float:
     return 0 if problem.plane == 1 else problem.x.shape[-1] / 2 + problem.filters
 
 
-def fetch_cycles(weight_bytes: int) -> float:
-    """To read weights once: from the shared cache or, if they are many, from main memory."""
-    return weight_bytes / (12 if weight_bytes <= 2**24 else 5)
+def overlapped(cycles: float, others: float) -> float:
+    """Of arithmetic and of fetching that run at once, though never perfectly."""
+    return max(cycles, others) + min(cycles, others) / 4
+
+
+def with_cold_weights(problem: Convolution, cycles: float, weight_bytes: float) -> float:
+    """A layer's cycles in use. Its weights are packed in each call, or else the network's others have evicted them."""
+    return overlapped(cycles, weight_bytes / 4) if problem.keeps_weights else cycles + weight_bytes / 4
 
 
 def depends_on_size(problem: Convolution) -> bool:

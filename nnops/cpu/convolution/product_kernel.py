@@ -65,7 +65,6 @@ class Sums:
         prefetch: Prefetch | None = None,
     ) -> None:
         """``sums[row] += inputs[row][k] * panel[k]`` for each k."""
-        times_plus = Value.times_plus if self._dot is None else partial(dot_plus, self._dot)
         if self._dot is not None:
             inputs = [source.view(self._dtype) for source in inputs]
         inputs = [source.pinned() for source in inputs]
@@ -74,12 +73,16 @@ class Sums:
         with loop(0, depth, unroll=unroll) as k:
             if prefetch is not None:
                 prefetch.fetch(k)
-            value = cache(lambda row: convert(inputs[row][k], self._dtype).broadcast(self._lanes))
-            weight = cache(lambda vector: (panel + k * self.width + vector * self._lanes).load(self._lanes))
-            for row, vector in self._order:
-                total = self._totals[row][vector]
-                total.value = times_plus(value(row), weight(vector), total.value)
-            keep_order()
+            self.add_term([source + k for source in inputs], panel + k * self.width)
+
+    def add_term(self, inputs: Sequence[Pointer], weights: Pointer) -> None:
+        times_plus = Value.times_plus if self._dot is None else partial(dot_plus, self._dot)
+        value = cache(lambda row: convert(inputs[row].load(), self._dtype).broadcast(self._lanes))
+        weight = cache(lambda vector: (weights + vector * self._lanes).load(self._lanes))
+        for row, vector in self._order:
+            total = self._totals[row][vector]
+            total.value = times_plus(value(row), weight(vector), total.value)
+        keep_order()
 
     def load(self, source: Pointer, row_step: Value) -> None:
         for row, totals in enumerate(self._totals):

@@ -78,7 +78,13 @@ class BandedPlan(SeparablePlan):
         kernels, filtering = (expand, self._depthwise.kernel, project), self._depthwise.kernel.sizes
         sizes = [
             expand.sizes | dict(by_panel=0),
-            filtering | dict(band=filtering["across"], part=filtering["filters"], parts=1),
+            filtering
+            | dict(
+                band=filtering["across"],
+                part=filtering["filters"],
+                parts=1,
+                fetches_ahead=len(self._products) == 1,
+            ),
             project.sizes | dict(by_panel=0),
         ]
         stages = [
@@ -105,7 +111,9 @@ class BandedPlan(SeparablePlan):
 
 def _refusal(problem: Separable) -> str | None:
     products = [layer for layer in problem.layers if layer is not problem.depthwise]
-    if DEPTHWISE.refusal(problem.depthwise) or any(map(GEMM.refusal, products)):
+    # Other kernels are much faster for a layer that multiplies its channels, such as the first on a grey image.
+    multiplies = problem.depthwise.group_filters > problem.depthwise.group_channels
+    if multiplies or DEPTHWISE.refusal(problem.depthwise) or any(map(GEMM.refusal, products)):
         return "it takes a depthwise layer between pointwise ones"
     if any(
         layer.quants or layer.y.ndim != 4 or layer.plane > 1 or not pixel_step(layer.x)

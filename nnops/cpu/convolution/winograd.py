@@ -13,7 +13,7 @@ from nnops._core.convolution.problem import Convolution
 from nnops.cpu.convolution import indirect
 from nnops.cpu.convolution.dots import PAIRS, dot_for
 from nnops.cpu.convolution.indirect import IndirectPlan
-from nnops.cpu.convolution.plan import ConvolutionPlan, depends_on_size, layout_cycles
+from nnops.cpu.convolution.plan import ConvolutionPlan, depends_on_size, layout_cycles, with_cold_weights
 from nnops.cpu.convolution.quantized import dense_operands, dense_tiles
 from nnops.cpu.convolution.winograd_blocking import Config, Work, cycles_on_one_thread, schedule, tile_counts
 from nnops.cpu.runtime import target
@@ -33,8 +33,8 @@ def _costed_configs(problem: Convolution) -> list[tuple[float, Config, Work]]:
     for outputs in _shapes(problem):
         work = Work.of(problem, config := Config(outputs, kernel, tile))
         if work.most_tiles():
-            packing = 0 if problem.keeps_weights else 2 * work.fetching
-            found.append((cycles_on_one_thread(work) + packing, config, work))
+            cost = with_cold_weights(problem, cycles_on_one_thread(work), work.weight_bytes)
+            found.append((cost, config, work))
     return sorted(found)
 
 

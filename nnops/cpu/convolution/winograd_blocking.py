@@ -12,7 +12,7 @@ from typing import NamedTuple
 from nnops._base.operand import ceil_div
 from nnops._core.convolution import winograd
 from nnops._core.convolution.problem import Convolution
-from nnops.cpu.convolution.plan import fetch_cycles
+from nnops.cpu.convolution.plan import overlapped
 from nnops.cpu.convolution.tiles import Tile
 from nnops.cpu.runtime.memory import CACHE_LINE
 from nnops.cpu.runtime.tasks import HAND_OFF, threads_for
@@ -21,7 +21,8 @@ _SCRATCH_BYTES = 2**20 - 2**16  # for each thread
 # Of a block's transformed input, unless that leaves too few tiles to share the weights.
 _TRANSFORMED_BYTES = 2**18
 _GROUP_FILTERS = 32
-_SHARING_RATE = 6  # bytes in a cycle that a core writes to shared memory, or reads from it
+# Bytes in a cycle: of weights from the shared cache, and of what one core writes and another reads.
+_FETCH_RATE, _SHARING_RATE = 12, 6
 
 
 class Config(NamedTuple):
@@ -97,8 +98,9 @@ class Work(NamedTuple):
         return self.input_cycles + self.product_cycles + self.output_cycles
 
     @property
-    def fetching(self) -> float:
-        return fetch_cycles(self.points * self.terms * self.filters * self.itemsize)
+    def weight_bytes(self) -> float:
+        """Those that are read."""
+        return self.share * self.points * self.terms * self.filters * self.itemsize
 
     def rows(self, block: int) -> int:
         """Those that a block's register tiles touch. The smallest tile has two fewer than the largest."""
@@ -130,8 +132,7 @@ class Work(NamedTuple):
 
     def multiplying(self, block: int) -> float:
         """The cycles of one block's products with all the weights, which are fetched meanwhile."""
-        arithmetic, fetching = self.rows(block) * self.product_cycles, self.share * self.fetching
-        return max(arithmetic, fetching) + min(arithmetic, fetching) / 4
+        return overlapped(self.rows(block) * self.product_cycles, self.weight_bytes / _FETCH_RATE)
 
 
 class Schedule(NamedTuple):

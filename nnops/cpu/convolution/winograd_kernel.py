@@ -171,7 +171,8 @@ class _Steps:
     def _sums_of(self, group: Value) -> Pointer:
         """Phases keep the sums of every group."""
         p = self._p
-        return self._sums + group * p.is_phased * p.points * p.sums_plane
+        sums: Pointer = self._sums + group * p.is_phased * p.points * p.sums_plane
+        return sums
 
     def transform_input(self, tile: Value, slot: Value) -> None:
         """`slot` is the tile's place in its block."""
