@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,7 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
         if row is not None and _varies(row) and is_known(row) and row.dtype == dtype
     }
     arrays = [x for i, x in enumerate(operands) if x is not None and i not in scalars and i not in vectors]
-    residuals = [*problem.sorted_inputs(conv.inputs)[2], *arrays][:1]
+    residuals: list[Any] = [*problem.sorted_inputs(conv.inputs)[2], *arrays][:1]
     is_residual = problem.plane == 1 and all(
         type(x) is Strided
         and x.dtype == dtype

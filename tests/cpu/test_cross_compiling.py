@@ -25,7 +25,7 @@ LAYERS = {
     "three vectors": (64, (3, 1, 1, 64), dict(algorithm="gemm")),
     "five vectors": (64, (5, 1, 1, 64), dict(algorithm="gemm")),
     "winograd": (64, (64, 3, 3, 64), {}),
-    "depthwise": (64, (64, 3, 3, 1), dict(groups=64)),
+    "depthwise": (64, (64, 5, 3, 1), dict(groups=64)),
     "planar": (1, (1, 5, 5, 1), {}),
 }
 PRODUCT = re.compile(r"\b(vfmadd\w+ps|mulps|fmla)\b")

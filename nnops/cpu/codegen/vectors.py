@@ -20,7 +20,7 @@ from numba.core import cgutils
 from nnops._base.dtypes import DType, bool_, float16, int32, int64, uint8
 from nnops.cpu.codegen.frontend import Primitive, Sizes, lowered
 from nnops.cpu.runtime.compiler import STOP
-from nnops.cpu.runtime.target import Target
+from nnops.cpu.runtime.target import Target, described
 
 Number: TypeAlias = "Value | int | float"
 
@@ -177,6 +177,15 @@ class Value:
     def lane(self, index: int) -> "Value":
         return Value(builder().extract_element(self.raw, _I32(index)), self.dtype)
 
+    def settled(self) -> "Value":
+        """The same vector, computed by now. LLVM would put off each sum until it is stored, and spill its terms."""
+        host, kind = target(), self.raw.type
+        register_bytes = described(host.triple, host.cpu, host.features).vector_bytes
+        if not (host.is_x86 or host.is_arm) or self.lanes * self.dtype.itemsize != register_bytes:
+            return self
+        register = "=w,0" if host.is_arm else "=v,0" if register_bytes == 64 else "=x,0"
+        return Value(builder().asm(ir.FunctionType(kind, [kind]), "", register, [self.raw], True), self.dtype)
+
     def times_plus(self, factor: Number, addend: Number) -> "Value":
         return self.call("fmuladd", factor, addend) if self.dtype.kind == "f" else self * factor + addend
 
@@ -238,7 +247,7 @@ class Pointer:
         return Pointer(Value(builder().select(condition.raw, other._raw, self._raw), int64), self.dtype)
 
     def pinned(self) -> "Pointer":
-        """The same address in a register of its own. LLVM would derive it from its neighbours anew in each iteration."""
+        """The same address in a register of its own. LLVM would derive it from another in each iteration."""
         raw = builder().asm(ir.FunctionType(_POINTER, [_POINTER]), "", "=r,0", [self._raw], side_effect=False)
         raw.attributes.add("readnone")
         return Pointer(Value(raw, int64), self.dtype)

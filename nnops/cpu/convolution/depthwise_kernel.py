@@ -34,7 +34,7 @@ from nnops.cpu.codegen.vectors import (
     stack,
     when,
 )
-from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, finisher
+from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, activated, finisher
 from nnops.cpu.convolution.quantized import Exact
 from nnops.cpu.runtime.memory import CACHE_LINE
 
@@ -92,6 +92,8 @@ class _Tile:
         self.top = strip.row * p.rows_stride - p.rows_before
         self.left = column * p.columns_stride - p.columns_before
         self.rows, self._columns = strip.rows, columns
+        self._usual_offsets = self._column_offsets(p.y_filter.equals(1))
+        self._starts_at_bias = c.exact is None and c.extras == NO_EXTRAS
         self.skips_padding = c.exact is None  # a quantized layer's padding is not zero
 
     def input_slice(self, tap: Value) -> tuple[Pointer, Value]:
@@ -109,8 +111,11 @@ class _Tile:
         """Of a line of input, whose `width` is zero if it is padding."""
         return self._zeros.unless(column.below(width), line + column * self.p.pixel_step)
 
-    def new_sums(self) -> Sums:
-        return [Variable(constant(0, self.dtype, self.c.lanes)) for _ in range(self.c.columns)]
+    def new_sums(self, first: Value) -> Sums:
+        """`first` is the channel in the first lane."""
+        lanes = self.c.lanes
+        start = (self._bias + first).load(lanes) if self._starts_at_bias else constant(0, self.dtype, lanes)
+        return [Variable(start) for _ in range(self.c.columns)]
 
     @contextlib.contextmanager
     def rounds(self, rows: Sequence[Sums], block: Value, taps: "Value | int") -> Iterator[Pointer]:
@@ -124,6 +129,10 @@ class _Tile:
                 total.value = total.value.shuffle([i - i % group + (i + 1) % group for i in range(lanes)])
             yield self.w + (block * group + turn * lanes) * taps
 
+    def _column_offsets(self, fits: Value) -> list[Value]:
+        step = select(fits, self._y_column, self.c.lanes)
+        return [constant(0), *(minimum(self._columns - 1, j) * step for j in range(1, self.c.columns))]
+
     def store(self, sums: Sequence[Sums], row: "Value | int", first: Value, is_tail: bool = False) -> None:
         """Rows of sums, from this `row` of the tile on. `first` is the channel in the first lane.
 
@@ -136,12 +145,16 @@ class _Tile:
         fits, width = p.y_filter.equals(1) & channels.equals(c.lanes), c.columns * c.lanes
         spilled, rows = stack(c.y_dtype, len(sums) * width), minimum(self.rows, len(sums))
         start, row_step = spilled.unless(fits, to), select(fits, self.y_row, width)
-        step = select(fits, self._y_column, c.lanes)
-        finish = finisher(p, c.activation, c.extras, c.exact, self._bias, first, c.y_dtype)
-        for i, j in reversed(list(itertools.product(range(len(sums)), range(c.columns)))):
+        offsets = self._column_offsets(fits) if is_tail or c.has_multiplier else self._usual_offsets
+        finish = (
+            activated(p, c.activation, c.y_dtype)
+            if self._starts_at_bias
+            else finisher(p, c.activation, c.extras, c.exact, self._bias, first, c.y_dtype)
+        )
+        for i in reversed(range(len(sums))):
             line = start + minimum(rows - 1, i) * row_step if i else start
-            place = line + minimum(self._columns - 1, j) * step if j else line
-            place.store(finish([sums[i][j].value], constant(0))[0])
+            for total, offset in zip(sums[i][::-1], offsets[::-1], strict=True):
+                (line + offset).store(finish([total.value], constant(0))[0])
         with when(fits.equals(0)), loop(0, rows) as down:
             source, steps = spilled + down * width, (self._y_column, p.y_filter)
             size = self._columns, channels
@@ -169,7 +182,7 @@ def _tap_by_tap(tile: _Tile, block: Value, first: Value, load: Load, is_tail: bo
                     add_tap(sums, weights, lambda column: tile.pixel(line, width, left + stride * column))
 
     with loop(0, tile.rows) as row:
-        sums, top = tile.new_sums(), tile.top + row * p.rows_stride * c.spacing(p.rows_dilation)
+        sums, top = tile.new_sums(first), tile.top + row * p.rows_stride * c.spacing(p.rows_dilation)
         taps = p.slices_kernel * p.rows_kernel * p.columns_kernel
         with tile.rounds([sums], block, taps) as weights, loop(0, p.slices_kernel) as k:
             origin, height = tile.input_slice(k)
@@ -221,7 +234,7 @@ class _Sliding:
                 for base, pixels in ahead:
                     for offset in range(0, pixels * c.lanes, CACHE_LINE // base.dtype.itemsize):
                         (base + block * pixels + offset).prefetch()
-            tile.store(self._sum_block(block, first + shift, rows_inside), 0, first)
+            tile.store(self._sum_block(block, first, shift, rows_inside), 0, first)
 
     def _update_table(self, table_left: Variable) -> Value:
         """Returns what to add to its addresses. Away from the padding, an earlier tile's table serves again.
@@ -269,11 +282,13 @@ class _Sliding:
             (tile.y_line + (tile.y_row * i + p.y_column * column), c.columns) for i in range(c.rows)
         ]
 
-    def _sum_block(self, block: Value, offset: Value, inside: tuple[Value, Value] | None) -> list[Sums]:
+    def _sum_block(
+        self, block: Value, first: Value, shift: Value, inside: tuple[Value, Value] | None
+    ) -> list[Sums]:
         """The rows of input come in runs that the same rows of output use. Each run is one loop."""
         tile, lanes, area = self._tile, self._tile.c.lanes, self._height * self._width
         tops = [row * self._row_stride for row in range(tile.c.rows)]
-        sums = [tile.new_sums() for _ in tops]
+        sums = [tile.new_sums(first) for _ in tops]
         with tile.rounds(sums, block, self._slices * area) as weights, loop(0, self._slices) as k:
             for start, stop in itertools.pairwise(sorted({*tops, *(top + self._height for top in tops)})):
                 rows = (
@@ -287,7 +302,7 @@ class _Sliding:
                         for row, top in zip(sums, tops, strict=True)
                         if top <= start < top + self._height
                     ]
-                    self._add_line(self._table + (k * self._reach + i) * self._span, offset, users)
+                    self._add_line(self._table + (k * self._reach + i) * self._span, first + shift, users)
         return sums
 
     def _add_line(self, addresses: Pointer, offset: Value, users: Sequence[tuple[Sums, Pointer]]) -> None:
@@ -304,6 +319,8 @@ class _Sliding:
         for tap, user, column in terms:
             total = users[user][0][column]
             total.value = value(column * self._stride + tap).times_plus(weight(user, tap), total.value)
+        for total in itertools.chain(*(sums for sums, _ in users)):
+            total.value = total.value.settled()
 
 
 def _convolve(tile: _Tile, start: Value, stop: Value, table_left: Variable, column_ahead: Value) -> None:
