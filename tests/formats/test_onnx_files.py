@@ -220,7 +220,7 @@ def test_overlapping_external_tensors_cannot_multiply_a_small_file(folder):
 
 
 def test_all_that_is_lacking_is_listed_at_once(tmp_path):
-    inner = graph_of([node("Optional", ["x"], ["z"])], {}, [value("z")])
+    inner = graph_of([node("Unheard", ["x"], ["z"])], {}, [value("z")])
     nodes = [
         node("Mystery", ["x"], ["a"]),
         node("FusedConv", ["a"], ["b"], domain="com.example"),
@@ -235,7 +235,7 @@ def test_all_that_is_lacking_is_listed_at_once(tmp_path):
     model = model_of(nodes, X, [value("y")], {"pads": [0, 0]})
     assert refused(model, tmp_path, "lacks", nn.UnsupportedError).partition("lacks: ")[2] == (
         "Mystery, com.example.FusedConv, Pad (mode='mirror'), Relu (attribute 'slope'), Cast (dtype float8e5m2), "
-        "MaxPool (4 spatial axes), Optional, Gelu (in opset 19)"
+        "MaxPool (4 spatial axes), Unheard, Gelu (in opset 19)"
     )
     refused(one_node("Neg", [2], opset=999), tmp_path, "opset 999", nn.UnsupportedError)
     refused(
