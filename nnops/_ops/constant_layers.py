@@ -11,6 +11,7 @@ from nnops._core.backend import WeightedPlan
 from nnops._core.convolution.problem import MIN_CHANNELS_LAST, Convolution
 from nnops._core.convolution.requantization import QuantizedRule, without_scales
 from nnops._runtime.arena import WORTH_KEEPING, current_arena
+from nnops._runtime.choice import candidates
 from nnops._runtime.constants import Packed, address_of, memory_of, packed_once, packing_key
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import Rule, find_step, require_data, run
@@ -33,8 +34,8 @@ def _keeping_weights(operands: Sequence[Operand], rule: Rule, *options: Any) -> 
 
 
 def _planned_like(device: Device, problem: Convolution, step: Step) -> WeightedPlan:
-    (algorithm,) = (a for a in device._backend.algorithms[type(problem)] if a.name == step.algorithm)
-    plan = algorithm.plan(problem, step.config)
+    choices = (x for x in candidates(device, problem) if x.algorithm.name == step.algorithm)
+    plan = next(x.algorithm for x in choices if x.config == step.config).plan(problem, step.config)
     assert isinstance(plan, WeightedPlan)
     return plan
 

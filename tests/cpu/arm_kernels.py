@@ -27,6 +27,7 @@ from reference_convolutions import quantized
 from samples import SAMPLES
 
 import nnops as nn
+from nnops.cpu.convolution import dots
 from nnops.cpu.runtime import compiler
 
 ISA = os.environ["EXPECTED_ISA"]
@@ -129,11 +130,14 @@ QUANTIZED = {
     "gemm, in slices of the depth": (layer(4200, 30, side=1, size=(3, 3)), "int8", 0),
     "winograd, weights with a zero point": (layer(16, 30, algorithm="winograd"), "int8", 7),
     "depthwise": (LAYERS["depthwise"], "int8", 0),
+    "depthwise, by dot products": (layer(20, 20, groups=20), "int8", 0),
 }
 
 
 @pytest.mark.parametrize("name", QUANTIZED)
-def test_quantized_convolutions_are_exact(name):
+def test_quantized_convolutions_are_exact(name, monkeypatch):
+    if "dot products" in name:  # a CPU that lacks the instruction spells it out
+        monkeypatch.setattr(dots, "byte_dot", lambda host: dots.SIGNED_BYTES)
     (x_shape, w_shape, options), dtype, w_zero_point = QUANTIZED[name]
     x, w, bias = any_values(x_shape, dtype), any_values(w_shape, dtype), normal(w_shape[:1])
     x_quant, w_quant = (

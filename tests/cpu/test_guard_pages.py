@@ -17,9 +17,17 @@ from internals import checked_memory
 import nnops as nn
 from nnops._core.convolution.requantization import DYNAMIC
 from nnops._interop.quantized import with_quant
+from nnops.cpu.convolution import dots
 from nnops.cpu.runtime import compiler, pool
 
 pytestmark = pytest.mark.skipif(not HAS_MPROTECT, reason="no mprotect on this system")
+
+
+def by_dot_products(x, w):
+    """A host that lacks the instruction spells it out."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(dots, "byte_dot", lambda host, own=dots.byte_dot: own(host) or dots.MIXED_BYTES)
+        return nn.conv2d(x, w, padding=1, groups=w.shape[0], out_quant=QUANT).values
 
 
 def calls():
@@ -34,6 +42,7 @@ def calls():
     yield lambda: [nn.conv3d(photo, w[:, None, ..., :3].repeat(2, 1), padding=1)]
     yield lambda: [nn.conv2d(photo[0, ..., 0], w[0, ..., 0], padding=1)]
     yield lambda: [nn.conv2d(qx, qw, padding=1, out_quant=QUANT).values]
+    yield lambda: [by_dot_products(qx[..., :12], qw[:12, ..., :1])]
     yield lambda: [nn.conv2d(with_quant(nn.asarray(x), DYNAMIC), qw, padding=1)]
     yield lambda: [nn.space_to_batch_nd(photo.transpose(0, 3, 1, 2).copy(), (2, 2), layout="NCHW")]
     taps, tall = normal((3, 3, 18)), normal((1, 8 * nn.get_num_threads() + 40, 61, 18))

@@ -8,7 +8,7 @@ import pytest
 import reference
 from convolution_cases import NAMES, Case, random_case, with_each_algorithm
 from helpers import DATA, any_values, assert_close, assert_equal, in_layout, normal, poisoned, positive, put
-from internals import pretending
+from internals import checked_memory, pretending
 from reference_convolutions import quantized
 
 import nnops as nn
@@ -122,6 +122,27 @@ def test_winograd_on_integers_is_exact(machine, dtype, layout):
                 nn.ArraySpec((n, 3, 3, channels), dtype, quant=q) for n, q in ((1, x_quant), (21, w_quant))
             )
             assert not nn.validate(nn.conv2d, *specs, algorithm="winograd")
+
+
+@pytest.mark.parametrize(("window", "channels"), [((3, 3), 192), ((5, 2), 68)], ids=str)
+def test_depthwise_layers_by_dot_products(window, channels, monkeypatch):
+    monkeypatch.setattr(dots, "byte_dot", lambda host, own=dots.byte_dot: own(host) or dots.MIXED_BYTES)
+    monkeypatch.setattr(nn.Device("cpu"), "_plans", type(nn.Device("cpu")._plans)())
+    w, w_quant, bias = any_values((channels, *window, 1), "int8"), per_channel(channels), normal((channels,))
+    for dtype, size, stride, dilation, padding in [
+        ("uint8", (4, 70), (1, 1), (1, 1), ((2, 1), (1, 1))),
+        ("int8", (9, 67), (2, 2), (1, 1), ((0, 1), (0, 1))),
+        ("uint8", (3, 2), (1, 3), (2, 4), ((5, 4), (90, 7))),
+    ]:
+        x, x_quant = any_values((2, *size, channels), dtype), nn.Quantization(0.02, 101, dtype=dtype)
+        options = dict(stride=stride, dilation=dilation, padding=padding, groups=channels)
+        exact = partial(quantized, partial(reference.conv2d, **options), x, x_quant, w, w_quant, bias)
+        operands, out_quant = (on("cpu", x, x_quant), on("cpu", w, w_quant), bias), fitting(exact())
+        expected = exact(out_quant)
+        with checked_memory():
+            assert_equal(nn.conv2d(*operands, out_quant=out_quant, **options).values, expected)
+        assert "dot products" in nn.explain(nn.conv2d, *operands, out_quant=out_quant, **options).tile
+    assert_close(nn.conv2d(*operands, **options), exact(), np.float32)
 
 
 @pytest.mark.parametrize("machine", ["avx512", "portable"])

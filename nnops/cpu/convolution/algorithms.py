@@ -3,12 +3,22 @@
 from nnops._core.backend import Algorithms
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.separable import Separable
-from nnops.cpu.convolution import depthwise, gemm, indirect, patches, planar, separable, winograd
+from nnops.cpu.convolution import (
+    byte_depthwise,
+    depthwise,
+    gemm,
+    indirect,
+    patches,
+    planar,
+    separable,
+    winograd,
+)
 
 ALGORITHMS: Algorithms = {
     Convolution: (
         gemm.GEMM,
         winograd.WINOGRAD,
+        byte_depthwise.BYTE_DEPTHWISE,
         depthwise.DEPTHWISE,
         planar.PLANAR,
         indirect.INDIRECT,
