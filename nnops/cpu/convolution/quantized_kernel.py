@@ -11,7 +11,16 @@ from typing import Any, TypeAlias
 from nnops._base.dtypes import DType, extremes, float32, float64, int16, int32, int64
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.functions import convert, evaluate, maximum, minimum
-from nnops.cpu.codegen.vectors import Pointer, Value, builder, lane_numbers, llvm_type
+from nnops.cpu.codegen.vectors import (
+    Pointer,
+    Value,
+    builder,
+    call_llvm,
+    constant,
+    lane_numbers,
+    llvm_type,
+    target,
+)
 from nnops.cpu.convolution.quantized import EXPONENT_WORD, Rescale, half_lanes
 
 _ROUNDER = 1.5 * 2**52  # adding it rounds a float64 to a whole number, which is left in the low bits
@@ -76,20 +85,46 @@ def _steps(total: Value, terms: Terms, may_overflow: bool) -> Value:
     )
 
 
-def _saturated(steps: Value, zero_point: Value, dtype: DType) -> Value:
-    """Bytes narrow first, so that each further instruction serves twice as many."""
+def _packed(name: str, vectors: Sequence[Value], dtype: DType) -> list[Value]:
+    """x86 narrows two vectors into one, with saturation. It takes 16 bytes of each in turn."""
+    bits, packed = 8 * vectors[0].lanes * vectors[0].dtype.itemsize, []
+    full_name = f"x86.avx512.{name}.512" if bits == 512 else f"x86.avx2.{name}"
+    for first in range(0, len(vectors), 2):
+        a, b = vectors[first], vectors[min(first + 1, len(vectors) - 1)]
+        packed.append(Value(call_llvm(full_name, llvm_type(dtype, 2 * a.lanes), a.raw, b.raw), dtype))
+    return packed
+
+
+def _packed_bytes(steps: Value, lanes: int, zero_point: Value, dtype: DType) -> Value:
+    """Four vectors at a time. One permutation of the words then undoes the mixing."""
+    vectors = [steps.shuffle(range(first, first + lanes)) for first in range(0, steps.lanes, lanes)]
+    shorts = [x.call("sadd.sat", convert(zero_point, int16)) for x in _packed("packssdw", vectors, int16)]
+    order = [part * 4 + vector for vector in range(4) for part in range(lanes // 4)]
+    mixed = _packed("packuswb" if dtype.kind == "u" else "packsswb", shorts, dtype)
+    words = reduce(_joined, (_reinterpreted(x, int32).shuffle(order) for x in mixed))
+    return _reinterpreted(words.shuffle(range(steps.lanes // 4)), dtype)
+
+
+def _has_packs(lanes: int, dtype: DType) -> bool:
+    return dtype.itemsize == 1 and lanes in (8, 16) and target().has("avx2" if lanes == 8 else "avx512bw")
+
+
+def _saturated(steps: Value, lanes: int, zero_point: Value, dtype: DType) -> Value:
+    """`steps` are vectors of `lanes`, joined. Bytes narrow first, so that each further instruction serves more."""
+    if _has_packs(lanes, dtype):
+        return _packed_bytes(steps, lanes, zero_point, dtype)
     if dtype.itemsize == 1:
         short = convert(_clamped(steps, extremes(int16)), int16)
         return _clamped(short.call("sadd.sat", convert(zero_point, int16)), extremes(dtype))
     return _clamped(steps + zero_point, extremes(dtype))
 
 
-def _residual(p: Any, start: Pointer, channel: Value, lanes: int, is_masked: bool) -> Value:
-    """Not every target can mask bytes, so a residual's channels are whole words."""
-    if not is_masked:
+def load_channels(start: Pointer, lanes: int, remaining: Value | None) -> Value:
+    """No more than `remaining`, if that is given. Not every target can mask bytes, so they must be whole words."""
+    if remaining is None:
         return start.load(lanes)
     per_word = int32.itemsize // start.dtype.itemsize
-    mask = lane_numbers(lanes // per_word) * per_word < convert(p.residual_channels - channel, int32)
+    mask = lane_numbers(lanes // per_word) * per_word < convert(remaining, int32)
     return _reinterpreted(start.view(int32).load(lanes // per_word, mask), start.dtype)
 
 
@@ -108,27 +143,34 @@ def quantized_finisher(
     rows = [table + p.bias_row * row for row in range(3)]
     zero_point, residual_pixel = convert(p.y_zero_point, int32), p.residual_pixel
 
-    def residuals(pixel: Value, lanes: int, vectors: int) -> list[Value]:
+    def residuals(pixel: Value, lanes: int, vectors: int) -> list[list[Value]]:
+        """The residual's vectors, if there is one."""
         if residual is None or rescale.residual is None:
             return []
         start, channel = residual[0].view(rescale.residual) + pixel * residual_pixel, residual[1]
         channels = [channel + vector * lanes for vector in range(vectors)]
-        loaded = (_residual(p, start + at, at, lanes, rescale.is_masked) for at in channels)
-        return [reduce(_joined, (convert(value, int32) for value in loaded))]
+        ends = [p.residual_channels - at if rescale.is_masked else None for at in channels]
+        return [[load_channels(start + at, lanes, end) for at, end in zip(channels, ends, strict=True)]]
 
     def finish(row: Sequence[Value], pixel: Value) -> Sequence[Value]:
         lanes = row[0].lanes
         terms = [[start + vector * lanes for start in rows] for vector in range(len(row))]
         if rescale.saturates_to is None:
             reals = map(_dynamic if rescale.is_dynamic else _real, row, terms)
-            return [evaluate(formula, x, *parameters(lanes)) for x in reals]
+            operands = zip(reals, *residuals(pixel, lanes, len(row)), strict=True)
+            return [evaluate(formula, *own, *parameters(lanes)) for own in operands]
         steps = reduce(
             _joined, (_steps(*pair, rescale.may_overflow) for pair in zip(row, terms, strict=True))
         )
         if formula.op == "input":
-            return [convert(_saturated(steps, zero_point, rescale.saturates_to), dtype)]
+            return [convert(_saturated(steps, lanes, zero_point, rescale.saturates_to), dtype)]
         results = _clamped(steps + zero_point, extremes(rescale.saturates_to))
-        others = *residuals(pixel, lanes, len(row)), *parameters(steps.lanes)
-        return [convert(evaluate(formula, results, *others), dtype)]
+        others = (
+            reduce(_joined, (convert(x, int32) for x in own)) for own in residuals(pixel, lanes, len(row))
+        )
+        results = evaluate(formula, results, *others, *parameters(steps.lanes))
+        if _has_packs(lanes, dtype):
+            return [_packed_bytes(results, lanes, constant(0, int32), dtype)]
+        return [convert(results, dtype)]
 
     return finish
