@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnops._base.dtypes import bool_
+from nnops._base.dtypes import DType, bool_, float32
 from nnops._base.errors import UnsupportedError
 from nnops._base.tensor import Strided, Tensor, same_elements
 from nnops._core.convolution.epilogue import MAX_PARAMETERS, Epilogue
@@ -42,9 +42,15 @@ def _best_algorithm(conv: Node) -> object:
         return None
 
 
+def _working_dtype(conv: Node) -> DType:
+    """That of the epilogue. A quantized layer's sums have become float32 by then."""
+    problem = convolution_of(conv)
+    return float32 if problem.quants else problem.sum_dtype(conv.device._backend.has_float64)
+
+
 def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]) -> Node | None:
     problem, backend = convolution_of(conv), conv.device._backend
-    dtype, working = problem.result.dtype, problem.sum_dtype(backend.has_float64)
+    dtype, working = problem.result.dtype, _working_dtype(conv)
     rows = [None if x is None else per_filter(x) for x in operands]
     scalars = {i: row for i, row in enumerate(rows) if row is not None and is_known(row) and not _varies(row)}
     vectors = {
@@ -66,7 +72,11 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
     count = old.vectors + len(vectors)
     if (arrays and not is_residual) or count > _MAX_VECTORS:
         return None
-    if (count or arrays) and type(problem) is not Convolution:
+    if problem.quants is not None:
+        if count or (arrays and not (problem.is_pointwise and problem.groups == 1)):
+            return None
+        problem = replace(problem, quants=problem.quants._replace(residual=dtype if residuals else None))
+    elif (count or arrays) and type(problem) is not Convolution:
         return None
 
     # A scalar becomes one more parameter, unless it is NaN.
@@ -88,7 +98,7 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
     if not is_small(activation) or not backend.can_fuse(activation):
         return None
 
-    fused = conv
+    fused = replace(conv, problem=problem)
     if vectors:
         if (bias := bias_rows(conv)) is None:
             return None
@@ -98,7 +108,7 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
     x, weights, _ = convolution_of(fused).sorted_inputs(fused.inputs)
     with_epilogue = replace(convolution_of(fused), epilogue=replace(new, activation=activation))
     fused = replace(fused, problem=with_epilogue, inputs=[x, *weights, *residuals])
-    is_as_general = (count, new.has_residual) == (old.vectors, old.has_residual)
+    is_as_general = (count, new.has_residual) == (old.vectors, old.has_residual) and not problem.quants
     return fused if is_as_general or _best_algorithm(fused) is _best_algorithm(conv) else None
 
 
@@ -106,7 +116,7 @@ def _absorbed(conv: Node, node: Node, view: Strided) -> Node | None:
     """`node` is a map, which reads the convolution's result as `view`."""
     assert type(node.problem) is Map
     problem, expression, out = convolution_of(conv), node.problem.expression, node.out
-    dtype, working = problem.result.dtype, problem.sum_dtype(conv.device._backend.has_float64)
+    dtype, working = problem.result.dtype, _working_dtype(conv)
     keeps_order = is_whole(view) and is_alike(view, out) and min(steps(view), default=0) >= 0
     stays_float = all(
         n.dtype in (dtype, working) or (n.dtype == bool_ and n.args and n.op != "cast")
@@ -122,8 +132,8 @@ def _absorbed(conv: Node, node: Node, view: Strided) -> Node | None:
             return None
         else:
             operands.append(as_y)
-    ways = (way(conv, expression, operands) for way in (into_weights, into_bias, _into_kernel))
-    fused = next(filter(None, ways), None)
+    ways = [_into_kernel] if problem.quants else [into_weights, into_bias, _into_kernel]
+    fused = next(filter(None, (way(conv, expression, operands) for way in ways)), None)
     return fused and replace(
         fused, operator=joined_names(conv, node), outs=[out.viewed(problem.result, out.offset)]
     )
@@ -134,9 +144,7 @@ def absorb_maps(editor: Editor, node: Node) -> bool:
         return False
     sources = [(source, view) for view in node.inputs if (source := editor.private_source(view))]
     for conv, view in sorted(sources, key=lambda pair: -editor.order[pair[0]]):
-        is_float = (
-            isinstance(conv.problem, Convolution) and conv.problem.quants is None and view.dtype.kind == "f"
-        )
+        is_float = isinstance(conv.problem, Convolution) and view.dtype.kind == "f"
         if is_float and (fused := _absorbed(conv, node, view)):
             editor.become(node, fused, conv)
             return True

@@ -58,7 +58,7 @@ def absorb_padding(editor: Editor, node: Node) -> bool:
 
 def narrow_residual(editor: Editor, node: Node) -> bool:
     """A residual that was padded with channels of zeros is read as it was before."""
-    if type(problem := node.problem) is not Convolution or not problem.has_residual:
+    if type(problem := node.problem) is not Convolution or not problem.has_residual or problem.quants:
         return False
     pad = editor.source(residual := node.inputs[-1])
     if not pad or pad.rule is not rearrange.constant_padding or not _pads_alike(pad, problem):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import any_values, assert_close, assert_equal, normal, positive
+from internals import checked_memory
 from onnx import TensorProto
 from onnx_models import by_reference, load, model_of, node
 
@@ -118,6 +119,15 @@ def test_dynamic_layers_share_a_plan_but_not_their_scales(tmp_path):
     before = len(plans := nn.Device("cpu")._plans)
     model(normal((11, 70)))
     assert len(plans) - before <= 1
+
+
+def test_a_dynamic_product_takes_over_the_sum_with_a_residual(tmp_path):
+    b, x = Builder(), normal((9, 70))
+    operands = any_values((70, 70), "int8"), F(0.01), np.int8(0), normal((70,))
+    model = load(b.model(x, b("Add", dynamic_layer(b, "MatMulInteger", *operands), "x")), tmp_path)
+    with checked_memory():
+        assert_equal(model(x), dynamic_product(x, *operands) + x)
+    assert len(operators_of(model, x)) == 1
 
 
 def test_a_dynamic_product_on_opencl(cl, tmp_path):

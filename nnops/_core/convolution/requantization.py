@@ -34,7 +34,7 @@ class Quants(NamedTuple):
     """How a convolution's operands are quantized. Without `out`, the result is float32.
 
     On the CPU, the lowering may store bytes as int16, and may fuse a formula of integers into the epilogue. Its first
-    input is the quantized result, and all of its inputs arrive as int32.
+    input is the quantized result, and all of its inputs arrive as int32. A float32 result takes a formula of floats.
     """
 
     x: Quantization
