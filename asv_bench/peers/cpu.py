@@ -12,7 +12,18 @@ from benchmarks.layers import DENSE, DEPTHWISE, FILTERS, MORE_DENSE, REARRANGEME
 
 import nnops as nn
 
-from . import array_code, chart, convolutions, engines, models, networks, operators, processes, waiting
+from . import (
+    array_code,
+    attention,
+    chart,
+    convolutions,
+    engines,
+    models,
+    networks,
+    operators,
+    processes,
+    waiting,
+)
 from .method import channels_first, check, exact, microseconds, race, table
 
 LARGE = [layer for layer in DENSE if layer.flops(1) > 2e8]
@@ -217,6 +228,7 @@ SECTIONS = {
     "starting": waiting.starting, "changing": waiting.changing,
     "opencl": opencl, "processes": processes.report,
     "calls": array_code.single_calls, "programs": array_code.compiled_programs,
+    "attention": lambda: attention.report("cpu"),
     "operators": lambda: [operators.comparison("cpu")], "convolutions": lambda: convolutions.report("cpu"),
 }  # fmt: skip
 
