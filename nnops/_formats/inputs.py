@@ -10,6 +10,7 @@ from nnops._api.creation import asarray
 from nnops._api.host import host_view, is_pyopencl_array
 from nnops._base.array_like import ArrayLike
 from nnops._base.errors import DTypeError, ShapeError
+from nnops._base.operand import Shape
 from nnops._base.tensor import HostArray
 from nnops._interop.quantized import QuantizedArray
 from nnops._ops.spec import ArraySpec
@@ -17,7 +18,10 @@ from nnops._runtime.recording import recording
 
 
 def in_order(
-    specs: Mapping[str, ArraySpec], inputs: Sequence[Any], named: Mapping[str, Any]
+    specs: Mapping[str, ArraySpec],
+    aliases: Mapping[str, str],
+    inputs: Sequence[Any],
+    named: Mapping[str, Any],
 ) -> Sequence[Any]:
     if len(inputs) == len(specs) and not named and not (inputs and isinstance(inputs[0], Mapping)):
         return inputs
@@ -27,7 +31,8 @@ def in_order(
     if len(inputs) > len(specs):
         raise TypeError(f"the inputs are {list(specs)}, but {len(inputs)} were given")
     given = dict(zip(specs, inputs, strict=False))
-    for name, value in pairs:
+    for key, value in pairs:
+        name = aliases.get(key, key)
         if name not in specs:
             raise TypeError(f"there is no input {name!r}; the inputs are {list(specs)}")
         if name in given:
@@ -42,7 +47,7 @@ def plain(array: ArrayLike) -> ArrayLike:
     return array.values if isinstance(array, QuantizedArray) else array
 
 
-def as_input(name: str, spec: ArraySpec, value: ArrayLike) -> Array:
+def as_input(name: str, spec: ArraySpec, value: ArrayLike, any_batch: bool) -> Array:
     if isinstance(value, QuantizedArray) and value.quant != spec.quant:
         wanted = spec.quant or f"plain {spec.dtype}"
         raise DTypeError(f"input {name!r} must be {wanted}, but is quantized with {value.quant}")
@@ -51,13 +56,27 @@ def as_input(name: str, spec: ArraySpec, value: ArrayLike) -> Array:
         x = asarray(x) if is_pyopencl_array(x) else host_view(x)
     if x.dtype != spec.dtype:
         _require_castable(name, spec, x)
-    if x.shape != spec.shape and not spec._admits(x.shape):
+    if (
+        x.shape != spec.shape
+        and not spec._admits(x.shape)
+        and not (any_batch and _is_other_batch(spec, x.shape))
+    ):
         raise ShapeError(
             f"input {name!r} must have shape {spec.shape}, but has shape {x.shape}{_hint(spec, x)}"
         )
     if type(x) is Array and x._device is spec.device and x.dtype == spec.dtype:
         return x
     return asarray(x, dtype=spec.dtype, device=spec.device)
+
+
+def _is_other_batch(spec: ArraySpec, shape: Shape) -> bool:
+    """A vector is taken for a batch only if it was declared with one element."""
+    declared = spec.shape or ()
+    return (
+        (len(declared) > 1 or declared == (1,))
+        and bool(shape)
+        and spec._admits((declared[0] or 1, *shape[1:]))
+    )
 
 
 def _require_castable(name: str, spec: ArraySpec, x: Array | HostArray) -> None:

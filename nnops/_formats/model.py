@@ -113,10 +113,13 @@ class Model:
     @named
     def __call__(self, /, *inputs: ArrayLike, **named_inputs: ArrayLike) -> Any:
         specs = self._network.inputs
-        values = in_order(specs, inputs, named_inputs)
+        values = in_order(specs, self._network.aliases, inputs, named_inputs)
         if is_lazy(first := values[0] if values else None):
             return call_lazily(first, Model.__call__, (self, *inputs), named_inputs)
-        arrays = [as_input(name, specs[name], value) for name, value in zip(specs, values, strict=True)]
+        any_batch = self._kind == "tflite"  # as LiteRT's resizing allows
+        arrays = [
+            as_input(name, specs[name], value, any_batch) for name, value in zip(specs, values, strict=True)
+        ]
         tokens = model_precision.set(self._options.precision), model_draws.set(self._draws)
         try:
             with np.errstate(all="ignore"):  # NaN and infinity are results like any other, on every device
@@ -149,7 +152,7 @@ class Model:
         require_known_format("model", state, PICKLE_FORMAT)
         kind, device = state["kind"], state["device"]
         options = Options(**{name: state[name] for name in Options._fields if name in state})
-        self._set_up(kind, reader(kind).read(state["data"], None, device), device, options)
+        self._set_up(kind, reader(kind).read(state["data"], None, device, options.signature), device, options)
 
 
 def reader(kind: str) -> Any:
@@ -168,11 +171,11 @@ def read_model(source: Source, device: Device, options: Options) -> Model:
     def read() -> Network:
         device._backend.expect_model()
         # No name here holds the bytes, so that the reader can free them once it has parsed them.
-        network: Network = reader(kind).read(data(), file, device)
+        network: Network = reader(kind).read(data(), file, device, options.signature)
         return network
 
     with collector_paused():
-        network = read() if file is None else stored_or_read(file, device, read)
+        network = read() if file is None else stored_or_read(file, device, options.signature, read)
         return object.__new__(Model)._set_up(kind, network, device, options)
 
 
@@ -183,6 +186,7 @@ def load_model(
     device: DeviceLike | None = None,
     dtype: DTypeLike | None = None,
     precision: Precision = "default",
+    signature: str | None = None,
     seed: int | None = None,
 ) -> Model:
     """Read an ONNX or a TFLite network, which takes the extra of that name.
@@ -199,6 +203,9 @@ def load_model(
         file's dtypes, and what would overflow or lose accuracy stays float32.
     precision : {"default", "strict", "fast"}
         How much accuracy its layers may trade for speed, as for `conv2d`.
+    signature : str, optional
+        Picks one of a TFLite file's signatures, whose names `inputs` and `outputs` then have. By default the model
+        is the file's main graph.
     seed : int, optional
         Fixes the draws of its random operators. Each call still draws new numbers.
 
@@ -209,5 +216,5 @@ def load_model(
     ValueError
         If the file is damaged, or is no model.
     """
-    home, options = chosen_device(device), checked_options(precision, dtype, None, seed)
+    home, options = chosen_device(device), checked_options(precision, dtype, signature, seed)
     return read_model(source_of(path), home, options)

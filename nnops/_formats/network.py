@@ -1,6 +1,6 @@
 """What a reader makes of a file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from nnops._graph.operators.executor import ExecutableCache
@@ -14,4 +14,5 @@ class Network(NamedTuple):
     graph: Graph
     serialized: Callable[[], bytes]  # a file that needs no other
     has_other_files: bool = False  # whether some of it came from files that the model's own names
+    aliases: Mapping[str, str] = {}  # other names for its inputs
     executable: ExecutableCache | None = None

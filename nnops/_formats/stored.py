@@ -144,22 +144,22 @@ class _Pieces:
 def _network(content: bytes, file: BinaryIO, size: int, key: bytes) -> Network:
     places, pickled = pickle.loads(content)
     pieces = _Pieces(file, size, places, key)
-    inputs, outputs, graph = pieces.unpickled(places, pickled)
-    return Network(inputs, outputs, graph, pieces.joined, executable=pieces.executable)
+    inputs, outputs, graph, aliases = pieces.unpickled(places, pickled)
+    return Network(inputs, outputs, graph, pieces.joined, aliases=aliases, executable=pieces.executable)
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
     return status.st_size, status.st_ino, status.st_mtime_ns
 
 
-def stored_or_read(path: Path, device: Device, read: Callable[[], Network]) -> Network:
+def stored_or_read(path: Path, device: Device, signature: str | None, read: Callable[[], Network]) -> Network:
     """`read` reads the file at `path`, for `device`. Its result is used as it is only if it can't be stored."""
     if not path.is_file():  # a pipe can be read only once
         return read()
     with path.open("rb") as file:
         version, digest = _version(os.fstat(file.fileno())), hashlib.file_digest(file, "sha256").digest()
         # A pickle calls the default OpenCL device "cl", whatever its number.
-        target = path.suffix.lower(), portable_name(device), device._backend.has_float64
+        target = path.suffix.lower(), signature, portable_name(device), device._backend.has_float64
         key = _code_digest() + digest + repr(target).encode()
         entry = Entry("models", "graph", key, _MAX_ENTRIES)
         if (content := entry.read()) is None:
@@ -167,7 +167,9 @@ def stored_or_read(path: Path, device: Device, read: Callable[[], Network]) -> N
             if network.has_other_files:
                 return network
             file.seek(0)
-            content = _pickled((network.inputs, network.outputs, network.graph), _Finder(file.read()).find)
+            content = _pickled(
+                (network.inputs, network.outputs, network.graph, network.aliases), _Finder(file.read()).find
+            )
             if content is None or _version(path.stat()) != version:
                 return network
             entry.offer(content)

@@ -21,6 +21,7 @@ from tflite_writer import (
 )
 
 import nnops as nn
+from nnops._formats.tflite.control import CONTROL
 from nnops._formats.tflite.evaluation import TRANSLATIONS
 from nnops._formats.tflite.options import DETECTION
 
@@ -28,6 +29,7 @@ from nnops._formats.tflite.options import DETECTION
 FLOAT_ONLY = {
     *(
         "ADD_N",
+        "SVDF",
         "ATAN2",
         "BUCKETIZE",
         "CEIL",
@@ -179,7 +181,9 @@ def test_every_translation_has_a_case():
 def test_the_manual_lists_every_operator():
     manual = (ROOT / "docs" / "models.md").read_text(encoding="utf-8")
     table = manual.split("## TFLite")[1].split("| family |")[1].split("\n\n")[0]
-    assert set(re.findall(r"\b[A-Z][A-Z0-9_]+\b", table)) == set(filter(str.isupper, TRANSLATIONS))
+    assert set(re.findall(r"\b[A-Z][A-Z0-9_]+\b", table)) == set(
+        filter(str.isupper, [*TRANSLATIONS, *CONTROL])
+    )
 
 
 @each(CASES)

@@ -266,6 +266,11 @@ def lstm_weights(seed=0, input_gate=True):
 
 
 def recurrent():
+    yield Case(
+        "SVDF",
+        [MATRIX, weights(6, 8), weights(6, 4), weights(3), state(5, 24)],
+        options("SVDF", rank=2, fused_activation_function=RELU),
+    )
     for time_major, batch in [(False, 7), (True, 6)]:
         inputs = [X[0], *lstm_weights(0, time_major), state(batch, 5), state(batch, 5)]
         flags = dict(time_major=time_major, cell_clip=0.5 * time_major)

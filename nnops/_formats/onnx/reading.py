@@ -12,7 +12,9 @@ from nnops._formats.onnx.weights import Weights
 from nnops._runtime.devices import Device
 
 
-def read(data: bytes, file: Path | None, device: Device) -> Network:
+def read(data: bytes, file: Path | None, device: Device, signature: str | None) -> Network:
+    if signature is not None:
+        raise ValueError(f"only a TFLite model has signatures, but this is ONNX and signature={signature!r}")
     # A parsed message keeps all its memory until it goes, so each copy of the weights is dropped in turn.
     model = parsed(data)
     del data

@@ -36,7 +36,6 @@ _UNARY: dict[str, Callable[[Any], Any]] = dict(
     HARD_SWISH=nn.hard_swish, IMAG=nn.imag, LOG=nn.log, LOGICAL_NOT=nn.logical_not, LOGISTIC=nn.sigmoid,
     NEG=nn.negative, REAL=nn.real, ROUND=nn.round, SIGN=nn.sign, SIN=nn.sin, SQRT=nn.sqrt, SQUARE=nn.square,
     TANH=nn.tanh,
-    QUANTIZE=lambda x: x,
     RELU=lambda x: clamped(x, "RELU"),
     RELU6=lambda x: clamped(x, "RELU6"),
     RELU_N1_TO_1=lambda x: clamped(x, "RELU_N1_TO_1"),
@@ -91,6 +90,16 @@ def add(a: Any, b: Any, *, activation: str = "NONE", out_quant: Quant) -> Any:
 @translates("ADD_N")
 def add_n(first: Any, *rest: Any) -> Any:
     return functools.reduce(nn.add, rest, first)
+
+
+@translates("QUANTIZE")
+def quantize(x: Any, *, first: Tensor, out: Tensor) -> Any:
+    """Real numbers are quantized as any result is. Only int32 has to be spelled out, on either side."""
+    if first.int32_steps is not None:
+        x = (nn.astype(x, nn.float32) - first.int32_steps[1]) * first.int32_steps[0]
+    if out.int32_steps is None:
+        return x
+    return cast(nn.round(x / out.int32_steps[0]) + out.int32_steps[1], out=out)
 
 
 @translates("DEQUANTIZE")

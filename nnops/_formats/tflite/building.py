@@ -14,6 +14,7 @@ import nnops as nn
 from nnops._base.errors import ValuesNeededError
 from nnops._base.operand import Shape
 from nnops._formats.dry_run import DryRun, try_made_up_values
+from nnops._formats.tflite.control import CONTROL, require_fitting_subgraphs
 from nnops._formats.tflite.evaluation import Evaluation, dequantized, require_well_formed
 from nnops._formats.tflite.kinds import describe, quantizing
 from nnops._formats.tflite.registry import TRANSLATIONS, Takes
@@ -32,14 +33,17 @@ def _value_of(tensor: Tensor, is_input: bool) -> Value:
         return Value(tensor.dtype, sizes, tensor.quant)
     if tensor.values is None and not tensor.is_state:
         return Value(tensor.dtype, None, tensor.quant)
-    data = (
-        np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape) if tensor.values is None else tensor.values
-    )
+    zero = np.ravel(tensor.quant.zero_point if tensor.quant else 0)[0].astype(tensor.dtype)
+    data = np.broadcast_to(zero, tensor.shape) if tensor.values is None else tensor.values
     return Value(tensor.dtype, tensor.shape, tensor.quant, is_constant=True, data=data)
 
 
+def _invalid(position: int, operator: Operator, error: Exception) -> ValueError:
+    return ValueError(f"the model's operator {position}, {operator.name}, is invalid: {reason_for(error)}")
+
+
 class _Builder:
-    def __init__(self, subgraph: Subgraph, device: nn.Device) -> None:
+    def __init__(self, subgraph: Subgraph, device: nn.Device, is_inner: bool = False) -> None:
         self._subgraph, self._device, tensors = subgraph, device, subgraph.tensors
         self.values = {
             index: _value_of(tensor, index in subgraph.inputs) for index, tensor in tensors.items()
@@ -51,13 +55,55 @@ class _Builder:
         self.facts: dict[Value, Any] = {x: x.data for x in self.values.values() if x.is_constant}
         self.facts |= {self.values[i]: self._stand_in(tensors[i].shape, tensors[i].dtype) for i in inputs}
         # The sizes that stand for symbolic ones are just 1, and needn't fit, unless only the batch is symbolic.
-        self._shapes_are_real = all(tensors[i].symbolic in ((), (0,)) for i in inputs)
+        self._shapes_are_real = not is_inner and all(tensors[i].symbolic in ((), (0,)) for i in inputs)
+        for x in (self.values[i] for i in inputs if is_inner):  # a caller may pass any sizes
+            x.shape = (None,) * len(x.shape or ())
         self._reals: dict[Value, Value] = {}
 
     def _stand_in(self, shape: Shape, dtype: Any) -> Any:
         return stand_in(nn.ArraySpec(shape, dtype, self._device))
 
-    def add(self, position: int, operator: Operator) -> None:
+    def graph(self) -> Graph | None:
+        """None if anything is `refused`."""
+        for position, operator in enumerate(self._subgraph.operators):
+            (self._add_control if operator.name in CONTROL else self._add)(position, operator)
+        if self.refused:
+            return None
+        inputs, outputs = (
+            [self.values[i] for i in side] for side in (self._subgraph.inputs, self._subgraph.outputs)
+        )
+        return Graph(inputs, self.nodes, outputs)
+
+    def _add_control(self, position: int, operator: Operator) -> None:
+        graphs: dict[str, Any] = {}
+        for name, subgraph in operator.subgraphs.items():
+            graphs[name] = (inner := _Builder(subgraph, self._device, is_inner=True)).graph()
+            self.refused = list(dict.fromkeys(self.refused + inner.refused))
+        self._shapes_are_real = False
+        self._leave_open(operator)
+        if self.refused:
+            return
+        try:
+            require_fitting_subgraphs(self._subgraph, operator)
+        except ValueError as error:
+            raise _invalid(position, operator, error) from None
+        inputs, outputs = (
+            [self.values[i or 0] for i in side] for side in (operator.inputs, operator.outputs)
+        )
+        name, function = self._subgraph.tensors[operator.outputs[0]].name[:120], CONTROL[operator.name]
+        label, passing = f"{operator.name} node {name!r}", [Passing.AS_IT_IS] * len(inputs)
+        self.nodes.append(
+            Node(name, label, operator.name.lower(), function, inputs, passing, outputs, graphs=graphs)
+        )
+
+    def _leave_open(self, operator: Operator, shapes: Sequence[Shape] = ()) -> None:
+        """For results that could not be tried. Later nodes are tried on `shapes`, or else on the file's."""
+        known, tensors = dict(zip(operator.outputs, shapes, strict=False)), self._subgraph.tensors
+        for i in filter(tensors.__contains__, operator.outputs):
+            self.values[i] = value = Value(tensors[i].dtype, None, tensors[i].quant)
+            self.facts[value] = self._stand_in(known.get(i, tensors[i].shape), value.dtype)
+
+    def _add(self, position: int, operator: Operator) -> None:
         translation, tensors = TRANSLATIONS.get(operator.name), self._subgraph.tensors
         reasons = [operator.name] if translation is None else translation.refused_options(operator)
         node, results, shapes = None, None, list[Shape]()
@@ -76,9 +122,7 @@ class _Builder:
         except MISFITS as error:
             is_certain = self._shapes_are_real or node is None or isinstance(error, nn.DTypeError)
             if is_certain and not self.refused:
-                raise ValueError(
-                    f"the model's operator {position}, {operator.name}, is invalid: {reason_for(error)}"
-                ) from None
+                raise _invalid(position, operator, error) from None
         self.refused += reasons
         if node is not None:
             self.nodes.append(node)
@@ -86,10 +130,7 @@ class _Builder:
         if node is not None and results is not None:
             self._learn(node, results)
             return
-        known = dict(zip(operator.outputs, shapes, strict=False))
-        for i in filter(tensors.__contains__, operator.outputs):
-            self.values[i] = value = Value(tensors[i].dtype, None, tensors[i].quant)
-            self.facts[value] = self._stand_in(known.get(i, tensors[i].shape), value.dtype)
+        self._leave_open(operator, shapes)
         if node is not None:
             node.outputs = [self.values[i] for i in operator.outputs]
 
@@ -158,13 +199,8 @@ class _Builder:
 def build(subgraph: Subgraph, device: nn.Device) -> tuple[Graph, list[Shape]]:
     """The graph, and the shapes of its outputs for the sizes that the file gives its inputs."""
     with nn.default_device(device), np.errstate(all="ignore"), recording_to(DryRun()):
-        builder = _Builder(subgraph, device)
-        for position, operator in enumerate(subgraph.operators):
-            builder.add(position, operator)
-    if builder.refused:
+        graph = (builder := _Builder(subgraph, device)).graph()
+    if graph is None:
         listed = "; ".join(sorted(set(builder.refused)))
         raise nn.UnsupportedError(f"nnops can't run this model, which uses: {listed}")
-    inputs, outputs = (
-        [builder.values[index] for index in side] for side in (subgraph.inputs, subgraph.outputs)
-    )
-    return Graph(inputs, builder.nodes, outputs), [builder.facts[value].shape for value in outputs]
+    return graph, [builder.facts[value].shape for value in graph.outputs]

@@ -47,12 +47,12 @@ def _detection_options(raw: bytes) -> dict[str, Any]:
     return options
 
 
-_CUSTOM = {TRANSPOSED_BIAS: _transposed_bias_options, DETECTION: _detection_options}
+CUSTOM = {TRANSPOSED_BIAS: _transposed_bias_options, DETECTION: _detection_options}
 
 
 def options_of(operator: str, table: Any) -> dict[str, Any]:
-    if operator in _CUSTOM:
-        return _CUSTOM[operator](vector(table, "CustomOptions")[:_LONGEST_CUSTOM].tobytes())
+    if operator in CUSTOM:
+        return CUSTOM[operator](vector(table, "CustomOptions")[:_LONGEST_CUSTOM].tobytes())
     given = union(table, "BuiltinOptions", tflite.BuiltinOptions) or union(
         table, "BuiltinOptions2", tflite.BuiltinOptions2
     )

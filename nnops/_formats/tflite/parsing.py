@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 import tflite
 
-from nnops._base.dtypes import DType, int8
+from nnops._base.dtypes import DType, int8, int32
 from nnops._base.errors import UnsupportedError
 from nnops._base.operand import Shape, require_indexable
 from nnops._base.tensor import HostArray
 from nnops._core.quantization import Quantization, require_quantizes
-from nnops._formats.tflite.options import options_of
+from nnops._formats.tflite.control import CONTROL
+from nnops._formats.tflite.options import CUSTOM, options_of
 from nnops._formats.tflite.sparse import densified
-from nnops._formats.tflite.subgraph import Allowance, Operator, Subgraph, Tensor
+from nnops._formats.tflite.subgraph import Allowance, Operator, Signature, Subgraph, Tensor
 from nnops._formats.tflite.tables import has_newer_fields, name_of, text, vector
 from nnops._runtime.devices import Device, default_dtype
 
 _MAX_RANK = 32
+_MAX_NESTING = 16  # of branches and loops
 _WEIGHTED = (
     "CONV_2D",
     "DEPTHWISE_CONV_2D",
@@ -34,11 +36,18 @@ _DTYPES = {
 }
 
 
-def parse(data: bytes, device: Device) -> Subgraph:
+class _NoSuchSignatureError(LookupError):
+    pass
+
+
+def parse(data: bytes, device: Device, name: str | None) -> tuple[Subgraph, Signature | None]:
+    """The subgraph of the signature with that name, or else the main one, with its signature if it has any."""
     if data[4:8] != b"TFL3":
         raise ValueError('this is not a TFLite model: it lacks the identifier "TFL3"')
     try:
-        return _Parser(data, device).graph()
+        return _Parser(data, device).graph(name)
+    except _NoSuchSignatureError as error:
+        raise ValueError(f"there is no signature {name!r}; the model has {error.args[0] or 'none'}") from None
     except ValueError as error:
         reason = str(error)
     except (struct.error, IndexError, OverflowError, TypeError):  # how flatbuffers says so
@@ -58,7 +67,7 @@ class _Parser:
         self.allowance = Allowance(2**24 + 256 * len(data))  # enough for weights that are 99% zeros
         self.unsupported: list[str] = []
 
-    def graph(self) -> Subgraph:
+    def graph(self, name: str | None) -> tuple[Subgraph, Signature | None]:
         model = self.model
         if model.Version() != 3:
             raise UnsupportedError(f"version {model.Version()} of the TFLite schema is not supported, only 3")
@@ -67,9 +76,29 @@ class _Parser:
         text(model, 3)  # the description: like every buffer, it is read so that a cut in it shows
         self.buffers = [self.buffer(table) for table in self.tables(model, "Buffers")]
         self.operators = [self.operator_name(table) for table in self.tables(model, "OperatorCodes")]
-        main, tensors = model.Subgraphs(0), {}
-        self.tensor_count = main.TensorsLength()
-        nodes = [self.node(table) for table in self.tables(main, "Operators")]
+        signatures = {text(table, 2): self.signature(table) for table in self.tables(model, "SignatureDefs")}
+        if name is not None and name not in signatures:
+            raise _NoSuchSignatureError(list(signatures))
+        of_main = (signature for signature in signatures.values() if signature.subgraph == 0)
+        chosen = next(of_main, None) if name is None else signatures[name]
+        return self.subgraph(chosen.subgraph if chosen else 0), chosen
+
+    def signature(self, table: Any) -> Signature:
+        sides = [self.tables(table, side) for side in ("Inputs", "Outputs")]
+        self.allowance.spend(2000 * sum(map(len, sides)))  # at most, with its name
+        return Signature(
+            table.SubgraphIndex(), *({text(x, 0): x.TensorIndex() for x in side} for side in sides)
+        )
+
+    def subgraph(self, number: int, depth: int = 0) -> Subgraph:
+        if not 0 <= number < self.model.SubgraphsLength():
+            raise ValueError(f"it refers to subgraph {number}, but has {self.model.SubgraphsLength()}")
+        if depth > _MAX_NESTING:
+            raise ValueError(f"its subgraphs form a cycle, or nest over {_MAX_NESTING} deep")
+        main, tensors = self.model.Subgraphs(number), {}
+        count = main.TensorsLength()
+        self.allowance.spend(500 * (1 + count) if depth else 0)  # one subgraph may be named many times
+        nodes = [self.node(table, count, depth) for table in self.tables(main, "Operators")]
         weights = {
             index for operator in nodes if operator.name in _WEIGHTED for index in operator.inputs[1:2]
         }
@@ -80,9 +109,9 @@ class _Parser:
                 self.unsupported.append(str(error))
             except ValueError as error:
                 raise ValueError(f"tensor {index}: {error}") from None
-        inputs, outputs = (self.indices(main, field) for field in ("Inputs", "Outputs"))
+        inputs, outputs = (self.indices(main, field, count) for field in ("Inputs", "Outputs"))
         graph = Subgraph(tensors, nodes, inputs, outputs, self.unsupported)
-        _require_order(graph, self.tensor_count)
+        _require_order(graph, count)
         return graph
 
     def tables(self, parent: Any, field: str) -> Sequence[Any]:
@@ -96,11 +125,11 @@ class _Parser:
         self.allowance.spend(40 * values.size)  # as Python's objects
         return tuple(values.tolist())
 
-    def indices(self, table: Any, field: str, lowest: int = 0) -> tuple[int, ...]:
+    def indices(self, table: Any, field: str, count: int, lowest: int = 0) -> tuple[int, ...]:
         indices = self.numbers(table, field)
         for index in indices:
-            if not lowest <= index < self.tensor_count:
-                raise ValueError(f"it refers to tensor {index}, but has {self.tensor_count}")
+            if not lowest <= index < count:
+                raise ValueError(f"it refers to tensor {index}, but has {count}")
         return indices
 
     def buffer(self, table: Any) -> HostArray:
@@ -144,7 +173,14 @@ class _Parser:
         symbolic = tuple(axis for axis, size in enumerate(signature) if size < 0)
         quant = self.quantization(table.Quantization(), shape, dtype, is_weight)
         self.allowance.spend(len(name := text(table, 3)))
-        return Tensor(name, shape, symbolic, dtype, quant, values, table.IsVariable())
+        steps = self.steps(table.Quantization()) if dtype == int32 and values is None else None
+        return Tensor(name, shape, symbolic, dtype, quant, values, table.IsVariable(), steps)
+
+    def steps(self, table: Any) -> tuple[float, int] | None:
+        scales = () if table is None else self.numbers(table, "Scale")
+        if len(scales) != 1 or not 0 < scales[0] < math.inf:
+            return None
+        return scales[0], next(iter(self.numbers(table, "ZeroPoint")), 0)
 
     def values(
         self, stored: HostArray, shape: Shape, dtype: DType, is_packed: bool, sparsity: Any
@@ -181,14 +217,21 @@ class _Parser:
         require_quantizes(quant, shape, dtype)
         return quant
 
-    def node(self, table: Any) -> Operator:
+    def node(self, table: Any, tensors: int, depth: int) -> Operator:
         if table.OpcodeIndex() >= len(self.operators):
             raise ValueError(
                 f"it refers to operator code {table.OpcodeIndex()}, but has {len(self.operators)}"
             )
         operator = self.operators[table.OpcodeIndex()]
-        inputs = tuple(None if index < 0 else index for index in self.indices(table, "Inputs", lowest=-1))
-        return Operator(operator, inputs, self.indices(table, "Outputs"), options_of(operator, table))
+        inputs = tuple(
+            None if index < 0 else index for index in self.indices(table, "Inputs", tensors, lowest=-1)
+        )
+        options = options_of(operator, table)
+        numbers = options.items() if operator in CONTROL else ()
+        subgraphs = {
+            name: self.subgraph(n, depth + 1) for name, n in numbers if name.endswith("_subgraph_index")
+        }
+        return Operator(operator, inputs, self.indices(table, "Outputs", tensors), options, subgraphs)
 
 
 def _require_order(graph: Subgraph, count: int) -> None:
@@ -199,7 +242,9 @@ def _require_order(graph: Subgraph, count: int) -> None:
     given = {index for index, tensor in graph.tensors.items() if tensor.values is not None or tensor.is_state}
     given |= set(range(count)) - graph.tensors.keys()  # refused anyway
     for operator in [*graph.operators, Operator("the caller", graph.outputs, (), {})]:
-        for index in operator.inputs:
+        # An unknown operator is refused by its name. It may have inputs for scratch memory, which nothing writes.
+        is_unknown = operator.name.startswith("custom operator") and operator.name not in CUSTOM
+        for index in () if is_unknown else operator.inputs:
             if index is not None and index not in written and index not in given:
                 raise ValueError(
                     f"{operator.name} reads tensor {index} before anything writes it, so the graph is cyclic or "

@@ -1,5 +1,6 @@
-"""A TFLite model's main subgraph as plain data."""
+"""A TFLite model's subgraphs as plain data."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from nnops._base.dtypes import DType
@@ -16,6 +17,9 @@ class Tensor(NamedTuple):
     quant: Quantization | None
     values: HostArray | None  # of a constant; dense, whatever the file holds
     is_state: bool
+    int32_steps: (
+        tuple[float, int] | None
+    )  # the scale and the zero point of int32, which no `Quantization` takes
 
 
 class Operator(NamedTuple):
@@ -23,6 +27,7 @@ class Operator(NamedTuple):
     inputs: tuple[int | None, ...]  # None for an optional one that is left out
     outputs: tuple[int, ...]
     options: dict[str, Any]
+    subgraphs: Mapping[str, "Subgraph"] = {}  # by the option that names each
 
 
 class Subgraph(NamedTuple):
@@ -31,6 +36,14 @@ class Subgraph(NamedTuple):
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     unsupported: list[str]
+
+
+class Signature(NamedTuple):
+    """Names for a subgraph's tensors."""
+
+    subgraph: int
+    inputs: dict[str, int]
+    outputs: dict[str, int]
 
 
 class Allowance:

@@ -78,7 +78,7 @@ class _CompiledGraph(_CompiledNodes):
         if self._cache is None:
             return make()
         # The rewrites consult the backend, whose answers depend on the instruction set and the threads.
-        executable = self._cache((self._part, CPU.description, threads.count), make)
+        executable = self._cache((self._part, [x.shape for x in args], CPU.description, threads.count), make)
         symbols = {
             symbol
             for node in executable.graph.nodes
