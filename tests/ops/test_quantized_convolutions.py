@@ -7,7 +7,18 @@ import numpy as np
 import pytest
 import reference
 from convolution_cases import NAMES, Case, random_case, with_each_algorithm
-from helpers import DATA, any_values, assert_close, assert_equal, in_layout, normal, poisoned, positive, put
+from helpers import (
+    DATA,
+    any_values,
+    assert_close,
+    assert_equal,
+    in_layout,
+    normal,
+    poisoned,
+    positive,
+    put,
+    small_integers,
+)
 from internals import checked_memory, pretending
 from reference_convolutions import quantized
 
@@ -308,3 +319,16 @@ def test_what_cannot_be_done_says_why(device):
     ]:
         with pytest.raises(error, match=f"^linear: .*{words}"):
             nn.linear(*arrays, **options)
+
+
+@pytest.mark.parametrize("side", [1, 3])
+def test_a_last_vector_that_is_not_full_writes_nothing_beyond_the_filters(side):
+    quant = nn.Quantization(1.0)
+    x, w = small_integers((1, 8, 8, 4), np.int8), small_integers((24, side, side, 4), np.int8)
+    memory = np.full((65, 24), 113, np.int8)
+    out = nn.QuantizedArray(memory[:64].reshape(1, 8, 8, 24), quant)
+    nn.conv2d(
+        nn.QuantizedArray(x, quant), nn.QuantizedArray(w, quant), padding="same", out_quant=quant, out=out
+    )
+    assert_equal(out.values, nn.clip(nn.conv2d(np.float32(x), np.float32(w), padding="same"), -128, 127))
+    assert (memory[64] == 113).all()

@@ -157,8 +157,13 @@ def store_rows(
 ) -> None:
     def store_row(values: Sequence[Value], row: Row) -> None:
         start = to + step * row
-        for vector, value in enumerate(finish(values, pixel(row))):
-            (start + vector * tile.lanes).store(value, last_mask if vector == tile.vectors - 1 else None)
+        *whole, last = finish(values, pixel(row))
+        for vector, value in enumerate(whole):
+            (start + vector * tile.lanes).store(value)
+        mask, before = last_mask, last.lanes - tile.lanes  # a quantized row comes as one vector
+        if mask is not None and before:
+            mask = mask.shuffle([*[tile.lanes] * before, *range(tile.lanes)], mask.like(1))
+        (start + len(whole) * tile.lanes).store(last, mask)
 
     tile.each_row(store_row)
 
