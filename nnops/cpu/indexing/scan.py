@@ -21,7 +21,7 @@ from nnops.cpu.runtime.tasks import even_band
 
 _TOGETHER = 4
 _TASK = 2**15  # elements
-_FEW_LINES = 16
+_FEW_LINES, _MANY_LINES = 16, 1024
 _PIECE = 2**14 + 80  # of a long line. Pieces a power of two apart would compete for the same cache sets.
 _WIDE, _MAX_CHUNK = 32, 2048  # columns
 
@@ -65,8 +65,21 @@ class _Lines:
             self._promotion = Promotion(kind, partial(_KernelPlan, combine, source, shape), True)
 
     def _in_slices(self, out: HostArray, x: HostArray) -> None:
-        keys = whole_lines(x.shape, 1, LARGE_CALL)
-        for_each(lambda key: self._ufunc.accumulate(x[key], 1, out.dtype, out[key]), keys)
+        """NumPy is slow across rows, and lets other threads run only if it has one long line, or hundreds of them."""
+        outer, length, inner = x.shape
+        if inner >= _MANY_LINES // 4:
+            for_each(lambda key: self._row_by_row(out[key], x[key]), whole_lines(x.shape, 1, _PIECE * length))
+        elif length >= _PIECE:
+            lines = [np.s_[plane, :, column] for plane, column in np.ndindex(outer, inner)]
+            for_each(lambda line: self._ufunc.accumulate(x[line], 0, out.dtype, out[line]), lines)
+        else:
+            keys = whole_lines(x.shape, 1, max(LARGE_CALL, _MANY_LINES * length))
+            for_each(lambda key: self._ufunc.accumulate(x[key], 1, out.dtype, out[key]), keys)
+
+    def _row_by_row(self, out: HostArray, x: HostArray) -> None:
+        out[:, 0] = x[:, 0]
+        for before, row, total in zip(out.swapaxes(0, 1), x.swapaxes(0, 1)[1:], out.swapaxes(0, 1)[1:], strict=False):
+            self._ufunc(before, row, out=total, dtype=out.dtype, casting="unsafe")
 
     def __call__(self, out: HostArray, x: HostArray) -> None:
         if self._promotion is None:
