@@ -27,7 +27,7 @@ from nnops._base import arguments
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import int64, uint64
 from nnops._base.errors import DTypeError, ShapeError, named
-from nnops._base.interrupts import SHORT_PASS
+from nnops._base.interrupts import LARGE_CALL
 from nnops._base.options import IndexMode
 from nnops._base.tensor import Strided, Tensor, View, may_overlap, reshaped
 from nnops._core.expression import Expr, where
@@ -209,7 +209,7 @@ def setitem(x: Array, key: Any, value: ArrayLike) -> None:
             and type(source) is not Strided
             and is_on_host(items[0])
             and x._tensor.flags.writeable
-            and x.size <= SHORT_PASS
+            and x.size < LARGE_CALL
         ):
             x._tensor[items[0]._tensor] = source
         else:

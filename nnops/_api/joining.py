@@ -60,9 +60,7 @@ def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
     axis, shape = joined_shape([x.shape for x in parts], 0 if axis is None else axis)
     first, edges = parts[0], [0, *itertools.accumulate(x.shape[axis] for x in parts)]
     dtype = default_dtype(first._device, np.result_type(*{x.dtype for x in parts}))
-    if (
-        prefers_numpy(first._device) and math.prod(shape) < len(parts) * LARGE_CALL
-    ):  # else threads copy each part
+    if prefers_numpy(first._device) and math.prod(shape) < len(parts) * LARGE_CALL:
         return on_host(lambda *members: np.concatenate(members, axis), parts, shape, dtype)
     result = empty(shape, dtype=dtype, device=first._device)
     for x, (start, stop) in zip(parts, itertools.pairwise(edges), strict=True):
@@ -163,7 +161,7 @@ def tile(x: ArrayLike, /, reps: Ints) -> Array:
     ndim = max(x.ndim, len(counts))
     pairs = list(zip((1,) * (ndim - len(counts)) + counts, (1,) * (ndim - x.ndim) + x.shape, strict=True))
     shape = tuple(map(math.prod, pairs))
-    if prefers_numpy(x._device):
+    if prefers_numpy(x._device) and math.prod(shape) < LARGE_CALL:
         return on_host(lambda a: np.tile(a, counts), [x], shape, x.dtype)
     spaced = reshape(x, [n for _, size in pairs for n in (1, size)])
     return reshape(broadcast_to(spaced, [n for pair in pairs for n in pair]), shape, copy=True)

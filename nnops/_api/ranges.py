@@ -17,6 +17,7 @@ from nnops._base import arguments
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, complex128, float64, floating, int64, widened
 from nnops._base.errors import named
+from nnops._base.interrupts import LARGE_CALL
 from nnops._base.operand import require_matrices
 from nnops._base.options import GridIndexing
 from nnops._base.tensor import is_placeholder
@@ -194,7 +195,7 @@ def _triangle(x: Array, k: int, is_lower: bool) -> Array:
     require_matrices(x.shape)
     rows, columns = x.shape[-2:]
     k = max(-rows, min(arguments.integer("k", k), columns))
-    if x._device is CPU:
+    if x._device is CPU and x.size < LARGE_CALL:
         return on_host(lambda a: (np.tril if is_lower else np.triu)(a, k), [x], x.shape, x.dtype)
     diagonal, column = counting(rows, x._device)[:, None] + k, counting(columns, x._device)
     return mapped(_unless_beyond, x, *((column, diagonal) if is_lower else (diagonal, column)))

@@ -14,9 +14,10 @@ from nnops._core.walk import Guard, Stream
 from nnops._lowering.graph import Node, mapping
 from nnops._lowering.patches import Patchwork, Span, as_tap, composed, whole
 from nnops._lowering.views import steps
+from nnops._runtime.devices import CPU
 
 # Of one kernel: more would take long to compile, and pass the number of arguments that it can have.
-_MAX_OPERANDS, _MAX_GUARDS, _MAX_OPERATIONS = 22, 16, 200
+_MAX_OPERANDS, _MAX_GUARDS, _MAX_OPERATIONS = 22, 16, 400
 
 
 class Formula(NamedTuple):
@@ -109,5 +110,5 @@ def computing(node: Node, formula: Formula) -> Node | None:
     if type(node.problem) is not Reduce:
         return mapping(node, expression, inputs, node.out)
     reduction = replace(node.problem, x=layouts[0], others=tuple(layouts[1:]), term=expression)
-    can_fuse = node.device._backend.can_fuse(reduction.expression)
-    return replace(node, problem=reduction, inputs=inputs) if can_fuse else None
+    is_left_to_numpy = node.device is CPU and reduction.expression.dtype.kind == "c"
+    return None if is_left_to_numpy else replace(node, problem=reduction, inputs=inputs)

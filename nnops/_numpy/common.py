@@ -1,6 +1,7 @@
 """What the modules of this package share."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -14,7 +15,7 @@ from nnops._api.operands import PYTHON_SCALARS, arrays_in, as_array, is_on_host,
 from nnops._base import arguments
 from nnops._base.dtypes import DType, floating, int64
 from nnops._base.errors import DTypeError, F, ShapeError, named
-from nnops._base.interrupts import SHORT_SORT, if_long
+from nnops._base.interrupts import LARGE_CALL, SHORT_SORT, if_long
 from nnops._base.nesting import map_leaves
 from nnops._core.indexing import problem as routines
 from nnops._runtime.devices import CPU, Device, DeviceLike, chosen_device, default_dtype
@@ -34,10 +35,11 @@ def is_host_call(values: Sequence[Any]) -> bool:
     return is_on_host(*ours) and (bool(ours) or has_array or chosen_device(None) is CPU)
 
 
-def numpy_on_host(function: F) -> F:
+def numpy_on_host(function: F, up_to: float = math.inf) -> F:
     """`named`, for a function that NumPy does in fewer passes or by a better algorithm than our composition.
 
-    On the CPU, NumPy's function of that name takes the call. The composition serves OpenCL and tracing.
+    On the CPU, NumPy's function of that name takes the call. The composition serves OpenCL and tracing, and a first
+    argument of more than `up_to` elements.
     """
     theirs, code = getattr(np, function.__name__), function.__code__
     keywords = set(code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount])
@@ -46,12 +48,18 @@ def numpy_on_host(function: F) -> F:
     def call(*args: Any, **kwargs: Any) -> Any:
         # What we lack is refused on every device, though NumPy has it.
         is_accepted = len(args) <= code.co_argcount and kwargs.keys() <= keywords
-        if not is_accepted or not is_host_call((*args, *kwargs.values())):
+        size = getattr(args[0], "size", 0) if args else 0
+        if not is_accepted or size > up_to or not is_host_call((*args, *kwargs.values())):
             return function(*args, **kwargs)
-        is_long = bool(args) and getattr(args[0], "size", 0) > SHORT_SORT and kwargs.get("out") is None
+        is_long = size > SHORT_SORT and kwargs.get("out") is None
         return if_long(is_long, by_numpy)(theirs, args, kwargs)
 
     return named(cast(F, call))
+
+
+def numpy_if_small(function: F) -> F:
+    """The same, for a composition that wins once it runs on all the threads."""
+    return numpy_on_host(function, LARGE_CALL)
 
 
 def from_host(values: Any, device: DeviceLike | None = None) -> Array:

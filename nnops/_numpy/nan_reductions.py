@@ -15,6 +15,8 @@ from nnops._api.operands import as_array, as_first, stored
 from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
 from nnops._base.errors import named
+from nnops._core import expression
+from nnops._core.expression import Expr
 from nnops._numpy.common import numpy_on_host, require
 from nnops._numpy.statistics import cumprod, cumsum
 
@@ -26,6 +28,10 @@ __all__ = [
 
 def _replaced(x: Array, fill: float) -> Array:
     return searching.where(isnan(x), fill, x) if x.dtype.kind in "fc" else x
+
+
+def _zero_if_nan(x: Expr) -> Expr:
+    return expression.where(expression.apply("isnan", x), 0, x)
 
 
 def _present(x: Array, where: ArrayLike) -> ArrayLike:
@@ -41,7 +47,10 @@ def nansum(
     keepdims: bool = False, initial: Any = None, where: ArrayLike = True,
 ) -> Array:  # fmt: skip
     """Return `sum`, with NaN taken as zero."""
-    return statistics.sum(_replaced(as_first(a, where), 0), axis, dtype, out, keepdims, initial, where)
+    x = as_first(a, where)
+    if x.dtype.char in "fd" and x.ndim and dtype is None and initial is None and where is True:
+        return stored(statistics.summed(_zero_if_nan, [x], axis, keepdims), out)
+    return statistics.sum(_replaced(x, 0), axis, dtype, out, keepdims, initial, where)
 
 
 @named

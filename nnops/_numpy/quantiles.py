@@ -22,7 +22,7 @@ from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import float64, floating, int64, require_real, widened
 from nnops._base.errors import named
 from nnops._core.reduce.problem import reduced_shape
-from nnops._numpy.common import cast_to, gathered, numpy_on_host, require
+from nnops._numpy.common import cast_to, gathered, numpy_if_small, require
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
 
@@ -121,7 +121,7 @@ def _quantile(
     return cast_to(blend, dtype).reshape(given.shape + lines.shape)
 
 
-@numpy_on_host
+@numpy_if_small
 def median(
     a: ArrayLike, axis: Ints | None = None, out: Array | None = None, overwrite_input: bool = False,
     keepdims: bool = False,
@@ -139,7 +139,7 @@ def nanmedian(
     return stored(_median(a, axis, keepdims, skips_nan=True), out)
 
 
-@numpy_on_host
+@numpy_if_small
 def quantile(
     a: ArrayLike, q: ArrayLike, axis: Ints | None = None, out: Array | None = None, overwrite_input: bool = False,
     method: Method = "linear", keepdims: bool = False,
@@ -148,7 +148,7 @@ def quantile(
     return stored(_quantile(a, q, 1, axis, method, keepdims, skips_nan=False), out)
 
 
-@numpy_on_host
+@numpy_if_small
 def percentile(
     a: ArrayLike, q: ArrayLike, axis: Ints | None = None, out: Array | None = None, overwrite_input: bool = False,
     method: Method = "linear", keepdims: bool = False,

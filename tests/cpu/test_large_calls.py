@@ -24,7 +24,8 @@ def way(request, monkeypatch):
 @pytest.mark.parametrize(
     ("shape", "axis"),
     [
-        ((301, 1001), 0), ((3, 301, 300), 1),
+        ((301, 1001), 0),
+        ((3, 301, 300), 1),
         ((301, 1001), 1),
         ((33, 2700, 3), 1),
         ((50, 70, 77), 1),
@@ -83,7 +84,7 @@ def test_powers_and_variances(way):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"])
 def test_fourier_kernels(name, dtype):
-    cases = [((19, n), 1, n) for n in (1, 2, 3, 16, 30, 77, 208, 1000)]
+    cases = [((19, n), 1, n) for n in (1, 2, 3, 16, 30, 77, 208, 1000, 17, 2 * 101, 1999)]
     cases += [
         ((40, 21), 0, 40),
         ((3, 45, 2), 1, 45),
@@ -91,7 +92,7 @@ def test_fourier_kernels(name, dtype):
         ((17, 50), 1, 12),
         ((17, 1), 1, 6),
     ]
-    cases += [((1, 40_000), 1, 40_000), ((1200, 2), 0, 3**7)]
+    cases += [((1, 40_000), 1, 40_000), ((1200, 2), 0, 3**7), ((1, 37 * 59), 1, 37 * 59)]
     for number, (shape, axis, length) in enumerate(cases):
         x = RNG.standard_normal(shape, dtype)
         x = x if name in ("rfft", "ihfft") or number % 4 == 3 else x + 1j * RNG.standard_normal(shape, dtype)

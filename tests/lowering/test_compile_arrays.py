@@ -53,6 +53,18 @@ def jacobi_in_place(xp, x):
     return x.max()
 
 
+def colours(xp, x):
+    pixels = x.reshape(37, 35, 2)
+    return xp.roll(pixels, 2, 1) - xp.pad(pixels, ((1, 0), (1, 0), (0, 0)))[:-1, :-1]
+
+
+def escapes(xp, c):
+    c = z = c * (0.05 + 0.1j)
+    for _ in range(3):
+        z = xp.where(abs(z) < 1.99, z**2 + c, z)
+    return xp.exp(-z.conj()) / (c[0] - 0.21) + (z == c)
+
+
 def variance(xp, x):
     return xp.mean((x - xp.mean(x, axis=0)) ** 2, axis=0)
 
@@ -67,6 +79,9 @@ def variance(xp, x):
         (filled, "f4", 1),
         (reflected, "i4", 1),
         (jacobi_in_place, "f4", 3),
+        (colours, "f4", 1),
+        (escapes, "f4", 2),
+        (escapes, "c16", 2),
         (variance, "f4", 4),
     ],
 )

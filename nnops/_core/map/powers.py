@@ -19,11 +19,11 @@ def _product(x: Expr, factors: int) -> Expr:
     return even * x if factors % 2 else even
 
 
-def _power(x: Expr, exponent: float) -> Expr | None:
-    size, is_float = abs(exponent), x.dtype.kind == "f"
-    if x.dtype.kind not in "iuf" or not 0 < size <= _MAX_EXPONENT or size % 0.5:
+def _power(x: Expr, number: complex) -> Expr | None:
+    exponent, size = number.real, abs(number.real)
+    if number.imag or not 0 < size <= _MAX_EXPONENT or size % 0.5:
         return None
-    if (x.dtype == float16 and exponent != 2) or (exponent < 0 and not is_float):
+    if (x.dtype == float16 and exponent != 2) or (x.dtype.kind != "f" and (exponent < 0 or size % 1)):
         return None
     if exponent == 0.5:
         return apply("sqrt", x)  # as in NumPy, though `pow` differs at -0.0 and at minus infinity
@@ -49,7 +49,7 @@ def with_known_exponents(expression: Expr, known: Mapping[int, np.generic]) -> E
     """`known` has the values of some of the `exponent_inputs`."""
 
     def visit(node: Expr, args: Sequence[Expr]) -> Expr:
-        if node.op == "power" and node.dtype.kind != "c":
+        if node.op == "power":
             exponent = _uncast(args[1])
             is_known = exponent.op == "input" and exponent.position in known
             if is_known and (simpler := _power(args[0], known[exponent.position].astype(node.dtype).item())):

@@ -1,6 +1,6 @@
 """The stencil primitive: a map whose operands may be rolled or padded as they are read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nnops._base.dtypes import DType
@@ -53,6 +53,28 @@ class Stencil(Problem):
         streams = (tap.stream for tap in self.taps), (guard.coordinate for guard in self.guards)
         whole = Walk(self.result.shape, (Stream(self.result.strides), *streams[0], *streams[1]))
         return whole.along(memory_order(self.result.strides)).simplified()
+
+    def with_long_rows(self) -> "Stencil":
+        """The guards along the second fastest axis count elements instead, if that lets the two fastest become one.
+
+        So a row of an image that is rolled sideways is all its pixels' channels, and not just one pixel's.
+        """
+        shape = self.result.shape
+        axes = [axis for axis in memory_order(self.result.strides) if shape[axis] > 1]
+        if len(axes) < 2:
+            return self
+        outer, inner = axes[-2:]
+        data, n = (self.result.strides, *(tap.stream.steps for tap in self.taps)), shape[inner]
+        if any(steps[outer] != n * steps[inner] for steps in data) or any(
+            g.coordinate.steps[inner] for g in self.guards
+        ):
+            return self
+        flat = tuple({outer: n, inner: 1}.get(axis, 0) for axis in range(len(shape)))
+        guards = (
+            Guard(Stream(flat, g.coordinate.start * n), g.limit * n) if g.coordinate.steps[outer] else g
+            for g in self.guards
+        )
+        return replace(self, guards=tuple(guards))
 
 
 def as_stencil(problem: Map | Stencil) -> Stencil:

@@ -3,12 +3,15 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
 from nnops._base.dtypes import DType, bool_, float16, float32, float64, int32, int64, uint16, uint32, uint64
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.activations import ACTIVATIONS, with_short_cuts
+from nnops.cpu.codegen.complex import COMPLEX_OPERATIONS, Complex, packed, unpacked
 from nnops.cpu.codegen.division import DIVISIONS
 from nnops.cpu.codegen.exponentials import EXPONENTIALS
 from nnops.cpu.codegen.series import format_of, has_sign_bit
@@ -179,13 +182,28 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
 }
 
 
+def _complex_step(node: Expr, args: Sequence[Any], lanes: int) -> Any:
+    if node.op not in ("constant", "cast"):
+        return COMPLEX_OPERATIONS[node.op](*args)
+    if node.dtype.kind != "c":
+        real, imag = (convert(part, node.dtype) for part in args[0])
+        return real | imag if node.dtype == bool_ else real
+    dtype = np.finfo(node.dtype).dtype
+    if node.op == "constant":
+        return Complex(constant(node.value.real, dtype, lanes), constant(node.value.imag, dtype, lanes))
+    parts = args[0] if type(args[0]) is Complex else (args[0], constant(0, dtype, lanes))
+    return Complex(*(convert(part, dtype) for part in parts))
+
+
 def evaluate(expression: Expr, *inputs: Value, lanes: int | None = None) -> Value:
     """`lanes` is by default that of the first input. As in NumPy, each step on float16 is a rounded one on float32."""
     width = inputs[0].lanes if lanes is None else lanes
 
-    def visit(node: Expr, args: Sequence[Value]) -> Value:
+    def visit(node: Expr, args: Sequence[Any]) -> Any:
         if node.op == "input":
-            return inputs[node.position]
+            return unpacked(inputs[node.position]) if node.dtype.kind == "c" else inputs[node.position]
+        if node.dtype.kind == "c" or any(type(arg) is Complex for arg in args):
+            return _complex_step(node, args, width)
         if node.op == "constant":
             return constant(node.value, node.dtype, width)
         if node.op == "cast":
@@ -194,4 +212,5 @@ def evaluate(expression: Expr, *inputs: Value, lanes: int | None = None) -> Valu
         result = OPERATIONS[node.op](*widened)
         return convert(result, float16) if node.dtype == float16 else result
 
-    return with_short_cuts(expression).fold(visit)
+    result: Value | Complex = with_short_cuts(expression).fold(visit)
+    return packed(result, expression.dtype) if isinstance(result, Complex) else result

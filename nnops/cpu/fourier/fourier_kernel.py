@@ -4,13 +4,17 @@ A task copies its lines to scratch memory, where slot i holds a vector of real p
 Tables say which vector each number goes to, and comes back from. They put the points in digit-reversed order, so the
 mixed-radix Cooley-Tukey passes work in place. A real signal counts as a complex one of half its length, and one more
 pass separates the spectra of its even and odd points.
+
+A length with a large prime factor takes Bluestein's algorithm: a convolution with a chirp, by two longer transforms.
+That is three rounds, each of which multiplies the points by a table while it moves them to other slots.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from nnops._base.dtypes import DType, int32, int64
+from nnops.cpu.codegen.complex import Complex
 from nnops.cpu.codegen.functions import convert, minimum
 from nnops.cpu.codegen.lanes import Mask, masked_vectors
 from nnops.cpu.codegen.vectors import (
@@ -29,31 +33,6 @@ from nnops.cpu.codegen.walk import scratch_of
 from nnops.cpu.fourier.passes import RADICES
 
 _AHEAD = 12  # points. Lines that lie side by side are read with a stride that the hardware doesn't follow.
-
-
-class Complex(NamedTuple):
-    real: Value
-    imag: Value
-
-    def plus(self, other: "Complex") -> "Complex":
-        return Complex(self.real + other.real, self.imag + other.imag)
-
-    def minus(self, other: "Complex") -> "Complex":
-        return Complex(self.real - other.real, self.imag - other.imag)
-
-    def times(self, real: Value | float, imag: Value | float) -> "Complex":
-        return Complex(
-            self.real.times_plus(real, -(self.imag * imag)), self.real.times_plus(imag, self.imag * real)
-        )
-
-    def plus_multiple(self, other: "Complex", factor: float) -> "Complex":
-        return Complex(other.real.times_plus(factor, self.real), other.imag.times_plus(factor, self.imag))
-
-    def conjugate(self) -> "Complex":
-        return Complex(self.real, -self.imag)
-
-    def over_i(self) -> "Complex":
-        return Complex(self.imag, -self.real)
 
 
 def _even_butterfly(x: Sequence[Complex]) -> list[Complex]:
@@ -200,39 +179,50 @@ def _mix_pairs(slots: _Slots, count: Value, pairs: Pointer, factors: Pointer) ->
         slots[own] = even.plus(odd)
 
 
+def _passes(slots: _Slots, count: Value, radices: Pointer, points: Value, twiddles: Pointer) -> None:
+    span = Variable(constant(1))
+    with loop(0, count) as number:
+        for radix in RADICES:
+            with when(radices[number].equals(radix)):
+                _pass(slots, radix, span.value, points, twiddles + (span.value - 1) * 2)
+        span.value *= radices[number]
+
+
 def transform(dtype: DType, lanes: int) -> Callable[..., None]:
-    """See `passes.Transforms` for its buffers."""
+    """`passes.Transforms` makes its tables."""
 
     @emitted_kernel
     def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
-        y, x, scale, twiddles, pair_factors, tile_turns, lane_turns = pointers(buffers, *[dtype] * 7)
-        sides, loads, stores, zeros, radices, pairs = pointers(buffers + 7, *[int64] * 6)
-        scratch = scratch_of(p, buffers, 13, worker, dtype)
+        y, x, scale, twiddles, pair_factors, chirps, tile_turns, lane_turns = pointers(buffers, *[dtype] * 8)
+        sides, loads, stores, zeros, radices, pairs, rounds, places = pointers(buffers + 8, *[int64] * 8)
+        scratch, zero = scratch_of(p, buffers, 16, worker, dtype), constant(0, dtype, lanes)
         stack, tile = task // p.tiles, task % p.tiles
         lines = stack, tile * lanes, minimum(p.lines - tile * lanes, lanes)
-        slots = _Slots(scratch, scratch + lanes, lanes)
+
+        def directed(first: Value) -> _Slots:
+            """With the real and imaginary parts exchanged, the forward transform is the inverse one."""
+            return _Slots(*(scratch + (first * 2 + (p.is_inverse ^ part)) * lanes for part in (0, 1)), lanes)
 
         _load(_Side(x, sides, loads, *lines), scratch, lanes)
         with loop(0, p.zeros) as i:
-            (scratch + zeros[i]).store(constant(0, dtype, lanes))
+            (scratch + zeros[i]).store(zero)
+        slots = _Slots(scratch, scratch + lanes, lanes)
         _mix_pairs(slots, p.pairs_before, pairs, pair_factors)
 
-        # With the real and imaginary parts exchanged, the forward transform is the inverse one.
-        directed = _Slots(scratch + p.is_inverse * lanes, scratch + (p.is_inverse ^ 1) * lanes, lanes)
-        span = Variable(constant(1))
-        with loop(0, p.passes) as number:
-            for radix in RADICES:
-                with when(radices[number].equals(radix)):
-                    _pass(directed, radix, span.value, p.points, twiddles + (span.value - 1) * 2)
-            span.value *= radices[number]
+        with loop(0, p.rounds) as number:
+            source, target, moved, filled, passes = (rounds[number * 5 + i] for i in range(5))
+            before, after, first = directed(source), directed(target), number * p.padded
+            with loop(0, moved) as k:
+                after[places[first + k]] = before[k].times(*(chirps[(first + k) * 2 + i] for i in (0, 1)))
+            with loop(moved, filled) as k:
+                after[places[first + k]] = Complex(zero, zero)
+            _passes(after, passes, radices, p.padded, twiddles)
 
         _mix_pairs(slots, p.pairs_after, pairs, pair_factors)
         with loop(0, p.turns) as k:  # the twiddles between the two halves of a long transform
-            of_tile, of_lanes = (
-                tile_turns + (tile * p.turns + k) * 2,
-                _Slots(lane_turns, lane_turns + lanes, lanes),
-            )
-            directed[k] = directed[k].times(*of_lanes[k]).times(of_tile[0], of_tile[1])
+            results, of_tile = directed(constant(0)), tile_turns + (tile * p.turns + k) * 2
+            of_lanes = _Slots(lane_turns, lane_turns + lanes, lanes)[k]
+            results[k] = results[k].times(*of_lanes).times(of_tile[0], of_tile[1])
         _store(_Side(y, sides + 5, stores, *lines), scratch, lanes, scale[0])
 
     return kernel

@@ -25,6 +25,14 @@ def factors(length: int) -> list[int] | None:
     return found if length == 1 else None
 
 
+def _padded(length: int) -> int:
+    """The length that the passes take: its own, or one with small factors that has room for Bluestein's convolution."""
+    if factors(length) is not None:
+        return length
+    odd = (1, 3, 5, 7, 9, 15, 25, 45, 125)
+    return min(factor << (ceil_div(2 * length - 1, factor) - 1).bit_length() for factor in odd)
+
+
 def lanes_of(dtype: DType) -> int:
     return target.host().vector_bytes // dtype.itemsize
 
@@ -40,12 +48,15 @@ class Side(NamedTuple):
 
 
 def _roots(numerators: HostArray, denominator: int) -> HostArray:
-    return np.exp(-2j * np.pi * (numerators % denominator / denominator))
+    """exp(-2 pi i n / d). Quarter turns are taken out exactly, as a larger angle has a larger rounding error."""
+    quarters = (8 * numerators + denominator) // (2 * denominator)
+    rest = (4 * numerators - quarters * denominator) / denominator
+    return np.exp(-0.5j * np.pi * rest) * np.array([1, -1j, -1, 1j])[quarters % 4]
 
 
 class Transforms:
-    """Of `lines` lines in each of `stacks` stacks. A real side may be the source of a forward transform, or the target
-    of an inverse one of even length.
+    """Of `lines` lines in each of `stacks` stacks. The source may be real. With `is_half_spectrum`, one side is a real
+    signal and the other its spectrum up to the middle. An inverse transform then needs an even length.
 
     With a `whole` length, these are the first half of that longer transform: point k of line n is then turned by
     k * n / whole of a circle.
@@ -61,31 +72,59 @@ class Transforms:
         stacks: int,
         lines: int,
         whole: int = 0,
+        is_half_spectrum: bool = False,
     ) -> None:
         self._dtype, self._length, self._is_inverse, self._scale = dtype, length, is_inverse, scale
         self._sides, self._whole, self._lanes = sides, whole, lanes_of(dtype)
-        self._is_halved = length % 2 == 0 and any(side.width == 1 for side in sides)
+        self._is_halved = is_half_spectrum and length % 2 == 0
         self._points = points = length // 2 if self._is_halved else length
-        self._radices, self._tiles = factors(points) or [], ceil_div(lines, self._lanes)
+        self._padded = padded = _padded(points)
+        self._radices, self._tiles = factors(padded) or [], ceil_div(lines, self._lanes)
+        # For each: its source's first slot and its target's, the points to move, those to fill, and the passes.
+        passes = len(self._radices)
+        self._rounds = [(0, 0, 0, 0, passes)]
+        if padded > points:
+            self._rounds = [
+                (0, padded, points, padded, passes),
+                (padded, 0, padded, padded, passes),
+                (0, 0, points, points, 0),
+            ]
 
         pairs = (points // 2 + 1) * self._is_halved
         sizes = dict(
-            tiles=self._tiles, lines=lines, points=points, passes=len(self._radices), is_inverse=int(is_inverse),
+            tiles=self._tiles, lines=lines, padded=padded, rounds=len(self._rounds), is_inverse=int(is_inverse),
             zeros=self._loaded_and_zeroed[1].size, pairs_before=pairs * is_inverse,
             pairs_after=pairs * (not is_inverse), turns=points if whole else 0,
         )  # fmt: skip
         tasks = stacks * self._tiles
-        cost = tasks * points * (30 + 8 * len(self._radices))
-        scratch = 2 * (points + 2) * self._lanes * dtype.itemsize
+        slots = 2 * padded if padded > points else points + 2
+        cost = tasks * slots * (30 + 8 * passes)
+        scratch = 2 * slots * self._lanes * dtype.itemsize
         self.kernel = Kernel(
             "fourier.transform", dict(dtype=dtype, lanes=self._lanes), sizes, tasks, cost, scratch
         )
 
+    def _digit_reversed(self) -> HostArray:
+        return np.arange(self._padded).reshape(self._radices[::-1]).T.ravel()
+
     @cached_property
     def _slots(self) -> HostArray:
         """Where each point starts out. A real signal's spectrum has one more than the passes take."""
-        places = np.arange(self._points).reshape(self._radices[::-1]).T.ravel()
+        places = self._digit_reversed() if self._padded == self._points else np.arange(self._points)
         return np.append(places, self._points)
+
+    def _chirps(self) -> tuple[HostArray, HostArray]:
+        """For each round of Bluestein's algorithm, the slot that each point moves to, and its factor."""
+        points, padded = self._points, self._padded
+        if padded == points:
+            return np.zeros(0), np.zeros(0, self._dtype)
+        k, reversed_digits = np.arange(padded), self._digit_reversed()
+        chirp, distances = _roots(k * k, 2 * points), np.minimum(k, padded - k)
+        spectrum = np.fft.fft(np.where(distances < points, chirp[distances].conj(), 0), norm="forward")
+        # The forward transform of a reversed spectrum is its inverse one.
+        return np.stack([reversed_digits, reversed_digits[-k], k]), self._reals(
+            np.stack([chirp, spectrum, chirp])
+        )
 
     @cached_property
     def _loaded_and_zeroed(self) -> tuple[HostArray, HostArray]:
@@ -130,6 +169,7 @@ class Transforms:
         spares = [2 * self._points + 2] * self._lanes  # for the rest of the last block
         loads, stores = (np.append(table, spares) for table in (loaded, np.arange(self._sides[1].reals)))
         scale = np.array([self._scale / (2 if self._is_halved and not self._is_inverse else 1)], self._dtype)
+        places, chirps = self._chirps()
         integers = (
             self._sides,
             loads * self._lanes,
@@ -137,8 +177,10 @@ class Transforms:
             zeroed * self._lanes,
             self._radices,
             pairs,
+            self._rounds,
+            places,
         )
-        floats = scale, self._twiddles(), pair_factors, *self._turns()
+        floats = scale, self._twiddles(), pair_factors, chirps, *self._turns()
         return [*floats, *(np.array(table, int64) for table in integers)]
 
     def __call__(self, out: HostArray, x: HostArray) -> None:

@@ -11,7 +11,7 @@ from nnops._base.slices import for_each, whole_lines
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.fourier.problem import FROM_REAL, TO_REAL, Fourier
-from nnops.cpu.fourier.passes import Side, Transforms, factors, lanes_of, near_root
+from nnops.cpu.fourier.passes import Side, Transforms, lanes_of, near_root
 from nnops.cpu.indexing.routines import RoutinePlan
 from nnops.cpu.runtime.memory import aligned_empty
 from nnops.cpu.runtime.pool import Kernel
@@ -20,7 +20,7 @@ from nnops.cpu.runtime.promotion import Promotion
 _LARGE = 2**14  # points in all
 _SLICE = 2**16
 _MAX_LINE = 2**14  # points: a task's lines should stay in a core's own cache
-_MIN_SPLIT = 2**10
+_MIN_SPLIT, _MIN_ROWS = 2**10, 4
 _KERNEL_PRICE = 0.6  # seconds
 
 
@@ -30,9 +30,7 @@ class _ManyLines(Plan):
     def __init__(self, problem: Fourier) -> None:
         x, result, axis, length = problem.x, problem.result, problem.axis, problem.length
         real = np.finfo(result.dtype).dtype
-        is_real = x.dtype.kind != "c" and (
-            problem.name == "rfft" or (problem.name == "fft" and length % 2 == 1)
-        )
+        is_real = x.dtype.kind != "c" and problem.name not in TO_REAL
         self._dtype = real if is_real else np.result_type(real, 1j)
         outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
 
@@ -44,7 +42,13 @@ class _ManyLines(Plan):
         target = side(1 + (result.dtype.kind == "c"), result.shape[axis], length)
         counts = (outer, inner) if inner > 1 else (1, outer)
         self._transforms = Transforms(
-            real, length, problem.is_inverse, problem.scale, (source, target), *counts
+            real,
+            length,
+            problem.is_inverse,
+            problem.scale,
+            (source, target),
+            *counts,
+            is_half_spectrum=problem.name in FROM_REAL + TO_REAL,
         )
 
     def kernels(self) -> list[Kernel]:
@@ -91,7 +95,13 @@ def _is_split(problem: Fourier) -> bool:
     lines = math.prod(problem.x.shape[problem.axis + 1 :])
     lines = lines if lines > 1 else math.prod(problem.x.shape[: problem.axis])
     is_few = 2 * lines < lanes_of(np.finfo(problem.result.dtype).dtype)
-    return problem.length > _MAX_LINE or (is_few and problem.length >= _MIN_SPLIT)
+    is_long = problem.length > _MAX_LINE or (is_few and problem.length >= _MIN_SPLIT)
+    return is_long and near_root(problem.length) >= _MIN_ROWS
+
+
+def _has_kernel(problem: Fourier) -> bool:
+    """It has none for a long line whose length is nearly a prime."""
+    return problem.length // (near_root(problem.length) if _is_split(problem) else 1) <= 2 * _MAX_LINE
 
 
 class _AsComplex(Plan):
@@ -143,7 +153,7 @@ def kernel_plan(problem: Fourier) -> Plan:
 class LargePlan(Plan):
     def __init__(self, problem: Fourier, config: None) -> None:
         self._problem, self._promotion = problem, None
-        if factors(problem.length) is not None:
+        if _has_kernel(problem):
             kind = "fourier", np.finfo(problem.result.dtype).dtype
             self._promotion = Promotion(kind, partial(kernel_plan, problem), False, _KERNEL_PRICE)
 

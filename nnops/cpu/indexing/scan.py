@@ -13,7 +13,6 @@ from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm, Plan
 from nnops._core.expression import Expr, apply, placeholder
 from nnops._core.indexing.problem import Scan
-from nnops.cpu.map.operations import has_vector_form
 from nnops.cpu.map.rows import lanes_for
 from nnops.cpu.runtime.pool import Kernel
 from nnops.cpu.runtime.promotion import Promotion
@@ -60,7 +59,7 @@ class _Lines:
         dtype, source = problem.result.dtype, problem.x.dtype
         combine = apply(problem.op, placeholder(0, dtype), placeholder(1, dtype))
         self._ufunc, self._promotion = getattr(np, problem.op), None
-        if has_vector_form(combine) and np.can_cast(source, dtype) and combine.dtype == dtype:
+        if dtype.kind != "c" and np.can_cast(source, dtype) and combine.dtype == dtype:
             kind = "scan", combine, source, shape[2] < _WIDE
             self._promotion = Promotion(kind, partial(_KernelPlan, combine, source, shape), True)
 
@@ -78,7 +77,9 @@ class _Lines:
 
     def _row_by_row(self, out: HostArray, x: HostArray) -> None:
         out[:, 0] = x[:, 0]
-        for before, row, total in zip(out.swapaxes(0, 1), x.swapaxes(0, 1)[1:], out.swapaxes(0, 1)[1:], strict=False):
+        for before, row, total in zip(
+            out.swapaxes(0, 1), x.swapaxes(0, 1)[1:], out.swapaxes(0, 1)[1:], strict=False
+        ):
             self._ufunc(before, row, out=total, dtype=out.dtype, casting="unsafe")
 
     def __call__(self, out: HostArray, x: HostArray) -> None:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from nnops._base.dtypes import int64, uint64
-from nnops._base.interrupts import SHORT_SORT, if_long
+from nnops._base.interrupts import LARGE_CALL, SHORT_SORT, if_long
 from nnops._base.settings import threads
-from nnops._base.slices import Key, for_each, whole_lines
+from nnops._base.slices import Key, cut, for_each, whole_lines
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm, Plan
 from nnops._core.indexing.problem import Sort
@@ -25,12 +25,23 @@ def _sort_in_place(rows: HostArray, is_shared: bool) -> None:
     for_each(np.ndarray.sort, parts)
 
 
+def _has_two_zeros(rows: HostArray) -> bool:
+    if len(rows) > 1:
+        return np.count_nonzero(rows == 0) > 1
+    zero = rows.dtype.type(0)
+    return bool(rows[0].searchsorted(zero, "right") - rows[0].searchsorted(zero) > 1)
+
+
 def _sort(out: HostArray, x: HostArray, is_shared: bool) -> None:
     """Quicksort isn't stable, but only the two zeros can tell."""
-    out[...] = x
-    _sort_in_place(out.reshape(-1, x.shape[-1]), is_shared)
-    if x.dtype.kind == "f" and (is_zero := out == 0).any():
-        out[is_zero] = x[x == 0]
+    rows = out.reshape(-1, x.shape[-1])
+    if is_shared:
+        for_each(lambda key: np.copyto(out[key], x[key]), cut(x.shape, range(x.ndim), LARGE_CALL))
+    else:
+        out[...] = x
+    _sort_in_place(rows, is_shared)
+    if x.dtype.kind == "f" and _has_two_zeros(rows):
+        out[out == 0] = x[x == 0]
 
 
 def _ranks(x: HostArray) -> HostArray:

@@ -118,7 +118,7 @@ class FusedPlan(Plan):
     def __init__(
         self, problem: Map | Stencil, config: None = None, *, repacks: bool = True, watches: bool = False
     ) -> None:
-        stencil = as_stencil(problem)
+        stencil = problem.with_long_rows() if isinstance(problem, Stencil) else as_stencil(problem)
         expression, taps = stencil.expression, stencil.taps
         walk, self._copies = _in_rows(stencil.walk(), stencil, repacks)
         walk, chunk = _in_tiles(walk, 1 + len(taps))

@@ -20,6 +20,10 @@ _ON_FLOATS = {
     "log", "log1p", "log2", "log10", "logaddexp", "erf", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2",
     "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh",
 }  # fmt: skip
+_ON_COMPLEX = {
+    "add", "subtract", "multiply", "square", "divide", "negative", "positive", "conjugate", "absolute", "exp", "where",
+    "equal", "not_equal",
+}  # fmt: skip
 _NEVER_FAIL = {
     "negative", "positive", "conjugate", "absolute", "sign", "maximum", "minimum", "clip", "where", "floor", "ceil",
     "trunc", "rint", "copysign",
@@ -28,11 +32,11 @@ _DIVISIONS = {"fmod", "remainder", "floor_divide"}
 
 
 def _is_known(node: Expr) -> bool:
-    if node.dtype.kind == "c":
-        return False
     if not node.args or node.op == "cast":
         return True
     dtype = node.args[-1].dtype
+    if dtype.kind == "c":
+        return node.op in _ON_COMPLEX
     if node.op != "where" and node.args[0].dtype != dtype:  # int64 against uint64
         return False
     return node.op in _ON_REALS or node.op in (_ON_FLOATS if dtype.kind == "f" else _ON_BITS)
@@ -41,6 +45,10 @@ def _is_known(node: Expr) -> bool:
 @functools.lru_cache(1024)
 def has_vector_form(expression: Expr) -> bool:
     return all(map(_is_known, expression.nodes()))
+
+
+def is_real(expression: Expr) -> bool:
+    return all(node.dtype.kind != "c" for node in expression.nodes())
 
 
 def may_report_errors(expression: Expr) -> bool:

@@ -17,7 +17,7 @@ from nnops._core.map.powers import with_known_exponents
 from nnops._core.map.problem import Map, operation_count
 from nnops._core.map.stencil import Stencil
 from nnops.cpu.map.fused import FusedPlan
-from nnops.cpu.map.operations import has_vector_form, may_report_errors, reports_integer_errors
+from nnops.cpu.map.operations import has_vector_form, is_real, may_report_errors, reports_integer_errors
 from nnops.cpu.map.table import TablePlan, unless_worth_a_table
 from nnops.cpu.map.ufuncs import Evaluator
 from nnops.cpu.runtime.promotion import Promotion
@@ -71,7 +71,8 @@ class _LargeMap:
         self._problem, self._evaluator, self._promotion = problem, evaluator, None
         is_single = operation_count(root) <= 1
         self._watches = is_single and may_report_errors(root)
-        if has_vector_form(expression) and not (is_single and reports_integer_errors(root)):
+        # A kernel notices errors only in a real float result.
+        if has_vector_form(expression) and is_real(root) and not (is_single and reports_integer_errors(root)):
             make_plan = partial(FusedPlan, replace(problem, expression=expression), watches=self._watches)
             self._promotion = Promotion(expression, make_plan, is_exactly_rounded(root))
 
@@ -121,7 +122,7 @@ class _LargePower:
 def _unless_worth_a_kernel(problem: Map) -> str | None:
     expression = problem.expression
     if not has_vector_form(expression):
-        return "it takes real numbers only, and not every operation"
+        return "it lacks one of the operations"
     is_large_step = problem.caller == "graph" and problem.result.size >= MIN_GRAPH_SIZE
     is_chain = problem.caller != "function" and operation_count(expression) > 1
     return None if is_large_step or is_chain else "NumPy has nothing to compile"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from nnops._base.dtypes import DType
 from nnops._base.operand import ceil_div
 from nnops._core.expression import Expr
-from nnops._core.map.effort import effort
+from nnops._core.map.effort import effort, is_exactly_rounded
 from nnops._core.walk import Stream, Walk, footprint
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.memory import CACHE_LINE
@@ -30,13 +30,15 @@ def access_of(step: int) -> Access:
 
 
 def lanes_for(expression: Expr) -> int:
-    return target.host().vector_bytes // max(node.dtype.itemsize for node in expression.nodes())
+    return target.host().vector_bytes // max(
+        node.dtype.itemsize // (2 if node.dtype.kind == "c" else 1) for node in expression.nodes()
+    )
 
 
 def vectors_at_a_time(expression: Expr, accesses: Sequence[Access]) -> int:
     """Several hide the latency of long chains and of memory, but each makes the code longer."""
     work = effort(expression) + 16 * accesses.count(Access.STRIDED)
-    return 4 if work <= 24 else 2 if work <= 128 else 1
+    return 4 if work <= 24 else 2 if work <= 128 or is_exactly_rounded(expression) else 1
 
 
 def is_worth_copying(walk: Walk, stream: Stream) -> bool:

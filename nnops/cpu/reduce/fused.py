@@ -155,4 +155,5 @@ class FusedPlan(Plan):
 
 
 def has_kernel(problem: Reduce) -> bool:
-    return 0 < problem.terms <= MAX_ELEMENTS and has_vector_form(problem.expression)
+    term = problem.expression
+    return 0 < problem.terms <= MAX_ELEMENTS and term.dtype.kind != "c" and has_vector_form(term)
