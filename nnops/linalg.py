@@ -40,10 +40,13 @@ from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import floating, int32, widened
 from nnops._base.errors import ShapeError, named
+from nnops._base.interrupts import LARGE_CALL
 from nnops._base.missing import no_such_name
 from nnops._base.tensor import HostArray, diagonal_view, is_placeholder
+from nnops._core.expression import Expr
 from nnops._runtime.devices import default_dtype
 from nnops._runtime.host import call_on_host
+from nnops._runtime.recording import is_compiling
 
 __all__ = [
     "LinAlgError", "cholesky", "cond", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh", "inv", "lstsq",
@@ -197,6 +200,10 @@ def _sizes(x: Array) -> tuple[Array, Any]:
     return abs(x.astype(widened(dtype), copy=False)), finfo(dtype).dtype
 
 
+def _square(x: Expr) -> Expr:
+    return x * x
+
+
 def _largest(x: Array, axis: Ints | None, keepdims: bool = False) -> Array:
     """The maximum of non-negative values, or zero if there are none."""
     return (x.max if x.size else x.sum)(axis, keepdims=keepdims)
@@ -220,6 +227,8 @@ def vector_norm(
         The order, which may be infinite.
     """
     x, ord = as_array(x), arguments.real("ord", ord)
+    if ord == 2 and x.dtype.char in "fd" and (x.size >= LARGE_CALL or is_compiling()):
+        return mapped("sqrt", statistics.summed(_square, [x], axis, keepdims))
     if ord == 2 and x.dtype.char in "fd" and (axis is None or not arguments.is_sequence(axis)):
         vectors, chosen = (x.ravel(), 0) if axis is None else (x, arguments.axis_index(axis, x.ndim))
         norms = mapped("sqrt", vecdot(vectors, vectors, axis=chosen))

@@ -20,6 +20,7 @@ from nnops._base.options import Casting
 from nnops._numpy.common import cast_to
 from nnops._numpy.shapes import diagonal
 from nnops._runtime.devices import CPU
+from nnops._runtime.recording import is_compiling
 
 __all__ = ["einsum"]
 
@@ -120,12 +121,13 @@ def _contracted(a: _Term, b: _Term, kept: set[int], sizes: dict[int, int]) -> _T
     rows = [label for label in a.labels if label not in b.labels]
     columns = [label for label in b.labels if label not in a.labels]
     left, right = a.grouped(batch, rows, depth), b.grouped(batch, depth, columns)
+    has_vectors = len(left) > 1 and 1 in (left.shape[1], right.shape[2])
     if left.shape[2] == 1:
         product = left * right
-    elif len(left) > 1 and 1 in (left.shape[1], right.shape[2]) and is_on_host(left, right):
-        product = wrap(
-            CPU, np.einsum("bik,bkj->bij", np.asarray(left), np.asarray(right))
-        )  # BLAS is slow to start
+    elif has_vectors and is_on_host(left, right):  # BLAS is slow to start
+        product = wrap(CPU, np.einsum("bik,bkj->bij", np.asarray(left), np.asarray(right)))
+    elif has_vectors and is_compiling() and left.dtype.char in "fd":  # which fuses with the steps before it
+        product = (left[..., None] * right[:, None]).sum(2)
     else:
         product = left @ right
     labels = (*batch, *rows, *columns)

@@ -12,7 +12,7 @@ import pytest
 from every_operator import CALLS, QUANT
 from guard_pages import HAS_MPROTECT
 from helpers import ROOT, assert_equal, normal
-from internals import checked_memory
+from internals import checked_memory, promoted
 
 import nnops as nn
 from nnops._core.convolution.requantization import DYNAMIC
@@ -37,6 +37,8 @@ def calls():
             yield lambda call=call: call(*call.arrays, layout="NCHW")
     x, w, photo = normal((1, 7, 9, 18)), normal((19, 3, 3, 18)), normal((1, 10, 22, 3))
     qx, qw = nn.quantize(x, QUANT), nn.quantize(w, nn.Quantization(0.05))
+    yield lambda: [promoted(nn.cumsum, normal((515, 513)), axis) for axis in (0, 1)]
+    yield lambda: [promoted(nn.fft.rfft2, normal((262, 150)))]
     yield lambda: [nn.conv2d(x, w, padding=1, algorithm="winograd")]
     yield lambda: [nn.conv2d(photo, w[..., :3], padding=1, algorithm="indirect")]
     yield lambda: [nn.conv3d(photo, w[:, None, ..., :3].repeat(2, 1), padding=1)]

@@ -12,6 +12,7 @@ import nnops as nn
 from nnops._ops.introspection import trace
 from nnops._runtime.choice import candidates
 from nnops.cpu.runtime import pool, target
+from nnops.cpu.runtime.promotion import Promotion
 
 
 @contextlib.contextmanager
@@ -22,6 +23,13 @@ def checked_memory():
         patch.setattr(pool, "give_back", lambda scratch: None)
         patch.setattr(pool.threads, "count", 1)
         yield
+
+
+def promoted(function, *args):
+    """A large plain call, by the kernel that it would have earned in time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Promotion, "plan", lambda self: self._plan)
+        return function(*args)
 
 
 def with_each_config(function, device, *arrays, only="", **options):
