@@ -5,10 +5,10 @@ can all compute it for themselves, and an estimate says that this is quicker tha
 """
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
-from math import prod
 
 from nnops._base.tensor import Strided, Symbol, operand_of
 from nnops._core.expression import placeholder
@@ -63,7 +63,7 @@ def _cost(formula: Formula, out: Strided | None) -> float:
         min(((abs(s), a) for a, s in enumerate(steps(view)) if s), default=(0, 0))[1] for view in large
     }
     work += _TRANSPOSING_COST * (len(fastest) > 1)
-    return prod(shape) * work + _BYTE_COST * (traffic + (out.size * out.dtype.itemsize if out else 0))
+    return math.prod(shape) * work + _BYTE_COST * (traffic + (out.size * out.dtype.itemsize if out else 0))
 
 
 def _mapped_result(node: Node) -> Strided | None:
@@ -138,6 +138,9 @@ class _Fusion:
 
 def fuse_array_code(graph: Graph) -> None:
     fusion = _Fusion(graph)
-    for symbol in dict.fromkeys(node.out.buffer for node in reversed(graph.nodes) if len(node.outs) == 1):
-        fusion.try_to_inline(symbol)
-    graph.nodes = list(fusion.editor.order)
+    before = math.inf
+    while len(graph.nodes) < before:  # a reader that had too many operands may have fewer by the end
+        before = len(graph.nodes)
+        for symbol in dict.fromkeys(node.out.buffer for node in reversed(graph.nodes) if len(node.outs) == 1):
+            fusion.try_to_inline(symbol)
+        graph.nodes = list(fusion.editor.order)

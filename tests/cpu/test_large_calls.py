@@ -72,6 +72,25 @@ def test_masks(share):
         np.testing.assert_array_equal(nn.nonzero(nn.asarray(values)), np.nonzero(values))
 
 
+def test_transposes(way):
+    x = RNG.random((3, 301, 299), np.float32)
+    for view in (x.T, x[:, ::-1].mT, np.broadcast_to(x[0, 0, :, None], (299, 1001))):
+        assert_equal(nn.asarray(view).copy(), view)
+    nn.asarray(out := np.zeros((3, 299, 310), np.float32))[..., 4:-5] = x.mT
+    assert_equal(out, np.pad(x.mT, [(0, 0), (0, 0), (4, 5)]))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
+def test_whole_quotients_are_exact(dtype):
+    limits = np.iinfo(dtype)
+    near = [sign * 2**k + step for k in range(65) for sign in (1, -1) for step in (-1, 0, 1, 3)]
+    x = np.array([n for n in near if limits.min <= n <= limits.max], dtype)
+    with np.errstate(all="ignore"):
+        np.testing.assert_equal(
+            nn.compile(lambda x: (x[:, None] // x, x[:, None] % x))(x), np.divmod(x[:, None], x)
+        )
+
+
 def test_powers_and_variances(way):
     x = RNG.random((301, 1001)) + 0.5
     for exponent in (2, -1.5, 0.3, 2):

@@ -11,11 +11,14 @@ from nnops._base.operand import Shape, memory_order
 from nnops._base.slices import Key, cut, for_each
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm, Algorithms, Plan
+from nnops._core.copy.problem import Copy
 from nnops._core.expression import Expr
 from nnops._core.map.effort import effort, is_exactly_rounded
 from nnops._core.map.powers import with_known_exponents
 from nnops._core.map.problem import Map, operation_count
 from nnops._core.map.stencil import Stencil
+from nnops._core.walk import Stream
+from nnops.cpu.copy.plan import CopyPlan
 from nnops.cpu.map.fused import FusedPlan
 from nnops.cpu.map.operations import has_vector_form, is_real, may_report_errors, reports_integer_errors
 from nnops.cpu.map.table import TablePlan, unless_worth_a_table
@@ -63,16 +66,32 @@ def _spans_result(problem: Map) -> bool:
     return problem.is_natural and read == len(problem.inputs)
 
 
+def _transposes(problem: Map) -> bool:
+    """Whether it only copies, and the source and the result are contiguous along different axes."""
+    if problem.expression.op != "input" or len(problem.inputs) > 1:
+        return False
+    shape, layouts = problem.result.shape, (problem.result, *problem.inputs)
+    target, source = ({a for a, n in enumerate(shape) if n > 1 and x.strides[a] == 1} for x in layouts)
+    return bool(target and source) and target != source
+
+
 class _LargeMap:
     """Runs NumPy on slices in all the threads, until the call has earned a kernel that computes `expression`."""
 
     def __init__(self, problem: Map, evaluator: Evaluator, expression: Expr) -> None:
         root = problem.expression
-        self._problem, self._evaluator, self._promotion = problem, evaluator, None
+        self._problem, self._evaluator = problem, evaluator
+        self._promotion: Promotion[Plan] | None = None
         is_single = operation_count(root) <= 1
         self._watches = is_single and may_report_errors(root)
+        if _transposes(problem):
+            (x,), result = problem.inputs, problem.result
+            copy = Copy(result, x.dtype, x.shape, Stream(result.strides), Stream(x.strides))
+            self._promotion = Promotion(("transpose", x.dtype), partial(CopyPlan, copy), True)
         # A kernel notices errors only in a real float result.
-        if has_vector_form(expression) and is_real(root) and not (is_single and reports_integer_errors(root)):
+        elif (
+            has_vector_form(expression) and is_real(root) and not (is_single and reports_integer_errors(root))
+        ):
             make_plan = partial(FusedPlan, replace(problem, expression=expression), watches=self._watches)
             self._promotion = Promotion(expression, make_plan, is_exactly_rounded(root))
 
@@ -94,12 +113,13 @@ class _LargeMap:
         elif (plan := self._promotion.plan()) is None:
             with self._promotion.in_numpy():
                 self._in_slices(out, inputs)
-        else:
+        elif self._watches and isinstance(plan, FusedPlan):
             plan.launch(out, inputs, flag := np.zeros(1, np.int64))
-            if self._watches:
-                heeded = {kind for kind, treatment in np.geterr().items() if treatment != "ignore"}
-                if "under" in heeded or (heeded and flag[0]):
-                    self._in_slices(np.empty_like(out), inputs)
+            heeded = {kind for kind, treatment in np.geterr().items() if treatment != "ignore"}
+            if "under" in heeded or (heeded and flag[0]):
+                self._in_slices(np.empty_like(out), inputs)
+        else:
+            plan.run(out, *inputs)
 
 
 class _LargePower:
