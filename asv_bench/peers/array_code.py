@@ -3,6 +3,7 @@
 import statistics
 import time
 from functools import partial
+from importlib.util import find_spec
 from types import SimpleNamespace
 
 import numpy as np
@@ -127,21 +128,26 @@ def single_calls(calls=CALLS, dtypes=DTYPES):
     yield "`x + y` on 2x2 takes {} µs, and {} in NumPy.".format(*map(microseconds, times.values()))
 
 
-def compiled_programs(programs=PROGRAMS, dtypes=DTYPES):
+def jitted(program, arrays):
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    cpu, results = jax.devices("cpu")[0], {}
+    function, placed = jax.jit(partial(program, jax.numpy)), jax.device_put(arrays, jax.devices("cpu")[0])
+    return lambda: jax.block_until_ready(function(*placed))
+
+
+def compiled_programs(programs=PROGRAMS, dtypes=DTYPES):
+    results = {}
     for dtype in dtypes:
         for program in programs:
             arrays = inputs_of(program, SIDE, dtype)
-            jitted, placed = jax.jit(partial(program, jax.numpy)), jax.device_put(arrays, cpu)
             contenders = {
                 "nnops": partial(nn.compile(partial(program, nn)), *map(nn.asarray, arrays)),
                 "NumPy": partial(program, np, *arrays),
                 "PyTorch": partial(program, TORCH, *map(torch.from_numpy, arrays)),
-                "JAX": lambda jitted=jitted, placed=placed: jax.block_until_ready(jitted(*placed)),
             }
-            check(program.__name__, contenders["nnops"](), np.asarray(contenders["JAX"]()) + 0.0, 1e-4)
+            if find_spec("jax"):
+                contenders["JAX"] = jitted(program, arrays)
+            check(program.__name__, contenders["nnops"](), np.asarray(contenders["NumPy"]()) + 0.0, 1e-4)
             results[program.__name__, dtype] = raced(contenders)
     yield from summarised("compiled programs", results)

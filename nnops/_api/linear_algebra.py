@@ -201,6 +201,6 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     a, b = (moveaxis(x, arguments.integer("axis", axis), -1) for x in as_arrays(x1, x2))
     if a.shape[-1] != b.shape[-1]:
         raise ShapeError(f"the vectors along axis {axis} have lengths {a.shape[-1]} and {b.shape[-1]}")
-    if a._device is CPU:
+    if prefers_numpy(a._device):
         return on_host(np.vecdot, [a, b], broadcast_shapes(a.shape, b.shape)[:-1], _common_dtype(a, b))
     return _dot(a, b, _conjugate_term)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from nnops._base.dtypes import DType, int64
 from nnops._base.interrupts import LARGE_CALL, SHORT_PASS, if_long
 from nnops._base.slices import for_each
 from nnops._base.tensor import HostArray
@@ -12,10 +13,10 @@ from nnops._base.tensor import HostArray
 _SLICE = 2**17  # elements
 
 
-def _compacted(mask: HostArray, rows: int, dtype: np.dtype, fill: Callable[..., object]) -> HostArray:
+def _compacted(mask: HostArray, rows: int, dtype: DType, fill: Callable[..., object]) -> HostArray:
     """Calls ``fill(part of the result, start of the slice, positions in the slice)`` for each slice of a flat mask."""
     starts = range(0, mask.size, _SLICE)
-    ends = [0, *itertools.accumulate(np.count_nonzero(mask[i : i + _SLICE]) for i in starts)]
+    ends = [0, *itertools.accumulate(int(np.count_nonzero(mask[i : i + _SLICE])) for i in starts)]
     result = np.empty((rows, ends[-1]), dtype)
 
     def fill_part(number: int) -> None:
@@ -35,7 +36,7 @@ def selected(x: HostArray, mask: HostArray) -> HostArray:
     def take(part: HostArray, start: int, positions: HostArray) -> None:
         flat[start:].take(positions, out=part[0], mode="wrap")  # the default mode would buffer the result
 
-    return _compacted(mask.reshape(-1), 1, x.dtype, take)[0]
+    return _compacted(mask.reshape(-1), 1, x.dtype, take).reshape(-1)
 
 
 def nonzero_indices(x: HostArray) -> tuple[HostArray, ...]:
@@ -49,4 +50,4 @@ def nonzero_indices(x: HostArray) -> tuple[HostArray, ...]:
             part[axis] -= np.multiply(part[axis - 1], x.shape[axis], out=positions)
 
     mask = x.reshape(-1) if x.dtype.kind == "b" else x.reshape(-1) != 0
-    return tuple(_compacted(mask, x.ndim, np.dtype(np.int64), unravel))
+    return tuple(_compacted(mask, x.ndim, int64, unravel))

@@ -22,7 +22,7 @@ import operator_reference
 import pytest
 import reference
 from helpers import any_values, assert_close, assert_equal, in_layout, normal, positive
-from internals import checked_memory, with_each_config
+from internals import checked_memory, promoted, with_each_config
 from reference_convolutions import quantized
 from samples import SAMPLES
 
@@ -181,6 +181,16 @@ def test_softmax(axis):
 def test_maps(name, dtype):
     x = 3 * normal((1003,), dtype)
     assert_close(getattr(nn, name)(x), reference.activate(x, name), dtype)
+
+
+@any_kernel
+@pytest.mark.parametrize("axis", [0, 1])
+def test_scans_and_fourier_transforms(axis):
+    x = normal((514, 512))
+    assert_close(promoted(nn.cumsum, x, axis), np.cumsum(x, axis), "f4")
+    assert np.allclose(
+        promoted(nn.fft.rfft, x[:, :60], None, axis), np.fft.rfft(x[:, :60], axis=axis), atol=1e-3
+    )
 
 
 @any_kernel

@@ -18,7 +18,7 @@ def _safe_divisor(b: Value) -> Value:
 
 
 def _quotient(a: Value, b: Value) -> Value:
-    """Of integers, rounded towards zero. Only floats divide in vectors, and up to 2**52 they agree in the whole part."""
+    """Of integers, rounded towards zero. Only floats divide in vectors, and up to 2**52 their whole part is right."""
     is_signed, real = a.dtype.kind == "i", float32 if a.dtype.itemsize < 4 else float64
     x, y = (
         Value((builder().sitofp if is_signed else builder().uitofp)(v.raw, llvm_type(real, a.lanes)), real)

@@ -143,6 +143,10 @@ def _on_floats(function: Callable[[Value], Value], otherwise: bool | None = None
     return extended
 
 
+_NAMED: tuple[Any, ...] = (
+    *(maximum, minimum, absolute, sign, left_shift, right_shift),
+    *ACTIVATIONS, *DIVISIONS, *EXPONENTIALS, *TRIGONOMETRY,
+)  # fmt: skip
 _BITWISE = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 # `cpu/map/operations.py` says which dtypes each of them takes.
 OPERATIONS: dict[str, Callable[..., Value]] = {
@@ -174,11 +178,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     **{f"{kind}_{name}": function for kind in ("bitwise", "logical") for name, function in _BITWISE.items()},
     "invert": operator.invert,
     "logical_not": operator.invert,
-    **{
-        function.__name__: function
-        for function in (maximum, minimum, absolute, sign, left_shift, right_shift)
-    },
-    **{f.__name__: f for f in (*ACTIVATIONS, *DIVISIONS, *EXPONENTIALS, *TRIGONOMETRY)},
+    **{function.__name__: function for function in _NAMED},
 }
 
 

@@ -39,7 +39,7 @@ def _quarter_turns(x: Value) -> tuple[Value, Value, Value, Value]:
 
 def _with_sign_flipped(x: Value, bits: Value) -> Value:
     """Where the highest of `bits` is set."""
-    return (x.view(bits.dtype) ^ bits & -(2 ** (8 * bits.dtype.itemsize - 1))).view(x.dtype)
+    return (x.view(bits.dtype) ^ bits & -(1 << 8 * bits.dtype.itemsize - 1)).view(x.dtype)
 
 
 def _turned(sine: Value, cosine: Value, turns: Value) -> Value:

@@ -201,7 +201,8 @@ def transform(dtype: DType, lanes: int) -> Callable[..., None]:
 
         def directed(first: Value) -> _Slots:
             """With the real and imaginary parts exchanged, the forward transform is the inverse one."""
-            return _Slots(*(scratch + (first * 2 + (p.is_inverse ^ part)) * lanes for part in (0, 1)), lanes)
+            real, imag = (scratch + (first * 2 + (p.is_inverse ^ part)) * lanes for part in (0, 1))
+            return _Slots(real, imag, lanes)
 
         _load(_Side(x, sides, loads, *lines), scratch, lanes)
         with loop(0, p.zeros) as i:

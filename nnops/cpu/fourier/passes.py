@@ -51,7 +51,7 @@ def _roots(numerators: HostArray, denominator: int) -> HostArray:
     """exp(-2 pi i n / d). Quarter turns are taken out exactly, as a larger angle has a larger rounding error."""
     quarters = (8 * numerators + denominator) // (2 * denominator)
     rest = (4 * numerators - quarters * denominator) / denominator
-    return np.exp(-0.5j * np.pi * rest) * np.array([1, -1j, -1, 1j])[quarters % 4]
+    return np.asarray(np.exp(-0.5j * np.pi * rest) * np.array([1, -1j, -1, 1j])[quarters % 4])
 
 
 class Transforms:

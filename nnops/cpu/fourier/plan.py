@@ -21,6 +21,7 @@ _LARGE = 2**14  # points in all
 _SLICE = 2**16
 _MAX_LINE = 2**14  # points: a task's lines should stay in a core's own cache
 _MIN_SPLIT, _MIN_ROWS = 2**10, 4
+_TABLE_BYTES = 256  # at most, for each point of a line
 _KERNEL_PRICE = 0.6  # seconds
 
 
@@ -154,6 +155,7 @@ class LargePlan(Plan):
     def __init__(self, problem: Fourier, config: None) -> None:
         self._problem, self._promotion = problem, None
         if _has_kernel(problem):
+            self.resident = problem.length + _TABLE_BYTES * min(problem.length, _MAX_LINE)
             kind = "fourier", np.finfo(problem.result.dtype).dtype
             self._promotion = Promotion(kind, partial(kernel_plan, problem), False, _KERNEL_PRICE)
 

@@ -27,7 +27,7 @@ def _sort_in_place(rows: HostArray, is_shared: bool) -> None:
 
 def _has_two_zeros(rows: HostArray) -> bool:
     if len(rows) > 1:
-        return np.count_nonzero(rows == 0) > 1
+        return bool(np.count_nonzero(rows == 0) > 1)
     zero = rows.dtype.type(0)
     return bool(rows[0].searchsorted(zero, "right") - rows[0].searchsorted(zero) > 1)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class NumpyPlan(Plan):
         root, result = problem.expression, problem.result
         operations, evaluator = operation_count(root), Evaluator(root, len(problem.inputs))
         self.workspace = max(operations - 1, 0) * result.nbytes
-        self._fill = evaluator.fill
+        self._fill: Callable[..., None] = evaluator.fill
         if result.size * passes_in_numpy(root) >= LARGE_CALL:
             is_power = root.op == "power" and len(problem.inputs) == 2 and problem.inputs[1].immediate
             self._fill = (
@@ -101,7 +102,9 @@ class _LargeMap:
         return cut(result.shape, memory_order(result.strides), max(size, _MIN_SLICE))
 
     def _in_slices(self, out: HostArray, inputs: Sequence[HostArray | np.generic]) -> None:
-        whole = [np.broadcast_to(x, out.shape) if x.ndim and x.shape != out.shape else x for x in inputs]
+        whole: list[Any] = [
+            np.broadcast_to(x, out.shape) if x.ndim and x.shape != out.shape else x for x in inputs
+        ]
         for_each(
             lambda key: self._evaluator.fill(out[key], *[x[key] if x.ndim else x for x in whole]), self._keys
         )

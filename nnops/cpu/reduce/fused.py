@@ -76,7 +76,8 @@ def _lane_axis(problem: Reduce, walk: Walk, kept: int) -> int:
         return cycles_along(operands, axis, problem.expression, dtypes, row_cycles) + scattering
 
     reduced = [rank - 1] if problem.finds_position else range(kept, rank)
-    return min(reversed([*(axis for axis in range(kept) if walk.shape[axis] > 1), *reduced]), key=cycles)
+    choices: list[int] = [*(axis for axis in range(kept) if walk.shape[axis] > 1), *reduced]
+    return min(reversed(choices), key=cycles)
 
 
 class FusedPlan(Plan):
