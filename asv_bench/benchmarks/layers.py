@@ -44,8 +44,8 @@ class Layer(NamedTuple):
         return [rng.standard_normal(shape, np.float32).astype(dtype) for shape in shapes]
 
 
-def depthwise(side, channels, kernel, stride=1):
-    return Layer(side, channels, channels, (kernel, kernel), stride, groups=channels)
+def depthwise(side, channels, kernel, stride=1, dilation=1):
+    return Layer(side, channels, channels, (kernel, kernel), stride, dilation, channels)
 
 
 DENSE = [
@@ -81,6 +81,12 @@ DEPTHWISE = [
     depthwise(14, 576, 3),
     depthwise(28, 240, 5),
     depthwise(56, 96, 7),
+]
+DILATED_DEPTHWISE = [  # from DeepLab and its kin
+    depthwise(65, 256, 3, dilation=2),
+    depthwise(33, 728, 3, dilation=4),
+    depthwise(33, 320, 3, dilation=12),
+    depthwise(24, 960, 5, dilation=2),
 ]
 FILTERS = [Layer(2048, 1, 1, (5, 5)), depthwise(1024, 3, 9), Layer(512, 1, 8, (3, 3))]
 BY_NAME = {str(layer): layer for layer in DENSE + DEPTHWISE + FILTERS}

@@ -18,11 +18,11 @@ from nnops.cpu.convolution.winograd import WinogradPlan
 from nnops.cpu.runtime import pool
 
 
-def check(algorithm, x, w, compare, layout="NHWC", **geometry):
+def check(algorithm, x, w, compare, layout="NHWC", only="", **geometry):
     bias = small_integers((len(w),))
     exact = in_layout(np.maximum(reference.conv2d(x, w, bias, **geometry), 0), layout)
     options = dict(layout=layout, weight_layout="OHWI", activation="relu", algorithm=algorithm, **geometry)
-    results = dict(with_each_config(nn.conv2d, "cpu", in_layout(x, layout), w, bias, **options))
+    results = dict(with_each_config(nn.conv2d, "cpu", in_layout(x, layout), w, bias, only=only, **options))
     for result in results.values():
         compare(result, exact)
     return list(results)
@@ -231,6 +231,15 @@ def test_sliding_depthwise_on_any_geometry(kernel, stride, size, channels, paddi
     ]
     geometry = dict(stride=stride, padding=padding, dilation=dilation, groups=channels)
     assert any("sliding" in config for config in check("direct", x, w, assert_equal, layout, **geometry))
+
+
+@pytest.mark.parametrize(("channels", "multiplier"), [(11, 2), (3, 4), (12, 1)])
+def test_sliding_depthwise_with_a_multiplier_or_few_channels(channels, multiplier):
+    x, w = small_integers((2, 6, 25, channels)), small_integers((channels * multiplier, 3, 3, 1))
+    found = check(
+        "direct", x, w, assert_equal, padding=((1, 1), (1, 1)), groups=channels, only=r"^direct \d+x\d+x"
+    )
+    assert any("sliding" in config for config in found)
 
 
 @pytest.mark.parametrize(("machine", "group"), [("avx2", 2), ("avx2", 8), ("avx512", 4)])

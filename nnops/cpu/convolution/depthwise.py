@@ -19,6 +19,7 @@ from nnops.cpu.runtime.tasks import even_band, threads_for
 _MAX_SLIDING_SIDE, _MAX_SLIDING_TAPS = 31, 1024
 _WEIGHTS_IN_REGISTERS = 7  # of one row of a window
 _CACHED_BYTES = 2**20  # smaller images gain less from prefetching than its instructions cost
+_MIN_LANES = 4
 _PART_STEP = 32  # channels: threads that share a tile don't share cache lines
 
 
@@ -34,11 +35,26 @@ class Tile(NamedTuple):
         return f"{self.rows}x{self.columns}x{self.lanes}{', sliding' if self.slides else ''}"
 
 
+def _lanes(problem: Convolution) -> int:
+    """A few channels are better served by short vectors than by a masked one."""
+    lanes = target.host().lanes(float_sums(problem))
+    if problem.quants is None and problem.filters >= _MIN_LANES:
+        return min(lanes, 1 << problem.filters.bit_length() - 1)
+    return lanes
+
+
+def _gathers(problem: Convolution) -> bool:
+    """Whether each lane has to load its own channel. Otherwise any channel multiplier is a shuffle of one load."""
+    multiplier, lanes = problem.group_filters // problem.group_channels, _lanes(problem)
+    is_whole = problem.filters >= lanes and (problem.quants is None or problem.filters % lanes == 0)
+    return multiplier > 1 and (lanes % multiplier > 0 or not is_whole)
+
+
 def _can_slide(problem: Convolution) -> bool:
     """Sliding compiles the window in, so it is kept to the windows that networks use."""
     axes = [axis for axis in problem.axes if (axis.kernel, axis.stride) != (1, 1)]
     return (
-        problem.group_filters == problem.group_channels
+        not _gathers(problem)
         and 1 < problem.taps <= _MAX_SLIDING_TAPS
         and all(3 <= axis.kernel <= _MAX_SLIDING_SIDE and axis.stride <= 2 for axis in axes)
         and (len(axes) == 1 or all(axis.kernel % 2 for axis in axes))
@@ -47,7 +63,7 @@ def _can_slide(problem: Convolution) -> bool:
 
 def tiles(problem: Convolution) -> list[Tile]:
     host, width = target.host(), problem.columns.kernel
-    lanes = host.lanes(float_sums(problem))
+    lanes = _lanes(problem)
     found = [Tile(1, 7, lanes, False)]
     if not _can_slide(problem):
         return found
@@ -72,7 +88,7 @@ def _tile_counts(problem: Convolution, tile: Tile) -> tuple[int, int]:
 
 def cycles(problem: Convolution, tile: Tile) -> float:
     rows, columns, outputs = problem.rows, problem.columns, tile.rows * tile.columns
-    loads = outputs * problem.taps * (tile.lanes if problem.group_filters > problem.group_channels else 1.5)
+    loads = outputs * problem.taps * (2 * tile.lanes if _gathers(problem) else 1.5)
     if tile.slides:
         loads = (
             problem.slices.kernel
@@ -118,9 +134,9 @@ class DepthwisePlan(ConvolutionPlan):
         operands = problem.quants and QuantizedOperands(problem, 1, tile.lanes, tile.lanes)
         super().__init__(problem, 1, tile.lanes, operands)
         self._block_shape = problem.taps, problem.group_channels, tile.lanes
-        filters, has_multiplier = problem.filters, problem.group_filters > problem.group_channels
+        filters, gathers = problem.filters, _gathers(problem)
         # If the channels don't fill the last vector, it is moved back to overlap the one before, and needs no mask.
-        rest = 0 if has_multiplier else filters % tile.lanes
+        rest = 0 if gathers else filters % tile.lanes
         self._overlap = rest if filters > tile.lanes and problem.quants is None else 0
 
         down, across = _tile_counts(problem, tile)
@@ -135,7 +151,8 @@ class DepthwisePlan(ConvolutionPlan):
         sizes["multiplier"] = problem.group_filters
         window = tuple((axis.kernel, axis.stride) for axis in (problem.slices, problem.rows, problem.columns))
         constants = self.constants | dict(rows=tile.rows, columns=tile.columns, lanes=tile.lanes)
-        constants |= dict(window=window if tile.slides else None, has_multiplier=has_multiplier)
+        constants |= dict(window=window if tile.slides else None, gathers=gathers)
+        constants["repeats"] = 1 if gathers else problem.group_filters // problem.group_channels
         constants |= dict(has_tail=rest > self._overlap, group=problem.group_channels)
         self.kernel = Kernel("depthwise.depthwise", constants, sizes, ceil_div(count, band) * parts, cost)
         self.zeros = self.padding(round_up(problem.x.shape[-1], tile.lanes))

@@ -32,6 +32,7 @@ from nnops.cpu.codegen.vectors import (
     pointers,
     select,
     stack,
+    target,
     when,
 )
 from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, activated, finisher
@@ -53,7 +54,8 @@ class _Constants(NamedTuple):
     columns: int
     lanes: int
     window: Window | None  # if the tile slides
-    has_multiplier: bool
+    gathers: bool  # whether each lane loads its own channel
+    repeats: int  # if not, how many neighbouring lanes have the same one
     has_tail: bool  # whether the last vector is partly empty. If not, it may overlap the one before.
     group: int  # its channels
     exact: Exact | None = None
@@ -62,6 +64,13 @@ class _Constants(NamedTuple):
     def spacing(self, dilation: Value) -> Value:
         """From one of a tile's outputs to the next."""
         return dilation if self.window else constant(1)
+
+    def channel(self, first_filter: Value) -> Value:
+        return first_filter >> self.repeats.bit_length() - 1
+
+    def load(self, channels: Pointer) -> Value:
+        loaded = channels.load(self.lanes // self.repeats)
+        return loaded.shuffle([lane // self.repeats for lane in range(self.lanes)])
 
 
 class _Strip(NamedTuple):
@@ -141,11 +150,11 @@ class _Tile:
         """
         c, p = self.c, self.p
         to = self._y + (self.y_row * row + first * p.y_filter)
-        channels = minimum(p.filters - first, c.lanes) if is_tail or c.has_multiplier else constant(c.lanes)
+        channels = minimum(p.filters - first, c.lanes) if is_tail or c.gathers else constant(c.lanes)
         fits, width = p.y_filter.equals(1) & channels.equals(c.lanes), c.columns * c.lanes
         spilled, rows = stack(c.y_dtype, len(sums) * width), minimum(self.rows, len(sums))
         start, row_step = spilled.unless(fits, to), select(fits, self.y_row, width)
-        offsets = self._column_offsets(fits) if is_tail or c.has_multiplier else self._usual_offsets
+        offsets = self._column_offsets(fits) if is_tail or c.gathers else self._usual_offsets
         finish = (
             activated(p, c.activation, c.y_dtype)
             if self._starts_at_bias
@@ -302,7 +311,9 @@ class _Sliding:
                         for row, top in zip(sums, tops, strict=True)
                         if top <= start < top + self._height
                     ]
-                    self._add_line(self._table + (k * self._reach + i) * self._span, first + shift, users)
+                    self._add_line(
+                        self._table + (k * self._reach + i) * self._span, tile.c.channel(first) + shift, users
+                    )
         return sums
 
     def _add_line(self, addresses: Pointer, offset: Value, users: Sequence[tuple[Sums, Pointer]]) -> None:
@@ -311,7 +322,7 @@ class _Sliding:
         Going input by input keeps a window's few weights and one input in registers, or else a tile's few inputs.
         """
         c, dtype = self._tile.c, self._tile.dtype
-        value = cache(lambda j: convert((Pointer(addresses[j], c.x_dtype) + offset).load(c.lanes), dtype))
+        value = cache(lambda j: convert(c.load(Pointer(addresses[j], c.x_dtype) + offset), dtype))
         weight = cache(lambda user, tap: (users[user][1] + tap * c.lanes).load(c.lanes))
         terms = list(itertools.product(range(self._width), range(len(users)), range(c.columns)))
         if self._width <= _WIDE_WINDOW:
@@ -319,6 +330,8 @@ class _Sliding:
         for tap, user, column in terms:
             total = users[user][0][column]
             total.value = value(column * self._stride + tap).times_plus(weight(user, tap), total.value)
+            if target().vector_registers < 32:
+                total.value = total.value.settled()
         for total in itertools.chain(*(sums for sums, _ in users)):
             total.value = total.value.settled()
 
@@ -326,7 +339,7 @@ class _Sliding:
 def _convolve(tile: _Tile, start: Value, stop: Value, table_left: Variable, column_ahead: Value) -> None:
     """The channels from `start` to `stop`."""
     c, filters = tile.c, tile.p.filters
-    if c.has_multiplier:  # neighbouring lanes may read the same channel of the input
+    if c.gathers:
         with loop(start, stop, c.lanes) as first:
             channels = [minimum(first + lane, filters - 1) // tile.p.multiplier for lane in range(c.lanes)]
             _tap_by_tap(
@@ -336,7 +349,7 @@ def _convolve(tile: _Tile, start: Value, stop: Value, table_left: Variable, colu
     whole = stop & -c.lanes if c.has_tail else stop
     if c.window is None:
         with _each_block(tile, start, whole) as (block, first):
-            _tap_by_tap(tile, block, first, lambda source: (source + first).load(c.lanes))
+            _tap_by_tap(tile, block, first, lambda source: c.load(source + c.channel(first)))
     else:
         _Sliding(tile, c.window).run(start, whole, table_left, column_ahead)
     if c.has_tail:

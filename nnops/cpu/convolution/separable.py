@@ -111,8 +111,8 @@ class BandedPlan(SeparablePlan):
 
 def _refusal(problem: Separable) -> str | None:
     products = [layer for layer in problem.layers if layer is not problem.depthwise]
-    # Other kernels are much faster for a layer that multiplies its channels, such as the first on a grey image.
-    multiplies = problem.depthwise.group_filters > problem.depthwise.group_channels
+    # Other kernels are faster for a layer that makes many filters of a channel, such as the first on a grey image.
+    multiplies = problem.depthwise.group_filters > 2 * problem.depthwise.group_channels
     if multiplies or DEPTHWISE.refusal(problem.depthwise) or any(map(GEMM.refusal, products)):
         return "it takes a depthwise layer between pointwise ones"
     if any(
