@@ -29,7 +29,17 @@ TOPICS = {
     "Reductions and products": "_api.statistics _api.utility _api.linear_algebra",
     "Searching and sorting": "_api.searching _api.sorting _api.sets",
 }
-SUBMODULES = ("linalg", "fft", "random", "lib.stride_tricks", "ndimage", "special", "onnx")
+SUBMODULES = (
+    "linalg",
+    "fft",
+    "random",
+    "lib.stride_tricks",
+    "ndimage",
+    "signal",
+    "signal.windows",
+    "special",
+    "onnx",
+)
 
 
 def origins():

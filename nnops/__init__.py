@@ -230,7 +230,7 @@ from nnops._runtime.profiling import Profile, profile
 from nnops._runtime.threads import get_num_threads, set_num_threads
 
 if _TYPE_CHECKING:
-    from nnops import lib, ndimage, special, testing
+    from nnops import lib, ndimage, signal, special, testing
     from nnops._numpy import *  # noqa: F403
 
 __version__ = "0.1.0"
@@ -514,32 +514,31 @@ __all__ += [
     "False_", "True_", "absolute", "amax", "amin", "angle", "append", "apply_along_axis", "apply_over_axes", "arccos",
     "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argpartition", "argwhere", "around", "array",
     "array2string", "array_equal", "array_equiv", "array_split", "asanyarray", "asarray_chkfinite",
-    "ascontiguousarray", "asfortranarray", "atleast_1d", "atleast_2d", "atleast_3d", "average", "bartlett",
-    "bincount", "bitwise_not", "blackman", "block", "bool_", "byte", "c_", "cbrt", "cdouble", "choose",
-    "column_stack", "complexfloating", "compress", "conjugate", "convolve", "copy", "copyto", "corrcoef", "correlate",
-    "cov", "cross", "csingle", "cumprod", "cumsum", "deg2rad", "degrees", "delete", "diag", "diag_indices",
-    "diag_indices_from", "diagflat", "diagonal", "digitize", "divmod", "dot", "double", "dsplit", "dstack", "dtype",
-    "ediff1d", "einsum", "errstate", "euler_gamma", "exp2", "extract", "fabs", "fill_diagonal", "fix", "flatnonzero",
-    "fliplr", "flipud", "float_power", "floating", "fmax", "fmin", "fmod", "frexp", "frombuffer", "fromfile",
-    "fromfunction", "fromiter", "gcd", "generic", "genfromtxt", "geomspace", "get_printoptions", "geterr", "gradient",
-    "half", "hamming", "hanning", "heaviside", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd",
-    "hsplit", "hstack", "identity", "index_exp", "indices", "inexact", "inner", "insert", "int_", "intc", "integer",
-    "interp", "intersect1d", "intp", "invert", "iscomplex", "iscomplexobj", "isneginf", "isposinf", "isreal",
-    "isrealobj", "isscalar", "issubdtype", "iterable", "ix_", "kaiser", "kron", "lcm", "ldexp", "left_shift",
-    "lexsort", "lib", "load", "loadtxt", "logaddexp2", "logspace", "longlong", "matvec", "may_share_memory", "median",
-    "mgrid", "min_scalar_type", "mod", "modf", "nan_to_num", "nanargmax", "nanargmin", "nancumprod", "nancumsum",
-    "nanmax", "nanmean", "nanmedian", "nanmin", "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum",
-    "nanvar", "ndarray", "ndenumerate", "ndim", "ndimage", "ndindex", "number", "ogrid", "outer", "packbits",
-    "partition", "percentile", "piecewise", "place", "poly", "poly1d", "polyadd", "polyder", "polydiv", "polyfit",
-    "polyint", "polymul", "polysub", "polyval", "power", "printoptions", "promote_types", "ptp", "put",
-    "put_along_axis",
+    "ascontiguousarray", "asfortranarray", "atleast_1d", "atleast_2d", "atleast_3d", "average", "bartlett", "bincount",
+    "bitwise_not", "blackman", "block", "bool_", "byte", "c_", "cbrt", "cdouble", "choose", "column_stack",
+    "complexfloating", "compress", "conjugate", "convolve", "copy", "copyto", "corrcoef", "correlate", "cov", "cross",
+    "csingle", "cumprod", "cumsum", "deg2rad", "degrees", "delete", "diag", "diag_indices", "diag_indices_from",
+    "diagflat", "diagonal", "digitize", "divmod", "dot", "double", "dsplit", "dstack", "dtype", "ediff1d", "einsum",
+    "errstate", "euler_gamma", "exp2", "extract", "fabs", "fill_diagonal", "fix", "flatnonzero", "fliplr", "flipud",
+    "float_power", "floating", "fmax", "fmin", "fmod", "frexp", "frombuffer", "fromfile", "fromfunction", "fromiter",
+    "gcd", "generic", "genfromtxt", "geomspace", "get_printoptions", "geterr", "gradient", "half", "hamming",
+    "hanning", "heaviside", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd", "hsplit", "hstack",
+    "identity", "index_exp", "indices", "inexact", "inner", "insert", "int_", "intc", "integer", "interp",
+    "intersect1d", "intp", "invert", "iscomplex", "iscomplexobj", "isneginf", "isposinf", "isreal", "isrealobj",
+    "isscalar", "issubdtype", "iterable", "ix_", "kaiser", "kron", "lcm", "ldexp", "left_shift", "lexsort", "lib",
+    "load", "loadtxt", "logaddexp2", "logspace", "longlong", "matvec", "may_share_memory", "median", "mgrid",
+    "min_scalar_type", "mod", "modf", "nan_to_num", "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax",
+    "nanmean", "nanmedian", "nanmin", "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum", "nanvar",
+    "ndarray", "ndenumerate", "ndim", "ndimage", "ndindex", "number", "ogrid", "outer", "packbits", "partition",
+    "percentile", "piecewise", "place", "poly", "poly1d", "polyadd", "polyder", "polydiv", "polyfit", "polyint",
+    "polymul", "polysub", "polyval", "power", "printoptions", "promote_types", "ptp", "put", "put_along_axis",
     "putmask", "quantile", "r_", "rad2deg", "radians", "ravel", "ravel_multi_index", "real_if_close", "resize",
     "right_shift", "rint", "rollaxis", "roots", "rot90", "s_", "save", "savetxt", "savez", "savez_compressed",
-    "select", "set_printoptions", "setdiff1d", "seterr", "setxor1d", "shape", "short", "signedinteger", "sinc",
-    "single", "size", "spacing", "special", "split", "swapaxes", "testing", "trace", "trapezoid", "tri", "tril_indices",
-    "tril_indices_from", "trim_zeros", "triu_indices", "triu_indices_from", "true_divide", "ubyte", "uint", "uintc",
-    "uintp", "ulonglong", "union1d", "unique", "unpackbits", "unravel_index", "unsignedinteger", "unwrap", "ushort",
-    "vander", "vdot", "vecmat", "vectorize", "vsplit", "vstack",
+    "select", "set_printoptions", "setdiff1d", "seterr", "setxor1d", "shape", "short", "signal", "signedinteger",
+    "sinc", "single", "size", "spacing", "special", "split", "swapaxes", "testing", "trace", "trapezoid", "tri",
+    "tril_indices", "tril_indices_from", "trim_zeros", "triu_indices", "triu_indices_from", "true_divide", "ubyte",
+    "uint", "uintc", "uintp", "ulonglong", "union1d", "unique", "unpackbits", "unravel_index", "unsignedinteger",
+    "unwrap", "ushort", "vander", "vdot", "vecmat", "vectorize", "vsplit", "vstack",
 ]  # fmt: skip
 
 
@@ -550,7 +549,7 @@ def __getattr__(name: str) -> object:
         reader("onnx")  # first, or it could deadlock with a thread that runs `import nnops.onnx`
     elif name not in __all__:
         _no_such_name(__name__, name)
-    if name in ("lib", "ndimage", "onnx", "special", "testing"):
+    if name in ("lib", "ndimage", "onnx", "signal", "special", "testing"):
         return _lazy_import(f"nnops.{name}")
     globals()[name] = value = getattr(_lazy_import("nnops._numpy"), name)
     _pickles.set_home(value, __name__)

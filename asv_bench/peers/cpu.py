@@ -22,6 +22,7 @@ from . import (
     networks,
     operators,
     processes,
+    signals,
     waiting,
 )
 from .method import channels_first, check, exact, microseconds, race, table
@@ -227,6 +228,7 @@ SECTIONS = {
     "networks": networks.classifiers, "zoo": models.report, "mediapipe": networks.mediapipe,
     "starting": waiting.starting, "changing": waiting.changing,
     "opencl": opencl, "processes": processes.report,
+    "signal": signals.on_cpu,
     "calls": array_code.single_calls, "programs": array_code.compiled_programs,
     "attention": lambda: attention.report("cpu"),
     "operators": lambda: [operators.comparison("cpu")], "convolutions": lambda: convolutions.report("cpu"),

@@ -16,7 +16,7 @@ from benchmarks.layers import DENSE, DEPTHWISE, MORE_DENSE, REARRANGEMENTS
 import nnops as nn
 
 from . import arrays as array_functions
-from . import attention, convolutions, gpu_arrays, operators, waiting
+from . import attention, convolutions, gpu_arrays, operators, signals, waiting
 from .method import BATCH, REPLAYS, channels_first, check, exact, graphed, microseconds, race, table, wait
 
 
@@ -140,6 +140,7 @@ SECTIONS = {
     "host": host, "layers": layers, "rearranging": rearranging, "arrays": lambda: [array_functions.on_gpu()],
     "attention": lambda: attention.report("cl"),
     "operators": lambda: [operators.comparison("cl")], "convolutions": lambda: convolutions.report("cl"),
+    "signal": signals.on_gpu,
     "programs": gpu_arrays.report,
 }  # fmt: skip
 

@@ -16,6 +16,7 @@ from nnops._core.map.activations import TABLE
 from nnops._dask import adaptive_pooling, windows
 from nnops._dask.graph import LazyCall
 from nnops._dask.pieces import shape_of
+from nnops._dask.signal import lazy_signal
 from nnops._ops.layers import Linear, _ConvLayer
 from nnops._ops.padding import margins
 from nnops._ops.spec import ArraySpec
@@ -118,6 +119,8 @@ def lazily(x: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     if name == "non_max_suppression":
         return _suppression(call)
     call.check()
+    if function.__module__ == "nnops.signal":
+        return lazy_signal(call)
     if name == "__call__" and isinstance(args[0], _ConvLayer):
         return _convolution(call, args[0]._kind, args[0]._axes)
     if name == "__call__" and isinstance(args[0], Linear):

@@ -57,6 +57,9 @@ def calls():
         map(nn.Linear(nn.quantize(normal((5, 48)), blocks)), [normal((1, 48)), normal((13, 48))])
     )
     yield lambda: [nn.softmax(x, axis=1)]
+    line, sos = normal((3, 1003)), np.float32([[1, 2, 1, 1, -0.5, 0.25]])
+    yield lambda: [nn.signal.sosfiltfilt(sos, line), nn.signal.upfirdn(line[0, :50], line, 3, 2)]
+    yield lambda: [nn.signal.lfilter(sos[0], a, line) for a in (sos[0, 3:], np.float32([1, *[0.01] * 99]))]
     for grid in (photo[..., :2], photo[..., :2].clip(0.2, 0.7)):  # over the edges, and up to the last pixel
         yield lambda grid=grid: [
             nn.grid_sample(x, grid, method="bicubic", layout=at) for at in ("NHWC", "NCHW")

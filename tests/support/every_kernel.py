@@ -127,6 +127,12 @@ def draws():
     rng.random(7, np.float32), rng.poisson([3.0, 30.0, 11.0])
 
 
+def signals():
+    (x,), sos = put("cl", normal((300,))), np.float32([[1, 2, 1, 1, -0.5, 0.25]])
+    nn.signal.sosfilt(sos, x), nn.signal.upfirdn(sos[0], x[:20], 3, 2)
+    nn.signal.lfilter(sos[0, :2], np.complex64([1, 0.5j]), x[:40], zi=x[:1])
+
+
 def few():
     convolve("32x32x16, 4x4 an item$|1x4, 4 filters", (1, 2, 2, 2), (4, 3, 3, 2))
     nn.space_to_batch_nd(*put("cl", normal((1, 3, 2))), (2,), ((0, 1),))
@@ -136,7 +142,7 @@ GROUPS = {
     group.__name__: group
     for group in (
         *(gemm, windows, ranks_and_integers, tensors, arrays, sorts_and_scans, transforms),
-        *(operators, products, blocks, epilogues, draws, few),
+        *(operators, products, blocks, epilogues, signals, draws, few),
     )
 }
 

@@ -22,6 +22,8 @@ MODULES = (
     nn.fft,
     nn.random,
     nn.ndimage,
+    nn.signal,
+    nn.signal.windows,
     nn.special,
     nn.lib.stride_tricks,
     nn.testing,

@@ -59,3 +59,15 @@ def copy_matrix(
                 columns,
                 lanes,
             )
+
+
+def transposed_square(rows: list[Value]) -> list[Value]:
+    """Transpose n vectors of n lanes. Each round swaps one bit of the row's number with that bit of the lane's."""
+    n, rows, bit = len(rows), list(rows), 1
+    while bit < n:
+        low = [n + (lane ^ bit) if lane & bit else lane for lane in range(n)]
+        high = [n + lane if lane & bit else lane ^ bit for lane in range(n)]
+        for i in (i for i in range(n) if not i & bit):
+            rows[i], rows[i + bit] = (rows[i].shuffle(picks, rows[i + bit]) for picks in (low, high))
+        bit *= 2
+    return rows
