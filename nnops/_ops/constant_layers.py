@@ -48,10 +48,10 @@ def run_layer(
     memory = memory_of(weights[0]) if out is None and not is_compiling() else None
     if memory is None or None in (addresses := list(map(address_of, weights))):
         return run(device, rule, options, inputs, out)
-    if recording.get() is not None:
-        return run(device, _keeping_weights, (rule, *options), inputs)
     # Layers that differ only in their scales share a plan, which a new size of input then makes once.
     general = without_scales(rule) if type(rule) is QuantizedRule and rule.quants.is_dynamic else rule
+    if recording.get() is not None:
+        return run(device, _keeping_weights, (general, *options), inputs)
     step = find_step(device, _keeping_weights, (general, *options), inputs)
     problem, plan, arena = step.problem, step.plan, current_arena.get()
     is_recycled = device is CPU and problem.result.nbytes >= WORTH_KEEPING

@@ -6,6 +6,7 @@ what that adds to each sum is taken off with the bias.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -112,13 +113,21 @@ class QuantizedOperands:
         self.zero_point = self._quants.x.zero_point + self._flip
 
         self._shape = groups, problem.filters // groups, problem.depth // max(run, 1), run
-        words = contiguous((*self._shape[:2], self._shape[2] * ceil_div(run, self.terms)), self.exact.word)
-        self._widen = CopyPlan(padded(problem.w, dtype=int32 if problem.w.dtype == int16 else int16))
-        self._interleave = CopyPlan(packed_weights(words, width, words.dtype))
         self.packing = repr((self._shape, width, lanes, self.exact))
         self.sizes = dict(
             bias_row=groups * round_up(self._shape[1], width), y_zero_point=out.zero_point if out else 0
         )
+
+    @cached_property
+    def _widen(self) -> CopyPlan:
+        w = self._problem.w
+        return CopyPlan(padded(w, dtype=int32 if w.dtype == int16 else int16))
+
+    @cached_property
+    def _interleave(self) -> CopyPlan:
+        groups, count, runs, run = self._shape
+        words = contiguous((groups, count, runs * ceil_div(run, self.terms)), self.exact.word)
+        return CopyPlan(packed_weights(words, self._width, words.dtype))
 
     def kernels(self) -> list[Kernel]:
         return [*self._widen.kernels(), *self._interleave.kernels()]
