@@ -26,6 +26,7 @@ from nnops.cpu.codegen.lanes import Mask, fold_lanes, masked_vectors
 from nnops.cpu.codegen.vectors import Pointer, Value, Variable, constant, loop, select, target
 
 _KEYS_AT_ONCE = 4
+_ROWS_AHEAD = 8  # are prefetched
 
 
 def _sums_of_lanes(vectors: Sequence[Value]) -> Value:
@@ -47,6 +48,7 @@ def _find_scores(p: Any, head: Head, query: Pointer, scores: Pointer, count: Val
         def add_products(at: Value, lanes: int, mask: Mask) -> None:
             terms = (query + at).load(lanes, mask)
             for key, total in zip(keys, sums, strict=True):
+                (key + (at + head.k.row_step * _ROWS_AHEAD)).prefetch()
                 total.value = terms.times_plus(convert((key + at).load(lanes, mask), dtype), total.value)
 
         masked_vectors(p.depth, lanes, add_products)
@@ -80,6 +82,7 @@ def _add_values(p: Any, head: Head, weights: Pointer, sums: Pointer, count: Valu
         def add_products(at: Value, lanes: int, mask: Mask) -> None:
             total = constant(0, dtype, lanes)
             for value, factor in zip(values, factors, strict=True):
+                (value + (at + head.v.row_step * _ROWS_AHEAD)).prefetch()
                 total = factor.times_plus(convert((value + at).load(lanes, mask), dtype), total)
             (sums + at).store((sums + at).load(lanes) + total)
 
