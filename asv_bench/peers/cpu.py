@@ -18,6 +18,7 @@ from . import (
     chart,
     convolutions,
     engines,
+    images,
     models,
     networks,
     operators,
@@ -232,6 +233,7 @@ SECTIONS = {
     "calls": array_code.single_calls, "programs": array_code.compiled_programs,
     "attention": lambda: attention.report("cpu"),
     "operators": lambda: [operators.comparison("cpu")], "convolutions": lambda: convolutions.report("cpu"),
+    "ndimage": images.on_cpu,
 }  # fmt: skip
 
 

@@ -16,7 +16,7 @@ from benchmarks.layers import DENSE, DEPTHWISE, MORE_DENSE, REARRANGEMENTS
 import nnops as nn
 
 from . import arrays as array_functions
-from . import attention, convolutions, gpu_arrays, operators, signals, waiting
+from . import attention, convolutions, gpu_arrays, images, operators, signals, waiting
 from .method import BATCH, REPLAYS, channels_first, check, exact, graphed, microseconds, race, table, wait
 
 
@@ -142,6 +142,7 @@ SECTIONS = {
     "operators": lambda: [operators.comparison("cl")], "convolutions": lambda: convolutions.report("cl"),
     "signal": signals.on_gpu,
     "programs": gpu_arrays.report,
+    "ndimage": images.on_gpu,
 }  # fmt: skip
 
 

@@ -14,6 +14,7 @@ from nnops._base.errors import UnsupportedError
 from nnops._core.channels import channel_axis
 from nnops._core.map.activations import TABLE
 from nnops._dask import adaptive_pooling, windows
+from nnops._dask.filters import lazily_filtered
 from nnops._dask.graph import LazyCall
 from nnops._dask.pieces import shape_of
 from nnops._dask.signal import lazy_signal
@@ -118,6 +119,8 @@ def lazily(x: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     call, name = _call_of(x, function, args, kwargs), function.__name__
     if name == "non_max_suppression":
         return _suppression(call)
+    if function.__module__ == "nnops.ndimage":
+        return lazily_filtered(call)
     call.check()
     if function.__module__ == "nnops.signal":
         return lazy_signal(call)

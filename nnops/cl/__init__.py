@@ -15,6 +15,7 @@ from nnops._core.command_buffer import Action
 from nnops._core.convolution.polyphase import add_algorithms
 from nnops._core.copy.problem import padded
 from nnops._core.families import in_families
+from nnops._core.filtering.pooling import add_running_pooling
 from nnops.cl.driver import exchange, launch
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.platforms import all_devices, device_count, device_index
@@ -29,6 +30,7 @@ class OpenClBackend(Backend):
         self.has_float64 = context.has_float64
         self.algorithms = dict(ChainMap(*(table(context) for table in in_families(__name__, "algorithms"))))
         add_algorithms(self, few_filters=16 if context.is_cpu else 128)
+        add_running_pooling(self)
 
     @property
     def description(self) -> str:

@@ -13,6 +13,7 @@ from nnops._core.command_buffer import Action
 from nnops._core.convolution.polyphase import add_algorithms
 from nnops._core.expression import Expr
 from nnops._core.families import in_families
+from nnops._core.filtering.pooling import add_running_pooling
 from nnops.cpu.map.operations import has_vector_form
 from nnops.cpu.runtime import compiler, pool, target
 from nnops.cpu.runtime.memory import WORTH_ALIGNING, aligned_empty
@@ -25,6 +26,7 @@ class CpuBackend(Backend):
     def __init__(self) -> None:
         self.algorithms = dict(ChainMap(*in_families(__name__, "ALGORITHMS")))
         add_algorithms(self, few_filters=16)
+        add_running_pooling(self)
 
     @property
     def description(self) -> str:

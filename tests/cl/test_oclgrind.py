@@ -13,7 +13,7 @@ import pytest
 from nnops.cl.driver import launch
 
 CHECKS = ["--data-races", "--uniform-writes", "--uninitialized", "--local-mem-size", "100000"]
-BUILD = ["--build-options", "-cl-opt-disable -DINLINE=static"]
+BUILD = ["--build-options", "-cl-opt-disable -DINLINE=static -DPEEK=atomic_peek"]
 
 
 @pytest.fixture

@@ -30,6 +30,21 @@ def by_dot_products(x, w):
         return nn.conv2d(x, w, padding=1, groups=w.shape[0], out_quant=QUANT).values
 
 
+def image_results(x):
+    nd, is_first = nn.ndimage, np.arange(x.ndim) < 2
+    labels, count = nd.label(x > 0, np.ones([3] * x.ndim))
+    return [
+        *(
+            nd.gaussian_filter(x, 2, mode="constant"),
+            nd.uniform_filter(x, 37),
+            nd.minimum_filter(x, footprint=x[:9, :20] > -2),
+        ),
+        *(nd.median_filter(x, np.where(is_first, side, 1)) for side in (5, 33)),
+        *(labels, nd.center_of_mass(abs(x), labels, range(1, count + 1)), nd.binary_fill_holes(x > 0)),
+        *nd.distance_transform_edt(x > -1, return_indices=True),
+    ]
+
+
 def calls():
     for name, call in CALLS.items():
         yield lambda call=call: call(*call.arrays)
@@ -60,6 +75,8 @@ def calls():
     line, sos = normal((3, 1003)), np.float32([[1, 2, 1, 1, -0.5, 0.25]])
     yield lambda: [nn.signal.sosfiltfilt(sos, line), nn.signal.upfirdn(line[0, :50], line, 3, 2)]
     yield lambda: [nn.signal.lfilter(sos[0], a, line) for a in (sos[0, 3:], np.float32([1, *[0.01] * 99]))]
+    for image in (photo[0], normal((70, 131))):
+        yield lambda image=image: image_results(image)
     for grid in (photo[..., :2], photo[..., :2].clip(0.2, 0.7)):  # over the edges, and up to the last pixel
         yield lambda grid=grid: [
             nn.grid_sample(x, grid, method="bicubic", layout=at) for at in ("NHWC", "NCHW")

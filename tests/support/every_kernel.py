@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import normal, put, small_integers
+from helpers import any_values, normal, put, small_integers
 from internals import tensor_cores, with_each_config
 
 import nnops as nn
@@ -133,6 +133,19 @@ def signals():
     nn.signal.lfilter(sos[0, :2], np.complex64([1, 0.5j]), x[:40], zi=x[:1])
 
 
+def images():
+    (x,) = put("cl", any_values((9, 35), np.uint8))
+    nd = nn.ndimage
+    (
+        nd.gaussian_filter(x, 1, mode="constant"),
+        nd.maximum_filter(x, (17, 3)),
+        nd.median_filter(x[:3, :4], (3, 10)),
+    )
+    labels, count = nd.label(x > 128, np.ones((3, 3)))
+    nd.center_of_mass(x, labels, range(count)), nd.find_objects(labels), nd.binary_fill_holes(x > 99)
+    nd.distance_transform_edt(x > 9, return_distances=False, return_indices=True), nd.median_filter(x, 3)
+
+
 def few():
     convolve("32x32x16, 4x4 an item$|1x4, 4 filters", (1, 2, 2, 2), (4, 3, 3, 2))
     nn.space_to_batch_nd(*put("cl", normal((1, 3, 2))), (2,), ((0, 1),))
@@ -142,7 +155,7 @@ GROUPS = {
     group.__name__: group
     for group in (
         *(gemm, windows, ranks_and_integers, tensors, arrays, sorts_and_scans, transforms),
-        *(operators, products, blocks, epilogues, signals, draws, few),
+        *(operators, products, blocks, epilogues, signals, draws, images, few),
     )
 }
 

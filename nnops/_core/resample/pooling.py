@@ -93,17 +93,18 @@ def _sliding(index: int, axis: Axis, counts_padding: bool) -> Span:
     return Sliding(axis.size, axis.out, axis.kernel, axis.stride, axis.dilation, padding, counts_padding)
 
 
+def largest(dtype: DType) -> Formula:
+    working = uint8 if dtype == bool_ else widened(dtype)
+    return Formula(placeholder(0, dtype).astype(working), "maximum", placeholder(0, working).astype(dtype))
+
+
 def pooled(x: Operand, first: int, spans: Sequence[Span], kind: str, target: DType | Rescaling) -> Resample:
     """`kind` is "max", "mean", "norm" or "rms"."""
     require_real(x=x.dtype)
     if kind != "max":
         taps = math.prod(span.window if isinstance(span, Sliding) else span.longest for span in spans)
         return resample(x, first, spans, summing(x.dtype, target, taps, kind != "mean", kind != "norm"))
-    working = uint8 if x.dtype == bool_ else widened(x.dtype)
-    largest = Formula(
-        placeholder(0, x.dtype).astype(working), "maximum", placeholder(0, working).astype(x.dtype)
-    )
-    return resample(x, first, spans, largest)
+    return resample(x, first, spans, largest(x.dtype))
 
 
 def pooling(

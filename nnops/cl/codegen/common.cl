@@ -7,6 +7,11 @@
 #ifndef INLINE  // Oclgrind cannot run what is inlined by force
 #define INLINE static inline __attribute__((always_inline))
 #endif
+// Reads a word that others change by atomics, where an earlier value does no harm. A check for races needs an atomic.
+#define atomic_peek(word) atomic_or(word, 0)
+#ifndef PEEK
+#define PEEK(word) (*(word))
+#endif
 #define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 #define REQUIRE(condition) typedef char JOIN(required_, __LINE__)[(condition) ? 1 : -1]

@@ -8,11 +8,11 @@ enum { LEFT = 1, ABOVE = 2, RIGHT = 4 };
 
 typedef volatile __global int *Parents;
 
-// It halves the path on its way. Whichever work-item writes last, a parent stays an ancestor.
+// It halves the path on its way. A parent only ever moves up to an ancestor, so a stale one still leads to the root.
 static int root_of(Parents parents, int node) {
-    for (int parent = parents[node]; parent != node; parent = parents[node]) {
-        const int grandparent = parents[parent];
-        if (grandparent != parent) parents[node] = grandparent;
+    for (int parent = PEEK(parents + node); parent != node; parent = PEEK(parents + node)) {
+        const int grandparent = PEEK(parents + parent);
+        if (grandparent != parent) atomic_min(parents + node, grandparent);
         node = grandparent;
     }
     return node;

@@ -14,7 +14,7 @@ TERMS
 
 typedef volatile __global uint *Words;
 
-INLINE void raise_to(Words word, uint value) { if (*word < value) atomic_max(word, value); }
+INLINE void raise_to(Words word, uint value) { if (PEEK(word) < value) atomic_max(word, value); }
 
 #if IS_SUM
 typedef value_t partial_t;
