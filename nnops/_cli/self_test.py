@@ -89,6 +89,16 @@ def _better_of_each_pair(scores: HostArray) -> Any:
     return better[np.argsort(-scores[better])]
 
 
+def _between_pixels(x: Any) -> Any:
+    _, height, width, _ = x.shape
+    grid = np.meshgrid(np.linspace(-1, 1, 2 * width - 1)[1::2], np.linspace(-1, 1, height))
+    return nn.grid_sample(x, np.stack(grid, -1, dtype=np.float32)[None], align_corners=True)
+
+
+def _drawn(device: nn.Device) -> Any:
+    return nn.random.Generator(nn.random.Philox(0), device=device).random(5, np.float32) * 2**24
+
+
 def _replayed(x: Any) -> Any:
     """The second call of a compiled function records its launches, and the third only replays them."""
     function = nn.compile(lambda x: nn.softmax(nn.softmax(nn.softmax(x))))
@@ -96,6 +106,7 @@ def _replayed(x: Any) -> Any:
 
 
 _IMAGE, _ROWS = (2, 11, 9, 8), (9, 70)
+_FIRST_DRAWS = [2049955, 9433466, 9063808, 14530684, 15442892]  # from Philox(0), as on the CPU
 CHECKS = {
     "indirect convolution": _convolution("indirect", 8),
     "gemm convolution": _convolution("gemm", 16, size=1),
@@ -149,6 +160,8 @@ CHECKS = {
     "top-k": Check([_ROWS], lambda x: nn.top_k(x, 5)[1], lambda x: np.argsort(-x)[:, :5]),
     "suppression": Check([(40,)], _suppressed, _better_of_each_pair),
     "lstm": Check([(4, 2, 6), (12, 6), (12, 3)], lambda *arrays: nn.lstm(*arrays)[0], _lstm),
+    "interpolation": Check([(1, 5, 6, 3)], _between_pixels, lambda x: (x[:, :, :-1] + x[:, :, 1:]) / 2),
+    "random numbers": Check([_ROWS], lambda x: _drawn(x.device), lambda x: _FIRST_DRAWS),
     "replay": Check([_ROWS], _replayed, lambda x: _softmax(_softmax(_softmax(x)))),
 }
 

@@ -1,13 +1,13 @@
-// Stands in for ptx.cl, mma.cl and wgmma.cl, so that the rest of the tensor-core kernel runs on any device.
+// Stands in for ptx.cl, fragments.cl, mma.cl and wgmma.cl, so that the rest of the tensor-core kernels runs on any device.
 // Copies land at once, which is the earliest that they can. So do products, so only a real GPU tests LAG.
 
-typedef float Sums[BLOCKS_DOWN][BLOCKS_ACROSS][4];
 typedef __local uchar *Stage;
 #define stage_at(memory, offset) ((Stage)(memory) + (offset))
 #define copy_chunk(to, from, present) *(__local uint4 *)(to) = (present) ? *(__global const uint4 *)(from) : (uint4)0
 #define store_chunk(to, bits) *(__local uint4 *)(to) = vload4(0, bits)
 #define copy_weights(to, from, signal) \
     for (int i = get_local_id(0); i < WEIGHTS_BYTES / 16; i += GROUP) copy_chunk((to) + 16 * i, (from) + i, true)
+#define fence_device() mem_fence(CLK_GLOBAL_MEM_FENCE)
 #define end_copies()
 #define await_copies(leaving)
 #define publish_copies()
@@ -16,16 +16,20 @@ typedef __local uchar *Stage;
 #define start_products(sums, stage)
 #define await_products(sums)
 
-INLINE float4 tf32(float4 values) { return as_float4(as_uint4(values) & TF32_BITS); }
+#ifdef SUMS
+INLINE float4 tf32(float4 values) { return as_float4(as_uint4(values) & 0xffffe000u); }
 
-static __attribute__((noinline)) float row_product(Stage inputs, Stage weights, uint row, uint column) {
-    float4 sums = 0;
+static __attribute__((noinline)) sum_t row_product(Stage inputs, Stage weights, uint row, uint column) {
+    sum4 sums = 0;
     for (int chunk = 0; chunk < 8; chunk++) {
         const Stage a = inputs + CHUNK_AT(row, chunk), b = weights + CHUNK_AT(column, chunk);
-#if X_IS_HALF
+#if QUANTIZED
+        for (int i = 0; i < 4; i++) sums.x = dot_plus(((__local uint *)a)[i], ((__local uint *)b)[i], sums.x);
+#elif X_IS_HALF
         for (int i = 0; i < 2; i++) sums += vload_half4(i, (__local half *)a) * vload_half4(i, (__local half *)b);
 #else
-        const float4 whole = *(__local float4 *)a, high = tf32(whole), weight = tf32(*(__local float4 *)b);
+        const float4 whole = *(__local float4 *)a, high = SPLITS ? as_float4(NEAREST_TF32(as_uint4(whole))) : tf32(whole);
+        const float4 weight = tf32(*(__local float4 *)b);
         sums += high * weight;
         if (SPLITS) sums += tf32(whole - high) * weight + high * tf32(*(__local float4 *)(b + TILE_FILTERS * ROW_BYTES));
 #endif
@@ -33,9 +37,10 @@ static __attribute__((noinline)) float row_product(Stage inputs, Stage weights, 
     return sums.x + sums.y + sums.z + sums.w;
 }
 
-INLINE void finish_products(Sums sums, Stage stage) {
+INLINE void finish_products(SUMS(sums), Stage stage) {
     EACH_SUM(i, j, k) {
         const uint row = BLOCK_ROW(i) + k / 2 * 8 + LANE / 4, column = FIRST_COLUMN + 8 * j + LANE % 4 * 2 + k % 2;
         sums[i][j][k] = (SPLITS ? 0 : sums[i][j][k]) + row_product(stage, stage + WEIGHTS_AT(0), row, column);
     }
 }
+#endif

@@ -48,6 +48,7 @@ def tensors():
         # With eight filters, the store of eight halves crashes Oclgrind itself.
         convolve("64x64 by mma", (1, 1, 2, 3), (4, 2, 3, 3), np.float16)
         convolve("64x64 by mma", (1, 1, 4, 3), (4, 2, 3, 3), np.float16, poisoned=True, stride=2)
+        nn.attention(*put("cl", *[normal((3, 8), np.float16)] * 3), causal=True)
         convolve("64x32 by wgmma", (1, 1, 2, 16), (5, 3, 3, 16), poisoned=True)
 
 

@@ -84,12 +84,16 @@ def tensor_cores(device, stand_in=True):
     if has_tensor_cores(device):
         yield
         return
-    files = {"ptx": (DATA / "tensor_cores.cl").read_text(), "mma": "", "wgmma": ""}
+    files = dict.fromkeys(("fragments", "mma", "wgmma"), "") | {
+        "ptx": (DATA / "tensor_cores.cl").read_text(),
+        "attention_products": (DATA / "attention_products.cl").read_text(),
+    }
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backend.context, "capability", (9, 0))
         if stand_in:
             patch.setattr(launch, "_read", lambda name: files[name] if name in files else read(name))
             patch.setattr(module.TensorCores, "works", lambda cores, tile: True)
+            patch.setattr("nnops.cl.convolution.quantized.has_dp4a", lambda context: False)
         patch.setattr(backend, "algorithms", type(backend)(backend.context).algorithms)
         patch.setattr(nn.Device(device), "_plans", type(nn.Device(device)._plans)())
         yield

@@ -4,15 +4,17 @@ from functools import partial
 
 import numpy as np
 
-from nnops._base.dtypes import bool_, uint8
 from nnops._base.operand import ceil_div, contiguous, round_up
 from nnops._base.tensor import Strided
 from nnops._core.attention.problem import Attention
 from nnops._core.backend import Algorithms, Plan
+from nnops.cl.attention.masks import mask_macros
 from nnops.cl.codegen import language
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
-from nnops.cl.matmul.tiles import TERMS, Tile, fitting, stack_field, tile_macros
+from nnops.cl.matmul.stacks import stack_field
+from nnops.cl.matmul.tiles import TERMS, Tile, fitting, tile_macros
+from nnops.cl.nvidia import attention_plan
 
 _TILES = Tile(8, 16, 8), Tile(16, 16, 4), Tile(8, 16, 4), Tile(4, 16, 4), Tile(4, 8, 4)
 _OPERANDS = 5
@@ -69,14 +71,6 @@ def _macros(context: Context, problem: Attention, tile: Tile) -> dict[str, objec
     return tile_macros(context, tile, problem.result.dtype, problem.stack(), _OPERANDS) | {"LOWEST": lowest}
 
 
-def _mask_macros(problem: Attention) -> dict[str, str]:
-    dtype, masked = uint8 if problem.mask is None else problem.mask.dtype, "(score)"
-    term = language.load(dtype, "mask", "place")
-    if problem.mask is not None:
-        masked = f"({term} ? (score) : numbers.FILL)" if dtype == bool_ else f"((score) + (value_t){term})"
-    return {"mask_t": language.stored_type(dtype), "MASKED(score, place)": masked}
-
-
 def _kernel(context: Context, problem: Attention, span: int, tile: Tile) -> Kernel:
     def in_smaller_groups(group: int) -> Kernel:
         smaller = min(_tiles(context, problem, group), key=partial(_cost, context, problem))
@@ -87,8 +81,8 @@ def _kernel(context: Context, problem: Attention, span: int, tile: Tile) -> Kern
     return Kernel(
         context,
         "attention",
-        headers=(["tiles", "running_softmax"], []),
-        macros=_macros(context, problem, tile) | _mask_macros(problem),
+        headers=(["stacks", "tiles", "running_softmax"], []),
+        macros=_macros(context, problem, tile) | mask_macros(problem),
         buffers=["y", "q", "k", "v", "mask", "summaries"],
         sizes={
             **sizes,
@@ -106,7 +100,7 @@ def _merging_kernel(context: Context, problem: Attention, spans: int) -> Kernel:
     return Kernel(
         context,
         "merge_spans",
-        headers=(["tiles", "running_softmax"], []),
+        headers=(["stacks", "tiles", "running_softmax"], []),
         macros=_macros(context, problem, _TILES[0]),
         buffers=["y", "summaries"],
         sizes={
@@ -138,5 +132,5 @@ class AttentionPlan(Plan):
 
 
 def algorithms(context: Context) -> Algorithms:
-    questions = dict(refusal=_refusal, configs=_tiles, cost=_cost)
-    return {Attention: [context.algorithm("tiles", AttentionPlan, **questions)]}
+    portable = context.algorithm("tiles", AttentionPlan, refusal=_refusal, configs=_tiles, cost=_cost)
+    return {Attention: [attention_plan.algorithm(context, portable), portable]}

@@ -11,7 +11,9 @@ def algorithms(context: Context) -> Algorithms:
     return {
         Convolution: [
             quantized.adapted(
-                context, module.algorithm(context), module is gemm and quantized.has_dp4a(context)
+                context,
+                module.algorithm(context),
+                module is tensor_cores or (module is gemm and quantized.has_dp4a(context)),
             )
             for module in (depthwise, indirect, tensor_cores, gemm, direct, winograd)
         ]

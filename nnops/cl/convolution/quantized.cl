@@ -1,25 +1,44 @@
 // The epilogue of a quantized convolution, whose bias buffer holds each filter's terms; and the dot product of bytes.
 
+#define TOTAL(sum, terms) ((sizeof(sum_t) == sizeof(int) ? (int)(sum) : (long)(sum)) + (terms).bias)
+#define OF_FILTER(table, i) table[i < count ? filter + i : 0]
+
 #if REAL_RESULT
 typedef struct { long bias; float scale, real_bias; } Terms;
-#else
-typedef struct { long bias; int multiplier, shift; } Terms;
-#endif
 
 INLINE y_t rescale(sum_t sum, Terms terms, const Sizes p) {
-    const long total = (sizeof(sum) == sizeof(int) ? (int)sum : (long)sum) + terms.bias;
-#if REAL_RESULT
-    return activate(total * terms.scale + terms.real_bias PARAMETERS);
-#else
-    if (total == (int)total) return requantize(total, terms.multiplier, terms.shift, p.y_zero_point, p.y_low, p.y_high);
-    return requantize_long(total, terms.multiplier, terms.shift, p.y_zero_point, p.y_low, p.y_high);
-#endif
+    return activate(TOTAL(sum, terms) * terms.scale + terms.real_bias PARAMETERS);
 }
 
 INLINE result4 rescale_quad(sum4 sums, __global const Terms *terms, int filter, int count, const Sizes p) {
-#define RESCALED(sum, i) rescale(sum, terms[i < count ? filter + i : 0], p)
+#define RESCALED(sum, i) rescale(sum, OF_FILTER(terms, i), p)
     return (result4)(RESCALED(sums.x, 0), RESCALED(sums.y, 1), RESCALED(sums.z, 2), RESCALED(sums.w, 3));
 }
+#else
+// After all the terms comes an estimate for each filter: the bits of an int for its bias, and of a float for its scale.
+typedef struct { long bias; int multiplier, shift; } Terms;
+#define ROUNDER 0x1.8p23f  // adding it leaves a small number's nearest integer in the lowest bits
+
+static __attribute__((noinline)) int rescale(sum_t sum, __global const Terms *terms, int zero_point, int low, int high) {
+    return requantize(TOTAL(sum, *terms), terms->multiplier, terms->shift, zero_point, low, high);
+}
+
+// Floats give the exact result in a third of the instructions, unless their error could reach across a tie.
+INLINE result4 rescale_quad(sum4 sums, __global const Terms *terms, int filter, int count, const Sizes p) {
+    __global const uint2 *estimates = (__global const uint2 *)(terms + p.filters);
+    const uint8 own = (uint8)(OF_FILTER(estimates, 0), OF_FILTER(estimates, 1), OF_FILTER(estimates, 2), OF_FILTER(estimates, 3));
+    const float4 steps = convert_float4(as_int4(convert_uint4(sums) + own.even)) * as_float4(own.odd);
+    const float4 shifted = steps + ROUNDER;
+    // The inner fabs only keeps Mesa from cancelling the two ROUNDERs.
+    const float4 reach = fabs(steps - (fabs(shifted) - ROUNDER)) + fabs(steps) * 0x1p-21f;
+    int4 results = clamp(as_int4(shifted) - (as_int(ROUNDER) - p.y_zero_point), p.y_low, p.y_high);
+    if (!((reach.x < 0.5f) & (reach.y < 0.5f) & (reach.z < 0.5f) & (reach.w < 0.5f))) {
+#define RESCALED(sum, i) rescale(sum, &OF_FILTER(terms, i), p.y_zero_point, p.y_low, p.y_high)
+        results = (int4)(RESCALED(sums.x, 0), RESCALED(sums.y, 1), RESCALED(sums.z, 2), RESCALED(sums.w, 3));
+    }
+    return JOIN(convert_, result4)(results);
+}
+#endif
 
 #if IN_WORDS
 INLINE uint dot_plus(uint x, uint w, uint sum) {

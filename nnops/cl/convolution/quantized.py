@@ -48,14 +48,12 @@ def kernel_arguments(context: Context, problem: Convolution) -> tuple[dict[str, 
     if out is None:
         more_macros, more_sizes = activation_arguments(problem.epilogue, float32)
         return macros | more_macros, {**sizes, **more_sizes}
-
-    def function(name: str, total_dtype: Any) -> str:
-        dtypes = [total_dtype, int32, int32, out.dtype, out.dtype, out.dtype]
-        *terms, low, high = (placeholder(*pair) for pair in enumerate(dtypes))
-        return language.function(name, apply("clip", requantized(*terms), low, high), dtypes)
-
+    dtypes = [int64, int32, int32, out.dtype, out.dtype, out.dtype]
+    *terms, least, most = (placeholder(*pair) for pair in enumerate(dtypes))
+    macros["ACTIVATE"] = language.function(
+        "requantize", apply("clip", requantized(*terms), least, most), dtypes
+    )
     low, high = bounds(problem.epilogue.activation, out)
-    macros["ACTIVATE"] = f"{function('requantize', int32)} {function('requantize_long', int64)}"
     return macros, sizes | {"y_zero_point": out.zero_point, "y_low": low, "y_high": high}
 
 
@@ -100,13 +98,29 @@ class QuantizedPlan(WeightedPlan):
         if self._in_words:
             table["bias"] -= quants.x.zero_point * w.reshape(len(w), -1).sum(1, int64)
             w = _as_words(w)
-        return self._plan.pack(context.upload(w))[0], context.upload(table.view(int64))
+        words = table.view(int64)
+        if not isinstance(terms, RealTerms):
+            words = np.concatenate([words, _estimates(table, quants.largest_sum(problem.depth)).view(int64)])
+        packed, _, *others = self._plan.pack(context.upload(w))
+        return packed, context.upload(words), *others
 
     def run_packed(self, out: Strided, x: Strided, packed: tuple[Strided, ...]) -> None:
         if self._in_words:
             x = x if self._is_dense and x.offset % _WORD == 0 else self._stage(x)
             x = x.viewed(self._inner.x, x.offset // _WORD)
         self._plan.run_packed(out, x, packed)
+
+
+def _estimates(table: HostArray, largest_sum: int) -> HostArray:
+    """Each filter's bias in 32 bits and its scale as a float, which is NaN if its totals might not fit."""
+    estimates = np.empty(len(table), [("bias", int32), ("scale", float32)])
+    multiplier, shift = table["factors"].T
+    fits = np.abs(table["bias"].astype(float)) + largest_sum < 2**31
+    estimates["bias"], estimates["scale"] = (
+        table["bias"],
+        np.where(fits, np.ldexp(multiplier, -shift), np.nan),
+    )
+    return estimates
 
 
 def _as_words(w: HostArray) -> HostArray:

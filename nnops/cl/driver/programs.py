@@ -13,7 +13,7 @@ from nnops.cl.driver.platforms import driver_name
 
 # NVIDIA's compiler targets sm_90, which lacks wgmma. So that instruction passes through it as a comment that starts
 # with this mark. A binary is PTX text, which is then uncommented and built again for sm_90a.
-_HOPPER_ONLY = "//sm_90a "
+HOPPER_ONLY = "//sm_90a "
 _MAX_DAMAGED_COPIES = 4
 
 
@@ -73,10 +73,10 @@ def build(context: Any, device: Any, name: str, source: str, keeps_binary: bool)
             return _kernel(built([device], [binary]), name)
     program = built(source)
     (binary,) = program.get_info(cl.program_info.BINARIES)
-    if _HOPPER_ONLY in source:
-        if _HOPPER_ONLY.encode() not in binary:  # it would run, and multiply nothing
+    if HOPPER_ONLY in source:
+        if HOPPER_ONLY.encode() not in binary:  # it would run, and multiply nothing
             raise DeviceError("this driver's binaries are not PTX with its comments")
-        binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(_HOPPER_ONLY.encode(), b"")
+        binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(HOPPER_ONLY.encode(), b"")
         program = built([device], [binary])
     entry.offer(binary)
     return _kernel(program, name)

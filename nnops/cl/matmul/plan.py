@@ -10,7 +10,8 @@ from nnops._core.backend import Algorithms, Plan
 from nnops._core.matmul.problem import MatMul
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
-from nnops.cl.matmul.tiles import TERMS, Tile, fitting, stack_field, tile_macros
+from nnops.cl.matmul.stacks import stack_field
+from nnops.cl.matmul.tiles import TERMS, Tile, fitting, tile_macros
 
 _TILES = Tile(16, 16, 8, 2), Tile(8, 16, 8), Tile(8, 8, 4), Tile(4, 8, 4)
 _DEEP = 8192  # terms, from where one running sum would lose accuracy
@@ -76,7 +77,7 @@ def kernel(context: Context, problem: MatMul, tile: Tile, weights: Weights | Non
     return Kernel(
         context,
         "stacked_product",
-        headers=(["tiles", *filter(None, [header])], []),
+        headers=(["stacks", "tiles", *filter(None, [header])], []),
         macros=tile_macros(context, tile, problem.result.dtype, stack, 3) | macros | more_macros,
         buffers=["y", "a", "b", *buffers],
         sizes={

@@ -13,18 +13,6 @@
 #define OWN_ROW(i) (4 * (down + (i) / 4 * DOWN) + (i) % 4)
 #define OWN_QUAD(j) (across + (j) * ACROSS)
 
-// The leading axes of OPERANDS stacks of matrices, fastest first.
-typedef struct { uint rank; struct { Divisor extent; uint step[OPERANDS]; } axes[RANK]; } Stack;
-
-// Moves each of the positions in `at` on to the start of a matrix.
-#define LOCATE(stack, matrix, at) do {                                                      \
-    uint rest = (matrix);                                                                   \
-    UNROLLED(axis, RANK) if (axis < stack.rank) {                                           \
-        const uint index = split_off(&rest, stack.axes[axis].extent);                       \
-        UNROLLED(operand, OPERANDS) at[operand] += index * stack.axes[axis].step[operand];  \
-    }                                                                                       \
-} while (0)
-
 // A slice has TERMS terms for each of `count` rows or columns, its lines. The spare quad after each term's lines
 // keeps a transposing write from hitting one memory bank.
 #define SLICE_QUADS(count) ((count) / 4 + 1)

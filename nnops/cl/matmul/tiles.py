@@ -7,10 +7,9 @@ from nnops._base.dtypes import DType, widened
 from nnops._core.matmul.problem import Stack
 from nnops.cl.codegen import language
 from nnops.cl.driver.context import Context
-from nnops.cl.driver.launch import Field, divisor
+from nnops.cl.matmul.stacks import stack_macros
 
 TERMS = 16
-_USUAL_RANK = 4  # one program serves every stack up to here
 
 
 class Tile(NamedTuple):
@@ -53,14 +52,8 @@ def tile_macros(context: Context, tile: Tile, dtype: DType, stack: Stack, operan
         **dict(
             ACROSS=tile.across, ITEM_ROWS=tile.item_rows, QUADS=tile.quads, TERMS=TERMS, IS_CPU=context.is_cpu
         ),
-        **dict(OPERANDS=operands, RANK=max(len(stack.axes), _USUAL_RANK)),
+        **stack_macros(stack, operands),
         **dict(item_t=language.stored_type(dtype), value_t=value, value4=f"{value}4"),
         "LOAD(source, index)": language.load(dtype, "source", "index"),
         "STORE(index, value)": language.store(dtype, "y", "index", "value"),
     }
-
-
-def stack_field(stack: Stack, operands: int) -> Field:
-    words = [word for extent, *steps in stack.axes for word in (*divisor(extent).words, *steps)]
-    spare = max(_USUAL_RANK - len(stack.axes), 0) * (3 + operands)
-    return Field("Stack", [len(stack.axes), *words, *[0] * spare])

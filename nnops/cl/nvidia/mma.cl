@@ -1,17 +1,5 @@
 // A slice's products by mma.sync, with both operands in registers.
 
-#if X_IS_HALF
-#define MMA "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
-#else
-#define MMA "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
-#endif
-
-INLINE void multiply_block(float *sums, const uint *a, const uint *b) {
-    asm volatile(MMA " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-}
-
 INLINE void copy_weights(Stage to, __global const uint4 *from, Stage signal) {
     REQUIRE(WEIGHTS_BYTES % (16 * GROUP) == 0);
     UNROLLED(i, WEIGHTS_BYTES / 16 / GROUP) {
@@ -27,7 +15,7 @@ INLINE void copy_weights(Stage to, __global const uint4 *from, Stage signal) {
 #define start_products(sums, stage)
 #define await_products(sums)
 
-INLINE void finish_products(Sums sums, Stage stage) {
+INLINE void finish_products(SUMS(sums), Stage stage) {
     if (SPLITS) EACH_SUM(i, j, k) sums[i][j][k] = 0;
     UNROLLED(step, 4) {
         uint inputs[BLOCKS_DOWN][PARTS][4], weights[PARTS][BLOCKS_ACROSS * 2];

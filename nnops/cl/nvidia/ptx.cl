@@ -1,6 +1,5 @@
 // What NVIDIA's GPUs have from compute capability 8.0 on. Local memory is addressed by 32-bit integers.
 
-typedef float Sums[BLOCKS_DOWN][BLOCKS_ACROSS][4];
 typedef uint Stage;
 #define stage_at(memory, offset) ((uint)(size_t)(memory) + (offset))
 
@@ -15,19 +14,33 @@ INLINE void copy_chunk(Stage to, __global const void *from, bool present) {
 #define end_copies() asm volatile("cp.async.commit_group;" ::: "memory")
 #define await_copies(leaving) asm volatile("cp.async.wait_group %0;" :: "n"(leaving) : "memory")
 
-// Four matrices of 8 rows by 16 bytes. Each lane names one row, and gets four bytes of each matrix.
-INLINE void load_matrices(uint *to, Stage row) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(row) : "memory");
-}
+// OpenCL 1.2's own fence orders memory only within a work-group.
+#define fence_device() asm volatile("fence.acq_rel.gpu;" ::: "memory")
 
-// A block's inputs for one of a slice's four steps. With SPLITS, they are cut into TF32 and the rest.
-INLINE void load_inputs(uint parts[PARTS][4], Stage stage, int block, int step) {
-    load_matrices(parts[0], stage + CHUNK_AT(BLOCK_ROW(block) + LANE % 16, 2 * step + LANE / 16));
-#if SPLITS
-    UNROLLED(k, 4) {
-        const uint high = parts[0][k] & TF32_BITS;
-        parts[1][k] = as_uint(as_float(parts[0][k]) - as_float(high)), parts[0][k] = high;
-    }
-#endif
+// Four matrices of 8 rows by 16 bytes. Each lane names one row, and gets four bytes of each matrix.
+#define LOAD_MATRICES(how, to, row)                                                        \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0,%1,%2,%3}, [%4];"    \
+                 : "=r"((to)[0]), "=r"((to)[1]), "=r"((to)[2]), "=r"((to)[3]) : "r"(row) : "memory")
+#define load_matrices(to, row) LOAD_MATRICES("", to, row)
+#define load_transposed_matrices(to, row) LOAD_MATRICES(".trans", to, row)
+
+// Adds the product of 16 rows by 8 columns to a block of sums. MMA is the instruction's shape and types.
+#define multiply_block(sums, a, b)                                                                      \
+    asm volatile("mma.sync.aligned." MMA " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"       \
+                 : SUM((sums)[0]), SUM((sums)[1]), SUM((sums)[2]), SUM((sums)[3])                       \
+                 : "r"((a)[0]), "r"((a)[1]), "r"((a)[2]), "r"((a)[3]), "r"((b)[0]), "r"((b)[1]))
+
+// The rest is Hopper's wgmma. Four warps start each product together, and it runs in the background.
+#define fence_registers() asm volatile(HOPPER("wgmma.fence.sync.aligned;") ::: "memory")
+#define end_products() asm volatile(HOPPER("wgmma.commit_group.sync.aligned;") ::: "memory")
+#define await_groups(leaving) asm volatile(HOPPER("wgmma.wait_group.sync.aligned " #leaving ";") ::: "memory")
+#define fence_copies() asm volatile("fence.proxy.async.shared::cta;" ::: "memory")
+
+// Keeps the compiler from moving its own uses of a register past this point.
+#define pin_sum(sum) asm volatile("" : SUM(sum) :: "memory")
+#define pin_operand(word) asm volatile("" : "+r"(word) :: "memory")
+
+// A matrix descriptor: rows of 128 bytes in the 128-byte swizzle, with groups of eight rows adjacent.
+INLINE ulong described(Stage rows, uint offset) {
+    return upsample(1u << 30 | 8 * ROW_BYTES >> 4, (1u << 16) + ((rows & 0x3ffff) >> 4) + offset / 16);
 }

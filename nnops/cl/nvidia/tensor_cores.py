@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from nnops._base.dtypes import float16, float32
+from nnops._base.dtypes import float16, float32, int32
 from nnops._base.errors import DeviceError
 from nnops._base.operand import MAX_ELEMENTS, ceil_div, contiguous
 from nnops._base.tensor import Strided
@@ -17,23 +17,22 @@ from nnops._core.convolution.winograd import MIN_CHANNELS
 from nnops.cl.convolution import costs, gemm
 from nnops.cl.driver.context import Context
 from nnops.cl.nvidia.folding import can_fold
+from nnops.cl.nvidia.instructions import CHUNK_BYTES, PROMISED_BYTES, has_instruction, unit_bytes
 from nnops.cl.nvidia.tensor_plan import (
-    CHUNK_BYTES,
     TensorPlan,
     Tile,
     gathers_input,
     in_chunks,
+    operand_dtype,
     packed_parts,
     slice_count,
+    tile_count,
 )
 
 # A smaller layer takes little more than its launch anyway. Tensor cores round towards zero, and through the many
 # small layers of a mobile network that bias would add up.
 _WORTH_SPLITTING = 2**26  # operations
-# A compute unit's local memory in KB, by compute capability. A work-group may take all but one of them.
-_UNIT_KB = {(8, 0): 164, (8, 7): 164, (9, 0): 228, (10, 0): 228, (10, 3): 228, (11, 0): 228}
-_LEAST_UNIT_KB = 100
-_PROMISED_BYTES = 48 * 1024  # every driver allows a kernel so much; the cards that we have tried allow more
+_MAX_SHARES, _MIN_SHARE = 16, 4  # work-groups to a tile, and slices to each
 
 # For a driver that keeps to what it has promised: without and with split products.
 _SMALL_TILES = Tile("mma", 96, 64, 2, 2, 2), Tile("mma", 64, 32, 4, 1, 2, splits=True)
@@ -62,13 +61,9 @@ TILES = (
 )
 
 
-def _unit_bytes(context: Context) -> int:
-    return 1024 * _UNIT_KB.get(context.capability, _LEAST_UNIT_KB)
-
-
 def _needs(tile: Tile) -> tuple[str, bool]:
     """What a driver might refuse: the instruction, and more local memory than it has promised."""
-    return tile.instruction, tile.local_bytes > _PROMISED_BYTES
+    return tile.instruction, tile.local_bytes > PROMISED_BYTES
 
 
 class TensorCores:
@@ -76,9 +71,10 @@ class TensorCores:
 
     def __init__(self, context: Context) -> None:
         self._context, capability = context, context.capability
-        has = {"wgmma": capability == (9, 0), "mma": capability >= (8, 0)}
         self._tiles = [
-            tile for tile in TILES if has[tile.instruction] and tile.local_bytes < _unit_bytes(context)
+            tile
+            for tile in TILES
+            if has_instruction(capability, tile.instruction) and tile.local_bytes < unit_bytes(capability)
         ]
         self._works: dict[tuple[str, bool], bool] = {}
 
@@ -98,9 +94,10 @@ class TensorCores:
         return self._works[needs]
 
     def tiles(self, problem: Convolution) -> list[Tile]:
-        dtype = problem.result.dtype
+        dtype = operand_dtype(problem)
         splits = dtype == float32 and problem.precision != "fast"
-        if dtype not in (float16, float32) or problem.sum_dtype() != float32 or not problem.depth:
+        sums, dtypes = (int32, [int32]) if problem.quants else (float32, [float16, float32])
+        if dtype not in dtypes or problem.sum_dtype() != sums or not problem.depth:
             return []
         # Other GPUs' tensor cores are not three times as fast as their float32 units.
         may_split = self._context.capability in ((8, 0), (9, 0)) and problem.precision == "default"
@@ -108,9 +105,16 @@ class TensorCores:
             return []
         tiles = [t for t in self._tiles if t.splits == splits and self._works.get(_needs(t), True)]
         chunked = in_chunks(problem)[0] if tiles else problem
-        return [
-            tile for tile in tiles if max(chunked.x.size, packed_parts(chunked, tile).size) <= MAX_ELEMENTS
-        ]
+        tiles = [t for t in tiles if max(chunked.x.size, packed_parts(chunked, t).size) <= MAX_ELEMENTS]
+        return tiles + [shared for tile in tiles for shared in self._with_split_k(chunked, tile)]
+
+    def _with_split_k(self, problem: Convolution, tile: Tile) -> list[Tile]:
+        """The tile with as many shares as give each compute unit one work-group, and two."""
+        most = min(slice_count(problem) // max(tile.stages, _MIN_SHARE), _MAX_SHARES)
+        counts = {
+            min(each * self._context.compute_units // tile_count(problem, tile), most) for each in (1, 2)
+        }
+        return [tile._replace(shares=count) for count in sorted(counts) if count > 1]
 
 
 class _TensorsIfTheyWork(WeightedPlan):
@@ -147,21 +151,24 @@ def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     if tile.splits and problem.flops < _WORTH_SPLITTING:
         return math.inf
     chunked, _, stage = in_chunks(problem)
-    slices, gathers, itemsize = slice_count(chunked), gathers_input(problem), problem.result.dtype.itemsize
+    slices, gathers, itemsize = slice_count(chunked), gathers_input(problem), operand_dtype(problem).itemsize
     outputs, parts = tile.pixels * tile.filters, 1 + tile.splits
-    panels = problem.groups * ceil_div(problem.group_filters, tile.filters)
     products = outputs * (1 + 2 * tile.splits) / (27.6 if tile.instruction == "wgmma" else 16)
     wastes_sectors = problem.groups > 1 and problem.group_channels * itemsize == CHUNK_BYTES
     per_slice = products + tile.pixels * (2 + 18 / itemsize * gathers + 4 * wastes_sectors)
-    by_memory = _unit_bytes(context) / (tile.stages_used(slices) * tile.stage_bytes + 2048)
+    by_memory = unit_bytes(context.capability) / (tile.stages_used(slices) * tile.stage_bytes + 2048)
     at_once = min(by_memory, costs.REGISTERS / (outputs * parts + tile.items * (96 if gathers else 56)))
+    slices = ceil_div(slices, tile.shares)
     busy = slices * per_slice + outputs / 20
     latency = slices * (0.43 * per_slice + {2: 830, 6: 390}.get(tile.stages, 420)) + 4200
     is_staged = stage is not None or can_fold(problem)
     copies = costs.LAUNCH + costs.traffic(context, 2 * chunked.x.nbytes) if is_staged else 0
     copies += costs.packing(context, problem, packed_parts(chunked, tile).nbytes)
-    groups = ceil_div(problem.pixels, tile.pixels) * panels
-    return copies + costs.duration(context, problem, groups, at_once, busy, latency)
+    groups = tile_count(problem, tile) * tile.shares
+    gathering = (tile.shares > 1) * (
+        3000 + outputs * (tile.shares / 80 + 0.4 * groups / context.compute_units)
+    )
+    return copies + gathering + costs.duration(context, problem, groups, at_once, busy, latency)
 
 
 def algorithm(context: Context) -> Algorithm[Convolution]:

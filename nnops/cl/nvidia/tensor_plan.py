@@ -1,7 +1,10 @@
 """Implicit GEMM on NVIDIA's tensor cores, through inline PTX: a tile, and the plan that runs it."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
+
+import numpy as np
 
 from nnops._base.dtypes import DType, float16, float32
 from nnops._base.errors import DeviceError
@@ -14,9 +17,8 @@ from nnops.cl.convolution.plan import ConvolutionPlan, has_runs, merged_images
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, Sizes, divisor
 from nnops.cl.nvidia.folding import Folding, can_fold, folded
+from nnops.cl.nvidia.instructions import CHUNK_BYTES, ROW_BYTES, product_macros, wgmma
 
-CHUNK_BYTES = 16
-_ROW_BYTES = 128
 _SIGNAL_BYTES = 16
 
 
@@ -31,6 +33,7 @@ class Tile(NamedTuple):
     stages: int
     lag: int = 0
     splits: bool = False
+    shares: int = 1  # work-groups that share out the depth
 
     @property
     def items(self) -> int:
@@ -38,7 +41,7 @@ class Tile(NamedTuple):
 
     @property
     def stage_bytes(self) -> int:
-        return (self.pixels + self.filters * (1 + self.splits)) * _ROW_BYTES
+        return (self.pixels + self.filters * (1 + self.splits)) * ROW_BYTES
 
     @property
     def local_bytes(self) -> int:
@@ -50,7 +53,21 @@ class Tile(NamedTuple):
 
     def __str__(self) -> str:
         how = f"{self.instruction}{' in three products' * self.splits}"
-        return f"{self.pixels}x{self.filters} by {how}, {self.items // 32} warps, {self.stages} stages"
+        split_k = f", split-K {self.shares}" * (self.shares > 1)
+        return (
+            f"{self.pixels}x{self.filters} by {how}, {self.items // 32} warps, {self.stages} stages{split_k}"
+        )
+
+
+def operand_dtype(problem: Convolution) -> DType:
+    """In which both operands are multiplied. A quantized layer's are words of four bytes."""
+    return problem.x.dtype if problem.quants else problem.result.dtype
+
+
+def tile_count(problem: Convolution, tile: Tile) -> int:
+    return (
+        ceil_div(problem.pixels, tile.pixels) * problem.groups * ceil_div(problem.group_filters, tile.filters)
+    )
 
 
 def _chunk(dtype: DType) -> int:
@@ -58,26 +75,26 @@ def _chunk(dtype: DType) -> int:
 
 
 def slice_count(problem: Convolution) -> int:
-    return ceil_div(problem.depth * problem.result.dtype.itemsize, _ROW_BYTES)
+    return ceil_div(problem.depth * operand_dtype(problem).itemsize, ROW_BYTES)
 
 
 def packed_parts(problem: Convolution, tile: Tile) -> Operand:
     """The packed weights."""
-    panels, dtype = problem.groups * ceil_div(problem.group_filters, tile.filters), problem.result.dtype
+    panels, dtype = problem.groups * ceil_div(problem.group_filters, tile.filters), operand_dtype(problem)
     return contiguous(
-        (panels, slice_count(problem), 1 + tile.splits, tile.filters, _ROW_BYTES // dtype.itemsize), dtype
+        (panels, slice_count(problem), 1 + tile.splits, tile.filters, ROW_BYTES // dtype.itemsize), dtype
     )
 
 
 def gathers_input(problem: Convolution) -> bool:
     """Whether to fetch the input element by element. Padding a few channels to whole chunks would waste more."""
-    chunk, channels = _chunk(problem.result.dtype), problem.group_channels
-    return channels < chunk and problem.x.dtype == problem.result.dtype and not can_fold(problem)
+    chunk, channels = _chunk(operand_dtype(problem)), problem.group_channels
+    return channels < chunk and problem.x.dtype == operand_dtype(problem) and not can_fold(problem)
 
 
 def in_chunks(problem: Convolution) -> tuple[Convolution, Copy, Copy | None]:
     """The problem with each group's channels padded to whole chunks, and the copies that make its w and x."""
-    dtype, groups, channels = problem.result.dtype, problem.groups, problem.group_channels
+    dtype, groups, channels = operand_dtype(problem), problem.groups, problem.group_channels
     if can_fold(problem):
         return *folded(problem), None
     if gathers_input(problem):
@@ -104,39 +121,27 @@ def _adds_residual_first(problem: Convolution) -> bool:
     return all(node.op == "add" and set(node.args) == pair for node in users)
 
 
-def _wgmma(tile: Tile, dtype: DType) -> str:
-    """The body of the macro ``MULTIPLY(sums, a, b, adds)``."""
-    sums = [f'"+f"(sums[{i // 4}][{i % 4}])' for i in range(tile.filters // 2)]
-    a = [f'"r"((a)[{i}])' for i in range(4)] if tile.splits else ['"l"(a)']
-    names = [f"%{i}" for i in range(len(sums) + len(a) + 2)]
-    totals, inputs = ", ".join(names[: len(sums)]), ", ".join(names[len(sums) : -2])
-    kind, flags = ("k16.f32.f16.f16", "1, 1, 0, 0") if dtype == float16 else ("k8.f32.tf32.tf32", "1, 1")
-    operands = f"{{{totals}}}, {f'{{{inputs}}}' if tile.splits else inputs}, {names[-2]}, adding, {flags}"
-    text = f"{{ .reg .pred adding; setp.ne.b32 adding, {names[-1]}, 0; "
-    text += f"wgmma.mma_async.sync.aligned.m64n{tile.filters}{kind} {operands}; }}"
-    return f'asm volatile(HOPPER("{text}") : {", ".join(sums)} : {", ".join(a)}, "l"(b), "r"((int)(adds)))'
-
-
-def _refuse_smaller_group(group: int) -> Kernel:
+def refuse_smaller_group(group: int) -> Kernel:
     raise DeviceError(f"the driver allows a tensor-core kernel only {group} work-items")
 
 
 class TensorPlan(ConvolutionPlan):
-    launch: Kernel
-
     def __init__(self, context: Context, problem: Convolution, tile: Tile) -> None:
         given, folds = problem, can_fold(problem)
         problem, packing, stage = in_chunks(problem)
         super().__init__(context, problem, packing, stage)
         if folds:
             self._stage, self.workspace = Folding(context, given, problem.x), problem.x.nbytes
-        dtype, self._repairs = problem.result.dtype, tile.splits or folds
+        dtype, self._repairs = operand_dtype(problem), tile.splits or folds
+        filter_run = 8 if problem.result.dtype.itemsize < 4 else 4
         self.packing += repr((tile.filters, tile.splits))
-        self.stores_runs(problem.group_filters, (_chunk(dtype), 4))
+        self.stores_runs(problem.group_filters, (filter_run, 4))
         slices, group_panels = slice_count(problem), ceil_div(problem.group_filters, tile.filters)
         panels = problem.groups * group_panels
 
-        layout = {"TILE_FILTERS": tile.filters, "SPLITS": tile.splits, "X_IS_HALF": dtype == float16}
+        layout = dict(
+            TILE_FILTERS=tile.filters, FILTER_RUN=filter_run, SPLITS=tile.splits, X_IS_HALF=dtype == float16
+        )
         self._parts = packed_parts(problem, tile)
         chunks = self._parts.nbytes // CHUNK_BYTES // (1 + tile.splits)
         sizes: Sizes = {"chunks": chunks, "slices": divisor(slices), "group_panels": divisor(group_panels)}
@@ -144,15 +149,18 @@ class TensorPlan(ConvolutionPlan):
         self._pack_parts = Kernel(
             context,
             "tensor_weights",
-            headers=([], ["stages"]),
+            headers=([], ["chunks", "stages"]),
             macros=layout,
             buffers=["parts", "w"],
             sizes=sizes,
             items=chunks,
         )
 
+        factors = problem.quants.x.dtype if problem.quants else dtype
         macros = {
             **layout,
+            **product_macros(tile.instruction, factors),
+            "SPLIT_K": tile.shares > 1,
             "TILE_PIXELS": tile.pixels,
             "WARPS_DOWN": tile.warps_down,
             "WARPS_ACROSS": tile.warps_across,
@@ -162,24 +170,40 @@ class TensorPlan(ConvolutionPlan):
             "FOLDS": folds,
             "STARTS_WITH_RESIDUAL": _adds_residual_first(problem),
             "X_GATHERS": not self.loads_runs(_chunk(dtype), not gathers_input(problem)),
-            "MULTIPLY(sums, a, b, adds)": _wgmma(tile, dtype) if tile.instruction == "wgmma" else "",
+            "MULTIPLY(sums, a, b, adds)": wgmma(factors, tile.filters, tile.splits)
+            if tile.instruction == "wgmma"
+            else "",
         }
-        self.launch = self.kernel(
+        self.launch = self._kernel = self.kernel(
             "tensor",
             macros,
             {
                 "panels": divisor(panels),
                 "group_panels": divisor(group_panels),
                 "slices": slices,
+                "shares": divisor(tile.shares),
                 # How much of a folded row of the window belongs to the layer.
                 "own_terms": given.columns.kernel * (_chunk(dtype) // given.columns.stride),
             },
-            ceil_div(problem.pixels, tile.pixels) * panels * tile.items,
+            tile_count(problem, tile) * tile.shares * tile.items,
             tile.items,
-            headers=["repair", "stages", "ptx", tile.instruction],
-            buffers=["y", "x", "w", "bias", "parts"],
-            regrouped=_refuse_smaller_group,
+            headers=[*["repair"] * self._repairs, "chunks", "stages", "ptx", "fragments", tile.instruction],
+            buffers=["y", "x", "w", "bias", "parts", *["partials", "arrivals"] * (tile.shares > 1)],
+            regrouped=refuse_smaller_group,
         )
+        if tile.shares > 1:
+            self._partials = contiguous(
+                (tile_count(problem, tile), tile.shares, tile.pixels, tile.filters), float32
+            )
+            self.workspace += self._partials.nbytes
+            self.launch = self._launch_shares
+
+    @cached_property
+    def _arrivals(self) -> Strided:
+        return self.context.upload(np.zeros(self._partials.shape[0], np.uint32))
+
+    def _launch_shares(self, out: Strided, x: Strided, *packed: Strided) -> None:
+        self._kernel(out, x, *packed[:3], self.context.empty(self._partials), self._arrivals, *packed[3:])
 
     def pack(self, *weights: Strided) -> tuple[Strided, ...]:
         (w, bias), parts = super().pack(*weights), self.context.empty(self._parts)

@@ -13,7 +13,7 @@ KERNEL tensor_weights(__global uint4 *restrict parts, __global const bits_t *res
     UNROLLED(k, CHUNK)
         if (in_group < p.group_filters && first_term + k < p.depth)
             put_element(words, k, w[(group * p.group_filters + in_group) * p.depth + first_term + k]);
-    const uint4 whole = vload4(0, words), high = SPLITS ? whole & TF32_BITS : whole;
+    const uint4 whole = vload4(0, words), high = SPLITS ? NEAREST_TF32(whole) : whole;
     parts += block * (WEIGHTS_BYTES / 16) + CHUNK_AT(row, chunk) / 16;
     parts[0] = high;
     if (SPLITS) parts[TILE_FILTERS * 8] = as_uint4(as_float4(whole) - as_float4(high));

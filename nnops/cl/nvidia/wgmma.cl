@@ -1,18 +1,8 @@
-// A slice's products by Hopper's wgmma. Four warps start each together, and it runs in the background.
+// A slice's products by Hopper's wgmma.
 // MULTIPLY(sums, a, b, adds) is the instruction, whose operands are too many to write out here.
 
-#define HOPPER(instruction) "//sm_90a " instruction "\n"  // see programs.py
-
-// A wgmma matrix descriptor: rows of 128 bytes in the 128-byte swizzle, with groups of eight rows adjacent.
-INLINE ulong described(Stage rows, int step) {
-    return upsample(1u << 30 | 8 * ROW_BYTES >> 4, (1u << 16) + ((rows & 0x3ffff) >> 4) + 2 * step);
-}
-
-// Keeps the compiler from moving its own uses of the sums past this point.
-INLINE void pin(Sums sums) { EACH_SUM(i, j, k) asm volatile("" : "+f"(sums[i][j][k]) :: "memory"); }
-
-#define publish_copies() asm volatile("fence.proxy.async.shared::cta;" ::: "memory")
-#define fence_registers() asm volatile(HOPPER("wgmma.fence.sync.aligned;") ::: "memory")
+#define pin(sums) EACH_SUM(i, j, k) pin_sum(sums[i][j][k])
+#define publish_copies fence_copies
 
 INLINE void prepare_signals(Stage first, int count) {
     if (get_local_id(0)) return;
@@ -33,34 +23,37 @@ INLINE void await_signal(Stage signal, uint lap) {
                  :: "r"(signal), "r"(lap) : "memory");
 }
 
-INLINE void start_products(Sums sums, Stage stage) {
+INLINE void start_products(SUMS(sums), Stage stage) {
     pin(sums);
+#if SPLITS
+    // Low by high and high by low come first: each addition to a large sum loses up to its last bit, towards zero.
+    uint inputs[4][BLOCKS_DOWN][PARTS][4];
     UNROLLED(step, 4) {
-#if SPLITS  // the products are low by high, high by low, and high by high
-        uint inputs[BLOCKS_DOWN][PARTS][4];
-        UNROLLED(i, BLOCKS_DOWN) load_inputs(inputs[i], stage, i, step);
-        UNROLLED(i, BLOCKS_DOWN) UNROLLED(part, PARTS) UNROLLED(k, 4) asm volatile("" : "+r"(inputs[i][part][k]) :: "memory");
+        UNROLLED(i, BLOCKS_DOWN) load_inputs(inputs[step][i], stage, i, step);
+        UNROLLED(i, BLOCKS_DOWN) UNROLLED(part, PARTS) UNROLLED(k, 4) pin_operand(inputs[step][i][part][k]);
         fence_registers();
-        UNROLLED(product, 3) UNROLLED(i, BLOCKS_DOWN)
-            MULTIPLY(sums[i], inputs[i][product == 0], described(stage + WEIGHTS_AT(product == 1), step), product || step);
-#else
-        if (step == 0) fence_registers();
-        UNROLLED(i, BLOCKS_DOWN) {
-            const Stage inputs = stage + BLOCK_ROW(i) / 64 * 64 * ROW_BYTES;
-            MULTIPLY(sums[i], described(inputs, step), described(stage + WEIGHTS_AT(0), step), true);
-        }
-#endif
+        UNROLLED(part, PARTS) UNROLLED(i, BLOCKS_DOWN)
+            MULTIPLY(sums[i], inputs[step][i][!part], described(stage + WEIGHTS_AT(part), step * STEP_BYTES), part || step);
     }
-    asm volatile(HOPPER("wgmma.commit_group.sync.aligned;") ::: "memory");
+    UNROLLED(step, 4) UNROLLED(i, BLOCKS_DOWN)
+        MULTIPLY(sums[i], inputs[step][i][0], described(stage + WEIGHTS_AT(0), step * STEP_BYTES), true);
+#else
+    fence_registers();
+    UNROLLED(step, 4) UNROLLED(i, BLOCKS_DOWN) {
+        const Stage inputs = stage + BLOCK_ROW(i) / 64 * 64 * ROW_BYTES;
+        MULTIPLY(sums[i], described(inputs, step * STEP_BYTES), described(stage + WEIGHTS_AT(0), step * STEP_BYTES), true);
+    }
+#endif
+    end_products();
 }
 
-INLINE void await_products(Sums sums) {
-    asm volatile(HOPPER("wgmma.wait_group.sync.aligned 0;") ::: "memory");
+INLINE void await_products(SUMS(sums)) {
+    await_groups(0);
     pin(sums);
 }
 
 // With a LAG, this slice's products run on through the next barrier.
-INLINE void finish_products(Sums sums, Stage stage) {
-    if (LAG) asm volatile(HOPPER("wgmma.wait_group.sync.aligned 1;") ::: "memory");
+INLINE void finish_products(SUMS(sums), Stage stage) {
+    if (LAG) await_groups(1);
     else await_products(sums);
 }
