@@ -16,7 +16,9 @@ from . import (
     array_code,
     attention,
     chart,
+    cliffs,
     convolutions,
+    depthwise,
     engines,
     images,
     models,
@@ -226,6 +228,7 @@ def scaling():
 # Scaling comes before the layers, which leave their winners in this run's cache.
 SECTIONS = {
     "scaling": scaling, "layers": layers, "functions": functions, "filters": filters, "rearranging": rearranging,
+    "depthwise": depthwise.report, "cliffs": cliffs.report,
     "networks": networks.classifiers, "zoo": models.report, "mediapipe": networks.mediapipe,
     "starting": waiting.starting, "changing": waiting.changing,
     "opencl": opencl, "processes": processes.report,

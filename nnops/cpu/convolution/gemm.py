@@ -20,6 +20,7 @@ from nnops.cpu.runtime.tasks import even_band
 _SLICE_BYTES = 2**16  # a panel of weights is cut along the depth into slices of this size, to stay cached
 _BLOCK_BYTES = 2**17  # of input: it stays in the second-level cache while the panels pass by
 _OUTPUT_BYTES = 2**14  # of a block's rows of output, so that shallow products write memory nearly in order
+_FEW_PIXELS = 64
 _MAX_BLOCK_FILTERS = 256
 _MIN_SHARED_DEPTH = 48  # a shallower product would feel the branches of a shared kernel
 _STREAMS = 8  # the panels that a task reads side by side, if it has few rows
@@ -41,7 +42,9 @@ def depth_slices(problem: Convolution, tile: Tile, terms: int = 1, word_bytes: i
     if _is_streamed(problem):
         return 2
     panel_row = tile.filters * word_bytes or tile.vectors * target.host().vector_bytes
-    return max(1, ceil_div(ceil_div(problem.depth, terms) * panel_row, _SLICE_BYTES))
+    # Nothing hides the wait for a thread's first slice, which a few pixels would feel.
+    slice_bytes = _SLICE_BYTES // 2 if problem.pixels <= _FEW_PIXELS else _SLICE_BYTES
+    return max(1, ceil_div(ceil_div(problem.depth, terms) * panel_row, slice_bytes))
 
 
 def _in_streams(product: Product) -> Blocking:

@@ -158,11 +158,13 @@ def gemm(
                     with loop(0, step * rows, lanes) as at:
                         (partial_sums + at).store(constant(0, dtype, lanes))
                     with loop(0, p.slice_depth, STREAM_RUN) as term, loop(0, panels) as slot:
-                        sums, kept = zero_sums(dtype, rows, vectors, lanes, dot), partial_sums + slot * width
-                        run = [start + term * terms for start in inputs[:rows]]
-                        sums.load(kept, step)
-                        sums.add_products(run, w + (slot * panel_step + term * width), STREAM_RUN)
-                        sums.store(kept, step)
+                        weights = w + (slot * panel_step + term * width)
+                        for top in range(0, rows, pixels):  # a wide tile has room for only two rows
+                            run = [start + term * terms for start in inputs[top : min(top + pixels, rows)]]
+                            sums = zero_sums(dtype, len(run), vectors, lanes, dot)
+                            sums.load(kept := partial_sums + (step * top + slot * width), step)
+                            sums.add_products(run, weights, STREAM_RUN)
+                            sums.store(kept, step)
 
     def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
         start = (task % p.blocks if p.by_panel else task // p.panel_blocks) * p.block

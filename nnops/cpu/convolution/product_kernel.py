@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from itertools import product
+from itertools import chain, product
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -78,6 +78,8 @@ class Sums:
             if prefetch is not None:
                 prefetch.fetch(k)
             self.add_term([source + k for source in inputs], panel + k * self.width)
+            for total in chain(*self._totals) if isinstance(depth, int) else ():  # it may be wholly unrolled
+                total.value = total.value.settled()
 
     def add_term(self, inputs: Sequence[Pointer], weights: Pointer) -> None:
         times_plus = Value.times_plus if self._dot is None else partial(dot_plus, self._dot)
