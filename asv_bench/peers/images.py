@@ -28,8 +28,6 @@ FILTERS = {
     "zoom(x, 1.5, order=1)": "resize(x, None, fx=1.5, fy=1.5)",
     "rotate(x, 30, reshape=False, order=1)": "warpAffine(x, turn, x.shape)",
     "shift(x, 2.5)": None,
-    "mean(x, labels, index)": None,
-    "center_of_mass(x, labels, index)": None,
 }
 MASKS = {
     "binary_erosion(mask)": "erode(mask.view('u1'), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))",
@@ -38,6 +36,8 @@ MASKS = {
     "label(mask)[0]": "connectedComponents(mask.view('u1'), connectivity=4)",
     "distance_transform_edt(mask)": "distanceTransform(mask.view('u1'), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)",
     "find_objects(labels)": None,
+    "mean(float32, labels, index)": None,
+    "center_of_mass(float32, labels, index)": None,
 }
 CASES = [(call, dtype) for call in FILTERS for dtype in ("uint8", "float32")] + [
     (call, "bool") for call in MASKS

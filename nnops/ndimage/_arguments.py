@@ -1,5 +1,6 @@
 """Checks for the keywords that SciPy's functions share. Each returns the value in one normal form, or raises."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias, get_args
 
@@ -48,7 +49,7 @@ def per_axis(name: str, value: Any, count: int) -> list[Any]:
     values = list(on_host(value) if type(value) is Array else value)
     if len(values) != count:
         raise ArgumentError(
-            f"{name} takes one value, or a sequence with one for each of {count} axes: {value!r}"
+            f"a sequence argument must have length equal to input rank, {count}, but {name} is {value!r}"
         )
     return values
 
@@ -57,7 +58,12 @@ def chosen_axes(axes: Any, ndim: int) -> Shape:
     """Distinct non-negative axes, in the order given. None means all of them."""
     if axes is None:
         return tuple(range(ndim))
-    return arguments.axis_indices(tuple(axes) if np.iterable(axes) else axes, ndim)
+    chosen = tuple(
+        arguments.axis_index(operator.index(axis), ndim) for axis in (axes if np.iterable(axes) else [axes])
+    )
+    if len(set(chosen)) < len(chosen):
+        raise ValueError(f"axes must be unique, got {axes!r}")
+    return chosen
 
 
 def fill_value(cval: Any, is_complex: bool = False) -> float | complex:

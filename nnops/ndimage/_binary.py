@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from operator import index
 from typing import Any
@@ -17,17 +16,15 @@ from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import bool_
 from nnops._base.errors import DTypeError, named
 from nnops._base.tensor import HostArray
-from nnops._core.expression import where
+from nnops._core.expression import Expr
 from nnops._core.regions.problem import components
 from nnops._interop.call import SameKind
 from nnops._interop.signatures import operator
 from nnops.ndimage._arguments import ArgumentError, chosen_axes, on_host, per_axis, require_real
 from nnops.ndimage._call import Output, is_array
-from nnops.ndimage._labelling import as_mask, generate_binary_structure
+from nnops.ndimage._labelling import as_mask, usual_structure
 from nnops.ndimage._order import Neighbourhood, extreme
 from nnops.ndimage._windows import filter_call
-
-_usual_structure = functools.cache(lambda rank: generate_binary_structure(rank, 1))
 
 
 class _Binary:
@@ -46,7 +43,7 @@ class _Binary:
             raise ArgumentError(f"mask has shape {self.mask.shape}, but the input has shape {self.x.shape}")
 
     def around(self, structure: Any, origin: Any, border_value: Any = 0) -> Neighbourhood:
-        footprint = _usual_structure(len(self.axes)) if structure is None else on_host(structure, bool)
+        footprint = usual_structure(len(self.axes)) if structure is None else on_host(structure, bool)
         around = Neighbourhood(
             None, footprint, None, self.axes, origin, "constant", float(bool(border_value))
         )
@@ -55,12 +52,11 @@ class _Binary:
         return around
 
     def step(self, x: Array, around: Neighbourhood, dilates: bool) -> Array:
+        """It ignores the mask."""
         assert around.footprint is not None
-        if around.footprint.any():
-            moved = extreme(x, "maximum" if dilates else "minimum", around, bool_, mirrored=dilates)
-        else:
-            moved = full(x.shape, not dilates, device=x.device)
-        return moved if self.mask is None else mapped(where, self.mask, moved, x)
+        if not around.footprint.any():
+            return full(x.shape, not dilates, device=x.device)
+        return extreme(x, "maximum" if dilates else "minimum", around, bool_, mirrored=dilates)
 
     def repeated(self, x: Array, around: Neighbourhood, iterations: Any, dilates: bool) -> Array:
         """With fewer `iterations` than one, until nothing changes."""
@@ -72,15 +68,22 @@ class _Binary:
             return self._flooded(x, around, links, dilates)
         for _ in range(count) if count > 0 else itertools.count():
             earlier, x = x, self.step(x, around, dilates)
+            if self.mask is not None:
+                x = mapped(_where, self.mask, x, earlier)
             if count < 1 and (x == earlier).all():
                 break
         return x
 
     def _flooded(self, x: Array, around: Neighbourhood, links: bytes, dilates: bool) -> Array:
         """What changes in the end is each connected part of what may change, if one step changes any of it."""
-        free = ~x if dilates else x
+        free, moved = ~x if dilates else x, self.step(x, around, dilates)
         free = free if self.mask is None else free & self.mask
-        return x ^ primitive(components, (links,), as_mask(free), as_mask(x ^ self.step(x, around, dilates)))
+        return x ^ primitive(components, (links,), as_mask(free), moved if dilates else ~moved)
+
+
+def _where(mask: Expr, new: Expr, old: Expr) -> Expr:
+    """On booleans, NumPy does this many times faster than `where`."""
+    return old ^ (mask & (new ^ old))
 
 
 def _links(around: Neighbourhood, ndim: int) -> bytes | None:

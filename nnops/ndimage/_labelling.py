@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -46,6 +47,11 @@ def generate_binary_structure(rank: int, connectivity: int) -> HostArray:
     return np.asarray(np.abs(np.indices([3] * rank) - 1).sum(0) <= max(connectivity, 1))
 
 
+@functools.cache
+def usual_structure(rank: int) -> HostArray:
+    return generate_binary_structure(rank, 1)
+
+
 @named
 def label(input: ArrayLike, structure: ArrayLike | None = None, output: Output = None) -> Any:
     """Number the connected components of the elements that aren't zero, from 1, in the order of their first elements.
@@ -61,7 +67,7 @@ def label(input: ArrayLike, structure: ArrayLike | None = None, output: Output =
     """
     call = filter_call(input, output=output)
     mask, dtype = as_mask(call.image), call.result_dtype(int32)
-    links = generate_binary_structure(mask.ndim, 1) if structure is None else on_host(structure, bool)
+    links = usual_structure(mask.ndim) if structure is None else on_host(structure, bool)
     if links.shape != (3,) * mask.ndim:
         raise ArgumentError(
             f"structure must have shape {(3,) * mask.ndim}, three for each axis; got {links.shape}"

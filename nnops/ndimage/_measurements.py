@@ -20,6 +20,7 @@ from nnops._api.operands import as_array, as_array_beside, mapped, primitive
 from nnops._api.searching import searchsorted, where
 from nnops._api.sorting import argsort
 from nnops._base.array_like import ArrayLike
+from nnops._base.collector import collector_paused
 from nnops._base.dtypes import DType, bool_, float64, floating, int64
 from nnops._base.errors import DTypeError, named
 from nnops._base.tensor import HostArray
@@ -312,10 +313,9 @@ def find_objects(input: ArrayLike, max_label: int = 0) -> list[tuple[slice, ...]
         *(map(slice, (-a).tolist(), (b + 1).tolist()) for a, b in zip(starts, lasts, strict=True)),
         strict=True,
     )
-    return [
-        box[: labels.ndim] if is_present else None
-        for box, is_present in zip(boxes, (lasts[0] >= 0).tolist(), strict=True)
-    ]
+    with collector_paused():
+        found = zip(boxes, (lasts[0] >= 0).tolist(), strict=True)
+        return [box[: labels.ndim] if is_present else None for box, is_present in found]
 
 
 @named

@@ -138,7 +138,9 @@ class Spline(NamedTuple):
             is_exact_at_knots and np.array_equal(p, np.arange(n))
             for p, n in zip(positions, image.shape, strict=True)
         ]
-        axes = tuple(axis for axis in range(image.ndim) if not stays[axis]) or (0,)
+        if all(stays):  # each element is its own nearest, and needs only rounding to the result's dtype
+            return self._replace(order=0)._on_grid(image, [positions[0][None]], (0,), shape, self.dtype)
+        axes = tuple(axis for axis in range(image.ndim) if not stays[axis])
         x = self._filtered(axes)
         # Two taps an axis are worth a further pass only on the CPU, and would round an integer's ties otherwise.
         if self.order == 0 or (self.order == 1 and (self.dtype.kind != "f" or image.device is not CPU)):

@@ -80,6 +80,14 @@ class Tally(Problem):
         return any(node.op == "input" and node.position > 2 for term in self.terms for node in term.nodes())
 
     @property
+    def needs_only_ends(self) -> bool:
+        """Whether it takes extremes of the coordinates, to which the inside of a run of one label adds nothing."""
+        nodes = [node for term in self.terms for node in term.nodes()]
+        return self.op != "add" and all(
+            n.op == "negative" or (n.op == "input" and n.position > 2) for n in nodes
+        )
+
+    @property
     def axes(self) -> Shape:
         """Those that the terms need."""
         return self.shape if self.needs_coordinates else (math.prod(self.shape),)

@@ -24,9 +24,25 @@ ROUNDED
 #define unfused(a, b, c) ((a) * (b) + (c))
 
 #if IS_CORRELATION && IS_DOUBLE
-CORRELATION(correlate, double, unfused)
+CORRELATION(totals_of, double, unfused)
 #elif IS_CORRELATION
-CORRELATION(correlate, float, fma)
+CORRELATION(totals_of, float, fma)
+#else
+INLINE void totals_of(value_t *totals, __global const x_t *x, __global const int *table,
+                      __global const value_t *weights, const Axes axes, const Place *place, int taps, int pairing,
+                      value_t cval) {
+    UNROLLED(i, RUN) totals[i] = IDENTITY;
+    for (int tap = 0; tap < taps; tap++) {
+        value_t values[RUN];
+        bool is_decided = IS_BOOLEAN;
+        read_tap(values, x, table, axes, place, tap, cval);
+        UNROLLED(i, RUN) {
+            totals[i] = combine(totals[i], IS_WEIGHTED ? (value_t)(values[i] + weights[tap]) : values[i]);
+            is_decided &= totals[i] != IDENTITY;
+        }
+        if (is_decided) break;
+    }
+}
 #endif
 #if CHECKS
 CORRELATION(correlate_precisely, double, unfused)
@@ -55,17 +71,16 @@ INLINE value_t read_along(__global const x_t *x, __global const int *table, cons
 INLINE void run_along(__global y_t *y, __global const x_t *x, __global const int *table, __global value_t *ends,
                       const Axis axis, int step, int start, int first, int taps, value_t cval) {
     const int outputs = min(taps, (axis.size - first + step - 1) / step);
-    value_t total;
+    value_t total = IDENTITY;
     for (int i = taps - 1; i >= 0; i--) {
-        const value_t value = read_along(x, table, axis, start, first + i * step, cval);
-        total = i == taps - 1 ? value : combine(total, value);
+        total = combine(total, read_along(x, table, axis, start, first + i * step, cval));
         if (i < outputs) ends[start + (first + i * step) * axis.stride] = total;
     }
     STORE(start + first * axis.stride, rounded(finished(total, taps)));
+    total = IDENTITY;
     for (int i = 1; i < outputs; i++) {
-        const value_t value = read_along(x, table, axis, start, first + (taps - 1 + i) * step, cval);
         const int index = start + (first + i * step) * axis.stride;
-        total = i == 1 ? value : combine(total, value);
+        total = combine(total, read_along(x, table, axis, start, first + (taps - 1 + i) * step, cval));
         STORE(index, rounded(finished(combine(ends[index], total), taps)));
     }
 }
@@ -88,18 +103,14 @@ KERNEL stencil(__global y_t *y, __global const x_t *x, __global const value_t *w
     Place place;
     if (!find_place(&place, get_global_id(0), p.axes)) return;
     value_t totals[RUN];
-#if IS_CORRELATION
-    correlate(totals, x, table, weights, p.axes, &place, p.taps, p.pairing, cval);
-#else
-    for (int tap = 0; tap < p.taps; tap++) {
-        value_t values[RUN];
-        read_tap(values, x, table, p.axes, &place, tap, cval);
-        UNROLLED(i, RUN) {
-            const value_t term = IS_WEIGHTED ? (value_t)(values[i] + weights[tap]) : values[i];
-            totals[i] = tap ? combine(totals[i], term) : term;
-        }
+    // Two copies of the loops, so that those of most work-items know nothing of boundaries.
+    if (place.is_inside) {
+        place.is_inside = true;
+        totals_of(totals, x, table, weights, p.axes, &place, p.taps, p.pairing, cval);
+    } else {
+        place.is_inside = false;
+        totals_of(totals, x, table, weights, p.axes, &place, p.taps, p.pairing, cval);
     }
-#endif
 #if CHECKS
     bool is_doubtful = false;
     UNROLLED(i, RUN) is_doubtful |= (int)(totals[i] - p.tolerance) != (int)(totals[i] + p.tolerance);

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nnops._base.dtypes import float64
+from nnops._base.dtypes import bool_, extremes, float64
 from nnops._base.operand import ceil_div, contiguous
 from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithms, Plan
@@ -26,7 +26,11 @@ def _macros(problem: Filter) -> dict[str, object]:
         problem.op if problem.op in ("minimum", "maximum") else "add", total, placeholder(1, dtype)
     )
     rounded = total.astype(problem.rounded_dtype).astype(problem.result.dtype)
+    is_boolean = problem.x_dtype == problem.result.dtype == bool_ and dtype.kind == "u"
+    lowest, highest = extremes(bool_ if is_boolean else dtype)
     return {
+        "IDENTITY": language.literal({"minimum": highest, "maximum": lowest}.get(problem.op, 0), dtype),
+        "IS_BOOLEAN": is_boolean,
         "IS_CORRELATION": problem.op == "correlate",
         "IS_MEAN": problem.op == "mean",
         "IS_WEIGHTED": problem.is_weighted,

@@ -11,6 +11,7 @@ from nnops.cpu.codegen.functions import convert, maximum, minimum
 from nnops.cpu.codegen.vectors import Pointer, Value, Variable, constant, loop, select, stack, target, when
 from nnops.cpu.codegen.walk import copy_row
 from nnops.cpu.filtering.records import AXIS
+from nnops.cpu.runtime.memory import CACHE_LINE
 
 
 def record(table: Pointer, layout: DType, index: Value | int) -> Any:
@@ -92,4 +93,9 @@ class Tile:
         """A loop that gives where a row's first window starts in the tile, and where its results go."""
         left = self._corner[0]
         with self._each_row(with_halo=False) as (in_tile, in_array):
-            yield in_tile, y + (in_array + left)
+            to = y + (in_array + left)
+            with loop(0, self.width, CACHE_LINE // y.dtype.itemsize) as column:
+                (to + (self._rows.stride + column)).prefetch(
+                    2
+                )  # the hardware doesn't foresee a tile's next row
+            yield in_tile, to

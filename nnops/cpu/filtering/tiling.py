@@ -14,8 +14,8 @@ from nnops.cpu.filtering.records import AXIS
 from nnops.cpu.runtime.memory import CACHE_LINE
 from nnops.cpu.runtime.tasks import threads_for
 
-TILE_BYTES = 192 * 1024  # well inside any second-level cache
-_ROW_BYTES = 384  # starting on a row of a tile takes as long as copying so many
+TILE_BYTES = 256 * 1024  # well inside any second-level cache
+_ROW_BYTES = 192  # starting on a row of a tile takes as long as copying so many
 _TASKS_PER_THREAD = 4
 
 

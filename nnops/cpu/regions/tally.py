@@ -26,7 +26,13 @@ class TallyPlan(Plan):
         lowest, highest = extremes(result.dtype)
         last = np.nan if result.dtype.kind == "f" else highest
         self._identity = {"add": 0, "minimum": last, "maximum": lowest}[problem.op]
-        constants = dict(dtypes=problem.dtypes, op=problem.op, terms=problem.terms, axes=len(problem.axes))
+        constants = dict(
+            dtypes=problem.dtypes,
+            op=problem.op,
+            terms=problem.terms,
+            axes=len(problem.axes),
+            only_ends=problem.needs_only_ends,
+        )
         sizes = dict(
             size=size,
             part=ceil_div(size, parts),
