@@ -23,7 +23,7 @@ from nnops._runtime.devices import Device, portable_name
 
 Place: TypeAlias = tuple[int, int]  # the start and the end of some bytes in the file
 
-_MAX_ENTRIES, _MAX_ENTRY_BYTES = 256, 2**22
+_MAX_ENTRIES, _MAX_ENTRY_BYTES = 256, 2**23
 _SAMPLE_STEP, _WORD = 1024, 8  # bytes
 _MAX_TRIES = 4
 

@@ -35,7 +35,7 @@ def _varies(row: Tensor | None) -> bool:
     return type(row) is Strided and any(steps(row))
 
 
-def _best_algorithm(conv: Node) -> object:
+def best_algorithm(conv: Node) -> object:
     try:
         return candidates(conv.device, conv.problem)[0].algorithm
     except UnsupportedError:
@@ -109,7 +109,7 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
     with_epilogue = replace(convolution_of(fused), epilogue=replace(new, activation=activation))
     fused = replace(fused, problem=with_epilogue, inputs=[x, *weights, *residuals])
     is_as_general = (count, new.has_residual) == (old.vectors, old.has_residual) and not problem.quants
-    return fused if is_as_general or _best_algorithm(fused) is _best_algorithm(conv) else None
+    return fused if is_as_general or best_algorithm(fused) is best_algorithm(conv) else None
 
 
 def _absorbed(conv: Node, node: Node, view: Strided) -> Node | None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from nnops._base.dtypes import DType, extremes, int32
-from nnops._base.errors import UnsupportedError
 from nnops._base.tensor import Strided, Symbol, Tensor, operand_of
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution.epilogue import MAX_PARAMETERS, Epilogue
@@ -17,10 +17,10 @@ from nnops._core.expression import Expr, constant, placeholder
 from nnops._core.map.problem import Map
 from nnops._core.quantization import stored_as
 from nnops._core.resample.problem import Resample
+from nnops._lowering.epilogues import best_algorithm
 from nnops._lowering.graph import Editor, Graph, Node, is_whole, joined_names, mapping
 from nnops._lowering.views import followed, is_alike, steps
 from nnops._lowering.weights import convolution_of
-from nnops._runtime.choice import candidates
 from nnops._runtime.dispatch import planned
 
 _CHEAP = ("add", "subtract", "multiply", "maximum", "minimum", "bitwise_and", "right_shift")
@@ -129,19 +129,13 @@ def store_as_read(graph: Graph) -> None:
                 graph.assembled.add(storage.symbol)
 
 
-def _best_algorithm(node: Node, problem: Convolution) -> object:
-    try:
-        return candidates(node.device, problem)[0].algorithm
-    except UnsupportedError:
-        return None
-
-
 def _with_formula(conv: Node, node: Node, view: Strided) -> Node | None:
     """`node` is a map of int32, which reads the layer's result as `view`, and at most one more array."""
     layer, out = convolution_of(conv), node.out
     assert layer.quants is not None
     assert type(node.problem) is Map
-    quants, old = layer.quants, layer.quants.out and integer_epilogue(layer.epilogue, layer.quants.out)
+    quants = layer.quants
+    old = None if quants.out is None else integer_epilogue(layer.epilogue, quants.out)
     keeps_order = is_whole(view) and is_alike(view, out) and min(steps(view), default=0) >= 0
     if old is None or old.has_residual or not keeps_order or out.buffer in node.reads:
         return None
@@ -174,10 +168,11 @@ def _with_formula(conv: Node, node: Node, view: Strided) -> Node | None:
         epilogue=Epilogue(formula, tuple(constants), residual_channels=layer.filters * len(residuals)),
         quants=quants._replace(residual=arrays[0].dtype if arrays else None),
     )
-    if len(constants) > MAX_PARAMETERS or _best_algorithm(conv, fused) is not _best_algorithm(conv, layer):
-        return None
-    operands = dict(inputs=[*conv.inputs, *residuals], outs=[out.viewed(fused.result, out.offset)])
-    return replace(conv, operator=joined_names(conv, node), problem=fused, **operands)
+    operands: dict[str, Any] = dict(
+        inputs=[*conv.inputs, *residuals], outs=[out.viewed(fused.result, out.offset)]
+    )
+    new = replace(conv, operator=joined_names(conv, node), problem=fused, **operands)
+    return new if len(constants) <= MAX_PARAMETERS and best_algorithm(new) is best_algorithm(conv) else None
 
 
 def _is_cheap_in_integers(node: Node) -> bool:

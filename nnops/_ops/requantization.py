@@ -144,7 +144,7 @@ def _byte_sum(a: Expr, b: Expr, *terms: Expr) -> Expr:
     return TABLE["clip"].formula(steps + zero_point, least, most).astype(terms[-1].dtype)
 
 
-def _byte_terms(a: Quantization, b: Quantization, weights: Sequence[Tensor]) -> list[Tensor] | None:
+def _byte_terms(a: Quantization, b: Quantization, weights: Sequence[np.integer[Any]]) -> list[Tensor] | None:
     """The high words of `_byte_sum` and then the low ones, if they hold the `_weights` exactly and can't overflow."""
     *factors, shift = map(int, weights)
     if int16 in (a.dtype, b.dtype) or shift > _BYTE_BITS or sum(factors) >> shift >= _BYTE_RATIO:
@@ -163,7 +163,7 @@ def _short_sum(a: Expr, b: Expr, *terms: Expr) -> Expr:
 
 
 def _short_terms(
-    a: Quantization, b: Quantization, weights: Sequence[Tensor], zero_point: int
+    a: Quantization, b: Quantization, weights: Sequence[np.integer[Any]], zero_point: int
 ) -> list[Tensor] | None:
     """Terms with which `_short_sum` gives what the `_weights` do for all pairs of bytes. Most scales have some."""
     a_weight, b_weight, shift = map(int, weights)
@@ -182,7 +182,7 @@ def _short_terms(
     return None
 
 
-def _weights(*scales: float, step: float) -> tuple[Tensor, ...]:
+def _weights(*scales: float, step: float) -> tuple[np.integer[Any], ...]:
     """Fixed-point weights for a sum of two operands: ``scales[i] / step`` is about ``weight[i] / 2**shift``.
 
     It returns the two weights, and then the shift.

@@ -24,7 +24,7 @@ DYNAMIC = Quantization(
 
 
 @functools.lru_cache(maxsize=1024)  # planning asks this many times for each layer and size
-def largest_distance(quant: Quantization) -> int:
+def _largest_distance(quant: Quantization) -> int:
     """Of a value from its zero point."""
     low, high = extremes(quant.dtype)
     return int(np.max(np.maximum(high - quant.zero_point, quant.zero_point - low), initial=0))
@@ -45,7 +45,8 @@ class Quants(NamedTuple):
 
     def largest_sum(self, depth: int) -> int:
         """A bound on a dot product, whether or not the input's zero point has been taken off."""
-        return depth * (256**self.x.dtype.itemsize - 1) * largest_distance(self.w)
+        low, high = extremes(self.x.dtype)
+        return depth * int(high - low) * _largest_distance(self.w)
 
     def most_steps(self, depth: int) -> float:
         """The same bound, in steps of a quantized result."""

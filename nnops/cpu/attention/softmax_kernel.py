@@ -38,7 +38,7 @@ def weight(distance: Value) -> Value:
         lambda x: np.expm1(x * math.log(2)) / x, 5 if integer == int32 else 11, (-0.5, 0.5)
     )
     *others, highest = 1, *fit.convert(kind=np.polynomial.Polynomial).coef
-    power = distance.like(highest)
+    power = distance.like(float(highest))
     for coefficient in reversed(others):
         power = power.times_plus(fraction, coefficient)
     whole_power = (shifted.view(integer) << limits.nmant).view(distance.dtype)

@@ -73,8 +73,8 @@ def by_columns(
         start = minimum(maximum(-left, 0), count)
         end = maximum(minimum(p.columns_size - left, count), start)
         blank = _interleaved([padding.load(lanes)] * WORD_ROWS)
-        for ends in (constant(0), start), (end, count):
-            with loop(*(column * column_words for column in ends), lanes) as at:
+        for low, high in (constant(0), start), (end, count):
+            with loop(low * column_words, high * column_words, lanes) as at:
                 (words + at).store(blank)
 
         sources = []  # each row's first pixel, and the step to its next

@@ -97,7 +97,7 @@ class QuantizedOperands:
         out, self._largest_sum = self._quants.out, self._quants.largest_sum(problem.depth)
         self.epilogue = problem.epilogue if out is None else integer_epilogue(problem.epilogue, out)
         self.rescale = Rescale(
-            out and out.dtype,
+            None if out is None else out.dtype,
             out is not None
             and (self.exact.dtype == float64 or self._quants.most_steps(problem.depth) > 2**29),
             self._quants.is_dynamic,
@@ -168,7 +168,7 @@ class QuantizedOperands:
         terms, excess = filter_terms(self._quants, len(weight_sums), bias), self.zero_point * weight_sums
         if isinstance(terms, RealTerms):
             if self._quants.is_dynamic:  # each call works the input's parameters into the first two
-                return weight_sums.astype(int32).view(float32), *np.float32(terms[1:])
+                return weight_sums.astype(int32).view(float32), *(row.astype(float32) for row in terms[1:])
             return terms.bias - excess, terms.scale, terms.real_bias
         whole, ratio = terms.bias, np.ldexp(terms.multiplier, -terms.shift)
         # A filter whose bias saturates it, whatever the sum, gets terms that do so without overflowing.
