@@ -61,15 +61,13 @@ TORCH = SimpleNamespace(
 
 
 def raced(contenders):
-    """Those that one call shows to be over three times slower than another peer keep that call's time."""
+    """Those that their second call shows to be over three times slower than another peer keep that call's time."""
     times = {}
     for name, call in contenders.items():
-        for _ in range(2):
-            start = time.perf_counter()
-            call()
-            times[name] = time.perf_counter() - start
-            if times[name] > 0.1:
-                break
+        call()  # which may compile
+        start = time.perf_counter()
+        call()
+        times[name] = time.perf_counter() - start
     best = min(seconds for name, seconds in times.items() if name != "nnops")
     close = {name: call for name, call in contenders.items() if name == "nnops" or times[name] < 3 * best}
     return times | race(close, rounds=3, seconds=0.02)

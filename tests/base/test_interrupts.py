@@ -138,7 +138,8 @@ def test_ctrl_c_during_the_first_compilation_does_no_harm(tmp_path):
 @pytest.fixture
 def everything_is_long(monkeypatch):
     monkeypatch.setattr(pool, "_LONG_TASK", -1)
-    for module, name in (elementwise, "SHORT_MAP"), (routines, "SHORT_MAP"), (routines, "SHORT_SORT"):
+    monkeypatch.setattr(elementwise, "_MIN_SLICE", 7)
+    for module, name in (elementwise, "LARGE_CALL"), (routines, "SHORT_MAP"), (routines, "SHORT_SORT"):
         monkeypatch.setattr(module, name, 7)
     monkeypatch.setattr(nn.Device("cpu"), "_plans", type(nn.Device("cpu")._plans)())
 
@@ -164,7 +165,8 @@ def test_numpy_in_pieces_or_on_another_thread_gives_the_same_result():
 
 def test_a_long_mask_leaves_python_its_turn(monkeypatch):
     """Reading goes to the other thread, and writing is done in pieces."""
-    monkeypatch.setattr("nnops._api.indexing.SHORT_PASS", 7)
+    monkeypatch.setattr("nnops._api.masks.SHORT_PASS", 7)
+    monkeypatch.setattr("nnops._api.indexing.LARGE_CALL", 7)
     monkeypatch.setattr(interrupts, "interruptibly", spy := Mock(wraps=interrupts.interruptibly))
     a = normal((5, 9))
     x = nn.asarray(a, copy=True)

@@ -24,9 +24,7 @@ FILL_LENGTH = 512  # of the row that a tap reads in place of padding
 FILL_BYTES = 8 * FILL_LENGTH
 _ROW_CYCLES = 10
 _LONG_ROW = 1024
-_TRANSPOSE_CHUNK = (
-    128  # so many lines of a strided operand stay in the first-level cache from one row to the next
-)
+_TRANSPOSE_CHUNK = 128  # so many lines of a strided operand stay in the first-level cache between rows
 _CHUNK = 2**14
 _UNUSED = np.zeros(1, np.int64)
 

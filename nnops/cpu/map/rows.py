@@ -55,6 +55,11 @@ def cycles_along(
     cycles = (row_cycles + ceil_div(length, lanes) * per_vector) / length
     for stream, dtype in zip(walk.streams, dtypes, strict=False):
         step = stream.steps[axis]
-        if access_of(step) is Access.STRIDED and not is_worth_copying(walk, stream):
-            cycles += 1 + _MISS_CYCLES * min(abs(step) * dtype.itemsize / CACHE_LINE, 1)
+        if access_of(step) is Access.STRIDED:
+            share = (
+                footprint(walk.shape, stream) / max(math.prod(walk.shape), 1)
+                if is_worth_copying(walk, stream)
+                else 1
+            )
+            cycles += share * (1 + _MISS_CYCLES * min(abs(step) * dtype.itemsize / CACHE_LINE, 1))
     return cycles

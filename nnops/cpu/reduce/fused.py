@@ -31,11 +31,9 @@ _MIN_PART = 64  # terms, so that the second launch is a small share of the work
 # A longer part would not stay in the cache for the next row of results, and its float64 sum would drift.
 _MAX_PART_ALONG, _MAX_PART_ACROSS = 2**16, 2**10
 _FOLD_CYCLES, _RUN_CYCLES = 40, 3  # to combine a vector's lanes, and to go on to the next term across a row
+_SCATTER_CYCLES = 4  # to store a result far from the last, in a cache line that other threads write too
 _NEAR_BYTES = 1024
-_NEAR_DEPTH, _FAR_DEPTH = (
-    64,
-    8,
-)  # of a run across a row: terms that are far apart are each a stream to prefetch
+_NEAR_DEPTH, _FAR_DEPTH = 64, 8  # of a run across a row. Distant terms are each a stream to prefetch.
 
 
 class _Cut(NamedTuple):
@@ -72,7 +70,7 @@ def _lane_axis(problem: Reduce, walk: Walk, kept: int) -> int:
 
     def cycles(axis: int) -> float:
         row_cycles = _RUN_CYCLES + _FOLD_CYCLES / terms if axis < kept else _FOLD_CYCLES
-        scattering = (axis < kept and walk.streams[0].steps[axis] != 1) / terms
+        scattering = _SCATTER_CYCLES * (axis < kept and walk.streams[0].steps[axis] != 1) / terms
         return cycles_along(operands, axis, problem.expression, dtypes, row_cycles) + scattering
 
     reduced = [rank - 1] if problem.finds_position else range(kept, rank)
