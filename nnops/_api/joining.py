@@ -163,6 +163,7 @@ def tile(x: ArrayLike, /, reps: Ints) -> Array:
     shape = tuple(map(math.prod, pairs))
     if prefers_numpy(x._device) and math.prod(shape) < LARGE_CALL:
         return on_host(lambda a: np.tile(a, counts), [x], shape, x.dtype)
+    require_countable(shape)
     spaced = reshape(x, [n for _, size in pairs for n in (1, size)])
     return reshape(broadcast_to(spaced, [n for pair in pairs for n in pair]), shape, copy=True)
 

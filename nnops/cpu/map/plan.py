@@ -27,12 +27,14 @@ from nnops.cpu.map.ufuncs import Evaluator
 from nnops.cpu.runtime.promotion import Promotion
 
 MIN_GRAPH_SIZE = 256  # elements. A smaller step of a compiled function is a microsecond in NumPy.
+_ERF_PASSES = 60  # NumPy lacks it, and so follows a long formula
 _MIN_SLICE = 2**16  # elements. With fewer, threads spend their time waiting for the GIL.
 
 
 def passes_in_numpy(expression: Expr) -> int:
     """About how many additions take as long."""
-    return max(operation_count(expression), 1) + effort(expression) // 8
+    erfs = sum(node.op == "erf" for node in expression.nodes())
+    return max(operation_count(expression), 1) + effort(expression) // 8 + _ERF_PASSES * erfs
 
 
 class NumpyPlan(Plan):
@@ -147,7 +149,8 @@ def _unless_worth_a_kernel(problem: Map) -> str | None:
     if not has_vector_form(expression):
         return "it lacks one of the operations"
     is_large_step = problem.caller == "graph" and problem.result.size >= MIN_GRAPH_SIZE
-    is_chain = problem.caller != "function" and operation_count(expression) > 1
+    has_steps = operation_count(expression) > 1 or passes_in_numpy(expression) > _ERF_PASSES
+    is_chain = problem.caller != "function" and has_steps
     return None if is_large_step or is_chain else "NumPy has nothing to compile"
 
 
