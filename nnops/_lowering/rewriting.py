@@ -9,6 +9,7 @@ from nnops._lowering.gathers import absorb_checks
 from nnops._lowering.graph import Graph, rewrite
 from nnops._lowering.layouts import move_channels_last
 from nnops._lowering.maps import expand_powers, fuse_maps, make_map, skip_copies
+from nnops._lowering.pooling import unroll_pooling
 from nnops._lowering.prologues import absorb_prologue
 from nnops._lowering.quantized import absorb_integer_maps, store_as_read
 from nnops._lowering.separable import join_layers
@@ -28,6 +29,6 @@ def optimise(graph: Graph) -> None:
     rewrite(graph, narrow_residual, absorb_integer_maps)
     write_in_place(graph)
     store_as_read(graph)
-    rewrite(graph, fuse_maps, join_layers, absorb_prologue, unroll_reduction)
+    rewrite(graph, fuse_maps, join_layers, absorb_prologue, unroll_reduction, unroll_pooling)
     fuse_array_code(graph)
     rewrite(graph, make_copy)

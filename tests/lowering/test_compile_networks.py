@@ -171,6 +171,23 @@ def test_a_pointwise_layer_takes_the_smaller_side_of_a_resampling(layout):
     assert layers.operators(resized("bilinear", "relu")) == ["resize_image", "conv2d"]
 
 
+@both_layouts
+@pytest.mark.parametrize("pool", [nn.avg_pool2d, nn.max_pool2d])
+def test_a_small_pooling_takes_over_the_map_before_it(layout, pool):
+    layers = Layers(layout)
+
+    def transition(**options):
+        def block(x):
+            x = pool(layers.norm(layers.concat(x, layers.conv(x))), 2, layout=layout, **options)
+            return layers.concat(x, layers.conv(x))
+
+        return block
+
+    assert layers.operators(transition())[1:] == [f"batch_norm+relu+{pool.__name__}", "conv2d"]
+    for options in (dict(stride=1), dict(ceil_mode=True), dict(padding=1)):
+        assert layers.operators(transition(**options))[1:] == ["batch_norm+relu", pool.__name__, "conv2d"]
+
+
 def test_normalisations_keep_the_channels_last(device):
     layers = Layers("NCHW", device)
     scale, bias, by_group = put(device, normal((16,)), normal((16,), seed=1), normal((4,)))
