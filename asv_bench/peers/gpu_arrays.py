@@ -63,7 +63,7 @@ def contest(name, function, arrays, is_program):
 
     jax.config.update("jax_default_matmul_precision", "highest")  # as the others: its default is TF32
     standard_cupy = SimpleNamespace(**{"astype": cupy.ndarray.astype, "asin": cupy.arcsin, **vars(cupy)})
-    arrays, ours, last = list(arrays), partial(function, nn), {}
+    arrays, ours, last = list(arrays), lambda *inputs: function(nn, *inputs), {}
     calls = {
         "nnops": partial(
             nn.compile(ours) if is_program else ours, *(nn.asarray(a, device="cl") for a in arrays)

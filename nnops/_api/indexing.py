@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, get_args
 
@@ -28,19 +29,20 @@ from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import int64, uint64
 from nnops._base.errors import DTypeError, ShapeError, named
 from nnops._base.interrupts import LARGE_CALL
+from nnops._base.operand import Operand
 from nnops._base.options import IndexMode
 from nnops._base.tensor import Strided, Tensor, View, may_overlap, reshaped
-from nnops._core.expression import Expr, where
+from nnops._core.expression import Expr, apply, placeholder, where
 from nnops._core.indexing import problem as routines
 from nnops._core.map.problem import elementwise, identity
+from nnops._core.reduce.problem import Reduce, reduction
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import assign, run
 from nnops._runtime.host import check_values, download
 from nnops._runtime.recording import recording
 
-_FEW = (
-    2**16
-)  # up to so many indices, a bounds check on the host is quicker than a min and a max on the device
+# Up to so many indices, a bounds check on the host is quicker than a reduction: on the CPU, and with a download.
+_FEW, _FEW_TO_DOWNLOAD = 2**16, 2**13
 
 
 class Selection(NamedTuple):
@@ -85,7 +87,17 @@ def _check_index(index: int, axis: int, size: int) -> None:
         raise IndexError(f"index {index} is out of range for axis {axis}, of size {size}")
 
 
+def _farthest(operands: Sequence[Operand]) -> Reduce:
+    """The highest of the indices and, for the negative ones, of -1 - index."""
+    (x,), index = operands, placeholder(0, operands[0].dtype)
+    term = where(index < 0, apply("invert", index), index)
+    return replace(reduction(operands, "maximum", None, False, x.dtype), term=term)
+
+
 def _check_indices(device: Device, axis: int, size: int, index: View) -> None:
+    is_many = device is not CPU and index.size > _FEW_TO_DOWNLOAD
+    if is_many and int(download(device, run(device, _farthest, (), (index,)))) < size:
+        return
     values = download(device, index) if index.size <= _FEW else wrap(device, index)
     for extreme in (values.min(), values.max()):
         _check_index(int(extreme), axis, size)

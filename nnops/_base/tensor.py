@@ -113,8 +113,10 @@ def rebased(view: Strided, memory: View) -> View:
     """
     itemsize = view.dtype.itemsize
     if type(memory) is Strided:
-        start = memory.offset * memory.dtype.itemsize // itemsize
-        return Strided(memory.buffer, operand_of(view), start + view.offset, view.writeable)
+        tensor = view.on(memory.buffer)
+        tensor.offset = memory.offset * memory.dtype.itemsize // itemsize + view.offset
+        tensor.writeable = view.writeable
+        return tensor
     if 0 in view.shape:
         return np.empty(view.shape, view.dtype)
     array = np.ndarray(view.shape, view.dtype, memory, view.offset * itemsize, view.strides)

@@ -145,6 +145,7 @@ CHECKS = {
     "column scan": Check([(150, 9)], partial(nn.cumulative_sum, axis=0), partial(np.cumsum, axis=0)),
     "histogram": Check([(700,), (700,)], partial(_weighted_counts, nn), partial(_weighted_counts, np)),
     "fft": Check([(3, 67), (3, 480)], partial(_spectra, nn), partial(_spectra, np)),
+    "large fft": Check([(1024, 2048)], partial(_spectra, nn), partial(_spectra, np)),
     "solve": Check([(9, 5, 5), (9, 5, 2)], nn.linalg.solve, np.linalg.solve),
     "sort and search": Check(
         [(5000,), (9,)],

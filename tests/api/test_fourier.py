@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import any_values, assert_close, assert_equal, normal, put
+from internals import without_plans
 
 import nnops as nn
 
@@ -44,6 +45,18 @@ def test_views_cuts_and_padding_along_each_axis(device, name):
                 check(name, view, n=n, axis=axis, norm=norm)
     check(name, x[0, :3], n=9000)
     check(name, nn.broadcast_to(x[0, :, :1], (20, 8)))
+
+
+@pytest.mark.parametrize("length", [32, 256, 1024])
+def test_the_kernels_for_powers_of_two(cl, monkeypatch, length):
+    monkeypatch.setattr("nnops.cl.fourier.steps._WORTH_A_KERNEL", 0)
+    with without_plans(cl):
+        z, x = put(cl, signal("fft", (length + 3, 37), "float32"), normal((21, 2 * length)))
+        for view in z, z[::-1][5:], z.T.copy().T:
+            check("ifft", view, n=length, axis=0), check("irfft", view.T, n=2 * length)
+        check("rfft", x), check("ihfft", x[:, 6:], n=2 * length), check("hfft", z.T.copy(), n=2 * length)
+        if length == 256:
+            check("fft", z.reshape(-1), n=length**2), check("fft", z[:, :9], n=length**2, axis=0)
 
 
 def test_long_columns_and_several_axes(device):

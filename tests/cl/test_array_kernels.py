@@ -114,3 +114,12 @@ def test_a_stencil_wraps_and_fills_at_its_seams(cl, shape):
     x = small_integers(shape)
     exact = np.roll(x, 2, axis=0) - np.pad(x[:, 1:], ((0, 0), (0, 1)), constant_values=7)
     assert_equal(primitive(rolled_less_shifted, (), *put(cl, x)), exact)
+
+
+def test_many_indices_are_checked_on_the_device(cl):
+    x, places = *put(cl, normal((50,))), np.arange(20_000) % 100 - 50
+    assert_equal(x[places], np.asarray(x)[places])
+    for wrong in (50, -51, -(2**63)):
+        places[12_345] = wrong
+        with pytest.raises(IndexError, match=f"index {wrong} is out of range"):
+            x[places]

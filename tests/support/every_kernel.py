@@ -81,6 +81,9 @@ def sorts_and_scans():
 def transforms():
     x, matrices = put("cl", normal((3, 44)), normal((3, 5, 5)))
     nn.fft.irfftn(nn.fft.rfftn(x)), nn.fft.rfft(x[0], 67), nn.fft.irfft(x[0], 15)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nnops.cl.fourier.steps._WORTH_A_KERNEL", 0)
+        nn.fft.irfft(nn.fft.rfft(x, 1024)), nn.fft.fft(x, 32, axis=0)
     nn.linalg.solve(matrices, x.T[:5]), nn.linalg.inv(matrices), nn.linalg.slogdet(matrices)
     nn.linalg.cholesky(matrices + 9 * nn.eye(5, dtype=nn.float32, device="cl"))
 

@@ -50,8 +50,8 @@ def radices(length: int) -> list[int]:
 
 
 def convolution_length(length: int) -> int:
-    """A length with small factors, on which Bluestein's convolution does not wrap around."""
-    return min(odd << ((2 * length - 2) // odd).bit_length() for odd in (1, 3, 5))
+    """The power of two on which Bluestein's convolution does not wrap around. No other length is as quick."""
+    return 1 << (2 * length - 2).bit_length()
 
 
 def root_powers(exponents: HostArray, order: int) -> HostArray:

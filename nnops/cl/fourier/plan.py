@@ -17,7 +17,7 @@ from nnops._core.copy.problem import padded
 from nnops._core.fourier.problem import FROM_REAL, TO_REAL, Fourier
 from nnops.cl.driver.context import Context
 from nnops.cl.fourier import factors, steps
-from nnops.cl.fourier.steps import POINTS, SECTOR, SLOTS_PER_ITEM, Ends, Form, Mode, Step
+from nnops.cl.fourier.steps import POINTS, SECTOR, SLOTS_PER_ITEM, Ends, Form, Mode, Pass, Step
 from nnops.cl.map.plan import CopyPlan
 
 _FEWEST_LINES = 2 * SECTOR  # in a tile whose lines lie across memory
@@ -57,7 +57,7 @@ class _Sequence:
             own = (ends.closing if columns == 1 else Ends())._replace(
                 conjugates_input=ends.conjugates_input and not index
             )
-            self._add(steps.in_local_memory(self._context, self._group, self.x, factor, columns, own))
+            self._add(steps.in_local_memory(self._context, self._group, Pass(self.x, factor, columns, own)))
         self.x = contiguous((outer, length, inner), self.x.dtype)
 
     def _by_convolution(self, length: int, ends: Ends) -> None:
@@ -74,7 +74,7 @@ class _Sequence:
         if form == Form.FROM_REAL:
             ends = ends._replace(scale=ends.scale / 2)
         if self._pass_lengths(pairs) == [pairs]:
-            self._add(steps.in_local_memory(self._context, self._group, self.x, pairs, 1, ends, form))
+            self._add(steps.in_local_memory(self._context, self._group, Pass(self.x, pairs, 1, ends, form)))
         elif form == Form.FROM_REAL:
             self.transform(pairs, ends.opening)
             self.pointwise(pairs + 1, Mode.UNTANGLED_FROM_REAL, pairs, ends.closing)

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,13 @@ from nnops._base.tensor import HostArray, Strided
 from nnops.cl.codegen import language
 from nnops.cl.codegen.phases import phase_macro
 from nnops.cl.driver.context import Context
-from nnops.cl.driver.launch import Field, Kernel, divisor
+from nnops.cl.driver.launch import Field, Kernel, Sizes, divisor
 from nnops.cl.fourier import factors
 
 POINTS, SLOTS_PER_ITEM = 16, 18  # of a work-item: those that it holds, and with the gaps, its local memory
 SECTOR = 4  # points that memory delivers together
 _BANKS = 16  # of local memory, in points
+_WORTH_A_KERNEL = 2**20  # points
 
 Form = enum.IntEnum("Form", "COMPLEX FROM_REAL TO_REAL", start=0)
 Mode = enum.IntEnum("Mode", "COPIED WEIGHTED MIRRORED UNTANGLED_FROM_REAL UNTANGLED_TO_REAL", start=0)
@@ -129,52 +131,85 @@ def _pass_macros(dtype: DType) -> dict[str, object]:
     }
 
 
-def in_local_memory(
-    context: Context, group: int, x: Operand, length: int, columns: int, ends: Ends, form: Form = Form.COMPLEX
-) -> Step:
+class Pass(NamedTuple):
     """One pass of a transform of `length * columns` points.
 
     Its result has shape (outer, columns, length * inner), and a transform along the middle axis completes the work.
     """
-    (outer, available, inner), (outer_step, point_step, inner_step) = x.shape, x.strides
-    loaded, stored = length + (form == Form.TO_REAL), length + (form == Form.FROM_REAL)
-    result = contiguous((outer, columns, stored * inner), x.dtype)
+
+    x: Operand
+    length: int
+    columns: int
+    ends: Ends
+    form: Form = Form.COMPLEX
+
+    @property
+    def loaded(self) -> int:
+        return self.length + (self.form == Form.TO_REAL)
+
+    @property
+    def stored(self) -> int:
+        return self.length + (self.form == Form.FROM_REAL)
+
+    @property
+    def result(self) -> Operand:
+        return contiguous((self.x.shape[0], self.columns, self.stored * self.x.shape[2]), self.x.dtype)
+
+    @property
+    def point_steps(self) -> tuple[int, int]:
+        """Along a line, in the input and in the result."""
+        return self.x.strides[1] * self.columns, self.x.shape[2]
+
+    def axes(self, most_lines: int) -> list[_Axis]:
+        """The first is that along which a tile has up to `most_lines` lines."""
+        (outer, _, inner), x_steps, y_steps = self.x.shape, self.x.strides, self.result.strides
+
+        def cost_per_line(axis: _Axis) -> float:
+            """A tile costs the same however few lines it has, and more if it uses only a part of each sector."""
+            strides = min(abs(axis.x_step), abs(self.point_steps[0])), min(axis.y_step, inner)
+            return sum(min(max(stride, 1), SECTOR) for stride in strides) / min(axis.extent, most_lines)
+
+        axes = [
+            _Axis(inner, x_steps[2], 1),
+            _Axis(self.columns, x_steps[1], y_steps[1], 1),
+            _Axis(outer, x_steps[0], y_steps[0]),
+        ]
+        return [axes.pop(axes.index(min(axes, key=cost_per_line))), *axes]
+
+    def sizes(self, axes: Sequence[_Axis], tiles: int) -> Sizes:
+        """Those that both kernels take."""
+        return dict(
+            tiles=divisor(tiles),
+            middle=divisor(axes[1].extent),
+            lines=axes[0].extent,
+            column=Field("Steps", [axis.column_step for axis in axes]),
+            columns=self.columns,
+            available=self.x.shape[1],
+            conjugates=self.ends.conjugates_input,
+        )
+
+
+def _of_any_length(context: Context, group: int, work: Pass) -> Step:
+    length, dtype, (x_step, y_step) = work.length, work.x.dtype, work.point_steps
     lanes, has_gaps = ceil_div(length, POINTS), factors.has_gaps(length)
-    pitch = (max(loaded, stored) + has_gaps * length // _BANKS) | 1
+    pitch = (max(work.loaded, work.stored) + has_gaps * length // _BANKS) | 1
     most_lines = min(group // lanes, group * SLOTS_PER_ITEM // pitch)
-
-    def cost_per_line(axis: _Axis) -> float:
-        """A tile costs the same however few lines it has, and more if it uses only a part of each sector."""
-        strides = min(abs(axis.x_step), abs(point_step) * columns), min(axis.y_step, inner)
-        return sum(min(max(stride, 1), SECTOR) for stride in strides) / min(axis.extent, most_lines)
-
-    axes = [
-        _Axis(inner, inner_step, 1),
-        _Axis(columns, point_step, result.strides[1], 1),
-        _Axis(outer, outer_step, result.strides[0]),
-    ]
-    axes.insert(0, axes.pop(axes.index(min(axes, key=cost_per_line))))
-    extents, x_steps, y_steps, column_steps = zip(*axes, strict=True)
+    extents, x_steps, y_steps, _ = zip(*(axes := work.axes(most_lines)), strict=True)
     lines = min(most_lines, extents[0])
     tiles, is_across = ceil_div(extents[0], lines), lines >= _BANKS
-    roots, stages, bits = _tables(length, length * (columns if form == Form.COMPLEX else 2))
+    roots, stages, bits = _tables(length, length * (work.columns if work.form == Form.COMPLEX else 2))
     kernel = Kernel(
         context,
         "fourier_pass",
         headers=(["fourier_types", "spectra", "butterflies"], []),
-        macros=phase_macro(context) | _pass_macros(x.dtype),
+        macros=phase_macro(context) | _pass_macros(dtype),
         buffers=["y", "x", "roots", "stages"],
         sizes=dict(
-            tiles=divisor(tiles),
-            middle=divisor(extents[1]),
-            lines=extents[0],
+            work.sizes(axes, tiles),
             tile_lines=lines,
-            load=_transfer(group, lines, loaded, point_step * columns, x_steps, keeps_line=False),
-            store=_transfer(group, lines, stored, inner, y_steps, keeps_line=columns > 1),
-            column=Field("Steps", column_steps),
+            load=_transfer(group, lines, work.loaded, x_step, x_steps, keeps_line=False),
+            store=_transfer(group, lines, work.stored, y_step, y_steps, keeps_line=work.columns > 1),
             length=length,
-            columns=columns,
-            available=available,
             lanes=lanes,
             is_across=is_across,
             width=divisor(lines if is_across else lanes),
@@ -182,10 +217,53 @@ def in_local_memory(
             gap_shift=_BANKS.bit_length() - 1 if has_gaps else 31,
             stages=len(stages),
             root_bits=bits,
-            form=form,
-            conjugates=ends.conjugates_input,
+            form=work.form,
         ),
         items=tiles * extents[1] * extents[2] * group,
         group=group,
     )
-    return Step(context, kernel, result, ends, roots.astype(x.dtype), stages)
+    return Step(context, kernel, work.result, work.ends, roots.astype(dtype), stages)
+
+
+def _of_a_power_of_two(context: Context, group: int, work: Pass) -> Step:
+    length, dtype, (x_step, y_step) = work.length, work.x.dtype, work.point_steps
+    lines = group * POINTS // length
+    extents, x_steps, y_steps, _ = zip(*(axes := work.axes(lines)), strict=True)
+    tiles, is_across = ceil_div(extents[0], lines), (0 < abs(x_steps[0]) < abs(x_step), y_steps[0] < y_step)
+    roots, bits = factors.split_roots(length * work.columns)
+    if work.form != Form.COMPLEX:
+        roots = factors.root_powers(np.arange(length), 2 * length)
+    twiddles = [
+        factors.stage_twiddles(min(length // done, POINTS), done)
+        for done in (POINTS, POINTS**2)
+        if done < length
+    ]
+    forms = {"IS_FROM_REAL": work.form == Form.FROM_REAL, "IS_TO_REAL": work.form == Form.TO_REAL}
+    kernel = Kernel(
+        context,
+        "fourier_power",
+        headers=(["fourier_types", "spectra", "butterflies"], []),
+        macros={**_pass_macros(dtype), **forms, "LENGTH": length},
+        buffers=["y", "x", "roots"],
+        sizes=dict(
+            work.sizes(axes, tiles),
+            x_steps=Field("Steps", x_steps),
+            y_steps=Field("Steps", y_steps),
+            x_point_step=x_step,
+            y_point_step=y_step,
+            loads_across=is_across[0],
+            stores_across=is_across[1],
+            pitch=length + length // _BANKS + any(is_across),
+            root_bits=bits,
+            first_twiddle=len(roots),
+        ),
+        items=tiles * extents[1] * extents[2] * group,
+        group=group,
+    )
+    return Step(context, kernel, work.result, work.ends, np.concatenate([roots, *twiddles]).astype(dtype))
+
+
+def in_local_memory(context: Context, group: int, work: Pass) -> Step:
+    """Each power of two has a kernel of its own, for arrays that are large enough to repay compiling it."""
+    is_special = work.length.bit_count() == 1 and work.length > POINTS and work.result.size >= _WORTH_A_KERNEL
+    return (_of_a_power_of_two if is_special else _of_any_length)(context, group, work)

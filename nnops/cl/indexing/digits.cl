@@ -9,15 +9,15 @@ enum { UNSIGNED, SIGNED, FLOATING };
 
 INLINE word_t float_rank(word_t bits) { return IS_NAN(bits) ? ~(word_t)0 : bits & SIGN ? -bits : bits + SIGN; }
 
-INLINE uint digits_from(key_t key, uint shift, uint kind) {
+INLINE uint digits_from(key_t key, uint shift) {
 #if IS_COMPLEX
     if (shift >= 2 * PART_BITS) return shift == 2 * PART_BITS ? 2 * IS_NAN(key.x) + IS_NAN(key.y) : 0;
     return float_rank(shift < PART_BITS ? key.y : key.x) >> (shift % PART_BITS);
 #else
-    return (kind == FLOATING ? float_rank(key) : kind == SIGNED ? key ^ SIGN : key) >> shift;
+    return (KIND == FLOATING ? float_rank(key) : KIND == SIGNED ? key ^ SIGN : key) >> shift;
 #endif
 }
 
 // A pass over global memory sorts by eight bits.
 #define BUCKETS 256
-#define BUCKET(key) (digits_from(key, shift, p.kind) % BUCKETS)
+#define BUCKET(key) (digits_from(key, shift) % BUCKETS)

@@ -20,7 +20,7 @@ from nnops.cl.indexing.staging import densifier
 _RUN = 17  # keys of a work-item
 _COUNTER_BYTES = 48  # of local memory, for each work-item
 _PASS_BITS, _ROUND_BITS = 8, 4
-_KINDS = {"b": 0, "u": 0, "i": 1, "f": 2, "c": 2}  # as in digits.cl
+_KINDS = {"b": "UNSIGNED", "u": "UNSIGNED", "i": "SIGNED", "f": "FLOATING", "c": "FLOATING"}
 
 
 class _Launches:
@@ -36,12 +36,13 @@ class _Launches:
         macros = {
             **phase_macro(context),
             "RUN": _RUN,
+            "KIND": _KINDS[x.dtype.kind],
             "IS_COMPLEX": x.dtype.kind == "c",
             "part_t": language.stored_type(part),
             "word_t": language.stored_type(np.promote_types(part, uint32)),
             "key_t": language.stored_type(part) + "2" * (x.dtype.kind == "c"),
         }
-        sizes: Sizes = dict(tiles=divisor(tiles), tile=tile, kind=_KINDS[x.dtype.kind])
+        sizes: Sizes = dict(tiles=divisor(tiles), tile=tile)
         kernel = functools.partial(
             Kernel,
             context,

@@ -2,7 +2,8 @@
 // counter of its own for each digit. Running totals over all counters, by digit and then by work-item, give each key its place.
 //
 // A tile is either whole rows, which leave in order, or a part of one row. A part is sorted by eight bits, and each bucket
-// goes to where `ends` says. Several rows are sorted as one, and then by the number of the row.
+// goes to where `ends` says. Several rows are sorted as one, and then by the number of the row. A tile that is
+// not full is padded with keys that count as the highest digit, and so stay at its end.
 
 #define TILE (RUN * GROUP)  // RUN is odd, so that neighbouring work-items' runs start in different banks
 #define DIGITS 16
@@ -22,12 +23,12 @@ typedef struct { uint item, size, indices[RUN], places[RUN]; key_t keys[RUN]; } 
 // The tile's elements as a work-item holds them: consecutive for ranking, or spread out for global memory.
 #define IN_RUN(i) (own->item * RUN + (i))
 #define SPREAD(i) ((i) * GROUP + own->item)
-#define FOR_RUN(i) UNROLLED(i, RUN) if (IN_RUN(i) < own->size)
+#define FOR_RUN(i) UNROLLED(i, RUN)
 #define FOR_SPREAD(i) UNROLLED(i, RUN) if (SPREAD(i) < own->size)
 
 PHASE void load_keys(__local Shared *all, Own *own, __global const key_t *x) {
-    FOR_SPREAD(i) own->keys[i] = x[SPREAD(i)];
-    FOR_SPREAD(i) all->tile.keys[SPREAD(i)] = own->keys[i];
+    FOR_RUN(i) own->keys[i] = x[min(SPREAD(i), own->size - 1)];
+    FOR_RUN(i) all->tile.keys[SPREAD(i)] = own->keys[i];
 }
 
 PHASE void load_bucket_ends(__local Shared *all, Own *own, __global const uint *ends, uint row_start, uint tiles) {
@@ -41,8 +42,8 @@ PHASE void count_digits(__local Shared *all, Own *own, uint bit, uint key_bits, 
     FOR_RUN(i) own->keys[i] = all->tile.keys[IN_RUN(i)];
     FOR_RUN(i) {
         const bool is_by_row = HAS_INDICES && bit >= key_bits;
-        const uint digits = is_by_row ? quotient(own->indices[i], p.length) >> (bit - key_bits) : digits_from(own->keys[i], bit, p.kind);
-        const uint counter = COUNTER(digits % DIGITS);
+        const uint digits = is_by_row ? quotient(own->indices[i], p.length) >> (bit - key_bits) : digits_from(own->keys[i], bit);
+        const uint digit = IN_RUN(i) < own->size ? digits % DIGITS : DIGITS - 1, counter = COUNTER(digit);
         own->places[i] = counter | (uint)all->counters.halves[counter]++ << 16;
     }
 }
@@ -92,8 +93,8 @@ PHASE void store_keys(__local Shared *all, Own *own, __global key_t *y, uint fir
 
 #if HAS_INDICES
 PHASE void load_indices(__local Shared *all, Own *own, __global const uint *indices, uint first, bool are_new) {
-    FOR_SPREAD(i) own->indices[i] = are_new ? first + SPREAD(i) : indices[SPREAD(i)];
-    FOR_SPREAD(i) all->tile.indices[SPREAD(i)] = own->indices[i];
+    FOR_RUN(i) own->indices[i] = are_new ? first + SPREAD(i) : indices[min(SPREAD(i), own->size - 1)];
+    FOR_RUN(i) all->tile.indices[SPREAD(i)] = own->indices[i];
 }
 
 PHASE void take_indices(__local Shared *all, Own *own) { FOR_RUN(i) own->indices[i] = all->tile.indices[IN_RUN(i)]; }

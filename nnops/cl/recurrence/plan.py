@@ -18,7 +18,8 @@ from nnops.cl.map.plan import CopyPlan
 
 _SMALL_WEIGHTS = 3 * 2**19  # bytes
 _ROWS = 4
-_GROUP, _PIECE = 0, 16
+_UNITS = 16  # of a work-group, when each step is a launch
+_WIDEST_GROUP, _WIDE_LAYER = 1024, 64
 
 
 def _steps_at_once(problem: Recurrence) -> int | None:
@@ -27,13 +28,27 @@ def _steps_at_once(problem: Recurrence) -> int | None:
     return problem.sizes()["steps"] if problem.weights.nbytes <= directions * _SMALL_WEIGHTS else None
 
 
+def _has_one_row_each(context: Context, problem: Recurrence) -> bool:
+    """Whether the sequences are so few that each gets a work-group to itself, for all its steps."""
+    batch, directions, _ = problem.result.shape[1:]
+    return _steps_at_once(problem) is not None and batch * directions <= 2 * context.compute_units
+
+
+def _group(context: Context, problem: Recurrence) -> int:
+    """A lone work-group on a GPU's compute unit spends its time waiting for weights, so it is as wide as can be."""
+    if context.is_cpu or not _has_one_row_each(context, problem) or problem.result.shape[3] < _WIDE_LAYER:
+        return context.group_size
+    fitting = context.local_bytes // (2 * GATES * problem.result.dtype.itemsize)
+    return 1 << min(_WIDEST_GROUP, context.max_group, fitting).bit_length() - 1
+
+
 def _kernel(context: Context, problem: Recurrence, group: int) -> Kernel:
     dtype, (batch, directions, hidden) = problem.result.dtype, problem.result.shape[1:]
     if (at_once := _steps_at_once(problem)) is not None:
         units_at_once, piece = min(power_of_two(hidden), group), hidden
-        rows = 1 if batch * directions <= 2 * context.compute_units else _ROWS
+        rows = 1 if _has_one_row_each(context, problem) else _ROWS
     else:
-        units_at_once = piece = min(_PIECE, group)
+        units_at_once = piece = min(_UNITS, group)
         at_once, rows = 1, 1 if batch == 1 else _ROWS
     slices, bands = ceil_div(hidden, piece), ceil_div(batch, rows)
     return Kernel(
@@ -66,7 +81,7 @@ class RecurrencePlan(Plan):
         self.workspace, self._bound = by_unit.nbytes, np.asarray(problem.cell_clip, dtype).tobytes()
         first_steps = range(0, problem.sizes()["steps"], _steps_at_once(problem) or 1)
         self._launches = [struct.pack("i", step) for step in first_steps]
-        self._kernel = _kernel(context, problem, _GROUP or context.group_size)
+        self._kernel = _kernel(context, problem, _group(context, problem))
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
         gates, weights, output, cell = inputs[:4]
