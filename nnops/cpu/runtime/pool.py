@@ -29,10 +29,10 @@ MAX_BUFFERS = 32
 LAUNCH_HEADER = 5  # words before a launch's buffers: kernel, first and last task, threads, buffer count
 LAUNCH_WORDS = LAUNCH_HEADER + MAX_BUFFERS
 SLOT_WORDS = 16
-BUSY, SERIAL, UNFINISHED, REPLAYS, SLOTS = 0, 1, 16, 32, 64
+BUSY, NOTICE, LAUNCH, REPLAYS, SLOTS = 0, 16, 17, 32, 64
 # Within a thread's slot. Its first cache line changes with every task, and its second hardly ever.
-RANGE, LAUNCH, IS_ASLEEP, LOCK, INDEX = 0, 1, 8, 9, 10
-TASK_BITS = 22  # enough to number the tasks of one launch
+CLAIMS, FINISHED, IS_ASLEEP, LOCK, INDEX = 0, 1, 8, 9, 10
+RANGE_BITS = 14  # enough to count one thread's share of a launch's tasks
 
 _LAUNCH, _LAUNCH_EACH, _SERVE = (Recipe("pool", name) for name in ("launch", "launch_each", "serve"))
 _METH_FASTCALL = 0x80
@@ -149,9 +149,7 @@ class Kernel:
         )
         self._useful_threads = max(1, min(tasks, threads_worth(cost)))
         self._is_small = cost < _MIN_EAGER_COST
-        self._tasks_per_slice = max(
-            1, min(_SLICE_COST * tasks // max(cost, 1), 2**TASK_BITS // MAX_THREADS - 1)
-        )
+        self._tasks_per_slice = max(1, min(_SLICE_COST * tasks // max(cost, 1), 2**RANGE_BITS - 1))
         self._has_long_tasks = cost // max(tasks, 1) + scratch > _LONG_TASK  # a fresh byte costs a cycle
 
     @cached_property

@@ -1,11 +1,14 @@
 """The native side of the thread pool.
 
-The caller posts a range of tasks in each thread's slot. A thread takes tasks from the front of its own range, so that
-step after step it works on the same part of the data, and then from the back of the others'. The caller waits for the
-tasks and never for a thread, so a worker that is late or asleep holds nobody up.
+The caller posts a *notice*, one word that all workers watch: (serial number, threads, tasks). Each thread owns an equal
+range of the tasks. It takes them from the front, so that step after step it works on the same part of the data, and
+then takes the others' from the back. The caller waits for the tasks and never for a thread, so a worker that is late or
+asleep holds nobody up.
 
-A range is one word, which a claim changes atomically: (tag, back, front). The tag names the launch and its number of
-threads. A thread claims only under the tag that was posted to it, and reads the launch only while it holds a task.
+A range's *claims* are one word, which changes atomically: (serial number, taken from the back, taken from the front).
+Under an older serial number nothing has been taken yet, so posting writes no thread's slot. A thread reads the launch
+only while it holds a task, and counts the tasks that it has finished in its own slot. So no cache line passes through
+all the cores in turn.
 """
 
 from collections.abc import Callable
@@ -34,24 +37,24 @@ from nnops.cpu.codegen.vectors import (
 )
 from nnops.cpu.runtime.pool import (
     BUSY,
+    CLAIMS,
+    FINISHED,
     INDEX,
     IS_ASLEEP,
     LAUNCH,
     LAUNCH_HEADER,
     LAUNCH_WORDS,
     LOCK,
-    RANGE,
+    NOTICE,
+    RANGE_BITS,
     REPLAYS,
-    SERIAL,
     SLOT_WORDS,
     SLOTS,
-    TASK_BITS,
-    UNFINISHED,
 )
 
 KERNEL, FIRST, LAST, THREADS, BUFFER_COUNT = range(LAUNCH_HEADER)
-TASK_MASK, TAG_SHIFT = 2**TASK_BITS - 1, 2 * TASK_BITS
-THREAD_COUNTS, SERIALS = 2**9, 2**10  # how many a tag can tell apart
+THREADS_SHIFT, SERIAL_SHIFT, SERIALS = RANGE_BITS + 8, RANGE_BITS + 17, 2**32  # for up to 2**8 threads
+RANGE_MASK, TASK_MASK, THREADS_MASK = 2**RANGE_BITS - 1, 2**THREADS_SHIFT - 1, 2**9 - 1
 SPINS = 4000  # about 0.1 ms, which spans the Python between two calls
 PATIENT_SPINS = 10 * SPINS  # while a launch or a replay is under way, and so more work is likely
 WORD = ir.IntType(64)
@@ -163,24 +166,42 @@ def call_kernel(kernel: Value, task: Value, worker: Value, buffers: Pointer, fir
 
 
 @compiled
-def work(pool: Any, worker: int, tag: int) -> None:
-    threads = tag % THREAD_COUNTS
+def clear_scratch(launch: Any, worker: int) -> None:
+    """The launch's first buffer holds the kernel's sizes, and the last is its scratch memory."""
+    scratch_bytes = as_pointer(launch[LAUNCH_HEADER], np.int64)[0]
+    if scratch_bytes:
+        scratch = launch[LAUNCH_HEADER + launch[BUFFER_COUNT] - 1]
+        as_pointer(scratch + worker * scratch_bytes, np.int64)[0] = 0
+
+
+@compiled
+def work(pool: Any, worker: int, notice: int) -> None:
+    threads, tasks = notice >> THREADS_SHIFT & THREADS_MASK, notice & TASK_MASK
+    serial, own, finished = notice >> SERIAL_SHIFT, SLOTS + worker * SLOT_WORDS, 0
+    earlier = pool[own + FINISHED]
     for turn in range(threads):
-        slot, finished = SLOTS + (worker + turn) % threads * SLOT_WORDS, 0
+        owner = (worker + turn) % threads
+        slot, start, end = (
+            SLOTS + owner * SLOT_WORDS,
+            tasks * owner // threads,
+            tasks * (owner + 1) // threads,
+        )
         while True:
-            word = read(pool, slot + RANGE)
-            front, back = word & TASK_MASK, word >> TASK_BITS & TASK_MASK
-            if word >> TAG_SHIFT != tag or front == back:
+            found = read(pool, slot + CLAIMS)
+            if read(pool, NOTICE) != notice:  # the launch is over, and what was found may be the next one's
+                return
+            claims = found if found >> SERIAL_SHIFT == serial else serial << SERIAL_SHIFT
+            front, back = start + (claims & RANGE_MASK), end - (claims >> RANGE_BITS & RANGE_MASK)
+            if front == back:
                 break
-            if change(pool, slot + RANGE, word, word - (1 << TASK_BITS) if turn else word + 1):
-                launch = as_pointer(pool[slot + LAUNCH], np.int64)
+            if change(pool, slot + CLAIMS, found, claims + (1 << RANGE_BITS if turn else 1)):
+                launch = as_pointer(pool[LAUNCH], np.int64)
+                if not finished:
+                    clear_scratch(launch, worker)
                 task = launch[FIRST] + (back - 1 if turn else front)
                 call_kernel(launch[KERNEL], task, worker, launch, LAUNCH_HEADER)
                 finished += 1
-        if finished:
-            add(pool, UNFINISHED, -finished)
-        if not read(pool, UNFINISHED):
-            return
+                write(pool, own + FINISHED, earlier + finished)
 
 
 @compiled
@@ -192,35 +213,37 @@ def rouse(pool: Any, thread: int) -> None:
 
 @compiled
 def post(pool: Any, launch: Any) -> Any:
-    """Share out the tasks, and return their tag."""
-    tasks, threads = launch[LAST] - launch[FIRST], launch[THREADS]
-    pool[SERIAL] = (pool[SERIAL] + 1) % SERIALS
-    tag = pool[SERIAL] * THREAD_COUNTS + threads
-    write(pool, UNFINISHED, tasks)
-    for thread in range(threads):
-        front, back = tasks * thread // threads, tasks * (thread + 1) // threads
-        pool[SLOTS + thread * SLOT_WORDS + LAUNCH] = address_of(launch)
-        write(pool, SLOTS + thread * SLOT_WORDS + RANGE, tag << TAG_SHIFT | back << TASK_BITS | front)
+    """Returns the notice."""
+    serial, threads = ((pool[NOTICE] >> SERIAL_SHIFT) + 1) % SERIALS, launch[THREADS]
+    notice = serial << SERIAL_SHIFT | threads << THREADS_SHIFT | (launch[LAST] - launch[FIRST])
+    pool[LAUNCH] = address_of(launch)
+    write(pool, NOTICE, notice)
     # Waking takes a system call, so workers share that work: thread t, once woken, wakes threads 2t and 2t + 1.
     for thread in range(threads - 1, 0, -1):
         if not read(pool, SLOTS + thread // 2 * SLOT_WORDS + IS_ASLEEP):
             rouse(pool, thread)
-    return tag
+    return notice
+
+
+@compiled
+def finished_by(pool: Any, threads: int) -> Any:
+    """The tasks of all launches so far."""
+    total = 0
+    for thread in range(threads):
+        total += read(pool, SLOTS + thread * SLOT_WORDS + FINISHED)
+    return total
 
 
 @compiled
 def run_tasks(pool: Any, launch: Any) -> None:
-    """The launch's first buffer holds the kernel's sizes, and the last is its scratch memory."""
-    scratch_bytes = as_pointer(launch[LAUNCH_HEADER], np.int64)[0]
-    scratch = launch[LAUNCH_HEADER + launch[BUFFER_COUNT] - 1]
-    for thread in range(launch[THREADS] if scratch_bytes else 0):
-        as_pointer(scratch + thread * scratch_bytes, np.int64)[0] = 0
     if launch[THREADS] == 1 or not change(pool, BUSY, 0, 1):
+        clear_scratch(launch, 0)
         for task in range(launch[FIRST], launch[LAST]):
             call_kernel(launch[KERNEL], task, 0, launch, LAUNCH_HEADER)
         return
+    goal = finished_by(pool, launch[THREADS]) + launch[LAST] - launch[FIRST]
     work(pool, 0, post(pool, launch))
-    while read(pool, UNFINISHED):
+    while finished_by(pool, launch[THREADS]) != goal:
         pause()
     write(pool, BUSY, 0)
 
@@ -275,10 +298,10 @@ def serve() -> Callable[..., None]:
         worker, served, spins = slot[INDEX], 0, 0
         pool = as_pointer(slot_address - 8 * (SLOTS + worker * SLOT_WORDS), np.int64)
         while slot[INDEX]:  # for the life of the process
-            tag = read(slot, RANGE) >> TAG_SHIFT
-            if tag != served:
-                work(pool, worker, tag)
-                served, spins = tag, 0
+            notice = read(pool, NOTICE)
+            if notice != served and worker < notice >> THREADS_SHIFT & THREADS_MASK:
+                work(pool, worker, notice)
+                served, spins = notice, 0
             elif spins < SPINS or (spins < PATIENT_SPINS and (read(pool, REPLAYS) or read(pool, BUSY))):
                 spins += 1
                 pause()
@@ -286,7 +309,7 @@ def serve() -> Callable[..., None]:
                 # If work is posted just now, others will take it, and the next launch wakes this thread.
                 write(slot, IS_ASLEEP, 1)
                 sleep(slot[LOCK])
-                spins, threads = 0, (read(slot, RANGE) >> TAG_SHIFT) % THREAD_COUNTS
+                spins, threads = 0, read(pool, NOTICE) >> THREADS_SHIFT & THREADS_MASK
                 for child in range(2 * worker, min(2 * worker + 2, threads)):
                     rouse(pool, child)
 
