@@ -56,7 +56,7 @@ KERNEL, FIRST, LAST, THREADS, BUFFER_COUNT = range(LAUNCH_HEADER)
 THREADS_SHIFT, SERIAL_SHIFT, SERIALS = RANGE_BITS + 8, RANGE_BITS + 17, 2**32  # for up to 2**8 threads
 RANGE_MASK, TASK_MASK, THREADS_MASK = 2**RANGE_BITS - 1, 2**THREADS_SHIFT - 1, 2**9 - 1
 SPINS = 4000  # about 0.1 ms, which spans the Python between two calls
-PATIENT_SPINS = 10 * SPINS  # while a launch or a replay is under way, and so more work is likely
+PATIENT_SPINS = 10 * SPINS  # while a launch is under way, or since a replay: a model is usually called again
 WORD = ir.IntType(64)
 PY_BUFFER_WORDS, PYBUF_STRIDES = 10, 0x18  # the size of a Py_buffer, and the flags that accept any array
 
@@ -295,21 +295,22 @@ def launch_each() -> Callable[..., int]:
 def serve() -> Callable[..., None]:
     def run(slot_address: int) -> None:
         slot = as_pointer(slot_address, np.int64)
-        worker, served, spins = slot[INDEX], 0, 0
+        worker, served, spins, patience = slot[INDEX], 0, 0, SPINS
         pool = as_pointer(slot_address - 8 * (SLOTS + worker * SLOT_WORDS), np.int64)
         while slot[INDEX]:  # for the life of the process
             notice = read(pool, NOTICE)
             if notice != served and worker < notice >> THREADS_SHIFT & THREADS_MASK:
+                patience = PATIENT_SPINS if read(pool, REPLAYS) else patience
                 work(pool, worker, notice)
                 served, spins = notice, 0
-            elif spins < SPINS or (spins < PATIENT_SPINS and (read(pool, REPLAYS) or read(pool, BUSY))):
+            elif spins < patience or (spins < PATIENT_SPINS and (read(pool, REPLAYS) or read(pool, BUSY))):
                 spins += 1
                 pause()
             else:
                 # If work is posted just now, others will take it, and the next launch wakes this thread.
                 write(slot, IS_ASLEEP, 1)
                 sleep(slot[LOCK])
-                spins, threads = 0, read(pool, NOTICE) >> THREADS_SHIFT & THREADS_MASK
+                spins, patience, threads = 0, SPINS, read(pool, NOTICE) >> THREADS_SHIFT & THREADS_MASK
                 for child in range(2 * worker, min(2 * worker + 2, threads)):
                     rouse(pool, child)
 
