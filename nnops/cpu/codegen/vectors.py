@@ -276,6 +276,10 @@ class Pointer:
         """Into the cache of that level."""
         call_llvm("prefetch.p0", ir.VoidType(), self._raw, _I32(0), _I32(4 - level), _I32(1))
 
+    def prefetch_for_writing(self) -> None:
+        """Stores take their lines back from other cores' caches one after another. Prefetches do so side by side."""
+        call_llvm("prefetch.p0", ir.VoidType(), self._raw, _I32(1), _I32(3), _I32(1))
+
 
 def keep_order() -> None:
     """No load or store moves across this. LLVM likes to gather neighbouring loads, and then runs out of registers."""

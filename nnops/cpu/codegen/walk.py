@@ -24,6 +24,8 @@ from nnops.cpu.codegen.vectors import (
 )
 from nnops.cpu.runtime.memory import CACHE_LINE
 
+_PREFETCHED_BYTES = 2**14
+
 
 def scratch_of(p: Any, buffers: Pointer, index: int, worker: Value, dtype: DType) -> Pointer:
     """A thread's own part of the scratch buffer."""
@@ -131,6 +133,18 @@ def along_row(
             in_vectors(start, stop, max(target().vector_bytes // itemsize, 1), body)
         with strided, loop(start, stop, unroll=4) as index:
             body(index, 0)
+
+
+def cache_lines(start: Pointer, elements: int) -> list[Pointer]:
+    return [start + offset for offset in range(0, elements, CACHE_LINE // start.dtype.itemsize)]
+
+
+def prefetch_results(start: Pointer, elements: Value) -> None:
+    """A run that is about to be written. The hardware's prefetcher takes over on a long one."""
+    itemsize = start.dtype.itemsize
+    most = _PREFETCHED_BYTES // itemsize
+    with loop(0, select(elements < most, elements, most), CACHE_LINE // itemsize) as offset:
+        (start + offset).prefetch_for_writing()
 
 
 def copy_row(

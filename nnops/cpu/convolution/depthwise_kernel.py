@@ -35,9 +35,9 @@ from nnops.cpu.codegen.vectors import (
     target,
     when,
 )
+from nnops.cpu.codegen.walk import cache_lines
 from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, activated, finisher
 from nnops.cpu.convolution.quantized import Exact
-from nnops.cpu.runtime.memory import CACHE_LINE
 
 Window = tuple[tuple[int, int], ...]  # the kernel's size and the stride, for slices, rows and columns
 Load = Callable[[Pointer], Value]  # a vector of channels, from a pixel
@@ -240,9 +240,9 @@ class _Sliding:
         with _each_block(tile, start, stop) as (block, first):
             # Hardware prefetchers don't follow so many short streams, so each block fetches its share.
             with when(fetches_ahead):
-                for base, pixels in ahead:
-                    for offset in range(0, pixels * c.lanes, CACHE_LINE // base.dtype.itemsize):
-                        (base + block * pixels + offset).prefetch()
+                for base, pixels, prefetch in ahead:
+                    for line in cache_lines(base + block * pixels, pixels * c.lanes):
+                        prefetch(line)
             tile.store(self._sum_block(block, first, shift, rows_inside), 0, first)
 
     def _update_table(self, table_left: Variable) -> Value:
@@ -278,17 +278,19 @@ class _Sliding:
             return None
         return (step - 1 - tile.top) // step, (tile.p.rows_size - tile.top + step - 1) // step
 
-    def _new_to_later_tile(self, column: Value) -> list[tuple[Pointer, int]]:
-        """Runs of pixels from a `column` of output on, of the input and of the result, as their starts and lengths."""
+    def _new_to_later_tile(self, column: Value) -> list[tuple[Pointer, int, Callable[..., None]]]:
+        """Runs of input and of results, from a `column` of output on: start, pixels, and how to fetch them."""
         tile, c, p = self._tile, self._tile.c, self._tile.p
         left = column * self._stride - p.columns_before + p.columns_dilation * (self._width - self._stride)
         origin = tile.input_slice(constant(self._slices - 1))[0] + left * p.pixel_step
         new_rows = range(max(self._reach - c.rows * self._row_stride, 0), self._reach)
         inputs = [
-            (tile.line(origin, tile.top + p.rows_dilation * i), c.columns * self._stride) for i in new_rows
+            (tile.line(origin, tile.top + p.rows_dilation * i), c.columns * self._stride, Pointer.prefetch)
+            for i in new_rows
         ]
         return inputs + [
-            (tile.y_line + (tile.y_row * i + p.y_column * column), c.columns) for i in range(c.rows)
+            (tile.y_line + (tile.y_row * i + p.y_column * column), c.columns, Pointer.prefetch_for_writing)
+            for i in range(c.rows)
         ]
 
     def _sum_block(

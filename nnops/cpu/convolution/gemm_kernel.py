@@ -26,7 +26,7 @@ from nnops.cpu.codegen.vectors import (
     stack,
     when,
 )
-from nnops.cpu.codegen.walk import scratch_of
+from nnops.cpu.codegen.walk import cache_lines, scratch_of
 from nnops.cpu.convolution.epilogue_kernel import (
     NO_EXTRAS,
     Extras,
@@ -97,6 +97,10 @@ def gemm(
                 return lambda row, pixel: shared([row], pixel)[0]
             return finisher(p, activation, extras, exact, bias, first, y_dtype, (residual, first))
 
+        def prefetch_row(pixel: Value) -> None:
+            for line in cache_lines(y + (pixel * y_pixel + first), width):
+                line.prefetch_for_writing()
+
         # Plain tiles are whole, and go straight to the result. Checks would take a third of a shallow product's time.
         fits, mask = fitting(filters - first, vectors, lanes)
         is_plain = p.slices.equals(1) & p.plane.equals(1) & fits
@@ -104,6 +108,8 @@ def gemm(
         plain = select(is_plain, maximum(whole - select(rest > 0, 2, 0), 0), 0) * pixels
         finish_plain: Finish = (lambda row, pixel: row) if is_shared else finish()
         with loop(start, start + plain, pixels) as pixel:
+            for row in range(pixels):
+                prefetch_row(pixel + row)
             sums = zero_sums(dtype, pixels, vectors, lanes, dot)
             inputs = [x + (pixel + row) * pixel_step for row in range(pixels)]
             sums.add_products(inputs, weights, depth, ahead.after((pixel - start) // pixels * depth))
@@ -130,6 +136,8 @@ def gemm(
                 spare.unless(is_sliced, partial_sums + tile.first * step),
             )
             inputs = [x + minimum(pixel + row, end - 1) * pixel_step for row in range(pixels)]
+            with when(is_last & p.plane.equals(1)), loop(pixel, minimum(pixel + tile.rows, end)) as here:
+                prefetch_row(here)
             for rows in tile.each_height():
                 sums = zero_sums(dtype, rows, vectors, lanes, dot)
                 with when(part > 0):

@@ -27,7 +27,7 @@ from nnops.cpu.codegen.vectors import (
     pointers,
     when,
 )
-from nnops.cpu.codegen.walk import scratch_of
+from nnops.cpu.codegen.walk import cache_lines, scratch_of
 from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, InRegisters, finisher, store_pixels
 from nnops.cpu.convolution.product_kernel import Prefetch, zero_sums
 from nnops.cpu.convolution.quantized import Exact
@@ -124,6 +124,10 @@ def product(
         if is_deep:
             with when(part > 0):
                 sums.load(partial_sums, constant(width))
+        in_group, first_pixel = (panel - group * p.group_panels) * width, (p.first_tile + tile) * pixels
+        with when(end_tap.equals(taps) & p.plane.equals(1)), loop(first_pixel, first_pixel + pixels) as pixel:
+            for line in cache_lines(y + (pixel * p.y_pixel + group * p.group_filters + in_group), width):
+                line.prefetch_for_writing()
         with loop(first_tap, end_tap) as tap:
             positions = [convert(table[tap * pixels + pixel], int64) for pixel in range(pixels)]
             meets_input = reduce(operator.and_, positions).compare("!=", -1)
@@ -137,14 +141,11 @@ def product(
             with unfinished:
                 sums.store(partial_sums, constant(width))
             with finished:
-                in_group = (panel - group * p.group_panels) * width
                 filters = group * p.group_filters + in_group, p.group_filters - in_group
                 finish = finisher(
                     p, activation, extras, exact, bias, panel * width, y_dtype, (residual, filters[0])
                 )
-                store_pixels(
-                    p, InRegisters(sums.values), finish, y, (p.first_tile + tile) * pixels, p.pixels, filters
-                )
+                store_pixels(p, InRegisters(sums.values), finish, y, first_pixel, p.pixels, filters)
 
     row_bytes = width * word.itemsize
 

@@ -38,7 +38,7 @@ from nnops.cpu.codegen.vectors import (
     stack,
     when,
 )
-from nnops.cpu.codegen.walk import scratch_of
+from nnops.cpu.codegen.walk import prefetch_results, scratch_of
 from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, finisher
 from nnops.cpu.convolution.product_kernel import Sums, row_tiles, shared_prefetch
 from nnops.cpu.convolution.quantized import Exact
@@ -342,6 +342,8 @@ class _Steps:
             row = top + i * p.rows_dilation
             to, pixel = corner + row * p.y_row, (image * p.rows_out + row) * p.columns_out + left
             base, base_step = spilled.unless(fits, to), select(fits, column_step, most)
+            with when(fits), loop(0, columns) as j:
+                prefetch_results(to + j * column_step, filters)
             with loop(0, filters, c.lanes) as at:
                 first = first_filter + at
                 finish = finisher(

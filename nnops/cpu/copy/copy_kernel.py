@@ -21,7 +21,7 @@ from nnops.cpu.codegen.vectors import (
     target,
     when,
 )
-from nnops.cpu.codegen.walk import Row, along_row, copy_row, walking
+from nnops.cpu.codegen.walk import Row, along_row, copy_row, prefetch_results, walking
 
 
 class _Flushing(Pointer):
@@ -38,6 +38,7 @@ def copy(source_dtype: DType, target_dtype: DType, guards: int, flushes: bool) -
         to = _Flushing(to.address, target_dtype) if flushes else to
         to, to_step = to + at[0], row.steps[0]
         low, high = row.guarded(at, length, guards)
+        prefetch_results(to + low, select(to_step.equals(1), high - low, 0))
         copy_row(to, to_step, source + at[1], row.steps[1], low, high)
 
         def write_fill(index: Value, lanes: int) -> None:

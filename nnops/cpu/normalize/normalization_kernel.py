@@ -29,7 +29,7 @@ from nnops.cpu.codegen.vectors import (
     target,
     when,
 )
-from nnops.cpu.codegen.walk import copy_row, scratch_of
+from nnops.cpu.codegen.walk import copy_row, prefetch_results, scratch_of
 
 _Elements: TypeAlias = Callable[[Value, Value, int, Mask], Value]  # at a row and a column
 
@@ -100,6 +100,7 @@ def along(
         with loop(task * p.band, minimum((task + 1) * p.band, p.images * p.groups)) as number:
             source, to = x + number * size, y + number * size
             pivot = middle = constant(0, dtype)
+            prefetch_results(to, size)
 
             def shifted(index: Value, n: int, mask: Mask) -> Value:
                 return convert((source + index).load(n, mask), dtype) - pivot
