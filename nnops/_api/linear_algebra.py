@@ -24,7 +24,7 @@ from nnops._core.convolution.rules import linear
 from nnops._core.expression import Expr, apply
 from nnops._core.map.problem import require_storable
 from nnops._core.matmul.problem import stacked_product
-from nnops._runtime.choice import can_solve
+from nnops._runtime.choice import can_solve, choose
 from nnops._runtime.devices import CPU, default_dtype
 from nnops._runtime.host import prefers_numpy
 from nnops._runtime.precision import in_force
@@ -32,6 +32,7 @@ from nnops._runtime.recording import resolved
 from nnops._runtime.scope import scope
 
 _ROWS_WORTH_PACKING = 16
+_WORTH_AMX = 2**25  # multiplications
 _WORTH_A_KERNEL = (
     2**20
 )  # multiplications. For fewer, NumPy's non-BLAS loops cost less than compiling a kernel
@@ -81,6 +82,14 @@ def _is_stack_for_kernel(a: Array, b: Array, size: int) -> bool:
     return can_solve(CPU, stacked_product([operand_of(a._tensor), operand_of(b._tensor)]))
 
 
+def _takes_amx(a: Array, b: Array, size: int, precision: Precision) -> bool:
+    """BLAS has no use for it in float32."""
+    if precision == "strict" or size * a.shape[-1] < _WORTH_AMX or not _is_stack_for_kernel(a, b, size):
+        return False
+    problem = stacked_product([operand_of(a._tensor), operand_of(b._tensor)], precision)
+    return choose(CPU, problem).algorithm.name == "amx"
+
+
 @named
 def matmul(x1: ArrayLike, x2: ArrayLike, /, *, precision: Precision = "strict") -> Array:
     """Return ``x1 @ x2``. Leading axes broadcast, and a vector counts as a row on the left, a column on the right.
@@ -107,9 +116,10 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, *, precision: Precision = "strict") 
     batch, dtype = broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), _common_dtype(x1, x2)
     shape = (*batch, *x1.shape[-2:-1], *(x2.shape[-1:] if x2.ndim > 1 else ()))
     size = math.prod(shape)
-    if prefers_numpy(x1._device) and scope.get() is not None and _is_stack_for_kernel(x1, x2, size):
-        # BLAS's threads would spin beside those of a model's layers.
-        return primitive(stacked_product, (), x1, x2)
+    if prefers_numpy(x1._device):
+        in_model = scope.get() is not None  # BLAS's threads would spin beside those of its layers
+        if _is_stack_for_kernel(x1, x2, size) if in_model else _takes_amx(x1, x2, size, precision):
+            return primitive(stacked_product, (precision,), x1, x2)
     if prefers_numpy(x1._device) or (x1._device is CPU and not _beats_blas(x1, x2, size)):
         fits_kernel = size * x1.shape[-1] >= _WORTH_A_KERNEL and max(size, x1.size, x2.size) <= MAX_ELEMENTS
         if dtype.char in "fdFD" or not fits_kernel or min(shape[-2:], default=1) < 4 or len(shape) < 2:

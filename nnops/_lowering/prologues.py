@@ -9,6 +9,8 @@ from nnops._lowering.graph import Editor, Node, is_whole
 from nnops._lowering.views import followed, steps
 from nnops._runtime.choice import can_solve, candidates
 
+_WORTH_A_PASS = 1.5  # an algorithm that is faster by more than this is kept, though it takes no prologue
+
 
 def _as_images(views: list[Strided | None], source: Node, x: Strided) -> tuple[Operand, ...] | None:
     """The map's operands as (images, pixels, channels), where a view of None stands for an immediate."""
@@ -39,8 +41,9 @@ def absorb_prologue(editor: Editor, node: Node) -> bool:
     problem = WithPrologue(layer.result, source.problem.expression, operands, layer)
     if not can_solve(node.device, problem):
         return False
-    # It must not cost the layer a faster algorithm.
-    if candidates(node.device, problem)[0].algorithm.name == candidates(node.device, layer)[0].algorithm.name:
+    costs = [(way.name, way.cost(layer, config)) for way, config in candidates(node.device, layer)]
+    fused = candidates(node.device, problem)[0].algorithm.name
+    if any(name == fused and cost <= _WORTH_A_PASS * costs[0][1] for name, cost in costs):
         inputs = [view or y for view, y in zip(views, source.inputs, strict=True)]
         inputs += layer.sorted_inputs(node.inputs)[2]
         joined = Node(

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from amx_stand_in import amx_everywhere
 from every_operator import CALLS, QUANT
 from guard_pages import HAS_MPROTECT
 from helpers import ROOT, assert_equal, normal
@@ -28,6 +29,11 @@ def by_dot_products(x, w):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dots, "byte_dot", lambda host, own=dots.byte_dot: own(host) or dots.MIXED_BYTES)
         return nn.conv2d(x, w, padding=1, groups=w.shape[0], out_quant=QUANT).values
+
+
+def on_amx(x, w):
+    with amx_everywhere():
+        return nn.conv2d(x, w, padding=1)
 
 
 def image_results(x):
@@ -55,6 +61,7 @@ def calls():
     yield lambda: [promoted(nn.cumsum, normal((515, 513)), axis) for axis in (0, 1)]
     yield lambda: [promoted(nn.fft.rfft2, normal((262, 150)))]
     yield lambda: [nn.conv2d(x, w, padding=1, algorithm="winograd")]
+    yield lambda: [on_amx(x, w)]
     yield lambda: [nn.conv2d(photo, w[..., :3], padding=1, algorithm="indirect")]
     yield lambda: [nn.conv3d(photo, w[:, None, ..., :3].repeat(2, 1), padding=1)]
     yield lambda: [nn.conv2d(photo[0, ..., 0], w[0, ..., 0], padding=1)]

@@ -134,7 +134,7 @@ def fully_connected(
 
 @translates("BATCH_MATMUL")
 def batch_matmul(a: Any, b: Any, *, adj_x: bool = False, adj_y: bool = False) -> Any:
-    return nn.matmul(a.mT if adj_x else a, b.mT if adj_y else b)
+    return nn.matmul(a.mT if adj_x else a, b.mT if adj_y else b, precision="default")
 
 
 def _real(x: Any) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nnops._base.dtypes import DType, int64, widened
+from nnops.cpu.attention.amx_tiles_kernel import AmxTask
 from nnops.cpu.attention.one_query_kernel import merge, summarise
 from nnops.cpu.attention.plan import SPAN_KEYS
 from nnops.cpu.attention.tiles_kernel import Head, TiledTask
@@ -13,7 +14,7 @@ from nnops.cpu.codegen.walk import scratch_of
 from nnops.cpu.matmul.panels_kernel import Matrix, located
 
 
-def attend(dtype: DType, mask: DType | None, rows: int, vectors: int) -> Callable[..., None]:
+def attend(dtype: DType, mask: DType | None, rows: int, vectors: int, amx_parts: int) -> Callable[..., None]:
     working = widened(dtype)
 
     @emitted_kernel
@@ -34,7 +35,11 @@ def attend(dtype: DType, mask: DType | None, rows: int, vectors: int) -> Callabl
 
         with either(p.is_tiled > 0) as (many_queries, one_query):
             with many_queries:
-                tiled = TiledTask(p, head, numbers, scratch, (rows, vectors, target().lanes(working)), mask)
+                tiled = (
+                    AmxTask(p, head, numbers, scratch, amx_parts, mask)
+                    if amx_parts
+                    else TiledTask(p, head, numbers, scratch, (rows, vectors, target().lanes(working)), mask)
+                )
                 tiled.run(band * p.band, minimum((band + 1) * p.band, p.queries))
             with one_query:
                 key, keys = span * SPAN_KEYS, select(p.causal > 0, minimum(band + 1, p.keys), p.keys)

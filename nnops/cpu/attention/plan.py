@@ -6,6 +6,7 @@ from nnops._base.operand import ceil_div, round_up
 from nnops._base.tensor import HostArray
 from nnops._core.attention.problem import Attention
 from nnops._core.backend import Algorithm, Algorithms, Plan
+from nnops.cpu.convolution.amx_blocks import NEEDS_AMX, PANEL, parts_on_amx
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.pool import Kernel
 from nnops.cpu.runtime.tasks import threads_for
@@ -44,15 +45,17 @@ def _band(queries: int, width: int, heads: int, threads: int, causal: bool) -> i
 class AttentionPlan(Plan):
     is_recordable = True
 
-    def __init__(self, problem: Attention, config: None) -> None:
+    def __init__(self, problem: Attention, config: None, amx_parts: int = 0) -> None:
         stack, sizes, dtype = problem.stack(), problem.sizes(), problem.working
         queries, keys, depth, columns = problem.queries, problem.keys, sizes["depth"], sizes["columns"]
-        lanes, rows = target.host().lanes(dtype), _tile_rows()
+        lanes, rows, key_step = target.host().lanes(dtype), _tile_rows(), depth
         self._axes, self._numbers = np.array(stack.axes, np.int64), problem.numbers()
         is_tiled = queries > lanes or sizes["k_column"] != 1 or sizes["v_column"] != 1
         band, spans, tall = 1, 1, _tall_columns(columns, rows)
         if is_tiled:
             width, value_step = _VECTORS * lanes, tall + round_up(columns - tall, SHORT_TILE)
+            if amx_parts:
+                width, key_step, value_step = PANEL, round_up(depth, PANEL), round_up(columns, PANEL)
             cost = (
                 stack.matrices
                 * round_up(queries, width)
@@ -61,7 +64,7 @@ class AttentionPlan(Plan):
                 // (2 * lanes)
             )
             band = _band(queries, width, stack.matrices, threads_for(cost), problem.causal)
-            scratch = BLOCK_KEYS * (2 * width + depth + value_step) + band * (depth + value_step + 2)
+            scratch = BLOCK_KEYS * (2 * width + key_step + value_step) + band * (key_step + value_step + 2)
         else:
             spans, value_step = max(ceil_div(keys, SPAN_KEYS), 1), round_up(columns, lanes)
             scratch = depth + SPAN_KEYS + 2 * lanes
@@ -71,8 +74,11 @@ class AttentionPlan(Plan):
             rank=len(stack.axes), matrices=stack.matrices, is_tiled=is_tiled, band=band, bands=bands
         )
         sizes |= dict(spans=spans, value_step=value_step, tall_columns=tall, summary_step=summary_step)
+        sizes["key_step"] = key_step
         mask = None if problem.mask is None else problem.mask.dtype
-        constants = dict(dtype=problem.result.dtype, mask=mask, rows=rows, vectors=_VECTORS)
+        constants = dict(
+            dtype=problem.result.dtype, mask=mask, rows=rows, vectors=_VECTORS, amx_parts=amx_parts
+        )
 
         def kernel(tasks: int, cost: int, summarises: bool, merges: bool) -> Kernel:
             steps = dict(summarises=summarises, merges=merges)
@@ -95,4 +101,17 @@ class AttentionPlan(Plan):
             kernel(out, q, k, v, mask, self._axes, self._numbers, summaries)
 
 
-ALGORITHMS: Algorithms = {Attention: [Algorithm("tiles", AttentionPlan)]}
+def _amx_plan(problem: Attention, config: None) -> Plan:
+    return AttentionPlan(problem, config, parts_on_amx(problem.result.dtype, problem.precision))
+
+
+def _amx_refusal(problem: Attention) -> str | None:
+    """The lengths have no say, so that a new one needs no other kernel."""
+    if not parts_on_amx(problem.result.dtype, problem.precision):
+        return NEEDS_AMX
+    return None if min(problem.q.shape[-1], problem.v.shape[-1]) > PANEL else "the heads are too shallow"
+
+
+ALGORITHMS: Algorithms = {
+    Attention: [Algorithm("amx", _amx_plan, _amx_refusal), Algorithm("tiles", AttentionPlan)]
+}

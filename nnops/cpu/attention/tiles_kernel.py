@@ -33,7 +33,7 @@ from nnops.cpu.codegen.vectors import (
     select,
     when,
 )
-from nnops.cpu.codegen.walk import copy_row
+from nnops.cpu.codegen.walk import copy_row, prefetch_results
 from nnops.cpu.matmul.panels_kernel import Matrix, pack_panel, tile_of_products
 
 
@@ -45,7 +45,7 @@ class Head(NamedTuple):
     mask: Matrix
 
 
-class _Panel(NamedTuple):
+class Panel(NamedTuple):
     """What a task keeps of some queries. `peaks` and `totals` are one row each."""
 
     first: Value
@@ -57,7 +57,7 @@ class _Panel(NamedTuple):
 
 
 class TiledTask:
-    """Its scratch memory holds a block's scores, mask, keys and values, and then each `_Panel`."""
+    """Its scratch memory holds a block's scores, mask, keys and values, and then each `Panel`."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class TiledTask:
         self._scores = scratch
         self._mask = self._scores + BLOCK_KEYS * self._width
         self._keys = self._mask + BLOCK_KEYS * self._width
-        self._values = self._keys + p.depth * BLOCK_KEYS
+        self._values = self._keys + p.key_step * BLOCK_KEYS
         self._panels = self._values + p.value_step * BLOCK_KEYS
 
     def run(self, start: Value, end: Value) -> None:
@@ -97,12 +97,12 @@ class TiledTask:
     def _keys_seen(self, queries: Value) -> Value:
         return select(self._p.causal > 0, minimum(queries, self._p.keys), self._p.keys)
 
-    def _panel(self, start: Value, first: Value, end: Value) -> _Panel:
+    def _panel(self, start: Value, first: Value, end: Value) -> Panel:
         p, width = self._p, self._width
-        peaks = self._panels + (first - start) * (p.depth + p.value_step + 2)
+        peaks = self._panels + (first - start) * (p.key_step + p.value_step + 2)
         queries = peaks + 2 * width
-        return _Panel(
-            first, minimum(end - first, width), peaks, peaks + width, queries, queries + p.depth * width
+        return Panel(
+            first, minimum(end - first, width), peaks, peaks + width, queries, queries + p.key_step * width
         )
 
     def _load(self, panel: Pointer, row: "Value | int" = 0) -> list[Value]:
@@ -113,7 +113,7 @@ class TiledTask:
         for index, vector in enumerate(vectors):
             (panel + row * self._width + index * self._lanes).store(vector)
 
-    def _begin(self, panel: _Panel) -> None:
+    def _begin(self, panel: Panel) -> None:
         p, scale, zeros = (
             self._p,
             self._numbers[SCALE],
@@ -136,7 +136,7 @@ class TiledTask:
             with loop(p.columns, p.value_step) as column:
                 (values + column).store(constant(0, self._dtype))
 
-    def _find_scores(self, panel: _Panel, count: Value) -> None:
+    def _find_scores(self, panel: Panel, count: Value) -> None:
         p = self._p
         with loop(0, count, self._rows) as first:
             keys = [self._keys + minimum(first + row, count - 1) * p.depth for row in range(self._rows)]
@@ -144,7 +144,7 @@ class TiledTask:
             for row, scores in enumerate(tile):
                 self._store(self._scores, first + row, scores)
 
-    def _apply_masks(self, panel: _Panel, key: Value, count: Value) -> None:
+    def _apply_masks(self, panel: Panel, key: Value, count: Value) -> None:
         mask, fill = self._head.mask.part(panel.first, key), self._numbers[FILL]
 
         def apply(row: Value, terms: list[Value]) -> None:
@@ -172,7 +172,7 @@ class TiledTask:
                 self._scores, row, [select(is_hidden, -math.inf, score) for is_hidden, score in pairs]
             )
 
-    def _weigh(self, panel: _Panel, count: Value) -> list[Value]:
+    def _weigh(self, panel: Panel, count: Value) -> list[Value]:
         """Turn the scores into weights. It gives the factors by which the weights of earlier blocks have shrunk."""
         old_peaks = self._load(panel.peaks)
         peaks = list(map(Variable, old_peaks))
@@ -192,7 +192,7 @@ class TiledTask:
         self._store(panel.peaks, 0, [peak.value for peak in peaks])
         return factors
 
-    def _add_values(self, panel: _Panel, count: Value, factors: list[Value]) -> None:
+    def _add_values(self, panel: Panel, count: Value, factors: list[Value]) -> None:
         p = self._p
         spans = (constant(0), p.tall_columns, self._rows), (p.tall_columns, p.value_step, SHORT_TILE)
         for start, end, height in spans:
@@ -200,11 +200,16 @@ class TiledTask:
                 values = [self._values + first + row for row in range(height)]
                 tile = tile_of_products(self._dtype, values, p.value_step, self._scores, self._vectors, count)
                 for row, sums in enumerate(tile):
-                    parts = zip(self._load(panel.sums, first + row), factors, sums, strict=True)
-                    self._store(panel.sums, first + row, [old.times_plus(*new) for old, *new in parts])
+                    self._rescale_and_add(panel, first + row, factors, sums)
 
-    def _finish(self, panel: _Panel) -> None:
+    def _rescale_and_add(self, panel: Panel, row: Value, factors: list[Value], sums: list[Value]) -> None:
+        parts = zip(self._load(panel.sums, row), factors, sums, strict=True)
+        self._store(panel.sums, row, [old.times_plus(*new) for old, *new in parts])
+
+    def _finish(self, panel: Panel) -> None:
         p, y = self._p, self._head.y.part(panel.first)
+        with when(y.column_step.equals(1)), loop(0, panel.count) as row:
+            prefetch_results(y.at(row), p.columns)
         gains = [gain(total, self._numbers) for total in self._load(panel.totals)]
         with loop(0, p.columns) as row:
             self._store(

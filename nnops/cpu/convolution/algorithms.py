@@ -4,6 +4,7 @@ from nnops._core.backend import Algorithms
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.separable import Separable
 from nnops.cpu.convolution import (
+    amx,
     byte_depthwise,
     depthwise,
     gemm,
@@ -23,6 +24,7 @@ ALGORITHMS: Algorithms = {
         planar.PLANAR,
         indirect.INDIRECT,
         patches.PATCHES,
+        amx.AMX,
     ),
     Separable: (separable.BANDED,),
 }

@@ -1,5 +1,6 @@
 """Runs a depthwise layer and its pointwise neighbours band by band, so that their results stay in the cache."""
 
+import itertools
 import math
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from nnops._core.backend import Algorithm
 from nnops._core.channels import pixel_step
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.separable import Separable, SeparablePlan
+from nnops.cpu.convolution import amx
 from nnops.cpu.convolution.depthwise import DEPTHWISE, DepthwisePlan
 from nnops.cpu.convolution.gemm import GEMM, GemmPlan, depth_slices
 from nnops.cpu.runtime.memory import CACHE_LINE
@@ -22,20 +24,34 @@ _BAND_BYTES = 3 * 2**17  # of the intermediate results, which share the second-l
 _MAX_BAND_BYTES = 2**22
 _MIN_BYTES = 2**17  # of the intermediate results as a whole: less than this is as fast layer by layer
 _BANDS_PER_THREAD = 4  # to share them out evenly
+_MIN_ROWS = 2  # of a band. Many threads get fewer bands each, rather than shorter ones.
 
 
 def _row_bytes(layer: Convolution | None) -> int:
     return 0 if layer is None else math.prod(layer.y.shape[2:]) * layer.y.dtype.itemsize
 
 
-def _share_of_rows(problem: Separable) -> int:
-    return problem.depthwise.images * problem.depthwise.rows.out // (_BANDS_PER_THREAD * threads.count)
+def _all_rows(problem: Separable) -> int:
+    return problem.depthwise.images * problem.depthwise.rows.out
 
 
 def _band_bytes(problem: Separable, rows: int) -> tuple[int, int]:
     """Of the expanded and the filtered rows."""
     read = problem.depthwise.rows.span(rows)
     return round_up(read * _row_bytes(problem.expand), CACHE_LINE), rows * _row_bytes(problem.depthwise)
+
+
+def _band_rows(problem: Separable, step: int) -> int:
+    """A multiple of `step`. Neighbouring bands each expand the rows between them, so tall ones waste less."""
+    images, height = problem.depthwise.images, problem.depthwise.rows.out
+    share = _all_rows(problem) // (_BANDS_PER_THREAD * threads.count)
+    is_scarce = share < _MIN_ROWS
+    most = ceil_div(_all_rows(problem), threads.count) if is_scarce else share
+    heights = range(step, min(most, height) + step, step)
+    fitting = [step, *itertools.takewhile(lambda n: sum(_band_bytes(problem, n)) <= _BAND_BYTES, heights)]
+    if is_scarce:
+        return min(fitting, key=lambda n: ceil_div(images * ceil_div(height, n), threads.count) * (n + 1))
+    return fitting[-1]
 
 
 class BandedPlan(SeparablePlan):
@@ -49,9 +65,7 @@ class BandedPlan(SeparablePlan):
         self.layers = *self._products[:-1], self._depthwise, self._products[-1]
 
         step = tile.rows * depthwise.rows.dilation if tile.rows > 1 else 1  # the rows of interleaved tiles
-        rows, most = step, _share_of_rows(problem)
-        while rows < min(most, depthwise.rows.out) and sum(_band_bytes(problem, rows + step)) <= _BAND_BYTES:
-            rows += step
+        rows = _band_rows(problem, step)
         bands, (expanded, filtered) = ceil_div(depthwise.rows.out, rows), _band_bytes(problem, rows)
         sizes = depthwise.window_sizes() | dict(
             expands=problem.expand is not None,
@@ -120,12 +134,14 @@ def _refusal(problem: Separable) -> str | None:
         for layer in problem.layers
     ):
         return "it takes images of floats, with channels last"
+    # Whether layers are joined depends on the threads, so it must not change how they round.
+    if any(amx.beats(layer, GEMM) for layer in products):
+        return "a pointwise layer is faster on AMX"
     if any(depth_slices(layer, GEMM.best_config(layer)) > 1 for layer in products):
         return "it has no memory for partial sums"
-    if (
-        sum(_band_bytes(problem, 2 * problem.depthwise.rows.dilation)) > _MAX_BAND_BYTES
-        or _share_of_rows(problem) < 2
-    ):
+    if sum(_band_bytes(problem, 2 * problem.depthwise.rows.dilation)) > _MAX_BAND_BYTES or _all_rows(
+        problem
+    ) < max(_MIN_ROWS * _BANDS_PER_THREAD * min(threads.count, 2), 1.5 * threads.count):
         return "the rows are too long or too few"
     if sum(layer.result.nbytes for layer in problem.layers[:-1]) < _MIN_BYTES:
         return "the layers' results fit in the cache anyway"

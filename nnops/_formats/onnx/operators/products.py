@@ -17,7 +17,9 @@ from nnops._runtime.host import prefers_numpy
 def matmul(a: Array, b: Array) -> Any:
     # As a layer, a matrix of weights is packed once, and in a trace what follows it can be fused.
     gains = memory_of(b._tensor) is not None or not prefers_numpy(b._device)
-    return nn.linear(a, b.T) if gains and a.ndim and b.ndim == 2 and a.dtype.kind == "f" else nn.matmul(a, b)
+    if gains and a.ndim and b.ndim == 2 and a.dtype.kind == "f":
+        return nn.linear(a, b.T)
+    return nn.matmul(a, b, precision="default")
 
 
 @operator("Gemm", since=7)
@@ -87,7 +89,7 @@ def _contracted(
         )
         for x, own in zip((a, b), outer, strict=True)
     )
-    y = nn.matmul(a, b.mT)
+    y = nn.matmul(a, b.mT, precision="default")
     return y.reshape((*y.shape[:-2], *outer[0], *outer[1])), batch + rows + columns
 
 
