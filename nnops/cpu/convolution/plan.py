@@ -22,6 +22,7 @@ from nnops.cpu.runtime import target
 from nnops.cpu.runtime.pool import Kernel, prepare
 
 TASK_COST = 25_000  # cycles: large beside the cost of claiming a task, small beside a layer
+COLD_RATE = 4  # bytes in a cycle that a core reads from main memory
 
 
 # This and the next are the parts of a plan that stay the same for every size of input.
@@ -180,7 +181,8 @@ def overlapped(cycles: float, others: float) -> float:
 
 def with_cold_weights(problem: Convolution, cycles: float, weight_bytes: float) -> float:
     """A layer's cycles in use. Its weights are packed in each call, or else the network's others have evicted them."""
-    return overlapped(cycles, weight_bytes / 4) if problem.keeps_weights else cycles + weight_bytes / 4
+    fetching = weight_bytes / COLD_RATE
+    return overlapped(cycles, fetching) if problem.keeps_weights else cycles + fetching
 
 
 def depends_on_size(problem: Convolution) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from nnops._base.operand import ceil_div
 from nnops._core.convolution import winograd
 from nnops._core.convolution.problem import Convolution
-from nnops.cpu.convolution.plan import overlapped
+from nnops.cpu.convolution.plan import COLD_RATE, overlapped
 from nnops.cpu.convolution.tiles import Tile
 from nnops.cpu.runtime.memory import CACHE_LINE
 from nnops.cpu.runtime.tasks import HAND_OFF, threads_for
@@ -20,9 +20,10 @@ from nnops.cpu.runtime.tasks import HAND_OFF, threads_for
 _SCRATCH_BYTES = 2**20 - 2**16  # for each thread
 # Of a block's transformed input, unless that leaves too few tiles to share the weights.
 _TRANSFORMED_BYTES = 2**18
+_CACHED_WEIGHTS = 2**19  # bytes, that stay beside a block in a core's own cache
 _GROUP_FILTERS = 32
 # Bytes in a cycle: of weights from the shared cache, and of what one core writes and another reads.
-_FETCH_RATE, _SHARING_RATE = 12, 6
+_FETCH_RATE, _SHARING_RATE = 12, 16
 
 
 class Config(NamedTuple):
@@ -147,7 +148,11 @@ def _in_blocks(work: Work, threads: int, down: int) -> Schedule:
     block = ceil_div(work.tiles, blocks)
     run = ceil_div(ceil_div(work.tiles, block) * work.groups, threads)
     task = (work.multiplying(block) + block * work.output_cycles) / work.groups
-    return Schedule(run * task + ceil_div(run, work.groups) * block * work.input_cycles, block, False)
+    cycles = run * task + ceil_div(run, work.groups) * block * work.input_cycles
+    if threads > 1:  # unlike in phases, a thread may wait for all the weights, and for some more than once
+        distinct, read = (tasks * work.weight_bytes / work.groups for tasks in (min(run, work.groups), run))
+        cycles += distinct / COLD_RATE + (read - distinct) / _FETCH_RATE * (distinct > _CACHED_WEIGHTS)
+    return Schedule(cycles, block, False)
 
 
 def _in_phases(work: Work, threads: int) -> Schedule:
@@ -159,6 +164,7 @@ def _in_phases(work: Work, threads: int) -> Schedule:
         busiest(work.tiles, work.tiles * work.input_cycles)
         + busiest(work.points * work.groups, work.multiplying(work.tiles))
         + busiest(work.tiles * work.groups, work.tiles * work.output_cycles)
+        + work.weight_bytes / threads / COLD_RATE
         + 2 * (memory / threads / _SHARING_RATE + HAND_OFF)
     )
     return Schedule(cycles if memory <= threads * _SCRATCH_BYTES else math.inf, work.tiles, True)
