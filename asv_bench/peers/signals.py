@@ -69,15 +69,22 @@ def namespace(module, arrays, place=np.asarray, place_filter=np.asarray):
     return dict(s=module, k=k, **signals, **{name: place_filter(v) for name, v in arrays["filters"].items()})
 
 
-def compared(title, peer, ours, theirs, download=np.asarray, **timing):
+def with_each_method(call):
+    """CuPy chooses a method only for vectors, so it gets the quicker of the two."""
+    has_methods = call.startswith(("s.convolve(", "s.correlate("))
+    return [f"{call[:-1]}, method={method!r})" for method in ("direct", "fft")] if has_methods else [call]
+
+
+def compared(title, peer, ours, theirs, download=np.asarray, forms=lambda call: [call], **timing):
     rows, ratios = [], []
     for call in CALLS:
-        code = compile(call, "<call>", "eval")
-        contenders = {"nnops": partial(eval, code, ours), peer: partial(eval, code, theirs)}
-        check(call, contenders["nnops"](), download(contenders[peer]()), 1e-4)
-        times = race(contenders, **timing)
-        ratios.append(times[peer] / times["nnops"])
-        rows.append([f"`{call[2:]}`", *(f"{t * 1e3:.3g}" for t in times.values()), f"{ratios[-1]:.2f}"])
+        own = eval(f"lambda: {call}", ours)
+        contenders = {form: eval(f"lambda: {form}", theirs) for form in forms(call)}
+        check(call, own(), download(contenders[forms(call)[-1]]()), 1e-4)
+        times = race({"nnops": own, **contenders}, **timing)
+        seconds = times.pop("nnops"), min(times.values())
+        ratios.append(seconds[1] / seconds[0])
+        rows.append([f"`{call[2:]}`", *(f"{t * 1e3:.3g}" for t in seconds), f"{ratios[-1]:.2f}"])
     rows.append(
         ["geometric mean (worst)", "", "", f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f})"]
     )
@@ -122,5 +129,5 @@ def on_gpu():
     arrays = inputs(4096)
     ours = namespace(nn.signal, arrays, partial(nn.asarray, device="cl"))
     theirs = namespace(cupyx.scipy.signal, arrays, cupy.asarray, cupy.asarray)
-    timing = dict(wait=wait, rounds=3, seconds=0.01, pause=False)
-    yield compared("float32, 16M samples", "CuPy", ours, theirs, cupy.asnumpy, **timing)
+    timing = dict(wait=wait, rounds=2, seconds=0.01, pause=False)
+    yield compared("float32, 16M samples", "CuPy", ours, theirs, cupy.asnumpy, with_each_method, **timing)

@@ -30,7 +30,8 @@ class HostPlan(Plan):
 
     def run(self, out: Sequence[View], /, *inputs: Tensor) -> None:
         for target, value in zip(out, self._compute(*inputs), strict=True):
-            assign(self._device, target, value)
+            if target.size:  # an empty one may have been given no memory
+                assign(self._device, target, value)
 
 
 def host_step(device: Device, problem: Problem, plan: Plan) -> Step:

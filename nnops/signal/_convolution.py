@@ -21,6 +21,7 @@ from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, float32, float64, int64
 from nnops._base.errors import ShapeError, named
 from nnops._base.operand import Shape
+from nnops._core.signal.correlation import result_shape
 from nnops._interop.call import SameKind
 from nnops._interop.signatures import operator
 from nnops._numpy.calculus import Overlap
@@ -37,7 +38,7 @@ _BOUNDARIES = {
     "symmetric": "symmetric",
 }  # fmt: skip
 # In the time of one direct float32 product: an operation of `_fourier.operations`, and the transforms' extra calls.
-_CPU_COSTS, _OPENCL_COSTS = (12, 3e6), (2, 5e8)
+_CPU_COSTS, _OPENCL_COSTS = (3, 3e6), (12, 2e9)
 # Sums of integers up to these sizes come out exact: in a float, and after a round trip through float64 spectra.
 _EXACT_IN = {float32: 2**24, float64: 2**53}
 _EXACT_BY_FFT = 2**44
@@ -60,7 +61,7 @@ class _Convolution:
                 "For 'valid' mode, one must be at least as large as the other in every dimension, "
                 f"but the shapes are {x.shape} and {w.shape}"
             )
-        swaps = {"full": w.size > x.size, "same": False, "valid": is_larger}[mode]
+        swaps = {"full": w.size > x.size > 0, "same": False, "valid": is_larger}[mode]
         self.x, self.w = (w, x) if swaps else (x, w)
         self.padding = _margins(self.w.shape, mode, axes)
 
@@ -80,7 +81,7 @@ class _Convolution:
         x, w = self.x, self.w
         if self.dtype.kind == "b" or w.size <= 1 or not x.size:
             return "direct"
-        products = math.prod(_direct.result_shape(x.shape, w.shape, self.padding)) * w.size
+        products = math.prod(result_shape(x.shape, w.shape, self.padding)) * w.size
         parts = [2 if y.dtype.kind == "c" else 1 for y in (x, w)]
         per_operation, per_call = _CPU_COSTS if x._device is CPU else _OPENCL_COSTS
         by_fft = per_call + per_operation * max(parts) * _fourier.operations(

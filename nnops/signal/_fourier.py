@@ -4,14 +4,24 @@ import functools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from nnops import fft
 from nnops._api.array import Array
+from nnops._api.manipulation import moveaxis
+from nnops._api.operands import primitive
 from nnops._base.arguments import Pairs
 from nnops._base.operand import Shape, ceil_div
+from nnops._core.signal.correlation import result_shape
+from nnops._core.signal.overlap_save import fits, overlap_save
 from nnops._numpy.views import strided_view
 from nnops._ops.padding import pad
 from nnops._runtime.devices import CPU
-from nnops.signal._direct import result_shape
+from nnops.signal._call import placed
+
+_WORTH_A_KERNEL = (
+    2**15
+)  # elements: NumPy transforms fewer in a fraction of a millisecond, and compiles nothing
 
 
 @functools.lru_cache(maxsize=256)
@@ -59,10 +69,28 @@ def _in_blocks(x: Array, w: Array, padding: tuple[int, int], axis: int, block: i
     return y.reshape(*y.shape[:axis], count * hop, *y.shape[axis + 2 :])[*lead, :outputs]
 
 
+def _suits_tiles(x: Array, w: Shape, axes: Sequence[int]) -> bool:
+    taps = tuple(w[axis] for axis in axes)
+    is_one_filter = len(taps) <= 2 and math.prod(w) == math.prod(taps)
+    return x._device is CPU and x.size >= _WORTH_A_KERNEL and is_one_filter and fits(taps)
+
+
+def _in_tiles(x: Array, w: Array, padding: Pairs, axes: Sequence[int]) -> Array:
+    """The axes go last, and the others become one stack."""
+    last, dtype = range(-len(axes), 0), np.result_type(x.dtype, w.dtype)
+    x, rank = placed(moveaxis(x, axes, last), x, dtype), len(axes)
+    taps = placed(w, x).reshape((1, *(w.shape[axis] for axis in axes))[-2:])
+    margins = ((0, 0), *(padding[axis] for axis in axes))[-2:]
+    y = primitive(overlap_save, (margins,), x.reshape(-1, *(1, *x.shape[-rank:])[-2:]), taps)
+    return moveaxis(y.reshape(*x.shape[:-rank], *y.shape[-rank:]), last, axes)
+
+
 def convolved(x: Array, w: Array, padding: Pairs, axes: Sequence[int]) -> Array:
     """Convolve float arrays along `axes`, with margins of zeros that are shorter than `w`. Other axes broadcast."""
     if not axes:
         return x * w
+    if _suits_tiles(x, w.shape, axes):
+        return _in_tiles(x, w, padding, axes)
     lengths, first = transform_lengths(x, w.shape, padding, axes), axes[0]
     if lengths[0] < _whole_length(x.shape[first], w.shape[first], padding[first]):
         return _in_blocks(x, w, padding[first], first, lengths[0])
@@ -74,7 +102,9 @@ def convolved(x: Array, w: Array, padding: Pairs, axes: Sequence[int]) -> Array:
 
 
 def operations(x: Array, w: Shape, padding: Pairs, axes: Sequence[int]) -> float:
-    """The points that `convolved` transforms, times the logarithm of a transform's size."""
+    """The work of `convolved`: its points times the logarithm of their number, or as much as tiles are worth."""
+    if _suits_tiles(x, w, axes):
+        return x.size * (15 if len(axes) == 1 else 37)
     size = math.prod(transform_lengths(x, w, padding, axes))
     batch = x.size / math.prod(x.shape[axis] for axis in axes)
-    return (2 * max(size * batch, 1.2 * x.size) + size) * math.log2(size)
+    return (2 * max(size * batch, 1.2 * x.size) + size) * math.log2(size) * (3 if x._device is CPU else 1)

@@ -133,7 +133,7 @@ def _finite_filter(b: Any, x: Array, state: Array | None) -> tuple[Array, Array 
     """With no feedback it is a convolution, whose tail is the final state."""
     order, length = len(b) - 1, x.shape[-1]
     padding = (*[(0, 0)] * (x.ndim - 1), (order, 0 if state is None else order))
-    y = correlated(x, b[::-1].reshape(*[1] * (x.ndim - 1), -1), padding)
+    y = correlated(x, placed(b[::-1], x, b.dtype).reshape(*[1] * (x.ndim - 1), -1), padding)
     if state is None:
         return y, None
     y = y.astype(np.result_type(y.dtype, state.dtype), copy=False)

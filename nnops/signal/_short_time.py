@@ -10,7 +10,7 @@ import numpy as np
 
 from nnops import fft
 from nnops._api.array import Array
-from nnops._api.creation import asarray, empty, zeros
+from nnops._api.creation import asarray, empty
 from nnops._api.elementwise.arithmetic import multiply
 from nnops._api.joining import concat
 from nnops._api.manipulation import moveaxis
@@ -170,8 +170,9 @@ def _overlap_added(segments: Array, weights: Array, hop: int) -> Array:
     """
     *batch, count, length = segments.shape
     pieces, size = ceil_div(length, hop), segments.itemsize
-    table = zeros((*batch, count + 2 * (pieces - 1), pieces * hop), segments.dtype, device=segments._device)
+    table = empty((*batch, count + 2 * (pieces - 1), pieces * hop), segments.dtype, device=segments._device)
     multiply(segments, weights, out=table[..., pieces - 1 : pieces - 1 + count, :length])
+    table[..., : pieces - 1, :] = table[..., pieces - 1 + count :, :] = table[..., length:] = 0
     flat = table.reshape(*batch, -1)[..., (pieces - 1) * hop :]
     strides = (*flat.strides[:-1], (pieces - 1) * hop * size, pieces * hop * size, size)
     return strided_view(flat, (*batch, pieces, count + pieces - 1, hop), strides).sum(-3)
@@ -212,26 +213,31 @@ def istft(
     points = _transform_length(points + is_odd if nfft is None else nfft, length)
     hop, weights = _hop(length, noverlap), _window(window, length)
 
-    segments = (fft.irfft if input_onesided else fft.ifft)(spectra, points)[..., :length]
+    # Away from the ends, the windows cover each row of `hop` samples alike. So a few segments tell the coverage of all,
+    # and the weights can divide by it. Only the first and last rows need more.
     weights = weights.real if input_onesided else weights
-    rows = _overlap_added(segments, placed(weights * _gain(weights, scaling, fs), segments), hop)
-
-    # Away from the ends, each row is covered alike. So a few segments tell the coverage of all.
-    pieces, edge = ceil_div(length, hop), length // 2 if boundary else 0
-    few = min(count, pieces + 1)
+    few, edge = min(count, ceil_div(length, hop) + 1), length // 2 if boundary else 0
     coverage = _coverage(weights * weights, hop, few)
     is_covered = coverage.real > _LEAST_WEIGHT
     if not is_covered.ravel()[edge : (few - 1) * hop + length - edge].all():
         hint = "" if boundary else " Possibly due to missing boundary."
         warnings.warn(f"NOLA condition failed, STFT may not be invertible.{hint}", stacklevel=3)
-    scales = placed(1 / np.where(is_covered, coverage, 1), rows)
-    rows[..., :few, :] *= scales[:few]
-    rows[..., few:count, :] *= scales[few - 1]
-    rows[..., count:, :] *= scales[few:]
+    coverage = np.where(is_covered, coverage, 1)
+    steady = coverage[few - 1]
+
+    segments = (fft.irfft if input_onesided else fft.ifft)(spectra, points)[..., :length]
+    factors = weights * _gain(weights, scaling, fs) / np.resize(steady, length)
+    rows = _overlap_added(segments, placed(factors, segments), hop)
+    corrections = placed(steady / coverage, rows)
+    rows[..., :few, :] *= corrections[:few]
+    rows[..., count:, :] *= corrections[few:]
 
     samples = rows.reshape(*rows.shape[:-2], -1)[..., edge : (count - 1) * hop + length - edge]
     samples = moved(samples, -1, time_axis - (freq_axis < time_axis))
-    return call.deliver(arange(0.0, len(samples), device=call.device) / fs), call.deliver(samples)
+    times = arange(0.0, len(samples), device=call.device)
+    if fs != 1:
+        times /= fs
+    return call.deliver(times), call.deliver(samples)
 
 
 def _steady_coverage(window: Window | ArrayLike, nperseg: int, noverlap: int, power: int) -> HostArray:

@@ -79,6 +79,7 @@ def calls():
         map(nn.Linear(nn.quantize(normal((5, 48)), blocks)), [normal((1, 48)), normal((13, 48))])
     )
     yield lambda: [nn.softmax(x, axis=1)]
+    yield lambda: [nn.signal.fftconvolve(normal((181, 183)), w[0, 0])]
     line, sos = normal((3, 1003)), np.float32([[1, 2, 1, 1, -0.5, 0.25]])
     yield lambda: [nn.signal.sosfiltfilt(sos, line), nn.signal.upfirdn(line[0, :50], line, 3, 2)]
     yield lambda: [nn.signal.lfilter(sos[0], a, line) for a in (sos[0, 3:], np.float32([1, *[0.01] * 99]))]

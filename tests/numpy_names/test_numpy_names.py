@@ -109,7 +109,9 @@ def test_the_compositions(line):
 
 # PoCL compiles for about a second for each distinct kernel. So there, only the lines that need more than plain maps
 # and reductions run, unless NNOPS_TEST_ALL_NAMES is set.
-WITH_OWN_KERNELS = r"cbrt|add\.at|maximum\.acc|window_view\(|bincount\(index, |x\.view|convolve\(long, w"
+WITH_OWN_KERNELS = (
+    r"cbrt|add\.at|maximum\.acc|window_view\(|bincount\(index, |x\.view|convolve\(long, w|lstsq"
+)
 
 
 def skip_unless_cheap(line, device):

@@ -85,10 +85,10 @@ def test_convolutions_of_any_rank(device, name):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "int32", "int64", "float32"])
-def test_a_convolution_keeps_the_dtype_and_integers_wrap_around(dtype):
+def test_a_convolution_keeps_the_dtype_and_integers_wrap_around(device, dtype):
     x, w = any_values((9, 21), dtype), any_values((3, 4), dtype)
     full = sum(np.pad(x * w[i, j], ((i, 2 - i), (j, 3 - j))) for i, j in np.ndindex(w.shape)).astype(dtype)
-    assert_agrees(signal.convolve(*put("cpu", x, w)), full, "cpu")
+    assert_agrees(signal.convolve(*put(device, x, w)), full, device)
 
 
 def test_the_quicker_method_is_chosen_only_if_it_is_exact():
@@ -101,12 +101,15 @@ def test_the_quicker_method_is_chosen_only_if_it_is_exact():
     assert seconds[method] == min(seconds["direct"], seconds["fft"])
 
 
-@pytest.mark.parametrize(("shape", "taps"), [((3000,), (700,)), ((4, 700), (2, 300)), ((300, 9), (290, 2))])
-def test_long_filters_by_sums(shape, taps):
+@pytest.mark.parametrize(
+    ("shape", "taps"),
+    [((3000,), (700,)), ((4, 700), (2, 300)), ((300, 19), (290, 2)), ((40, 500, 3), (3, 4, 1))],
+)
+def test_long_filters_by_sums(device, shape, taps):
     x, w = normal(shape, np.float64), normal(taps, np.float64)
     for mode in MODES:
         assert_agrees(
-            signal.convolve(*put("cpu", x, w), mode, "direct"), scipy.signal.fftconvolve(x, w, mode), "cpu"
+            signal.convolve(*put(device, x, w), mode, "direct"), scipy.signal.fftconvolve(x, w, mode), device
         )
 
 
@@ -132,6 +135,27 @@ def test_fftconvolve_along_some_axes(device):
 @pytest.mark.parametrize("mode", MODES)
 def test_a_long_axis_is_convolved_in_blocks(device, mode):
     check(device, "oaconvolve", normal((9001, 2)), normal((30, 1)), mode)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize(
+    ("shape", "taps"),
+    [
+        ((40_001,), (2,)), ((33_000,), (9001,)), ((90, 401), (1, 500)), ((301, 150), (40, 7)),
+        ((3, 20, 700), (1, 15, 9)), ((150, 130, 2), (4, 130, 1)),
+    ],
+)  # fmt: skip
+def test_large_arrays_are_convolved_in_tiles(shape, taps, dtype):
+    x, w = any_values(shape, dtype), any_values(taps, dtype)
+    for mode in MODES[: 3 if all(map(int.__le__, taps, shape)) else 2]:
+        check("cpu", "fftconvolve", x, w, mode)
+    assert nn.explain(signal.fftconvolve, x, w, "same").steps[-1].algorithm == "overlap-save"
+
+
+def test_a_nan_stays_in_its_own_line():
+    x = normal((40, 1000))
+    x[7, 5] = np.nan
+    assert np.isnan(signal.fftconvolve(x, x[:1, :9], axes=1)).any(1).nonzero()[0].tolist() == [7]
 
 
 @pytest.mark.parametrize("mode", EXTENSIONS)

@@ -134,6 +134,7 @@ def draws():
 def signals():
     (x,), sos = put("cl", normal((300,))), np.float32([[1, 2, 1, 1, -0.5, 0.25]])
     nn.signal.sosfilt(sos, x), nn.signal.upfirdn(sos[0], x[:20], 3, 2)
+    nn.signal.convolve2d(x[:40].reshape(2, 20), sos.reshape(2, 3))
     nn.signal.lfilter(sos[0, :2], np.complex64([1, 0.5j]), x[:40], zi=x[:1])
 
 

@@ -61,13 +61,14 @@ def copy_matrix(
             )
 
 
+def interleaved(a: Value, b: Value) -> list[Value]:
+    picks = [lane + side * a.lanes for lane in range(a.lanes) for side in (0, 1)]
+    return [a.shuffle(picks[: a.lanes], b), a.shuffle(picks[a.lanes :], b)]
+
+
 def transposed_square(rows: list[Value]) -> list[Value]:
-    """Transpose n vectors of n lanes. Each round swaps one bit of the row's number with that bit of the lane's."""
-    n, rows, bit = len(rows), list(rows), 1
-    while bit < n:
-        low = [n + (lane ^ bit) if lane & bit else lane for lane in range(n)]
-        high = [n + lane if lane & bit else lane ^ bit for lane in range(n)]
-        for i in (i for i in range(n) if not i & bit):
-            rows[i], rows[i + bit] = (rows[i].shuffle(picks, rows[i + bit]) for picks in (low, high))
-        bit *= 2
+    """Transpose n vectors of n lanes."""
+    half = len(rows) // 2
+    for _ in range(half.bit_length()):
+        rows = [part for i in range(half) for part in interleaved(rows[i], rows[half + i])]
     return rows

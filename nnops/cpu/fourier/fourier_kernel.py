@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnops._base.dtypes import DType, int32, int64
+from nnops.cpu.codegen.blocks import interleaved, transposed_square
 from nnops.cpu.codegen.complex import Complex
 from nnops.cpu.codegen.functions import convert, minimum
 from nnops.cpu.codegen.lanes import Mask, masked_vectors
@@ -64,19 +65,7 @@ def _butterfly(x: Sequence[Complex]) -> list[Complex]:
     return _odd_butterfly(x) if len(x) % 2 else _even_butterfly(x)
 
 
-def _interleaved(a: Value, b: Value) -> list[Value]:
-    picks = [lane + side * a.lanes for lane in range(a.lanes) for side in (0, 1)]
-    return [a.shuffle(picks[: a.lanes], b), a.shuffle(picks[a.lanes :], b)]
-
-
-def _transposed(rows: list[Value]) -> list[Value]:
-    half = len(rows) // 2
-    for _ in range(half.bit_length()):
-        rows = [part for i in range(half) for part in _interleaved(rows[i], rows[half + i])]
-    return rows
-
-
-class _Slots:
+class Slots:
     def __init__(self, real: Pointer, imag: Pointer, lanes: int) -> None:
         self._parts, self._lanes = (real, imag), lanes
 
@@ -131,7 +120,7 @@ def _load(side: _Side, scratch: Pointer, lanes: int) -> None:
             (scratch + side.table[j + offset]).store(vector)
 
     def block(rows: list[Pointer], j: Value, mask: Mask) -> None:
-        keep(j, _transposed([row.load(lanes, mask) for row in rows]))
+        keep(j, transposed_square([row.load(lanes, mask) for row in rows]))
 
     def point(place: Pointer, j: Value, masks: list[Value]) -> None:
         vectors = [(place + part * lanes).load(lanes, mask) for part, mask in enumerate(masks)]
@@ -148,28 +137,31 @@ def _store(side: _Side, scratch: Pointer, lanes: int, scale: Value) -> None:
 
     def block(rows: list[Pointer], j: Value, mask: Mask) -> None:
         # Spare lanes go to the last line too, so that line's own values are stored after them.
-        for row, vector in reversed(list(zip(rows, _transposed(kept(j, lanes)), strict=True))):
+        for row, vector in reversed(list(zip(rows, transposed_square(kept(j, lanes)), strict=True))):
             row.store(vector, mask)
 
     def point(place: Pointer, j: Value, masks: list[Value]) -> None:
         vectors = kept(j, len(masks))
-        for part, vector in enumerate(_interleaved(*vectors) if len(vectors) == 2 else vectors):
+        for part, vector in enumerate(interleaved(*vectors) if len(vectors) == 2 else vectors):
             (place + part * lanes).store(vector, masks[part])
 
     side.visit(lanes, block, point)
 
 
-def _pass(slots: _Slots, radix: int, span: Value, points: Value, twiddles: Pointer) -> None:
-    """Joins each `radix` neighbouring transforms of length `span`."""
+def _pass(slots: Slots, radix: int, span: Value, points: Value, twiddles: Pointer, splits: bool) -> None:
+    """Joins each `radix` neighbouring transforms of length `span`, or `splits` a signal into as many to transform."""
     with loop(0, points, span * radix) as first, loop(0, span) as k:
         places, factors = [first + k + span * j for j in range(radix)], twiddles + k * (2 * (radix - 1))
+
+        def turned(x: list[Complex]) -> list[Complex]:
+            return [x[0], *(z.times(factors[2 * j], factors[2 * j + 1]) for j, z in enumerate(x[1:]))]
+
         x = [slots[place] for place in places]
-        x[1:] = [z.times(factors[2 * j], factors[2 * j + 1]) for j, z in enumerate(x[1:])]
-        for place, z in zip(places, _butterfly(x), strict=True):
+        for place, z in zip(places, turned(_butterfly(x)) if splits else _butterfly(turned(x)), strict=True):
             slots[place] = z
 
 
-def _mix_pairs(slots: _Slots, count: Value, pairs: Pointer, factors: Pointer) -> None:
+def _mix_pairs(slots: Slots, count: Value, pairs: Pointer, factors: Pointer) -> None:
     """Between a real signal's spectrum and that of the half-length complex signal, in either direction."""
     with loop(0, count) as k:
         own, partner, partner_to = (pairs[k * 3 + i] for i in range(3))
@@ -179,13 +171,19 @@ def _mix_pairs(slots: _Slots, count: Value, pairs: Pointer, factors: Pointer) ->
         slots[own] = even.plus(odd)
 
 
-def _passes(slots: _Slots, count: Value, radices: Pointer, points: Value, twiddles: Pointer) -> None:
-    span = Variable(constant(1))
+def all_passes(
+    slots: Slots, count: Value, radices: Pointer, points: Value, twiddles: Pointer, splits: bool = False,
+    possible: Sequence[int] = RADICES,
+) -> None:  # fmt: skip
+    """A transform from the digit-reversed order to the natural one or, if it `splits`, the other way."""
+    span = Variable(points if splits else constant(1))
     with loop(0, count) as number:
-        for radix in RADICES:
-            with when(radices[number].equals(radix)):
-                _pass(slots, radix, span.value, points, twiddles + (span.value - 1) * 2)
-        span.value *= radices[number]
+        radix = radices[count - 1 - number if splits else number]
+        shorter = span.value // radix if splits else span.value
+        for each in possible:
+            with when(radix.equals(each)):
+                _pass(slots, each, shorter, points, twiddles + (shorter - 1) * 2, splits)
+        span.value = shorter if splits else shorter * radix
 
 
 def transform(dtype: DType, lanes: int) -> Callable[..., None]:
@@ -199,15 +197,15 @@ def transform(dtype: DType, lanes: int) -> Callable[..., None]:
         stack, tile = task // p.tiles, task % p.tiles
         lines = stack, tile * lanes, minimum(p.lines - tile * lanes, lanes)
 
-        def directed(first: Value) -> _Slots:
+        def directed(first: Value) -> Slots:
             """With the real and imaginary parts exchanged, the forward transform is the inverse one."""
             real, imag = (scratch + (first * 2 + (p.is_inverse ^ part)) * lanes for part in (0, 1))
-            return _Slots(real, imag, lanes)
+            return Slots(real, imag, lanes)
 
         _load(_Side(x, sides, loads, *lines), scratch, lanes)
         with loop(0, p.zeros) as i:
             (scratch + zeros[i]).store(zero)
-        slots = _Slots(scratch, scratch + lanes, lanes)
+        slots = Slots(scratch, scratch + lanes, lanes)
         _mix_pairs(slots, p.pairs_before, pairs, pair_factors)
 
         with loop(0, p.rounds) as number:
@@ -217,12 +215,12 @@ def transform(dtype: DType, lanes: int) -> Callable[..., None]:
                 after[places[first + k]] = before[k].times(*(chirps[(first + k) * 2 + i] for i in (0, 1)))
             with loop(moved, filled) as k:
                 after[places[first + k]] = Complex(zero, zero)
-            _passes(after, passes, radices, p.padded, twiddles)
+            all_passes(after, passes, radices, p.padded, twiddles)
 
         _mix_pairs(slots, p.pairs_after, pairs, pair_factors)
         with loop(0, p.turns) as k:  # the twiddles between the two halves of a long transform
             results, of_tile = directed(constant(0)), tile_turns + (tile * p.turns + k) * 2
-            of_lanes = _Slots(lane_turns, lane_turns + lanes, lanes)[k]
+            of_lanes = Slots(lane_turns, lane_turns + lanes, lanes)[k]
             results[k] = results[k].times(*of_lanes).times(of_tile[0], of_tile[1])
         _store(_Side(y, sides + 5, stores, *lines), scratch, lanes, scale[0])
 

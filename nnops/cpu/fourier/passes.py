@@ -47,11 +47,24 @@ class Side(NamedTuple):
     point_step: int
 
 
-def _roots(numerators: HostArray, denominator: int) -> HostArray:
+def roots(numerators: HostArray, denominator: int) -> HostArray:
     """exp(-2 pi i n / d). Quarter turns are taken out exactly, as a larger angle has a larger rounding error."""
     quarters = (8 * numerators + denominator) // (2 * denominator)
     rest = (4 * numerators - quarters * denominator) / denominator
     return np.asarray(np.exp(-0.5j * np.pi * rest) * np.array([1, -1j, -1, 1j])[quarters % 4])
+
+
+def digit_reversed(radices: list[int]) -> HostArray:
+    return np.arange(math.prod(radices)).reshape(radices[::-1]).T.ravel()
+
+
+def twiddles(radices: list[int]) -> HostArray:
+    """Those of a pass begin at its span less one."""
+    parts, span = [np.zeros(0, complex)], 1
+    for radix in radices:
+        parts.append(roots(np.outer(np.arange(span), np.arange(1, radix)), span * radix).ravel())
+        span *= radix
+    return np.concatenate(parts)
 
 
 class Transforms:
@@ -104,13 +117,10 @@ class Transforms:
             "fourier.transform", dict(dtype=dtype, lanes=self._lanes), sizes, tasks, cost, scratch
         )
 
-    def _digit_reversed(self) -> HostArray:
-        return np.arange(self._padded).reshape(self._radices[::-1]).T.ravel()
-
     @cached_property
     def _slots(self) -> HostArray:
         """Where each point starts out. A real signal's spectrum has one more than the passes take."""
-        places = self._digit_reversed() if self._padded == self._points else np.arange(self._points)
+        places = digit_reversed(self._radices) if self._padded == self._points else np.arange(self._points)
         return np.append(places, self._points)
 
     def _chirps(self) -> tuple[HostArray, HostArray]:
@@ -118,8 +128,8 @@ class Transforms:
         points, padded = self._points, self._padded
         if padded == points:
             return np.zeros(0), np.zeros(0, self._dtype)
-        k, reversed_digits = np.arange(padded), self._digit_reversed()
-        chirp, distances = _roots(k * k, 2 * points), np.minimum(k, padded - k)
+        k, reversed_digits = np.arange(padded), digit_reversed(self._radices)
+        chirp, distances = roots(k * k, 2 * points), np.minimum(k, padded - k)
         spectrum = np.fft.fft(np.where(distances < points, chirp[distances].conj(), 0), norm="forward")
         # The forward transform of a reversed spectrum is its inverse one.
         return np.stack([reversed_digits, reversed_digits[-k], k]), self._reals(
@@ -140,18 +150,10 @@ class Transforms:
     def _reals(self, numbers: HostArray) -> HostArray:
         return np.ascontiguousarray(numbers).view(np.float64).astype(self._dtype)
 
-    def _twiddles(self) -> HostArray:
-        """Those of a pass begin at its span less one."""
-        parts, span = [np.zeros(0, complex)], 1
-        for radix in self._radices:
-            parts.append(_roots(np.outer(np.arange(span), np.arange(1, radix)), span * radix).ravel())
-            span *= radix
-        return self._reals(np.concatenate(parts))
-
     def _pairs(self) -> tuple[HostArray, HostArray]:
         """The slots that each pair of frequencies reads and writes, and its factor."""
         k = np.arange(self._points // 2 + 1)
-        partner, turns = self._points - k, -1j * _roots(k, self._length)
+        partner, turns = self._points - k, -1j * roots(k, self._length)
         if self._is_inverse:
             return self._slots[np.stack([k, partner, partner], 1)], self._reals(turns.conj())
         return np.stack([k, partner % self._points, partner], 1), self._reals(turns)
@@ -159,8 +161,8 @@ class Transforms:
     def _turns(self) -> tuple[HostArray, HostArray]:
         """As two factors: one for the first line of each tile, and one for each lane."""
         k, whole = np.arange(self._points if self._whole else 0), self._whole or 1
-        of_tiles = _roots(np.outer(np.arange(self._tiles) * self._lanes, k), whole)
-        of_lanes = _roots(np.outer(k, np.arange(self._lanes)), whole)
+        of_tiles = roots(np.outer(np.arange(self._tiles) * self._lanes, k), whole)
+        of_lanes = roots(np.outer(k, np.arange(self._lanes)), whole)
         return self._reals(of_tiles), np.stack([of_lanes.real, of_lanes.imag], 1).astype(self._dtype)
 
     @cached_property
@@ -180,7 +182,7 @@ class Transforms:
             self._rounds,
             places,
         )
-        floats = scale, self._twiddles(), pair_factors, chirps, *self._turns()
+        floats = scale, self._reals(twiddles(self._radices)), pair_factors, chirps, *self._turns()
         return [*floats, *(np.array(table, int64) for table in integers)]
 
     def __call__(self, out: HostArray, x: HostArray) -> None:
