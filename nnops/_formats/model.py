@@ -85,7 +85,10 @@ class Model:
             (options.precision, options.dtype),
         )  # the graph depends on neither
         self._executor = Executor(
-            network.graph, device, stored and (lambda key, make: stored((key, *variant), make))
+            network.graph,
+            device,
+            stored and (lambda key, make: stored((key, *variant), make)),
+            options.dtype is not None,
         )
         return self
 

@@ -9,6 +9,7 @@ from nnops._base.dtypes import float32, uint8
 from nnops._base.errors import DTypeError
 from nnops._base.operand import round_up
 from nnops._base.tensor import Strided, View, operand_of
+from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.rules import linear as linear_rule
 from nnops._core.expression import Expr, apply
 from nnops._core.map.activations import Activation
@@ -84,6 +85,7 @@ class BlockLayer:
     ) -> None:
         self._w, self._bias, self._options = w, bias, (activation, precision)
         self._device: Device = w.device
+        self._latest: tuple[object, Any] = None, None
         self._blocks: BlockWeights | None = None
         quant, block = w.quant, w.quant.block or 1
         if w.ndim == 2 and w.size and quant.axis in (1, -1) and block % MIN_BLOCK == 0:
@@ -95,9 +97,14 @@ class BlockLayer:
     def __call__(self, x: View, out: View | None = None) -> View:
         device, bias = self._device, self._bias
         dtype = x.dtype if x.dtype.kind == "f" else float32
-        # The layer on real weights does the checking, and says what the result is.
-        real = operand_of(self._w.values._tensor)._replace(dtype=dtype)
-        layer = linear_rule([operand_of(x), real, *map(operand_of, bias)], *self._options)
+        if (latest := self._latest)[0] != (key := (x.shape, x.dtype)):
+            # The layer on real weights does the checking, and says what the result is.
+            real = operand_of(self._w.values._tensor)._replace(dtype=dtype)
+            latest = self._latest = (
+                key,
+                linear_rule([operand_of(x), real, *map(operand_of, bias)], *self._options),
+            )
+        layer: Convolution = latest[1]
         if out is not None:
             check_out(out, layer.result.shape, layer.result.dtype)
         if self._blocks is None or layer.result.dtype.itemsize > 4:

@@ -30,6 +30,16 @@ _MOVING = (
     "Transpose",
     "Unsqueeze",
 )
+_IN_HALF = {
+    "ConvTranspose": "leads",
+    **dict.fromkeys(
+        ("Clip", "Expand", "Gelu", "GlobalMaxPool", "HardSigmoid", "PRelu", "Pad", "Resize"), "follows"
+    ),
+    **dict.fromkeys(
+        ("GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"),
+        "normalizes",
+    ),
+}
 _PLAIN = dict(
     Cast="cast", DynamicQuantizeLinear="dynamic_quantize_linear",
     Add="add", Div="divide", Erf="erf", Exp="exp", Log="log", Mul="multiply", Pow="power", Shape="shape",
@@ -215,6 +225,8 @@ def describe(node: Node, op_type: str, keywords: Keywords) -> None:
     node.operator = name if node.kind in ("", "average_pool", "matrix_transpose") else node.kind
     if op_type == "Concat" or _only_moves(node, op_type, keywords):
         node.attributes = {**node.attributes, "only_joins" if op_type == "Concat" else "only_moves": True}
+    if op_type in _IN_HALF:
+        node.attributes = {**node.attributes, "in_half": _IN_HALF[op_type]}
     if node.kind == "conv" and (w := node.inputs[1]) and rank(w) > 2:
         node.operator = f"conv{rank(w) - 2}d"
     node.needs_values = op_type in ("NonMaxSuppression", "NonZero", "Unique")

@@ -75,6 +75,10 @@ class Evaluation:
         self._keywords, self.takes = _keywords(subgraph, operator), translation.takes
         if self.takes is Takes.QUANTIZED and self._outputs[0].quant is None:
             self.takes = Takes.REALS
+        dtypes = (index is not None and subgraph.tensors[index].dtype for index in operator.inputs)
+        self._singles = [
+            position for position, dtype in enumerate(dtypes) if dtype is not False and dtype == nn.float32
+        ]
         self.quants = [
             None
             if index is None or position in translation.known or self.takes is Takes.INTEGERS
@@ -100,4 +104,9 @@ class Evaluation:
         if takes is Takes.REALS and isinstance(bias, nn.Array) and bias.dtype.kind != "f":
             raise nn.UnsupportedError(f"a bias of {bias.dtype} for a result of {self._outputs[0].dtype}")
         results = translation.function(*operands, **self._keywords)
-        return _all_stored(results if isinstance(results, tuple) else (results,), self._outputs, takes)
+        outputs = self._outputs
+        if any(
+            inputs[position].dtype == nn.float16 for position in self._singles
+        ):  # it runs in half precision
+            outputs = [tensor._replace(dtype=nn.float16) for tensor in outputs]
+        return _all_stored(results if isinstance(results, tuple) else (results,), outputs, takes)

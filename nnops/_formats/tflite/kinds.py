@@ -19,6 +19,11 @@ _ACTIVATIONS: dict[str, Any] = dict(
     ELU="elu", GELU="gelu", HARD_SWISH="hard_swish", LEAKY_RELU="leaky_relu", LOGISTIC="sigmoid", RELU="relu",
     RELU6="relu6", TANH="tanh",
 )  # fmt: skip
+_FOLLOWING = (
+    "ADD", "AVERAGE_POOL_2D", "CONCATENATION", "DEPTH_TO_SPACE", "GELU", "MAX_POOL_2D", "MUL", "PAD", "PRELU",
+    "RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SPLIT", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE",
+)  # fmt: skip
+_IN_HALF = dict.fromkeys(_FOLLOWING, "follows") | dict.fromkeys(("CONV_3D", "TRANSPOSE_CONV"), "leads")
 _REDUCTIONS = dict(MEAN="mean", SUM="sum")
 # Each one's kind, the axis of its filters, and its name in a profile.
 _LAYERS = dict(
@@ -77,6 +82,8 @@ def _kind(node: Node, name: str, options: dict[str, Any]) -> tuple[str, dict[str
 def describe(node: Node, name: str, options: dict[str, Any]) -> None:
     """Fill in the node's operator, kind and attributes."""
     node.kind, node.attributes = _kind(node, name, options)
+    if name in _IN_HALF and not any(x.quant for x in node.reads()):
+        node.attributes = {**node.attributes, "in_half": _IN_HALF[name]}
     plain = name.removeprefix("custom operator ").strip("'").lower()
     node.operator = _LAYERS[name][2] if name in _LAYERS else _PLAIN.get(name, plain)
     if node.kind and name not in (*_LAYERS, "BATCH_MATMUL", "SELECT_V2", "TRANSPOSE"):

@@ -136,7 +136,7 @@ def _joined(spelled: SpelledAttention, nodes: Sequence[Node]) -> Node:
     passings = spelled.take_nodes(nodes)
     return replace(
         last, operator="attention", function=spelled, inputs=list(passings), passing=list(passings.values()),
-        kind="attention", attributes={}, key=None,
+        kind="attention", attributes=dict(operands=spelled.operands()), key=None,
     )  # fmt: skip
 
 

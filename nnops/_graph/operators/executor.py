@@ -22,6 +22,7 @@ from nnops._base.tensor import Tensor
 from nnops._graph.compiled import CompiledFunction, Executable
 from nnops._graph.operators.blocks import join_blocks
 from nnops._graph.operators.graph import Graph, Node, Value
+from nnops._graph.operators.half import in_half_precision
 from nnops._graph.operators.interpreter import Watcher, run_to_arrays
 from nnops._graph.operators.layers import fuse_layers
 from nnops._graph.operators.patterns import join_idioms
@@ -149,12 +150,16 @@ class _SteadyInputs:
 class Executor:
     """Threads can share one. It takes no lock: a race can only miscount a call, or lower a shape twice."""
 
-    def __init__(self, graph: Graph, device: Device, cache: ExecutableCache | None = None) -> None:
+    def __init__(
+        self, graph: Graph, device: Device, cache: ExecutableCache | None = None, in_half: bool = False
+    ) -> None:
         self._has_open_sizes = any(x.shape is None or None in x.shape for x in graph.inputs)
         graph = join_quantized(join_idioms(join_blocks(graph)), device)
         # Without open sizes the lowering fuses the layers, and keeps no scaled copy of their weights.
-        if self._has_open_sizes:
-            graph = join_shape_arithmetic(fuse_layers(graph))
+        if self._has_open_sizes or in_half:
+            graph = fuse_layers(graph)
+        graph = in_half_precision(graph) if in_half else graph
+        graph = join_shape_arithmetic(graph) if self._has_open_sizes else graph
         self._graph, self._device = graph, device
         # With open sizes, a process's first call needs no executable. One on OpenCL holds the device's buffers.
         self._cache = cache if device is CPU and not self._has_open_sizes else None

@@ -12,7 +12,7 @@ from nnops._api.elementwise.logic import logical_not
 from nnops._api.manipulation import broadcast_to
 from nnops._api.operands import primitive
 from nnops._api.searching import where
-from nnops._base.dtypes import widened
+from nnops._base.dtypes import float16, widened
 from nnops._base.errors import ShapeError
 from nnops._base.operand import Shape, broadcast_shapes
 from nnops._core.attention.problem import Zeroed, attention
@@ -165,6 +165,10 @@ class SpelledAttention:
         self._steps, self._zeroed, self._dtype = steps, zeroed, last.outputs[0].dtype
         self._axis = softmax.attributes["axis"]
 
+    def operands(self) -> list[Value | None]:
+        """The inputs from which q, k and v come."""
+        return [steps[0].source if steps else value for value, steps, _ in self._operands]
+
     def take_nodes(self, nodes: Sequence[Node]) -> dict[Value, Passing]:
         """Keep all the nodes, to fall back on. It gives the inputs that they need, in the order of a call's."""
         steps = [*(step for _, run, _ in self._operands for step in run), *self._steps]
@@ -190,7 +194,7 @@ class SpelledAttention:
         (q, q_shape, q_factor), (k, k_shape, k_factor), (v, v_shape, _) = (
             call.operand(*operand) for operand in self._operands
         )
-        _require(q.dtype == k.dtype == v.dtype == self._dtype)
+        _require(q.dtype == k.dtype == v.dtype and q.dtype in (self._dtype, float16))
         first = broadcast_shapes(q_shape[:-2], k_shape[:-2])
         stack, last = call.scores(self._steps, (*first, q_shape[-2], k_shape[-1]))
         _require(self._axis in (-1, len(last) + 1) and broadcast_shapes(last, v_shape[:-2]) == last)

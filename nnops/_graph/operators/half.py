@@ -1,0 +1,133 @@
+"""Moves a float32 graph to half precision, as far as that is safe.
+
+Layers, attention and tables of embeddings lead: they take float16 whatever they are given, and sum in float32. Nodes
+whose results are about as large as their inputs follow: they run in float16 on the way from one leader to another.
+All else stays float32: powers, exponentials, sums and quotients, whatever meets a mask, and what comes after the last
+leader. A reader says what part a node plays in its attribute "in_half", unless its kind tells.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from nnops._api.array import Array
+from nnops._base.dtypes import DType, float16, float32
+from nnops._base.errors import BAD_PROBLEM
+from nnops._core.map.activations import TABLE
+from nnops._graph.operators.graph import SMALL, Graph, Node, Passing, Value
+from nnops._graph.operators.interpreter import run_node
+
+_PARTS = {
+    **dict.fromkeys(("attention", "conv", "linear"), "leads"),
+    **dict.fromkeys(set(TABLE) - {"sqrt", "square"}, "follows"),
+    **dict.fromkeys(
+        ("add", "average_pool", "identity", "mean", "multiply", "subtract", "tanh_gelu"), "follows"
+    ),
+    # Their kernels work in float32, and take their parameters as they are.
+    **dict.fromkeys(("batch_norm", "layer_norm", "rms_norm"), "normalizes"),
+}
+_LARGEST_TERM = 2.0**10  # a follower's constant beyond it may be a mask, or make a product overflow
+_LIMITS = np.finfo(float16)
+
+
+def _part(node: Node) -> str | None:
+    first = node.inputs[0] if node.inputs else None
+    if (
+        node.is_constant
+        or not first
+        or not all(y.dtype is not None and y.dtype == float32 for y in node.outputs)
+    ):
+        return None
+    if node.attributes.get("only_moves") and first.data is not None and first.data.size > SMALL:
+        return "leads"
+    moves = node.attributes.get("only_moves") or node.attributes.get("only_joins")
+    return "follows" if moves else node.attributes.get("in_half") or _PARTS.get(node.kind)
+
+
+def _operands(node: Node) -> list[Value]:
+    """The inputs that have to be float16 if the node runs in that."""
+    if node.kind == "attention":
+        return list(node.attributes["operands"])
+    pairs = list(zip(node.inputs, node.passing, strict=True))[: 1 if _part(node) == "normalizes" else None]
+    return [
+        x
+        for x, passing in pairs
+        if x and x.dtype is not None and x.dtype == float32 and passing is not Passing.KNOWN
+    ]
+
+
+def _fits(constant: Value, largest: float) -> bool:
+    """Whether it neither overflows nor, as a whole, vanishes."""
+    if (data := constant.data) is None:
+        return False
+    size = max(-data.min(initial=0), data.max(initial=0))
+    return bool(size == 0 or _LIMITS.tiny <= size <= largest)
+
+
+def _candidates(graph: Graph) -> set[Node]:
+    """The leaders, and the followers from which one can be reached through others."""
+    found, wanted = set[Node](), set[Value]()
+    for node in reversed(graph.nodes):
+        part = _part(node)
+        if part == "leads" or (part and not wanted.isdisjoint(node.outputs)):
+            largest = float(_LIMITS.max) if part == "leads" else _LARGEST_TERM
+            if all(_fits(x, largest) for x in _operands(node) if x.is_constant):
+                found.add(node)
+                wanted.update(_operands(node))
+    return found
+
+
+def _converted(dtype: DType, x: Array) -> Array:
+    return x.astype(dtype, copy=False)
+
+
+def _cast(reader: Node, x: Value, y: Value) -> Node:
+    function = partial(_converted, y.dtype or float32)
+    return Node(
+        reader.name, reader.label, "cast", function, [x], [Passing.ARRAY], [y], is_constant=x.is_constant
+    )
+
+
+def _twin(x: Value) -> Value:
+    return Value(float16, x.shape, is_constant=x.is_constant)
+
+
+def _work_out_constants(nodes: Sequence[Node]) -> None:
+    for node in nodes:
+        if (
+            node.is_constant
+            and node.outputs[0].data is None
+            and all(x.data is not None for x in node.reads())
+        ):
+            with contextlib.suppress(*BAD_PROBLEM), np.errstate(all="ignore"):  # the call itself will raise
+                run_node(node, {})
+
+
+def in_half_precision(graph: Graph) -> Graph:
+    """Each result in float16 is also cast back, and the casts that nothing reads drop out."""
+    _work_out_constants(graph.nodes)
+    candidates, nodes = _candidates(graph), list[Node]()
+    twins: dict[Value | None, Value] = {}
+    made_in_half: set[Value | None] = set()
+    for node in graph.nodes:
+        operands = _operands(node) if node in candidates else []
+        in_half = [x in made_in_half for x in operands if not x.is_constant]
+        is_fed = any(in_half) and (all(in_half) or node.attributes.get("only_joins"))
+        if node.kind == "shape" and node.inputs[0] in made_in_half:
+            nodes.append(replace(node, inputs=[twins[node.inputs[0]]]))
+        elif operands and (_part(node) == "leads" or is_fed):
+            for x in (x for x in operands if x not in twins):
+                twins[x] = _twin(x)
+                nodes.append(_cast(node, x, twins[x]))
+            twins.update((y, _twin(y)) for y in node.outputs)
+            made_in_half.update(node.outputs)
+            inputs = [twins[x] if x in operands else x for x in node.inputs]
+            nodes.append(replace(node, inputs=inputs, outputs=[twins[y] for y in node.outputs]))
+            nodes += (_cast(node, twins[y], y) for y in node.outputs)
+        else:
+            inner = {name: in_half_precision(body) for name, body in node.graphs.items()}
+            nodes.append(replace(node, graphs=inner) if inner else node)
+    return Graph(graph.inputs, nodes, graph.outputs)
