@@ -48,19 +48,19 @@ def spectrogram(samples):
 
 def transcribe(encoder, decoder, tokenizer, samples):
     """Up to 30 seconds, by the likeliest token at each step."""
-    heard, end = encoder(input_features=spectrogram(samples)), tokenizer.token_to_id("<|endoftext|>")
+    heard, *_ = encoder(input_features=spectrogram(samples))
     cache = {name: np.zeros((1, 6, 0, 64), np.float32) for name in decoder.inputs if name.startswith("past")}
-    new, tokens = [tokenizer.token_to_id(word) for word in PROMPT], []
+    new, tokens, end = list(map(tokenizer.token_to_id, PROMPT)), [], tokenizer.token_to_id("<|endoftext|>")
     while new != [end] and len(tokens) < 224:
-        step = dict(
-            input_ids=np.array([new]), encoder_hidden_states=heard, use_cache_branch=np.array([bool(tokens)])
+        is_later = np.array([bool(tokens)])
+        logits, *present = decoder(
+            input_ids=np.array([new]), encoder_hidden_states=heard, use_cache_branch=is_later, **cache
         )
-        logits, *present = decoder(**step, **cache)
-        # The keys and values of the audio come only from the first step.
-        cache |= {
-            name: part for name, part in zip(cache, present, strict=True) if "decoder" in name or not tokens
-        }
-        tokens += (new := [int(logits[0, -1, : end + 1].argmax())])
+        for name, part in zip(cache, present, strict=False):
+            if "decoder" in name or not tokens:  # the audio's keys and values come only from the first step
+                cache[name] = part
+        new = [int(logits[0, -1, : end + 1].argmax())]
+        tokens += new
     return tokenizer.decode(tokens).strip()
 
 

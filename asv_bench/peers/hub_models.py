@@ -204,10 +204,16 @@ def peak_megabytes(contender, path, workload):
     return [int(python(script)) / 1000 for _ in range(1 + (contender == "nnops"))][-1]
 
 
+def _all_of(workload, run):
+    return list(workload(run))
+
+
 def decoder_row(label):
     name, make, workload = DECODERS[label]
     path = made_once(name, make)
-    ours, theirs = (lambda run=load(path): list(workload(run)) for load in (with_nnops, with_onnx_runtime))
+    ours, theirs = (
+        functools.partial(_all_of, workload, load(path)) for load in (with_nnops, with_onnx_runtime)
+    )
     check(label, np.array(ours()), np.array(theirs()), BOUND)
     a, b = (peak_megabytes(contender, path, workload) for contender in _RUNS)
     return [*row(label, ours, theirs), f"{a:.0f}", f"{b:.0f}", f"**{a / b:.2f}**"]
