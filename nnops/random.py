@@ -168,8 +168,8 @@ class Generator(_Distributions[Array]):
         """Shuffle an array along an axis, in place."""
         if isinstance(x, Array):
             x[...] = self.permutation(x, axis)
-        else:
-            self._on_host.shuffle(x, axis)
+        else:  # a trace may shuffle its own lists, for which `compile` warns
+            (self._on_host if type(self._source) is Philox else self._source).shuffle(x, axis)
 
     @named
     def choice(
