@@ -100,6 +100,10 @@ def summarised(title, results):
     )
 
 
+def in_double_precision(x):
+    return x if x.dtype == bool else x.astype(np.result_type(x, float))
+
+
 def single_calls(calls=CALLS, dtypes=DTYPES):
     rng, results = np.random.default_rng(0), {}
     for dtype in dtypes:
@@ -112,8 +116,8 @@ def single_calls(calls=CALLS, dtypes=DTYPES):
         for text in calls:
             ours, numpy = bound(text, nn, nn.asarray), bound(text, np, np.asarray)
             warmed(ours, 1.5 if "fft" in text or not results else 0.15)
-            # NumPy's own float32 sums drift, and its argsort orders ties in another way.
-            check(text, ours(), numpy() + 0.0, 2e-3 if "cumsum" in text or "argsort" in text else 1e-5)
+            exact = bound(text.replace("argsort(x", "argsort(x, stable=True"), np, in_double_precision)
+            check(text, ours(), exact() + 0.0, 1e-5)
             contenders = {
                 "nnops": ours,
                 "NumPy": numpy,

@@ -42,14 +42,9 @@ class _ManyLines(Plan):
         source = side(2 - is_real, x.shape[axis], length // 2 + 1 if problem.name in TO_REAL else length)
         target = side(1 + (result.dtype.kind == "c"), result.shape[axis], length)
         counts = (outer, inner) if inner > 1 else (1, outer)
+        sides, is_half = (source, target), problem.name in FROM_REAL + TO_REAL
         self._transforms = Transforms(
-            real,
-            length,
-            problem.is_inverse,
-            problem.scale,
-            (source, target),
-            *counts,
-            is_half_spectrum=problem.name in FROM_REAL + TO_REAL,
+            real, length, problem.is_inverse, problem.scale, sides, *counts, is_half_spectrum=is_half
         )
 
     def kernels(self) -> list[Kernel]:
@@ -66,11 +61,9 @@ class _LongLines(Plan):
         length, real = problem.length, np.finfo(problem.result.dtype).dtype
         rows, stacks = near_root(length), problem.result.size // problem.result.shape[problem.axis]
         columns, direction = length // rows, problem.is_inverse
-        down, along = (
-            Side(2, 2 * rows, 2 * length, 2, 2 * columns),
-            Side(2, 2 * columns, 2 * length, 2 * columns, 2),
-        )
-        transposed = Side(2, 2 * columns, 2 * length, 2, 2 * rows)
+        down = Side(2, 2 * rows, 2 * length, line_step=2, point_step=2 * columns)
+        along = Side(2, 2 * columns, 2 * length, line_step=2 * columns, point_step=2)
+        transposed = along._replace(line_step=2, point_step=2 * rows)
         self._halves = (
             Transforms(real, rows, direction, 1, (down, down), stacks, columns, whole=length),
             Transforms(real, columns, direction, problem.scale, (along, transposed), stacks, rows),
@@ -84,9 +77,8 @@ class _LongLines(Plan):
         x, lines = (np.moveaxis(array, self._axis, -1) for array in (inputs[0], out))
         between = aligned_empty(out.size, out.dtype)
         self._halves[0](between, np.ascontiguousarray(x))
-        self._halves[1](
-            result := lines if lines.flags.c_contiguous else np.empty(lines.shape, out.dtype), between
-        )
+        result = lines if lines.flags.c_contiguous else np.empty(lines.shape, out.dtype)
+        self._halves[1](result, between)
         if result is not lines:
             lines[...] = result
 
@@ -111,10 +103,8 @@ class _AsComplex(Plan):
     def __init__(self, problem: Fourier) -> None:
         shape = list(problem.result.shape)
         shape[problem.axis] = problem.length
-        self._problem, self._layout = (
-            problem,
-            contiguous(tuple(shape), np.result_type(problem.result.dtype, 1j)),
-        )
+        self._problem = problem
+        self._layout = contiguous(tuple(shape), np.result_type(problem.result.dtype, 1j))
         name = "ifft" if problem.is_inverse else "fft"
         full = Fourier(self._layout, name, self._layout, problem.axis, problem.length, problem.norm)
         self._complex = (_LongLines if _is_split(full) else _ManyLines)(full)
@@ -138,16 +128,15 @@ class _AsComplex(Plan):
         name, axis = self._problem.name, self._problem.axis
         result = np.empty(*self._layout[:2]) if name in FROM_REAL + TO_REAL else out
         self._complex.run(result, self._completed(inputs[0]))
-        if result is not out:
-            out[...] = (
-                result.real if name in TO_REAL else result[(*[slice(None)] * axis, slice(out.shape[axis]))]
-            )
+        if name in TO_REAL:
+            out[...] = result.real
+        elif name in FROM_REAL:
+            out[...] = np.split(result, [out.shape[axis]], axis)[0]
 
 
 def kernel_plan(problem: Fourier) -> Plan:
-    is_direct = problem.name in ("fft", "ifft", "rfft") or (
-        problem.name == "irfft" and problem.length % 2 == 0
-    )
+    name, is_even = problem.name, problem.length % 2 == 0
+    is_direct = name in ("fft", "ifft", "rfft") or (name == "irfft" and is_even)
     return _ManyLines(problem) if is_direct and not _is_split(problem) else _AsComplex(problem)
 
 
