@@ -101,7 +101,7 @@ def test_a_reduction_computes_its_terms(cl, shape):
         assert_equal(primitive(squared_distances, ("argmin", axis), *operands), terms.argmin(axis))
 
 
-@pytest.mark.parametrize("shape", [(5, 3), (70, 1100)])
+@pytest.mark.parametrize("shape", [(5, 3), (70, 1100), (2099, 2001)])
 def test_a_stencil_wraps_and_fills_at_its_seams(cl, shape):
     def rolled_less_shifted(operands):
         ((x,), (rows, columns)) = operands, shape
@@ -114,6 +114,14 @@ def test_a_stencil_wraps_and_fills_at_its_seams(cl, shape):
     x = small_integers(shape)
     exact = np.roll(x, 2, axis=0) - np.pad(x[:, 1:], ((0, 0), (0, 1)), constant_values=7)
     assert_equal(primitive(rolled_less_shifted, (), *put(cl, x)), exact)
+
+
+def test_large_maps_have_their_steps_compiled_in(cl):
+    values = small_integers((3, 700, 2010))
+    (x,) = put(cl, values)
+    assert_equal(x[::-1, 1:, 5:] - x[0, 1:, :1], values[::-1, 1:, 5:] - values[0, 1:, :1])
+    assert_equal(-x, -values)
+    assert_equal(nn.pad(x, ((0, 0), (1, 2), (3, 4))), np.pad(values, ((0, 0), (1, 2), (3, 4))))
 
 
 def test_many_indices_are_checked_on_the_device(cl):

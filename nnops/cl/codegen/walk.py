@@ -11,6 +11,7 @@ from nnops.cl.driver.launch import Field, divisor
 
 _USUAL_RANK = 10  # one program serves every shape up to here
 _MAX_GAP = 256
+_BAND = 8  # rows
 # A transposing tile, as (columns, rows) of work-items. Each piece spans whole sectors of both memory orders.
 _PIECE, _PIECES = (8, 4), (8, 4)
 
@@ -67,6 +68,19 @@ def stacked_units(walk: Walk, run: int, guards: Sequence[Guard], row_axis: int) 
     axes = [(extent, (0, 0, *walk.steps(axis))) for axis, extent in enumerate(walk.shape)]
     axes[row_axis] = ceil_div(rows, run), _scaled(row, run)
     return _units(walk, guards, axes[::-1], row, (1, rows))
+
+
+def tiled_units(walk: Walk, run: int, guards: Sequence[Guard]) -> Units:
+    """A warp's runs cover consecutive columns, and the next warps take the rows below, whose taps are cached."""
+    *outer, columns = walk.shape
+    column, width = (1, 0, *walk.steps(-1)), WARP * run
+    axes, rows = [(WARP, column), (ceil_div(columns, width), _scaled(column, width))], 1
+    if outer:
+        row, rows = (0, 1, *walk.steps(-2)), outer.pop()
+        band = ceil_div(rows, ceil_div(rows, _BAND)) if rows < _BAND**2 else _BAND
+        axes = [axes[0], (band, row), axes[1], (ceil_div(rows, band), _scaled(row, band))]
+    axes += [(outer[axis], (0, 0, *walk.steps(axis))) for axis in reversed(range(len(outer)))]
+    return _units(walk, guards, axes, _scaled(column, WARP), (columns, rows))
 
 
 def units(walk: Walk, run: int, guards: Sequence[Guard] = (), row_axis: int | None = None) -> Units:

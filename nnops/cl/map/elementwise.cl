@@ -1,6 +1,9 @@
 // A map, a stencil or a copy. A work-item loads a run of RUN elements before it stores any, to keep several loads in flight.
 
 #define AT(stream, i) (int)STREAM(p.walk, at, stream, i)
+#define AT_SEAM(guard, i) HOLDS(p.walk, at, STREAMS - GUARDS + (guard), i)
+// With a step that is compiled in, a run's loads share one address and differ only in their constant offsets.
+#define AT_STEP(stream, i, step) ((long)(int)at[stream] + (i) * (step))
 
 FUNCTION
 
@@ -20,11 +23,11 @@ KERNEL elementwise(__global y_t *y, INPUTS, const Sizes p) {
     }
 
     DECLARE_RUNS
-#define AT_SEAM(guard, i) HOLDS(p.walk, at, STREAMS - GUARDS + (guard), i)
-    if (is_near_seam) UNROLLED(i, RUN) if (guarded[i]) { LOAD_TAPS(i) }
-#undef AT_SEAM
-#define AT_SEAM(guard, i) false
-    if (!is_near_seam) UNROLLED(i, RUN) if (guarded[i]) { LOAD_TAPS(i) }
+    if (is_near_seam) {
+        UNROLLED(i, RUN) if (guarded[i]) { LOAD_TAPS_AT_SEAMS(i) }
+    } else {
+        UNROLLED(i, RUN) if (guarded[i]) { LOAD_TAPS(i) }
+    }
     UNROLLED(i, RUN) {
         if (guarded[i]) STORE(i, compute(TAPS(i)));
 #if FILLS

@@ -1,12 +1,13 @@
 """Maps, stencils and copies. One kernel serves all: a copy is the identity map, with guards."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
-from nnops._base.operand import Operand
+from nnops._base.operand import Operand, round_up
 from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithms, Plan
 from nnops._core.copy.problem import Copy
@@ -16,16 +17,30 @@ from nnops._core.map.stencil import Stencil, Tap, as_stencil
 from nnops._core.walk import Guard, Walk
 from nnops.cl.codegen import language
 from nnops.cl.codegen.inputs import Inputs, by_value
-from nnops.cl.codegen.walk import by_locality, crossing_axis, stacked_units, units, walk_macros
+from nnops.cl.codegen.reduction_groups import WARP
+from nnops.cl.codegen.walk import (
+    Units,
+    by_locality,
+    crossing_axis,
+    stacked_units,
+    tiled_units,
+    units,
+    walk_macros,
+)
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel
 
+_LARGE = 2**22  # elements: enough to repay a kernel that has its steps compiled in
+_LARGE_RUN = 8
 
-def _tap_values(inputs: Inputs, taps: Sequence[Tap]) -> tuple[list[str], dict[str, int]]:
-    """Each tap's value at element `i` of a run, and the sizes that hold the seams' jumps."""
+
+def _loads(
+    inputs: Inputs, taps: Sequence[Tap], positions: Sequence[str]
+) -> tuple[dict[str, str], dict[str, int]]:
+    """The macros that load element `i` of each tap's run, and the sizes that hold the seams' jumps."""
     jumps: dict[str, int] = {}
-    values, stream = [], 2
-    for tap in taps:
+    plain, at_seams, stream = [], [], 2
+    for k, tap in enumerate(taps):
         stream += not inputs.operands[tap.source].immediate
         position = f"AT({stream}, i)"
         for seam in tap.seams:
@@ -37,8 +52,24 @@ def _tap_values(inputs: Inputs, taps: Sequence[Tap]) -> tuple[list[str], dict[st
         if margins := [f"AT_SEAM({seam.guard}, i)" for seam in tap.seams if seam.jump is None]:
             assert tap.fill is not None
             value = f"{' | '.join(margins)} ? {language.literal(tap.fill.value, tap.fill.dtype)} : {value}"
-        values.append(value)
-    return values, jumps
+        at_seams.append(f"tap{k}[i] = {value};")
+        plain.append(f"tap{k}[i] = {inputs.element(tap.source, positions[stream - 2])};")
+    return {"LOAD_TAPS(i)": " ".join(plain), "LOAD_TAPS_AT_SEAMS(i)": " ".join(at_seams)}, jumps
+
+
+def _layout(walk: Walk, guards: Sequence[Guard], run: int) -> tuple[Units, int, list[str]]:
+    """The walk's units, the length of their runs, and the position of element `i` in each array."""
+    arrays, columns = len(walk.streams) - len(guards), walk.shape[-1]
+    steps, positions = walk.steps(-1)[:arrays], [f"AT({2 + k}, i)" for k in range(arrays)]
+    is_large = math.prod(walk.shape) >= _LARGE
+    if is_large and set(steps) <= {0, 1} and columns >= 0.9 * round_up(columns, WARP * _LARGE_RUN):
+        positions = [f"AT_STEP({2 + k}, i, {step * WARP})" for k, step in enumerate(steps)]
+        return tiled_units(walk, _LARGE_RUN, guards), _LARGE_RUN, positions
+    crossing = crossing_axis(walk, arrays)
+    if crossing is None and arrays > 1 and (stacked := by_locality(walk, run)):
+        walk, axis, run = stacked
+        return stacked_units(walk, run, guards, axis), run, positions
+    return units(walk, run, guards, crossing), run, positions
 
 
 def _map_kernel(
@@ -55,17 +86,11 @@ def _map_kernel(
     A stencil's guards mark its seams. Where a copy's guard fails, the element is skipped or filled.
     """
     dtype, dtypes = expression.dtype, [inputs.operands[tap.source].dtype for tap in taps]
-    values, jumps = _tap_values(inputs, taps)
-    arrays, masks = len(walk.streams) - len(guards), bool(guards) and outside != "seam"
+    masks = bool(guards) and outside != "seam"
     itemsize = max([dtype.itemsize, *(inputs.operands[i].dtype.itemsize for i in inputs.arrays)])
-    run = 8 if masks or itemsize < 4 else 4
-    crossing = crossing_axis(walk, arrays)
-    if crossing is None and arrays > 1 and (stacked := by_locality(walk, run)):
-        walk, axis, run = stacked
-        layout = stacked_units(walk, run, guards, axis)
-    else:
-        layout = units(walk, run, guards, crossing)
-    macros = walk_macros(arrays, len(guards), layout)
+    layout, run, positions = _layout(walk, guards, 8 if masks or itemsize < 4 else 4)
+    loads, jumps = _loads(inputs, taps, positions)
+    macros = walk_macros(len(positions), len(guards), layout)
     return Kernel(
         context,
         "elementwise",
@@ -79,9 +104,9 @@ def _map_kernel(
             "FUNCTION": language.function("compute", expression, dtypes),
             "INPUTS": inputs.parameters + f", const {language.value_type(dtype)} fill" * masks,
             "DECLARE_RUNS": " ".join(f"{language.value_type(d)} tap{k}[RUN];" for k, d in enumerate(dtypes)),
-            "LOAD_TAPS(i)": " ".join(f"tap{k}[i] = {value};" for k, value in enumerate(values)),
+            **loads,
             "TAPS(i)": ", ".join(f"tap{k}[i]" for k in range(len(taps))),
-            "STORE(i, value)": language.store(dtype, "y", "p.y_offset + AT(2, i)", "value"),
+            "STORE(i, value)": language.store(dtype, "y", f"p.y_offset + {positions[0]}", "value"),
         },
         buffers=["y", *inputs.buffers],
         scalars=len(inputs.scalars) + 1,

@@ -9,7 +9,7 @@ from nnops._base.dtypes import DType, complex128, extremes, int8, int32, widened
 from nnops._base.operand import Operand, ceil_div, contiguous
 from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithms, Plan
-from nnops._core.expression import placeholder
+from nnops._core.expression import Expr, placeholder
 from nnops._core.map.problem import Map
 from nnops._core.reduce.problem import Reduce
 from nnops._core.walk import Stream, Walk, footprint, packed
@@ -42,19 +42,21 @@ def _term_macros(problem: Reduce, dtype: DType, spelling: str = "{}") -> dict[st
     }
 
 
-def _total_macros(problem: Reduce, is_last: bool) -> dict[str, str]:
+def _total_macros(problem: Reduce, finish: Expr | None, is_last: bool) -> dict[str, str]:
     dtype = widened(problem.result.dtype)
     stored = problem.result.dtype if is_last else dtype
     # Mesa 25's llvmpipe hangs or crashes as it compiles a choice between a byte and -128 or 127
     if dtype == int8:
         problem, dtype = replace(problem, result=problem.result._replace(dtype=int32)), int32
+    finish = finish if finish and is_last else placeholder(0, dtype)
     return {
         **_term_macros(problem, dtype),
+        "FINISH": language.function("finish", finish, [dtype, int32]),
         "y_t": language.stored_type(stored),
         "total_t": language.value_type(dtype),
         "IDENTITY": language.literal(problem.identity, dtype),
         "COMBINE": language.function("combine", problem.combine(dtype), [dtype, dtype]),
-        "STORE(index, value)": language.store(stored, "y", "p.y_offset + index", "value"),
+        "STORE(index, value)": language.store(stored, "y", "p.y_offset + index", "finish(value, p.terms)"),
     }
 
 
@@ -136,8 +138,14 @@ class ReducePlan(Plan):
     is_recordable = True
 
     def __init__(
-        self, context: Context, problem: Reduce, config: None = None, original: Reduce | None = None
+        self,
+        context: Context,
+        problem: Reduce,
+        config: None = None,
+        finish: Expr | None = None,
+        original: Reduce | None = None,
     ) -> None:
+        """`finish` makes each result of its total and the int32 number of terms. A second pass has an `original`."""
         self._context, self._inputs = context, Inputs(problem.operands)
         walk, rank = problem.walk()
         along_rows = _goes_along_rows(walk, rank)
@@ -171,14 +179,19 @@ class ReducePlan(Plan):
             )
             self.workspace += self._partials.nbytes
             merging = Reduce(problem.result, problem.op, self._partials, (0,))
-            self._second_pass = ReducePlan(context, merging, original=original or problem)
+            self._second_pass = ReducePlan(context, merging, finish=finish, original=original or problem)
         if problem.finds_position:
             totals = _position_macros(original or problem, original is None, splits == 1)
         else:
-            totals = _total_macros(problem, splits == 1)
+            totals = _total_macros(problem, finish, splits == 1)
         streams = walk_macros(len(walk.streams), 0, kept, reduced)
         walks = {"kept": kept.field(streams["RANK"]), "reduced": reduced.field(streams["RANK"])}
-        sizes: Sizes = {**walks, "splits": splits, "along_rows": along_rows}
+        sizes: Sizes = {
+            **walks,
+            "splits": splits,
+            "along_rows": along_rows,
+            "terms": (original or problem).terms,
+        }
         macros = {**streams, "RUN": run, **totals}
         self._kernel = _kernel(context, macros, self._inputs, sizes, results, splits, lanes, group)
 

@@ -11,6 +11,7 @@ static inline Best combine(Best a, Best b) {
 }
 #else
 COMBINE
+FINISH
 #endif
 
 // Stream 2 is a term's ordinal, and the operands' positions follow.

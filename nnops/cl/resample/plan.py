@@ -2,16 +2,19 @@
 
 from functools import cached_property, partial
 
-from nnops._base.dtypes import float16, float32
-from nnops._base.operand import MAX_ELEMENTS, ceil_div
+from nnops._base.dtypes import float16, float32, int32
+from nnops._base.operand import MAX_ELEMENTS, ceil_div, contiguous
 from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithms, Plan
+from nnops._core.expression import placeholder
+from nnops._core.reduce.problem import Reduce
 from nnops._core.resample.picking import Pick
-from nnops._core.resample.problem import Resample
+from nnops._core.resample.problem import UNIT, Resample, Shares
 from nnops.cl.codegen import language
 from nnops.cl.codegen.reduction_groups import WARP, capacity, power_of_two, reduction_sizes
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Field, Kernel, divisor, real
+from nnops.cl.reduce.plan import ReducePlan
 
 _RUN = 4
 _LOAD_BYTES = 16
@@ -121,9 +124,26 @@ class _TwoPasses(Plan):
         self._rest.run(out, totals)
 
 
+def _as_reduction(context: Context, problem: Resample) -> ReducePlan | None:
+    """Global pooling of floats. Unlike a box, a reduction can be shared among work-groups."""
+    formula, (*outer, pixels) = problem.formula, problem.spans
+    is_global = outer == [UNIT, UNIT] and type(pixels) is Shares and pixels.out == 1
+    if not is_global or problem.x_dtype.kind != "f" or problem.result.dtype.kind != "f":
+        return None
+    x, dtype = (
+        contiguous((problem.images, pixels.size, problem.channels), problem.x_dtype),
+        formula.term.dtype,
+    )
+    term = None if formula.term == placeholder(0, x.dtype).astype(dtype) else formula.term
+    finish = formula.finish.of(placeholder(0, dtype), placeholder(1, int32).astype(dtype))
+    return ReducePlan(context, Reduce(problem.result, formula.op, x, (1,), term), finish=finish)
+
+
 def resample_plan(context: Context, problem: Resample, config: None) -> Plan:
     """Large windows that overlap are combined an axis at a time, so that their sides add up instead of multiplying."""
     problem = problem.flattened()
+    if reduction := _as_reduction(context, problem):
+        return reduction
     first, rest = problem.separated()
     saves_work = _SEPARATION_GAIN * (first.flops + rest.flops) + _LAUNCH_TAPS < problem.flops
     if saves_work and not any(_narrow_sides(problem)) and first.result.size <= MAX_ELEMENTS:
