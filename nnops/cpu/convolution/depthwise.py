@@ -98,12 +98,13 @@ def cycles(problem: Convolution, tile: Tile) -> float:
     loads += tile.rows * problem.taps  # of weights
     per_round = problem.taps / 2 + loads / outputs / 2
     if problem.group_channels > 1:  # the later rounds find their inputs in the cache
-        per_round = 0.6 * per_round + 1
+        per_round = 0.6 * per_round + 1 if tile.slides else per_round + 1.5
     per_vector = problem.group_channels * per_round + 2
-    if problem.is_dilated:  # a sliding tile may find few outputs on its grid, and the other skips padding
+    if problem.is_dilated:  # a sliding tile may find few outputs on its grid
         down, across = _tile_counts(problem, tile)
         per_vector *= down * across * outputs / (rows.out * columns.out)
-        per_vector *= 1 if tile.slides or problem.quants else (1 + problem.share_inside) / 2
+        if not tile.slides:  # it checks each tap, and skips those on padding unless they are quantized
+            per_vector *= 1 + (1 if problem.quants else problem.share_inside)
     return ceil_div(problem.filters, tile.lanes) * per_vector + layout_cycles(problem)
 
 
