@@ -72,6 +72,15 @@ def arrays():
     np.asarray(nn.max_pool2d(image, 3, padding=1))
 
 
+def fused():
+    x, y = put("cl", normal((3, 250)), normal((5, 250)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nnops.cl.map.plan._LARGE", 0)
+        np.asarray(nn.compile(lambda x: nn.roll(x, 1, axis=1) + nn.pad(x[1:], ((0, 1), (0, 0))))(x))
+    np.asarray(nn.compile(lambda x, y: ((x[:, None, :19] - y[:, :19]) ** 2).sum(-1))(x, y))
+    np.asarray(nn.global_avg_pool(y.reshape(1, 25, 50)))
+
+
 def sorts_and_scans():
     long, rows, places = put("cl", normal((4400,)), normal((70, 3)), np.arange(40, dtype=np.int32) % 7)
     nn.sort(long.astype(nn.int8)), nn.argsort(rows.astype(nn.int8)), nn.cumulative_sum(long)
@@ -159,7 +168,7 @@ def few():
 GROUPS = {
     group.__name__: group
     for group in (
-        *(gemm, windows, ranks_and_integers, tensors, arrays, sorts_and_scans, transforms),
+        *(gemm, windows, ranks_and_integers, tensors, arrays, fused, sorts_and_scans, transforms),
         *(operators, products, blocks, epilogues, signals, draws, images, few),
     )
 }
