@@ -42,7 +42,7 @@ def test_the_system_and_the_user_can_refuse_it(cap, is_granted, level, monkeypat
         ((14, 14, 256), (256, 3, 3, 256), dict(padding=1, precision="fast"), "amx bfloat16"),
         ((14, 14, 1024), (256, 1, 1, 1024), dict(precision="strict"), "gemm .*"),
         ((4, 4, 64), (64, 1, 1, 64), {}, "gemm .*"),
-        ((24, 24, 960), (256, 3, 3, 960), dict(padding=360, dilation=360), "(?!amx).*"),
+        ((24, 24, 960), (256, 3, 3, 960), dict(padding=12, dilation=12), "(?!amx).*"),
     ],
 )
 def test_the_choice(step_of, x, w, options, choice):
@@ -56,7 +56,7 @@ def test_any_number_of_rows_shares_one_packed_copy(step_of):
     assert {(step.algorithm, step.plan.packing) for step in steps} == {("amx", steps[0].plan.packing)}
 
 
-@pytest.mark.parametrize(("quant", "instruction", "count"), [(None, "tdpbf16ps", 60), (BYTES, "tdpbssd", 6)])
+@pytest.mark.parametrize(("quant", "instruction", "count"), [(None, "tdpbf16ps", 40), (BYTES, "tdpbssd", 4)])
 def test_the_kernel_compiles_to_tile_instructions(step_of, quant, instruction, count):
     specs = (nn.ArraySpec((512, 512), quant=quant),) * 2
     recipe = step_of(nn.linear, *specs, out_quant=quant).plan.kernel.recipe

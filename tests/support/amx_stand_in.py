@@ -67,7 +67,8 @@ def amx_everywhere():
     cpu = nn.Device("cpu")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cpu, "_plans", type(cpu._plans)())
-        patch.setattr(amx, "_WORTH_WAKING", 0)
+        patch.setattr(amx, "_MIN_OPERATIONS", 0)
+        patch.setattr(amx, "_MAX_WIDENING", np.inf)
         patch.setattr(amx, "_MIN_BYTE_DEPTH", 0)
         algorithms = {
             kind: [type(a)(**vars(a) | dict(cost=lambda *_: -1)) if a.name == "amx" else a for a in listed]

@@ -22,6 +22,7 @@ from nnops.cpu.convolution.amx_blocks import (
     Layer,
     axes_of,
     best_blocks,
+    margin,
     phases,
 )
 from nnops.cpu.convolution.dots import Dot
@@ -33,9 +34,10 @@ from nnops.cpu.runtime.pool import Kernel
 from nnops.cpu.runtime.tasks import threads_for
 
 _MANY_WEIGHTS = 2**17
-_WORTH_WAKING = 2**26  # operations: the unit starts slowly, and a core that uses it runs slower for a while
+_MIN_OPERATIONS = 2**26  # a smaller layer waits for memory, and gains less than splitting its input costs
 _MIN_BYTE_DEPTH = 256  # a shallower layer spends its time on requantizing, which other kernels do faster
 _MAX_PATCH_BYTES = 2**22
+_MAX_WIDENING = 3  # of an image's area, by the window's reach
 _CHUNKS_AHEAD = 32  # how far staging prefetches the input
 # In the cycles of the other algorithms' costs, as measured on a CPU whose cores are all busy: for a step of one
 # position, by the number of parts; for its epilogue with one panel; and to stage one of its chunks.
@@ -192,8 +194,10 @@ def _refusal(problem: Convolution) -> str | None:
         return 'its products are less exact than integers, float64 and precision="strict" need'
     # Any number of rows then shares one packed copy of the weights.
     is_large_matrix = problem.keeps_weights and _is_linear(problem) and problem.w.size >= _MANY_WEIGHTS
-    if problem.flops < _WORTH_WAKING and not is_large_matrix:
+    if problem.flops < _MIN_OPERATIONS and not is_large_matrix:
         return "the layer is too small"
+    if math.prod(1 + margin(axis) / axis.out for axis in problem.axes) > _MAX_WIDENING:
+        return "most of the products would fall in the margins"
     if (
         not problem.is_pointwise
         and best_blocks(_layer(problem, *_configs(problem)), 1).patch_bytes > _MAX_PATCH_BYTES

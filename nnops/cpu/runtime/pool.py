@@ -41,6 +41,7 @@ _MIN_EAGER_COST = 40_000
 # Python gets a turn about this often, to see Ctrl-C. A cost can be ten times too low.
 _SLICE_COST = 100_000_000
 _LONG_TASK = 200_000_000  # Ctrl-C can't wait for the end of a task that costs more
+_CACHED_SCRATCH = 2**21  # bytes; more would not stay in a core's cache
 
 
 def _python_api(name: str, result: Any, *parameters: Any) -> Any:
@@ -256,11 +257,37 @@ def _in_one_call(launches: Sequence[Launch], scratch: HostArray) -> Action:
     return action
 
 
+def _with_lasting_scratch(entries: Sequence[Any]) -> tuple[list[Any], HostArray]:
+    """Gives each thread the same scratch memory in all the launches, so that it stays in that core's cache.
+
+    What the threads share comes from a buffer apart, which takes the place of the scratch memory.
+    """
+    launches = [entry for entry in entries if type(entry) is Launch and entry.scratch_bytes]
+    own = {id(launch): int(launch.arrays[0][0]) for launch in launches}  # the bytes for each thread
+    stride = max((size for size in own.values() if size <= _CACHED_SCRATCH), default=0)
+    shared = aligned_empty(
+        max((each.scratch_bytes for each in launches if not own[id(each)]), default=0), np.uint8
+    )
+
+    def placed(launch: Launch) -> Launch:
+        if not own[id(launch)]:
+            return launch._replace(arrays=(*launch.arrays, shared), scratch_bytes=0)
+        sizes = launch.arrays[0].copy()
+        sizes[0] = spacing = max(stride, own[id(launch)])
+        total = (launch.threads - 1) * spacing + own[id(launch)]
+        return launch._replace(arrays=(sizes, *launch.arrays[1:]), scratch_bytes=total)
+
+    entries = [placed(entry) if id(entry) in own else entry for entry in entries]
+    return entries, aligned_empty(
+        max((e.scratch_bytes for e in entries if type(e) is Launch), default=0), np.uint8
+    )
+
+
 def recorded(work: Callable[[], None]) -> list[Action]:
     """Neighbouring kernels become one native call, and all share their scratch memory."""
     with recording_commands() as entries:
         work()
-    scratch = aligned_empty(max((e.scratch_bytes for e in entries if type(e) is Launch), default=0), np.uint8)
+    entries, scratch = _with_lasting_scratch(entries)
     actions: list[Action] = []
     run: list[Launch] = []
     for entry in (*entries, None):
