@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import nnops as nn
@@ -54,6 +55,18 @@ def test_any_number_of_rows_shares_one_packed_copy(step_of):
     layer = nn.Linear(nn.zeros((512, 256), dtype=nn.float32))
     steps = [step_of(layer, nn.ArraySpec((rows, 256))) for rows in (1, 7, 5000)]
     assert {(step.algorithm, step.plan.packing) for step in steps} == {("amx", steps[0].plan.packing)}
+
+
+@pytest.mark.usefixtures("step_of")
+@pytest.mark.parametrize(("channels", "algorithms"), [(16, ["bands"]), (192, ["amx", "direct", "amx"])])
+def test_layers_that_gain_from_it_are_not_joined_into_bands(channels, algorithms):
+    """Bands depend on the threads, and would round differently."""
+    shapes = (256, 1, 1, channels), (256, 3, 3, 1), (channels, 1, 1, 256)
+    expand, taps, project = (np.ones(shape, np.float32) for shape in shapes)
+    block = nn.compile(lambda x: nn.conv2d(nn.conv2d(nn.conv2d(x, expand), taps, groups=256), project))
+    assert [
+        step.algorithm for step in nn.explain(block, nn.ArraySpec((1, 400, 32, channels))).steps
+    ] == algorithms
 
 
 @pytest.mark.parametrize(("quant", "instruction", "count"), [(None, "tdpbf16ps", 40), (BYTES, "tdpbssd", 4)])

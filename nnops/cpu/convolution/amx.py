@@ -181,11 +181,7 @@ class AmxPlan(ConvolutionPlan):
 def _refusal(problem: Convolution) -> str | None:
     if not target.host().has_amx:
         return "the CPU has no AMX, or may not use it"
-    if (
-        problem.groups > 1
-        or problem.group_channels < MIN_CHANNELS
-        or not (problem.pixels and problem.filters)
-    ):
+    if problem.groups > 1 or problem.group_channels < MIN_CHANNELS or not problem.y.size:
         return f"it needs one group of {MIN_CHANNELS} input channels or more"
     if problem.quants is not None:
         if not problem.has_byte_products or problem.depth < _MIN_BYTE_DEPTH:
@@ -198,10 +194,8 @@ def _refusal(problem: Convolution) -> str | None:
         return "the layer is too small"
     if math.prod(1 + margin(axis) / axis.out for axis in problem.axes) > _MAX_WIDENING:
         return "most of the products would fall in the margins"
-    if (
-        not problem.is_pointwise
-        and best_blocks(_layer(problem, *_configs(problem)), 1).patch_bytes > _MAX_PATCH_BYTES
-    ):
+    layer = _layer(problem, *_configs(problem))
+    if not problem.is_pointwise and best_blocks(layer, 1).patch_bytes > _MAX_PATCH_BYTES:
         return "the window doesn't fit in a thread's scratch memory"
     return None
 
@@ -210,6 +204,6 @@ AMX = Algorithm[Convolution]("amx", AmxPlan, _refusal, _configs, cycles)
 
 
 def beats(problem: Convolution, other: Algorithm[Convolution]) -> bool:
-    return not _refusal(problem) and cycles(problem, *_configs(problem)) < other.cost(
-        problem, other.best_config(problem)
-    )
+    if _refusal(problem):
+        return False
+    return cycles(problem, *_configs(problem)) < other.cost(problem, other.best_config(problem))

@@ -198,12 +198,12 @@ class Kernel:
 
     def _launches(self, count: int, buffers: Sequence[HostArray]) -> Iterator["Launch"]:
         arrays, step = (self._sizes, *buffers), self._tasks_per_slice * count
-        scratch_bytes = count * self._scratch_bytes + self._shared_bytes
+        memory = self._scratch_bytes, self._shared_bytes
         for start, end in self._phases:
             for first in range(start, end, step):
                 last = min(first + step, end)
                 share = (last - first) * self._cost_per_task / (count * _SLICE_COST)
-                yield Launch(self.address, first, last, count, arrays, scratch_bytes, share)
+                yield Launch(self.address, first, last, count, arrays, *memory, share)
 
 
 def prepare(kernels: Iterable[Kernel], will_record: bool = False) -> None:
@@ -220,7 +220,8 @@ class Launch(NamedTuple):
     last: int
     threads: int
     arrays: tuple[HostArray, ...]
-    scratch_bytes: int
+    scratch_bytes: int  # for each thread
+    shared_bytes: int
     share: float
     callback: Action | None = None  # if there is one, it has no kernel, and its one array is a flag
 
@@ -233,7 +234,7 @@ def if_flagged(flag: HostArray, action: Action) -> None:
         action()
 
     if (actions := command_buffer.get()) is not None:
-        actions.append(Launch(0, 0, 0, 0, (flag,), 0, 0, callback))
+        actions.append(Launch(0, 0, 0, 0, (flag,), 0, 0, 0, callback))
     elif flag[0]:
         callback()
 
@@ -257,37 +258,31 @@ def _in_one_call(launches: Sequence[Launch], scratch: HostArray) -> Action:
     return action
 
 
-def _with_lasting_scratch(entries: Sequence[Any]) -> tuple[list[Any], HostArray]:
-    """Gives each thread the same scratch memory in all the launches, so that it stays in that core's cache.
-
-    What the threads share comes from a buffer apart, which takes the place of the scratch memory.
-    """
-    launches = [entry for entry in entries if type(entry) is Launch and entry.scratch_bytes]
-    own = {id(launch): int(launch.arrays[0][0]) for launch in launches}  # the bytes for each thread
-    stride = max((size for size in own.values() if size <= _CACHED_SCRATCH), default=0)
-    shared = aligned_empty(
-        max((each.scratch_bytes for each in launches if not own[id(each)]), default=0), np.uint8
-    )
-
-    def placed(launch: Launch) -> Launch:
-        if not own[id(launch)]:
-            return launch._replace(arrays=(*launch.arrays, shared), scratch_bytes=0)
-        sizes = launch.arrays[0].copy()
-        sizes[0] = spacing = max(stride, own[id(launch)])
-        total = (launch.threads - 1) * spacing + own[id(launch)]
-        return launch._replace(arrays=(sizes, *launch.arrays[1:]), scratch_bytes=total)
-
-    entries = [placed(entry) if id(entry) in own else entry for entry in entries]
-    return entries, aligned_empty(
-        max((e.scratch_bytes for e in entries if type(e) is Launch), default=0), np.uint8
-    )
+def _placed(launch: Launch, stride: int, shared: HostArray) -> Launch:
+    """With the threads' scratch memory at least `stride` apart, or else with `shared` in its place."""
+    sizes, *buffers = launch.arrays
+    if launch.shared_bytes:
+        return launch._replace(arrays=(sizes, *buffers, shared))
+    if not 0 < launch.scratch_bytes < stride:
+        return launch
+    return launch._replace(arrays=(np.append(stride, sizes[1:]), *buffers), scratch_bytes=stride)
 
 
 def recorded(work: Callable[[], None]) -> list[Action]:
-    """Neighbouring kernels become one native call, and all share their scratch memory."""
+    """Neighbouring kernels become one native call, and all share their scratch memory.
+
+    A thread has the same part of it in every launch, which so stays in its core's cache.
+    """
     with recording_commands() as entries:
         work()
-    entries, scratch = _with_lasting_scratch(entries)
+    launches = [entry for entry in entries if type(entry) is Launch]
+    stride = max(
+        (each.scratch_bytes for each in launches if each.scratch_bytes <= _CACHED_SCRATCH), default=0
+    )
+    shared = aligned_empty(max((each.shared_bytes for each in launches), default=0), np.uint8)
+    entries = [_placed(entry, stride, shared) if type(entry) is Launch else entry for entry in entries]
+    needs = (entry.threads * entry.scratch_bytes for entry in entries if type(entry) is Launch)
+    scratch = aligned_empty(max(needs, default=0), np.uint8)
     actions: list[Action] = []
     run: list[Launch] = []
     for entry in (*entries, None):

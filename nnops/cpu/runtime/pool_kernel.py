@@ -56,7 +56,7 @@ KERNEL, FIRST, LAST, THREADS, BUFFER_COUNT = range(LAUNCH_HEADER)
 THREADS_SHIFT, SERIAL_SHIFT, SERIALS = RANGE_BITS + 8, RANGE_BITS + 17, 2**32  # for up to 2**8 threads
 RANGE_MASK, TASK_MASK, THREADS_MASK = 2**RANGE_BITS - 1, 2**THREADS_SHIFT - 1, 2**9 - 1
 SPINS = 4000  # about 0.1 ms, which spans the Python between two calls
-PATIENT_SPINS = 10 * SPINS  # while a launch is under way, or since a replay: a model is usually called again
+PATIENT_SPINS = 20 * SPINS  # while a launch is under way, or since a replay: a model is usually called again
 WORD = ir.IntType(64)
 PY_BUFFER_WORDS, PYBUF_STRIDES = 10, 0x18  # the size of a Py_buffer, and the flags that accept any array
 
