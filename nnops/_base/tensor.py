@@ -164,13 +164,16 @@ def broadcast_view(tensor: View, shape: Shape) -> View:
     return np.broadcast_to(tensor, shape)
 
 
-def diagonal_view(tensor: View) -> View:
-    """The main diagonal of the last two axes, read-only."""
+def diagonal_view(tensor: View, may_write: bool = False) -> View:
+    """The main diagonal of the last two axes. It is read-only, unless `may_write` and the tensor is not."""
+    writeable = may_write and is_writable(tensor)
     if type(tensor) is not Strided:
-        return tensor.diagonal(0, -2, -1)
+        diagonal = tensor.diagonal(0, -2, -1)
+        diagonal.flags.writeable = writeable
+        return diagonal
     shape, _, strides, _ = operand_of(tensor)
     layout = Operand((*shape[:-2], min(shape[-2:])), tensor.dtype, (*strides[:-2], sum(strides[-2:])))
-    return Strided(tensor.buffer, layout, tensor.offset, writeable=False)
+    return Strided(tensor.buffer, layout, tensor.offset, writeable)
 
 
 def complex_part(tensor: View, part: int) -> View:

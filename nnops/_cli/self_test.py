@@ -95,6 +95,11 @@ def _between_pixels(x: Any) -> Any:
     return nn.grid_sample(x, np.stack(grid, -1, dtype=np.float32)[None], align_corners=True)
 
 
+def _smoothed(x: HostArray) -> Any:
+    """The recursion ``y[i] = x[i] + y[i - 1] / 2``, whose response dies out within 60 samples."""
+    return np.convolve(x, 0.5 ** np.arange(60))[: len(x)]
+
+
 def _drawn(device: nn.Device) -> Any:
     return nn.random.Generator(nn.random.Philox(0), device=device).random(5, np.float32) * 2**24
 
@@ -162,6 +167,15 @@ CHECKS = {
     "suppression": Check([(40,)], _suppressed, _better_of_each_pair),
     "lstm": Check([(4, 2, 6), (12, 6), (12, 3)], lambda *arrays: nn.lstm(*arrays)[0], _lstm),
     "interpolation": Check([(1, 5, 6, 3)], _between_pixels, lambda x: (x[:, :, :-1] + x[:, :, 1:]) / 2),
+    "recursive filter": Check(
+        [(3000,)], lambda x: nn.signal.lfilter(np.float32(1), np.float32([1, -0.5]), x), _smoothed
+    ),
+    "polyphase filter": Check(
+        [(9,), (70,)], lambda h, x: nn.signal.upfirdn(h, x, down=3), lambda h, x: np.convolve(x, h)[::3]
+    ),
+    "signal convolution": Check(
+        [(700,), (9,)], lambda x, h: nn.signal.convolve(x, h, method="direct"), np.convolve
+    ),
     "random numbers": Check([_ROWS], lambda x: _drawn(x.device), lambda x: _FIRST_DRAWS),
     "replay": Check([_ROWS], _replayed, lambda x: _softmax(_softmax(_softmax(x)))),
 }

@@ -133,9 +133,8 @@ def _by_name(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
 def _on_device(ours: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Call our function, or return NotImplemented if it refuses. NumPy then takes the call, or raises its own error."""
     try:
-        with default_device(
-            device_of(list(arrays_in((args, kwargs))))
-        ):  # for what `linspace` and its kin make
+        # The default is for what `linspace` and its kin make.
+        with default_device(device_of(list(arrays_in((args, kwargs))))):
             return ours(*args, **kwargs)
     except (TypeError, ValueError, IndexError, OverflowError) as error:
         if isinstance(error, TwoDevicesError):
@@ -191,8 +190,10 @@ def call_function(
     if is_on_host(*arrays):
         return by_numpy(function, args, kwargs)
     if (ours := counterparts().get(function)) is not None:
-        result = _on_device(ours, *_translated(function, args, kwargs))
-        if result is not NotImplemented:
+        positional, named = _translated(function, args, kwargs)
+        # With only `out` on the device, the work is the host's.
+        has_operand = any(True for _ in arrays_in((positional, named | {"out": None})))
+        if has_operand and (result := _on_device(ours, positional, named)) is not NotImplemented:
             return result
     return _on_copies(function, args, kwargs)
 

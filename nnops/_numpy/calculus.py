@@ -158,11 +158,13 @@ def interp(
     at, points, values = as_arrays(x, xp, fp)
     require_real(x=at.dtype, xp=points.dtype)
     require_vectors(xp=points, fp=values)
-    if len(points) != len(values) or not len(points):
+    if len(points) != len(values) or (at.size and not len(points)):
         raise ShapeError(
             f"xp and fp must be equally long, and not empty; got {len(points)} and {len(values)}"
         )
     at, points, values = (cast_to(y, np.result_type(y.dtype, float64)) for y in (at, points, values))
+    if not at.size:
+        return empty(at.shape, values.dtype, device=at._device)
     if period is not None:
         if not (period := abs(period)):
             raise ValueError("period must not be zero")

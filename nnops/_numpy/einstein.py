@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnops._api.array import Array, wrap
-from nnops._api.manipulation import permute_dims
+from nnops._api.manipulation import moveaxis, permute_dims
 from nnops._api.operands import as_arrays, is_on_host, require_castable, stored
 from nnops._base.dtypes import as_dtype
 from nnops._base.errors import ShapeError, named
 from nnops._base.options import Casting
+from nnops._base.tensor import diagonal_view
 from nnops._numpy.common import cast_to
-from nnops._numpy.shapes import diagonal
 from nnops._runtime.devices import CPU
 from nnops._runtime.recording import is_compiling
 
@@ -82,7 +82,7 @@ def _term(x: Array, subscripts: Sequence[Any]) -> _Term:
                 raise ShapeError(
                     f"a subscript is repeated on axes of sizes {x.shape[first]} and {x.shape[second]}"
                 )
-            x = diagonal(x, 0, first, second)
+            x = wrap(x._device, diagonal_view(moveaxis(x, (first, second), (-2, -1))._tensor, may_write=True))
             labels = [other for axis, other in enumerate(labels) if axis not in (first, second)] + [label]
     return _Term(x, tuple(labels))
 

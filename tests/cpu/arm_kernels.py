@@ -259,6 +259,18 @@ def test_lstm():
 
 
 @any_kernel
+def test_signals():
+    x, h = normal((33_000,)), normal((41,))
+    full = np.convolve(x.astype(float), h)
+    assert_close(nn.signal.fftconvolve(x, h), full, np.float32)
+    assert_close(nn.signal.upfirdn(h, x, 1, 3), full[::3], np.float32)
+    # A finite filter undoes the feedback. The first is cut into chunks, and the second has a high order.
+    for a in np.float32([1, -0.5, 0.25]), np.float32([1, *[0.005] * 99]):
+        y = nn.signal.lfilter(a[:1], a, x[:999])
+        assert_close(np.convolve(y, a)[:999], x[:999], np.float32)
+
+
+@any_kernel
 def test_a_compiled_separable_block_on_the_thread_pool():
     """The third call replays the kernels in one native call."""
     x, taps, w = normal((1, 64, 61, 18)), normal((1, 3, 3, 18)), normal((18, 1, 1, 18))

@@ -157,7 +157,7 @@ def test_a_read_only_argument_is_not_written():
 
 
 @pytest.mark.parametrize(
-    "ask", ["bool(y > 0)", "float(y)", "np.asarray(y)", "x[x > 0]", "x.tolist()", "np.median(x)"]
+    "ask", ["bool(y > 0)", "float(y)", "np.asarray(y)", "x[x > 0]", "x.tolist()", "np.sort_complex(x)"]
 )
 def test_control_flow_on_values_names_the_line(device, ask):
     def function(x):

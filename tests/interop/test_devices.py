@@ -228,6 +228,11 @@ WRITES = [
     "np.dot(x, B, x)",
     "np.take(B, ORDER, axis=0, out=x)",
     "np.einsum('ij,jk', A, B, out=x)",
+    "np.flipud(x)[0].fill(0)",
+    "np.einsum('ii->i', x).fill(0)",
+    "np.einsum('ij->ji', x)[0].fill(0)",
+    "np.split(x, 3, 1)[1].fill(0)",
+    "np.rot90(x)[0].fill(0) or np.atleast_3d(x)[0].fill(1) or np.ravel(x)[4:5].fill(2)",
     "np.nan_to_num(x, copy=False)",
     "np.copyto(x, np.nan) or np.nan_to_num(x, False, nan=3)",
 ]
@@ -244,7 +249,7 @@ def test_numpy_writes_in_place(device, write):
 def test_no_write_by_numpy_is_lost_or_half_done(cl):
     (x,) = put(cl, A)
     with pytest.raises(ValueError, match="read-only"):
-        np.flipud(x)[0] = 0  # a view of a copy
+        np.einsum("ij->ji", x, order="A")[0] = 0  # a view of a copy, as only NumPy has that keyword
     with pytest.raises(ValueError, match="read-only"):
         np.copyto(nn.broadcast_to(x, (2, 3, 3)), 0)
     with pytest.raises(IndexError):

@@ -23,7 +23,7 @@ DATA = [
 ]  # fmt: skip
 # Where we differ from NumPy on purpose, by the dtype or the form of the data.
 DIFFERENT = {
-    "empty": r"nanquantile",  # NumPy drops the axes of q
+    "empty": r"nanquantile|interp",  # NumPy drops the axes of q, and only its newer versions take no points
     "uint8": r"unwrap",  # NumPy's steps wrap around
     "bool": r"round|gradient|quantile|percentile",  # NumPy can't subtract booleans, and rounds them to float16
     "float16": r"fft|polyfit",  # NumPy scales in half precision, and LAPACK has none
