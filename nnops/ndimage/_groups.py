@@ -116,7 +116,7 @@ class Groups:
         """Its rows in the order of `index`."""
         if self.is_single:
             return table[0]
-        is_in_order = self.rows.shape == (self.count,) and (self.rows == np.arange(self.count)).all()
+        is_in_order = np.array_equal(self.rows, np.arange(self.count))
         return table if is_in_order else table[self.rows]
 
     def answer(self, table: Array) -> SameKind:

@@ -249,7 +249,7 @@ def histogram(
     results = np.empty(groups.count, object)
     for row, counts in enumerate(table):
         results[row] = counts[1:] if counts.any() or index is None else None
-    return results[groups.rows]  # type: ignore[no-any-return]
+    return results[groups.rows]
 
 
 def _by_row(groups: Groups) -> list[HostArray]:

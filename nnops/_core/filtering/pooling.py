@@ -1,7 +1,7 @@
 """Pooling with long windows that overlap, on any backend: as a filter, whose cost hardly grows with its window."""
 
 import functools
-import math
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +10,7 @@ from nnops._base.operand import contiguous
 from nnops._base.tensor import Strided, View, operand_of, reshaped
 from nnops._core.backend import Algorithm, Backend, Native, Plan, Problem
 from nnops._core.expression import Expr
-from nnops._core.filtering.problem import filtering
+from nnops._core.filtering.problem import Combination, filtering
 from nnops._core.filtering.window import Window
 from nnops._core.map.problem import elementwise
 from nnops._core.resample.pooling import Sliding, largest
@@ -31,7 +31,7 @@ def _refusal(problem: Resample) -> str | None:
 
 
 def _product(first: Expr, *others: Expr) -> Expr:
-    return math.prod(others, start=first)  # type: ignore[call-overload, no-any-return]
+    return functools.reduce(operator.mul, others, first)
 
 
 class RunningPoolPlan(Plan):
@@ -57,8 +57,9 @@ class RunningPoolPlan(Plan):
                     self._scales.append(
                         (span.window / divisors).astype(dtype).reshape([(-1) ** i for i in on_axis])
                     )
-        op, padding = ("mean", 0) if is_mean else ("maximum", extremes(dtype)[0])
-        self._key = (*key, ...)
+        op: Combination = "mean" if is_mean else "maximum"
+        padding = 0 if is_mean else extremes(dtype)[0]
+        self._key: tuple[Any, ...] = (*key, ...)
         self._plans = [planned(filtering([whole], op, tuple(windows), dtype, float(padding)))]
         if (picked := operand_of(Strided(None, whole)[self._key])) != whole or self._scales:
             self._plans.append(

@@ -54,6 +54,7 @@ class _RankPlan(Plan):
     """One kernel has both methods, so that a new size compiles nothing."""
 
     is_recordable = True
+    _program: HostArray  # the comparators, or the chords
 
     def __init__(self, problem: RankFilter, elements: int, cycles: float) -> None:
         self._problem, self._cost = problem, int(problem.result.size * cycles)
@@ -105,7 +106,7 @@ class NetworkPlan(_RankPlan):
         def place(wire: Wire) -> int:
             """Those in the tile move on with each chunk. They are the ones below `spare`."""
             own = self._spare + (wire.row - len(starts)) * pitch
-            return starts.get(wire.row, own) + wire.shift
+            return int(starts.get(wire.row, own) + wire.shift)
 
         table = [
             (place(a), place(b), *(NOWHERE if to is None else place(Wire(to)) for to in outputs))

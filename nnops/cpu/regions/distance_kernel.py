@@ -85,8 +85,8 @@ def envelope(gives_indices: bool) -> Callable[..., None]:
         owners = (heights + (p.length + 1)).view(int32)
 
         def value(parabola: Value, at: Value) -> Value:
-            distance = (at - places[parabola]) * step
-            return heights[parabola] + distance * distance
+            distance: Value = (at - places[parabola]) * step
+            return distance * distance + heights[parabola]
 
         def is_hidden(top: Value, place: Value, height: Value) -> Value:
             """Whether the top parabola is nowhere below both the one under it and a new one."""
