@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from operator import index
 from typing import Any
 
@@ -23,8 +24,16 @@ from nnops._interop.signatures import operator
 from nnops.ndimage._arguments import ArgumentError, chosen_axes, on_host, per_axis, require_real
 from nnops.ndimage._call import Output, is_array
 from nnops.ndimage._labelling import as_mask, usual_structure
-from nnops.ndimage._order import Neighbourhood, extreme
-from nnops.ndimage._windows import filter_call
+from nnops.ndimage._order import Neighbourhood
+from nnops.ndimage._windows import filter_call, filtered
+
+
+def _step(around: Neighbourhood, ndim: int, dilates: bool) -> Callable[[Array], Array]:
+    """One erosion or dilation."""
+    if not np.asarray(around.footprint).any():
+        return lambda x: full(x.shape, not dilates, device=x.device)
+    windows = around.windows(ndim, mirrored=dilates)
+    return lambda x: filtered(x, "maximum" if dilates else "minimum", windows, bool_, around.cval)
 
 
 class _Binary:
@@ -51,34 +60,23 @@ class _Binary:
             around.window(self.x.ndim)  # which checks the structure and the origin
         return around
 
-    def step(self, x: Array, around: Neighbourhood, dilates: bool) -> Array:
-        """It ignores the mask."""
-        assert around.footprint is not None
-        if not around.footprint.any():
-            return full(x.shape, not dilates, device=x.device)
-        return extreme(x, "maximum" if dilates else "minimum", around, bool_, mirrored=dilates)
-
     def repeated(self, x: Array, around: Neighbourhood, iterations: Any, dilates: bool) -> Array:
         """With fewer `iterations` than one, until nothing changes."""
         try:
             count = index(iterations)
         except TypeError:
             raise DTypeError(f"iterations must be an integer, got {iterations!r}") from None
+        step = _step(around, x.ndim, dilates)
         if count < 1 and x.size and (links := _links(around, x.ndim)) is not None:
-            return self._flooded(x, around, links, dilates)
+            # What changes in the end is each connected part of what may change, if one step changes any of it.
+            free, seeds = (~x, step(x)) if dilates else (x, ~step(x))
+            free = free if self.mask is None else free & self.mask
+            return x ^ primitive(components, (links,), as_mask(free), seeds)
         for _ in range(count) if count > 0 else itertools.count():
-            earlier, x = x, self.step(x, around, dilates)
-            if self.mask is not None:
-                x = mapped(_where, self.mask, x, earlier)
+            earlier, x = x, step(x) if self.mask is None else mapped(_where, self.mask, step(x), x)
             if count < 1 and (x == earlier).all():
                 break
         return x
-
-    def _flooded(self, x: Array, around: Neighbourhood, links: bytes, dilates: bool) -> Array:
-        """What changes in the end is each connected part of what may change, if one step changes any of it."""
-        free, moved = ~x if dilates else x, self.step(x, around, dilates)
-        free = free if self.mask is None else free & self.mask
-        return x ^ primitive(components, (links,), as_mask(free), moved if dilates else ~moved)
 
 
 def _where(mask: Expr, new: Expr, old: Expr) -> Expr:
@@ -214,7 +212,10 @@ def binary_hit_or_miss(
     hits = call.around(structure1, origin1)
     others = np.logical_not(np.asarray(hits.footprint)) if structure2 is None else structure2
     misses = call.around(others, origin1 if origin2 is None else origin2, border_value=1)
-    return call.deliver(call.step(call.x, hits, dilates=False) & call.step(~call.x, misses, dilates=False))
+    ndim = call.x.ndim
+    return call.deliver(
+        _step(hits, ndim, dilates=False)(call.x) & _step(misses, ndim, dilates=False)(~call.x)
+    )
 
 
 @operator

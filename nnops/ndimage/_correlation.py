@@ -26,7 +26,7 @@ from nnops._interop.signatures import operator as public
 from nnops._runtime.devices import default_dtype
 from nnops.ndimage._arguments import ArgumentError, Modes, chosen_axes, fill_value, on_host
 from nnops.ndimage._call import ImageCall, Output
-from nnops.ndimage._windows import box, box_around, cast, filter_call, filtered, lines, with_taps
+from nnops.ndimage._windows import box, box_around, cast, contiguous, filter_call, filtered, lines, with_taps
 
 _EPSILON = float(np.finfo(float64).eps)
 
@@ -79,8 +79,10 @@ def _correlated(
             real, imaginary = (_correlated(each, weights, window, is_line, part, c) for each, c in parts)
             return _joined(real, imaginary, dtype)
         is_single = dtype.kind == "f" and np.can_cast(x.dtype, float32) and np.can_cast(dtype, float32)
-        working = weights.astype(float32 if is_single else default_dtype(x.device, float64)).copy()
-        return primitive(filtering, ("correlate", (window,), dtype, fill_value(cval)), x.copy(), working)
+        working = weights.astype(float32 if is_single else default_dtype(x.device, float64))
+        return primitive(
+            filtering, ("correlate", (window,), dtype, fill_value(cval)), contiguous(x), contiguous(working)
+        )
     weights = weights.astype(float64)
     if is_line:
         return summed(x, "correlate", [along(window, weights)], dtype, cval, into)

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from nnops._api.array import Array, wrap
+from nnops._api.array import Array
 from nnops._api.creation import zeros
-from nnops._api.manipulation import broadcast_arrays
+from nnops._api.manipulation import broadcast_arrays, broadcast_to
 from nnops._api.operands import as_array_beside, primitive
 from nnops._api.searching import searchsorted, where
 from nnops._base.array_like import ArrayLike
-from nnops._base.dtypes import bool_, float64, uint8, widened
+from nnops._base.dtypes import bool_, float64, int64, uint8, widened
 from nnops._core import expression
 from nnops._core.expression import Expr, apply, constant
 from nnops._core.regions.problem import TallyOp, tally
 from nnops._interop.call import Call, SameKind
-from nnops._ops.staging import dense
 from nnops.ndimage._arguments import on_host
+from nnops.ndimage._windows import contiguous
 
 Terms = Callable[..., Sequence[Expr]]
 
@@ -69,56 +69,58 @@ def bounds(value: Expr, entry: Expr, flat: Expr, *coordinates: Expr) -> list[Exp
     return [*(-place for place in coordinates), *coordinates]
 
 
-def contiguous(x: Array) -> Array:
-    return wrap(x._device, dense(x._device, x._tensor))
-
-
 class Groups:
     """SciPy's `labels` and `index`, as a table with a row for each integer from `first` on that `labels` may hold.
 
-    `rows` has the row of each entry of `index`. Without a sequence of those, there is one group, and it `is_single`.
+    `rows` has the row of each entry of `index`. Without a sequence of those, there is one group, which `is_single`.
+    Its `labels` are a mask, unless it `is_whole`.
     """
 
     def __init__(self, input: ArrayLike, labels: ArrayLike | None, index: Any) -> None:
         self._call = Call((input,), labels)
-        x, *given = broadcast_arrays(*self._call.arrays)
-        self.x, wanted = contiguous(x), np.array(True) if index is None or not given else on_host(index)
-        self.is_single, self.first, self.count, self.rows = not wanted.ndim, 1, 1, np.zeros(wanted.shape, int)
-        if not given:
-            self.labels, self.first = zeros(x.shape, dtype=bool_, device=x.device), 0
+        self.x, *given = broadcast_arrays(*self._call.arrays) if labels is not None else self._call.arrays
+        wanted = np.array(True) if index is None or not given else on_host(index)
+        self.is_single, self.is_whole = not wanted.ndim, not given
+        self.first, self.count, self.rows = int(not self.is_whole), 1, np.zeros(wanted.shape, int)
+        if self.is_whole or not wanted.size:
+            self.labels = broadcast_to(zeros((), dtype=bool_, device=self.x.device), self.x.shape)
         elif self.is_single:
-            self.labels = contiguous(given[0] > 0 if index is None else given[0] == wanted.item())
-        elif wanted.size:
-            self._tabulate(given[0], wanted)
+            self.labels = given[0] > 0 if index is None else given[0] == wanted.item()
         else:
-            self.labels = zeros(x.shape, dtype=bool_, device=x.device)
+            self._tabulate(given[0], wanted)
 
     def _tabulate(self, labels: Array, wanted: Any) -> None:
         if np.can_cast(labels.dtype, np.int64) and np.can_cast(wanted.dtype, np.int64):
             first, last = int(wanted.min()), int(wanted.max())
             if last - first < 2 * wanted.size + _SPARE_ROWS:
-                self.labels, self.first, self.count = contiguous(labels), first, last - first + 1
+                self.labels, self.first, self.count = labels, first, last - first + 1
                 self.rows = wanted.astype(int) - first
                 return
         distinct, rows = np.unique(wanted, return_inverse=True)
         ordered = as_array_beside(labels, distinct)
         places = searchsorted(ordered, labels).clip(max=len(distinct) - 1)
-        self.labels = contiguous(where(ordered[places] == labels, places, -1))
+        self.labels = where(ordered[places] == labels, places, -1)
         self.first, self.count, self.rows = 0, len(distinct), rows.reshape(wanted.shape)
+
+    def values(self) -> Array:
+        """Those of a single group."""
+        return self.x.reshape(-1) if self.is_whole else self.x[self.labels]
+
+    def members(self) -> tuple[Array, Array]:
+        """The flat indices of the elements that are in any group, and their rows."""
+        labels = self.labels.reshape(-1)
+        (flat,) = ((labels >= self.first) & (labels < self.first + self.count)).nonzero()
+        return flat, (labels[flat].astype(int64) - self.first).astype(np.min_scalar_type(self.count))
 
     def table(self, op: TallyOp, terms: Terms, entries: Array | None = None, x: Array | None = None) -> Array:
         """A column for each term. `entries` has a number for each row, and `x` takes the input's place."""
-        x = self.x if x is None else contiguous(x)
-        entries = zeros(self.count, dtype=bool_, device=x.device) if entries is None else contiguous(entries)
-        return primitive(tally, (op, terms, self.first, self.count), self.labels, x, entries)
+        entries = zeros(self.count, dtype=bool_, device=self.x.device) if entries is None else entries
+        inputs = map(contiguous, (self.labels, self.x if x is None else x, entries))
+        return primitive(tally, (op, terms, self.first, self.count), *inputs)
 
-    def picked(self, table: Array) -> Array:
-        """Its rows in the order of `index`."""
-        if self.is_single:
-            return table[0]
-        is_in_order = np.array_equal(self.rows, np.arange(self.count))
-        return table if is_in_order else table[self.rows]
-
-    def answer(self, table: Array) -> SameKind:
-        result = self._call.answer(self.picked(table)._tensor)
+    def answer(self, found: Array) -> SameKind:
+        """For a single group's number, or for a vector with one for each row."""
+        if not self.is_single and not np.array_equal(self.rows, np.arange(self.count)):
+            found = found[self.rows]
+        result = self._call.answer(found._tensor)
         return result[()] if isinstance(result, np.ndarray) else result

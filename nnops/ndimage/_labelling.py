@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnops._api.array import Array, wrap
+from nnops._api.array import Array
 from nnops._api.joining import stack
 from nnops._api.operands import counting, mapped, primitive
 from nnops._api.searching import where
@@ -19,18 +19,16 @@ from nnops._base.errors import named
 from nnops._base.tensor import HostArray, is_placeholder
 from nnops._core.regions.problem import components, nearest_zero
 from nnops._interop.call import SameKind
-from nnops._ops.staging import dense
 from nnops._runtime.devices import default_dtype
 from nnops.ndimage._arguments import ArgumentError, on_host, per_axis, require_real
 from nnops.ndimage._call import ImageCall, Output, is_array
-from nnops.ndimage._windows import cast, filter_call
+from nnops.ndimage._windows import cast, contiguous, filter_call
 
 
 def as_mask(x: Array) -> Array:
     """Which elements aren't zero, as a contiguous array."""
     require_real(input=x.dtype)
-    mask = x if x.dtype == bool_ else mapped("not_equal", x, 0)
-    return wrap(x._device, dense(x._device, mask._tensor))
+    return contiguous(x if x.dtype == bool_ else mapped("not_equal", x, 0))
 
 
 @named
@@ -104,8 +102,11 @@ def _transform(mask: Array, spacing: Sequence[float], gives_indices: bool) -> Ar
     """If there is no zero, SciPy takes one to lie just before the first element, on the first axis."""
     device, found = mask._device, primitive(nearest_zero, (tuple(spacing), gives_indices), mask)
     if gives_indices:
-        strides = [math.prod(mask.shape[axis + 1 :]) for axis in range(mask.ndim)]
-        found = stack([found // stride % size for stride, size in zip(strides, mask.shape, strict=True)])
+        coordinates = [found]
+        for size in mask.shape[:0:-1]:
+            outer = coordinates[0] // size
+            coordinates[:1] = outer, coordinates[0] - outer * size
+        found = stack(coordinates)
     is_full = mask.all()
     if not is_placeholder(is_full._tensor) and not is_full:
         return found

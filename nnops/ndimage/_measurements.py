@@ -7,9 +7,10 @@ array is.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,16 +22,16 @@ from nnops._api.searching import searchsorted, where
 from nnops._api.sorting import argsort
 from nnops._base.array_like import ArrayLike
 from nnops._base.collector import collector_paused
-from nnops._base.dtypes import DType, bool_, float64, floating, int64
+from nnops._base.dtypes import DType, float64, floating, int64
 from nnops._base.errors import DTypeError, named
+from nnops._base.forking import lazy_import
 from nnops._base.tensor import HostArray
 from nnops._core.indexing.problem import histogram as count_places
-from nnops._core.regions.problem import tally
 from nnops._interop.call import SameKind
 from nnops._runtime.devices import default_dtype
 from nnops.ndimage import _groups as terms
 from nnops.ndimage._arguments import on_host, require_real
-from nnops.ndimage._groups import Groups, contiguous
+from nnops.ndimage._groups import Groups
 
 Index: TypeAlias = ArrayLike | range | None
 Extreme: TypeAlias = Literal["minimum", "maximum"]
@@ -42,6 +43,10 @@ def _parts(x: Array) -> list[Array]:
 
 def _joined(parts: list[Array]) -> Array:
     return parts[0] if len(parts) == 1 else parts[0] + 1j * parts[1]
+
+
+def _in_double(x: Array) -> Array:
+    return x.astype(default_dtype(x.device, np.result_type(x.dtype, float64)))
 
 
 def _means(groups: Groups, x: Array) -> tuple[Array, Array]:
@@ -60,11 +65,11 @@ def sum_labels(input: ArrayLike, labels: ArrayLike | None = None, index: Index =
     array([3., 3.])
     """
     groups = Groups(input, labels, index)
-    x = groups.x
-    if groups.is_single and x.dtype.kind in "biu":  # exactly, however large
-        return groups.answer((x if labels is None else x * groups.labels).sum()[None])
-    total = _joined([groups.table("add", terms.sums, x=part)[:, 0] for part in _parts(x)])
-    return groups.answer(total.astype(x.dtype) if groups.is_single else total)
+    if groups.is_single:
+        return groups.answer(groups.values().sum())
+    return groups.answer(
+        _joined([groups.table("add", terms.sums, x=part)[:, 0] for part in _parts(groups.x)])
+    )
 
 
 @named
@@ -77,10 +82,14 @@ def sum(input: ArrayLike, labels: ArrayLike | None = None, index: Index = None) 
 def mean(input: ArrayLike, labels: ArrayLike | None = None, index: Index = None) -> SameKind:
     """The mean of each region, or NaN for one that is empty."""
     groups = Groups(input, labels, index)
+    if groups.is_single:
+        return groups.answer(_in_double(groups.values().mean()))
     return groups.answer(_joined([_means(groups, part)[0] for part in _parts(groups.x)]))
 
 
 def _variances(groups: Groups) -> Array:
+    if groups.is_single:
+        return _in_double(groups.values().var())
     total: Any = 0
     for part in _parts(groups.x):
         means, counts = _means(groups, part)
@@ -132,25 +141,23 @@ def center_of_mass(input: ArrayLike, labels: ArrayLike | None = None, index: Ind
 
 def _extremes(groups: Groups, op: Extreme) -> Array:
     """An empty region has 0, but it is an error if it is the only one."""
+    if groups.is_single:
+        return groups.values().min() if op == "minimum" else groups.values().max()
     is_present = groups.table("add", terms.ones)[:, 0] > 0
     found = groups.table(op, terms.values)[:, 0].astype(groups.x.dtype)
-    if not groups.is_single:
-        return where(is_present, found, zeros((), dtype=found.dtype, device=found.device))
-    if not is_present[0]:
-        raise ValueError(f"the region has no elements, and so no {op}")
-    if op == "minimum" and found.dtype.kind == "f":  # as in SciPy, only a single region's minimum keeps NaN
-        greatest = groups.table("maximum", terms.values)[:, 0].astype(found.dtype)
-        return where(mapped("isnan", greatest), greatest, found)
-    return found
+    return where(is_present, found, zeros((), dtype=found.dtype, device=found.device))
 
 
-def _positions(groups: Groups, op: Extreme, extremes: Array) -> Any:
+def _positions(groups: Groups, op: Extreme) -> Any:
     """Of equal values it takes the first, but the last for the maxima of a sequence, as SciPy's sorting would."""
-    is_last = op == "maximum" and not groups.is_single
-    found = np.asarray(groups.table("maximum", terms.latest if is_last else terms.earliest, extremes))[
-        groups.rows, 0
-    ]
-    flat = np.where(found == np.iinfo(found.dtype).min, 0, np.abs(found))
+    if groups.is_single:
+        best = groups.values().argmin() if op == "minimum" else groups.values().argmax()
+        flat = np.asarray(best if groups.is_whole else groups.members()[0][best])
+    else:
+        extremes = groups.table(op, terms.values)[:, 0]
+        table = groups.table("maximum", terms.earliest if op == "minimum" else terms.latest, extremes)
+        found = np.asarray(table)[groups.rows, 0]
+        flat = np.where(found == np.iinfo(found.dtype).min, 0, np.abs(found))
     return _tuples(groups, np.stack(np.unravel_index(flat, (1, *groups.x.shape)), -1)[..., 1:])
 
 
@@ -171,15 +178,13 @@ def maximum(input: ArrayLike, labels: ArrayLike | None = None, index: Index = No
 @named
 def minimum_position(input: ArrayLike, labels: ArrayLike | None = None, index: Index = None) -> Any:
     """The coordinates of each region's least value: a tuple, or a list of them."""
-    groups = _real_groups(input, labels, index)
-    return _positions(groups, "minimum", _extremes(groups, "minimum"))
+    return _positions(_real_groups(input, labels, index), "minimum")
 
 
 @named
 def maximum_position(input: ArrayLike, labels: ArrayLike | None = None, index: Index = None) -> Any:
     """The coordinates of each region's greatest value: a tuple, or a list of them."""
-    groups = _real_groups(input, labels, index)
-    return _positions(groups, "maximum", _extremes(groups, "maximum"))
+    return _positions(_real_groups(input, labels, index), "maximum")
 
 
 @named
@@ -188,21 +193,8 @@ def extrema(
 ) -> tuple[Any, Any, Any, Any]:
     """`minimum`, `maximum`, `minimum_position` and `maximum_position`."""
     groups = _real_groups(input, labels, index)
-    least, greatest = _extremes(groups, "minimum"), _extremes(groups, "maximum")
-    positions = _positions(groups, "minimum", least), _positions(groups, "maximum", greatest)
-    return groups.answer(least), groups.answer(greatest), *positions
-
-
-def _members(groups: Groups) -> tuple[Array, Array]:
-    """The flat indices of the elements that are in any region, and their rows."""
-    labels = groups.labels.reshape(-1)
-    rows = (
-        labels
-        if labels.dtype.kind == "i" and labels.itemsize >= 4 and abs(groups.first) < 2**30
-        else labels.astype(int64)
-    )
-    (flat,) = ((rows >= groups.first) & (rows < groups.first + groups.count)).nonzero()
-    return flat, (rows[flat] - groups.first).astype(np.min_scalar_type(groups.count))
+    least, greatest = (groups.answer(_extremes(groups, op)) for op in get_args(Extreme))
+    return least, greatest, _positions(groups, "minimum"), _positions(groups, "maximum")
 
 
 def _counts(places: Array, bins: int) -> Array:
@@ -213,19 +205,18 @@ def _counts(places: Array, bins: int) -> Array:
 def median(input: ArrayLike, labels: ArrayLike | None = None, index: Index = None) -> SameKind:
     """The middle value of each region or the mean of the middle two, or NaN for one that is empty."""
     groups = _real_groups(input, labels, index)
-    flat, rows = _members(groups)
+    if groups.is_single:
+        return groups.answer(lazy_import("nnops._numpy").median(groups.values()))
+    flat, rows = groups.members()
     values, counts = groups.x.reshape(-1)[flat], _counts(rows, groups.count)
     dtype: DType = default_dtype(flat.device, floating(values.dtype))
     if not flat.size:
         return groups.answer(zeros(groups.count, dtype=dtype, device=flat.device) + math.nan)
     order = argsort(values, stable=values.itemsize <= 2)
     ordered, ends = values[order[argsort(rows[order], stable=True)]], counts.cumsum()
-    low, high, last = (
-        ordered[(ends - 1 - back).clip(0)].astype(dtype)
-        for back in (counts // 2, (counts - 1).clip(0) // 2, 0)
-    )
-    is_undefined = (counts == 0) | (mapped("isnan", last) & groups.is_single)
-    return groups.answer(where(is_undefined, math.nan, (low + high) / 2))
+    middles = ends - 1 - counts // 2, ends - (counts + 1) // 2
+    low, high = (ordered[middle.clip(0, flat.size - 1)].astype(dtype) for middle in middles)
+    return groups.answer(where(counts == 0, math.nan, (low + high) / 2))
 
 
 @named
@@ -239,22 +230,25 @@ def histogram(
     groups = _real_groups(input, labels, index)
     if bins < 1 or not min <= max:
         raise ValueError(f"there must be a bin, and min must not exceed max; got {bins} from {min} to {max}")
-    flat, rows = _members(groups)
-    values = groups.x.reshape(-1)[flat].astype(default_dtype(flat.device, float64))
-    places = searchsorted(as_array_beside(values, np.linspace(min, max, bins + 1)[:-1]), values, side="right")
-    places = where(values <= max, places, 0)  # what lies outside goes to one more bin, which is the first
-    table = np.asarray(_counts(rows.astype(int64) * (bins + 1) + places, groups.count * (bins + 1))).reshape(
-        -1, bins + 1
-    )
+    edges = np.linspace(min, max, bins + 1)
+    if groups.is_single:
+        values = groups.values()
+        counted, _ = lazy_import("nnops._numpy").histogram(values, edges)
+        return np.asarray(counted) if values.size or index is None else None
+    flat, rows = groups.members()
+    values = _in_double(groups.x.reshape(-1)[flat])
+    # What lies outside goes to one more bin, which is the first.
+    places = where(values <= max, searchsorted(as_array_beside(values, edges[:-1]), values, side="right"), 0)
+    table = _counts(rows.astype(int64) * (bins + 1) + places, groups.count * (bins + 1))
     results = np.empty(groups.count, object)
-    for row, counts in enumerate(table):
-        results[row] = counts[1:] if counts.any() or index is None else None
+    for row, counts in enumerate(np.asarray(table).reshape(-1, bins + 1)):
+        results[row] = counts[1:] if counts.any() else None
     return results[groups.rows]
 
 
 def _by_row(groups: Groups) -> list[HostArray]:
     """For each row, the flat indices of its elements in order, on the host."""
-    flat, rows = _members(groups)
+    flat, rows = groups.members()
     return np.split(
         np.asarray(flat[argsort(rows, stable=True)]), np.asarray(_counts(rows, groups.count)).cumsum()[:-1]
     )
@@ -296,18 +290,14 @@ def find_objects(input: ArrayLike, max_label: int = 0) -> list[tuple[slice, ...]
     >>> nn.ndimage.find_objects(np.array([1, 1, 0, 3]))
     [(slice(0, 2, None),), None, (slice(3, 4, None),)]
     """
-    labels = contiguous(as_array(input))
+    labels = as_array(input)
     if labels.dtype.kind not in "biu":
         raise DTypeError(f"the labels must be integers, got {labels.dtype}")
     count = int(max_label if max_label >= 1 else labels.max())
     if count < 1:
         return []
-    unused = zeros(count, dtype=bool_, device=labels.device)
-    table = np.asarray(
-        primitive(
-            tally, ("maximum", terms.bounds, 1, count), labels.reshape(labels.shape or 1), labels, unused
-        )
-    )
+    groups = Groups(vector := labels.reshape(labels.shape or 1), vector, np.arange(1, count + 1))
+    table = np.asarray(groups.table("maximum", terms.bounds))
     starts, lasts = np.split(table.T, 2)
     boxes = zip(
         *(map(slice, (-a).tolist(), (b + 1).tolist()) for a, b in zip(starts, lasts, strict=True)),
@@ -325,9 +315,11 @@ def value_indices(arr: ArrayLike, *, ignore_value: int | None = None) -> dict[An
     if x.dtype.kind not in "iu":
         raise ValueError(f"Parameter 'arr' must be an integer array, got {x.dtype}")
     flat = np.arange(x.size) if ignore_value is None else np.flatnonzero(x != ignore_value)
-    flat = flat[np.argsort(x.flat[flat], kind="stable")]
-    distinct, starts = np.unique(x.flat[flat], return_index=True)
-    return {
-        value: np.unravel_index(part, x.shape)
-        for value, part in zip(distinct, np.split(flat, starts[1:]), strict=False)
-    }
+    if not (values := x.ravel()[flat]).size:
+        return {}
+    # NumPy sorts short integers by radix.
+    is_short = x.itemsize > 2 and int(values.max()) - int(values.min()) < 2**16
+    order = np.argsort((values - values.min()).astype(np.uint16) if is_short else values, kind="stable")
+    ordered, places = values[order], np.unravel_index(flat[order], x.shape)
+    edges = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(ordered)]
+    return {ordered[a]: tuple(axis[a:b] for axis in places) for a, b in itertools.pairwise(edges)}

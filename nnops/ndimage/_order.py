@@ -50,6 +50,18 @@ class Neighbourhood(NamedTuple):
     mode: Any
     cval: float
 
+    @property
+    def is_box(self) -> bool:
+        footprint = self.footprint
+        return footprint is None or (self.heights is None and footprint.size > 0 and bool(footprint.all()))
+
+    def windows(self, ndim: int, mirrored: bool) -> list[Window]:
+        """For an extreme, which takes a box one axis at a time."""
+        if not self.is_box:
+            return [self.window(ndim, mirrored)]
+        size = self.size if self.footprint is None else self.footprint.shape
+        return lines(ndim, self.axes, size, self.origin, self.mode, mirrored)
+
     def window(self, ndim: int, mirrored: bool = False) -> Window:
         if self.footprint is None:
             sizes = tuple(map(index, per_axis("size", self.size, len(self.axes))))
@@ -111,15 +123,12 @@ def extreme(
     into: Array | None = None,
     mirrored: bool = False,
 ) -> Array:
-    footprint = around.footprint
-    if footprint is None or (around.heights is None and footprint.size and footprint.all()):
-        size = around.size if footprint is None else footprint.shape
-        windows = lines(x.ndim, around.axes, size, around.origin, around.mode, mirrored)
+    windows = around.windows(x.ndim, mirrored)
+    if around.is_box:
         return filtered(x, op, windows, dtype, around.cval, into)
-    window, cval = around.window(x.ndim, mirrored), _stored(around.cval, x)
-    if window.weights and x.dtype.kind != "f":
-        return cast(_with_heights(x, op, window, cval), dtype, into)
-    return filtered(x, op, [window], dtype, cval, into)
+    if around.heights is not None and x.dtype.kind != "f":
+        return cast(_with_heights(x, op, windows[0], _stored(around.cval, x)), dtype, into)
+    return filtered(x, op, windows, dtype, _stored(around.cval, x), into)
 
 
 def _extreme_filter(op: Extreme, call: ImageCall, around: Neighbourhood) -> SameKind:

@@ -84,6 +84,10 @@ def with_taps(window: Window, footprint: HostArray, weights: HostArray | None = 
     return window._replace(taps=taps.tobytes(), weights=factors)
 
 
+def contiguous(x: Array) -> Array:
+    return wrap(x._device, dense(x._device, x._tensor))
+
+
 def cast(x: Array, dtype: DType, into: Array | None = None) -> Array:
     """A new array, unless it goes `into` one."""
     target = None if into is None else into._tensor

@@ -106,7 +106,7 @@ def test_empty_arrays_and_scalars(device):
         (lambda x, y: nd.label(x, np.triu(np.ones((3, 3))), y), ValueError, "symmetric"),
         (lambda x, y: nd.label(np.arange(600) % 2, output=np.uint8), RuntimeError, "can't hold 300 labels"),
         (lambda x, y: nd.distance_transform_edt(x, distances=y), RuntimeError, "must be float64"),
-        (lambda x, y: nd.minimum(x, x > 9, 1), ValueError, "no elements"),
+        (lambda x, y: nd.minimum(x, x > 9, 1), ValueError, "minimum: "),
         (lambda x, y: nd.watershed_ift, AttributeError, "watershed_ift"),
     ],
 )

@@ -67,10 +67,11 @@ def test_uniform(device, dtype):
 @pytest.mark.parametrize("mode", ["reflect", "wrap", "constant"])
 def test_images_of_many_tiles(device, mode):
     rng = np.random.default_rng(0)
-    for shape in [(300, 701), (100_003,), (41, 53, 67), (170, 201, 3)]:
+    for shape in [(300, 701), (100_003,), (41, 53, 67), (170, 201, 3), (60, 333), (900, 5)]:
         x, sigma = image(rng, shape, "uint8"), [2, 3, 0][: len(shape)]
         assert_like_scipy("gaussian_filter", device, x, sigma, mode=mode)
-        assert_like_scipy("uniform_filter", device, x, 18, mode=mode, cval=7)
+        assert_like_scipy("uniform_filter", device, x, rng.choice([18, 57]), mode=mode, cval=7)
+        assert_like_scipy("maximum_filter", device, x, [41, 26, 2][: len(shape)], mode=mode, cval=254)
 
 
 def test_a_huge_value_or_nan_spoils_only_the_means_that_hold_it(device):

@@ -45,6 +45,7 @@ class Axis(NamedTuple):
     """It counts elements. Neighbouring taps are `step` of them apart, as it may have taken in an axis of channels."""
 
     size: int
+    stride: int
     before: int = 0
     after: int = 0
     mode: BoundaryMode = "nearest"
@@ -66,17 +67,20 @@ def merged_axes(shape: Shape, windows: Sequence[Window], at_least: int) -> tuple
 
     With them comes the matrix that turns the coordinates of `Window.places` into coordinates along them.
     """
-    axes: list[Axis] = []
+    axes, stride = list[Axis](), 1
     projection = np.zeros((len(shape), max(len(shape), at_least)), np.int64)
     for index, size in reversed(list(enumerate(shape))):
         window = next((window for window in windows if window.shape[index] > 1), None)
-        if window is None:
-            axes.append(Axis(size * axes.pop().size if axes and not axes[-1].halo else size))
-            continue
-        is_after_channels = len(axes) == 1 and not axes[0].halo and axes[0].size < _MAX_CHANNELS
-        step = axes.pop().size if is_after_channels else 1
-        before, after = window.before[index], window.shape[index] - 1 - window.before[index]
-        projection[index, len(axes)] = step
-        axes.append(Axis(size * step, before * step, after * step, window.mode, step))
-    axes += [Axis(1)] * (at_least - len(axes))
+        if window is None and axes and not axes[-1].halo:
+            axes[-1] = axes[-1]._replace(size=axes[-1].size * size)
+        elif window is None:
+            axes.append(Axis(size, stride))
+        else:
+            is_after_channels = len(axes) == 1 and not axes[0].halo and axes[0].size < _MAX_CHANNELS
+            step = axes.pop().size if is_after_channels else 1
+            before, after = window.before[index], window.shape[index] - 1 - window.before[index]
+            projection[index, len(axes)] = step
+            axes.append(Axis(size * step, stride // step, before * step, after * step, window.mode, step))
+        stride *= size
+    axes += [Axis(1, stride)] * (at_least - len(axes))
     return axes, projection[:, : len(axes)]

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import operator
 
 import numpy as np
 
@@ -25,15 +24,14 @@ class Footprint:
         require_indexable(
             **{"x, with the window's margins,": (max(a.size + a.halo for a in self.axes) + run,)}
         )
-        self.strides = list(itertools.accumulate([a.size for a in self.axes[:-1]], operator.mul, initial=1))
         counts = [ceil_div(axis.size, run if index == 1 else 1) for index, axis in enumerate(self.axes)]
         taps = 2 * window.count - 1 if window.pairing else window.count
         starts = itertools.accumulate(
             [axis.halo for axis in self.axes[:-1]], initial=taps * (1 + len(self.axes))
         )
         self.fields = [
-            Field("Axis", (axis.size, axis.before, axis.after, stride, start, *divisor(count).words))
-            for axis, stride, start, count in zip(self.axes, self.strides, starts, counts, strict=True)
+            Field("Axis", (axis.size, axis.before, axis.after, axis.stride, start, *divisor(count).words))
+            for axis, start, count in zip(self.axes, starts, counts, strict=True)
         ]
         self.items = math.prod(counts)
 
@@ -57,5 +55,5 @@ class Footprint:
         distances = (self._window.places() - np.array(self._window.before, int)) @ self._projection
         if self._window.pairing:
             distances = np.hstack([distances, 2 * distances[0] - distances]).reshape(-1, len(self.axes))[1:]
-        rows = np.column_stack([distances @ self.strides, distances])
+        rows = np.column_stack([distances @ [axis.stride for axis in self.axes], distances])
         return np.concatenate([rows.ravel(), *(axis.margins() for axis in self.axes)]).astype(np.int32)

@@ -48,7 +48,7 @@ class _Pass:
         self._context, self._problem = context, problem
         self._footprint = footprint = Footprint(result.shape, window, _RUN if result.ndim > 1 else 1)
         index = max(range(len(footprint.axes)), key=lambda index: footprint.axes[index].halo)
-        axis, inner = footprint.axes[index], footprint.strides[index]
+        axis, inner = footprint.axes[index], footprint.axes[index].stride
         is_line = not (window.taps or problem.is_weighted) and max(window.shape, default=1) == window.count
         is_long = is_line and window.count >= (_LONG_BOX if index or context.is_cpu else _LONG_BOX_IN_ROW)
         lines, blocks = (

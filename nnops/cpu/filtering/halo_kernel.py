@@ -8,7 +8,18 @@ from typing import Any
 from nnops._base.arguments import MAX_RANK
 from nnops._base.dtypes import DType, int64
 from nnops.cpu.codegen.functions import convert, maximum, minimum
-from nnops.cpu.codegen.vectors import Pointer, Value, Variable, constant, loop, select, stack, target, when
+from nnops.cpu.codegen.vectors import (
+    Number,
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    loop,
+    select,
+    stack,
+    target,
+    when,
+)
 from nnops.cpu.codegen.walk import copy_row
 from nnops.cpu.filtering.records import AXIS
 from nnops.cpu.runtime.memory import CACHE_LINE
@@ -21,9 +32,9 @@ def record(table: Pointer, layout: DType, index: Value | int) -> Any:
     return SimpleNamespace(**{name: row.view(layout[name])[i] for i, name in enumerate(names)})
 
 
-def copy_run(to: Pointer, source: Pointer, length: Value) -> None:
-    lanes = target().lanes(max(to.dtype, source.dtype, key=lambda dtype: dtype.itemsize))
-    copy_row(to, constant(1), source, constant(1), constant(0), length, lanes)
+def copy_run(to: Pointer, source: Pointer, length: Value, to_step: Number = 1, step: Number = 1) -> None:
+    lanes, zero = target().lanes(max(to.dtype, source.dtype, key=lambda dtype: dtype.itemsize)), constant(0)
+    copy_row(to, zero + to_step, source, zero + step, zero, length, lanes)
 
 
 class Tile:
@@ -80,22 +91,24 @@ class Tile:
             with loop(select(in_array < 0, 0, high & -lanes), self._rows.pitch, lanes) as index:
                 (to + index).store(cval.broadcast(lanes))
             with when(in_array >= 0):
-                copy_run(to + low, row + (left + low), high - low)
+                copy_run(to + low, row + (left + low) * columns.stride, high - low, step=columns.stride)
                 for start, stop in ((constant(0), low), (high, columns.padded)):
                     with loop(start, stop) as index:
                         source = self._source(columns, left + index)
                         (to + index).store(
-                            select(source < 0, cval, convert(row[maximum(source, 0)], tile.dtype))
+                            select(
+                                source < 0,
+                                cval,
+                                convert(row[maximum(source, 0) * columns.stride], tile.dtype),
+                            )
                         )
 
-    @contextlib.contextmanager
-    def output_rows(self, y: Pointer) -> Iterator[tuple[Value, Pointer]]:
-        """A loop that gives where a row's first window starts in the tile, and where its results go."""
-        left = self._corner[0]
-        with self._each_row(with_halo=False) as (in_tile, in_array):
-            to = y + (in_array + left)
-            with loop(0, self.width, CACHE_LINE // y.dtype.itemsize) as column:
-                (to + (self._rows.stride + column)).prefetch(
-                    2
-                )  # the hardware doesn't foresee a tile's next row
-            yield in_tile, to
+    def output_rows(self) -> contextlib.AbstractContextManager[tuple[Value, Value]]:
+        """A loop that gives where a row's first window starts in the tile, and a row of the array for `store`."""
+        return self._each_row(with_halo=False)
+
+    def store(self, y: Pointer, row: Value, results: Pointer) -> None:
+        to = y + (row + self._corner[0] * self._columns.stride)
+        copy_run(to, results, self.width, to_step=self._columns.stride)
+        with loop(0, self.width, CACHE_LINE // y.dtype.itemsize) as column:
+            (to + (self._rows.stride + column)).prefetch(2)  # the hardware doesn't foresee a tile's next row

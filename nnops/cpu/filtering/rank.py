@@ -10,11 +10,10 @@ from nnops._base.operand import round_up
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.filtering.problem import RankFilter, c_cast
-from nnops._core.filtering.window import merged_axes
 from nnops.cpu.filtering.network import Wire, selection_network
 from nnops.cpu.filtering.records import BYTE_VALUES, NOWHERE, VECTORS
 from nnops.cpu.filtering.stages import chords
-from nnops.cpu.filtering.tiling import TILE_BYTES, Tiling
+from nnops.cpu.filtering.tiling import TILE_BYTES, Tiling, tile_axes
 from nnops.cpu.runtime.memory import CACHE_LINE
 from nnops.cpu.runtime.pool import Kernel
 from nnops.cpu.runtime.target import host
@@ -29,7 +28,7 @@ _COMPARATOR, _CHORD, _SEARCH, _SORT_PER_BYTE = 3, 5, 25, 20
 
 def _geometry(problem: RankFilter) -> tuple[HostArray, HostArray, int]:
     """Each tap's column and the number of its row among the window's, and the distance from one column to the next."""
-    axes, projection = merged_axes(problem.result.shape, [problem.window], at_least=2)
+    axes, projection = tile_axes(problem.result.shape, [problem.window])
     places = problem.window.places() @ projection
     rows = np.ravel_multi_index(places.T[:0:-1], [axis.halo + 1 for axis in axes[:0:-1]])
     return places[:, 0], np.unique(rows, return_inverse=True)[1], axes[0].step

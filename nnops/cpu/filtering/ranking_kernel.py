@@ -143,7 +143,7 @@ def _slide(
         count_window(last.value, -1)
 
 
-def _run_histogram(p: Any, keys: Pointer, chords: Pointer, tile: Tile, y: Pointer) -> None:
+def _run_histogram(p: Any, keys: Pointer, chords: Pointer, tile: Tile) -> None:
     """Replace the keys at the rows' starts by the results. A byte is its own bin, and a wider key's is its ordinal."""
     counts = (keys + p.spare).view(int32)
     is_bytes = keys.dtype.itemsize == 1
@@ -160,7 +160,7 @@ def _run_histogram(p: Any, keys: Pointer, chords: Pointer, tile: Tile, y: Pointe
     def found(column: Value, which: Value) -> None:
         (line + column).store(convert(which, keys.dtype) if is_bytes else keys[convert(order[which], int64)])
 
-    with tile.output_rows(y) as (start, _):
+    with tile.output_rows() as (start, _):
         _slide(p, bins + start, counts, chords, tile.width, found)
         copy_run(keys + start, line, tile.width)  # no later row's window reaches back to this one
 
@@ -175,11 +175,11 @@ def rank(x_dtype: DType, dtype: DType) -> Callable[..., None]:
         _recode(keys, values, p.elements, _to_key)
         with either(p.chords > 0) as (large, small):
             with large:
-                _run_histogram(p, keys, program, tile, y)
+                _run_histogram(p, keys, program, tile)
             with small:
                 _run_network(p, keys, program)
-        with tile.output_rows(y) as (start, to):
+        with tile.output_rows() as (start, row):
             _recode(values + start, keys + start, tile.width, _from_key)
-            copy_run(to, values + start, tile.width)
+            tile.store(y, row, values + start)
 
     return kernel

@@ -11,8 +11,9 @@ AXIS = np.dtype(
 )
 
 # `length` totals of the taps from `first` to `end`, stored at `to`. Only a window's last stage has a `divisor`.
+# If it has a `run`, it instead combines so many taps that are `step` apart, by running totals.
 STAGE = np.dtype(
-    [(name, np.int64) for name in ("to", "length", "first", "end")]
+    [(name, np.int64) for name in ("to", "length", "first", "end", "run", "step")]
     + [(name, np.float64) for name in ("pairing", "divisor", "tolerance")]
 )
 

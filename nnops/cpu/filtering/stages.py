@@ -1,8 +1,9 @@
 """Turns windows into the stages of `stencil_kernel.py`.
 
-A long run of taps is combined from shorter runs, which neighbouring outputs share: a stage combines four runs of one
-element, the next four runs of four, and so on. Nothing is ever subtracted, so a huge value or a NaN spoils only the
-sums that hold it. A footprint is cut into chords along the rows, and those are covered by such runs.
+Across rows, a long run of taps takes running totals, whose cost doesn't depend on its length. Along a row, where
+vectors can't do that, it is combined from shorter runs that neighbouring outputs share: a stage combines four runs of
+one element, the next four runs of four, and so on. Nothing is ever subtracted, so a huge value or a NaN spoils only
+the sums that hold it. A footprint is cut into chords along the rows, and those are covered by such runs.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from nnops._core.filtering.window import Window
 
 _RADIX = 4
 _DIRECT = 7  # taps: so few are quicker in one stage than in two
+_LONG_RUN = 24  # taps: more are quicker by running totals
 
 Tap = tuple[int, int]  # a buffer, each of which is as large as the tile, and an offset in it
 
@@ -30,6 +32,8 @@ class Stage:
     pairing: int = 0
     divisor: int = 0
     tolerance: float = 0
+    run: int = 0
+    step: int = 0
 
 
 def chords(offsets: HostArray, step: int) -> list[tuple[int, int]]:
@@ -70,23 +74,24 @@ def _extreme(runs: Sequence[tuple[int, int]], step: int) -> list[Stage]:
     return [*stages, Stage(0, taps)]
 
 
-def _window_stages(op: str, window: Window, steps: HostArray) -> list[Stage]:
+def _window_stages(op: str, window: Window, steps: HostArray, lanes: int) -> list[Stage]:
     if op == "correlate" or window.weights:
         taps = [(0, offset) for offset in (window.places() @ steps).tolist()]
         return [Stage(0, taps, window.factors(), window.pairing)]
-    step = next(
-        (int(step) for step, side in zip(steps[::-1], window.shape[::-1], strict=True) if side > 1), 1
-    )
+    spanned = [int(step) for step, side in zip(steps, window.shape, strict=True) if side > 1]
+    step = min(spanned, default=1)
+    if len(spanned) == 1 and not window.taps and window.count > _LONG_RUN and step >= lanes:
+        return [Stage(1, [(0, (window.count - 1) * step)], run=window.count, step=step), Stage(0, [(1, 0)])]
     if op == "mean":
         return _sum(window.count, step)
     return _extreme(chords(window.places() @ steps, step), step)
 
 
-def stages_of(problem: Filter, steps: HostArray) -> list[Stage]:
-    """`steps` are the distances in a tile from one element to the next, along each axis."""
+def stages_of(problem: Filter, steps: HostArray, lanes: int) -> list[Stage]:
+    """`steps` are the distances between neighbours in a tile, along each axis. A stage takes `lanes` at a time."""
     stages: list[Stage] = []
     for index, window in enumerate(problem.windows):
-        stages += _window_stages(problem.op, window, steps)
+        stages += _window_stages(problem.op, window, steps, lanes)
         stages[-1].divisor = window.count
         stages[-1].tolerance = problem.tolerances[index] if problem.tolerances else 0
     return stages

@@ -39,9 +39,9 @@ class _Pass:
 
     def __init__(self, problem: Filter) -> None:
         self._problem, self._tiling = problem, (tiling := _tiling(problem))
-        self._stages = stages = stages_of(problem, tiling.steps)
         itemsize = problem.dtype.itemsize
         slack = VECTORS * CACHE_LINE // itemsize
+        self._stages = stages = stages_of(problem, tiling.steps, slack)
         self._buffer = tiling.elements + slack
         self._line = self._buffer * (1 + max(stage.to for stage in stages))  # where the last stage writes
         constants = dict(
@@ -73,7 +73,9 @@ class _Pass:
                 if stage is self._stages[-1]
                 else (stage.to * self._buffer, length)
             )
-            rows.append((*place, first, end, stage.pairing, stage.divisor, stage.tolerance))
+            rows.append(
+                (*place, first, end, stage.run, stage.step, stage.pairing, stage.divisor, stage.tolerance)
+            )
             first = end
         offsets = [buffer * self._buffer + offset for stage in self._stages for buffer, offset in stage.taps]
         weights, dtype = np.concatenate([stage.weights for stage in self._stages]), self._problem.dtype

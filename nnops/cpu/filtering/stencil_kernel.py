@@ -8,11 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from nnops._base.dtypes import DType, float32, float64, int32, int64
-from nnops.cpu.codegen.functions import OPERATIONS, convert
+from nnops.cpu.codegen.functions import OPERATIONS, convert, minimum
+from nnops.cpu.codegen.lanes import Combine
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
     Variable,
+    either,
     emitted_kernel,
     loop,
     pointers,
@@ -21,8 +23,66 @@ from nnops.cpu.codegen.vectors import (
     when,
 )
 from nnops.cpu.codegen.walk import scratch_of
-from nnops.cpu.filtering.halo_kernel import Tile, copy_run, record
+from nnops.cpu.filtering.halo_kernel import Tile, record
 from nnops.cpu.filtering.records import STAGE, VECTORS
+
+
+def _lanes(dtype: DType) -> int:
+    return VECTORS * target().lanes(dtype)
+
+
+def _correlated(stage: Any, at: Pointer, offsets: Pointer, weights: Pointer) -> Value:
+    """In the dtype of the weights."""
+
+    def value(offset: Value) -> Value:
+        return convert((at + offset).load(_lanes(at.dtype)), weights.dtype)
+
+    def add(term: Value, tap: Value) -> None:
+        if weights.dtype == float32:
+            total.value = term.times_plus(weights[tap], total.value)
+        else:  # SciPy rounds each product
+            total.value += term * weights[tap]
+
+    centre, is_paired = offsets[stage.first], stage.pairing.compare("!=", 0)
+    total, sign = Variable(value(centre) * weights[stage.first]), convert(stage.pairing, weights.dtype)
+    with loop(select(is_paired, stage.first + 1, stage.end), stage.end) as tap:
+        add(value(centre * 2 - offsets[tap]).times_plus(sign, value(offsets[tap])), tap)
+    with loop(select(is_paired, stage.end, stage.first + 1), stage.end) as tap:
+        add(value(offsets[tap]), tap)
+    return total.value
+
+
+def _joined(stage: Any, at: Pointer, offsets: Pointer, heights: Pointer | None, join: Combine) -> Value:
+    def term(tap: Value) -> Value:
+        value = (at + offsets[tap]).load(_lanes(at.dtype))
+        return value if heights is None else value + heights[tap]
+
+    total = Variable(term(stage.first))
+    with loop(stage.first + 1, stage.end) as tap:
+        total.value = join(total.value, term(tap))
+    return total.value
+
+
+def _run_down(stage: Any, source: Pointer, join: Combine) -> None:
+    """Van Herk's algorithm. Each window is the end of one block of `run` rows and the start of the next."""
+    lanes, to, step, span = _lanes(source.dtype), source + stage.to, stage.step, stage.run * stage.step
+    with (
+        loop(0, stage.length, span) as block,
+        loop(block, minimum(block + step, stage.length), lanes) as column,
+    ):
+        # The last vector of a row ends with it, as the next row's results may already be there.
+        first = minimum(column, block + step - lanes)
+        last = first + span - step
+        (to + last).store((ends := Variable((source + last).load(lanes))).value)
+        with loop(step, span, step) as back:
+            ends.value = join(ends.value, (source + (last - back)).load(lanes))
+            (to + (last - back)).store(ends.value)
+        with when(first + step < stage.length):
+            starts = Variable((source + (first + span)).load(lanes))
+            with loop(first + step, minimum(first + span, stage.length), step) as index:
+                (to + index).store(join((to + index).load(lanes), starts.value))
+                with when(index + step < stage.length):
+                    starts.value = join(starts.value, (source + (index + span)).load(lanes))
 
 
 def stencil(
@@ -35,39 +95,7 @@ def stencil(
     checks: bool,
 ) -> Callable[..., None]:
     """With `checks`, a float32 total that is within its stage's tolerance of a whole number is redone in float64."""
-    lanes = VECTORS * target().lanes(dtype)
-    join = OPERATIONS["add" if op == "mean" else op] if op != "correlate" else None
-
-    def total_of(stage: Any, at: Pointer, offsets: Pointer, weights: Pointer) -> Value:
-        def value(offset: Value) -> Value:
-            return convert((at + offset).load(lanes), weights.dtype)
-
-        if join is not None:
-
-            def term(tap: Value) -> Value:
-                return value(offsets[tap]) + weights[tap] if is_weighted else value(offsets[tap])
-
-            total = Variable(term(stage.first))
-            with loop(stage.first + 1, stage.end) as tap:
-                total.value = join(total.value, term(tap))
-            if op == "mean":
-                with when(stage.divisor > 0):
-                    total.value /= convert(stage.divisor, dtype)
-            return total.value
-
-        def add(term: Value, tap: Value) -> None:
-            is_fused = weights.dtype == float32  # SciPy rounds each product
-            total.value = (
-                term.times_plus(weights[tap], total.value) if is_fused else term * weights[tap] + total.value
-            )
-
-        centre, is_paired = offsets[stage.first], stage.pairing.compare("!=", 0)
-        total, sign = Variable(value(centre) * weights[stage.first]), convert(stage.pairing, weights.dtype)
-        with loop(select(is_paired, stage.first + 1, stage.end), stage.end) as tap:
-            add(value(centre * 2 - offsets[tap]).times_plus(sign, value(offsets[tap])), tap)
-        with loop(select(is_paired, stage.end, stage.first + 1), stage.end) as tap:
-            add(value(offsets[tap]), tap)
-        return total.value
+    join = OPERATIONS[op if op in ("minimum", "maximum") else "add"]
 
     @emitted_kernel
     def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
@@ -76,27 +104,42 @@ def stencil(
         )
         memory, tile = scratch_of(p, buffers, 9, worker, dtype), Tile(p, axes, margins, task)
 
+        def total_of(stage: Any, at: Pointer) -> Value:
+            if op != "correlate":
+                return _joined(stage, at, offsets, weights if is_weighted else None, join)
+            total, tolerance = (
+                Variable(_correlated(stage, at, offsets, weights)),
+                convert(stage.tolerance, float32),
+            )
+            if checks:
+                with when(tolerance > 0):
+                    low, high = (convert(total.value + error, int32) for error in (-tolerance, tolerance))
+                    with when(low.compare("!=", high).any()):
+                        total.value = convert(
+                            convert(_correlated(stage, at, offsets, precise_weights), int32), dtype
+                        )
+            return total.value
+
         def sweep(stage: Any, start: Pointer) -> None:
-            tolerance = convert(stage.tolerance, float32)
-            with loop(0, stage.length, lanes) as index:
-                total = Variable(total_of(stage, start + index, offsets, weights))
-                if checks:
-                    with when(tolerance > 0):
-                        low, high = (convert(total.value + error, int32) for error in (-tolerance, tolerance))
-                        with when(low.compare("!=", high).any()):
-                            precise = total_of(stage, start + index, offsets, precise_weights)
-                            total.value = convert(convert(precise, int32), dtype)
-                if rounded_dtype != dtype:
-                    with when(stage.divisor > 0):
-                        total.value = convert(convert(total.value, rounded_dtype), dtype)
+            with loop(0, stage.length, _lanes(dtype)) as index:
+                total = Variable(total_of(stage, start + index))
+                with when(stage.divisor > 0):
+                    finished = total.value / convert(stage.divisor, dtype) if op == "mean" else total.value
+                    total.value = convert(convert(finished, rounded_dtype), dtype)
                 (memory + (stage.to + index)).store(total.value)
 
         tile.load(memory, x, cval[0])
         with loop(0, p.stages - 1) as number:
-            sweep(record(stages, STAGE, number), memory)
+            stage = record(stages, STAGE, number)
+            with either(stage.run > 0) as (running, plain):
+                with running:
+                    if not is_weighted:
+                        _run_down(stage, memory, join)
+                with plain:
+                    sweep(stage, memory)
         last = record(stages, STAGE, p.stages - 1)
-        with tile.output_rows(y) as (start, to):
+        with tile.output_rows() as (start, row):
             sweep(last, memory + start)
-            copy_run(to, memory + last.to, tile.width)
+            tile.store(y, row, memory + last.to)
 
     return kernel

@@ -9,14 +9,25 @@ import numpy as np
 
 from nnops._base.operand import Shape, ceil_div, round_up
 from nnops._base.tensor import HostArray
-from nnops._core.filtering.window import Window, merged_axes
+from nnops._core.filtering.window import Axis, Window, merged_axes
 from nnops.cpu.filtering.records import AXIS
 from nnops.cpu.runtime.memory import CACHE_LINE
 from nnops.cpu.runtime.tasks import threads_for
 
 TILE_BYTES = 256 * 1024  # well inside any second-level cache
+_FLAT_TILE_BYTES = 20 * 1024  # twice fits the first-level cache
 _ROW_BYTES = 192  # starting on a row of a tile takes as long as copying so many
 _TASKS_PER_THREAD = 4
+_SHORT_ROW = 12  # elements
+
+
+def tile_axes(shape: Shape, windows: Sequence[Window]) -> tuple[list[Axis], HostArray]:
+    """`merged_axes`. If the rows are too short for vectors, those of a tile run along the next axis instead."""
+    axes, projection = merged_axes(shape, windows, at_least=2)
+    order = list(range(len(axes)))
+    if axes[0].size <= _SHORT_ROW and axes[0].size * 4 <= axes[1].size:
+        order[:2] = 1, 0
+    return [axes[index] for index in order], projection[:, order]
 
 
 class Tiling:
@@ -28,10 +39,12 @@ class Tiling:
     def __init__(
         self, shape: Shape, windows: Sequence[Window], itemsize: int, elements: int, cost: int
     ) -> None:
-        self.axes, self._projection = merged_axes(shape, windows, at_least=2)
+        self.axes, self._projection = tile_axes(shape, windows)
         self._line = CACHE_LINE // itemsize
         self._waste = [axis.halo for axis in self.axes]
         self._waste[0] += _ROW_BYTES // itemsize
+        if not any(axis.halo for axis in self.axes[1:]):  # rows share nothing, so a tile needs no height
+            elements = min(elements, _FLAT_TILE_BYTES // itemsize)
         self.tile = [axis.size for axis in self.axes]
         threads = threads_for(cost)
         wanted = 1 if threads == 1 else threads * _TASKS_PER_THREAD
@@ -74,8 +87,7 @@ class Tiling:
 
     def tables(self) -> list[HostArray]:
         """The axes, and their margins."""
-        sizes, befores, *_ = zip(*self.axes, strict=True)
-        strides = itertools.accumulate(sizes[:-1], operator.mul, initial=1)
+        sizes, strides, befores, *_ = zip(*self.axes, strict=True)
         starts = itertools.accumulate([axis.halo for axis in self.axes[:-1]], initial=0)
         columns = sizes, befores, self.counts, self.tile, self.padded, strides, self.pitches, starts
         rows = np.array(list(zip(*columns, strict=True)), AXIS)
