@@ -16,12 +16,14 @@ from nnops._core.map.problem import elementwise
 from nnops._core.resample.pooling import Sliding, largest
 from nnops._core.resample.problem import UNIT, Resample, summing
 
-_MIN_OVERLAP = 16  # windows along an axis that hold each element
+# Of the windows along an axis that hold each element. With channels to fill its vectors, plain pooling lasts longer.
+_MIN_OVERLAP, _MANY_CHANNELS = 16, 4
 
 
 def _refusal(problem: Resample) -> str | None:
     spans, dtype = [span for span in problem.spans if span != UNIT], problem.x_dtype
-    if not any(isinstance(span, Sliding) and span.window >= _MIN_OVERLAP * span.stride for span in spans):
+    overlap = _MIN_OVERLAP * (2 if problem.channels >= _MANY_CHANNELS else 1)
+    if not any(isinstance(span, Sliding) and span.window >= overlap * span.stride for span in spans):
         return "its windows overlap too little"
     if not all(isinstance(s, Sliding) and s.dilation == 1 and (s.out - 1) * s.stride < s.size for s in spans):
         return "its windows are not those of a filter"
