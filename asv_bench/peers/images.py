@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from scipy import ndimage
@@ -114,8 +115,17 @@ def named(shape):
     return "x".join(map(str, shape))
 
 
+def best_of(count, call):
+    """Seconds for a single call, and its result."""
+    times = []
+    for _ in range(count):
+        start, result = time.perf_counter(), call()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
 def on_cpu():
-    yield "Each cell has the peer's time over ours, and our time in µs. OpenCV's calls round and pad in their own ways."
+    yield "Each cell has the peer's time over ours, and our time in µs. OpenCV rounds and pads in its own ways."
     columns = {}
     for shape in (*CPU_SHAPES, LARGE):
         data = scene(shape)
@@ -123,36 +133,21 @@ def on_cpu():
             contenders = dict(
                 nnops=bound(call, nn.ndimage, dtype, *data), OpenCV=in_opencv(call, dtype, *data)
             )
-            times = (
-                race({name: f for name, f in contenders.items() if f}, rounds=3, seconds=0.01)
-                if shape != LARGE
-                else once_each(contenders)
-            )
-            if shape != LARGE:
-                start, expected = time.perf_counter(), bound(call, ndimage, dtype, *data)()
-                times["SciPy"] = time.perf_counter() - start
+            contenders = {name: function for name, function in contenders.items() if function}
+            if shape == LARGE:  # SciPy would take minutes
+                times = {name: best_of(3, function)[0] for name, function in contenders.items()}
+            else:
+                times, theirs = race(contenders, rounds=3, seconds=0.01), bound(call, ndimage, dtype, *data)
+                seconds, expected = best_of(1, theirs)
+                times["SciPy"] = best_of(3, theirs)[0] if seconds < 0.1 else seconds
                 verify(call, contenders["nnops"](), expected)
-                if times["SciPy"] < 0.05:
-                    times |= once_each(dict(SciPy=bound(call, ndimage, dtype, *data)))
             for peer in ["SciPy"] * (shape != LARGE) + ["OpenCV"] * (len(shape) == 2):
                 cell = (times[peer] / times["nnops"], times["nnops"]) if peer in times else None
                 columns.setdefault(f"{peer}, {named(shape)}", []).append(cell)
     yield summary("`nn.ndimage`", CASES, columns)
 
 
-def once_each(contenders):
-    """The best of three single calls, for those that take long."""
-    times = {}
-    for name, call in contenders.items():
-        for _ in range(3 * bool(call)):
-            start = time.perf_counter()
-            call()
-            times[name] = min(time.perf_counter() - start, times.get(name, np.inf))
-    return times
-
-
-def on_gpu_case(call, dtype, ours, theirs):
-    """CuPy's time over ours, and ours. None if CuPy lacks the function."""
+def on_gpu():
     import cupy
     import cupyx.scipy.ndimage
 
@@ -160,30 +155,22 @@ def on_gpu_case(call, dtype, ours, theirs):
         cupy.cuda.Device().synchronize()
         nn.synchronize()
 
-    if not hasattr(cupyx.scipy.ndimage, call.partition("(")[0]):
-        return None
-    contenders = dict(
-        nnops=bound(call, nn.ndimage, dtype, *ours), CuPy=bound(call, cupyx.scipy.ndimage, dtype, *theirs)
-    )
-    times = race(contenders, wait, rounds=3, seconds=0.005, pause=False)
-    return times["CuPy"] / times["nnops"], times["nnops"]
-
-
-def on_devices(arrays, small):
-    """CuPy needs its footprints and weights on the GPU too."""
-    import cupy
-
-    ours = {name: nn.asarray(array, device="cl") for name, array in arrays.items()}, small
-    return ours, [{name: cupy.asarray(array) for name, array in group.items()} for group in (arrays, small)]
-
-
-def on_gpu():
     yield "Each cell has the time of `cupyx.scipy.ndimage` over ours, and our time in µs."
     columns = {}
     for shape in GPU_SHAPES:
-        ours, theirs = on_devices(*(data := scene(shape)))
-        if shape == GPU_SHAPES[0]:
-            for call, dtype in CASES:
-                verify(call, bound(call, nn.ndimage, dtype, *ours)(), bound(call, ndimage, dtype, *data)())
-        columns[named(shape)] = [on_gpu_case(*case, ours, theirs) for case in CASES]
+        arrays, small = data = scene(shape)
+        on_cl = {name: nn.asarray(array, device="cl") for name, array in arrays.items()}, small
+        on_cuda = [{name: cupy.asarray(array) for name, array in group.items()} for group in data]
+        ours, theirs, exact = (
+            [bound(call, module, dtype, *where) for call, dtype in CASES]
+            for module, where in ((nn.ndimage, on_cl), (cupyx.scipy.ndimage, on_cuda), (ndimage, data))
+        )
+        with ThreadPoolExecutor() as pool:  # CuPy takes seconds to compile each of them
+            list(pool.map(lambda call: call() is None, theirs))
+        column = columns[named(shape)] = []
+        for (call, _), own, other, reference in zip(CASES, ours, theirs, exact, strict=True):
+            if shape == GPU_SHAPES[0]:
+                verify(call, own(), reference())
+            times = race(dict(nnops=own, CuPy=other), wait, rounds=3, seconds=0.005, pause=False)
+            column.append((times["CuPy"] / times["nnops"], times["nnops"]))
     yield summary("`nn.ndimage`", CASES, columns)

@@ -241,7 +241,7 @@ def zoom(
     """
     call = _Transform((input,), output, order, mode, cval, prefilter)
     sizes, factors = call.image.shape, _numbers("zoom", zoom, call.image.ndim)
-    if not np.all((factors >= 0) & np.isfinite(factors)):
+    if not all(0 <= factor < math.inf for factor in factors.tolist()):
         raise ValueError(f"zoom must be finite and not negative, got {zoom!r}")
     if grid_mode and mode in ("constant", "wrap"):
         warnings.warn(

@@ -135,7 +135,7 @@ class Spline(NamedTuple):
         image, shape = self.image, tuple(map(len, positions))
         is_exact_at_knots = self.needs_filter or self.order < 2
         stays = [
-            is_exact_at_knots and np.array_equal(p, np.arange(n))
+            is_exact_at_knots and len(p) == n and np.array_equal(p, np.arange(n))
             for p, n in zip(positions, image.shape, strict=True)
         ]
         if all(stays):  # each element is its own nearest, and needs only rounding to the result's dtype
@@ -144,7 +144,9 @@ class Spline(NamedTuple):
         x = self._filtered(axes)
         # Two taps an axis are worth a further pass only on the CPU, and would round an integer's ties otherwise.
         if self.order == 0 or (self.order == 1 and (self.dtype.kind != "f" or image.device is not CPU)):
-            tables = [np.outer(np.equal(axes, axis), positions[axis]) for axis in axes]
+            tables = [
+                row[:, None] * positions[axis] for row, axis in zip(np.eye(len(axes)), axes, strict=True)
+            ]
             return self._on_grid(x, tables, axes, shape, self.dtype)
         # The last axis is the slowest to read along, so it has its turn when the array is smallest.
         turns = sorted(

@@ -7,7 +7,19 @@ from scipy import ndimage
 import nnops as nn
 
 MODES = ["reflect", "constant", "nearest", "mirror", "wrap"]
-SHAPES = [(37,), (1,), (9, 70), (2, 3), (1, 11), (13, 1), (6, 10, 3), (5, 4, 67), (7, 8, 9), (50, 4), (3, 30, 2)]
+SHAPES = [
+    (37,),
+    (1,),
+    (9, 70),
+    (2, 3),
+    (1, 11),
+    (13, 1),
+    (6, 10, 3),
+    (5, 4, 67),
+    (7, 8, 9),
+    (50, 4),
+    (3, 30, 2),
+]
 
 
 def cases(count, shapes=SHAPES):

@@ -5,8 +5,14 @@
 
 typedef struct {
     int along[AXES], index;
-    bool is_inside;  // whether no tap of any of the outputs crosses a boundary
+    // Whether no tap of any of the outputs crosses a boundary, but perhaps the ends of the rows. Those are left out, as
+    // they would split many of a GPU's warps.
+    bool is_inside;
 } Place;
+
+// Compiles a statement twice, so that the loops of most work-items know nothing of the other boundaries.
+#define UNSWITCHED(place, statement) \
+    if (place.is_inside) { place.is_inside = true; statement; } else { place.is_inside = false; statement; }
 
 // False if the work-item has nothing to do.
 INLINE bool find_place(Place *place, uint item, const Axes axes) {
@@ -17,7 +23,7 @@ INLINE bool find_place(Place *place, uint item, const Axes axes) {
         const int run = a == 1 ? RUN : 1, at = split_off(&item, axis.items) * run;
         place->along[a] = at;
         place->index += at * axis.stride;
-        place->is_inside &= at >= axis.before && at + run + axis.after <= axis.size;
+        place->is_inside &= a == 0 || (at >= axis.before && at + run + axis.after <= axis.size);
     }
     return item == 0;
 }
@@ -32,7 +38,17 @@ INLINE void read_tap(value_t *values, __global const x_t *x, __global const int 
     __global const int *distances = table + tap * (1 + AXES);
     const Axis rows = axes.each[1];
     if (place->is_inside) {
-        const int first = place->index + distances[0];
+        const Axis columns = axes.each[0];
+        const int column = place->along[0] + distances[1];
+        int first = place->index + distances[0];
+        if ((uint)column >= columns.size) {
+            const int found = source(table, columns, column);
+            if (found < 0) {
+                UNROLLED(i, RUN) values[i] = cval;
+                return;
+            }
+            first += found - column;
+        }
         UNROLLED(i, RUN) values[i] = LOAD(first + i * rows.stride);
         return;
     }

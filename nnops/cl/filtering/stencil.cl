@@ -103,14 +103,7 @@ KERNEL stencil(__global y_t *y, __global const x_t *x, __global const value_t *w
     Place place;
     if (!find_place(&place, get_global_id(0), p.axes)) return;
     value_t totals[RUN];
-    // Two copies of the loops, so that those of most work-items know nothing of boundaries.
-    if (place.is_inside) {
-        place.is_inside = true;
-        totals_of(totals, x, table, weights, p.axes, &place, p.taps, p.pairing, cval);
-    } else {
-        place.is_inside = false;
-        totals_of(totals, x, table, weights, p.axes, &place, p.taps, p.pairing, cval);
-    }
+    UNSWITCHED(place, totals_of(totals, x, table, weights, p.axes, &place, p.taps, p.pairing, cval));
 #if CHECKS
     bool is_doubtful = false;
     UNROLLED(i, RUN) is_doubtful |= (int)(totals[i] - p.tolerance) != (int)(totals[i] + p.tolerance);
