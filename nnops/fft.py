@@ -12,16 +12,18 @@ from numpy.typing import DTypeLike
 from nnops._api.array import Array
 from nnops._api.creation import dtype_on
 from nnops._api.joining import roll
-from nnops._api.operands import as_array, counting, primitive
+from nnops._api.operands import as_array, counting, is_on_host, primitive
 from nnops._base import arguments
 from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import complex64, float64, floating, require_real
 from nnops._base.errors import ShapeError, named
+from nnops._base.interrupts import LARGE_CALL
 from nnops._base.missing import no_such_name
 from nnops._base.options import FftNorm
 from nnops._core.fourier.problem import FROM_REAL, TO_REAL, fourier
-from nnops._runtime.devices import DeviceLike, chosen_device, default_dtype
+from nnops._runtime.devices import CPU, DeviceLike, chosen_device, default_dtype
+from nnops._runtime.dispatch import run
 
 __all__ = [
     "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifft2", "ifftn", "ifftshift", "ihfft", "irfft",
@@ -57,8 +59,16 @@ def _transform(name: str, x: Array, sizes: Sequence[Any] | None, axes: Any, norm
         return x.astype(dtype)
     names = ["ifft" if name.startswith("i") else "fft"] * (len(axes) - 1) + [name]
     steps = list(zip(names, axes, lengths, strict=True))
-    for step in steps if name in TO_REAL else reversed(steps):
-        x = primitive(fourier, (*step, norm, dtype), x)
+    given = x
+    for kind, axis, length in steps if name in TO_REAL else reversed(steps):
+        options = kind, axis, length, norm, dtype
+        keeps_layout = x is not given and kind not in TO_REAL and length == x.shape[axis]
+        if (
+            keeps_layout and x.size >= LARGE_CALL and is_on_host(x)
+        ):  # fresh pages cost as much as the transform
+            run(CPU, fourier, (*options, True), (x._tensor,), x._tensor)
+        else:
+            x = primitive(fourier, options, x)
     return x
 
 

@@ -123,8 +123,10 @@ def test_fourier_kernels(name, dtype):
         assert np.linalg.norm(out - exact) <= 4 * np.finfo(dtype).eps * np.linalg.norm(exact), (shape, length)
 
 
-def test_transforms_over_several_axes(way):
-    x = RNG.standard_normal((150, 2 * 127))
+@pytest.mark.parametrize("shape", [(2100, 2 * 127), (20_000, 28)])
+def test_transforms_over_several_axes(way, shape):
+    x = RNG.standard_normal(shape)
     spectrum = nn.fft.rfft2(nn.asarray(x))
     np.testing.assert_allclose(spectrum, np.fft.rfft2(x), atol=1e-11)
     np.testing.assert_allclose(nn.fft.irfft2(spectrum), x, atol=1e-14)
+    np.testing.assert_allclose(nn.fft.ifftn(nn.fft.fftn(spectrum, axes=(1, 0))), spectrum, atol=1e-11)

@@ -24,6 +24,11 @@ class Fourier(Routine):
     axis: int
     length: int
     norm: str
+    overwrites: bool = False  # the result may replace `x`, which only the CPU can do
+
+    @property
+    def works_in_place(self) -> bool:
+        return self.overwrites
 
     @property
     def is_inverse(self) -> bool:
@@ -44,11 +49,17 @@ class Fourier(Routine):
 
 
 def fourier(
-    operands: Sequence[Operand], name: str, axis: int, length: int, norm: str, dtype: DType
+    operands: Sequence[Operand],
+    name: str,
+    axis: int,
+    length: int,
+    norm: str,
+    dtype: DType,
+    overwrites: bool = False,
 ) -> Fourier:
     """`dtype` is the complex one to compute in."""
     (x,) = operands
     shape = (*x.shape[:axis], length // 2 + 1 if name in FROM_REAL else length, *x.shape[axis + 1 :])
     require_countable(shape)
     result = contiguous(shape, np.finfo(dtype).dtype if name in TO_REAL else dtype)
-    return Fourier(result, name, x, axis, length, norm)
+    return Fourier(result, name, x, axis, length, norm, overwrites)

@@ -3,6 +3,9 @@
 from nnops.cpu.codegen.lanes import Mask
 from nnops.cpu.codegen.vectors import Pointer, Value, from_lanes, when
 from nnops.cpu.map.rows import Access
+from nnops.cpu.runtime.memory import CACHE_LINE
+
+_AHEAD = 2048  # bytes
 
 
 class Elements:
@@ -33,6 +36,13 @@ class Elements:
                 continue
             with when(mask.lane(lane)):
                 place.store(vector.lane(lane))
+
+    def prefetch(self, index: Value, lanes: int) -> None:
+        """What a loop at `index` will come to soon. The hardware's own prefetching stops at the end of each page."""
+        if self._access is Access.DENSE:
+            itemsize = self._start.dtype.itemsize
+            for distance in range(_AHEAD, _AHEAD + lanes * itemsize, CACHE_LINE):
+                (self._start + index + distance // itemsize).prefetch()
 
     def _places(self, index: Value, lanes: int) -> list[Pointer]:
         places = [self._start + index * self._step]

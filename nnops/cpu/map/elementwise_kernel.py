@@ -91,6 +91,8 @@ def fused(
         results = Elements(to + places[0], row.steps[0], result)
 
         def compute(index: Value, width: int, mask: Mask) -> None:
+            for elements in (*inputs, results) if mask is None else ():
+                elements.prefetch(index, width)
             values = [x.load(index, width, mask) for x in inputs]
             outcome = evaluate(expression, *values, lanes=width)
             results.store(index, outcome, mask)

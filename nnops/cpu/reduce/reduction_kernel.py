@@ -185,6 +185,8 @@ def along(
             def ordinal(dtype: DType) -> Value:
                 return convert(lane_numbers(width), dtype) + convert(at[0] + first + index, dtype)
 
+            for row in rows if mask is None else ():
+                row.prefetch(index, width)
             running[width].add(algebra.of_term([row.load(index, width, mask) for row in rows], ordinal), mask)
 
         masked_vectors(minimum(task.end_term - first, _RUN), lanes, add, wide)
