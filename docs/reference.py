@@ -16,7 +16,7 @@ TOPICS = {
     "Convolution and linear layers": "_ops.convolution _ops.transposed _ops.layers Activation",
     "Pooling": "_ops.pooling _ops.adaptive_pooling",
     "Activations, norms and attention": "_ops.activations _ops.normalization _ops.attention",
-    "Resizing and rearranging": "_ops.resizing _ops.padding _ops.rearrange _ops.scattering",
+    "Resizing and rearranging": "_ops.resizing _ops.sampling _ops.padding _ops.rearrange _ops.scattering",
     "Detection and sequences": "_ops.selection _ops.recurrent",
     "Quantized arrays": "Quantization QuantizedArray _ops.quantization _ops.requantization",
     "Whole networks": "_graph _formats",

@@ -168,7 +168,7 @@ CHECKS = {
     "lstm": Check([(4, 2, 6), (12, 6), (12, 3)], lambda *arrays: nn.lstm(*arrays)[0], _lstm),
     "interpolation": Check([(1, 5, 6, 3)], _between_pixels, lambda x: (x[:, :, :-1] + x[:, :, 1:]) / 2),
     "recursive filter": Check(
-        [(3000,)], lambda x: nn.signal.lfilter(np.float32(1), np.float32([1, -0.5]), x), _smoothed
+        [(3000,)], lambda x: nn.signal.lfilter(np.float32(1), np.array([1, -0.5], "f4"), x), _smoothed
     ),
     "polyphase filter": Check(
         [(9,), (70,)], lambda h, x: nn.signal.upfirdn(h, x, down=3), lambda h, x: np.convolve(x, h)[::3]
