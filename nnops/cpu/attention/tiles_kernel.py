@@ -49,7 +49,7 @@ class Panel(NamedTuple):
     """What a task keeps of some queries. `peaks` and `totals` are one row each."""
 
     first: Value
-    count: Value
+    size: Value
     peaks: Pointer
     totals: Pointer
     queries: Pointer
@@ -86,7 +86,7 @@ class TiledTask:
             self._copy_block(key, minimum(self._keys_seen(end) - key, BLOCK_KEYS))
             with loop(start, end, width) as first:
                 panel = self._panel(start, first, end)
-                count = minimum(self._keys_seen(first + panel.count) - key, BLOCK_KEYS)
+                count = minimum(self._keys_seen(first + panel.size) - key, BLOCK_KEYS)
                 with when(count > 0):
                     self._find_scores(panel, count)
                     self._apply_masks(panel, key, count)
@@ -120,7 +120,7 @@ class TiledTask:
             [constant(0, self._dtype, self._lanes)] * self._vectors,
         )
         queries = self._head.q.part(panel.first).flipped
-        pack_panel(panel.queries, self._width, queries, p.depth, panel.count, lambda x: x * scale)
+        pack_panel(panel.queries, self._width, queries, p.depth, panel.size, lambda x: x * scale)
         self._store(panel.peaks, 0, [lowest(self._dtype, self._lanes)] * self._vectors)
         self._store(panel.totals, 0, zeros)
         with loop(0, p.value_step) as row:
@@ -158,7 +158,7 @@ class TiledTask:
                 with for_all_queries, loop(0, count) as row:
                     apply(row, [convert(mask.at(0, row).load(), self._dtype)] * self._vectors)
                 with for_each:
-                    pack_panel(self._mask, self._width, mask.flipped, count, panel.count)
+                    pack_panel(self._mask, self._width, mask.flipped, count, panel.size)
                     with loop(0, count) as row:
                         apply(row, self._load(self._mask, row))
         diagonal = panel.first - key  # the row of the last key that the first query sees
@@ -208,7 +208,7 @@ class TiledTask:
 
     def _finish(self, panel: Panel) -> None:
         p, y = self._p, self._head.y.part(panel.first)
-        with when(y.column_step.equals(1)), loop(0, panel.count) as row:
+        with when(y.column_step.equals(1)), loop(0, panel.size) as row:
             prefetch_results(y.at(row), p.columns)
         gains = [gain(total, self._numbers) for total in self._load(panel.totals)]
         with loop(0, p.columns) as row:
@@ -216,5 +216,5 @@ class TiledTask:
                 panel.sums, row, [a * b for a, b in zip(self._load(panel.sums, row), gains, strict=True)]
             )
         copy_matrix(
-            y.start, y.column_step, y.row_step, panel.sums, constant(self._width), p.columns, panel.count
+            y.start, y.column_step, y.row_step, panel.sums, constant(self._width), p.columns, panel.size
         )
