@@ -91,6 +91,15 @@ def test_whole_quotients_are_exact(dtype):
         )
 
 
+@pytest.mark.parametrize("dtype", ["int32", "uint8", "uint64"])
+def test_casts_to_integers(way, dtype):
+    x = RNG.random((301, 1001), np.float32) * 255
+    assert_equal(nn.asarray(x).astype(dtype), x.astype(dtype))
+    x[-1, -1] = np.nan
+    with pytest.warns(RuntimeWarning, match="invalid value encountered in cast"):
+        assert_equal(nn.asarray(x).astype(dtype)[:-1], x[:-1].astype(dtype))
+
+
 def test_powers_and_variances(way):
     x = RNG.random((301, 1001)) + 0.5
     for exponent in (2, -1.5, 0.3, 2):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from nnops._base.dtypes import DType, bool_, float16, float32, int64, uint8
+from nnops._base.dtypes import DType, bool_, extremes, float16, float32, int64, uint8, widened
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.functions import convert, evaluate, minimum
 from nnops.cpu.codegen.lanes import Mask, masked_vectors
@@ -45,6 +45,13 @@ def _flag_exceptions(flag: Pointer, result: Value, inputs: Sequence[Value], mask
         excuses = (select(is_nan, x.compare("!=", x), x.equals(math.inf)) for x in given)
         with when((is_special & ~reduce(operator.or_, excuses, constant(0, bool_, result.lanes))).any()):
             flag.store(constant(1))
+
+
+def _flag_invalid_cast(flag: Pointer, dtype: DType, x: Value) -> None:
+    """Set the flag for a float that may not fit the integer dtype."""
+    x, (lowest, highest) = convert(x, widened(x.dtype)), extremes(dtype)
+    with builder().if_then((~((x >= lowest) & (x < highest + 1))).any().raw, likely=False):
+        flag.store(constant(1))
 
 
 def _segment_end(row: Row, at: Sequence[Value], guards: range, first: Value, end: Value) -> Value:
@@ -96,7 +103,9 @@ def fused(
             values = [x.load(index, width, mask) for x in inputs]
             outcome = evaluate(expression, *values, lanes=width)
             results.store(index, outcome, mask)
-            if watches:
+            if watches and outcome.dtype.kind in "iu":
+                _flag_invalid_cast(flag, outcome.dtype, *values)
+            elif watches:
                 _flag_exceptions(flag, outcome, values, mask)
 
         masked_vectors(length, lanes, compute, wide)

@@ -62,6 +62,12 @@ def may_report_errors(expression: Expr) -> bool:
     return expression.dtype.kind == "f" and any(map(can_fail, expression.nodes()))
 
 
+def is_cast_to_integer(expression: Expr) -> bool:
+    """Whether all it does is to cast a float input."""
+    is_cast = expression.op == "cast" and expression.dtype.kind in "iu"
+    return is_cast and expression.args[0].op == "input" and expression.args[0].dtype.kind == "f"
+
+
 def reports_integer_errors(expression: Expr) -> bool:
     """Whether it may report an error that leaves no NaN or infinity in the result."""
     return any(

@@ -21,7 +21,13 @@ from nnops._core.map.stencil import Stencil
 from nnops._core.walk import Stream
 from nnops.cpu.copy.plan import CopyPlan
 from nnops.cpu.map.fused import FusedPlan
-from nnops.cpu.map.operations import has_vector_form, is_real, may_report_errors, reports_integer_errors
+from nnops.cpu.map.operations import (
+    has_vector_form,
+    is_cast_to_integer,
+    is_real,
+    may_report_errors,
+    reports_integer_errors,
+)
 from nnops.cpu.map.table import TablePlan, unless_worth_a_table
 from nnops.cpu.map.ufuncs import Evaluator
 from nnops.cpu.runtime.promotion import Promotion
@@ -86,15 +92,15 @@ class _LargeMap:
         self._problem, self._evaluator = problem, evaluator
         self._promotion: Promotion[Plan] | None = None
         is_single = operation_count(root) <= 1
-        self._watches = is_single and may_report_errors(root)
+        self._casts = is_cast_to_integer(root) and len(problem.inputs) == 1
+        self._watches = self._casts or (is_single and may_report_errors(root))
+        # A kernel sees errors in a real float result, and in a cast. It would miss these.
+        has_other_errors = not is_real(root) or (is_single and reports_integer_errors(root))
         if _transposes(problem):
             (x,), result = problem.inputs, problem.result
             copy = Copy(result, x.dtype, x.shape, Stream(result.strides), Stream(x.strides))
             self._promotion = Promotion(("transpose", x.dtype), partial(CopyPlan, copy), True)
-        # A kernel notices errors only in a real float result.
-        elif (
-            has_vector_form(expression) and is_real(root) and not (is_single and reports_integer_errors(root))
-        ):
+        elif has_vector_form(expression) and (self._casts or not has_other_errors):
             make_plan = partial(FusedPlan, replace(problem, expression=expression), watches=self._watches)
             self._promotion = Promotion(expression, make_plan, is_exactly_rounded(root))
 
@@ -121,7 +127,9 @@ class _LargeMap:
         elif self._watches and isinstance(plan, FusedPlan):
             plan.launch(out, inputs, flag := np.zeros(1, np.int64))
             heeded = {kind for kind, treatment in np.geterr().items() if treatment != "ignore"}
-            if "under" in heeded or (heeded and flag[0]):
+            if self._casts and flag[0]:  # only NumPy knows what it makes of such a number
+                self._in_slices(out, inputs)
+            elif "under" in heeded or (heeded and flag[0]):
                 self._in_slices(np.empty_like(out), inputs)
         else:
             plan.run(out, *inputs)
