@@ -59,10 +59,10 @@ def _transform(name: str, x: Array, sizes: Sequence[Any] | None, axes: Any, norm
         return x.astype(dtype)
     names = ["ifft" if name.startswith("i") else "fft"] * (len(axes) - 1) + [name]
     steps = list(zip(names, axes, lengths, strict=True))
-    given = x
+    original = x
     for kind, axis, length in steps if name in TO_REAL else reversed(steps):
         options = kind, axis, length, norm, dtype
-        keeps_layout = x is not given and kind not in TO_REAL and length == x.shape[axis]
+        keeps_layout = x is not original and kind not in TO_REAL and length == x.shape[axis]
         if (
             keeps_layout and x.size >= LARGE_CALL and is_on_host(x)
         ):  # fresh pages cost as much as the transform
