@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -25,6 +26,8 @@ from nnops._base.interrupts import LARGE_CALL
 from nnops._base.operand import Shape, require_countable
 from nnops._runtime.devices import CPU, default_dtype
 from nnops._runtime.host import prefers_numpy
+from nnops._runtime.profiling import listening
+from nnops._runtime.recording import recording
 
 
 def joined_shape(shapes: Sequence[Shape], axis: int) -> tuple[int, Shape]:
@@ -38,6 +41,18 @@ def joined_shape(shapes: Sequence[Shape], axis: int) -> tuple[int, Shape]:
         if (len(shape), shape[:axis], shape[axis + 1 :]) != (len(first), before, after):
             raise ShapeError(f"shapes {first} and {shape} may differ only along axis {axis}")
     return axis, (*before, sum(shape[axis] for shape in shapes), *after)
+
+
+def _joined_at_once(arrays: Sequence[Any], axis: int) -> Array | None:
+    """Small arrays on the CPU, such as a decoder's cache, for which checking would take longer than copying."""
+    if type(arrays) not in (list, tuple) or recording.get() is not None or listening.get():
+        return None
+    if not all(type(x) is Array and type(x._tensor) is np.ndarray and x.size < LARGE_CALL for x in arrays):
+        return None
+    try:
+        return wrap(CPU, np.concatenate([x._tensor for x in arrays], axis))
+    except (ValueError, OverflowError):
+        return None  # the usual way says it in our words
 
 
 @named
@@ -56,6 +71,8 @@ def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
     >>> nn.concat([nn.zeros((2, 3)), nn.ones((1, 3))]).shape
     (3, 3)
     """
+    if type(axis) is int and (joined := _joined_at_once(arrays, axis)) is not None:
+        return joined
     parts = [reshape(x, -1) if axis is None else x for x in as_arrays(*arrays)]
     axis, shape = joined_shape([x.shape for x in parts], 0 if axis is None else axis)
     first, edges = parts[0], [0, *itertools.accumulate(x.shape[axis] for x in parts)]

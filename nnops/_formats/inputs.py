@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from nnops._api.array import Array
+from nnops._api.array import Array, wrap
 from nnops._api.creation import asarray
-from nnops._api.host import host_view, is_pyopencl_array
+from nnops._api.host import host_view, is_clean, is_pyopencl_array
 from nnops._base.array_like import ArrayLike
 from nnops._base.errors import DTypeError, ShapeError
 from nnops._base.operand import Shape
 from nnops._base.tensor import HostArray
 from nnops._interop.quantized import QuantizedArray
 from nnops._ops.spec import ArraySpec
+from nnops._runtime.devices import CPU
 from nnops._runtime.recording import recording
 
 
@@ -48,6 +49,9 @@ def plain(array: ArrayLike) -> ArrayLike:
 
 
 def as_input(name: str, spec: ArraySpec, value: ArrayLike, any_batch: bool) -> Array:
+    is_ready = type(value) is np.ndarray and spec.device is CPU and value.dtype == spec.dtype
+    if is_ready and is_clean(value) and spec._admits(value.shape) and recording.get() is None:
+        return wrap(CPU, value)  # a decoder has dozens of inputs, and takes them for each token
     if isinstance(value, QuantizedArray) and value.quant != spec.quant:
         wanted = spec.quant or f"plain {spec.dtype}"
         raise DTypeError(f"input {name!r} must be {wanted}, but is quantized with {value.quant}")

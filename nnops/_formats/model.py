@@ -23,11 +23,15 @@ from nnops._formats.inputs import as_input, in_order
 from nnops._formats.network import Network
 from nnops._formats.sources import ModelSource, Source, source_of
 from nnops._formats.stored import stored_or_read
+from nnops._graph.operators.branches import switched
 from nnops._graph.operators.executor import Executor
+from nnops._graph.operators.graph import Graph
+from nnops._graph.operators.stretches import Function
+from nnops._graph.operators.widening import in_single_precision
 from nnops._interop.call import in_kind_of
 from nnops._interop.lazy import call_lazily, is_lazy
 from nnops._ops.spec import ArraySpec
-from nnops._runtime.devices import Device, DeviceLike, chosen_device
+from nnops._runtime.devices import CPU, Device, DeviceLike, chosen_device
 from nnops._runtime.precision import model_precision
 from nnops._runtime.recording import recording
 
@@ -67,7 +71,7 @@ class Model:
     """
 
     __slots__ = ("__weakref__", "_device", "_draws", "_executor", "_kind", "_network", "_options")
-    _executor: Executor
+    _executor: Function
     _device: Device
     _draws: Draws
     _kind: str
@@ -80,15 +84,15 @@ class Model:
     def _set_up(self, kind: str, network: Network, device: Device, options: Options) -> Model:
         self._kind, self._network, self._device, self._options = kind, network, device, options
         self._draws = Draws(options.seed)
-        stored, variant = (
-            network.executable,
-            (options.precision, options.dtype),
-        )  # the graph depends on neither
-        self._executor = Executor(
-            network.graph,
-            device,
-            stored and (lambda key, make: stored((key, *variant), make)),
-            options.dtype is not None,
+
+        def executor_of(graph: Graph, side: str) -> Executor:
+            stored, variant = network.executable, (options.precision, options.dtype, side)
+            cache = stored and (lambda key, make: stored((key, *variant), make))
+            return Executor(graph, device, cache, in_half=options.dtype is not None)
+
+        is_widened = device is CPU and options.dtype is None
+        self._executor = switched(
+            in_single_precision(network.graph) if is_widened else network.graph, executor_of
         )
         return self
 

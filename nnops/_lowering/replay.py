@@ -4,6 +4,7 @@ import itertools
 import os
 from collections.abc import Sequence
 from functools import cached_property, partial
+from typing import Any
 
 from nnops._base.operand import contiguous
 from nnops._base.settings import threads
@@ -12,7 +13,19 @@ from nnops._core.command_buffer import Action, host_callback
 from nnops._lowering.buffers import shared_buffers
 from nnops._lowering.graph import Graph, flat_layout
 from nnops._lowering.program import Instruction, instruction, overwritable, record_of, step_of
+from nnops._runtime.devices import CPU
 from nnops._runtime.profiling import listening, timed
+
+_MAX_STAGED_BYTES = 2**15
+
+
+def _worth_staging(graph: Graph) -> list[Symbol]:
+    """Small inputs and outputs on the CPU. Copying one is cheaper than the Python of the steps that would touch it."""
+    if any(node.device is not CPU for node in graph.nodes):
+        return []
+    written = {symbol for node in graph.nodes for symbol in node.writes}
+    ends = {*(x for x in graph.inputs if x not in written), *(y.buffer for y in graph.outputs)}
+    return [x for x in ends if x.device is CPU and 0 < x.layout.nbytes <= _MAX_STAGED_BYTES]
 
 
 def _filled(operands: Sequence[Tensor], memory: dict[Symbol, View]) -> list[Tensor]:
@@ -28,6 +41,7 @@ class _Workplace:
         for symbols in buffers:
             largest = max(symbols, key=lambda symbol: symbol.layout.nbytes)
             memory |= dict.fromkeys(symbols, largest.device._backend.empty(flat_layout(largest)))
+        self.memory = memory
         self._instructions = [step._replace(operands=_filled(step.operands, memory)) for step in instructions]
         self._is_warm = False
 
@@ -70,12 +84,14 @@ class Replayer:
         self._planned = [(node, step_of(node)) for node in graph.nodes]
         self.records = [record_of(*pair) for pair in self._planned]
         donations = {node: view.buffer for node, step in self._planned if (view := overwritable(node, step))}
-        self._buffers = shared_buffers(graph, donations)
+        self._staged = set(_worth_staging(graph))
+        self._buffers = [*shared_buffers(graph, donations), *([symbol] for symbol in self._staged)]
         self._inputs, self._outputs = graph.inputs, graph.outputs
         self.output_layouts = [(y.buffer.device, contiguous(y.shape, y.dtype)) for y in graph.outputs]
         self._allocators = {
             view.buffer: view.buffer.device._backend.allocator(flat_layout(view.buffer))
             for view in graph.outputs
+            if view.buffer not in self._staged
         }
         self._instructions: list[Instruction] = []
         self._idle: list[_Workplace] = []
@@ -104,6 +120,10 @@ class Replayer:
             workplace = None
         if workplace is None or workplace.setting != (threads.count, os.getpid()):
             workplace = _Workplace(self._instructions, self._buffers)
+        kept: dict[Symbol, Any] = workplace.memory
+        for symbol in self._staged.intersection(self._inputs):
+            kept[symbol][:] = memory[symbol].ravel()  # type: ignore[union-attr]
         workplace.run(memory)
+        memory |= {y.buffer: kept[y.buffer].copy() for y in self._outputs if y.buffer in self._staged}
         self._idle.append(workplace)
         return [rebased(view, memory[view.buffer]) for view in self._outputs]

@@ -9,7 +9,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from helpers import any_values, assert_close, assert_equal, normal, positive, run_python
-from onnx_models import by_reference, load, model_of, node
+from onnx_models import by_reference, graph_of, load, model_of, node, value
 
 import nnops as nn
 from nnops._graph import tracing
@@ -313,3 +313,21 @@ def test_a_reshape_says_why_an_empty_axis_does_not_fit(tmp_path):
     proto = model_of([*nodes, node("Reshape", ["x", "sizes"], ["y"])], {"x": ["n"]}, ["y"], dict(one=[1]))
     with pytest.raises(nn.ShapeError, match=r"a zero in \(1, 0\) stands for the size of an axis"):
         load(proto, tmp_path)(np.zeros(0, np.float32))
+
+
+def test_each_side_of_a_branch_that_an_input_chooses_is_lowered_as_a_graph_of_its_own(monkeypatch):
+    sides = {
+        name: graph_of([node(kind, ["a"], [name])], {}, [value(name)])
+        for name, kind in dict(then_branch="Relu", else_branch="Neg").items()
+    }
+    nodes = [
+        node("Add", ["x", "x"], ["a"]),
+        node("If", ["flag"], ["b"], **sides),
+        node("Add", ["b", "x"], ["y"]),
+    ]
+    model, x = nn.load_model(model_of(nodes, dict(x=[None], flag=np.array([True])))), np.float32([-1, 2])
+    for call in range(5):
+        if call == 4:
+            monkeypatch.setattr("nnops._graph.operators.interpreter.run_node", None)
+        assert model(x, np.array([True])).tolist() == [-1, 6]
+        assert model(x, np.array([False])).tolist() == [1, -2]

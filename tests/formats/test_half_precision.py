@@ -1,4 +1,4 @@
-"""``load_model(dtype=nn.float16)``."""
+"""``load_model(dtype=nn.float16)``, and files that are float16 already."""
 
 import pickle
 
@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import tflite_writer
 from helpers import assert_close, normal
+from onnx import TensorProto
 from onnx.helper import make_node as node
 from onnx_models import by_reference, model_of
 from tflite_cases import X, fused, weights, window
 
 import nnops as nn
 
-F = np.float32
+F, H = np.float32, np.float16
 
 
 def dtypes_of(model, operator, *inputs):
@@ -76,3 +77,24 @@ def test_a_tflite_model():
     model = nn.load_model(bytes(network), dtype=nn.float16)
     assert_close(model(X), nn.load_model(bytes(network))(X), F, bound=3e-3)
     assert dtypes_of(model, "conv2d", X) == ["float16"] * 2
+
+
+def test_a_float16_file_runs_in_float32_on_the_cpu():
+    nodes = [
+        node("MatMul", ["x", "w"], ["a"]),
+        node("Div", ["a", "root"], ["b"]),
+        node("Erf", ["b"], ["c"]),
+        node("Add", ["c", "one"], ["d"]),
+        node("Mul", ["a", "d"], ["e"]),
+        node("Mul", ["e", "half"], ["f"]),
+        node("Cast", ["counts"], ["g"], to=TensorProto.FLOAT16),
+        node("Add", ["f", "g"], ["y"]),
+    ]
+    constants = dict(w=normal((40, 40), H) / 6, root=H(2**0.5), one=H(1), half=H(0.5))
+    inputs = dict(x=normal((3, 40), H), counts=np.arange(40))
+    proto = model_of(nodes, inputs, constants=constants)
+    model = nn.load_model(proto)
+    assert_close(model(inputs), *by_reference(proto, **inputs), H)
+    (layer,) = (step for step in nn.explain(model, *inputs.values()).steps if "linear" in step.operator)
+    assert "gelu" in layer.operator
+    assert layer.result.startswith("float32")

@@ -40,6 +40,7 @@ class Scope(NamedTuple):
     nodes: list[Node]
     opsets: Mapping[str, int]
     attributes: Mapping[str, AttributeProto]  # of the function whose body this is
+    shared: dict[Slot, Slot]  # by the expansions among its nodes
     owner: str | None = None  # the standard operator whose expansion this is
 
 
@@ -123,7 +124,7 @@ class _Builder:
             self.refusals.setdefault(what, {})[str(error)] = None
 
     def graph(self, graph: GraphProto, outer: Scope) -> Graph:
-        scope = outer._replace(slots=ChainMap({}, outer.slots) if outer.slots else {}, nodes=[])
+        scope = outer._replace(slots=ChainMap({}, outer.slots) if outer.slots else {}, nodes=[], shared={})
         for item in (*graph.input, *graph.output, *graph.value_info):
             if (code := item.type.tensor_type.elem_type) and code not in DTYPES:  # 0 leaves it to be inferred
                 require_dtype_code(quoted(item.name), code)
@@ -233,7 +234,11 @@ class _Builder:
             inner.name = name
             slots = {item: slot for item, slot in zip(inner.input, reads, strict=True) if slot}
             self.add(
-                inner, label, reads, results, Scope(slots, outer.nodes, {"": opset}, {}, outer.owner or owner)
+                inner,
+                label,
+                reads,
+                results,
+                Scope(slots, outer.nodes, {"": opset}, {}, outer.shared, outer.owner or owner),
             )
 
         def custom(
@@ -249,7 +254,7 @@ class _Builder:
         keywords = self.keywords(node, operator, inputs, outputs=_wanted(node))
         try:
             _require_inputs(operator, inputs, keywords)
-            found = operator.function(Body(standard, custom), *inputs, **keywords)
+            found = operator.function(Body(standard, custom, outer.shared), *inputs, **keywords)
         except MISFITS as error:
             raise ValueError(reason_for(error)) from None
         results = found if isinstance(found, tuple) else (found,)
@@ -336,7 +341,7 @@ class _Builder:
         )
         attributes = {attribute.name: attribute for attribute in (*defaults, *node.attribute)}
         opsets = {**outer.opsets, **_opsets(function.opset_import)}
-        scope = Scope(slots, outer.nodes, opsets, attributes, outer.owner)
+        scope = Scope(slots, outer.nodes, opsets, attributes, outer.shared, outer.owner)
         self.add_nodes(function.node, scope)
         for position, (name, inner) in enumerate(zip(node.output, function.output, strict=False)):
             if name:
@@ -379,7 +384,7 @@ def build(weights: Weights, device: Device) -> tuple[dict[str, ArraySpec], dict[
     for what, items in (("input", graph.input), ("output", graph.output)):
         if len({item.name for item in items}) < len(items):
             raise ValueError(f"the graph lists an {what} twice")
-    built = builder.graph(graph, Scope({}, [], _opsets(model.opset_import), {}))
+    built = builder.graph(graph, Scope({}, [], _opsets(model.opset_import), {}, {}))
     inputs = builder.specs("input", _inputs_of(graph), built.inputs)
     outputs = builder.specs("output", graph.output, built.outputs)
     if builder.refusals:

@@ -27,6 +27,7 @@ layer_norm, rms_norm (of the last axis)         x[, scale     eps
 quantize, dequantize (from and to float32)      x, ...        scale, zero_point (both NumPy arrays), axis
 dequantize_blocks                               x, scale[,    block, axis
                                                 zero_point]
+if (its graphs are then_branch, else_branch)    condition
 shape (it reads no elements)                    x
 ==============================================  ============  ======================================================
 """

@@ -84,10 +84,10 @@ def _converted(dtype: DType, x: Array) -> Array:
     return x.astype(dtype, copy=False)
 
 
-def _cast(reader: Node, x: Value, y: Value) -> Node:
+def cast_node(reader: Node, x: Value, y: Value) -> Node:
     function = partial(_converted, y.dtype or float32)
     return Node(
-        reader.name, reader.label, "cast", function, [x], [Passing.ARRAY], [y], is_constant=x.is_constant
+        reader.name, reader.label, "cast", function, [x], [Passing.ARRAY], [y], is_constant=y.is_constant
     )
 
 
@@ -121,12 +121,12 @@ def in_half_precision(graph: Graph) -> Graph:
         elif operands and (_part(node) == "leads" or is_fed):
             for x in (x for x in operands if x not in twins):
                 twins[x] = _twin(x)
-                nodes.append(_cast(node, x, twins[x]))
+                nodes.append(cast_node(node, x, twins[x]))
             twins.update((y, _twin(y)) for y in node.outputs)
             made_in_half.update(node.outputs)
             inputs = [twins[x] if x in operands else x for x in node.inputs]
             nodes.append(replace(node, inputs=inputs, outputs=[twins[y] for y in node.outputs]))
-            nodes += (_cast(node, twins[y], y) for y in node.outputs)
+            nodes += (cast_node(node, twins[y], y) for y in node.outputs)
         else:
             inner = {name: in_half_precision(body) for name, body in node.graphs.items()}
             nodes.append(replace(node, graphs=inner) if inner else node)

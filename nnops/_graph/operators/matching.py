@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+from nnops._base.dtypes import float16
 from nnops._graph.operators.graph import Graph, Node, Passing, Value
 
 Pattern: TypeAlias = str | float | tuple[Any, ...] | list[Any]
@@ -29,6 +30,11 @@ def scalar(value: Value | None) -> float:
     """NaN unless it is a constant float with one element."""
     data = None if value is None else value.data
     return float(data.flat[0]) if data is not None and data.size == 1 and data.dtype.kind == "f" else math.nan
+
+
+def _is_close(value: Value, number: float) -> bool:
+    is_half = value.data is not None and value.data.dtype == float16
+    return math.isclose(scalar(value), number, rel_tol=2**-11 if is_half else 1e-6)
 
 
 def rank(value: Value) -> int:
@@ -86,7 +92,7 @@ class _Matcher:
         elif isinstance(pattern, tuple):
             if value in self.makers and (self._private is None or value in self._private):
                 yield from self.node(pattern, self.makers[value], found)
-        elif math.isclose(scalar(value), pattern, rel_tol=1e-6) and adds_no_axes(value, reader):
+        elif _is_close(value, pattern) and adds_no_axes(value, reader):
             yield found
 
 

@@ -24,7 +24,7 @@ def without_repeats(graph: Graph) -> Graph:
     for node in graph.nodes:
         if not same.keys().isdisjoint(node.inputs):
             node = replace(node, inputs=[same.get(x, x) for x in node.inputs])
-        if node.key is not None and not node.graphs:
+        if node.key is not None and not node.graphs and not node.is_random:
             first = firsts.setdefault((node.key, *map(_identity, node.inputs)), node.outputs)
             if first is not node.outputs:
                 same.update(zip(node.outputs, first, strict=True))

@@ -65,6 +65,12 @@ def multi_head_attention(
     return body.call(functions.multi_head_attention, inputs, _attended(q), *caches, **options)
 
 
+def _angles(body: Body, positions: Slot, cos: Slot, sin: Slot, **options: int) -> Any:
+    return body.call(
+        functions.angles, [positions, cos, sin], *(like(cos, [None] * 3) for _ in range(2)), **options
+    )
+
+
 @microsoft("GroupQueryAttention")
 def group_query_attention(
     body: Body, q: Slot, k: Maybe, v: Maybe, past_key: Maybe, past_value: Maybe, last_positions: Slot, total: Slot,
@@ -72,21 +78,29 @@ def group_query_attention(
     sinks: Maybe = None, *, num_heads: int, kv_num_heads: int, scale: float = 0.0, softcap: float = 0.0,
     local_window_size: int = -1, do_rotary: Flag = 0, rotary_interleaved: Flag = 0, smooth_softmax: int = 0,
 ) -> Any:  # fmt: skip
-    if do_rotary and not (cos and sin):
-        raise ValueError("do_rotary needs the inputs cos_cache and sin_cache")
-    inputs = [q, k, v, last_positions, *([cos, sin, position_ids] if do_rotary else [])]
+    inputs = [q, k, v]
+    if do_rotary:
+        if not cos or not sin:
+            raise ValueError("do_rotary needs the inputs cos_cache and sin_cache")
+        if position_ids is None:
+            # All layers have as many tokens as the first, so that they can share their angles.
+            tokens = body.shared(last_positions, lambda: body.Shape(q, start=1, end=2))
+            position_ids = body.call(
+                functions.positions_up_to, [last_positions, tokens], like(last_positions, [None] * 2)
+            )
+        inputs += _angles(body, position_ids, cos, sin, span=0, is_interleaved=rotary_interleaved)
     options = dict(heads=num_heads, shared_heads=kv_num_heads, is_interleaved=rotary_interleaved)
     heads = body.call(functions.grouped_heads, inputs, *(like(q, [None] * 4) for _ in "qkv"), **options)
-    return body.call(
+    y, *caches = body.call(
         functions.cached_attention,
         [*heads, past_key, past_value, last_positions, total, attention_bias, sinks],
-        _attended(q),
-        *(like(q, [None] * 4) for _ in "kv"),
+        *(like(q, [None] * 4) for _ in "ykv"),
         scale=scale,
         softcap=softcap,
         window=local_window_size,
         is_smooth=smooth_softmax == 1,
     )
+    return body.call(functions.side_by_side, [y], _attended(q)), *caches
 
 
 @microsoft("RotaryEmbedding")
@@ -95,5 +109,13 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0, is_packed_batching: Literal[0] = 0, scale: float = 1.0,
 ) -> Any:  # fmt: skip
     """As in ONNX Runtime, `scale` does nothing: it is in the tables already."""
-    options = dict(heads=num_heads, span=rotary_embedding_dim, is_interleaved=interleaved)
-    return body.call(functions.rotary_embedding, [x, position_ids, cos, sin], like(x, x.shape), **options)
+    if position_ids.shape is None or len(position_ids.shape) != 2:
+        position_ids = body.call(functions.positions_from, [position_ids, x], like(position_ids, [None] * 2))
+    angles = _angles(body, position_ids, cos, sin, span=rotary_embedding_dim, is_interleaved=interleaved)
+    return body.call(
+        functions.rotary_embedding,
+        [x, *angles],
+        like(x, x.shape),
+        heads=num_heads,
+        is_interleaved=interleaved,
+    )

@@ -42,6 +42,7 @@ class Body(NamedTuple):
 
     standard: Callable[[onnx.NodeProto, list[Maybe], list[Slot], int], None]
     custom: Callable[[Callable[..., Any], Sequence[Maybe], Sequence[Slot], dict[str, Any]], None]
+    memory: dict[Slot, Slot]  # of the graph that the nodes go into
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
         return partial(self._node, op_type)
@@ -62,6 +63,10 @@ class Body(NamedTuple):
         """Add a node that is a function of nnops calls, as those of `operators` are, and fills the `results`."""
         self.custom(function, inputs, results, keywords)
         return results[0] if len(results) == 1 else results
+
+    def shared(self, owner: Slot, make: Callable[[], Slot]) -> Slot:
+        """What the first expansion that reads `owner` made."""
+        return self.memory.get(owner) or self.memory.setdefault(owner, make())
 
     def plus(self, x: Slot, *terms: Maybe) -> Slot:
         for term in filter(None, terms):

@@ -43,14 +43,14 @@ def nibbles(x: Array, *, count: int | None) -> Array:
 
 
 def _attend(q: Array, k: Array, v: Array, mask: Maybe, past: int | None, scale: float) -> Array:
-    """The heads end up side by side. With a number of `past` keys it is causal, and a scale of 0 is the usual one."""
+    """With a number of `past` keys it is causal, and a scale of 0 is the usual one."""
     if past and past < k.shape[2] - 1:
         mask = causal_after(past, q.shape[2], k.shape[2], mask)
     options = past == 0, scale or None, in_force("default"), -nn.inf, "empty", True
-    return _joined(primitive(rule, options, q, k, v, *[] if mask is None else [mask]))
+    return primitive(rule, options, q, k, v, *[] if mask is None else [mask])
 
 
-def _joined(y: Array) -> Array:
+def side_by_side(y: Array) -> Array:
     return y.transpose(0, 2, 1, 3).reshape(y.shape[0], y.shape[2], y.shape[1] * y.shape[3])
 
 
@@ -82,7 +82,7 @@ def self_attention(
     if past is not None:
         k, v = map(_after, past, (k, v))
     penalties = _penalties(mask, bias, len(q), k.shape[2], fill)
-    y = _attend(q, k, v, penalties, k.shape[2] - q.shape[2] if is_causal else None, scale)
+    y = side_by_side(_attend(q, k, v, penalties, k.shape[2] - q.shape[2] if is_causal else None, scale))
     return (y, nn.stack([k, v])) if keeps else y
 
 
@@ -105,56 +105,69 @@ def multi_head_attention(
         ]
     q, k, v = parts[0], _after(past_key, parts[1]), _after(past_value, parts[2])
     past = k.shape[2] - parts[1].shape[2] if is_causal else None
-    return _attend(q, k, v, _penalties(mask, score_bias, len(q), k.shape[2], fill), past, scale), k, v
+    return (
+        side_by_side(_attend(q, k, v, _penalties(mask, score_bias, len(q), k.shape[2], fill), past, scale)),
+        k,
+        v,
+    )
+
+
+def _pairs(x: Array, is_interleaved: int) -> Array:
+    half = x.shape[-1] // 2
+    return x.reshape(*x.shape[:-1], *((half, 2) if is_interleaved else (2, half)))
+
+
+def angles(
+    positions: Array, cos: Array, sin: Array, *, span: int, is_interleaved: int
+) -> tuple[Array, Array]:
+    """What each element, and what its partner, is multiplied by: (batch, tokens, span). All layers share them."""
+    if positions.ndim != 2 or cos.ndim != 2 or cos.shape != sin.shape:
+        raise ShapeError(
+            f"the positions and tables must be matrices, got {positions.shape}, {cos.shape} and {sin.shape}"
+        )
+    cos, sin = (table[:, : span // 2 or None][positions] for table in (cos, sin))
+    shape, axis = (*positions.shape, 2 * cos.shape[2]), -1 if is_interleaved else -2
+    return nn.stack([cos, cos], axis=axis).reshape(shape), nn.stack([-sin, sin], axis=axis).reshape(shape)
 
 
 def _rotated(x: Array, cos: Array, sin: Array, is_interleaved: int) -> Array:
-    """The angles broadcast to the first pairs of the last axis of `x`. Each pair and its mirror image are one map."""
-    half, axis = cos.shape[-1], -1 if is_interleaved else -2
-    if 2 * half > x.shape[-1]:
-        raise ShapeError(f"{half} angles are too many for heads of {x.shape[-1]}")
-    pairs = x[..., : 2 * half].reshape(*x.shape[:-1], *((half, 2) if is_interleaved else (2, half)))
-    signs = nn.asarray([-1, 1] if is_interleaved else [[-1], [1]], dtype=sin.dtype)
-    turned = pairs * nn.expand_dims(cos, axis) + nn.flip(pairs, axis=axis) * (
-        nn.expand_dims(sin, axis) * signs
-    )
-    y = turned.astype(x.dtype, copy=False).reshape(*x.shape[:-1], 2 * half)
-    return y if 2 * half == x.shape[-1] else nn.concat([y, x[..., 2 * half :]], axis=-1)
+    """`x` is by heads, of which the `angles` may span only the first part."""
+    if (span := cos.shape[2]) > x.shape[3] or cos.shape[1] != x.shape[2]:
+        raise ShapeError(f"angles for {cos.shape[1]} tokens of {span} don't fit heads of shape {x.shape}")
+    pairs, cos, sin = (_pairs(part, is_interleaved) for part in (x[..., :span], cos[:, None], sin[:, None]))
+    turned = pairs * cos + nn.flip(pairs, axis=-1 if is_interleaved else -2) * sin
+    y = turned.astype(x.dtype, copy=False).reshape(*x.shape[:-1], span)
+    return y if span == x.shape[-1] else nn.concat([y, x[..., span:]], axis=-1)
 
 
-def rotary_embedding(
-    x: Array, positions: Array, cos: Array, sin: Array, *, heads: int, span: int, is_interleaved: int
-) -> Array:
+def positions_from(first: Array, x: AsItIs) -> Array:
     """One position alone is that of the first token."""
-    if x.ndim not in (3, 4) or cos.ndim != 2:
-        raise ShapeError(f"x must have 3 or 4 axes and the tables 2, got shapes {x.shape} and {cos.shape}")
-    if positions.ndim < 2:
-        positions = positions.reshape(1, 1) + nn.arange(x.shape[-2])
-    cos, sin = (table[:, : span // 2 or None][positions] for table in (cos, sin))
-    if x.ndim == 4:
-        return _rotated(x, cos[:, None], sin[:, None], is_interleaved)
-    depth = x.shape[2] // heads if heads else 2 * cos.shape[-1]
-    split = x.reshape(*x.shape[:2], x.shape[2] // depth, depth)
-    return _rotated(split, cos[:, :, None], sin[:, :, None], is_interleaved).reshape(x.shape)
+    return first if first.ndim > 1 else first.reshape(1, 1) + nn.arange(x.shape[-2])
+
+
+def positions_up_to(last: Array, tokens: Known) -> Array:
+    """A prompt that is padded on the right starts at zero."""
+    count = number(tokens)
+    return nn.maximum(last.reshape(-1, 1) - (count - 1), 0) + nn.arange(count, dtype=last.dtype)
+
+
+def rotary_embedding(x: Array, cos: Array, sin: Array, *, heads: int, is_interleaved: int) -> Array:
+    y = _rotated(by_heads(x, heads or x.shape[-1] // cos.shape[-1]), cos, sin, is_interleaved)
+    return y if x.ndim == 4 else side_by_side(y)
 
 
 def grouped_heads(
-    q: Array, k: Maybe, v: Maybe, last_positions: Array, cos: Maybe = None, sin: Maybe = None, positions: Maybe = None,
-    *, heads: int, shared_heads: int, is_interleaved: int,
+    q: Array, k: Maybe, v: Maybe, cos: Maybe = None, sin: Maybe = None, *, heads: int, shared_heads: int,
+    is_interleaved: int,
 ) -> Any:  # fmt: skip
     """The queries, keys and values by heads, of which the first two are rotated. `q` may hold all three."""
     if k is None or v is None:
-        both, v = pieces(by_heads(q, heads + 2 * shared_heads), 1, [heads + shared_heads, shared_heads])
-        turning = [both]
+        q, k, v = pieces(by_heads(q, heads + 2 * shared_heads), 1, [heads, shared_heads, shared_heads])
     else:
-        turning, v = [by_heads(q, heads), by_heads(k, shared_heads)], by_heads(v, shared_heads)
-    if cos is not None and sin is not None:
-        if positions is None:  # a prompt that is padded on the right starts at zero
-            first = nn.maximum(last_positions.reshape(-1, 1) - (q.shape[1] - 1), 0)
-            positions = first + nn.arange(q.shape[1], dtype=first.dtype)
-        cos, sin = cos[positions][:, None], sin[positions][:, None]
-        turning = [_rotated(x, cos, sin, is_interleaved) for x in turning]
-    return *(turning if len(turning) == 2 else pieces(turning[0], 1, [heads, shared_heads])), v
+        q, k, v = by_heads(q, heads), by_heads(k, shared_heads), by_heads(v, shared_heads)
+    if cos is None or sin is None:
+        return q, k, v
+    return _rotated(q, cos, sin, is_interleaved), _rotated(k, cos, sin, is_interleaved), v
 
 
 def _cache(past: Maybe, new: Array, starts: Sequence[int], length: int) -> Array:
@@ -180,7 +193,7 @@ def _spelled_out(
         scores = nn.concat(
             [scores, nn.broadcast_to(widen(sinks).reshape(-1, 1, 1), (*scores.shape[:3], 1))], axis=3
         )
-    return _joined(nn.softmax(scores)[..., : k.shape[2]] @ v).astype(q.dtype, copy=False)
+    return (nn.softmax(scores)[..., : k.shape[2]] @ v).astype(q.dtype, copy=False)
 
 
 def cached_attention(

@@ -1,0 +1,56 @@
+"""A branch that one of the model's inputs chooses, as in a decoder that is merged with its form for a cache.
+
+Each side is then a plain graph of its own, which can be lowered as any other.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nnops._api.array import Array
+from nnops._graph.operators.graph import Graph, Node, Passing
+from nnops._graph.operators.stretches import Function
+
+
+def _unchanged(x: Any) -> Any:
+    return x
+
+
+def _taking(graph: Graph, branch: Node, side: Graph) -> Graph:
+    """The graph's other nodes, around those of one side."""
+    handovers = [
+        replace(
+            branch,
+            function=_unchanged,
+            inputs=[x],
+            passing=[Passing.AS_IT_IS],
+            outputs=[y],
+            kind="",
+            graphs={},
+            key=None,
+        )
+        for x, y in zip(side.outputs, branch.outputs, strict=False)
+    ]
+    position = graph.nodes.index(branch)
+    nodes = [*graph.nodes[:position], *side.nodes, *handovers, *graph.nodes[position + 1 :]]
+    return Graph(graph.inputs, nodes, graph.outputs)
+
+
+def switched(graph: Graph, executor_of: Callable[[Graph, str], Function]) -> Function:
+    """What runs the graph. `executor_of` also gets a name, which tells the sides apart."""
+    for node in graph.nodes:
+        if node.kind == "if" and (flag := node.inputs[0]) in graph.inputs and flag.shape in ((), (1,)):
+            break
+    else:
+        return executor_of(graph, "")
+    position = graph.inputs.index(flag)
+    otherwise, then = (
+        executor_of(_taking(graph, node, node.graphs[name]), name) for name in ("else_branch", "then_branch")
+    )
+
+    def run(*inputs: Array) -> Sequence[Array]:
+        return (then if np.asarray(inputs[position]).item() else otherwise)(*inputs)
+
+    return run
