@@ -64,10 +64,11 @@ class Tile:
         """A loop that gives where a row starts in the tile, and in the array (negative for a constant row)."""
 
         def moved(start: Value, axis: Any, place: Value) -> Value:
+            stride: Value = axis.stride
             if not with_halo:
-                return start + place * axis.stride
+                return start + place * stride
             source = self._source(axis, place - axis.before)
-            return select((start | source) < 0, -1, start + source * axis.stride)
+            return select((start | source) < 0, -1, start + source * stride)
 
         with loop(0, self._p.padded_planes if with_halo else self._p.planes) as plane:
             rest, in_tile, in_array = Variable(plane), Variable(constant(0)), Variable(constant(0))

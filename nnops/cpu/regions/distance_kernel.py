@@ -81,11 +81,11 @@ def envelope(gives_indices: bool) -> Callable[..., None]:
     def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
         squares, indices, _, spacing = pointers(buffers, float64, int32, bool_, float64)
         places, step = scratch_of(p, buffers, 4, worker, float64), spacing[0]
-        heights = places + (p.length + 1)
+        heights: Pointer = places + (p.length + 1)
         owners = (heights + (p.length + 1)).view(int32)
 
         def value(parabola: Value, at: Value) -> Value:
-            distance: Value = (at - places[parabola]) * step
+            distance = (at - places[parabola]) * step
             return distance * distance + heights[parabola]
 
         def is_hidden(top: Value, place: Value, height: Value) -> Value:
@@ -122,8 +122,9 @@ def envelope(gives_indices: bool) -> Callable[..., None]:
             line, i = number // p.inner * p.inner * p.length + number % p.inner, Variable(constant(0))
 
             def goes_on(is_zero: bool) -> Value:
-                square = squares[line + minimum(i.value, p.length - 1) * p.inner]
-                return (i.value < p.length) & (square.view(int64).equals(0) if is_zero else square > 0)
+                square: Value = squares[line + minimum(i.value, p.length - 1) * p.inner]
+                is_within: Value = i.value < p.length
+                return is_within & (square.view(int64).equals(0) if is_zero else square > 0)
 
             with loop_while(lambda: i.value < p.length):
                 with loop_while(lambda: goes_on(True)):

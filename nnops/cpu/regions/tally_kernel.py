@@ -33,10 +33,11 @@ def tally(
     def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
         tables, labels, values, entries, shape = pointers(buffers, terms[0].dtype, *dtypes, int64)
         table, width = tables + task * p.table, maximum(shape[axes - 1], 1)
+        first: Value = p.first
         begin, end = task * p.part, minimum((task + 1) * p.part, p.size)
 
         def row_of(index: Value, lanes: int = 0) -> Value:
-            return convert((labels + index).load(lanes), int64) - p.first
+            return convert((labels + index).load(lanes), int64) - first
 
         def is_wanted(start: Value, offset: Value, lanes: int) -> Value:
             row = row_of(start + offset, lanes)
