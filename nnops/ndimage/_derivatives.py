@@ -67,7 +67,7 @@ def _gaussians(
 ) -> list[Window]:
     options = dict(sigma=sigma, order=order, mode=mode, radius=radius)
     rows = zip(axes, *(per_axis(name, value, len(axes)) for name, value in options.items()), strict=True)
-    return [_gaussian(ndim, *row, truncate) for row in rows if row[1] > _NO_BLUR]  # type: ignore[call-arg]
+    return [_gaussian(ndim, *row, truncate) for row in rows if not row[1] <= _NO_BLUR]  # type: ignore[call-arg]
 
 
 @operator
