@@ -100,6 +100,13 @@ def _smoothed(x: HostArray) -> Any:
     return np.convolve(x, 0.5 ** np.arange(60))[: len(x)]
 
 
+def _regions(x: Any) -> Any:
+    """Every third row is a region, whose elements are a row away from the background."""
+    stripes = nn.broadcast_to((nn.arange(len(x), device=x.device) % 3 == 1)[:, None], x.shape)
+    labels, count = nn.ndimage.label(stripes)
+    return nn.ndimage.sum_labels(x * nn.ndimage.distance_transform_edt(stripes), labels, range(1, count + 1))
+
+
 def _drawn(device: nn.Device) -> Any:
     return nn.random.Generator(nn.random.Philox(0), device=device).random(5, np.float32) * 2**24
 
@@ -167,6 +174,17 @@ CHECKS = {
     "suppression": Check([(40,)], _suppressed, _better_of_each_pair),
     "lstm": Check([(4, 2, 6), (12, 6), (12, 3)], lambda *arrays: nn.lstm(*arrays)[0], _lstm),
     "interpolation": Check([(1, 5, 6, 3)], _between_pixels, lambda x: (x[:, :, :-1] + x[:, :, 1:]) / 2),
+    "image filter": Check(
+        [_ROWS],
+        lambda x: nn.ndimage.uniform_filter(x, 3)[1:-1, 1:-1],
+        lambda x: sliding_window_view(x, (3, 3)).mean((-2, -1)),
+    ),
+    "median filter": Check(
+        [_ROWS],
+        lambda x: nn.ndimage.median_filter(x, 3)[1:-1, 1:-1],
+        lambda x: np.median(sliding_window_view(x, (3, 3)), (-2, -1)),
+    ),
+    "regions": Check([_ROWS], _regions, lambda x: x[1::3].sum(1)),
     "recursive filter": Check(
         [(3000,)], lambda x: nn.signal.lfilter(np.float32(1), np.array([1, -0.5], "f4"), x), _smoothed
     ),

@@ -206,8 +206,8 @@ def test_a_kernel_that_does_not_build_names_the_driver(cl):
 
 
 def test_a_large_window_is_pooled_an_axis_at_a_time(cl):
-    x = normal((1, 40, 50, 1))
+    x = normal((1, 80, 90, 1))
     with nn.Device(cl)._backend.context.timing() as launches:
-        y = nn.max_pool2d(*put(cl, x), 31, stride=1, padding=9)
-    assert_equal(y, nn.max_pool2d(x, 31, stride=1, padding=9))
+        y = nn.max_pool2d(*put(cl, x), 31, stride=2, padding=9)
+    assert_equal(y, nn.max_pool2d(x, 31, stride=2, padding=9))
     assert [launched.kernel for launched in launches].count("resample") == 2

@@ -129,7 +129,7 @@ def test_outputs_mappings_and_compiled_functions():
     ("call", "message"),
     [
         (lambda x: nn.ndimage.shift(x, 1, order=6), "order not supported"),
-        (lambda x: nn.ndimage.shift(x, (1, 2, 3)), "each of 2 axes"),
+        (lambda x: nn.ndimage.shift(x, (1, 2, 3)), "input rank, 2"),
         (lambda x: nn.ndimage.zoom(x, -1), "not negative"),
         (lambda x: nn.ndimage.zoom(x, 2, output=x), "output has shape"),
         (lambda x: nn.ndimage.rotate(x, 5, (1, 1)), "repeated"),

@@ -8,14 +8,16 @@ import numpy as np
 from nnops._base.operand import round_up
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm, Algorithms, Plan
+from nnops._core.command_buffer import command_buffer
 from nnops._core.filtering.problem import Filter, c_cast
 from nnops.cpu.filtering.records import STAGE, VECTORS
 from nnops.cpu.filtering.stages import stages_of
 from nnops.cpu.filtering.tiling import TILE_BYTES, Tiling
-from nnops.cpu.runtime.memory import CACHE_LINE, aligned_empty
+from nnops.cpu.runtime.memory import CACHE_LINE, aligned_empty, borrow, give_back
 from nnops.cpu.runtime.pool import Kernel
 
 _MAX_OVERHEAD = 1.7  # of a shared tile's halo; with more, another trip to memory is cheaper
+_MAX_BORROWED = 2**25  # bytes between two passes: more is not kept after the call
 _COPY_TAPS = 8  # copying an element in and out costs as much as so many taps
 _BYTES_PER_CYCLE = 48  # that taps read
 
@@ -107,11 +109,17 @@ class StencilPlan(Plan):
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         x, *weights = inputs
-        spare = aligned_empty(self._result.size, self._result.dtype) if len(self._passes) > 1 else out
+        nbytes = self._result.nbytes if len(self._passes) > 1 else 0
+        is_borrowed = (
+            0 < nbytes <= _MAX_BORROWED and command_buffer.get() is None
+        )  # a recording keeps its own
+        spare = borrow(nbytes) if is_borrowed else aligned_empty(nbytes, np.uint8) if nbytes else out
         for left, each in zip(range(len(self._passes), 0, -1), self._passes, strict=True):
             y = out if left % 2 else spare
             each.kernel(y, x, *weights, *each.tables[len(weights) :])
             x = y
+        if is_borrowed:
+            give_back(spare)
 
 
 ALGORITHMS: Algorithms = {Filter: [Algorithm("tiled stencil", StencilPlan)]}
