@@ -95,6 +95,8 @@ def _problem(
     require_indexable(x=x.shape, result=shape)
     if not x.size and 0 not in shape:
         raise ShapeError(f"there is nothing to interpolate in an array of shape {x.shape}")
+    # An axis of one element may come with any stride, but the kernels tell a tap outside by its negative offset.
+    x = contiguous(x.shape, x.dtype)
     return Interpolate(contiguous(shape, dtype), x, coordinates, tuple(terms), sampling)
 
 
