@@ -14,6 +14,7 @@ from nnops._api.operands import as_array_beside, primitive
 from nnops._api.searching import searchsorted, where
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import bool_, float64, int64, uint8, widened
+from nnops._base.errors import DTypeError
 from nnops._core import expression
 from nnops._core.expression import Expr, apply, constant
 from nnops._core.regions.problem import TallyOp, tally
@@ -80,6 +81,8 @@ class Groups:
         self._call = Call((input,), labels)
         self.x, *given = broadcast_arrays(*self._call.arrays) if labels is not None else self._call.arrays
         wanted = np.array(True) if index is None or not given else on_host(index)
+        if wanted.dtype.kind not in "biuf":
+            raise DTypeError(f"index must be a label or a sequence of labels, got {index!r:.60}")
         self.is_single, self.is_whole = not wanted.ndim, not given
         self.first, self.count, self.rows = int(not self.is_whole), 1, np.zeros(wanted.shape, int)
         if self.is_whole or not wanted.size:

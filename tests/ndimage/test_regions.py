@@ -120,3 +120,8 @@ def test_extremes_of_wide_integers_are_exact(device):
     x = image(np.random.default_rng(0), (50, 70), np.int64) % 2**34 - 2**62
     labels = np.arange(70, dtype=np.int32) // 9
     assert_equal(nn.ndimage.minimum(*put(device, x, labels), range(8)), ndimage.minimum(x, labels, range(8)))
+
+
+def test_an_index_that_is_no_sequence_is_refused():
+    with pytest.raises(TypeError, match="index must be a label or a sequence"):
+        nn.ndimage.mean(np.ones(3), [1, 2, 2], {1, 2})
