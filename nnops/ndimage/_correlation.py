@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nnops._api.array import Array
-from nnops._api.creation import empty, zeros
+from nnops._api.creation import zeros
 from nnops._api.manipulation import flip
 from nnops._api.operands import as_array_beside, primitive
+from nnops._api.parts import by_parts, joined
 from nnops._base.arguments import Ints, axis_index
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, float32, float64
@@ -26,7 +28,7 @@ from nnops._interop.signatures import operator as public
 from nnops._runtime.devices import default_dtype
 from nnops.ndimage._arguments import ArgumentError, Modes, chosen_axes, fill_value, on_host
 from nnops.ndimage._call import ImageCall, Output
-from nnops.ndimage._windows import box, box_around, cast, contiguous, filter_call, filtered, lines, with_taps
+from nnops.ndimage._windows import box, box_around, contiguous, filter_call, filtered, lines, with_taps
 
 _EPSILON = float(np.finfo(float64).eps)
 
@@ -42,24 +44,20 @@ def along(window: Window, weights: HostArray) -> Window:
     return window._replace(taps=taps.tobytes(), weights=weights[taps].tobytes(), pairing=pairing)
 
 
-def _joined(real: Array, imaginary: Array, dtype: DType) -> Array:
-    result = empty(real.shape, dtype=dtype, device=real.device)
-    result.real, result.imag = real, imaginary
-    return result
-
-
 def summed(
     x: Array, op: Combination, windows: Sequence[Window], dtype: DType, cval: Any, into: Array | None = None
 ) -> Array:
     """`filtered`, for a linear filter with real weights. It takes a complex image too."""
-    value = fill_value(cval, x.dtype.kind == "c")
+    fill = fill_value(cval, x.dtype.kind == "c")
     if dtype.kind != "c":
-        return filtered(x, op, windows, dtype, value.real, into)
-    part = np.finfo(dtype).dtype
-    real = filtered(x.real, op, windows, part, value.real)
-    if x.dtype.kind != "c":
-        return cast(real, dtype)
-    return _joined(real, filtered(x.imag, op, windows, part, value.imag), dtype)
+        return filtered(x, op, windows, dtype, fill.real, into)
+    return by_parts(x, dtype, fill, lambda part, real, value: filtered(part, op, windows, real, value))
+
+
+def _with_traced(weights: Array, window: Window, x: Array, dtype: DType, cval: float) -> Array:
+    is_single = dtype.kind == "f" and np.can_cast(x.dtype, float32) and np.can_cast(dtype, float32)
+    working = weights.astype(float32 if is_single else default_dtype(x.device, float64))
+    return primitive(filtering, ("correlate", (window,), dtype, cval), contiguous(x), contiguous(working))
 
 
 def _correlated(
@@ -73,16 +71,8 @@ def _correlated(
 ) -> Array:
     """With real weights. They are an `Array` only while a trace hides their values."""
     if isinstance(weights, Array):
-        if dtype.kind == "c":
-            value, part = fill_value(cval, x.dtype.kind == "c"), np.finfo(dtype).dtype
-            parts = (x.real, value.real), (x.imag if x.dtype.kind == "c" else x * 0, value.imag)
-            real, imaginary = (_correlated(each, weights, window, is_line, part, c) for each, c in parts)
-            return _joined(real, imaginary, dtype)
-        is_single = dtype.kind == "f" and np.can_cast(x.dtype, float32) and np.can_cast(dtype, float32)
-        working = weights.astype(float32 if is_single else default_dtype(x.device, float64))
-        return primitive(
-            filtering, ("correlate", (window,), dtype, fill_value(cval)), contiguous(x), contiguous(working)
-        )
+        fill = fill_value(cval, x.dtype.kind == "c")
+        return by_parts(x, dtype, fill, partial(_with_traced, weights, window))
     weights = weights.astype(float64)
     if is_line:
         return summed(x, "correlate", [along(window, weights)], dtype, cval, into)
@@ -113,7 +103,7 @@ def _correlate(
         _correlated(x, part, window, is_line, dtype, cval)
         for part in (weights.real, weights.imag if mirrored else -weights.imag)
     )
-    return call.deliver(_joined(a.real - b.imag, a.imag + b.real, dtype))
+    return call.deliver(joined(a.real - b.imag, a.imag + b.real))
 
 
 def _call_with(input: ArrayLike, weights: ArrayLike, output: Output) -> ImageCall:

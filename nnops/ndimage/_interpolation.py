@@ -11,6 +11,7 @@ import numpy as np
 
 from nnops._api.array import Array
 from nnops._api.creation import asarray
+from nnops._api.parts import by_parts
 from nnops._base import arguments
 from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
@@ -23,7 +24,7 @@ from nnops._interop.signatures import operator
 from nnops._runtime.devices import default_dtype
 from nnops.ndimage._arguments import ArgumentError, boundary_mode, fill_value, on_host, per_axis, require_real
 from nnops.ndimage._call import ImageCall, Output
-from nnops.ndimage._splines import Spline, by_parts, coefficients, spline_order
+from nnops.ndimage._splines import Spline, coefficients, spline_order
 
 
 class _Transform(ImageCall):

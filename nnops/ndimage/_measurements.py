@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 from nnops._api.array import Array
 from nnops._api.creation import zeros
 from nnops._api.operands import as_array, as_array_beside, mapped, primitive
+from nnops._api.parts import joined
 from nnops._api.searching import searchsorted, where
 from nnops._api.sorting import argsort
 from nnops._base.array_like import ArrayLike
@@ -42,7 +43,7 @@ def _parts(x: Array) -> list[Array]:
 
 
 def _joined(parts: list[Array]) -> Array:
-    return parts[0] if len(parts) == 1 else parts[0] + 1j * parts[1]
+    return parts[0] if len(parts) == 1 else joined(*parts)
 
 
 def _in_double(x: Array) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -157,15 +157,14 @@ class Spline(NamedTuple):
             x = self._on_grid(
                 x, [positions[axis][None]], (axis,), resized, self.dtype if axis == turns[-1] else self._work
             )
+        # Along the later axes, the weights add up to 1 only roughly. But people look for `cval` with ==.
+        if self.mode == "constant" and self.fill and self.dtype.kind == "f":
+            for axis in turns[:-1]:
+                self._fill_outside(x, axis, positions[axis])
         return x
 
-
-def by_parts(x: Array, dtype: DType, fill: complex, compute: Callable[[Array, DType, float], Array]) -> Array:
-    """``compute(real array, real dtype, fill)``, on each part of an array that may be complex."""
-    if dtype.kind != "c":
-        return compute(x, dtype, fill.real)
-    part = np.finfo(dtype).dtype
-    result = compute(x.real, part, fill.real).astype(dtype)
-    if x.dtype.kind == "c":
-        result.imag[...] = compute(x.imag, part, fill.imag)
-    return result
+    def _fill_outside(self, result: Array, axis: int, positions: HostArray) -> None:
+        """The positions rise or fall, so those beyond the image are at their two ends."""
+        inside = np.flatnonzero((positions >= 0) & (positions <= self.image.shape[axis] - 1)).tolist()
+        for end in (slice(inside[0]), slice(inside[-1] + 1, None)) if inside else (slice(None),):
+            result[*[slice(None)] * axis, end] = self.fill

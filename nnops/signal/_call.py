@@ -1,4 +1,4 @@
-"""What the functions of `nn.signal` share: one call's operands, and complex signals as pairs of real ones."""
+"""What the functions of `nn.signal` share: one call's operands, and their dtypes."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnops._api.array import Array, wrap
-from nnops._api.creation import asarray, empty
+from nnops._api.creation import asarray
 from nnops._api.host import host_view, is_foreign_array
 from nnops._api.operands import as_array, device_of, holds_placeholders
+from nnops._api.parts import joined, real_dtype
 from nnops._base import arguments
 from nnops._base.array_like import ArrayLike
-from nnops._base.dtypes import DType, as_dtype, complex64, floating, widened
+from nnops._base.dtypes import DType, as_dtype, floating, widened
 from nnops._base.errors import F, ShapeError, named_with_hook
 from nnops._base.tensor import is_placeholder
 from nnops._interop.call import Call, SameKind
@@ -79,17 +80,6 @@ def small(value: Any) -> Any:
 def placed(value: Any, like: Array, dtype: DType | None = None) -> Array:
     """A contiguous array on the device of `like`, by default in its dtype."""
     return asarray(value, like.dtype if dtype is None else dtype, "C", device=like._device)
-
-
-def real_dtype(dtype: DType) -> DType:
-    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
-
-
-def joined(real: Array, imaginary: Array) -> Array:
-    """A complex array. Unlike ``real + 1j * imaginary``, it keeps an infinity from spoiling the other part."""
-    result = empty(real.shape, np.result_type(real.dtype, complex64), device=real._device)
-    result.real, result.imag = real, imaginary
-    return result
 
 
 def bilinear(product: Callable[[Array, Any], Array], x: Array, h: Any) -> Array:

@@ -7,11 +7,12 @@ import numpy as np
 from nnops._api.array import Array
 from nnops._api.creation import full
 from nnops._api.joining import concat
+from nnops._api.parts import real_dtype
 from nnops._base.options import BoundaryMode
 from nnops._base.tensor import HostArray
 from nnops._core.filtering.boundary import sources
 from nnops._numpy.common import gathered
-from nnops.signal._call import placed, real_dtype
+from nnops.signal._call import placed
 
 Extension: TypeAlias = Literal[
     "constant", "wrap", "edge", "smooth", "symmetric", "reflect", "antisymmetric", "antireflect", "line"

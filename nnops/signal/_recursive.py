@@ -11,6 +11,7 @@ from nnops._api.creation import asarray
 from nnops._api.joining import stack
 from nnops._api.manipulation import broadcast_to
 from nnops._api.operands import as_array_beside, primitive
+from nnops._api.parts import joined, real_dtype
 from nnops._base import arguments
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, floating, widened
@@ -20,16 +21,7 @@ from nnops._interop.call import SameKind
 from nnops._numpy.common import require
 from nnops._runtime.devices import CPU
 from nnops._runtime.recording import is_compiling
-from nnops.signal._call import (
-    SignalCall,
-    filter_first,
-    in_precision_of,
-    joined,
-    moved,
-    placed,
-    real_dtype,
-    small,
-)
+from nnops.signal._call import SignalCall, filter_first, in_precision_of, moved, placed, small
 from nnops.signal._direct import correlated
 from nnops.signal._extension import BY_PARITY, margin
 

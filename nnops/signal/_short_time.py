@@ -14,6 +14,7 @@ from nnops._api.creation import asarray, empty
 from nnops._api.elementwise.arithmetic import multiply
 from nnops._api.joining import concat
 from nnops._api.manipulation import moveaxis
+from nnops._api.parts import real_dtype
 from nnops._api.ranges import arange
 from nnops._base import arguments
 from nnops._base.array_like import ArrayLike
@@ -23,7 +24,7 @@ from nnops._base.operand import ceil_div
 from nnops._base.tensor import HostArray
 from nnops._interop.call import SameKind
 from nnops._numpy.views import strided_view
-from nnops.signal._call import SignalCall, Window, in_precision_of, moved, placed, real_dtype
+from nnops.signal._call import SignalCall, Window, in_precision_of, moved, placed
 from nnops.signal._extension import BY_PARITY, margin
 from nnops.signal.windows import get_window
 

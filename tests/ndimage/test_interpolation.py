@@ -110,6 +110,23 @@ def test_places_that_are_not_finite_give_the_fill_value(device):
     assert nn.ndimage.map_coordinates(x, points, order=1, mode="reflect", cval=5).tolist() == [5] * 3
 
 
+@pytest.mark.parametrize("step", [None, -2])
+def test_an_axis_of_one_element_has_an_outside(device, step):
+    (x,) = put(device, normal((2, 41)))
+    row, points = x[1][None] if step is None else x[::step], np.array([[-3, -0.5, 0, 2], [5] * 4], np.float32)
+    expected = ndimage.map_coordinates(np.asarray(row), points, order=1, mode="grid-constant", cval=5)
+    result = nn.ndimage.map_coordinates(row, points, order=1, mode="grid-constant", cval=5)
+    np.testing.assert_allclose(result, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("cval", [-9999, np.inf])
+def test_what_is_outside_is_exactly_the_fill_value(device, cval):
+    x = normal((23, 41))
+    for args in ([1, 1], [-5.5, 3.3]), ([-1.5, 0.5], [30, -3]), ([1, 1], [50, 0.3]):
+        result = nn.ndimage.affine_transform(*put(device, x), *args, cval=cval)
+        assert_equal(np.asarray(result) == cval, ndimage.affine_transform(x, *args, cval=cval) == cval)
+
+
 def test_outputs_mappings_and_compiled_functions():
     x, out = normal((23, 41)), np.empty((5, 6), np.float32)
     expected = ndimage.affine_transform(x, [2, 3], 0.5, (5, 6), order=1)

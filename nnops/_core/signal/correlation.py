@@ -1,4 +1,9 @@
-"""Sliding an array of taps over a stack of volumes, for OpenCL. On the CPU, the kernels of `conv2d` do this well."""
+"""Sliding an array of taps over a stack of volumes, for OpenCL. On the CPU, the kernels of `conv2d` do this well.
+
+A `Filter` is the general case: any boundary, dtype and set of taps, each read from global memory. Here the taps are a
+dense box of floats and the boundary is zeros, so a tile in local memory serves them all. The result may also
+be larger or smaller than the input.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
