@@ -47,7 +47,7 @@ def search(model, tokenizer, question, lines):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("question", nargs="?", default="How do I fix my bicycle?")
+    parser.add_argument("question", nargs="?", default="Which planet has many satellites?")
     parser.add_argument("file", nargs="?", type=Path)
     parser.add_argument("--device", default="cpu")
     given = parser.parse_args()

@@ -55,7 +55,9 @@ def example_tasks(load):
     tokenizer = Tokenizer.from_file(download(hear.REPOSITORY, "tokenizer.json"))
     speech, rate = speak.speak(voice, settings, speak.PHONEMES), settings["audio"]["sample_rate"]
     heard = np.float32(np.interp(np.arange(0, len(speech), rate / hear.RATE), np.arange(len(speech)), speech))
+    pairs = [f"{a} {b}" for a in search.LINES for b in search.LINES]
     return {
+        "search.py: 108 lines and a question": lambda: search.search(minilm, words, "A puncture?", pairs * 3),
         "search.py: 6 lines and a question": lambda: search.search(
             minilm, words, "A puncture?", search.LINES
         ),

@@ -90,3 +90,22 @@ def test_resnet18_in_int8_keeps_its_classes_and_has_the_same_bits_on_every_devic
         assert re.findall(r"% +\d+ +(\w[\w ]*\w)(?=  |\n)", report) == [name] * (1 + len(nn.devices()))
         digests = re.findall(r"bits (\w+)", report)
         assert digests == digests[:1] * len(nn.devices())
+
+
+def example(script, *arguments):
+    if not importlib.util.find_spec("tokenizers"):
+        pytest.skip("needs the demo extra")
+    process = classify(*arguments, script=script)
+    if "huggingface_hub.errors" in process.stderr and not os.environ.get("CI"):
+        pytest.skip("the model could not be downloaded")
+    assert process.returncode == 0, process.stderr
+    return process.stdout
+
+
+def test_the_search_finds_a_line_by_its_meaning():
+    assert "Jupiter" in example("search.py", "Which planet has many satellites?").splitlines()[0]
+
+
+def test_whisper_understands_piper(tmp_path):
+    example("speak.py", "--out", tmp_path / "speech.wav")
+    assert "rainbow has seven" in example("transcribe.py", tmp_path / "speech.wav").lower()
