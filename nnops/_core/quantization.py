@@ -6,10 +6,12 @@ import numpy as np
 
 from nnops._base import arguments
 from nnops._base.dtypes import DType, as_dtype, extremes, float32, float64, int8, int16, int32, int64, uint8
-from nnops._base.errors import DTypeError, ShapeError, UnsupportedError, named
+from nnops._base.errors import DTypeError, ShapeError, UnsupportedError, named, require_known_format
 from nnops._base.operand import Shape, ceil_div
 from nnops._base.tensor import HostArray
 from nnops._core.expression import Expr, Term, apply, constant, where
+
+PICKLE_FORMAT = 2
 
 _DTYPES = (int8, uint8, int16)
 _SATURATING_BITS = 17  # a magnitude of 2**17 saturates every quantized dtype, whatever its zero point
@@ -125,13 +127,14 @@ class Quantization:
 
     def __getstate__(self) -> dict[str, Any]:
         scale, zero_point = (x if self._block else x.tolist() for x in (self._scales, self._zero_points))
-        return (
-            dict(scale=scale, zero_point=zero_point, dtype=self._dtype.name, axis=self._axis)
-            | self._rare_keywords()
-        )
+        state = dict(scale=scale, zero_point=zero_point, dtype=self._dtype.name, axis=self._axis)
+        # Format 1, which has neither blocks nor bits, holds no number.
+        return state | rare | {"format": PICKLE_FORMAT} if (rare := self._rare_keywords()) else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Quantization.__init__(self, **state)
+        require_known_format("quantization", keywords := {"format": 1} | state, PICKLE_FORMAT)
+        del keywords["format"]
+        Quantization.__init__(self, **keywords)
 
 
 def _numbers(name: str, value: Any, kinds: str, lowest: float, highest: float, any_shape: bool) -> HostArray:

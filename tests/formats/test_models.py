@@ -165,6 +165,15 @@ def test_the_first_format_of_pickle_still_opens():
         model.__setstate__(model.__getstate__() | {"format": 99})
 
 
+def test_the_second_format_of_pickle_keeps_the_options():
+    """It has dtype=float16 and seed=1. Its outputs are a product with [[1 + 2**-12]], and three uniform draws."""
+    model = pickle.loads((DATA / "model-2.pickle").read_bytes())
+    product, draws = model(np.float32([[3]]))
+    assert product.tolist() == [[3]]
+    wanted = nn.random.Generator(nn.random.Philox(1)).uniform(0.0, 1.0, 3, dtype=nn.float32)
+    assert draws.tolist() == wanted.tolist()
+
+
 def test_onnx_is_imported_on_first_use_and_its_absence_names_the_extra(tmp_path):
     load(two_of_each(), tmp_path)
     source = """

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_equal, normal, positive, put, run
+from helpers import DATA, assert_close, assert_equal, normal, positive, put, run
 
 import nnops as nn
 
@@ -33,6 +33,14 @@ def test_quantizing_and_back(device):
     copy = pickle.loads(pickle.dumps(w))
     assert copy.quant == w.quant != nn.Quantization(w.quant.scale, w.quant.zero_point, axis=1, block=32)
     assert repr(copy.quant).endswith("axis=1, block=32, bits=4)")
+
+
+def test_the_second_format_of_pickle_still_opens():
+    w = pickle.loads((DATA / "quantized-2.pickle").read_bytes())
+    assert w.quant == nn.Quantization([[0.5, 2]], [[1, -8]], axis=1, block=2, bits=4)
+    assert nn.dequantize(w).tolist() == [[3, -4.5, 16]]
+    with pytest.raises(ValueError, match="format 99, by a newer nnops"):
+        w.quant.__setstate__(w.quant.__getstate__() | {"format": 99})
 
 
 @pytest.mark.parametrize(

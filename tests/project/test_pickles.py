@@ -38,7 +38,7 @@ def assert_faithful(pickles, samples):
 def test_new_pickles_name_only_stable_modules(samples):
     pickles = {name: pickle.dumps(thing) for name, (thing, _) in samples.items()}
     assert_faithful(pickles, samples)
-    for path in DATA.glob("*-1.pickle"):  # models and quantized layers among them
+    for path in DATA.glob("*-[0-9].pickle"):  # models and quantized layers among them
         pickles[path.name] = pickle.dumps(pickle.loads(path.read_bytes()))
     modules = {name: modules_in(data) for name, data in pickles.items()}
     assert {name: found - STABLE for name, found in modules.items() if found - STABLE} == {}
