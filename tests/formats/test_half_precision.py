@@ -69,6 +69,33 @@ def test_masks_squares_and_large_weights_stay_float32():
     assert dtypes_of(model, "linear", *inputs.values()) == ["float16", "float32"]
 
 
+@pytest.mark.parametrize(
+    ("kind", "inputs"), [("Mul", "aa"), ("Pow", "ap"), ("Exp", "a"), ("Mul", "ak")], ids=str
+)
+def test_a_layer_stays_float32_for_an_input_out_of_range(kind, inputs):
+    nodes = [
+        node("MatMul", ["x", "w"], ["a"]),
+        node(kind, list(inputs), ["large"]),
+        node("Relu", ["large"], ["b"]),
+        node("MatMul", ["b", "m"], ["c"]),
+        node("Log", ["c"], ["d"]),
+        node("MatMul", ["d", "m"], ["y"]),
+    ]
+    x = abs(normal((3, 8)))
+    w = abs(normal((8, 8))) * (3 if kind == "Exp" else 100)
+    proto = model_of(nodes, {"x": x}, constants=dict(w=w, m=abs(normal((8, 8))), p=F(2), k=F(32768)))
+    model = nn.load_model(proto, dtype="float16")
+    assert_close(model(x), *by_reference(proto, x=x), F, bound=3e-3)
+    assert dtypes_of(model, "linear", x)[-2:] == ["float32", "float16"]
+
+
+def test_a_table_is_rounded_only_on_the_way_to_a_layer():
+    nodes = [node("Gather", ["angles", "x"], ["a"]), node("Sin", ["a"], ["y"])]
+    angles, x = F(np.outer(np.arange(100), np.arange(20) * 1.37)), np.int64([3, 70])
+    model = nn.load_model(model_of(nodes, {"x": x}, constants=dict(angles=angles)), dtype="float16")
+    assert_close(model(x), np.sin(angles[x]), F)
+
+
 def test_a_tflite_model():
     network = tflite_writer.Model()
     y = network.add("CONV_2D", [X, weights(8, 3, 3, 8), weights(8)], None, window("Conv2D", dilation=(1, 1)))

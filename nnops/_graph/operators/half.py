@@ -1,12 +1,15 @@
 """Moves a float32 graph to half precision, as far as that is safe.
 
-Layers, attention and tables of embeddings lead: they take float16 whatever they are given, and sum in float32. Nodes
-whose results are about as large as their inputs follow: they run in float16 on the way from one leader to another.
+Layers and attention lead: they round their inputs to float16, and sum in float32. Nodes whose results are about as
+large as their inputs follow: they run in float16 on the way from a leader, or from a table of embeddings, to a leader.
 All else stays float32: powers, exponentials, sums and quotients, whatever meets a mask, and what comes after the last
-leader. A reader says what part a node plays in its attribute "in_half", unless its kind tells.
+leader. So does a leader whose input may be out of float16's range, as a power spectrum is.
+
+A reader says what part a node plays in its attribute "in_half", unless its kind tells.
 """
 
 import contextlib
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -29,6 +32,10 @@ _PARTS = {
     # Their kernels work in float32, and take their parameters as they are.
     **dict.fromkeys(("batch_norm", "layer_norm", "rms_norm"), "normalizes"),
 }
+_STARTING = ("leads", "looks up")  # the parts that take float16 even if they are given float32
+_GROWING = ("exp", "power", "square", "squared_difference")
+_SATURATING = ("hard_sigmoid", "relu6", "sigmoid", "tanh")
+_ARITHMETIC = ("add", "multiply", "subtract", "sum", "where")
 _LARGEST_TERM = 2.0**10  # a follower's constant beyond it may be a mask, or make a product overflow
 _LIMITS = np.finfo(float16)
 
@@ -42,7 +49,7 @@ def _part(node: Node) -> str | None:
     ):
         return None
     if node.attributes.get("only_moves") and first.data is not None and first.data.size > SMALL:
-        return "leads"
+        return "looks up"
     moves = node.attributes.get("only_moves") or node.attributes.get("only_joins")
     return "follows" if moves else node.attributes.get("in_half") or _PARTS.get(node.kind)
 
@@ -59,22 +66,43 @@ def _operands(node: Node) -> list[Value]:
     ]
 
 
+def _magnitude(constant: Value) -> float:
+    data = constant.data
+    return math.inf if data is None else float(max(-data.min(initial=0), data.max(initial=0)))
+
+
 def _fits(constant: Value, largest: float) -> bool:
     """Whether it neither overflows nor, as a whole, vanishes."""
-    if (data := constant.data) is None:
-        return False
-    size = max(-data.min(initial=0), data.max(initial=0))
-    return bool(size == 0 or _LIMITS.tiny <= size <= largest)
+    return (size := _magnitude(constant)) == 0 or float(_LIMITS.tiny) <= size <= largest
+
+
+def _grows(node: Node) -> bool:
+    if node.kind in _GROWING or (node.kind == "multiply" and node.inputs[0] is node.inputs[1]):
+        return True
+    terms = _operands(node) if node.kind in _ARITHMETIC else ()
+    return any(x.is_constant and _magnitude(x) > _LARGEST_TERM for x in terms)
+
+
+def _out_of_range(graph: Graph) -> set[Value]:
+    """Powers, exponentials and multiples of large constants, until a norm, a root or the like brings them back."""
+    found = set[Value]()
+    for node in (node for node in graph.nodes if not node.is_constant):
+        keeps_size = node.kind in _ARITHMETIC or (
+            _part(node) in ("leads", "follows") and node.kind not in _SATURATING
+        )
+        if _grows(node) or (keeps_size and not found.isdisjoint(_operands(node))):
+            found.update(node.outputs)
+    return found
 
 
 def _candidates(graph: Graph) -> set[Node]:
-    """The leaders, and the followers from which one can be reached through others."""
-    found, wanted = set[Node](), set[Value]()
+    """The leaders, and the other nodes with a part from which one can be reached through such nodes."""
+    found, wanted, too_large = set[Node](), set[Value](), _out_of_range(graph)
     for node in reversed(graph.nodes):
         part = _part(node)
         if part == "leads" or (part and not wanted.isdisjoint(node.outputs)):
-            largest = float(_LIMITS.max) if part == "leads" else _LARGEST_TERM
-            if all(_fits(x, largest) for x in _operands(node) if x.is_constant):
+            largest = float(_LIMITS.max) if part in _STARTING else _LARGEST_TERM
+            if all(_fits(x, largest) if x.is_constant else x not in too_large for x in _operands(node)):
                 found.add(node)
                 wanted.update(_operands(node))
     return found
@@ -118,7 +146,7 @@ def in_half_precision(graph: Graph) -> Graph:
         is_fed = any(in_half) and (all(in_half) or node.attributes.get("only_joins"))
         if node.kind == "shape" and node.inputs[0] in made_in_half:
             nodes.append(replace(node, inputs=[twins[node.inputs[0]]]))
-        elif operands and (_part(node) == "leads" or is_fed):
+        elif operands and (_part(node) in _STARTING or is_fed):
             for x in (x for x in operands if x not in twins):
                 twins[x] = _twin(x)
                 nodes.append(cast_node(node, x, twins[x]))
