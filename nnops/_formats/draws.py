@@ -13,9 +13,8 @@ class Draws:
 
     def __init__(self, seed: int | None = None) -> None:
         self._seed = seed
-        self._generators: dict[
-            int | None, Generator
-        ] = {}  # made on first use, as NumPy's seeding is slow to import
+        # They are made on first use, as NumPy's seeding is slow to import.
+        self._generators: dict[int | None, Generator] = {}
 
     def generator(self, node_seed: float | None) -> Generator:
         seed = self._seed

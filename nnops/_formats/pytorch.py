@@ -26,9 +26,8 @@ def _exported(torch: Any, module: Any, args: Any, dynamic_shapes: Any) -> Any:
     )
     modes = {part: part.training for part in module.modules()}
     try:
-        with warnings.catch_warnings(
-            action="ignore", category=FutureWarning
-        ):  # of the exporter's own imports
+        # The exporter's own imports warn.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
             return torch.onnx.export(
                 module.eval(), examples, dynamic_shapes=dynamic_shapes, dynamo=True, verbose=False
             )

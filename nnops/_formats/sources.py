@@ -27,9 +27,7 @@ ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 class Source(NamedTuple):
     kind: str
     data: Callable[[], bytes]
-    file: Path | None = (
-        None  # other files that the model names lie beside it. With none, it may name no others.
-    )
+    file: Path | None = None  # external data lies beside it, so a model with no file can have none
 
 
 def _refuse_archive(file: Path | BinaryIO) -> None:

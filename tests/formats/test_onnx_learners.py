@@ -42,6 +42,12 @@ def test_a_regressor(device):
     assert_close(converted(pipeline, X, X[:, :2]).to_device(device)(X), pipeline.predict(X))
 
 
+def test_a_scaler_keeps_the_digits_of_float64():
+    x = 2.0**40 + X.astype(np.float64)
+    scaler = node("Scaler", ["x"], ["y"], domain="ai.onnx.ml", offset=[2.0**40], scale=[2.0])
+    assert_close(nn.load_model(model_of([scaler], {"x": x}))(x), (x - 2.0**40) * 2, np.float32)
+
+
 def test_trees_and_names_of_classes_are_refused():
     nodes = [
         node(

@@ -19,7 +19,7 @@ TABLES = [normal((10, 16), seed=seed) for seed in range(3)]
 K, V, PAST = normal((2, 7, 16)), normal((2, 7, 16), seed=1), normal((2, 2, 2, 3, 8))
 ANGLES = np.outer(np.arange(20), positive((8,)))
 COS, SIN = F(np.cos(ANGLES)), F(np.sin(ANGLES))
-NIBBLES, BLOCK_SCALES = any_values((7, 3, 16), "uint8"), normal((21,))
+NIBBLES, BLOCK_SCALES, GROUPS = any_values((7, 3, 16), "uint8"), normal((21,)), I32(np.arange(96) % 3)
 IN, OUT = [F(0.02), U8(120)], [F(0.05), U8(100)]
 
 
@@ -52,11 +52,12 @@ def four_bits(name, values, code=TensorProto.INT4):
     return helper.make_tensor(name, code, values.shape, values.ravel().tolist())
 
 
-def grouped(tokens, past, last_positions, total, *more, is_packed=False):
+def grouped(tokens, past, last_positions, total, *more, is_packed=False, shares_caches=False):
     """The inputs of a GroupQueryAttention with four heads of 16, and two of keys."""
     batch = len(last_positions)
     q, k, v = (normal((batch, tokens, size), seed=seed) for seed, size in enumerate((64, 32, 32)))
     caches = [normal((batch, 2, past, 16), seed=seed) if past else None for seed in range(2)]
+    k, v = (x[:, :0] if shares_caches else x for x in (k, v))
     qkv = [np.concatenate([q, k, v], 2), None, None] if is_packed else [q, k, v]
     return [*qkv, *caches, I32(last_positions), I32(total), *more]
 
@@ -72,6 +73,7 @@ CASES = [
     ("FusedGemm", [X[0], W, W[0]], dict(activation="LeakyRelu", activation_alpha=0.2)),
     ("FusedConv", [IMAGE, KERNEL, ROW[:4]], dict(activation="Clip", activation_params=[-1.0, 2.0], strides=[2, 1])),
     ("FusedConv", [IMAGE, KERNEL, ROW[:4], normal((1, 4, 4, 4))], dict(activation="Relu")),
+    ("FusedConv", [IMAGE, KERNEL], dict(activation="HardSwish")),
     ("LayerNormalization", [X, ROW, OTHER_ROW], dict(domain="")),
     ("SimplifiedLayerNormalization", [X, ROW], dict(domain="", epsilon=0.1)),
     ("SkipLayerNormalization", [X, X[:1] ** 2, ROW, OTHER_ROW, ROW], dict(outputs=["y", "", "", "sum"])),
@@ -84,6 +86,7 @@ CASES = [
     ("Attention", [X, W, W[0], None, PAST], dict(num_heads=2, unidirectional=1, outputs=2)),
     ("MultiHeadAttention", [X, K, V, W[0], I32(normal((2, 5, 7)) > -1)], dict(num_heads=2)),
     ("MultiHeadAttention", [X, X, -X, None, None, None, *PAST], dict(num_heads=2, unidirectional=1, outputs=3)),
+    ("MultiHeadAttention", [X[:, :1], K, V], dict(num_heads=2, unidirectional=1)),
     ("MultiHeadAttention", [X, *PAST], dict(num_heads=2)),
     ("GroupQueryAttention", grouped(5, 0, [4], 5), HEADS),
     ("GroupQueryAttention", grouped(1, 6, [6], 7, COS, SIN), HEADS | dict(do_rotary=1)),
@@ -93,6 +96,11 @@ CASES = [
     ("GroupQueryAttention", grouped(1, 9, [4], 5), HEADS),
     ("GroupQueryAttention", grouped(6, 0, [5], 6), HEADS | dict(local_window_size=3)),
     ("GroupQueryAttention", grouped(4, 0, [3], 4, *[None] * 4, ROW[:4]), HEADS | dict(softcap=2.0)),
+    ("GroupQueryAttention", grouped(3, 0, [2, 2], 3, COS, SIN, np.int64(IDS[:, :3])), HEADS | dict(do_rotary=1)),
+    ("GroupQueryAttention", grouped(3, 6, [8], 9, COS, SIN, np.int64(IDS[:1, :3])), HEADS | dict(do_rotary=1)),
+    ("GroupQueryAttention", grouped(1, 6, [5], 6, COS, SIN, shares_caches=True), HEADS | dict(do_rotary=1)),
+    ("GroupQueryAttention", grouped(3, 6, [5], 6, shares_caches=True), HEADS | dict(local_window_size=4)),
+    ("GroupQueryAttention", grouped(6, 6, [5], 6, shares_caches=True), HEADS),
     ("RotaryEmbedding", [X, np.int64([3]), COS[:, :4], SIN[:, :4]], {}),
     ("RotaryEmbedding", [X[:, None], np.int64(IDS), COS[:, :4], SIN[:, :4]],
      dict(interleaved=1, rotary_embedding_dim=8, num_heads=1)),
@@ -112,6 +120,7 @@ CASES = [
      dict(K=96, N=7, block_size=32)),
     ("MatMulNBits", [normal((1, 96)), NIBBLES, BLOCK_SCALES, BLOCK_SCALES + 8], dict(K=96, N=7, block_size=32)),
     ("MatMulNBits", [normal((1, 48)), NIBBLES, BLOCK_SCALES], dict(K=48, N=7, block_size=16, bits=8)),
+    ("MatMulNBits", [normal((2, 96)), NIBBLES, BLOCK_SCALES, None, GROUPS], dict(K=96, N=7, block_size=32)),
     ("GatherBlockQuantized", [any_values((10, 24), "uint8"), IDS, normal((10, 3))], dict(block_size=16)),
     ("GatherBlockQuantized", [any_values((10, 24), "uint8"), IDS, normal((10, 3)), any_values((10, 2), "uint8")],
      dict(block_size=16)),
@@ -123,12 +132,32 @@ def test_an_operator(kind, inputs, attributes):
     check(microsoft(kind, inputs, **attributes), x0=inputs[0])
 
 
+def test_the_attributes_that_onnx_runtime_fills_in_as_it_saves(tmp_path):
+    onnxruntime = heavy_peer("onnxruntime")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath, options.log_severity_level = str(path := tmp_path / "saved.onnx"), 4
+    for kind, (_, inputs, attributes) in {case[0]: case for case in CASES}.items():
+        onnxruntime.InferenceSession(microsoft(kind, inputs, **attributes).SerializeToString(), options)
+        check(onnx.load(path), x0=inputs[0])
+
+
 @pytest.mark.parametrize(
     "kind", ["EmbedLayerNormalization", "Attention", "GroupQueryAttention", "MatMulNBits"]
 )
 def test_on_opencl(kind, cl):
     _, inputs, attributes = [case for case in CASES if case[0] == kind][1]
     check(microsoft(kind, inputs, **attributes), cl, x0=inputs[0])
+
+
+def test_g_idx_also_picks_the_zero_points():
+    """ONNX Runtime's CPU kernel differs here, so the reference is GPTQ's formula."""
+    x, packed_zeros = normal((2, 96)), any_values((7, 2), "uint8")
+    w, zeros = (F(np.stack([a & 15, a >> 4], -1).reshape(7, -1)) for a in (NIBBLES, packed_zeros))
+    real = (w - zeros[:, GROUPS]) * BLOCK_SCALES.reshape(7, 3)[:, GROUPS]
+    inputs = [x, NIBBLES, BLOCK_SCALES, packed_zeros, GROUPS, ROW[:7]]
+    model = nn.load_model(microsoft("MatMulNBits", inputs, K=96, N=7, block_size=32))
+    assert_close(model(x), x @ real.T + ROW[:7], F)
 
 
 def test_a_quantized_lstm_is_within_the_rounding_of_its_inputs():
@@ -164,9 +193,10 @@ def test_what_is_refused_is_named_all_at_once():
         node("Attention", ["y0", "x1"], ["a"], domain="com.microsoft", num_heads=2, do_rotary=1),
         node("SkipLayerNormalization", ["a", "a", "x2"], ["b", "mean"], domain="com.microsoft"),
         node("MoE", ["b"], ["c"], domain="com.microsoft"),
+        node("SimplifiedLayerNormalization", ["c", "x2"], ["served"]),
     ])  # fmt: skip
     wanted = (
-        r"MatMulNBits \(bits=3\), .*Attention \(do_rotary=1\), .*SkipLayerNormalization \(output 1\), .*MoE"
+        r"MatMulNBits \(bits=3\), .*Attention \(do_rotary=1\), .*SkipLayerNormalization \(output 1\), .*MoE$"
     )
     with pytest.raises(nn.UnsupportedError, match=wanted):
         nn.load_model(proto)

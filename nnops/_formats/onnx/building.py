@@ -187,6 +187,10 @@ class _Builder:
         if operator is None or self.is_left_to_onnx(node, operator, inputs):
             defaults = [item.default_value for item in schema.attributes.values() if item.default_value.type]
             function = schemas.expansion(node, schema, scope.opsets[""], inputs)
+            if function is None:
+                if self.refusals:  # the types are missing because of a refused node, and this one may be fine
+                    return None
+                raise UnsupportedError("inputs of unknown type")
             owned = scope._replace(owner=scope.owner or node.op_type)
             return self.inline(function, node, defaults, inputs, outputs, owned)
         if scope.opsets[""] < operator.since:

@@ -92,8 +92,10 @@ def result_types(
     return {}
 
 
-def expansion(node: NodeProto, schema: OpSchema, opset: int, inputs: Sequence[Slot | None]) -> FunctionProto:
-    """The operator in terms of others."""
+def expansion(
+    node: NodeProto, schema: OpSchema, opset: int, inputs: Sequence[Slot | None]
+) -> FunctionProto | None:
+    """The operator in terms of others, or None if that depends on types which are not known."""
     fixed, typed = schema.function_opset_versions, schema.context_dependent_function_opset_versions
     if not (versions := sorted([*fixed, *typed])):
         raise UnsupportedError
@@ -101,7 +103,7 @@ def expansion(node: NodeProto, schema: OpSchema, opset: int, inputs: Sequence[Sl
     if version in fixed:
         return FunctionProto.FromString(schema.get_function_with_opset_version(version))
     if any(slot and slot.type is None for slot in inputs):
-        raise UnsupportedError("inputs of unknown type")
+        return None
     types = [slot.type.SerializeToString() if slot and slot.type else b"" for slot in inputs]
     try:
         body = schema.get_context_dependent_function_with_opset_version(

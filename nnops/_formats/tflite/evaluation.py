@@ -67,16 +67,14 @@ class Evaluation:
     """`quants` has an entry for each input: what its integers stand for, or None to pass it on as it is."""
 
     def __init__(self, subgraph: Subgraph, operator: Operator) -> None:
-        self._name, translation = (
-            operator.name,
-            TRANSLATIONS[operator.name],
-        )  # unlike a lambda, a name pickles
+        self._name = operator.name  # unlike a lambda, a name pickles
+        translation = TRANSLATIONS[operator.name]
         self._outputs = [subgraph.tensors[index] for index in operator.outputs]
         self._keywords, self.takes = _keywords(subgraph, operator), translation.takes
         if self.takes is Takes.QUANTIZED and self._outputs[0].quant is None:
             self.takes = Takes.REALS
         dtypes = (index is not None and subgraph.tensors[index].dtype for index in operator.inputs)
-        self._singles = [
+        self._float32_inputs = [
             position for position, dtype in enumerate(dtypes) if dtype is not False and dtype == nn.float32
         ]
         self.quants = [
@@ -105,8 +103,7 @@ class Evaluation:
             raise nn.UnsupportedError(f"a bias of {bias.dtype} for a result of {self._outputs[0].dtype}")
         results = translation.function(*operands, **self._keywords)
         outputs = self._outputs
-        if any(
-            inputs[position].dtype == nn.float16 for position in self._singles
-        ):  # it runs in half precision
+        is_in_half = any(inputs[position].dtype == nn.float16 for position in self._float32_inputs)
+        if is_in_half:
             outputs = [tensor._replace(dtype=nn.float16) for tensor in outputs]
         return _all_stored(results if isinstance(results, tuple) else (results,), outputs, takes)

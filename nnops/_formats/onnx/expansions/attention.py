@@ -57,10 +57,8 @@ def multi_head_attention(
     attention_bias: Maybe = None, past_key: Maybe = None, past_value: Maybe = None, *, num_heads: int,
     mask_filter_value: float = -10000.0, scale: float = 0.0, unidirectional: Flag = 0,
 ) -> Any:  # fmt: skip
-    inputs, caches = (
-        [q, k, v, bias, mask, attention_bias, past_key, past_value],
-        (like(q, [None] * 4) for _ in "kv"),
-    )
+    inputs = [q, k, v, bias, mask, attention_bias, past_key, past_value]
+    caches = (like(q, [None] * 4) for _ in "kv")
     options = dict(heads=num_heads, fill=mask_filter_value, scale=scale, is_causal=unidirectional)
     return body.call(functions.multi_head_attention, inputs, _attended(q), *caches, **options)
 
@@ -77,18 +75,23 @@ def group_query_attention(
     cos: Maybe = None, sin: Maybe = None, position_ids: Maybe = None, attention_bias: Maybe = None,
     sinks: Maybe = None, *, num_heads: int, kv_num_heads: int, scale: float = 0.0, softcap: float = 0.0,
     local_window_size: int = -1, do_rotary: Flag = 0, rotary_interleaved: Flag = 0, smooth_softmax: int = 0,
+    causal: Literal[1] = 1, qk_output: Literal[0] = 0, sliding_window_cache: Literal[0] = 0,
+    k_quant_type: Literal["NONE"] = "NONE", v_quant_type: Literal["NONE"] = "NONE", kv_cache_bit_width: int = 0,
+    qk_norm_epsilon: float = 1e-6,
 ) -> Any:  # fmt: skip
+    """ONNX Runtime saves every attribute that has a default, also those that go with inputs which are refused here."""
     inputs = [q, k, v]
     if do_rotary:
         if not cos or not sin:
             raise ValueError("do_rotary needs the inputs cos_cache and sin_cache")
-        if position_ids is None:
-            # All layers have as many tokens as the first, so that they can share their angles.
-            tokens = body.shared(last_positions, lambda: body.Shape(q, start=1, end=2))
-            position_ids = body.call(
-                functions.positions_up_to, [last_positions, tokens], like(last_positions, [None] * 2)
-            )
-        inputs += _angles(body, position_ids, cos, sin, span=0, is_interleaved=rotary_interleaved)
+        # All layers have as many tokens as the first, so that they can share their angles.
+        tokens = body.shared(last_positions, lambda: body.Shape(q, start=1, end=2))
+        positions = like(position_ids or last_positions, [None] * 2)
+        if position_ids:
+            body.call(functions.positions_given, [position_ids, total, tokens], positions)
+        else:
+            body.call(functions.positions_up_to, [last_positions, tokens], positions)
+        inputs += _angles(body, positions, cos, sin, span=0, is_interleaved=rotary_interleaved)
     options = dict(heads=num_heads, shared_heads=kv_num_heads, is_interleaved=rotary_interleaved)
     heads = body.call(functions.grouped_heads, inputs, *(like(q, [None] * 4) for _ in "qkv"), **options)
     y, *caches = body.call(

@@ -33,7 +33,7 @@ def constant(values: Any, dtype: Any = None) -> Slot:
     return slot
 
 
-def number(value: float, beside: Slot) -> Slot:
+def number(value: float | Sequence[float], beside: Slot) -> Slot:
     return constant(value, np.float32 if beside.dtype is None else beside.dtype)
 
 

@@ -14,22 +14,20 @@ from nnops._formats.onnx.operators.microsoft import as_factor, positions_of
 
 # The attributes of each activation that a layer may have fused. Clip's two are inputs.
 _ACTIVATIONS: dict[str, tuple[str, ...]] = dict(
-    Elu=("alpha",), HardSigmoid=("alpha", "beta"), LeakyRelu=("alpha",), Relu=(), Selu=("alpha", "gamma"), Sigmoid=(),
-    Softplus=(), Softsign=(), Tanh=(), ThresholdedRelu=("alpha",),
+    Elu=("alpha",), HardSigmoid=("alpha", "beta"), HardSwish=(), LeakyRelu=("alpha",), Relu=(),
+    Selu=("alpha", "gamma"), Sigmoid=(), Softplus=(), Softsign=(), Tanh=(), ThresholdedRelu=("alpha",),
 )  # fmt: skip
 Flag: TypeAlias = Literal[0, 1]
 
 
 def _activated(body: Body, x: Slot, activation: str, parameters: Sequence[float | None]) -> Any:
+    if not activation:
+        return x
     if activation == "Clip":
         return body.Clip(x, *(None if limit is None else number(limit, x) for limit in parameters))
-    if activation and activation not in _ACTIVATIONS:
+    if activation not in _ACTIVATIONS:
         raise UnsupportedError(f"activation={activation[:40]!r}")
-    return (
-        getattr(body, activation)(x, **dict(zip(_ACTIVATIONS[activation], parameters, strict=False)))
-        if activation
-        else x
-    )
+    return getattr(body, activation)(x, **dict(zip(_ACTIVATIONS[activation], parameters, strict=False)))
 
 
 @microsoft("Gelu", "BiasGelu")

@@ -19,7 +19,9 @@ def _floats(body: Body, x: Slot) -> Any:
 
 @expansion("ai.onnx.ml.Scaler")
 def scaler(body: Body, x: Slot, *, offset: Floats = (0,), scale: Floats = (1,)) -> Any:
-    return body.Mul(body.Sub(_floats(body, x), constant(offset, np.float32)), constant(scale, np.float32))
+    """float64 is rounded only at the end: its offset may be far larger than its spread, as a timestamp's is."""
+    x = x if x.code == TensorProto.DOUBLE else _floats(body, x)
+    return _floats(body, body.Mul(body.Sub(x, number(offset, x)), number(scale, x)))
 
 
 @expansion("ai.onnx.ml.Normalizer")

@@ -14,7 +14,7 @@ from onnx import TensorProto
 from nnops._base.errors import ShapeError, UnsupportedError
 from nnops._base.operand import ceil_div
 from nnops._core.matmul.blocks import MIN_BLOCK
-from nnops._formats.onnx.expansions.body import Body, Maybe, constant, like, microsoft
+from nnops._formats.onnx.expansions.body import Body, Maybe, constant, like, microsoft, number
 from nnops._formats.onnx.expansions.fused import Flag, embedded, positions
 from nnops._formats.onnx.messages import Slot
 from nnops._formats.onnx.operators import pooling, recurrent
@@ -187,14 +187,23 @@ def _unpacked(body: Body, x: Slot, bits: int, count: int | None = None) -> Any:
     return body.call(nibbles, [x], like(x, x.shape and (*x.shape[:-1], count)), count=count)
 
 
+def _by_groups(
+    body: Body, w: Slot, scales: Slot, zero_points: Maybe, groups: Slot, depth: int, middle: int
+) -> Any:
+    """Real weights, where `groups` names each column's block, as after GPTQ's reordering."""
+    w, groups = (body.Slice(x, constant([0]), constant([depth]), constant([-1])) for x in (w, groups))
+    zeros = body.Gather(zero_points, groups, axis=1) if zero_points else number(middle, scales)
+    steps = body.Sub(*(body.Cast(x, to=TensorProto.FLOAT) for x in (w, zeros)))
+    return body.Mul(steps, body.Gather(scales, groups, axis=1))
+
+
 @microsoft("MatMulNBits")
 def block_matmul(
     body: Body, x: Slot, w: Slot, scales: Slot, zero_points: Maybe = None, groups: Maybe = None, bias: Maybe = None, *,
     K: int, N: int, block_size: int, bits: Literal[4, 8] = 4, accuracy_level: int = 0,
+    weight_prepacked: Literal[0] = 0,
 ) -> Any:  # fmt: skip
     """`accuracy_level` is the least that will do, and float32 is the most."""
-    if groups:
-        raise UnsupportedError("the input g_idx")
     if min(K, N, block_size) < 1 or block_size % MIN_BLOCK or w.dtype not in (None, np.uint8):
         raise ShapeError(f"it can't have {K} by {N} weights of {w.dtype} in blocks of {block_size}")
     blocks = ceil_div(K, block_size)
@@ -204,8 +213,14 @@ def block_matmul(
         zero_points = _unpacked(body, body.reshaped(zero_points, N, ceil_div(blocks * bits, 8)), bits, blocks)
     elif zero_points:
         zero_points = body.Cast(body.reshaped(zero_points, N, blocks), to=TensorProto.FLOAT)
+    middle = 2 ** (bits - 1)
+    if groups:
+        real = _by_groups(body, _unpacked(body, w, bits), scales, zero_points, groups, K, middle)
+        return body.plus(
+            body.MatMul(x, body.Cast(body.Transpose(real), to=x.code or TensorProto.FLOAT)), bias
+        )
     result = like(x, x.shape and (*x.shape[:-1], N))
-    options = dict(depth=K, bits=bits, block=block_size, zero_point=2 ** (bits - 1))
+    options = dict(depth=K, bits=bits, block=block_size, zero_point=middle)
     return body.plus(body.call(block_linear, [x, w, scales, zero_points], result, **options), bias)
 
 

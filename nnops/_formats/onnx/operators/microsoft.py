@@ -104,12 +104,10 @@ def multi_head_attention(
             x + row.reshape(heads, 1, x.shape[3]) for x, row in zip(parts[:biased], rows, strict=False)
         ]
     q, k, v = parts[0], _after(past_key, parts[1]), _after(past_value, parts[2])
-    past = k.shape[2] - parts[1].shape[2] if is_causal else None
-    return (
-        side_by_side(_attend(q, k, v, _penalties(mask, score_bias, len(q), k.shape[2], fill), past, scale)),
-        k,
-        v,
-    )
+    # A single query is the newest token, and sees every key.
+    past = k.shape[2] - parts[1].shape[2] if is_causal and q.shape[2] > 1 else None
+    penalties = _penalties(mask, score_bias, len(q), k.shape[2], fill)
+    return side_by_side(_attend(q, k, v, penalties, past, scale)), k, v
 
 
 def _pairs(x: Array, is_interleaved: int) -> Array:
@@ -151,6 +149,12 @@ def positions_up_to(last: Array, tokens: Known) -> Array:
     return nn.maximum(last.reshape(-1, 1) - (count - 1), 0) + nn.arange(count, dtype=last.dtype)
 
 
+def positions_given(ids: Array, total: Array, tokens: Known) -> Array:
+    """A first prompt, which is all of the `total`, counts up from the first element alone."""
+    count = number(tokens)
+    return nn.where(total == count, ids[:1, :1] + nn.arange(count, dtype=ids.dtype), ids[:, :count])
+
+
 def rotary_embedding(x: Array, cos: Array, sin: Array, *, heads: int, is_interleaved: int) -> Array:
     y = _rotated(by_heads(x, heads or x.shape[-1] // cos.shape[-1]), cos, sin, is_interleaved)
     return y if x.ndim == 4 else side_by_side(y)
@@ -167,7 +171,7 @@ def grouped_heads(
         q, k, v = by_heads(q, heads), by_heads(k, shared_heads), by_heads(v, shared_heads)
     if cos is None or sin is None:
         return q, k, v
-    return _rotated(q, cos, sin, is_interleaved), _rotated(k, cos, sin, is_interleaved), v
+    return _rotated(q, cos, sin, is_interleaved), _rotated(k, cos, sin, is_interleaved) if k.size else k, v
 
 
 def _cache(past: Maybe, new: Array, starts: Sequence[int], length: int) -> Array:
@@ -200,15 +204,21 @@ def cached_attention(
     q: Array, k: Array, v: Array, past_key: Maybe, past_value: Maybe, last_positions: Known, total: Known,
     bias: Maybe = None, sinks: Maybe = None, *, scale: float, softcap: float, window: int, is_smooth: bool,
 ) -> Any:  # fmt: skip
-    """Causal attention, in which each sequence has a length of its own. The caches may have room to spare."""
+    """Causal attention, in which each sequence has a length of its own. The caches may have room to spare.
+
+    A layer that shares another's caches has no new keys or values: those hold its tokens already.
+    """
     queries, held = q.shape[2], 0 if past_key is None else past_key.shape[2]
     ends, length = [last + 1 for last in ints(last_positions)], max(number(total), held)
     starts = [max(end - queries, 0) for end in ends]
-    if len(ends) != len(q) or min(ends) < 1 or max(starts) > held or (seen := max(starts) + queries) > length:
+    if k.shape[2] not in (0, queries):
+        raise ShapeError(f"{queries} queries take as many new keys, or none, but there are {k.shape[2]}")
+    kept = starts if k.shape[2] else ends
+    if len(ends) != len(q) or min(ends) < 1 or max(kept) > held or (seen := max(starts) + queries) > length:
         raise ShapeError(
             f"sequences of lengths {ends} don't fit {len(q)} times {queries} tokens after {held}, in {length}"
         )
-    caches = _cache(past_key, k, starts, length), _cache(past_value, v, starts, length)
+    caches = _cache(past_key, k, kept, length), _cache(past_value, v, kept, length)
     k, v = caches if seen == length else (cache[:, :, :seen] for cache in caches)
     mask = None if bias is None else bias[..., :seen]
     is_usual = softcap <= 0 and sinks is None and not is_smooth
