@@ -48,10 +48,15 @@ def plain(array: ArrayLike) -> ArrayLike:
     return array.values if isinstance(array, QuantizedArray) else array
 
 
+def _is_ready(spec: ArraySpec, x: HostArray) -> bool:
+    """A quick test, as a decoder takes dozens of inputs for each token."""
+    fits = x.dtype == spec.dtype and spec._admits(x.shape)
+    return fits and spec.device is CPU and is_clean(x) and recording.get() is None
+
+
 def as_input(name: str, spec: ArraySpec, value: ArrayLike, any_batch: bool) -> Array:
-    is_ready = type(value) is np.ndarray and spec.device is CPU and value.dtype == spec.dtype
-    if is_ready and is_clean(value) and spec._admits(value.shape) and recording.get() is None:
-        return wrap(CPU, value)  # a decoder has dozens of inputs, and takes them for each token
+    if type(value) is np.ndarray and _is_ready(spec, value):
+        return wrap(CPU, value)
     if isinstance(value, QuantizedArray) and value.quant != spec.quant:
         wanted = spec.quant or f"plain {spec.dtype}"
         raise DTypeError(f"input {name!r} must be {wanted}, but is quantized with {value.quant}")
@@ -75,7 +80,7 @@ def as_input(name: str, spec: ArraySpec, value: ArrayLike, any_batch: bool) -> A
 
 def _is_other_batch(spec: ArraySpec, shape: Shape) -> bool:
     """A vector is taken for a batch only if it was declared with one element."""
-    declared = spec.shape or ()
+    declared: Sequence[int | None] = spec.shape or ()
     return (
         (len(declared) > 1 or declared == (1,))
         and bool(shape)

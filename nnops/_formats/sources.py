@@ -78,9 +78,9 @@ def _on_disk(file: Path) -> Source:
     return Source(kind, file.read_bytes, file)
 
 
-def _serialized(model: Message) -> bytes:
+def _serialized(model: Any) -> bytes:
     try:
-        return model.SerializeToString()
+        return bytes(model.SerializeToString())
     except (ValueError, lazy_import("google.protobuf.message").EncodeError) as error:
         raise ValueError(
             "a ModelProto must be below 2 GiB. Save it with external data, and load that."

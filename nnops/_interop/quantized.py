@@ -206,23 +206,22 @@ class QuantizedCall(Call):
         """The scale, as `dtype`, and the zero point, as operands of a map over an array of `shape`."""
         if quant.axis is None:
             return dtype.type(quant.scale), quant.dtype.type(quant.zero_point)
-        if quant.block is not None:
+        if quant.block is None:
+            scale, zero_point = _channels_on_device(self.device, quant, parameter_shape(quant, shape), dtype)
+        else:
             require_fitting(quant, shape)
-            parts = _uploaded.__wrapped__(self.device, quant, quant.scale.shape, dtype)
-            scale, zero_point = (
-                spread_blocks(wrap(self.device, part), quant.block, quant.axis, shape[quant.axis])
-                for part in parts
-            )
-            return scale._tensor, zero_point._tensor
-        return _uploaded(self.device, quant, parameter_shape(quant, shape), dtype)
+            parts = _on_device(self.device, quant, quant.scale.shape, dtype)
+            scale, zero_point = (spread_blocks(x, quant.block, quant.axis, shape[quant.axis]) for x in parts)
+        return scale._tensor, zero_point._tensor
 
 
-@functools.lru_cache(maxsize=256)
-def _uploaded(device: Device, quant: Quantization, shape: Shape, dtype: DType) -> tuple[Tensor, Tensor]:
+def _on_device(device: Device, quant: Quantization, shape: Shape, dtype: DType) -> tuple[Array, Array]:
     with recording_to(None):  # they are constants, and outlive a trace
         scale = asarray(quant.scale.reshape(shape), dtype=dtype, device=device)
-        zero_point = asarray(quant.zero_point.reshape(shape), dtype=quant.dtype, device=device)
-        return scale._tensor, zero_point._tensor
+        return scale, asarray(quant.zero_point.reshape(shape), dtype=quant.dtype, device=device)
+
+
+_channels_on_device = functools.lru_cache(maxsize=256)(_on_device)
 
 
 def spread_blocks(parameters: Array, block: int, axis: int, size: int) -> Array:
@@ -235,6 +234,6 @@ def spread_blocks(parameters: Array, block: int, axis: int, size: int) -> Array:
 @functools.lru_cache(maxsize=16)  # they are large, and a layer or a trace keeps its own
 def block_parameters(device: Device, quant: Quantization) -> tuple[Array, Array | int]:
     """The scales as float32, and the zero points, or the one that all blocks share."""
-    scales, zero_points = _uploaded.__wrapped__(device, quant, quant.scale.shape, float32)
+    scales, zero_points = _on_device(device, quant, quant.scale.shape, float32)
     shared = int(quant.zero_point.flat[0])
-    return wrap(device, scales), shared if (quant.zero_point == shared).all() else wrap(device, zero_points)
+    return scales, shared if (quant.zero_point == shared).all() else zero_points

@@ -83,6 +83,18 @@ def onnx_nodes():
     yield one_node("DequantizeLinear", BYTES, positive((2, 2, 7, 6)), block_size=2, axis=1, opset=21)
     yield one_node("QLinearAdd", BYTES, *IN, BYTES, *IN, *OUT, domain="com.microsoft")
     yield one_node("QGemm", BYTES[0, 0], *IN, any_values((6, 6), "int8"), *FILTERS, domain="com.microsoft")
+    microsoft, cache, angles = dict(domain="com.microsoft"), normal((1, 1, 2, 4)), normal((9, 2))
+    yield one_node("Attention", [1, 3, 4], normal((4, 12)), None, np.int32([2]), num_heads=2, **microsoft)
+    yield one_node(
+        "GroupQueryAttention", [1, 1, 16], None, None, cache, cache, np.int32([2]), np.int32(3), angles, angles,
+        num_heads=2, kv_num_heads=1, do_rotary=1, outputs=3, **microsoft,
+    )  # fmt: skip
+    nibbles = any_values((3, 2, 8), "uint8")
+    yield one_node("MatMulNBits", [1, 32], nibbles, normal((6,)), K=32, N=3, block_size=16, **microsoft)
+    yield one_node("GatherBlockQuantized", nibbles[:, 0], [1], normal((3, 1)), block_size=16, **microsoft)
+    yield one_node("LinearRegressor", [2, 2], coefficients=[1.0, 2.0], intercepts=[3.0], domain="ai.onnx.ml")
+    yield one_node("Multinomial", [2, 3], sample_size=2)
+    yield one_node("DeformConv", [1, 2, 3, 3], normal((2, 2, 2, 2)), normal((1, 8, 2, 2)))
 
 
 def onnx_graphs():

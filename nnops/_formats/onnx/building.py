@@ -256,6 +256,8 @@ class _Builder:
         while inputs and inputs[-1] is None and len(inputs) > operator.required_inputs - 1:
             inputs.pop()
         keywords = self.keywords(node, operator, inputs, outputs=_wanted(node))
+        for slot in filter(None, inputs):
+            self.require_served(slot, is_on_device=True)
         try:
             _require_inputs(operator, inputs, keywords)
             found = operator.function(Body(standard, custom, outer.shared), *inputs, **keywords)

@@ -93,10 +93,10 @@ def add_n(first: Any, *rest: Any) -> Any:
 
 
 @translates("QUANTIZE")
-def quantize(x: Any, *, first: Tensor, out: Tensor) -> Any:
+def quantize(x: Any, *, source: Tensor, out: Tensor) -> Any:
     """Real numbers are quantized as any result is. Only int32 has to be spelled out, on either side."""
-    if first.int32_steps is not None:
-        x = (nn.astype(x, nn.float32) - first.int32_steps[1]) * first.int32_steps[0]
+    if source.int32_steps is not None:
+        x = (nn.astype(x, nn.float32) - source.int32_steps[1]) * source.int32_steps[0]
     if out.int32_steps is None:
         return x
     return cast(nn.round(x / out.int32_steps[0]) + out.int32_steps[1], out=out)

@@ -1,5 +1,6 @@
 """IF and WHILE, which run their subgraphs from Python."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -36,8 +37,8 @@ def require_fitting_subgraphs(outer: Subgraph, operator: Operator) -> None:
 
     given, wanted = dtypes(outer, operator.inputs), dtypes(outer, operator.outputs)
     if operator.name == "IF":
-        if given[:1] != ["bool"]:
-            raise ValueError("its first input must be a boolean")
+        if given[:1] != ["bool"] or math.prod(outer.tensors[operator.inputs[0] or 0].shape) != 1:
+            raise ValueError("its first input must be one boolean")
         forms = dict.fromkeys(("then_subgraph_index", "else_subgraph_index"), (given[1:], wanted))
     elif given != wanted:
         raise ValueError(f"it takes {given}, but gives {wanted}")

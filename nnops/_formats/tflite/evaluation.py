@@ -34,8 +34,8 @@ def _all_stored(results: Sequence[Any], outputs: Sequence[Tensor], takes: Takes)
 
 def _keywords(subgraph: Subgraph, operator: Operator) -> dict[str, Any]:
     out = subgraph.tensors[operator.outputs[0]]
-    first = subgraph.tensors.get(next(iter(operator.inputs), None))  # type: ignore[arg-type]
-    facts = dict(first=first, out=out, out_quant=out.quant, out_count=len(operator.outputs))
+    source = next((subgraph.tensors[index] for index in operator.inputs if index is not None), None)
+    facts = dict(source=source, out=out, out_quant=out.quant, out_count=len(operator.outputs))
     return TRANSLATIONS[operator.name].keywords(**operator.options | facts)
 
 

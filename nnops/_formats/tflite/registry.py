@@ -2,7 +2,7 @@
 
 A translation's positional parameters are the operator's inputs, and its keyword-only ones are the options, by the
 names that `options` gives them. An input that is annotated `Known` arrives as a NumPy array, so the model can be
-traced only if it doesn't depend on the inputs' values. A translation may also ask for `first` and `out`,
+traced only if it doesn't depend on the inputs' values. A translation may also ask for `source` and `out`,
 the `Tensor`s of its first input and result, for `out_quant`, and for `out_count`, the number of results.
 """
 

@@ -1,6 +1,8 @@
 """Products whose weights are dequantized in blocks just before, and so can stay packed."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +35,7 @@ def _by_rows(x: Array, *, is_flipped: bool) -> Array:
     return (x.T if is_flipped else x).astype(float32 if x.dtype.kind == "f" else x.dtype).copy()
 
 
-def _with_bias(x: Array, bias: Array, *weights: Array, **options: int) -> Array:
+def _with_bias(x: Array, bias: Array, *weights: Array, **options: Any) -> Array:
     return block_linear(x, *weights, **options) + bias
 
 
@@ -51,7 +53,7 @@ def _block_layer(node: Node, x: Value, blocks: Node) -> list[Node] | None:
         return None
     lowest = -8 if w.dtype == np.int8 else 0
     bits, is_flipped = 4 if lowest <= w.min() <= w.max() <= lowest + 15 else 8, axis % 2 == 0
-    functions = partial(_packed, bits=bits, block=block), _by_rows, _by_rows
+    functions: Sequence[Callable[..., Array]] = partial(_packed, bits=bits, block=block), _by_rows, _by_rows
     constants = [
         Node(
             blocks.name, blocks.label, blocks.operator, partial(function, is_flipped=is_flipped), [source],

@@ -5,17 +5,13 @@ Each side is then a plain graph of its own, which can be lowered as any other.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from nnops._api.array import Array
+from nnops._graph.operators.compositions import unchanged
 from nnops._graph.operators.graph import Graph, Node, Passing
 from nnops._graph.operators.stretches import Function
-
-
-def _unchanged(x: Any) -> Any:
-    return x
 
 
 def _taking(graph: Graph, branch: Node, side: Graph) -> Graph:
@@ -23,7 +19,7 @@ def _taking(graph: Graph, branch: Node, side: Graph) -> Graph:
     handovers = [
         replace(
             branch,
-            function=_unchanged,
+            function=unchanged,
             inputs=[x],
             passing=[Passing.AS_IT_IS],
             outputs=[y],
@@ -40,12 +36,13 @@ def _taking(graph: Graph, branch: Node, side: Graph) -> Graph:
 
 def switched(graph: Graph, executor_of: Callable[[Graph, str], Function]) -> Function:
     """What runs the graph. `executor_of` also gets a name, which tells the sides apart."""
-    for node in graph.nodes:
-        if node.kind == "if" and (flag := node.inputs[0]) in graph.inputs and flag.shape in ((), (1,)):
-            break
-    else:
+    flags = {x: position for position, x in enumerate(graph.inputs) if x.shape in ((), (1,))}
+    choices = (
+        (node, flags[x]) for node in graph.nodes if node.kind == "if" and (x := node.reads()[0]) in flags
+    )
+    if (choice := next(choices, None)) is None:
         return executor_of(graph, "")
-    position = graph.inputs.index(flag)
+    node, position = choice
     otherwise, then = (
         executor_of(_taking(graph, node, node.graphs[name]), name) for name in ("else_branch", "then_branch")
     )

@@ -18,6 +18,10 @@ from nnops._runtime.constants import Constant, address_of, memory_of
 from nnops._runtime.recording import recording
 
 
+def unchanged(x: Any, *unused: Any) -> Any:
+    return x
+
+
 def folded(function: Callable[..., Array], weights: Array, *more: Any) -> Array:
     """``function(weights, *more)``, a new array. If all are constants it is worked out once, as a trace would."""
     memory = memory_of(weights._tensor) if recording.get() is None else None

@@ -17,6 +17,7 @@ from nnops._core.convolution.quantized import DynamicallyQuantized
 from nnops._core.convolution.requantization import DYNAMIC, Quants
 from nnops._core.map.activations import TABLE, Activation
 from nnops._core.quantization import Quantization
+from nnops._graph.operators.compositions import unchanged
 from nnops._graph.operators.graph import Graph, Node, Value
 from nnops._graph.operators.matching import Pattern, Rewrite, in_place_of, rank, rewritten
 from nnops._interop.quantized import QuantizedArray, with_quant
@@ -72,14 +73,10 @@ def _applied(node: Node, x: Value, y: Value) -> Node:
     return replace(node, inputs=[x, *node.inputs[1:]], outputs=[y], is_constant=False)
 
 
-def _unchanged(x: Array) -> Array:
-    return x
-
-
 def _round_trip(node: Node, x: Node) -> list[Node] | None:
     quant = _quantization(x)
     return (
-        [in_place_of(node, "", _unchanged, x.inputs[:1])] if quant and quant == _quantization(node) else None
+        [in_place_of(node, "", unchanged, x.inputs[:1])] if quant and quant == _quantization(node) else None
     )
 
 

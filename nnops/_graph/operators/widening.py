@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from nnops._base.dtypes import float16, float32
+from nnops._graph.operators.compositions import unchanged
 from nnops._graph.operators.graph import SMALL, Graph, Node, Value
 from nnops._graph.operators.half import cast_node
 
@@ -38,15 +39,11 @@ def _widening(function: Callable[..., Any], *inputs: Any, **graphs: Any) -> tupl
     )
 
 
-def _unchanged(x: Any, *others: Any) -> Any:
-    return x
-
-
 def _widen_sources(node: Node) -> None:
     """Most nodes give float32 once they get it. The others are told."""
     if node.kind in ("cast", "identity") and (x := node.inputs[0]) and (_is_half(x) or x.dtype == float32):
         if all(y.dtype is not None and y.dtype in (float16, float32) for y in node.outputs):
-            node.function, node.kind = _unchanged, "identity"
+            node.function, node.kind = unchanged, "identity"
     elif any(map(_is_half, node.outputs)) and not any(map(_is_half, node.reads())):
         node.function, node.key = partial(_widening, node.function), node.key and ("widened", node.key)
 

@@ -26,7 +26,9 @@ def _weights(problem: BlockProduct) -> stacked.Weights:
         word_t="int" if problem.w.dtype.kind == "i" else "uint",
         zero_t=language.stored_type(zero_points.dtype if zero_points else float32),
     )
-    return stacked.Weights("blocks", macros | types, ["scales", "zeros"], dict(zero_point=problem.zero_point))
+    return stacked.Weights(
+        "blocks", {**macros, **types}, ["scales", "zeros"], dict(zero_point=problem.zero_point)
+    )
 
 
 def _dots(context: Context, problem: BlockProduct, group: int) -> Kernel:

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from nnops._formats.onnx.messages import Slot
-from nnops._formats.onnx.table import Operator, operator
+from nnops._formats.onnx.table import F, Operator, operator
 
 OPSET = 23  # of the standard nodes
 EXPANSIONS: dict[str, Operator] = {}
@@ -18,7 +18,7 @@ Maybe: TypeAlias = Slot | None
 Sizes: TypeAlias = Sequence[int | None] | None
 
 
-def microsoft(*names: str, **options: Any) -> Any:
+def microsoft(*names: str, **options: Any) -> Callable[[F], F]:
     return expansion(*(f"com.microsoft.{name}" for name in names), **options)
 
 

@@ -59,7 +59,7 @@ def zip_map(body: Body, x: Slot, *, classlabels_int64s: Any = (), classlabels_st
 
 
 def _scores(body: Body, x: Slot, coefficients: Floats, intercepts: Floats, count: int) -> Any:
-    w = np.float32(coefficients).reshape(count, -1)
+    w = np.array(coefficients, np.float32).reshape(count, -1)
     rows = (
         _floats(body, x) if x.shape and len(x.shape) == 2 else body.reshaped(_floats(body, x), -1, w.shape[1])
     )

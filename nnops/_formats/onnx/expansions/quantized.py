@@ -169,7 +169,7 @@ def embed_layer_norm(
     mask: Maybe, *parameters: Maybe, epsilon: float = 1e-12,
 ) -> Any:  # fmt: skip
     """`parameters` has the scales of the five tables, and then their zero points."""
-    integers = [
+    integers: list[Any] = [
         body.Gather(words, ids),
         body.Gather(places, positions(body, ids)),
         segment_ids and body.Gather(segments, segment_ids),
@@ -248,7 +248,6 @@ def block_gather(
 
     if axis == blocked:
         return body.Gather(real(table, scales, zero_points, blocked, scales.shape[-1]), indices, axis=axis)
-    values, factors, zeros = (
-        part and body.Gather(part, indices, axis=axis) for part in (table, scales, zero_points)
-    )
+    parts: list[Any] = [table, scales, zero_points]
+    values, factors, zeros = (part and body.Gather(part, indices, axis=axis) for part in parts)
     return real(values, factors, zeros, blocked - rank if blocked > axis else blocked, scales.shape[-1])

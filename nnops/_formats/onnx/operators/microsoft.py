@@ -188,7 +188,7 @@ def _cache(past: Maybe, new: Array, starts: Sequence[int], length: int) -> Array
 
 def _spelled_out(
     q: Array, k: Array, v: Array, mask: Array, scale: float, softcap: float, sinks: Maybe
-) -> Array:
+) -> Any:
     """For capped scores, and for sinks: one more score for each head, which takes a share and has no value."""
     k, v = (widen(nn.repeat(x, q.shape[1] // x.shape[1], axis=1)) for x in (k, v))
     scores = widen(q) @ k.mT * (scale or 1 / math.sqrt(q.shape[3]))
