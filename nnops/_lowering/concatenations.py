@@ -23,11 +23,13 @@ def sparing_parts(rule: Rule) -> Rule:
 
 
 def _concatenations(editor: Editor) -> dict[Symbol, list[Node]]:
-    """The symbols that are made of copies alone and then stay as they are, each with its copies in order."""
+    """The symbols that copies fill exactly and that then stay as they are, each with its copies in order."""
     found = {
         symbol: sorted(writers, key=editor.order.__getitem__)
         for symbol, writers in editor.writers.items()
         if len(writers) > 1 and symbol not in editor.changing and all(map(is_copy, writers))
+        if sum(part.out.size for part in writers) == symbol.layout.size
+        if _are_disjoint([part.out for part in writers])
     }
     return dict(sorted(found.items(), key=lambda item: editor.order[item[1][0]]))
 
@@ -64,11 +66,8 @@ def _extended(first: Strided, second: Strided, axis: int) -> Strided | None:
     """One view of both, if the second goes on along an axis where the first ends."""
     layout = operand_of(first)
     is_next = second.offset == first.offset + layout.shape[axis] * layout.strides[axis]
-    if not is_next or (first.buffer, first.dtype, first.strides) != (
-        second.buffer,
-        second.dtype,
-        second.strides,
-    ):
+    is_same_grid = first.buffer is second.buffer and first.dtype == second.dtype
+    if not (is_next and is_same_grid and first.strides == second.strides):
         return None
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     shape = (*before, first.shape[axis] + second.shape[axis], *after)
@@ -83,11 +82,9 @@ def join_parts(editor: Editor, node: Node) -> bool:
     earlier = editor.readers[node.inputs[0].buffer] & editor.writers[node.out.buffer]
     for other in (n for n in earlier if is_copy(n) and editor.order[n] == editor.order[node] - 1):
         for axis in range(node.out.ndim if other.out.ndim == node.out.ndim else 0):
-            source, out = (
-                _extended(other.inputs[0], node.inputs[0], axis),
-                _extended(other.out, node.out, axis),
-            )
-            if source and out:
+            source = _extended(other.inputs[0], node.inputs[0], axis)
+            out = _extended(other.out, node.out, axis)
+            if source and out and not repeats_elements(out):
                 editor.become(node, replace(copying(source, out), operator=node.operator), other)
                 return False
     return False

@@ -224,3 +224,24 @@ def test_a_gather_checks_its_own_indices(dtype):
             compiled(x, rows, columns + 1)
         with pytest.raises(IndexError, match="index -6 is out of range for axis 0, of size 5"):
             compiled(x, rows - 1, columns)
+
+
+def test_parts_in_common_leave_the_rest_of_an_argument_alone():
+    def fill(u, v, a, b, c):
+        u[0:1], u[1:2] = a, b
+        v[0:1], v[1:2], v[2:3] = a, b, c
+
+    u, v, parts = normal((4, 9)), normal((4, 9), seed=1), normal((3, 1, 9))
+    target = nn.asarray(v.copy())
+    nn.compile(fill)(nn.asarray(u.copy()), target, *(part.copy() for part in parts))
+    assert_equal(target, np.concatenate([*parts, v[3:]]))
+
+
+def test_neighbouring_copies_that_overlap_keep_their_order():
+    def fill(x, y):
+        y[:6].reshape(3, 2)[...] = x[:, :2]
+        y[2:].reshape(3, 2)[...] = x[:, 2:]
+        return y
+
+    x = normal((3, 4))
+    assert_equal(nn.compile(fill)(x, nn.zeros(8, dtype=x.dtype)), fill(x, np.zeros(8, x.dtype)))
