@@ -16,6 +16,7 @@ from typing import Any
 from nnops._base.collector import collector_paused
 
 _LIFETIME = 20  # seconds after its last request, when a process ends by itself
+_REPLY = b"nnops replies\n"  # a line before each, since a site's hooks or Numba may print too
 _idle: list[subprocess.Popen[bytes]] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
@@ -43,6 +44,8 @@ def object_code(request: object) -> bytes | None:
         if process.poll() is None:
             pickle.dump(request, process.stdin)
             process.stdin.flush()
+            while process.stdout.readline() not in (_REPLY, b""):
+                pass
             code: bytes = pickle.load(process.stdout)
             _idle.append(process)
             return code
@@ -72,5 +75,5 @@ def serve() -> None:
             digest, recipe, target = pickle.load(sys.stdin.buffer)
             if digest != toolchain_digest():  # the import path has led to another version
                 return
-            pickle.dump(build.object_code(recipe, target), sys.stdout.buffer)
+            sys.stdout.buffer.write(b"\n" + _REPLY + pickle.dumps(build.object_code(recipe, target)))
             sys.stdout.buffer.flush()
