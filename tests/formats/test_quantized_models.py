@@ -151,3 +151,9 @@ def test_max_pool_keeps_bytes(tmp_path):
     y = load(b.model(x, b("MaxPool", "x", kernel_shape=[2, 2], pads=[1, 1, 0, 0])), tmp_path)(x)
     padded = np.pad(x, [(0, 0), (0, 0), (1, 0), (1, 0)], constant_values=-128)
     assert_equal(y, np.lib.stride_tricks.sliding_window_view(padded, (2, 2), (2, 3)).max((4, 5)), np.int8)
+
+
+def test_an_empty_input_has_the_range_of_zeros(tmp_path):
+    b, x = Builder(), normal((0, 8))
+    values, scale, zero_point = load(b.model(x, *b("DynamicQuantizeLinear", "x", results=3)), tmp_path)(x)
+    assert (values.shape, values.dtype, float(scale), int(zero_point)) == ((0, 8), np.uint8, 1, 0)

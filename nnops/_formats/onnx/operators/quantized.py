@@ -71,7 +71,7 @@ def dequantize(
 
 @operator("DynamicQuantizeLinear")
 def dynamic_quantize(x: Array) -> Any:
-    low, high = nn.minimum(x.min(), 0), nn.maximum(x.max(), 0)
+    low, high = x.min(initial=0), x.max(initial=0)
     scale = nn.where(high == low, 1, (high - low) / 255)
     zero_point = mapped(quantized, -low, scale, np.uint8(0))
     return mapped(quantized, x, scale, zero_point), scale, zero_point
