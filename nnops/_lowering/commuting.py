@@ -70,13 +70,12 @@ def commute_with_resampling(editor: Editor, node: Node) -> bool:
     if not (isinstance(layer, Convolution) and isinstance(resampling, Resample | Pick)) or layer.is_3d:
         return False
     channels, filters = layer.x.shape[-1], layer.filters
-    shrinks, grows = (
-        a.size >= 2 * b.size for a, b in [(other.inputs[0], other.out), (other.out, other.inputs[0])]
-    )
-    is_worth_it = (shrinks, filters) if conv is first else (grows, channels)
-    if is_worth_it != (True, resampling.channels) or not _commutes(layer, resampling):
+    near, far = (other.inputs[0], other.out) if conv is first else (other.out, other.inputs[0])
+    halves_pixels = near.size >= 2 * far.size  # the layer would move from the near side to the far one
+    has_same_channels = resampling.channels == (filters if conv is first else channels)
+    if not (halves_pixels and has_same_channels and _commutes(layer, resampling)):
         return False
-    if conv is node and not layer.keeps_weights:  # they might not have been computed yet
+    if conv is node and not layer.keeps_weights:  # its weights might not have been computed by then
         return False
 
     x = first.inputs[0].viewed(_images(resampling, "size", channels), first.inputs[0].offset)

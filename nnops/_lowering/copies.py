@@ -14,9 +14,9 @@ def make_copy(editor: Editor, node: Node) -> bool:
     if node.device is not CPU or not is_copy(node):
         return False
     x = node.inputs[0]
-    if all(
-        own or step != 1 for own, step in zip(steps(x), steps(node.out), strict=True)
-    ):  # else it fills rows
+    # A map is faster at filling each row with one value.
+    fills_rows = (0, 1) in zip(steps(x), steps(node.out), strict=True)
+    if not fills_rows:
         problem = Copy(operand_of(node.out), x.dtype, x.shape, Stream(steps(node.out)), Stream(steps(x)))
         editor.become(node, replace(node, problem=problem, rule=None))
     return False

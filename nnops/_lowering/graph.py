@@ -32,9 +32,8 @@ class Node:
     rule: Callable[..., Problem] | None = None
     options: Sequence[Any] = ()
     plan: Plan | None = None  # of a routine on the host, which no backend could plan again
-    checks: Sequence[
-        tuple[int, Plan]
-    ] = ()  # of these inputs, on the host: they word the error if a gather fails
+    # For a gather: which input each of the host's checks takes. They word the error if an index is out of range.
+    checks: Sequence[tuple[int, Plan]] = ()
     layers: Sequence["Node"] = ()  # that it runs together
     gain: HostArray | None = None  # for each filter; it waits for the packing, so that no copy is kept
     origins: tuple[str, ...] = ()  # the names of the model's nodes that it stands for

@@ -52,10 +52,8 @@ def _new_move(symbol: Symbol, channels: int, pixels: int) -> _Move | None:
 def _as_map(node: Node, problem: Copy) -> Node:
     """A rearrangement such as `depth_to_space`, as the map that it is if it pads nothing."""
     x, out = node.inputs[0], node.out
-    is_dilation = node.rule in (
-        rearrange.space_to_batch,
-        rearrange.batch_to_space,
-    )  # as `make_dilated` may find
+    # `make_dilated` looks for these two.
+    is_dilation = node.rule in (rearrange.space_to_batch, rearrange.batch_to_space)
     if problem.guards or x.dtype != out.dtype or is_dilation or math.prod(problem.shape) != out.size:
         return node
     source, target = (

@@ -9,7 +9,7 @@ from nnops._core.expression import Expr, placeholder
 from nnops._core.map.powers import exponent_inputs, with_known_exponents
 from nnops._core.map.problem import Map
 from nnops._lowering.formulas import computing, formula_of, substituted
-from nnops._lowering.graph import Editor, Node, constant_values, is_known, joined_names, mapping
+from nnops._lowering.graph import Editor, Node, constant_values, is_copy, is_known, joined_names, mapping
 from nnops._lowering.views import followed, reading, repeats_elements, steps
 
 _MAX_TERMS = 160  # of an expression as a tree, which doubles with each value that is used twice
@@ -65,10 +65,9 @@ def _are_dense(views: Sequence[Strided]) -> bool:
 
 def skip_copies(editor: Editor, node: Node) -> bool:
     """Have a copy's readers read its input. That cancels changes of layout which undo each other."""
-    is_copy = type(node.problem) is Map and node.problem.expression.op == "input" and len(node.inputs) == 1
-    if not is_copy or type(original := node.inputs[0]) is not Strided or editor.source(node.out) is not node:
+    if not is_copy(node) or editor.source(node.out) is not node:
         return False
-    symbol, changes = node.out.buffer, {}
+    original, symbol, changes = node.inputs[0], node.out.buffer, {}
     for reader in editor.readers[symbol]:
         places = [i for i, x in enumerate(reader.inputs) if type(x) is Strided and x.buffer is symbol]
         views = {i: view for i in places if (view := followed(reader.inputs[i], node.out, original))}

@@ -27,6 +27,12 @@ def _is_factor(value: Value | None, makers: dict[Value | None, Node]) -> bool:
     return value in makers and makers[value].kind == "sqrt"
 
 
+def _is_harmless_cast(node: Node, dtype_size: int) -> bool:
+    """To a float that is no narrower than the attention's result, of `dtype_size` bytes."""
+    dtype = node.outputs[0].dtype
+    return node.kind == "cast" and dtype is not None and dtype.kind == "f" and dtype.itemsize >= dtype_size
+
+
 class _Finder:
     def __init__(self, graph: Graph) -> None:
         self.makers: dict[Value | None, Node] = {
@@ -62,9 +68,7 @@ class _Finder:
     def _steps_to(self, node: Node, dtype_size: int) -> Iterator[Step]:
         """The ways in which a node might be a step from the first product to the softmax."""
         yield from self._scalings(node)
-        result = node.outputs[0].dtype
-        is_lossless = node.kind == "cast" and result is not None and result.kind == "f"
-        if node.kind in ("reshape", "subtract") or (is_lossless and result and result.itemsize >= dtype_size):
+        if node.kind in ("reshape", "subtract") or _is_harmless_cast(node, dtype_size):
             yield Step(node, 0)
         if node.kind == "add":
             yield from (Step(node, 0), Step(node, 1))
@@ -89,17 +93,13 @@ class _Finder:
         after: list[Node] = []
         zeroed: Zeroed = "none"
         while value in self.makers and value is not None:
-            node, test = (
-                self.makers[value],
-                after[-1].inputs[0] if after and after[-1].kind == "where" else None,
-            )
-            if len(self._readers[value]) > 1 + (test is not None) or not node.inputs:
+            node = self.makers[value]
+            is_guarded = bool(after) and after[-1].kind == "where"  # then the test for NaN reads it too
+            if len(self._readers[value]) > 1 + is_guarded:
                 return None
             if node.kind == "softmax":
                 return node, after, zeroed
-            if node.kind == "cast" and value.dtype is not None and value.dtype.kind == "f":
-                if value.dtype.itemsize < dtype_size:
-                    return None
+            if _is_harmless_cast(node, dtype_size):
                 value = node.inputs[0]
             elif node.kind == "where" and self._is_guard(node):
                 after.append(self.makers[node.inputs[0]])

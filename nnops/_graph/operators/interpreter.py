@@ -88,9 +88,8 @@ def run_node(node: Node, values: dict[Value, Any], remembered: dict[Hashable, An
         for position, value in enumerate(node.outputs):
             values[value] = results[position]
         return
-    for value, result in zip(
-        node.outputs[::-1], results[::-1], strict=True
-    ):  # the first tells that all are there
+    # The first output is set last, since it tells other threads that all are there.
+    for value, result in zip(node.outputs[::-1], results[::-1], strict=True):
         value.data = result
 
 
@@ -101,10 +100,8 @@ def fold(node: Node) -> None:
         value.is_constant = True
     is_small = not inputs or all(map(_is_small, (*inputs, *node.outputs)))
     if is_small and all(value.data is not None for value in inputs):
-        with (
-            contextlib.suppress(*BAD_PROBLEM),
-            np.errstate(all="ignore"),
-        ):  # it may be in a branch that never runs
+        # It may be in a branch that never runs.
+        with contextlib.suppress(*BAD_PROBLEM), np.errstate(all="ignore"):
             run_node(node, {})
 
 
