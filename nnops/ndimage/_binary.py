@@ -58,7 +58,7 @@ class _Binary:
         )
         if structure is not None:
             around.window(self.x.ndim)  # which checks the structure and the origin
-        return around
+        return around.placed_as_footprint(self.x.ndim)
 
     def repeated(self, x: Array, around: Neighbourhood, iterations: Any, dilates: bool) -> Array:
         """With fewer `iterations` than one, until nothing changes."""

@@ -34,7 +34,7 @@ from nnops.ndimage._arguments import (
     require_real,
 )
 from nnops.ndimage._call import ImageCall, Output
-from nnops.ndimage._windows import box, box_around, cast, filter_call, filtered, lines, with_taps
+from nnops.ndimage._windows import ascending, box, box_around, cast, filter_call, filtered, lines, with_taps
 
 Extreme: TypeAlias = Literal["minimum", "maximum"]
 
@@ -54,6 +54,11 @@ class Neighbourhood(NamedTuple):
     def is_box(self) -> bool:
         footprint = self.footprint
         return footprint is None or (self.heights is None and footprint.size > 0 and bool(footprint.all()))
+
+    def placed_as_footprint(self, ndim: int) -> Neighbourhood:
+        """A box's sides follow `axes` in their given order, but not in a rank filter or in binary morphology."""
+        axes, origins = ascending(ndim, self.axes, self.origin)
+        return self._replace(axes=axes, origin=origins)
 
     def windows(self, ndim: int, mirrored: bool) -> list[Window]:
         """For an extreme, which takes a box one axis at a time."""
@@ -229,7 +234,7 @@ def _ranked(call: ImageCall, around: Neighbourhood, rank: int) -> SameKind:
     if count > 0 and not -count <= rank < count:
         raise ArgumentError(f"rank not within filter footprint size: it is {rank}, for {count} elements")
     if count > 0 and (rank := rank % count) in (0, count - 1):
-        return _extreme_filter("maximum" if rank else "minimum", call, around)
+        return _extreme_filter("maximum" if rank else "minimum", call, around.placed_as_footprint(x.ndim))
     options = around.window(x.ndim), rank, _stored(around.cval, x)
     tensors = (dense(x._device, x._tensor),)
     if dtype == x.dtype:

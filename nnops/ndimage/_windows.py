@@ -65,16 +65,22 @@ def lines(ndim: int, axes: Shape, size: Any, origin: Any, mode: Any, mirrored: b
     ]
 
 
-def box_around(
-    name: str, shape: Shape, ndim: int, axes: Shape, origin: Any, mode: Any, mirrored: bool = False
-) -> Window:
-    """The box of an array of weights or a footprint. As in SciPy, its axes are taken in ascending order."""
-    if len(shape) != len(axes):
-        raise ArgumentError(f"{name}.ndim ({len(shape)}) must match len(axes) ({len(axes)})")
+def ascending(ndim: int, axes: Shape, origin: Any) -> tuple[Shape, list[Any]]:
+    """SciPy lays a footprint along its axes in ascending order. The origins follow theirs only if some are left out."""
     origins = per_axis("origin", origin, len(axes))
     if len(axes) < ndim:
         origins = [shift for _, shift in sorted(zip(axes, origins, strict=True))]
-    return box(ndim, tuple(sorted(axes)), shape, origins, mode, mirrored)
+    return tuple(sorted(axes)), origins
+
+
+def box_around(
+    name: str, shape: Shape, ndim: int, axes: Shape, origin: Any, mode: Any, mirrored: bool = False
+) -> Window:
+    """The box of an array of weights or a footprint."""
+    if len(shape) != len(axes):
+        raise ArgumentError(f"{name}.ndim ({len(shape)}) must match len(axes) ({len(axes)})")
+    axes, origins = ascending(ndim, axes, origin)
+    return box(ndim, axes, shape, origins, mode, mirrored)
 
 
 def with_taps(window: Window, footprint: HostArray, weights: HostArray | None = None) -> Window:

@@ -5,6 +5,7 @@ import pytest
 from helpers import assert_equal, put
 from image_cases import assert_like_scipy, cases, footprint, image, window
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
 
 import nnops as nn
 
@@ -68,3 +69,14 @@ def test_nan_spreads_in_extremes_and_sorts_last_in_ranks(device, size):
     windows = sliding_window_view(np.pad(x, size // 2, "symmetric"), size)
     assert_equal(nn.ndimage.minimum_filter(*put(device, x), size), windows.min(1))
     assert_equal(nn.ndimage.rank_filter(*put(device, x), -2, size), np.sort(windows)[:, -2])
+
+
+@pytest.mark.parametrize("shape", [(9, 11), (9, 11, 2)])
+def test_a_box_along_axes_in_descending_order(shape):
+    x, placing = np.random.default_rng(0).integers(0, 256, shape, np.uint8), dict(axes=(1, 0), origin=(0, 1))
+    for rank in (0, 1, -1):
+        expected = ndimage.rank_filter(x, rank, (3, 5), **placing)
+        assert_equal(nn.ndimage.rank_filter(x, rank, (3, 5), **placing), expected)
+    for name, mask in ("binary_erosion", x > 20), ("binary_dilation", x < 20):
+        expected = getattr(ndimage, name)(mask, np.ones((3, 5)), **placing)
+        assert_equal(getattr(nn.ndimage, name)(mask, np.ones((3, 5)), **placing), expected)
