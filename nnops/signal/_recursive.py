@@ -23,7 +23,7 @@ from nnops._runtime.devices import CPU
 from nnops._runtime.recording import is_compiling
 from nnops.signal._call import SignalCall, filter_first, in_precision_of, moved, placed, small
 from nnops.signal._direct import correlated
-from nnops.signal._extension import BY_PARITY, margin
+from nnops.signal._extension import BY_PARITY, extended, margin
 
 PadType: TypeAlias = Literal["odd", "even", "constant"] | None
 # How many runs keep a device busy. They don't depend on the number of threads, so neither do the results.
@@ -202,8 +202,18 @@ def sosfilt(sos: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None =
     return call.deliver(moved(y, -1, axis)), call.deliver(moved(moved(final, -2, 0), -1, axis + 1))
 
 
-def _there_and_back(call: SignalCall, sections: Any, axis: int, padtype: PadType, padlen: Any) -> SameKind:
-    """The margins are filtered apart from the signal, and hand their state on, so that it is never copied."""
+def _finite_there_and_back(b: Any, x: Array) -> Array:
+    """With no feedback, a steady state is the same as repeating the first sample."""
+    order, no_zeros = len(b) - 1, ((0, 0),) * x.ndim
+    taps = placed(b, x, b.dtype).reshape(*[1] * (x.ndim - 1), -1)
+    y = correlated(extended(x, order, 0, "edge"), taps[..., ::-1], no_zeros)
+    return correlated(extended(y, 0, order, "edge"), taps, no_zeros)
+
+
+def _there_and_back(
+    call: SignalCall, sections: Any, axis: int, padtype: PadType, padlen: Any, is_finite: bool = False
+) -> SameKind:
+    """With feedback, the margins are filtered apart and hand their state on, so that the signal is never copied."""
     (x, axis), dtype = call.lines(axis), call.float_dtype(sections.dtype)
     mode = (
         None
@@ -214,8 +224,9 @@ def _there_and_back(call: SignalCall, sections: Any, axis: int, padtype: PadType
     if length <= edge:
         raise ShapeError(f"x must be longer than padlen, which is {edge}, but has {length} samples")
     x, sections = in_precision_of(x, dtype), _as_floats(sections, dtype)
-    if sections.shape[-1] == 1:  # a gain, which has no state
-        return call.deliver(moved(x * placed(sections[0, 0] ** 2, x, dtype), -1, axis))
+    if is_finite:
+        y = _finite_there_and_back(sections[0, 0], x if mode is None else extended(x, edge, edge, mode))
+        return call.deliver(moved(y[..., edge : edge + length], -1, axis))
     cascade, steady = _Cascade(sections, x, dtype), placed(_steady_state(sections), x, dtype)
     if mode is None or not edge:
         y, _ = cascade(x, steady * x[..., :1, None])
@@ -242,9 +253,8 @@ def filtfilt(
         raise UnsupportedError("method='gust' and irlen are not supported. Use method='pad'.")
     call, (b, a) = SignalCall(x, b, a, filter_is_first=True), _polynomials(b, a)
     section = _as_section(b, a, call.float_dtype(b.dtype, a.dtype))
-    return _there_and_back(
-        call, section, axis, padtype, 3 * max(len(b), len(a)) if padlen is None else padlen
-    )
+    padlen = 3 * max(len(b), len(a)) if padlen is None else padlen
+    return _there_and_back(call, section, axis, padtype, padlen, is_finite=len(a) == 1)
 
 
 @filter_first

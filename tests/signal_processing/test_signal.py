@@ -389,3 +389,12 @@ def test_bad_input(device, call, error, message):
 def test_it_is_loaded_on_first_use_and_pickles_by_its_public_name():
     run_python("import sys, nnops; assert 'nnops.signal' not in sys.modules; nnops.signal.stft")
     assert b"nnops.signal._" not in pickle.dumps([signal.lfilter, signal.windows.hann, signal.get_window])
+
+
+@pytest.mark.parametrize("options", [{}, {"padtype": None}, {"padtype": "even", "padlen": 3}])
+def test_filtfilt_without_feedback_keeps_a_nan_local(device, options):
+    x, b = normal((300, 2)), normal((40,))
+    x[150, 0] = np.nan
+    expected = scipy.signal.filtfilt(b.astype(float), 2, x, axis=0, **options)
+    result = signal.filtfilt(b, np.float32(2), *put(device, x), axis=0, **options)
+    np.testing.assert_allclose(result, expected, atol=1e-3)
