@@ -42,11 +42,8 @@ class _Binary:
     def __init__(self, input: ArrayLike, mask: ArrayLike | None, output: Any, axes: Any) -> None:
         call = filter_call(input, mask, output=output if is_array(output) else None)
         require_real(output=call.result_dtype(bool_))
-        self.x, self.deliver, self.axes = (
-            as_mask(call.image),
-            call.deliver,
-            chosen_axes(axes, call.image.ndim),
-        )
+        self.x, self.deliver = as_mask(call.image), call.deliver
+        self.axes = chosen_axes(axes, self.x.ndim)
         self.mask = None if mask is None else as_mask(wrap(call.device, call.tensors[1]))
         if self.mask is not None and self.mask.shape != self.x.shape:
             raise ArgumentError(f"mask has shape {self.mask.shape}, but the input has shape {self.x.shape}")
@@ -68,7 +65,7 @@ class _Binary:
             raise DTypeError(f"iterations must be an integer, got {iterations!r}") from None
         step = _step(around, x.ndim, dilates)
         if count < 1 and x.size and (links := _links(around, x.ndim)) is not None:
-            # What changes in the end is each connected part of what may change, if one step changes any of it.
+            # A change spreads through a connected part of the free elements, so those that one step touches flip whole.
             free, seeds = (~x, step(x)) if dilates else (x, ~step(x))
             free = free if self.mask is None else free & self.mask
             return x ^ primitive(components, (links,), as_mask(free), seeds)

@@ -28,11 +28,10 @@ from nnops.ndimage._windows import box, cast, filter_call, with_taps
 
 Sigmas: TypeAlias = float | Sequence[float] | ArrayLike
 Radii: TypeAlias = int | Sequence[int | None] | None
-Derivative: TypeAlias = Callable[
-    [int, Any, DType], Array
-]  # of the image, from an axis, a mode and the result's dtype
+# The image's derivative, from an axis, a mode and the result's dtype.
+Derivative: TypeAlias = Callable[[int, Any, DType], Array]
 
-_NO_BLUR = 1e-15  # a sigma
+_NO_BLUR = 1e-15  # an axis whose sigma is no larger is left alone, as in SciPy
 
 
 @functools.lru_cache(maxsize=256)
@@ -184,6 +183,7 @@ def laplace(
     call = filter_call(input, output=output)
     x, axes = call.image, chosen_axes(axes, call.image.ndim)
     kind = call.result_dtype().kind
+    # One window does all the axes, unless each axis's term has to be truncated by itself.
     truncates = kind == "b" or (
         kind in "iu" and (x.dtype.kind not in "biu" or fill_value(cval).real % 1 != 0)
     )
@@ -249,7 +249,7 @@ def gaussian_gradient_magnitude(
     return _over_axes(call, _magnitude, derivative, mode, chosen_axes(axes, x.ndim))
 
 
-def _users(
+def _users_derivative(
     input: ArrayLike,
     function: Callable[..., Any],
     cval: Any,
@@ -274,10 +274,8 @@ def generic_laplace(
     axes: Ints | None = None,
 ) -> SameKind:
     """The sum over the axes of what ``derivative2(input, axis, output, mode, cval, ...)`` returns."""
-    call, derivative = (
-        filter_call(input, output=output),
-        _users(input, derivative2, cval, extra_arguments, extra_keywords),
-    )
+    call = filter_call(input, output=output)
+    derivative = _users_derivative(input, derivative2, cval, extra_arguments, extra_keywords)
     return _over_axes(call, _sum, derivative, mode, chosen_axes(axes, call.image.ndim))
 
 
@@ -294,8 +292,6 @@ def generic_gradient_magnitude(
     axes: Ints | None = None,
 ) -> SameKind:
     """The length of the vector of what ``derivative(input, axis, output, mode, cval, ...)`` returns for the axes."""
-    call, term = (
-        filter_call(input, output=output),
-        _users(input, derivative, cval, extra_arguments, extra_keywords),
-    )
+    call = filter_call(input, output=output)
+    term = _users_derivative(input, derivative, cval, extra_arguments, extra_keywords)
     return _over_axes(call, _magnitude, term, mode, chosen_axes(axes, call.image.ndim))

@@ -185,7 +185,7 @@ def affine_transform(
     call = _Transform((input,), output, order, mode, cval, prefilter)
     shape, rank, linear = call.output_shape(output_shape), call.image.ndim, on_host(matrix, float64)
     if linear.shape in ((rank, rank + 1), (rank + 1, rank + 1)):
-        if np.any(linear[rank:] != np.arange(rank + 1) // rank):
+        if np.any(linear[rank:] != [*[0] * rank, 1]):
             raise ValueError(
                 f"a homogeneous matrix must end in the row [0, ..., 0, 1], got {linear[rank].tolist()}"
             )

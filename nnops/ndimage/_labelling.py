@@ -89,13 +89,10 @@ def label(input: ArrayLike, structure: ArrayLike | None = None, output: Output =
 
 
 def _most_labels(dtype: DType) -> int:
-    return (
-        1
-        if dtype == bool_
-        else int(np.iinfo(dtype).max)
-        if dtype.kind in "iu"
-        else 2 << np.finfo(dtype).nmant
-    )
+    """Up to where a dtype holds every whole number."""
+    if dtype.kind in "fc":
+        return 2 << np.finfo(dtype).nmant
+    return 1 if dtype == bool_ else int(np.iinfo(dtype).max)
 
 
 def _transform(mask: Array, spacing: Sequence[float], gives_indices: bool) -> Array:

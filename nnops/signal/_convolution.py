@@ -118,14 +118,12 @@ class _Convolution:
 
 
 def _margins(taps: Shape, mode: Overlap, axes: Sequence[int]) -> Pairs:
-    return tuple(
-        (0, 0)
-        if mode == "valid" or axis not in axes
-        else (k - 1, k - 1)
-        if mode == "full"
-        else (k // 2, (k - 1) // 2)
-        for axis, k in enumerate(taps)
-    )
+    """The zeros before and after each axis."""
+
+    def around(k: int) -> tuple[int, int]:
+        return {"valid": (0, 0), "full": (k - 1, k - 1), "same": (k // 2, (k - 1) // 2)}[mode]
+
+    return tuple(around(k) if axis in axes else (0, 0) for axis, k in enumerate(taps))
 
 
 def _flipped(x: Array) -> Array:
@@ -266,9 +264,8 @@ def _in_two_dimensions(
     if fill.size != 1 or (fill.dtype.kind == "c" and work.dtype.kind != "c"):
         raise ValueError(f"fillvalue must be one number that {work.dtype} holds, got {fillvalue!r}")
     padding = _margins(w.shape, work.mode, (0, 1))
-    if (
-        is_correlation and work.mode == "same"
-    ):  # unlike `correlate`, it centres an even size on the earlier element
+    # Unlike `correlate`, `correlate2d` centres an even size on the earlier element.
+    if is_correlation and work.mode == "same":
         work.padding = padding = tuple((after, before) for before, after in padding)
     if work.mode != "valid" and (extension != "constant" or fill.any()):
         x = x.astype(work.dtype, copy=False) if fill.any() else x

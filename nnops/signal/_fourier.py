@@ -19,9 +19,9 @@ from nnops._ops.padding import pad
 from nnops._runtime.devices import CPU
 from nnops.signal._call import placed
 
-_WORTH_A_KERNEL = (
-    2**15
-)  # elements: NumPy transforms fewer in a fraction of a millisecond, and compiles nothing
+# Elements. NumPy transforms fewer in a fraction of a millisecond, and compiles nothing.
+_WORTH_A_KERNEL = 2**15
+_TILE_OPERATIONS = {1: 15, 2: 37}  # what an element costs in tiles, by their number of axes
 
 
 @functools.lru_cache(maxsize=256)
@@ -104,7 +104,7 @@ def convolved(x: Array, w: Array, padding: Pairs, axes: Sequence[int]) -> Array:
 def operations(x: Array, w: Shape, padding: Pairs, axes: Sequence[int]) -> float:
     """The work of `convolved`: its points times the logarithm of their number, or as much as tiles are worth."""
     if _suits_tiles(x, w, axes):
-        return x.size * (15 if len(axes) == 1 else 37)
+        return x.size * _TILE_OPERATIONS[len(axes)]
     size = math.prod(transform_lengths(x, w, padding, axes))
     batch = x.size / math.prod(x.shape[axis] for axis in axes)
     return (2 * max(size * batch, 1.2 * x.size) + size) * math.log2(size) * (3 if x._device is CPU else 1)
