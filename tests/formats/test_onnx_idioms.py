@@ -113,3 +113,16 @@ def test_softmaxes_keep_small_values_in_few_kernels(device, tmp_path):
     model = load(one_node("Softmax", halves := x.astype(np.float16)), tmp_path, device)
     assert_close(model(halves), np.exp(exact), np.float16)
     assert len(nn.explain(model, nn.asarray(halves, device=device)).steps) == 1
+
+
+def test_a_spelled_out_atan2_is_zero_at_the_origin(device, tmp_path):
+    steps = [
+        ("Div", "v x", "slope"), ("Atan", "slope", "turn"), ("Greater", "v zero", "above"), ("Less", "x zero", "left"),
+        ("Add", "turn pi", "up"), ("Sub", "turn pi", "down"), ("Where", "above up down", "opposite"),
+        ("Where", "left opposite turn", "y"),
+    ]  # fmt: skip
+    v, x = (axis.ravel() for axis in np.meshgrid(F([0, -2, 3]), F([0, -1, 4])))
+    nodes = [node(kind, inputs.split(), [output]) for kind, inputs, output in steps]
+    proto = model_of(nodes, dict(v=v, x=x), constants=dict(zero=F(0), pi=F(np.pi)))
+    wanted = np.where((v == 0) & (x < 0), -np.pi, np.arctan2(v, x))  # as the nodes have it
+    assert_close(load(proto, tmp_path, device)(v, x), wanted, F)

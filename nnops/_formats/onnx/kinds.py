@@ -44,7 +44,7 @@ _PLAIN = dict(
     Cast="cast", DynamicQuantizeLinear="dynamic_quantize_linear",
     Add="add", Div="divide", Erf="erf", Exp="exp", Log="log", Mul="multiply", Pow="power", Shape="shape",
     Size="shape", Sqrt="sqrt", Sub="subtract",
-    If="if", IsNaN="is_nan", Reciprocal="reciprocal", Reshape="reshape", Where="where",
+    Atan="atan", If="if", IsNaN="is_nan", Less="less", Reciprocal="reciprocal", Reshape="reshape", Where="where",
 )  # fmt: skip
 
 

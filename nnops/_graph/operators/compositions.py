@@ -9,7 +9,7 @@ import numpy as np
 from nnops._api.array import Array, wrap
 from nnops._api.creation import full
 from nnops._api.elementwise.logic import isfinite
-from nnops._api.elementwise.transcendental import exp, log1p
+from nnops._api.elementwise.transcendental import atan, exp, log1p
 from nnops._api.operands import mapped
 from nnops._api.searching import where
 from nnops._base.dtypes import widened
@@ -40,6 +40,12 @@ def _tanh_gelu(stored: Expr) -> Expr:
 
 def tanh_gelu(x: Array) -> Array:
     return mapped(_tanh_gelu, x, dtype=x.dtype if x.dtype.kind == "f" else None)
+
+
+def angle(y: Array, x: Array, is_above: Array) -> Array:
+    """The angle of a point from its slope, and 0 at the origin. On the negative x axis it is pi if it `is_above`."""
+    turn = atan(where((x == 0) & (y == 0), 0, y / x))
+    return where(x < 0, where(is_above, turn + math.pi, turn - math.pi), turn)
 
 
 def log_sum_exp(x: Array, axes: tuple[int, ...]) -> Array:

@@ -7,9 +7,9 @@ these kinds, with the inputs and attributes that are listed. The kind of any oth
 kind                                            inputs        attributes
 ==============================================  ============  ======================================================
 add, subtract, multiply, divide, power,         a, b
-squared_difference
-erf, exp, is_nan, log, reciprocal, rsqrt,       x
-sqrt, square
+squared_difference, less
+atan, erf, exp, is_nan, log, reciprocal,        x
+rsqrt, sqrt, square
 where                                           test, a, b
 identity, reshape, matrix_transpose             x, ...
 matmul                                          a, b          flips: whether each is transposed first

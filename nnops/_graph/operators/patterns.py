@@ -10,7 +10,7 @@ from nnops._base.arguments import axis_indices
 from nnops._base.dtypes import float32, float64, widened
 from nnops._core.map.activations import Activation
 from nnops._graph.operators.attention import join_attention
-from nnops._graph.operators.compositions import log_sum_exp, tanh_gelu
+from nnops._graph.operators.compositions import angle, log_sum_exp, tanh_gelu
 from nnops._graph.operators.graph import Graph, Node, Value
 from nnops._graph.operators.matching import Pattern, Rewrite, in_place_of, rank, rewritten, scalar
 from nnops._graph.operators.repeats import without_repeats
@@ -54,6 +54,11 @@ def _reduced_log_sum_exp(x: Array, axes: Sequence[int] | None, keepdims: bool) -
 def _log_sum_exp(node: Node, x: Value, total: Node) -> list[Node]:
     """Step by step, small terms are lost and large ones overflow. ONNX spells LogSoftmax out like this."""
     return [in_place_of(node, "log_sum_exp", partial(_reduced_log_sum_exp, **total.attributes), [x])]
+
+
+def _angle(node: Node, y: Value, x: Value, is_above: Value) -> list[Node]:
+    """PyTorch exports atan2 so that the origin gives 0 / 0. The spectrum of a silent frame is there."""
+    return [in_place_of(node, "atan2", angle, [y, x, is_above])]
 
 
 def _normalized(norm: Callable[..., Any], x: Array, *terms: Array, eps: float) -> Any:
@@ -102,6 +107,8 @@ _SQUARES = [
 ]
 _VARIANCE = "add", ("mean:variance", _SQUARES), "eps"
 _MEAN_SQUARE = "add", ("mean:mean", [("power", "x", 2), ("square", "x"), ("multiply", "x", "x")]), "eps"
+_TURN = "atan", ("divide", "y", "x")
+_OPPOSITE_TURN = "where", "is_above", ("add", _TURN, math.pi), ("subtract", _TURN, math.pi)
 
 IDIOMS: list[tuple[Pattern, Rewrite]] = [
     (_product("x", ("add", ("erf", _over("x", math.sqrt(2))), 1), 0.5), partial(_activation, "gelu", gelu)),
@@ -110,6 +117,7 @@ IDIOMS: list[tuple[Pattern, Rewrite]] = [
     (("multiply", "x", ("hard_sigmoid", "x")), partial(_activation, "hard_swish", hard_swish)),
     ([*_over(("multiply", "x", _GATE), 6), ("multiply", "x", _over(_GATE, 6))], _hard_swish),
     (("log", ("sum:total", ("exp", "x"))), _log_sum_exp),
+    (("where", ("less", "x", 0), _OPPOSITE_TURN, _TURN), _angle),
     (_over_root(_CENTERED, _VARIANCE), partial(_norm, "layer_norm")),
     (_over_root("x", _MEAN_SQUARE), partial(_norm, "rms_norm")),
     (("multiply", ("rms_norm:norm",), "terms"), _affine_norm),
