@@ -2,7 +2,6 @@
 
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from scipy import ndimage
@@ -43,6 +42,12 @@ MASKS = {
 CASES = [(call, dtype) for call in FILTERS for dtype in ("uint8", "float32")] + [
     (call, "bool") for call in MASKS
 ]
+# CuPy takes seconds to compile each kernel. So there the dtypes take turns, and the volume gets the time that is left.
+GPU_CASES = [
+    *((call, "bool") for call in MASKS),
+    *((call, ("float32", "uint8")[number % 2]) for number, call in enumerate(FILTERS)),
+]
+GPU_SECONDS = 100
 CPU_SHAPES, GPU_SHAPES = [(1000, 1000), (100, 100, 100)], [(1000, 1000), (4096, 4096), (200, 256, 256)]
 LARGE = (3163, 3163)  # ten times the pixels of the first of those
 
@@ -155,22 +160,22 @@ def on_gpu():
         cupy.cuda.Device().synchronize()
         nn.synchronize()
 
-    yield "Each cell has the time of `cupyx.scipy.ndimage` over ours, and our time in µs."
-    columns = {}
+    yield "Each cell has the time of `cupyx.scipy.ndimage` over ours, and our time in µs. Empty ones ran out of time."
+    columns, deadline = {}, time.monotonic() + GPU_SECONDS
     for shape in GPU_SHAPES:
         arrays, small = data = scene(shape)
         on_cl = {name: nn.asarray(array, device="cl") for name, array in arrays.items()}, small
         on_cuda = [{name: cupy.asarray(array) for name, array in group.items()} for group in data]
-        ours, theirs, exact = (
-            [bound(call, module, dtype, *where) for call, dtype in CASES]
-            for module, where in ((nn.ndimage, on_cl), (cupyx.scipy.ndimage, on_cuda), (ndimage, data))
-        )
-        with ThreadPoolExecutor() as pool:  # CuPy takes seconds to compile each of them
-            list(pool.map(lambda call: call() is None, theirs))
-        column = columns[named(shape)] = []
-        for (call, _), own, other, reference in zip(CASES, ours, theirs, exact, strict=True):
+        column = columns[named(shape)] = [None] * len(GPU_CASES)
+        for row, (call, dtype) in enumerate(GPU_CASES):
+            if row and len(shape) > 2 and time.monotonic() > deadline:
+                break
+            ours, theirs = (
+                bound(call, nn.ndimage, dtype, *on_cl),
+                bound(call, cupyx.scipy.ndimage, dtype, *on_cuda),
+            )
             if shape == GPU_SHAPES[0]:
-                verify(call, own(), reference())
-            times = race(dict(nnops=own, CuPy=other), wait, rounds=3, seconds=0.005, pause=False)
-            column.append((times["CuPy"] / times["nnops"], times["nnops"]))
-    yield summary("`nn.ndimage`", CASES, columns)
+                verify(call, ours(), bound(call, ndimage, dtype, *data)())
+            times = race(dict(nnops=ours, CuPy=theirs), wait, rounds=3, seconds=0.005, pause=False)
+            column[row] = times["CuPy"] / times["nnops"], times["nnops"]
+    yield summary("`nn.ndimage`", GPU_CASES, columns)
