@@ -6,6 +6,7 @@ Each model has a process of its own. A batch of those load and compile side by s
 import multiprocessing
 import os
 import statistics
+from collections import namedtuple
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
@@ -24,7 +25,8 @@ MANY_THREADS, AMX_THREADS = (8, 16), (2, 8)
 AMX_FLOATS, AMX_BYTES = ["resnet50", "vit_base", "minilm"], ["resnet50_int8", "minilm_int8"]
 # The detector's module only pretends to suppress boxes, and quantized models have no module.
 IN_FLOAT64 = [name for name in zoo.NAMES if name != "detector" and name not in zoo.KINDS["int8"]]
-PEER = "ONNX Runtime"
+PEER, ROUNDS = "ONNX Runtime", 5
+Measured = namedtuple("Measured", "errors times is_repeatable")
 
 
 def first(results):
@@ -44,13 +46,11 @@ def errors(name, answers):
     found = {label: np.linalg.norm(y - exact) / np.linalg.norm(exact) for label, y in answers.items()}
     if not found[PEER] < 1e-2:
         raise SystemExit(f"{zoo.path(name)} is not the module that the seed gives: delete it")
-    if not found["default"] <= max(BOUND, 10 * found[PEER]):
-        raise SystemExit(f"{name} is {found['default']:.2g} from float64, and {PEER} only {found[PEER]:.2g}")
     return found
 
 
 def measure(name, counts, uses_amx, environment, all_loaded, turn):
-    """The contenders' errors, with AMX, and their seconds for each count of threads."""
+    """The contenders' errors, with AMX; their seconds for each count of threads; whether all gave one thread's bits."""
     try:
         os.environ.update(environment)
         nn.set_num_threads(1)
@@ -70,17 +70,16 @@ def measure(name, counts, uses_amx, environment, all_loaded, turn):
         sessions = {count: onnx_session(path, count) for count in counts}
     finally:
         all_loaded.wait()
-    times = {}
+    times, is_repeatable = {}, True
     with turn:
         for count, session in sessions.items():
             nn.set_num_threads(count)
             for precision, model in models.items():
-                if not np.array_equal(settled_answer(model, inputs), answers[precision]):
-                    raise SystemExit(f"{name} has other bits on {count} threads than on one")
+                is_repeatable &= np.array_equal(settled_answer(model, inputs), answers[precision])
             calls = {precision: partial(model, inputs) for precision, model in models.items()}
-            times[count] = race(calls | {PEER: partial(session.run, None, inputs)}, rounds=5)
+            times[count] = race(calls | {PEER: partial(session.run, None, inputs)}, rounds=ROUNDS)
         settle()
-    return found, times
+    return Measured(found, times, is_repeatable)
 
 
 def measure_all(counts_by_name, uses_amx):
@@ -88,8 +87,8 @@ def measure_all(counts_by_name, uses_amx):
     environment = {"NNOPS_CPU_ISA": "avx512vnni"} if has_amx() and not uses_amx else {}
     for name in names:
         zoo.path(name)
-    for start in range(0, len(names), nn.get_num_threads()):
-        batch = names[start : start + nn.get_num_threads()]
+    for start in range(0, len(names), size := 2 * nn.get_num_threads()):
+        batch = names[start : start + size]
         with context.Manager() as manager, ProcessPoolExecutor(len(batch), context) as processes:
             shared = uses_amx, environment, manager.Barrier(len(batch)), manager.Lock()
             futures = [processes.submit(measure, name, counts_by_name[name], *shared) for name in batch]
@@ -105,11 +104,21 @@ def cells(times):
     return [*map(milliseconds, times.values()), f"{ratio(times):.2f}"]
 
 
+def repeatability(results):
+    if others := [name for name, result in results.items() if not result.is_repeatable]:
+        return f"**These gave other bits than on one thread: {', '.join(others)}.**"
+    return "Every model that was timed gave the same bits as on one thread."
+
+
+def error_cells(found):
+    is_within = found["default"] <= max(BOUND, 10 * found[PEER])
+    return [*(f"{error:.1e}" for error in found.values()), "yes" if is_within else "**no**"]
+
+
 def cores_tables(names=zoo.NAMES):
     counts = available(MANY_THREADS)
-    times = {
-        name: own for name, (_, own) in measure_all(dict.fromkeys(names, counts), uses_amx=False).items()
-    }
+    results = measure_all(dict.fromkeys(names, counts), uses_amx=False)
+    times = {name: result.times for name, result in results.items()}
 
     def summary(group, count):
         ratios = [ratio(times[name][count]) for name in group if name in times]
@@ -126,6 +135,7 @@ def cores_tables(names=zoo.NAMES):
         [
             table(["AMX off: geometric mean (worst)", *(f"{count} threads" for count in counts)], means),
             table(["AMX off, ms", *header], rows),
+            repeatability(results),
         ]
     )
 
@@ -137,19 +147,18 @@ def amx_tables(checked=IN_FLOAT64):
     )
     rows = []
     for count in counts:
-        times = {name: results[name][1][count] for name in timed}
+        times = {name: results[name].times[count] for name in timed}
         mean = statistics.geometric_mean(ratio(times[name]) for name in AMX_FLOATS)
         rows += [[name, count, *cells(times[name])] for name in AMX_FLOATS]
         rows += [["**geometric mean**", count, "", "", "", f"**{mean:.2f}**"]]
         rows += [[name, count, own[0], "", *own[1:]] for name in AMX_BYTES for own in [cells(times[name])]]
     labels = ['`"default"`', '`"fast"`', PEER]
-    error_rows = [
-        [name, *(f"{e:.1e}" for e in found.values())] for name, (found, _) in results.items() if found
-    ]
+    error_rows = [[name, *error_cells(result.errors)] for name, result in results.items() if result.errors]
     return "\n\n".join(
         [
             table(["AMX, ms", "threads", *labels, "ratio"], rows),
-            table(["AMX, error against float64", *labels], error_rows),
+            table(["AMX, error against float64", *labels, "within the bound"], error_rows),
+            repeatability(results),
         ]
     )
 
