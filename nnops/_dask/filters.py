@@ -16,7 +16,11 @@ from nnops._ops.introspection import trace
 from nnops._ops.spec import chunk_spec
 from nnops.ndimage._call import is_array
 
-_PLACED = ("affine_transform", "geometric_transform", "map_coordinates", "rotate", "shift", "zoom")
+# These depend on an element's place, or call the user's function, which may move elements by views that no trace shows.
+_NEVER_LOCAL = (
+    "affine_transform", "geometric_transform", "map_coordinates", "rotate", "shift", "zoom",
+    "generic_gradient_magnitude", "generic_laplace",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ def lazily_filtered(call: LazyCall) -> Any:
         return None
     try:
         call.check()
-        is_local = function.__name__ not in _PLACED and given.get("mask") is None and call.x.size
+        is_local = function.__name__ not in _NEVER_LOCAL and given.get("mask") is None and call.x.size
         windows = _windows(call) if is_local else None
     except ValuesNeededError:
         return None

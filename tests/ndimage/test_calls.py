@@ -189,3 +189,12 @@ def test_pooling_with_a_long_window_runs_as_a_filter(device, kind, options):
     compiled = nn.compile(lambda x: pool(x + 1, sides, **options) - 1)
     for _ in range(3):
         assert_close(compiled(ours), exact)
+
+
+def test_a_users_derivative_sees_the_whole_dask_array():
+    def difference(x, axis, *options):
+        return np.roll(x, 1, axis) - x
+
+    da, x = pytest.importorskip("dask.array"), normal((8, 9))
+    lazy = nd.generic_laplace(da.from_array(x, 4), difference)
+    assert_equal(lazy.compute(), difference(x, 0) + difference(x, 1))
