@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
+from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar, overload
 
 import numpy as np
 
@@ -58,6 +58,7 @@ Overloaded = TypeVar("Overloaded", bound=Decorated | _Layer)
 
 PICKLE_FORMAT = 1
 MAX_TRACES = 32
+_Key: TypeAlias = tuple[Hashable, ...]  # of a trace. It starts with `tuning.changes`.
 _LIBRARIES = tuple(str(Path(path).parent) + os.sep for path in (Path(__file__).parent, np.__file__))
 
 
@@ -103,7 +104,7 @@ class CompiledFunction:
         if not callable(function):
             raise TypeError(f"compile takes a function, got {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
-        self._programs: dict[Hashable, _Program] = {}
+        self._programs: dict[_Key, _Program] = {}
         self._max_traces, self._clock = max_traces, itertools.count(1)
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork could catch one locked
         # As a bound method, a partial or a callable object does.
@@ -162,7 +163,7 @@ class CompiledFunction:
             lambda y: in_kind_of(given[0], y._tensor) if type(y) is Array and y._device is CPU else y, results
         )
 
-    def _key(self, args: Any, kwargs: Any, given: list[Any]) -> Hashable:
+    def _key(self, args: Any, kwargs: Any, given: list[Any]) -> _Key:
         ignored = self._unread
         return (
             tuning.changes,
@@ -186,11 +187,13 @@ class CompiledFunction:
         results = self.__wrapped__(*args, **kwargs)
         return replacing_arrays(lambda y: with_any_quant(as_array(values_of(y)).copy(), quant_of(y)), results)
 
-    def _program(self, key: Hashable, args: Any, kwargs: Any, will_run: bool) -> _Program:
+    def _program(self, key: _Key, args: Any, kwargs: Any, will_run: bool) -> _Program:
         if not will_run:
             args, kwargs = replacing_arrays(_outside_the_trace, (args, kwargs))
         with self._locks.setdefault(os.getpid(), threading.RLock()), recording_to(None):
-            if (program := self._programs.get(key)) is None:
+            # Any that are dropped live until the new one has loaded, and has found their packed weights.
+            earlier = self._programs
+            if (program := earlier.get(key)) is None:
                 captures = Captures(self.__wrapped__, args, kwargs)
                 self._unread.learn(self.__wrapped__, args, kwargs)
                 key = self._key(args, kwargs, [])
@@ -200,10 +203,11 @@ class CompiledFunction:
                 program.replayer.load()
         return program
 
-    def _keep(self, key: Hashable, program: _Program) -> None:
+    def _keep(self, key: _Key, program: _Program) -> None:
         """The dictionary is replaced, not changed, as other threads read it without the lock."""
         program.last_use = next(self._clock)
-        programs = self._programs | {key: program}
+        # After `tune` or a change of threads, no call has an older key again.
+        programs = {old: kept for old, kept in self._programs.items() if old[0] == key[0]} | {key: program}
         is_full = len(programs) > self._max_traces
         if is_full:
             del programs[min(programs, key=lambda other: programs[other].last_use)]

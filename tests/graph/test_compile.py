@@ -385,6 +385,18 @@ def test_the_traces_used_longest_ago_are_dropped_with_one_warning():
     assert traced == [1, 2, 3, 4, 5, 6, 2]
 
 
+def test_traces_for_other_thread_counts_do_not_pile_up():
+    (double, traced), before = counting_traces(max_traces=2), nn.get_num_threads()
+    try:
+        with warnings.catch_warnings(action="error"):
+            for count in (1, 2, 1, 2):
+                nn.set_num_threads(count)
+                assert_equal(double(np.ones(3)), np.full(3, 2.0))
+    finally:
+        nn.set_num_threads(before)
+    assert traced == [3] * 4
+
+
 def test_max_traces_is_checked_and_pickled():
     with pytest.raises(ValueError, match="max_traces"):
         nn.compile(nn.relu, max_traces=0)
