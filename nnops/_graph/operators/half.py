@@ -19,13 +19,13 @@ import numpy as np
 from nnops._api.array import Array
 from nnops._base.dtypes import DType, float16, float32
 from nnops._base.errors import BAD_PROBLEM
-from nnops._core.map.activations import TABLE
 from nnops._graph.operators.graph import SMALL, Graph, Node, Passing, Value
 from nnops._graph.operators.interpreter import run_node
+from nnops._graph.operators.matching import ACTIVATIONS
 
 _PARTS = {
     **dict.fromkeys(("attention", "conv", "linear"), "leads"),
-    **dict.fromkeys(set(TABLE) - {"sqrt", "square"}, "follows"),
+    **dict.fromkeys(ACTIVATIONS, "follows"),
     **dict.fromkeys(
         ("add", "average_pool", "identity", "mean", "multiply", "subtract", "tanh_gelu"), "follows"
     ),

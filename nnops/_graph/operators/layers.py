@@ -13,9 +13,8 @@ import numpy as np
 
 from nnops._base.dtypes import float32, float64
 from nnops._base.tensor import HostArray
-from nnops._core.map.activations import TABLE
 from nnops._graph.operators.graph import Graph, Node, Passing, Value
-from nnops._graph.operators.matching import Pattern, Rewrite, in_place_of, rank, rewritten
+from nnops._graph.operators.matching import ACTIVATIONS, Pattern, Rewrite, in_place_of, rank, rewritten
 from nnops._lowering.weights import stays_in_range
 
 
@@ -116,7 +115,7 @@ FUSIONS: list[tuple[Pattern, Rewrite]] = [
     (("add", _LAYER, "terms"), _bias),
     (("multiply", _LAYER, "terms"), _scale),
     (("batch_norm", _LAYER), _batch_norm),
-    ([(name, _LAYER) for name in TABLE if name not in ("sqrt", "square")], _activation),
+    ([(name, _LAYER) for name in ACTIVATIONS], _activation),
 ]
 
 

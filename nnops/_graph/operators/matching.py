@@ -16,6 +16,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from nnops._base.dtypes import float16
+from nnops._core.map.activations import TABLE
 from nnops._graph.operators.graph import Graph, Node, Passing, Value
 
 Pattern: TypeAlias = str | float | tuple[Any, ...] | list[Any]
@@ -23,6 +24,8 @@ Found: TypeAlias = dict[str, Any]
 # It gets the pattern's last node and all that has a name. It gives the nodes that take that one's place, or None.
 Rewrite: TypeAlias = Callable[..., Sequence[Node] | None]
 
+# The kinds that have an `activation` attribute. The other two names are kinds of plain arithmetic.
+ACTIVATIONS = [name for name in TABLE if name not in ("sqrt", "square")]
 _COMMUTATIVE = ("add", "multiply")
 
 

@@ -19,7 +19,7 @@ from nnops._core.map.activations import TABLE, Activation
 from nnops._core.quantization import Quantization
 from nnops._graph.operators.compositions import unchanged
 from nnops._graph.operators.graph import Graph, Node, Value
-from nnops._graph.operators.matching import Pattern, Rewrite, in_place_of, rank, rewritten
+from nnops._graph.operators.matching import ACTIVATIONS, Pattern, Rewrite, in_place_of, rank, rewritten
 from nnops._interop.quantized import QuantizedArray, with_quant
 from nnops._ops.convolution import linear
 from nnops._ops.requantization import quantized_add
@@ -247,7 +247,7 @@ REGIONS: list[tuple[Pattern, Rewrite]] = [
 ]
 FUSIONS: list[tuple[Pattern, Rewrite]] = [
     (("add", ("real_layer:layer",), "terms"), _bias),
-    ([(name, ("real_layer:layer",)) for name in TABLE if name not in ("sqrt", "square")], _activation),
+    ([(name, ("real_layer:layer",)) for name in ACTIVATIONS], _activation),
 ]
 
 
