@@ -43,8 +43,6 @@ from nnops.cpu.convolution.gemm import STREAM_ROWS, STREAM_RUN
 from nnops.cpu.convolution.product_kernel import row_tiles, shared_prefetch, zero_sums
 from nnops.cpu.convolution.quantized import Exact
 
-_STREAM_LEAD = 2**12  # bytes that each stream is prefetched ahead, as the hardware stops at the end of a page
-
 
 def _next_slice(p: Any, panel: Value, slot: Value, part: Value) -> Value:
     """The row of the packed weights that is needed next: by this task, or else by one with the following panels."""
@@ -169,8 +167,6 @@ def gemm(
                         (partial_sums + at).store(constant(0, dtype, lanes))
                     with loop(0, p.slice_depth, STREAM_RUN) as term, loop(0, panels) as slot:
                         weights = w + (slot * panel_step + term * width)
-                        for line in cache_lines(weights + _STREAM_LEAD // word.itemsize, STREAM_RUN * width):
-                            line.prefetch(level=2)
                         for top in range(0, rows, pixels):  # a wide tile has room for only two rows
                             run = [start + term * terms for start in inputs[top : min(top + pixels, rows)]]
                             sums = zero_sums(dtype, len(run), vectors, lanes, dot)
