@@ -266,8 +266,8 @@ def product(
             return finisher(p, activation, extras, exact, bias, first, y_dtype, (residual, first))
 
         def weights_of(panel: Value, chunk: Value) -> Pointer:
-            step: Value = (panel * p.chunks + chunk) * p.taps
-            return w + step * step_bytes
+            offset: Value = (panel * p.chunks + chunk) * p.taps * step_bytes
+            return w + offset
 
         def following(panel: Value, chunk: Value) -> Pointer:
             """The weights that this thread needs after these. If there are none, these again."""
