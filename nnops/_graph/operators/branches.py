@@ -29,8 +29,9 @@ def _taking(graph: Graph, branch: Node, side: Graph) -> Graph:
         )
         for x, y in zip(side.outputs, branch.outputs, strict=False)
     ]
+    inner = [replace(node, label=f"{branch.label}: {node.label}") for node in side.nodes]
     position = graph.nodes.index(branch)
-    nodes = [*graph.nodes[:position], *side.nodes, *handovers, *graph.nodes[position + 1 :]]
+    nodes = [*graph.nodes[:position], *inner, *handovers, *graph.nodes[position + 1 :]]
     return Graph(graph.inputs, nodes, graph.outputs)
 
 
