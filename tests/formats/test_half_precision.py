@@ -24,7 +24,7 @@ def dtypes_of(model, operator, *inputs):
 @pytest.mark.parametrize("batch", [2, None])
 def test_a_network_runs_in_half_between_float32_ends(batch, device, tmp_path):
     nodes = [
-        node("Conv", ["x", "w"], ["a"], pads=[1] * 4),
+        node("Conv", ["x", "w", "tinier"], ["a"], pads=[1] * 4),
         node("BatchNormalization", ["a", "tiny", "zeros", "zeros", "tinier"], ["b"], epsilon=0.0),
         node("Relu", ["b"], ["c"]),
         node("Add", ["c", "a"], ["d"]),
@@ -125,3 +125,20 @@ def test_a_float16_file_runs_in_float32_on_the_cpu():
     (layer,) = (step for step in nn.explain(model, *inputs.values()).steps if "linear" in step.operator)
     assert "gelu" in layer.operator
     assert layer.result.startswith("float32")
+
+
+def test_the_shape_of_attentions_scores_can_still_be_asked_for():
+    nodes = [
+        node("MatMul", ["x", "w"], ["q"]),
+        node("Transpose", ["q"], ["k"], perm=[0, 2, 1]),
+        node("MatMul", ["q", "w"], ["q2"]),
+        node("MatMul", ["q2", "k"], ["scores"]),
+        node("Shape", ["scores"], ["sizes"]),
+        node("Softmax", ["scores"], ["shares"]),
+        node("MatMul", ["shares", "q"], ["a"]),
+        node("MatMul", ["a", "w"], ["b"]),
+    ]
+    x = normal((2, 5, 8))
+    proto = model_of(nodes, {"x": x}, ["b", "sizes"], dict(w=normal((8, 8)) / 4))
+    for y, wanted in zip(nn.load_model(proto, dtype="float16")(x), by_reference(proto, x=x), strict=True):
+        assert_close(y, wanted, bound=3e-3)

@@ -58,7 +58,9 @@ def _operands(node: Node) -> list[Value]:
     """The inputs that have to be float16 if the node runs in that."""
     if node.kind == "attention":
         return list(node.attributes["operands"])
-    pairs = list(zip(node.inputs, node.passing, strict=True))[: 1 if _part(node) == "normalizes" else None]
+    # A norm's parameters and a layer's bias meet sums in float32, and so are taken as they are.
+    count = 1 if _part(node) == "normalizes" else 2 if node.kind in ("conv", "linear") else None
+    pairs = list(zip(node.inputs, node.passing, strict=True))[:count]
     return [
         x
         for x, passing in pairs
@@ -144,8 +146,8 @@ def in_half_precision(graph: Graph) -> Graph:
         operands = _operands(node) if node in candidates else []
         in_half = [x in made_in_half for x in operands if not x.is_constant]
         is_fed = any(in_half) and (all(in_half) or node.attributes.get("only_joins"))
-        if node.kind == "shape" and node.inputs[0] in made_in_half:
-            nodes.append(replace(node, inputs=[twins[node.inputs[0]]]))
+        if node.kind == "shape" and not made_in_half.isdisjoint(node.inputs):
+            nodes.append(replace(node, inputs=[twins[x] if x in made_in_half else x for x in node.inputs]))
         elif operands and (_part(node) in _STARTING or is_fed):
             for x in (x for x in operands if x not in twins):
                 twins[x] = _twin(x)

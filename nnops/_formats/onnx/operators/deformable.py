@@ -7,7 +7,9 @@ import numpy as np
 
 import nnops as nn
 from nnops import Array
+from nnops._api.operands import primitive
 from nnops._base.errors import ShapeError
+from nnops._core.interpolate.problem import Sampling, at_points
 from nnops._formats.compositions import counting
 from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.operators.convolution import Ints, margins_of, require_kernel
@@ -40,10 +42,14 @@ def deform_conv(
     places = []
     for axis, (within, (_, step, gap, (before, _))) in enumerate(zip(np.indices(kernel), axes, strict=True)):
         plain = counting((*out, taps), axis) * step + nn.asarray(within.ravel() * gap - before)
-        places.append((2 * (shifts[:, axis] + plain.astype(shifts.dtype)) + 1) / sizes[axis] - 1)
-    grid = nn.stack(places[::-1], axis=-1).reshape(images, *out[:-1], out[-1] * taps, len(sizes))
-    planes = nn.moveaxis(widen(x).reshape(images, channels // offset_group, *sizes), 1, -1)
-    samples = nn.grid_sample(planes, grid).reshape(images, *out, taps, channels // offset_group)
+        places.append(shifts[:, axis] + plain.astype(shifts.dtype))
+    planes = nn.moveaxis(widen(x).reshape(images, channels // offset_group, *sizes), 1, -1).copy()
+    grid = nn.stack(places).reshape(len(sizes), images, *out[:-1], out[-1] * taps, 1)
+    linearly = Sampling(tuple(range(1, x.ndim - 1)), 1, "grid-constant", 0.0, 0, grid.dtype)
+    sampled = (*grid.shape[1:-1], planes.shape[-1]), planes.dtype
+    samples = primitive(at_points, (*sampled, *linearly), planes, grid).reshape(
+        images, *out, taps, planes.shape[-1]
+    )
     if mask is not None:
         samples = samples * nn.moveaxis(mask.reshape(images, taps, *out), 1, -1)[..., None]
 
