@@ -91,7 +91,7 @@ def squared_distances(operands, op, axis):
     return replace(plain, term=gap * gap, others=(b,))
 
 
-@pytest.mark.parametrize("shape", [(5, 7, 16), (600, 500, 17), (3, 40, 40_000)])
+@pytest.mark.parametrize("shape", [(5, 7, 16), (600, 500, 17), (3, 40, 40_000), (20, 30, 128)])
 def test_a_reduction_computes_its_terms(cl, shape):
     a, b = (small_integers((shape[k], shape[2]), seed=k) for k in (0, 1))
     x, y = put(cl, a, b)

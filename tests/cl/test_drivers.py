@@ -211,3 +211,9 @@ def test_a_large_window_is_pooled_an_axis_at_a_time(cl):
         y = nn.max_pool2d(*put(cl, x), 31, stride=2, padding=9)
     assert_equal(y, nn.max_pool2d(x, 31, stride=2, padding=9))
     assert [launched.kernel for launched in launches].count("resample") == 2
+
+
+def test_a_position_is_found_among_fused_terms(cl):
+    a, b = small_integers((5, 1, 16)), small_integers((7, 16), seed=1)
+    nearest = nn.compile(lambda a, b: nn.argmin((a - b) ** 2, axis=0))
+    assert_equal(nearest(*put(cl, a, b)), ((a - b) ** 2).argmin(axis=0))

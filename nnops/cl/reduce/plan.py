@@ -169,7 +169,9 @@ class ReducePlan(Plan):
             fewest = max(min(reduced.total // _MIN_UNITS_PER_ITEM, WARP), min(reduced.total, _MIN_LANES))
             lanes = min(group, power_of_two(max(sharing, fewest)))
         else:
-            lanes = min(power_of_two(sharing), max(1, group // min(WARP, power_of_two(results))))
+            # Results that read the same elements should share a work-group, and so a cache.
+            width = 4 * WARP if all(_repeats(walk, stream) for stream in walk.streams[1:]) else WARP
+            lanes = min(power_of_two(sharing), max(1, group // min(width, power_of_two(results))))
         splits = ceil_div(sharing, lanes)
 
         self._second_pass = None
@@ -192,7 +194,7 @@ class ReducePlan(Plan):
             "along_rows": along_rows,
             "terms": (original or problem).terms,
         }
-        macros = {**streams, "RUN": run, **totals}
+        macros = {**streams, "RUN": run, "IS_FUSED": problem.term is not None, **totals}
         self._kernel = _kernel(context, macros, self._inputs, sizes, results, splits, lanes, group)
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:

@@ -36,15 +36,15 @@ KERNEL reduce(__global y_t *y, INPUTS, const Sizes p) {
             UNROLLED(stream, STREAMS) at[stream] = origin[stream];
             LOCATE(p.reduced, unit, at);
             if (!HOLDS(p.reduced, at, 0, 0)) continue;
-            total_t run[RUN];
-            UNROLLED(i, RUN) {  // beyond the end it reads the first term again, so that no load waits for a branch
-                const bool inside = HOLDS(p.reduced, at, 0, i);
-                const uint nearest = inside ? i : 0;
-                const total_t value = TERM(nearest);
-                run[i] = inside ? value : IDENTITY;
+            total_t part = TERM(0);
+            if (IS_FUSED && HOLDS(p.reduced, at, 0, RUN - 1)) {
+                UNROLLED(i, RUN - 1) part = combine(part, TERM(i + 1));
+            } else UNROLLED(i, RUN - 1) {  // beyond the end it reads the first term again, so no load waits for a branch
+                const bool inside = HOLDS(p.reduced, at, 0, i + 1);
+                const total_t value = TERM(inside ? i + 1 : 0);
+                part = combine(part, inside ? value : IDENTITY);
             }
-            UNROLLED(i, RUN - 1) run[0] = combine(run[0], run[i + 1]);
-            total = combine(total, run[0]);
+            total = combine(total, part);
         }
     }
 
