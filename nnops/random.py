@@ -5,6 +5,7 @@ By default NumPy draws them on the host, so a seed gives NumPy's values on every
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -148,8 +149,8 @@ class Generator(_Distributions[Array]):
         self, a: ArrayLike, axis: int, device: DeviceLike | None, draw: Callable[[int, Device], Array]
     ) -> Array:
         """Draw indices below an integer, or elements of an array, which stay on its device."""
-        if isinstance(a, int | np.integer):
-            return draw(int(a), self._home(device))
+        if isinstance(a, int | np.integer) or (type(a) is Array and not a.ndim):
+            return draw(operator.index(a), self._home(device))
         x = asarray(a, device=device if isinstance(a, Array) else self._home(device))
         return take(x, draw(x.shape[arguments.axis_index(axis, x.ndim)], x.device), axis=axis)
 

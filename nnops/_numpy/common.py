@@ -48,7 +48,7 @@ def numpy_on_host(function: F, up_to: float = math.inf) -> F:
     def call(*args: Any, **kwargs: Any) -> Any:
         # What we lack is refused on every device, though NumPy has it.
         is_accepted = len(args) <= code.co_argcount and kwargs.keys() <= keywords
-        size = getattr(args[0], "size", 0) if args else 0
+        size = math.prod(getattr(args[0], "shape", ())) if args else 0  # a tensor's `size` is a method
         if not is_accepted or size > up_to or not is_host_call((*args, *kwargs.values())):
             return function(*args, **kwargs)
         is_long = size > SHORT_SORT and kwargs.get("out") is None

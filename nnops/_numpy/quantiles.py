@@ -61,7 +61,6 @@ class _SortedLines:
     """The lines of an array along some axes, sorted. `counts` says how many elements of each line take part."""
 
     def __init__(self, x: Array, axis: Ints | None, keepdims: bool, skips_nan: bool) -> None:
-        require_real(a=x.dtype)
         axes = arguments.axis_indices(axis, x.ndim)
         self.shape = reduced_shape(x.shape, axes, keepdims)
         lines, length = math.prod(self.shape), math.prod(x.shape[a] for a in axes)
@@ -80,7 +79,7 @@ class _SortedLines:
         values = gathered(self._sorted.ravel(), self._starts + places)
         last = self._sorted[:, -1]
         return (
-            where(isnan(last), last, values) if values.dtype.kind == "f" and not self._skips_nan else values
+            where(isnan(last), last, values) if values.dtype.kind in "fc" and not self._skips_nan else values
         )
 
 
@@ -97,6 +96,7 @@ def _quantile(
 ) -> Array:
     """`whole` is the `q` that stands for the largest element."""
     x, method = as_first(a, q), arguments.choice("method", method, get_args(Method))
+    require_real(a=x.dtype)
     given = as_array_beside(x, q)
     message = f"q must be from 0 to {whole}"
     if type(q) not in (int, float):

@@ -72,6 +72,18 @@ def test_masks(share):
         np.testing.assert_array_equal(nn.nonzero(nn.asarray(values)), np.nonzero(values))
 
 
+def test_reductions_with_one_term_to_a_result(way):
+    x = RNG.random((5, 209_715, 1), np.float32)
+    assert_equal(nn.sum(nn.asarray(x), axis=2), x[..., 0])
+    assert_equal(nn.max(nn.asarray(x), axis=()), x)
+
+
+def test_medians_of_complex_numbers():
+    x = RNG.integers(-9, 9, (600, 500)) + 1j * RNG.integers(-9, 9, (600, 500))
+    x[5, 7] = np.nan
+    np.testing.assert_array_equal(nn.median(nn.asarray(x), 1), np.median(x, 1))
+
+
 def test_transposes(way):
     x = RNG.random((3, 301, 299), np.float32)
     for view in (x.T, x[:, ::-1].mT, np.broadcast_to(x[0, 0, :, None], (299, 1001))):

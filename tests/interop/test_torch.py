@@ -25,6 +25,12 @@ def test_tensors_in_tensor_out(sample):
     sample.check(y.numpy())
 
 
+@pytest.mark.parametrize("name", ["median", "unique", "nanmax", "bincount", "argwhere", "hstack"])
+def test_numpys_names_take_tensors(name):
+    x = np.array([3, 0, 2, 3])
+    assert_equal(getattr(nn, name)(torch.tensor(x)), getattr(np, name)(x))
+
+
 def test_the_first_argument_decides_the_kind():
     sample = SAMPLES["conv2d"]
     x, w, bias = sample.arrays

@@ -50,6 +50,12 @@ def test_a_seed_gives_numpys_draws(device):
             assert_equal(result, expected, expected.dtype)
 
 
+def test_a_count_to_draw_from_may_be_an_array_with_no_axes():
+    ours, theirs, count = nn.random.default_rng(1), np.random.default_rng(1), nn.sum(nn.arange(4))
+    assert_equal(ours.choice(count, 3), theirs.choice(6, 3))
+    assert_equal(ours.permutation(count), theirs.permutation(6))
+
+
 def test_the_modules_functions_share_a_state_that_is_not_numpys(device):
     theirs, before = np.random.RandomState(5), np.random.get_state()[1].copy()
     nn.random.seed(5)

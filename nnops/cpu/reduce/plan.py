@@ -95,7 +95,8 @@ class _LargeReduction:
         reduced = sorted(problem.axes) if problem.finds_position else [a for a in order if a in problem.axes]
         width = max(LARGE_CALL // problem.terms, _LONG_ROW // _terms_in_a_row(problem), 1)
         results = cut(tuple(n if axis in kept else 1 for axis, n in enumerate(shape)), kept, width)
-        depth = problem.terms if self._keeps_order else LARGE_CALL * len(results) // problem.result.size
+        depth = max(LARGE_CALL * len(results) // problem.result.size, 1)
+        depth = problem.terms if self._keeps_order else depth
         return results, cut(tuple(1 if axis in kept else n for axis, n in enumerate(shape)), reduced, depth)
 
     def _in_slices(self, *inputs: HostArray) -> HostArray:
