@@ -63,9 +63,8 @@ def _transform(name: str, x: Array, sizes: Sequence[Any] | None, axes: Any, norm
     for kind, axis, length in steps if name in TO_REAL else reversed(steps):
         options = kind, axis, length, norm, dtype
         keeps_layout = x is not original and kind not in TO_REAL and length == x.shape[axis]
-        if (
-            keeps_layout and x.size >= LARGE_CALL and is_on_host(x)
-        ):  # fresh pages cost as much as the transform
+        if keeps_layout and x.size >= LARGE_CALL and is_on_host(x):
+            # In place, as fresh pages cost as much as the transform.
             run(CPU, fourier, (*options, True), (x._tensor,), x._tensor)
         else:
             x = primitive(fourier, options, x)

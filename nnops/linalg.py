@@ -34,7 +34,7 @@ from nnops._api.joining import stack
 from nnops._api.linear_algebra import matmul, matrix_transpose, tensordot, vecdot
 from nnops._api.manipulation import broadcast_to, expand_dims, moveaxis, unstack
 from nnops._api.operands import as_array, as_array_beside, as_arrays, as_first, mapped
-from nnops._api.ranges import eye
+from nnops._api.ranges import eye, tril
 from nnops._base import arguments
 from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
@@ -145,6 +145,11 @@ def matrix_power(x: ArrayLike, n: int, /) -> Array:
     return result
 
 
+def _matrices(x: Array, is_hermitian: bool) -> Matrices:
+    m = Matrices(x, square=arguments.flag("hermitian", is_hermitian))
+    return Matrices(tril(x) + tril(x, -1).mT.conj()) if is_hermitian else m
+
+
 def _is_significant(singular: Array, m: Matrices, rtol: ArrayLike | None) -> Array:
     if rtol is None:
         rtol = max(m.rows, m.columns) * finfo(singular.dtype).eps
@@ -152,7 +157,9 @@ def _is_significant(singular: Array, m: Matrices, rtol: ArrayLike | None) -> Arr
 
 
 @named
-def matrix_rank(x: ArrayLike, /, tol: ArrayLike | None = None, *, rtol: ArrayLike | None = None) -> Array:
+def matrix_rank(
+    x: ArrayLike, /, tol: ArrayLike | None = None, hermitian: bool = False, *, rtol: ArrayLike | None = None
+) -> Array:
     """Count the singular values that are not negligible.
 
     Parameters
@@ -163,8 +170,10 @@ def matrix_rank(x: ArrayLike, /, tol: ArrayLike | None = None, *, rtol: ArrayLik
         Singular values up to this fraction of the largest count as zero. By default, ``max(m, n) * eps``.
     tol : float or array_like, optional
         In place of `rtol`: singular values up to this size count as zero.
+    hermitian : bool
+        Whether the matrices are Hermitian, so that only their lower triangles are read.
     """
-    m = Matrices(as_first(x, tol, rtol))
+    m = _matrices(as_first(x, tol, rtol), hermitian)
     if tol is None:
         return _is_significant(svdvals(m.x), m, rtol).sum(axis=-1)
     if rtol is not None:
@@ -173,7 +182,9 @@ def matrix_rank(x: ArrayLike, /, tol: ArrayLike | None = None, *, rtol: ArrayLik
 
 
 @named
-def pinv(x: ArrayLike, /, rcond: ArrayLike | None = None, *, rtol: ArrayLike | None = None) -> Array:
+def pinv(
+    x: ArrayLike, /, rcond: ArrayLike | None = None, hermitian: bool = False, *, rtol: ArrayLike | None = None
+) -> Array:
     """Return the Moore-Penrose pseudo-inverses.
 
     Parameters
@@ -184,11 +195,13 @@ def pinv(x: ArrayLike, /, rcond: ArrayLike | None = None, *, rtol: ArrayLike | N
         Singular values up to this fraction of the largest count as zero. By default, ``max(m, n) * eps``.
     rcond : float or array_like, optional
         NumPy's name for `rtol`.
+    hermitian : bool
+        Whether the matrices are Hermitian, so that only their lower triangles are read.
     """
     if rcond is not None and rtol is not None:
         raise ValueError("rcond and rtol are two names for one option, so give only one")
     rtol = rcond if rtol is None else rtol
-    m = Matrices(as_first(x, rtol))
+    m = _matrices(as_first(x, rtol), hermitian)
     u, s, vh = svd(m.x, full_matrices=False)
     inverted = 1 / searching.where(_is_significant(s, m, rtol), s, math.inf)
     return conj((u * inverted[..., None, :]) @ vh).mT

@@ -21,7 +21,7 @@ from nnops._base.dtypes import DType, as_dtype
 from nnops._base.errors import require_known_format
 from nnops._base.forking import lazy_import
 from nnops._base.operand import Shape
-from nnops._base.options import CopyOrder, IndexMode, Order, Side, SortKind
+from nnops._base.options import Casting, CopyOrder, IndexMode, Order, Side, SortKind
 from nnops._base.tensor import HostArray, View, is_placeholder
 from nnops._runtime.devices import CPU, Device, DeviceLike
 from nnops._runtime.host import download
@@ -135,8 +135,14 @@ class Array(Operators):
             raise ValueError("to_device: each device has one queue, so stream must be None")
         return _api.creation.asarray(self, device=Device(device))
 
-    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Array:
-        return _api.creation.astype(self, dtype, copy=copy)
+    def astype(
+        self, dtype: DTypeLike, order: CopyOrder = "K", casting: Casting = "unsafe", *, copy: bool = True
+    ) -> Array:
+        """`order` is as for `asarray`, and `casting` says which casts are allowed, as in `numpy.can_cast`."""
+        if casting != "unsafe":
+            _api.operands.require_castable(self.dtype, as_dtype(dtype), casting)
+        cast = _api.creation.astype(self, dtype, copy=copy)
+        return cast if order == "K" else _api.creation.laid_out(cast, order)
 
     def copy(self, order: CopyOrder = "C") -> Array:
         """Return a contiguous copy on the same device."""

@@ -272,13 +272,13 @@ def ones(
 
 
 def _like(
-    x: ArrayLike, shape: Ints | None, dtype: Any, device: DeviceLike | None
+    x: ArrayLike, shape: Ints | None, dtype: Any, order: CopyOrder, device: DeviceLike | None
 ) -> tuple[Shape, dict[str, Any]]:
     x = as_array(x)
     target = x._device if device is None else Device(device)
-    return x.shape if shape is None else as_shape(shape), dict(
-        dtype=dtype_on(target, dtype, x.dtype), device=target
-    )
+    is_fortran = order != "K" and arguments.choice("order", order, get_args(CopyOrder)) == "F"
+    keywords = dict(dtype=dtype_on(target, dtype, x.dtype), order="F" if is_fortran else "C", device=target)
+    return x.shape if shape is None else as_shape(shape), keywords
 
 
 @named
@@ -286,6 +286,7 @@ def empty_like(
     x: ArrayLike,
     /,
     dtype: DTypeLike | None = None,
+    order: CopyOrder = "K",
     *,
     shape: Ints | None = None,
     device: DeviceLike | None = None,
@@ -302,8 +303,10 @@ def empty_like(
         By default, that of `x`.
     shape : int or sequence of int, optional
         By default, that of `x`.
+    order : {"C", "F", "A", "K"}
+        With "F" the first axis runs fastest in memory, and with the others the last.
     """
-    shape, keywords = _like(x, shape, dtype, device)
+    shape, keywords = _like(x, shape, dtype, order, device)
     return empty(shape, **keywords)
 
 
@@ -313,6 +316,7 @@ def full_like(
     /,
     fill_value: Any,
     dtype: DTypeLike | None = None,
+    order: CopyOrder = "K",
     *,
     shape: Ints | None = None,
     device: DeviceLike | None = None,
@@ -331,8 +335,10 @@ def full_like(
         By default, that of `x`.
     shape : int or sequence of int, optional
         By default, that of `x`.
+    order : {"C", "F", "A", "K"}
+        With "F" the first axis runs fastest in memory, and with the others the last.
     """
-    shape, keywords = _like(x, shape, dtype, device)
+    shape, keywords = _like(x, shape, dtype, order, device)
     return full(shape, fill_value, **keywords)
 
 
@@ -341,6 +347,7 @@ def zeros_like(
     x: ArrayLike,
     /,
     dtype: DTypeLike | None = None,
+    order: CopyOrder = "K",
     *,
     shape: Ints | None = None,
     device: DeviceLike | None = None,
@@ -357,8 +364,10 @@ def zeros_like(
         By default, that of `x`.
     shape : int or sequence of int, optional
         By default, that of `x`.
+    order : {"C", "F", "A", "K"}
+        With "F" the first axis runs fastest in memory, and with the others the last.
     """
-    return full_like(x, 0, dtype, shape=shape, device=device)
+    return full_like(x, 0, dtype, order, shape=shape, device=device)
 
 
 @named
@@ -366,6 +375,7 @@ def ones_like(
     x: ArrayLike,
     /,
     dtype: DTypeLike | None = None,
+    order: CopyOrder = "K",
     *,
     shape: Ints | None = None,
     device: DeviceLike | None = None,
@@ -382,5 +392,7 @@ def ones_like(
         By default, that of `x`.
     shape : int or sequence of int, optional
         By default, that of `x`.
+    order : {"C", "F", "A", "K"}
+        With "F" the first axis runs fastest in memory, and with the others the last.
     """
-    return full_like(x, 1, dtype, shape=shape, device=device)
+    return full_like(x, 1, dtype, order, shape=shape, device=device)

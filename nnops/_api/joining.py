@@ -112,7 +112,9 @@ def concatenate(
 
 
 @named
-def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Array:
+def stack(
+    arrays: Sequence[ArrayLike], /, axis: int = 0, out: Array | None = None, *, dtype: DTypeLike | None = None
+) -> Array:
     """Join arrays of one shape along a new axis.
 
     Parameters
@@ -121,12 +123,18 @@ def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Array:
         The arrays, on one device.
     axis : int
         The axis to work along.
+    out : Array, optional
+        Receives the result.
+    dtype : dtype, optional
+        By default, the one that the arrays promote to.
     """
     parts = as_arrays(*arrays)
     for x in parts:
         if x.shape != parts[0].shape:
             raise ShapeError(f"the arrays must have one shape, but {parts[0].shape} and {x.shape} differ")
-    return concat([expand_dims(x, arguments.integer("axis", axis)) for x in parts], axis=axis)
+    return concatenate(
+        [expand_dims(x, arguments.integer("axis", axis)) for x in parts], axis, out, dtype=dtype
+    )
 
 
 @named

@@ -33,9 +33,8 @@ from nnops._runtime.scope import scope
 
 _ROWS_WORTH_PACKING = 16
 _WORTH_AMX = 2**25  # multiplications
-_WORTH_A_KERNEL = (
-    2**20
-)  # multiplications. For fewer, NumPy's non-BLAS loops cost less than compiling a kernel
+# For fewer multiplications, NumPy's non-BLAS loops cost less than compiling a kernel.
+_WORTH_A_KERNEL = 2**20
 
 
 def _common_dtype(a: Array, b: Array) -> DType:

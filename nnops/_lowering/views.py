@@ -73,9 +73,8 @@ def _followed(
         if start + sum(r for r in reaches if r < 0) < 0 or start + sum(r for r in reaches if r > 0) >= size:
             return None  # it carries from one run of `old` into the next
     # Kernels look at the stride of an axis of one channel too.
-    return tuple(1 if n == 1 else in_new(step) for n, step in zip(shape, strides, strict=True)), in_new(
-        offset
-    )
+    found = tuple(1 if n == 1 else in_new(step) for n, step in zip(shape, strides, strict=True))
+    return found, in_new(offset)
 
 
 def reading(node: Node, inputs: Sequence[Strided | Any]) -> Node | None:

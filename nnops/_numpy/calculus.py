@@ -13,6 +13,7 @@ from nnops._api.elementwise.logic import isfinite, isnan
 from nnops._api.joining import concat
 from nnops._api.manipulation import moveaxis
 from nnops._api.operands import as_array, as_array_beside, as_arrays, as_first, on_host, require_castable
+from nnops._api.parts import joined
 from nnops._api.searching import searchsorted, where
 from nnops._api.sorting import argsort
 from nnops._api.utility import diff
@@ -188,7 +189,7 @@ def _sliding_products(signal: Array, taps: Array, padding: tuple[int, int]) -> A
                 (signal.imag, taps.real),
             ]
         )
-        return (rr - ii) + 1j * (ri + ir)
+        return joined(rr - ii, ri + ir)
     dtype = widened(signal.dtype) if signal.dtype.kind == "f" else int64
     x, w = (y.astype(dtype, copy=False)[None, :, None] for y in (signal, taps))
     return conv1d(x, w, padding=[padding], precision="strict")[0, :, 0].astype(signal.dtype, copy=False)

@@ -27,9 +27,8 @@ __all__ = ["einsum"]
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 _FEW_PRODUCTS = 2**14  # up to so many, NumPy's plain loops are done before a matrix product is set up
 
-Labels = tuple[
-    int, ...
-]  # a letter's code, a number from a list, or for an axis of the ellipsis, its negative index
+# Each is a letter's code, a number from a list or, for an axis of the ellipsis, its negative index.
+Labels = tuple[int, ...]
 
 
 class _Term(NamedTuple):

@@ -12,6 +12,7 @@ from nnops._api.array import Array
 from nnops._api.joining import stack
 from nnops._api.manipulation import unstack
 from nnops._api.operands import as_array_beside, as_arrays, as_first, on_host, primitive
+from nnops._api.parts import joined
 from nnops._api.searching import searchsorted, where
 from nnops._api.utility import diff
 from nnops._base import arguments
@@ -40,7 +41,7 @@ def _counted(places: Array, bins: int, weights: Array | None) -> Array:
     if weights is None:
         return primitive(routines.histogram, (bins,), places)
     if weights.dtype.kind == "c":
-        return _counted(places, bins, weights.real) + 1j * _counted(places, bins, weights.imag)
+        return joined(_counted(places, bins, weights.real), _counted(places, bins, weights.imag))
     return primitive(routines.histogram, (bins,), places, cast_to(weights, float64))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnops._api.array import Array
-from nnops._api.creation import zeros, zeros_like
+from nnops._api.creation import ones_like, zeros, zeros_like
 from nnops._api.decompositions import inv
 from nnops._api.elementwise.transcendental import sqrt
 from nnops._api.joining import concat
@@ -21,6 +22,7 @@ from nnops._base.nesting import map_leaves
 from nnops._numpy.calculus import convolve
 from nnops._numpy.common import as_floats, from_host, require_vectors
 from nnops._numpy.creation import vander
+from nnops._numpy.queries import ndim
 from nnops._numpy.shapes import trim_zeros, with_leading_axes
 from nnops._runtime.recording import recording
 from nnops.linalg import lstsq
@@ -168,7 +170,7 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
 
 
 class poly1d:
-    """A polynomial that can be called, added, subtracted and multiplied. With `r`, it is given by its roots."""
+    """A polynomial that can be called, and used in arithmetic. With `r`, it is given by its roots."""
 
     __hash__ = None  # type: ignore[assignment]
     __array_ufunc__ = None  # so that an array on the left of an operator leaves it to us
@@ -237,5 +239,15 @@ class poly1d:
 
     def __mul__(self, other: ArrayLike) -> poly1d:
         return poly1d(polymul(self, other))
+
+    def __truediv__(self, other: ArrayLike) -> Any:
+        """A number scales it. Another polynomial gives the quotient and the remainder."""
+        if isinstance(other, poly1d) or ndim(other):
+            return polydiv(self, other)
+        return poly1d(self.coeffs / other)
+
+    def __pow__(self, power: int) -> poly1d:
+        one = poly1d(ones_like(self.coeffs[:1]))
+        return math.prod([self] * arguments.integer("power", power, minimum=0), start=one)
 
     __radd__, __rmul__ = __add__, __mul__

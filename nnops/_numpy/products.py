@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
+from nnops import linalg
 from nnops._api.array import Array
-from nnops._api.joining import stack
 from nnops._api.linear_algebra import matmul, tensordot, vecdot
-from nnops._api.manipulation import moveaxis, unstack
+from nnops._api.manipulation import moveaxis
 from nnops._api.operands import as_arrays, stored
 from nnops._base.array_like import ArrayLike
-from nnops._base.errors import ShapeError, named
+from nnops._base.errors import named
 from nnops._base.operand import require_matrices
 from nnops._numpy.common import numpy_on_host
 from nnops._numpy.shapes import diagonal, with_leading_axes
@@ -79,12 +79,10 @@ def cross(
 ) -> Array:
     """Return the cross products of the 3-vectors along an axis of each array. `axis` sets all three axes."""
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
-    x, y = (unstack(array, axis=own) for array, own in zip(as_arrays(a, b), (axisa, axisb), strict=True))
-    if len(x) == len(y) == 2:  # in a plane, only the third component is left
-        return x[0] * y[1] - x[1] * y[0]
-    if (len(x), len(y)) != (3, 3):
-        raise ShapeError(f"the vectors must have 3 elements, but have {len(x)} and {len(y)}")
-    return moveaxis(stack([x[i - 2] * y[i - 1] - x[i - 1] * y[i - 2] for i in range(3)], -1), -1, axisc)
+    x, y = (moveaxis(array, own, -1) for array, own in zip(as_arrays(a, b), (axisa, axisb), strict=True))
+    if x.shape[-1] == y.shape[-1] == 2:  # in a plane, only the third component is left
+        return x[..., 0] * y[..., 1] - x[..., 1] * y[..., 0]
+    return moveaxis(linalg.cross(x, y), -1, axisc)
 
 
 @named

@@ -70,6 +70,8 @@ np.loadtxt(["1 2", "3 4"]); np.genfromtxt(["1,", "3,4"], delimiter=",")
 np.mgrid[:3, 1:6:2]; np.mgrid[0:1:5j, :2]; np.mgrid[-1:1:0.5]; np.ogrid[:3, 0:1:4j]; np.indices((2, 3)); np.indices((2, 3), sparse=True)
 np.r_[v, 1, w]; np.r_[0:3, v]; np.r_[0:1:3j]; np.r_["1,2,0", v, w]; np.r_["0,2", v, w]; np.c_[v, w]; np.c_[three, v]
 np.meshgrid(v, short, sparse=True); x[np.ix_([0, 2], index)]
+np.zeros_like(bytes, order="F").strides[0] * bytes.size; np.ones_like(x.T, None, "C"); np.full_like(x, 1, order="F"); np.empty_like(bytes, order="F").strides[0] * bytes.size
+bytes.astype(np.int8, "F").strides[0] * bytes.size; x.astype(np.float32, casting="safe"); np.stack([v, w], dtype=complex); np.stack([v, w], 1, np.stack([w, v], 1))
 np.atleast_1d(scalar); np.atleast_2d(v, x, scalar); np.atleast_3d(scalar, v, x, cube); np.ravel(x.T); np.ravel(x, "F")
 x.reshape(-1, len(x), order="F"); x.flatten("F"); np.swapaxes(cube, 0, -1); cube.swapaxes(1, 2); np.rollaxis(cube, 2); np.rollaxis(cube, 0, 3)
 np.fliplr(x); np.flipud(x); np.flip(x, 1); np.rot90(x); np.rot90(cube, 2, (1, 2)); np.rot90(cube, -1, (2, 0)); np.rot90(x, 4)
@@ -141,6 +143,7 @@ np.polyval(short, x); np.polyval([1, 0, 2], v); np.polyfit(rising, weights, 2); 
 np.polyder(short); np.polyint(short, 2, [1, 2]); np.polyadd(short, long); np.polysub([1], short); np.polymul([1, 2], weights); np.poly1d(weights).deriv()(x)
 np.linalg.norm(x); np.linalg.norm(x, 1); np.linalg.norm(x, np.inf, 1); np.linalg.norm(cube, "fro", (2, 0), True); np.linalg.norm(cube, axis=(0, 1)); np.linalg.norm(v, 3)
 np.linalg.lstsq(np.vander(rising, 2), weights); np.linalg.lstsq(np.vander(rising, 9), np.c_[weights, rising], rcond=None); np.linalg.multi_dot([v, x.T, y, three])
+np.linalg.pinv(np.vander(weights[:3]), hermitian=True); np.linalg.matrix_rank(np.triu(np.ones((3, 3)), 1), hermitian=True)
 np.linalg.cond(np.vander(rising, 3)); np.linalg.svd(np.vander(rising, 3), compute_uv=False); np.linalg.pinv(np.vander(rising, 3), 0.3); np.linalg.matrix_rank(np.vander(rising, 3), 2.0)
 np.linalg.eigvalsh(np.outer(rising, weights), "U"); np.fft.fft2(x); np.fft.ifft2(cube, (4, 3)); np.fft.rfft2(x, norm="ortho"); np.fft.irfft2(x); np.fft.fft(x, 4, 0); np.fft.fftfreq(4, 0.5)
 """  # noqa: E501
@@ -152,6 +155,7 @@ np.unique(x); np.unique(x, True, True, True); np.unique(long, return_counts=True
 np.union1d(x, short); np.intersect1d(x, v, return_indices=True); np.setdiff1d(x, v); np.setxor1d(v, w); np.bincount(index); np.bincount(bytes.ravel()); np.histogram(weights, "auto")
 np.array_equal(x, x); np.array_equal(x, x, True); np.array_equal(x, v); np.array_equiv(v, [v, v]); np.array_equiv(x, cube.T); np.may_share_memory(x, x[1:]); np.may_share_memory(x, y)
 np.real_if_close(x + 0j); np.vectorize(lambda a, b: a if b else a + a)(x, mask); list(np.ndenumerate(short)); x.item(3); x.item(1, 2); x.T.tobytes(); x.view(np.uint8); bytes.view("i1")
+(np.poly1d(weights) ** 2).coeffs; (np.poly1d([1, 2]) ** 0).coeffs; (np.poly1d([1, 2]) / 4).coeffs; [p.coeffs for p in np.poly1d([1, 2, 3]) / [1, 2]]
 np.roots([1, -3, 2]); np.poly(short); np.polydiv(weights, [1, 2]); (2 * np.poly1d([0, 1, 2]) - np.poly1d(weights).integ()).coeffs; np.poly1d([1, 2], True).roots; np.poly1d(weights)[1]
 np.convolve(long, short); np.correlate(short, long, "same"); x[np.ix_(mask.any(1), index)]; np.linalg.lstsq(np.ones((3, 2)), weights[:3]); np.delete(x, index, 0)
 """  # noqa: E501

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnops._base.dtypes import int64, uint64
+from nnops._base.dtypes import uint64
 from nnops._base.interrupts import LARGE_CALL, SHORT_SORT, if_long
 from nnops._base.settings import threads
 from nnops._base.slices import Key, cut, for_each, whole_lines
@@ -84,12 +84,12 @@ class LargePlan(Plan):
         self._problem = problem
 
     def _sort_slice(self, out: HostArray, x: HostArray, is_shared: bool) -> None:
-        if x.dtype.kind == "c" or (
-            out.dtype == int64 and x.itemsize < 4
-        ):  # for those, NumPy has a radix sort
+        gives_indices = self._problem.gives_indices
+        # Complex numbers have no ranks here, and for narrow dtypes NumPy's own argsort is a quicker radix sort.
+        if x.dtype.kind == "c" or (gives_indices and x.itemsize < 4):
             out[...] = self._problem.on_host(x)
         else:
-            (_argsort if self._problem.gives_indices else _sort)(out, x, is_shared)
+            (_argsort if gives_indices else _sort)(out, x, is_shared)
 
     def _sort_all(self, out: HostArray, x: HostArray) -> None:
         def sort_rows(key: Key) -> None:
