@@ -89,6 +89,12 @@ def test_a_layer_stays_float32_for_an_input_out_of_range(kind, inputs):
     assert dtypes_of(model, "linear", x)[-2:] == ["float32", "float16"]
 
 
+def test_a_layer_with_a_large_bias_stays_float32():
+    x, w, bias = normal((3, 8)), normal((8, 8)), normal((8,)) * 1e6
+    proto = model_of([node("Gemm", ["x", "w", "bias"], ["y"])], {"x": x}, constants=dict(w=w, bias=bias))
+    assert_close(nn.load_model(proto, dtype="float16")(x), x @ w + bias, F)
+
+
 def test_a_table_is_rounded_only_on_the_way_to_a_layer():
     nodes = [node("Gather", ["angles", "x"], ["a"]), node("Sin", ["a"], ["y"])]
     angles, x = F(np.outer(np.arange(100), np.arange(20) * 1.37)), np.int64([3, 70])

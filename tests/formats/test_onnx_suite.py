@@ -73,14 +73,14 @@ def refusals(kind, names, device):
 @pytest.mark.parametrize("part", range(PARTS))
 def test_nodes_on_the_cpu(part):
     names = names_of("Node")[part::PARTS]
-    assert len(names) - len(refusals("Node", names, "cpu")) >= 1950 / PARTS
+    assert len(names) - len(refusals("Node", names, "cpu")) >= 1990 / PARTS
 
 
 def test_convolutions_pooling_resizing_and_quantized_nodes_on_opencl(cl):
     names = list(filter(ON_OPENCL.match, names_of("Node")))
     refused = refusals("Node", names, cl)
     assert all(re.search(NARROW_DTYPES, reason) for reason in refused.values()), refused
-    assert len(names) - len(refused) >= 150
+    assert len(names) - len(refused) >= 159
 
 
 def test_simple_models():

@@ -81,12 +81,13 @@ def _fits(constant: Value, largest: float) -> bool:
 def _grows(node: Node) -> bool:
     if node.kind in _GROWING or (node.kind == "multiply" and node.inputs[0] is node.inputs[1]):
         return True
-    terms = _operands(node) if node.kind in _ARITHMETIC else ()
+    bias = node.reads()[2:] if node.kind in ("conv", "linear") else []
+    terms = _operands(node) if node.kind in _ARITHMETIC else bias
     return any(x.is_constant and _magnitude(x) > _LARGEST_TERM for x in terms)
 
 
 def _out_of_range(graph: Graph) -> set[Value]:
-    """Powers, exponentials and multiples of large constants, until a norm, a root or the like brings them back."""
+    """Powers, exponentials and whatever meets a large constant, until a norm, a root or the like brings them back."""
     found = set[Value]()
     for node in (node for node in graph.nodes if not node.is_constant):
         keeps_size = node.kind in _ARITHMETIC or (
@@ -102,7 +103,8 @@ def _candidates(graph: Graph) -> set[Node]:
     found, wanted, too_large = set[Node](), set[Value](), _out_of_range(graph)
     for node in reversed(graph.nodes):
         part = _part(node)
-        if part == "leads" or (part and not wanted.isdisjoint(node.outputs)):
+        is_wanted = part == "leads" or (part and not wanted.isdisjoint(node.outputs))
+        if is_wanted and too_large.isdisjoint(node.outputs):
             largest = float(_LIMITS.max) if part in _STARTING else _LARGEST_TERM
             if all(_fits(x, largest) if x.is_constant else x not in too_large for x in _operands(node)):
                 found.add(node)
