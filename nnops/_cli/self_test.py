@@ -46,6 +46,11 @@ def _in_float16(x: Any, w: Any) -> Any:
     return nn.conv2d(*(nn.sign(a).astype(nn.float16) for a in (x, w)), stride=2)
 
 
+def _in_blocks(x: Any, w: Any) -> Any:
+    quant = nn.Quantization(np.full((len(w), 2), 0.5), axis=1, block=32, bits=4)
+    return nn.Linear(nn.quantize(w, quant))(x)
+
+
 def _softmax(x: HostArray) -> Any:
     return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
 
@@ -140,6 +145,13 @@ CHECKS = {
         [(8, 128, 128, 3), (64, 7, 7, 3)],
         _in_float16,
         lambda x, w: _convolved(np.sign(x), np.sign(w), stride=2),
+    ),
+    "4-bit product": Check(
+        [(2, 64), (9, 64)], _in_blocks, lambda x, w: x @ np.clip(np.rint(2 * w), -8, 7).T / 2
+    ),
+    "stacked product": Check([(3, 40, 33), (3, 33, 36)], nn.matmul, np.matmul),
+    "attention": Check(  # with more keys than one span holds
+        [(1, 2, 16), (1, 17000, 16), (1, 17000, 16)], nn.attention, lambda q, k, v: _softmax(q @ k.mT / 4) @ v
     ),
     "map": Check([_ROWS], lambda x: nn.sigmoid(x.T) * 2, lambda x: 2 / (1 + np.exp(-x.T))),
     "sum": Check([_ROWS], lambda x: x.sum(axis=1), lambda x: x.sum(axis=1)),
