@@ -79,6 +79,16 @@ def test_winograd_in_three_dimensions(size, slices, extra, channels_first):
         assert_rounds_to(result, exact)
 
 
+@pytest.mark.parametrize("size", [(2, 2, 18, 21), *((1, depth, 2, 3) for depth in (1, 3, 5, 7))])
+def test_winograd_with_slices_narrower_than_a_vector_or_all_in_the_padding(size):
+    """An odd number of tiles fills a block's last row, which the next point's first follows."""
+    x, w = small_integers((*size, 5)), small_integers((48, 3, 3, 3, 5))
+    geometry = dict(stride=(1, 1, 1), dilation=(1, 1, 1), padding=((1, 5), (1, 1), (0, 1)))
+    exact = reference_convolutions.conv(x, w, **geometry)
+    for _, result in with_each_config(nn.conv3d, "cpu", x, w, algorithm="winograd", **geometry):
+        assert_rounds_to(result, exact)
+
+
 @pytest.mark.parametrize(("side", "channels", "filters"), [(14, 256, 80), (7, 300, 128)])
 def test_winograd_in_phases_gives_the_bits_of_whole_blocks(side, channels, filters, monkeypatch):
     x, w = normal((1, side, side, channels)), normal((filters, 3, 3, channels))

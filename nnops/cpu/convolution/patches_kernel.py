@@ -70,9 +70,8 @@ def patches(
 
         length = minimum(p.columns_out - first_column, p.chunk)
         with loop(0, minimum(p.rows_out - first_row, p.band)) as row, loop(0, length, pixels) as next_column:
-            column = maximum(
-                minimum(next_column, length - pixels), 0
-            )  # the last tile overlaps the one before
+            # The last tile overlaps the one before.
+            column = maximum(minimum(next_column, length - pixels), 0)
             line = (image * p.rows_out + first_row + row) * p.columns_out + first_column
             origin = patch + (row * p.rows_stride * p.pitch + column * step)
             multiply_tile(p, buffers, origin, line + column, line + length)

@@ -83,9 +83,8 @@ class _Patch:
         c, p = self._c, self._p
         origin, y = self._patch + line * p.rows_stride * self._row_step, self._y + row * p.y_row
         length, filters = minimum(p.columns_out - self._column, p.chunk), p.group_filters
-        packed = self._group * (
-            (filters + (c.filters - 1)) // c.filters * c.filters
-        )  # the group's first filter
+        # The group's first filter, among the packed weights.
+        packed = self._group * ((filters + (c.filters - 1)) // c.filters * c.filters)
         below = self._x + (
             (row + p.band + p.rows_kernel - 1 - p.rows_before) * p.x_row + self._column * p.x_column
         )

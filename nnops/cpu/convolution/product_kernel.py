@@ -70,10 +70,8 @@ class Sums:
         inputs = [source.pinned() for source in inputs]
         has_spare_registers = self._dot is None and target().has_fused_multiply_add
         unroll = (3 if depth % 4 else 4) if isinstance(depth, int) else 2 if has_spare_registers else 1
-        if (
-            self._dot is not None and len(inputs) > 6
-        ):  # LLVM would load all the unrolled inputs first, and spill
-            unroll = 1
+        if self._dot is not None and len(inputs) > 6:
+            unroll = 1  # LLVM would load all the unrolled inputs first, and spill
         with loop(0, depth, unroll=unroll) as k:
             if prefetch is not None:
                 prefetch.fetch(k)

@@ -71,9 +71,8 @@ def mapped_product(expression: Expr, operands: tuple[tuple[DType, bool, bool], .
         block = task % p.blocks if p.by_panel else task // p.panel_blocks
         start, scratch = block * p.block, buffers[scratch_at] + worker * p.scratch_bytes
         held = as_pointer(scratch, np.int64)
-        mapped = (
-            scratch + p.mapped_at - (0 if p.by_panel else start * p.pixel_step * itemsize)
-        )  # pixel 0's place
+        # Where the first pixel of all would be, if the scratch memory held every block.
+        mapped = scratch + p.mapped_at - (0 if p.by_panel else start * p.pixel_step * itemsize)
         holds = held[0] | 1 << block if p.by_panel else block + 1
         if held[0] != holds:
             map_pixels(p, buffers, mapped, start, min(start + p.block, p.pixels))

@@ -232,15 +232,14 @@ class _Steps:
             return value
 
         with loop(0, channels, lanes) as next_channel:
-            at = maximum(
-                minimum(next_channel, channels - lanes), 0
-            )  # the last vector overlaps the one before
+            # The last vector overlaps the one before.
+            at = maximum(minimum(next_channel, channels - lanes), 0)
             rows = _apply_2d(down, across, load)
             if may_have_outliers:
                 with when(reduce(operator.add, squares.values()).compare(">=", OUTLIER**2).any()):
                     self._flag.store(constant(1))
             for point, value in enumerate(value for row in rows for value in row):
-                ((to + plane * point).view(dtype) + at).store(value)
+                ((to + plane * point).view(dtype) + at).store(value, mask)
 
     def _words_inside(self, first_tile: Value, count: Value) -> tuple[Value, Value]:
         """The range of each sum's terms outside which all these tiles have slices of padding."""
