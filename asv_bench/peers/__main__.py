@@ -1,24 +1,25 @@
 """python -m peers [cpu | gpu] [SECTION ...], from asv_bench/.
 
-A whole run replaces that device's tables in docs/. Named sections are only printed.
+Each section that finishes replaces its part of that device's page in docs/. By default they all run.
 """
 
 import importlib
 import os
 import sys
 import tempfile
-from pathlib import Path
 
-device = sys.argv[1] if sys.argv[1:] else "cpu"
-sections = []
+from . import chart, pages
+
+device, *names = sys.argv[1:] or ["cpu"]
 with tempfile.TemporaryDirectory() as cache:
     os.environ["NNOPS_CACHE_DIR"] = cache  # so that no earlier tuning counts
-    for section in importlib.import_module(f"peers.{device}").report():
-        print(section, end="\n\n", flush=True)
-        sections.append(section)
-if not sys.argv[2:]:
-    note = "Written by `make bench`. [Performance](performance.md) has the method."
-    heading = f"# Measured on the {device.upper()}\n\n{note}"
-    page = Path(__file__).resolve().parents[2] / "docs" / f"measured-{device}.md"
-    page.write_text("\n\n".join([heading, *sections]) + "\n", encoding="utf-8")
-    importlib.import_module("peers.chart").draw_headline()
+    module = importlib.import_module(f"peers.{device}")
+    machine = module.set_up()
+    for name in names or module.SECTIONS:
+        parts = []
+        for part in module.SECTIONS[name]():
+            print(part, end="\n\n", flush=True)
+            parts.append(part)
+        if parts:  # or else this machine lacks the means
+            pages.replace(device, name, "\n\n".join([machine, *parts]), order=module.SECTIONS)
+chart.draw_headline()

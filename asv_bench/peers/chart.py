@@ -1,13 +1,11 @@
 """The charts in the manual."""
 
 import re
-from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
-
+from .pages import DOCS
 
 MEAN = "geometric mean"
 HEADLINES = {

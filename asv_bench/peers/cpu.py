@@ -2,7 +2,6 @@
 
 import math
 import statistics
-import sys
 from functools import partial
 
 import numpy as np
@@ -102,8 +101,7 @@ def layers():
         yield f"Against PyTorch alone, the mean is {statistics.geometric_mean(over_pytorch):.2f}."
     plain = [r for layer, r in ratios["dense"].items() if layer[3:] == ((3, 3), 1, 1, 1)]
     yield f"On the {len(plain)} plain 3x3 dense layers of stride 1, the mean is {statistics.geometric_mean(plain):.2f}."
-    if not sys.argv[2:]:
-        chart.draw({family: ratios[family] for family in ("dense", "depthwise")})
+    chart.draw({family: ratios[family] for family in ("dense", "depthwise")})
 
 
 def plain_ratio(layer, layout):
@@ -243,8 +241,7 @@ SECTIONS = {
 }  # fmt: skip
 
 
-def report():
+def set_up():
+    """Returns the machine's description."""
     torch.set_num_threads(nn.get_num_threads())
-    yield f"{nn.Device('cpu').description}, {nn.get_num_threads()} threads; {engines.versions()}."
-    for name in sys.argv[2:] or SECTIONS:
-        yield from SECTIONS[name]()
+    return f"{nn.Device('cpu').description}, {nn.get_num_threads()} threads; {engines.versions()}."

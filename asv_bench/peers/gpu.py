@@ -2,7 +2,6 @@
 
 import importlib.util
 import statistics
-import sys
 import time
 import warnings
 from typing import NamedTuple
@@ -146,12 +145,11 @@ SECTIONS = {
 }  # fmt: skip
 
 
-def report():
+def set_up():
+    """Returns the machine's description."""
     torch.backends.cudnn.benchmark = True
     card = nn.Device("cl").description
     if card != torch.cuda.get_device_name():
         raise SystemExit(f'"cl" is {card}, but PyTorch runs on {torch.cuda.get_device_name()}')
     driver, cudnn = nn.Device("cl").queue.device.driver_version, torch.backends.cudnn.version()
-    yield f"{card}, driver {driver}, PyTorch {torch.__version__}, cuDNN {cudnn}; batch {BATCH}."
-    for name in sys.argv[2:] or SECTIONS:
-        yield from SECTIONS[name]()
+    return f"{card}, driver {driver}, PyTorch {torch.__version__}, cuDNN {cudnn}."
