@@ -73,6 +73,9 @@ def by_topic():
 
 def page(title, module, names):
     values = {name: getattr(module, name) for name in names}
+    values = {
+        name: value for name, value in values.items() if not inspect.ismodule(value)
+    }  # it has its own page
     lines = [title, "=" * len(title), "", f".. currentmodule:: {module.__name__}", ""]
     lines += [f".. automodule:: {module.__name__}", ""] * (module is not nnops)
     lines += [".. autosummary::", "   :nosignatures:", ""]

@@ -44,7 +44,7 @@ def _shapes(specs: Mapping[str, nn.ArraySpec], given: Sequence[GivenShape], frac
     chosen = {}
     for position, option in enumerate(given):
         name = list(specs)[position] if option.name is None and position < len(specs) else option.name
-        if name not in specs or name in chosen:
+        if name is None or name not in specs or name in chosen:
             raise ValueError(f"give --shape at most once for each of the inputs, which are {list(specs)}")
         chosen[name] = option.at(fraction)
     by_declaration = {specs[name].shape: shape for name, shape in reversed(chosen.items())}

@@ -27,7 +27,7 @@ class Quantization:
     scale : float or sequence of float
         Positive, and within float32's normal range. With `axis`, one for each channel.
     zero_point : int or sequence of int
-        The value that stands for zero, which `dtype` must hold.
+        The value that stands for zero, which the dtype must hold.
     dtype : {int8, uint8, int16}
         Of the values.
     axis : int, optional
