@@ -150,7 +150,9 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[st
         return by_numpy(getattr(ufunc, method), inputs, kwargs)
     ours = counterparts().get(ufunc)
     ours = ours if method == "__call__" else getattr(ours, method, None)
-    if ours is not None and any(True for _ in arrays_in(inputs)) and len(outs) == 1:
+    # Where NumPy has scalars, such as a norm, we have 0-d arrays. Its own arrays are updated in place by those.
+    has_operand = any(x.ndim or type(outs[0]) is not np.ndarray for x in arrays_in(inputs))
+    if ours is not None and has_operand and len(outs) == 1:
         # NumPy hands its scalars to a comparison as 0-d arrays.
         operands = [x[()] if type(x) is np.ndarray and not x.ndim else x for x in inputs]
         keywords = {

@@ -114,6 +114,16 @@ def test_numpy_ufuncs_stay_on_the_device(device):
     assert_equal(out, a + 1)
 
 
+def test_a_numpy_array_is_scaled_in_place_by_a_norm_on_the_device(cl):
+    """As SciPy's `least_squares` does."""
+    step, (x,) = np.ones(2, np.float32), put(cl, np.float32([3, 4]))
+    step *= np.linalg.norm(x)
+    assert type(step) is np.ndarray
+    assert_equal(step, [5, 5])
+    with pytest.raises(ValueError, match="two devices"):
+        step *= x
+
+
 def test_numpy_serves_the_rest_on_the_host(cl):
     a = seq(3, 3)
     assert_equal(np.median(nn.asarray(a), axis=0), [4, 5, 6])
