@@ -165,7 +165,7 @@ def test_control_characters_stay_off_the_terminal(nnops, tmp_path):
         ([], "required"),
         (["frob"], "invalid choice"),
         (["bench", "missing.onnx"], "missing.onnx: No such file"),
-        (["bench", "open.txt"], ".onnx or .tflite"),
+        (["bench", "open.pt"], ".onnx or .tflite"),
         (["bench", "cut.onnx"], "truncated"),
         (["bench", "open.onnx"], "Give its sizes with --shape"),
         (["bench", "open.onnx", "--shape", "1,7,6,9"], "--shape gives (1, 7, 6, 9)"),

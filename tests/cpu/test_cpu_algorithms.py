@@ -15,7 +15,7 @@ import nnops as nn
 from nnops._ops.introspection import trace
 from nnops.cpu.convolution.patches import PATCHES
 from nnops.cpu.convolution.winograd import WinogradPlan
-from nnops.cpu.runtime import pool
+from nnops.cpu.runtime import pool, target
 
 
 def check(algorithm, x, w, compare, layout="NHWC", only="", **geometry):
@@ -207,7 +207,9 @@ def test_an_overflow_inside_winograd_is_not_an_overflow_of_the_result():
         ((512, 512, 64), (3, 3, 3, 64), dict(precision="strict"), "direct"),
     ],
 )
-def test_what_auto_picks(x, w, options, algorithm):
+def test_what_auto_picks_without_amx(x, w, options, algorithm, monkeypatch):
+    monkeypatch.setattr(target.Target, "has_amx", False)
+    monkeypatch.setattr(nn.Device("cpu"), "_plans", type(nn.Device("cpu")._plans)())
     assert nn.explain(nn.conv2d, nn.ArraySpec(x), nn.ArraySpec(w), **options).algorithm == algorithm
 
 

@@ -16,9 +16,11 @@ from helpers import ROOT, assert_equal, normal
 from internals import checked_memory, promoted
 
 import nnops as nn
+from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.requantization import DYNAMIC
 from nnops._interop.quantized import with_quant
 from nnops.cpu.convolution import dots
+from nnops.cpu.convolution.byte_depthwise import BYTE_DEPTHWISE
 from nnops.cpu.runtime import compiler, pool
 
 pytestmark = pytest.mark.skipif(not HAS_MPROTECT, reason="no mprotect on this system")
@@ -27,6 +29,7 @@ pytestmark = pytest.mark.skipif(not HAS_MPROTECT, reason="no mprotect on this sy
 def by_dot_products(x, w):
     """A host that lacks the instruction spells it out."""
     with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(nn.Device("cpu")._backend.algorithms, Convolution, [BYTE_DEPTHWISE])
         patch.setattr(dots, "byte_dot", lambda host, own=dots.byte_dot: own(host) or dots.MIXED_BYTES)
         return nn.conv2d(x, w, padding=1, groups=w.shape[0], out_quant=QUANT).values
 

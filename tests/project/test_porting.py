@@ -89,5 +89,6 @@ def test_every_name_of_ours_exists():
     ours = [line.split("|")[-2] for line in page.splitlines() if line.startswith("| ")]
     names = {name for cell in ours for name in re.findall(r"`([a-z]\w+)[`(]", cell)}
     parameters = {"gamma", "beta", "eps", "alpha", "pad_width", "normalized_shape", "if"}
+    parameters |= {"causal", "mask", "method", "mode"}
     assert len(names) > 80
     assert names - set(nn.__all__) == parameters

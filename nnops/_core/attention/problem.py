@@ -146,6 +146,7 @@ def attention(
         arguments.choice("precision", precision, get_args(Precision)),
     )
 
+    require_indexable(q=q.shape, k=k.shape, v=v.shape)
     groups = _shared_heads(q, k, v)
     leading = [(*x.shape[:-3], 1) if groups else x.shape[:-2] for x in (k, v)]
     try:
@@ -153,7 +154,7 @@ def attention(
     except ShapeError:
         raise ShapeError(f"{shapes}, whose leading axes do not broadcast together") from None
     result = _result_like(q, (*stack, q.shape[-2], v.shape[-1]), joins_heads)
-    require_indexable(q=q.shape, k=k.shape, v=v.shape, result=result.shape)
+    require_indexable(result=result.shape)
     scores = (*stack, q.shape[-2], k.shape[-2])
     try:
         masks = [mask.broadcast(scores) for mask in masks]

@@ -21,7 +21,7 @@ _OPERANDS = 5
 _CHUNK, _STEP, _PANEL = 8, 16, 64  # halves
 _ROWS = 64  # queries of a work-group: 16 for each of four warps
 _MAX_DEPTH = 256  # for which the queries and their sums fit in registers
-_FEW_QUERIES, _MANY_KEYS = 16, 512  # the portable kernel then does better, by sharing out the keys
+_MANY_KEYS = 8192  # for a few work-groups. The portable kernel does better, by sharing them out.
 
 
 class Tile(NamedTuple):
@@ -49,7 +49,7 @@ def _is_in_chunks(x: Operand) -> bool:
 def _tiles(context: Context, problem: Attention) -> list[Tile]:
     if problem.result.dtype != float16 or problem.precision == "strict":
         return []
-    if problem.queries < _FEW_QUERIES and problem.keys > _MANY_KEYS:
+    if problem.keys > _MANY_KEYS and 8 * _groups(problem) < context.compute_units:
         return []
     if not all(map(_is_in_chunks, (problem.y, problem.q, problem.k, problem.v))):
         return []
