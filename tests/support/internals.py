@@ -92,6 +92,7 @@ def tensor_cores(device, stand_in=True):
         patch.setattr(backend.context, "capability", (9, 0))
         if stand_in:
             patch.setattr(launch, "_read", lambda name: files[name] if name in files else read(name))
+            patch.setattr("nnops.cl.nvidia.instructions.HOPPER_ONLY", "")
             patch.setattr(module.TensorCores, "works", lambda cores, tile: True)
             patch.setattr("nnops.cl.convolution.quantized.has_dp4a", lambda context: False)
         patch.setattr(backend, "algorithms", type(backend)(backend.context).algorithms)
