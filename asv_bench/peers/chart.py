@@ -5,19 +5,28 @@ import re
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from .pages import DOCS
+from .pages import DOCS, read
 
-MEAN = "geometric mean"
+MEAN = r"geometric mean\** \|.*?\*\*"
+AGAINST = "fastest peer, the geometric mean is "
+# For each bar, its page and section, and a pattern for what comes just before its figure. A space keeps labels apart.
 HEADLINES = {
-    "two Zen 3 cores": {
-        "dense layers": ("cpu", "dense", MEAN),
-        "depthwise layers": ("cpu", "depthwise", MEAN),
-        **{name: ("cpu", "network", name) for name in ("ResNet-18", "ResNet-50", "MobileNetV2")},
-        "MediaPipe's models": ("cpu", "model", MEAN),
+    "CPU, two threads": {
+        **{f"{kind} models": ("cpu", "zoo", rf"{kind} \| \*\*") for kind in ("convolutional", "int8")},
+        "transformers": ("cpu", "zoo", r"transformers \| \*\*"),
+        "single array calls": ("cpu", "calls", AGAINST),
+        "compiled array programs": ("cpu", "programs", AGAINST),
     },
-    "NVIDIA H200, batch 32": {
-        "ResNet-50, float32": ("gpu", "ResNet-50", "float32, batch 32"),
-        "ResNet-50, float16": ("gpu", "ResNet-50", "float16, batch 32"),
+    "CPU, 16 threads": {
+        "convolutional models ": ("cpu", "cores", r"convolutional \|.*?\| \*\*"),
+        "transformers ": ("cpu", "cores", r"transformers \|.*?\| \*\*"),
+    },
+    "NVIDIA H200": {
+        **{
+            f"ResNet-50, {mode}": ("gpu", "networks", rf"{mode} \|.*?\*\*")
+            for mode in ("float32, batch 32", "float16, batch 32", "float16, batch 1")
+        },
+        "array code": ("gpu", "programs", MEAN),
     },
 }
 
@@ -42,12 +51,8 @@ def draw(ratios):
     _bars(ratios, "speed of nn.Conv2d over the fastest peer (CPU, float32)", "cpu-speed.svg")
 
 
-def _ratio(page, table, row):
-    """The first bold figure in a row of the table whose header starts so."""
-    text = (DOCS / f"measured-{page}.md").read_text(encoding="utf-8")
-    found = re.search(
-        rf"^\| {table} \|.*\n(?:\|.*\n)*?\| \**{row}\** \|.*?\*\*([\d.]+)\*\*", text, re.MULTILINE
-    )
+def _ratio(page, section, before):
+    found = re.search(rf"{before}(\d+\.\d+)", read(page).get(section, ""))
     return found and float(found[1])
 
 

@@ -52,11 +52,13 @@ def openvino(path, x, threads):
     return lambda: request.infer([x], share_inputs=True, share_outputs=True)[0]
 
 
-def litert(path, x, threads):
+def litert(path, x, threads, kernels="AUTO"):
     """It applies XNNPACK by default. The input is set once, and the results stay in its buffers."""
-    from ai_edge_litert.interpreter import Interpreter
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    interpreter = Interpreter(str(path), num_threads=threads)
+    interpreter = Interpreter(
+        str(path), num_threads=threads, experimental_op_resolver_type=OpResolverType[kernels]
+    )
     interpreter.allocate_tensors()
     interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
     interpreter.invoke()
@@ -113,6 +115,8 @@ def mediapipe_times(name, path):
     (spec,) = model.inputs.values()
     x = np.random.default_rng(0).random([n or 1 for n in spec.shape], np.float32)
     invoke, expected = litert(path, x, nn.get_num_threads())
+    if name == "pose_landmark_full":  # on noise, XNNPACK is itself 1e-4 from float64 in one of its outputs
+        expected = litert(path, x, 1, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")[1]
     results = model(x)
     for result, wanted in zip(results if isinstance(results, tuple) else [results], expected, strict=True):
         if wanted.any():

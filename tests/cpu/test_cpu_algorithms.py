@@ -204,6 +204,8 @@ def test_an_overflow_inside_winograd_is_not_an_overflow_of_the_result():
         ((56, 56, 64), (64, 3, 3, 64), dict(stride=2), "indirect"),
         ((14, 14, 1024), (256, 1, 1, 1024), {}, "gemm"),
         ((2048, 2048), (5, 5), {}, "direct"),
+        ((2048, 2048), (5, 5), dict(dilation=2), "direct"),
+        ((28, 28, 8), (8, 5, 5, 4), dict(dilation=18, padding=36, groups=2), "indirect"),
         ((512, 512, 64), (3, 3, 3, 64), dict(precision="strict"), "direct"),
     ],
 )

@@ -60,6 +60,12 @@ def cycles(problem: Convolution, tile: Tile) -> float:
     staging = problem.group_channels * problem.rows.stride * problem.columns.stride
     if problem.x.strides[-2] == problem.columns.stride == 1:
         staging = ceil_div(staging, tile.lanes)
+    if (
+        problem.rows.dilation * problem.columns.dilation > 1
+    ):  # a patch may then be far larger than its outputs
+        band, chunk = _task_size(problem, tile)
+        inputs = band * problem.rows.stride * min(chunk, problem.columns.out) * problem.columns.stride
+        staging *= ceil_div(problem.rows.span(band) * problem.columns.span(chunk), inputs)
     storing = problem.group_filters / (tile.lanes if problem.y.strides[2] == 1 else 1)
     return problem.groups * (arithmetic + staging + storing)
 
@@ -81,6 +87,20 @@ def _patch_bytes(problem: Convolution, rows: int, columns: int) -> int:
     return problem.group_channels * problem.rows.span(rows) * width * problem.sum_dtype().itemsize
 
 
+def _task_size(problem: Convolution, tile: Tile) -> tuple[int, int]:
+    """The rows and columns of one task's outputs, whose patch should fit the cache."""
+    band, chunk = (
+        min(problem.rows.out, _MAX_BAND),
+        round_up(min(problem.columns.out, _MAX_CHUNK), tile.columns),
+    )
+    while _patch_bytes(problem, band, chunk) > _PATCH_BYTES and (band > 1 or chunk > tile.columns):
+        if chunk > tile.columns and chunk >= 8 * band:
+            chunk = round_up(chunk // 2, tile.columns) if chunk > 2 * tile.columns else tile.columns
+        else:
+            band = max(1, band // 2)
+    return round_up(band, tile.rows), chunk
+
+
 class PlanarPlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
         problem = _as_one_row(problem)
@@ -92,13 +112,7 @@ class PlanarPlan(ConvolutionPlan):
             self.stage_as(copy := padded(problem.x))
             x = copy.result.split(*shape)
 
-        band, chunk = min(rows.out, _MAX_BAND), round_up(min(columns.out, _MAX_CHUNK), tile.columns)
-        while _patch_bytes(problem, band, chunk) > _PATCH_BYTES and (band > 1 or chunk > tile.columns):
-            if chunk > tile.columns and chunk >= 8 * band:
-                chunk = round_up(chunk // 2, tile.columns) if chunk > 2 * tile.columns else tile.columns
-            else:
-                band = max(1, band // 2)
-        band = round_up(band, tile.rows)
+        band, chunk = _task_size(problem, tile)
         height = rows.span(band)
         pitch = round_up(ceil_div(columns.span(chunk), columns.stride), tile.lanes)
         pitch += 2 * tile.lanes * (pitch % 64 == 0)  # or its rows would crowd a few sets of the cache
