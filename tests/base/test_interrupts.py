@@ -47,11 +47,11 @@ JOBS = {
     "depthwise": lambda: nn.depthwise_conv2d(zeros(1, 2000, 2000, 16), zeros(1, 301, 301, 16)),
     "planar": lambda: nn.conv2d(zeros(16000, 16000), zeros(51, 51)),
     "quantized": lambda: nn.conv2d(quantized(1, 2000, 2000, 32), quantized(16, 63, 63, 32)),
-    "one long row": lambda: nn.max_pool1d(zeros(10**7), 10**6, stride=1),
+    "one long row": lambda: nn.l2_pool1d(zeros(10**7), 10**6, stride=1),
     "suppression": lambda: nn.non_max_suppression(apart(10**6), zeros(10**6)),
     "lstm": lambda: nn.lstm(zeros(50000, 1, 1), zeros(4096, 1), zeros(4096, 1024)),
     "map": lambda: nn.atan2(positive((2**14, 1), "f8"), positive((2**14,), "f8")),
-    "compiled": lambda: nn.compile(lambda x: nn.relu(nn.max_pool1d(x, 10**6, stride=1)))(zeros(10**7)),
+    "compiled": lambda: nn.compile(lambda x: nn.relu(nn.l2_pool1d(x, 10**6, stride=1)))(zeros(10**7)),
 }
 
 

@@ -14,6 +14,7 @@ from internals import VECTOR_SHAPES, checked_memory, pretending, with_each_confi
 import nnops as nn
 from nnops._ops.introspection import trace
 from nnops.cpu.convolution.patches import PATCHES
+from nnops.cpu.convolution.planar import PlanarPlan
 from nnops.cpu.convolution.winograd import WinogradPlan
 from nnops.cpu.runtime import pool, target
 
@@ -205,7 +206,6 @@ def test_an_overflow_inside_winograd_is_not_an_overflow_of_the_result():
         ((14, 14, 1024), (256, 1, 1, 1024), {}, "gemm"),
         ((2048, 2048), (5, 5), {}, "direct"),
         ((2048, 2048), (5, 5), dict(dilation=2), "direct"),
-        ((28, 28, 8), (8, 5, 5, 4), dict(dilation=18, padding=36, groups=2), "indirect"),
         ((512, 512, 64), (3, 3, 3, 64), dict(precision="strict"), "direct"),
     ],
 )
@@ -213,6 +213,12 @@ def test_what_auto_picks_without_amx(x, w, options, algorithm, monkeypatch):
     monkeypatch.setattr(target.Target, "has_amx", False)
     monkeypatch.setattr(nn.Device("cpu"), "_plans", type(nn.Device("cpu")._plans)())
     assert nn.explain(nn.conv2d, nn.ArraySpec(x), nn.ArraySpec(w), **options).algorithm == algorithm
+
+
+def test_planes_are_not_staged_for_a_window_far_wider_than_the_image():
+    x, w = nn.ArraySpec((28, 28, 8)), nn.ArraySpec((8, 5, 5, 4))
+    (record,) = trace(nn.conv2d, (x, w), dict(dilation=18, padding=36, groups=2))[1]
+    assert not isinstance(record.step.plan, PlanarPlan)
 
 
 @pytest.mark.parametrize(("pixels", "depth"), [(1, 1), (7, 1025), (100, 4100), (333, 70)])
