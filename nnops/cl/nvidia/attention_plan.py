@@ -11,6 +11,7 @@ from nnops._base.tensor import Strided
 from nnops._core.attention.problem import Attention
 from nnops._core.backend import Algorithm, Plan
 from nnops.cl.attention.masks import mask_macros
+from nnops.cl.convolution.plan import has_runs
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
 from nnops.cl.matmul.stacks import stack_field, stack_macros
@@ -41,17 +42,12 @@ def _panels(x: Operand) -> int:
     return ceil_div(x.shape[-1], _PANEL)
 
 
-def _is_in_chunks(x: Operand) -> bool:
-    steps = [step for n, step in zip(x.shape[:-1], x.strides, strict=False) if n > 1]
-    return x.size > 0 and x.strides[-1] == 1 and not any(n % _CHUNK for n in (x.shape[-1], *steps))
-
-
 def _tiles(context: Context, problem: Attention) -> list[Tile]:
     if problem.result.dtype != float16 or problem.precision == "strict":
         return []
     if problem.keys > _MANY_KEYS and 8 * _groups(problem) < context.compute_units:
         return []
-    if not all(map(_is_in_chunks, (problem.y, problem.q, problem.k, problem.v))):
+    if not all(x.size and has_runs(x, _CHUNK) for x in (problem.y, problem.q, problem.k, problem.v)):
         return []
     # More keys at a time would leave no local memory for the other work-groups, whose products hide the softmax.
     panels = _panels(problem.k) + _panels(problem.v)

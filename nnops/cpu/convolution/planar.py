@@ -60,9 +60,8 @@ def cycles(problem: Convolution, tile: Tile) -> float:
     staging = problem.group_channels * problem.rows.stride * problem.columns.stride
     if problem.x.strides[-2] == problem.columns.stride == 1:
         staging = ceil_div(staging, tile.lanes)
-    if (
-        problem.rows.dilation * problem.columns.dilation > 1
-    ):  # a patch may then be far larger than its outputs
+    # A dilated window's patch may be far larger than its outputs.
+    if problem.rows.dilation * problem.columns.dilation > 1:
         band, chunk = _task_size(problem, tile)
         inputs = band * problem.rows.stride * min(chunk, problem.columns.out) * problem.columns.stride
         staging *= ceil_div(problem.rows.span(band) * problem.columns.span(chunk), inputs)
