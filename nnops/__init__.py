@@ -543,11 +543,9 @@ __all__ += [
 
 
 def __getattr__(name: str) -> object:
-    if name == "onnx":  # it needs the optional onnx package
-        from nnops._formats.model import reader
-
-        reader("onnx")  # first, or it could deadlock with a thread that runs `import nnops.onnx`
-    elif name not in __all__:
+    if (
+        name not in __all__ and name != "onnx"
+    ):  # which ``import *`` leaves out, as it needs an optional package
         _no_such_name(__name__, name)
     if name in ("lib", "ndimage", "onnx", "signal", "special", "testing"):
         return _lazy_import(f"nnops.{name}")

@@ -7,15 +7,16 @@ import numpy as np
 
 from nnops._base.errors import DeviceError, UnsupportedError
 from nnops._base.nesting import map_leaves
-from nnops._formats.model import Options, read_model, reader
+from nnops._formats.model import Options, missing_package, read_model
 from nnops._formats.sources import source_of
 from nnops._runtime.devices import Device
 
-reader("onnx")  # says what to install
+try:
+    import onnx.backend.base
+except ImportError as error:
+    raise missing_package("onnx", error) from error
 
-import onnx.backend.base  # noqa: E402
-
-from nnops._formats.onnx.messages import NARROW_CODES  # noqa: E402
+from nnops._formats.onnx.messages import NARROW_CODES
 
 __all__ = ["Backend"]
 

@@ -22,8 +22,8 @@ _imported: set[str] = set()
 def lazy_import(name: str) -> ModuleType:
     """`importlib.import_module`, for any module that ``import nnops`` leaves until it is needed.
 
-    If that module itself calls `lazy_import` while it loads, import those other modules first. Otherwise this can
-    deadlock with a thread that imports it directly, and so takes its import lock and `no_fork` in the opposite order.
+    No module may take `no_fork` while it loads. A thread that imports it directly would hold its import lock first, and
+    deadlock with one that is here.
     """
     if name not in _imported:
         with no_fork:

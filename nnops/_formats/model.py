@@ -162,13 +162,17 @@ class Model:
         self._set_up(kind, reader(kind).read(state["data"], None, device, options.signature), device, options)
 
 
+def missing_package(kind: str, error: ImportError) -> ImportError:
+    return ImportError(
+        f'a .{kind} model takes the {kind} package ({error}). Install it: pip install "nnops[{kind}]"'
+    )
+
+
 def reader(kind: str) -> Any:
     try:
         lazy_import(kind)
     except ImportError as error:
-        raise ImportError(
-            f'a .{kind} model takes the {kind} package ({error}). Install it: pip install "nnops[{kind}]"'
-        ) from error
+        raise missing_package(kind, error) from error
     return lazy_import(f"nnops._formats.{kind}.reading")
 
 

@@ -274,6 +274,30 @@ def test_two_threads_may_import_the_onnx_backend_in_either_way():
     assert run_python(source).strip() == "nnops.onnx"
 
 
+def test_no_module_takes_the_fork_lock_while_it_loads():
+    """It would deadlock with a thread that holds the lock and waits for that module."""
+    source = """
+        import faulthandler, importlib, pathlib, threading
+        import nnops
+        from nnops._base.forking import no_fork
+
+        def hold():
+            with no_fork:
+                held.set()
+                threading.Event().wait()
+
+        held, package = threading.Event(), pathlib.Path(nnops.__file__).parent
+        threading.Thread(target=hold, daemon=True).start()
+        held.wait()
+        faulthandler.dump_traceback_later(120, exit=True)
+        for path in package.rglob("*.py"):
+            if path.stem != "__main__":
+                name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
+                print(importlib.import_module(name.removesuffix(".__init__")).__name__)
+    """
+    assert {"nnops.onnx", "nnops.ndimage", "nnops.cl"} < set(run_python(source).split())
+
+
 @needs_fork
 def test_lazy_imports_register_no_handler_that_runs_before_a_fork():
     """It would run ahead of ours, and might hold a lock that the import or compilation which ours awaits needs."""
