@@ -10,6 +10,7 @@ import numpy as np
 import pyopencl
 import pytest
 import reference
+from fake_devices import fake_device
 from helpers import assert_close, assert_equal, normal, positive, put, small_integers
 from internals import with_each_config, without_plans
 from test_tflite_models import models, photo  # noqa: F401
@@ -161,14 +162,6 @@ def test_arguments_stay_within_the_devices_limit(cl, monkeypatch):
             nn.where(x > 0, nn.permute_dims(x, range(20)[::-1]), y), np.where(cube > 0, cube.T, cube[::-1])
         )
     assert max(passed) <= 1024
-
-
-def fake_device(name, **changes):
-    usual = dict(
-        version="OpenCL 3.0 Vendor 1.0", profile="FULL_PROFILE", extensions="", compiler_available=True,
-        type=pyopencl.device_type.GPU, host_unified_memory=False, max_compute_units=8, driver_version="1.0",
-    )  # fmt: skip
-    return SimpleNamespace(name=name, platform=SimpleNamespace(name="Vendor"), **usual | changes)
 
 
 @pytest.mark.parametrize(

@@ -113,3 +113,13 @@ def without_plans(device):
         finally:
             vars(context).pop("_tick", None)
             vars(context).update(before)
+
+
+@contextlib.contextmanager
+def planning_as(device, profile):
+    """Choose as on the device that has this profile."""
+    backend = nn.Device(device)._backend
+    with without_plans(device) as context, pytest.MonkeyPatch.context() as patch:
+        vars(context).update(vars(profile))
+        patch.setattr(backend, "algorithms", type(backend)(context).algorithms)
+        yield context

@@ -3,9 +3,6 @@
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Field, divisor
 
-WARP = 32
-_ITEMS_PER_UNIT = 2048  # the most work-items that one compute unit of a GPU holds at a time
-
 
 def power_of_two(at_least: int) -> int:
     return 1 << (max(at_least, 1) - 1).bit_length()
@@ -13,7 +10,7 @@ def power_of_two(at_least: int) -> int:
 
 def capacity(context: Context) -> int:
     """The work-items that keep a device busy."""
-    return context.compute_units * (context.group_size if context.is_cpu else _ITEMS_PER_UNIT)
+    return context.compute_units * context.unit_items
 
 
 def reduction_sizes(group: int, lanes: int, near: int) -> dict[str, int | Field]:

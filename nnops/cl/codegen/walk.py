@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from nnops._base.operand import Shape, ceil_div, round_up
 from nnops._core.walk import Guard, Walk
-from nnops.cl.codegen.reduction_groups import WARP
 from nnops.cl.driver.launch import Field, divisor
 
+WARP = 32  # work-items whose elements should lie side by side: on any GPU, they then fill whole cache lines
 _USUAL_RANK = 10  # one program serves every shape up to here
 _MAX_GAP = 256
 _BAND = 8  # rows

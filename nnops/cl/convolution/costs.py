@@ -1,22 +1,19 @@
-"""How long a kernel should take on a desktop GPU, in cycles. The algorithms' constants were fitted on an H200."""
+"""How long a kernel should take on a GPU, in cycles. The rates are the device's, and other constants fit an H200."""
 
 from nnops._base.operand import ceil_div
 from nnops._core.convolution.problem import Convolution
 from nnops.cl.driver.context import Context
 
-LAUNCH = 12_000  # for each kernel after the first
-REGISTERS = 2**16  # of a compute unit
-LANES = 128  # the instructions that its work-items can start in a cycle
-_BYTES_PER_CYCLE = 16  # from global memory to one unit
-
 
 def traffic(context: Context, nbytes: int) -> float:
-    return nbytes / context.compute_units / _BYTES_PER_CYCLE
+    return nbytes / context.compute_units / context.rates.bytes_per_cycle
 
 
 def packing(context: Context, problem: Convolution, packed_bytes: int) -> float:
     """What a call pays to pack its weights, unless a layer keeps them."""
-    return 0 if problem.keeps_weights else LAUNCH + traffic(context, problem.w.nbytes + packed_bytes)
+    if problem.keeps_weights:
+        return 0
+    return context.rates.launch_cycles + traffic(context, problem.w.nbytes + packed_bytes)
 
 
 def duration(

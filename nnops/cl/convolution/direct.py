@@ -50,7 +50,8 @@ def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     items = patches.total * problem.groups * ceil_div(problem.group_filters, tile.filters)
     loads = 6.5 * ((tile.columns - 1) * stride + taps) + terms * tile.filters**2 / 3.6
     instructions = problem.depth / terms * (terms * sums + loads)
-    groups, busy, latency = ceil_div(items, _GROUP), instructions + 29 * sums, 4.7 * instructions + 1300
+    groups, latency = ceil_div(items, _GROUP), 4.7 * instructions + 1300
+    busy = (instructions + 29 * sums) * _GROUP / context.rates.lanes
     packing = costs.packing(context, problem, 4 * problem.w.size)
     return packing + costs.duration(context, problem, groups, 4, busy, latency)
 

@@ -55,7 +55,7 @@ def _tiles(context: Context, problem: Convolution, max_group: int = 0) -> list[T
 
     def fits(tile: Tile) -> bool:
         return (
-            tile.item_pixels * tile.item_filters * itemsize <= 256  # in registers
+            tile.item_pixels * tile.item_filters * itemsize <= context.sum_bytes
             and tile.items <= (max_group or context.max_group)
             and tile.local_bytes(itemsize) <= context.local_bytes
         )
@@ -74,9 +74,9 @@ def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     turns, sums = ceil_div(problem.depth, tile.depth * tile.split_k), tile.item_pixels * tile.item_filters
     fetching = (37 if problem.group_channels % 4 else 20) * tile.pixels + 19 * tile.filters
     instructions = tile.depth * (sums + fetching * tile.split_k / tile.items)  # of one work-item in a turn
-    busy = (turns * instructions + 15 * sums) * tile.items / costs.LANES
+    busy = (turns * instructions + 15 * sums) * tile.items / context.rates.lanes
     latency = (turns + 1) * (0.56 * instructions + 360) + 5000
-    at_once = costs.REGISTERS / tile.items / (2 * sums + 40)
+    at_once = context.unit_registers / tile.items / (2 * sums + 40)
     packing = costs.packing(context, problem, 4 * problem.w.size)
     return packing + costs.duration(context, problem, groups, at_once, busy, latency)
 

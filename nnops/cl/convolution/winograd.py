@@ -71,7 +71,9 @@ def _multiplier(context: Context, products: Convolution) -> tuple[Algorithm[Conv
 def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     products = _products(context, problem, tile)
     algorithm, config = _multiplier(context, products)
-    transforms = costs.traffic(context, products.x.nbytes + products.result.nbytes) + 3 * costs.LAUNCH
+    transforms = (
+        costs.traffic(context, products.x.nbytes + products.result.nbytes) + 3 * context.rates.launch_cycles
+    )
     bands = ceil_div(Patches(problem, *tile, True).total, products.images)
     packing = 2 * costs.packing(context, problem, 2 * products.w.nbytes)
     images = costs.traffic(context, problem.x.nbytes + problem.result.nbytes)

@@ -1,4 +1,4 @@
-"""One open device: its limits, its queue and its memory."""
+"""One open device: its profile, its queue and its memory."""
 
 import contextlib
 import functools
@@ -20,36 +20,22 @@ from nnops._base.tensor import HostArray, Strided
 from nnops._core.backend import Algorithm, Plan, Timing
 from nnops.cl.driver import clock, pocl_cache, programs
 from nnops.cl.driver.platforms import driver_name, process, refuse_after_fork, shortcoming
+from nnops.cl.driver.profile import DeviceProfile
 from nnops.cl.driver.transfers import Transfers
 
 _MAX_PROGRAMS = 1024
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
 
-class Context:
+class Context(DeviceProfile):
     """Work goes to one in-order queue, so a freed buffer can be handed out again at once."""
 
     def __init__(self, device: Any) -> None:
         if reason := shortcoming(device):
             raise DeviceError(f"{driver_name(device)} can't be used: {reason}")
+        super().__init__(device)
         self.device = device
         self.name: str = device.name.strip()
-        self.is_cpu = bool(device.type & cl.device_type.CPU)
-        self.has_float64 = "cl_khr_fp64" in device.extensions
-        self.has_fast_local_memory = (
-            device.local_mem_type == cl.device_local_mem_type.LOCAL and not self.is_cpu
-        )
-        self.capability = 0, 0  # NVIDIA's, if the device is behind the driver that takes inline PTX
-        self._is_cuda = "cl_nv_device_attribute_query" in device.extensions and "CUDA" in device.platform.name
-        if self._is_cuda:
-            self.capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
-        self.has_nan_max = self.capability >= (8, 0)  # one instruction for a maximum that keeps NaN
-        self.compute_units: int = device.max_compute_units
-        self.local_bytes: int = device.local_mem_size
-        self.max_group: int = min(device.max_work_group_size, device.max_work_item_sizes[0])
-        self.group_size = min(256, 1 << self.max_group.bit_length() - 1)
-        self.max_argument_bytes: int = device.max_parameter_size
-        self.cuts_loops = "llvmpipe" in self.name  # see loop_check.cl
         self._max_buffer: int = device.max_mem_alloc_size
         self._max_idle_bytes: int = min(device.global_mem_size // 8, 2**28 if self.is_cpu else 2**32)
         is_pocl = "PoCL" in device.platform.version
@@ -74,10 +60,6 @@ class Context:
         self._transfers = Transfers(self.queue, self.note)
         self.compiled = functools.lru_cache(_MAX_PROGRAMS)(self._compile)
         self.timings: list[Timing] | None = None  # while a profile is listening
-
-    def group_within(self, bytes_per_item: int) -> int:
-        """The usual size of work-group, or a smaller power of two if local memory is short."""
-        return min(self.group_size, 1 << (self.local_bytes // bytes_per_item).bit_length() - 1)
 
     def _new_pool(self) -> Any:
         return pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(self.queue, self._flags))
@@ -184,7 +166,9 @@ class Context:
 
     def group_limit(self, built: programs.Built) -> int:
         """A kernel that needs many registers may get a smaller work-group than the device allows."""
-        if self._is_cuda:  # it answers 256 for every kernel, and fits each to the size that it asks for
+        if self.capability[
+            0
+        ]:  # NVIDIA answers 256 for every kernel, and fits each to the size that it asks for
             return self.max_group
         with self.driver():
             return int(

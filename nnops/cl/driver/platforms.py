@@ -88,6 +88,11 @@ def driver_name(device: Any) -> str:
     return f"{device.name.strip()} ({device.platform.name}, driver {device.driver_version})"
 
 
+def driver_identity(device: Any) -> tuple[str, ...]:
+    """For the keys of what is cached for one device and driver."""
+    return device.platform.version, device.name, device.version, device.driver_version
+
+
 def shortcoming(device: Any) -> str | None:
     """Why the device can't run our kernels, if it can't."""
     language = re.search(r"(\d+)\.(\d+)", device.version)  # "OpenCL <major>.<minor> <the vendor's words>"

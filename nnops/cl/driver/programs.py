@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from nnops._base.disk_cache import Entry
 from nnops._base.errors import DeviceError
-from nnops.cl.driver.platforms import driver_name
+from nnops.cl.driver.platforms import driver_identity, driver_name
 
 # NVIDIA's compiler targets sm_90, which lacks wgmma. So that instruction passes through it as a comment that starts
 # with this mark. A binary is PTX text, which is then uncommented and built again for sm_90a.
@@ -66,8 +66,7 @@ def build(context: Any, device: Any, name: str, source: str, keeps_binary: bool)
                 if error.code != cl.status_code.INVALID_KERNEL_NAME:
                     raise
         return _kernel(built(source, more=b" -DAGAIN=%d" % time.time_ns()), name)
-    driver = device.platform.version, device.name, device.version, device.driver_version
-    entry = Entry("cl", name, repr((driver, options, source)).encode())
+    entry = Entry("cl", name, repr((driver_identity(device), options, source)).encode())
     if binary := entry.read():
         with contextlib.suppress(cl.Error, DeviceError):
             return _kernel(built([device], [binary]), name)

@@ -38,8 +38,7 @@ class RankPlan(Plan):
         stored, dtype = problem.result.dtype, problem.dtype
         self._context, self._footprint = context, Footprint(problem.result.shape, problem.window, run=1)
         self._cval = [c_cast(problem.cval, dtype).tobytes()]
-        # The compiler of Intel's CPU runtime crashes on the large network.
-        large = _SMALL if context.is_cpu and "Intel" in context.device.platform.name else _LARGE
+        large = _SMALL if context.crashes_on_long_code else _LARGE
         macros = {
             **key_macros(dtype),
             "SMALL": _SMALL,

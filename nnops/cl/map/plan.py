@@ -17,8 +17,8 @@ from nnops._core.map.stencil import Stencil, Tap, as_stencil
 from nnops._core.walk import Guard, Walk
 from nnops.cl.codegen import language
 from nnops.cl.codegen.inputs import Inputs, by_value
-from nnops.cl.codegen.reduction_groups import WARP
 from nnops.cl.codegen.walk import (
+    WARP,
     Units,
     by_locality,
     crossing_axis,

@@ -14,7 +14,7 @@ from nnops.cl.driver.launch import Kernel, divisor
 from nnops.cl.matmul import plan as stacked
 from nnops.cl.matmul.tiles import Tile
 
-_LANES, _GROUP = 32, 128
+_GROUP = 128
 _ROWS_TOGETHER = 4
 _MAX_DOT_ROWS = 64  # with fewer, tiles would leave most of a GPU idle
 
@@ -33,7 +33,7 @@ def _weights(problem: BlockProduct) -> stacked.Weights:
 
 def _dots(context: Context, problem: BlockProduct, group: int) -> Kernel:
     weights, rows = _weights(problem), 1 if problem.rows == 1 else _ROWS_TOGETHER
-    lanes = 1 if context.is_cpu else min(_LANES, group)
+    lanes = 1 if context.is_cpu else min(context.simd_width, group)
     strips = ceil_div(problem.columns, group // lanes)
     return Kernel(
         context,

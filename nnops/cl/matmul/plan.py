@@ -31,7 +31,7 @@ def tiles(context: Context, problem: MatMul, max_group: int = 0) -> list[Tile]:
 
     def fits(tile: Tile) -> bool:
         return (
-            4 * tile.item_rows * tile.quads * itemsize * (1 + (problem.depth > _DEEP)) <= 256  # in registers
+            4 * tile.item_rows * tile.quads * itemsize * (1 + (problem.depth > _DEEP)) <= context.sum_bytes
             and tile.items <= (max_group or context.max_group)
             and TERMS * (tile.rows + tile.columns + 8) * itemsize <= context.local_bytes
         )

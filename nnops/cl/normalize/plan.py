@@ -10,7 +10,7 @@ from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithms, Plan
 from nnops._core.normalize.problem import METHODS, Normalize, Sets
 from nnops.cl.codegen import language
-from nnops.cl.codegen.reduction_groups import WARP, capacity, power_of_two, reduction_sizes
+from nnops.cl.codegen.reduction_groups import capacity, power_of_two, reduction_sizes
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
 
@@ -30,7 +30,9 @@ def _lanes(context: Context, sets: Sets, group: int) -> tuple[int, int]:
     near = lanes = min(power_of_two(ceil_div(sets.rows * sets.width, _run(context))), group)
     if sets.interleaved:  # enough sets lie side by side for a warp to read along a row
         near = min(power_of_two(sets.width), lanes)
-        lanes = min(lanes, max(near, group * near // min(WARP, power_of_two(sets.groups) * near)))
+        lanes = min(
+            lanes, max(near, group * near // min(context.simd_width, power_of_two(sets.groups) * near))
+        )
     return lanes, near
 
 

@@ -157,12 +157,14 @@ def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     wastes_sectors = problem.groups > 1 and problem.group_channels * itemsize == CHUNK_BYTES
     per_slice = products + tile.pixels * (2 + 18 / itemsize * gathers + 4 * wastes_sectors)
     by_memory = unit_bytes(context.capability) / (tile.stages_used(slices) * tile.stage_bytes + 2048)
-    at_once = min(by_memory, costs.REGISTERS / (outputs * parts + tile.items * (96 if gathers else 56)))
+    at_once = min(
+        by_memory, context.unit_registers / (outputs * parts + tile.items * (96 if gathers else 56))
+    )
     slices = ceil_div(slices, tile.shares)
     busy = slices * per_slice + outputs / 20
     latency = slices * (0.43 * per_slice + {2: 830, 6: 390}.get(tile.stages, 420)) + 4200
     is_staged = stage is not None or can_fold(problem)
-    copies = costs.LAUNCH + costs.traffic(context, 2 * chunked.x.nbytes) if is_staged else 0
+    copies = context.rates.launch_cycles + costs.traffic(context, 2 * chunked.x.nbytes) if is_staged else 0
     copies += costs.packing(context, problem, packed_parts(chunked, tile).nbytes)
     groups = tile_count(problem, tile) * tile.shares
     gathering = (tile.shares > 1) * (

@@ -15,14 +15,14 @@ from nnops._core.reduce.problem import Reduce
 from nnops._core.walk import Stream, Walk, footprint, packed
 from nnops.cl.codegen import language
 from nnops.cl.codegen.inputs import Inputs
-from nnops.cl.codegen.reduction_groups import WARP, power_of_two
+from nnops.cl.codegen.reduction_groups import capacity, power_of_two
 from nnops.cl.codegen.walk import units, walk_macros
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, Sizes, divisor
 from nnops.cl.map.plan import MapPlan
 
 _RUN, _POSITION_RUN = 8, 16
-_ITEMS_PER_UNIT = 8192  # work-items for each compute unit of a GPU: a few times what it holds at once
+_WAVES = 4  # a GPU gets so many times the work-items that it holds at once
 _MIN_LANES = 4
 _MAX_UNITS_PER_ITEM = 128  # keeps each running sum short, and so accurate
 _MIN_UNITS_PER_ITEM = 4
@@ -123,7 +123,7 @@ def _repacked(
 ) -> tuple[Walk, dict[int, tuple[MapPlan, Operand]]]:
     """A small operand that is read again and again across `axis` is first copied, to lie along it."""
     streams, copies = list(walk.streams), {}
-    if problem.x.size >= _WORTH_A_LAUNCH and walk.shape[axis] >= WARP // 2:
+    if problem.x.size >= _WORTH_A_LAUNCH and walk.shape[axis] >= context.simd_width // 2:
         for k, (x, stream) in enumerate(zip(problem.operands, walk.streams[1:], strict=True)):
             if abs(stream.steps[axis]) > _NEAR and _repeats(walk, stream):
                 source, dense = packed(walk.shape, stream, x.dtype, axis)
@@ -160,17 +160,19 @@ class ReducePlan(Plan):
         )
         results, group = kept.total, context.group_size
 
-        to_fill_device = ceil_div(
-            context.compute_units * (group if context.is_cpu else _ITEMS_PER_UNIT), results
-        )
+        to_fill_device = ceil_div(capacity(context) * (1 if context.is_cpu else _WAVES), results)
         sharing = min(to_fill_device, reduced.total // _MIN_UNITS_PER_ITEM)
         sharing = max(sharing, ceil_div(reduced.total, _MAX_UNITS_PER_ITEM), 1)
         if along_rows:  # neighbouring lanes read neighbouring elements
-            fewest = max(min(reduced.total // _MIN_UNITS_PER_ITEM, WARP), min(reduced.total, _MIN_LANES))
+            fewest = max(
+                min(reduced.total // _MIN_UNITS_PER_ITEM, context.simd_width), min(reduced.total, _MIN_LANES)
+            )
             lanes = min(group, power_of_two(max(sharing, fewest)))
         else:
             # Results that read the same elements should share a work-group, and so a cache.
-            width = 4 * WARP if all(_repeats(walk, stream) for stream in walk.streams[1:]) else WARP
+            width = context.simd_width * (
+                4 if all(_repeats(walk, stream) for stream in walk.streams[1:]) else 1
+            )
             lanes = min(power_of_two(sharing), max(1, group // min(width, power_of_two(results))))
         splits = ceil_div(sharing, lanes)
 

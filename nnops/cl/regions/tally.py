@@ -9,7 +9,7 @@ from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithms, Plan
 from nnops._core.regions.problem import Tally
 from nnops.cl.codegen import language
-from nnops.cl.codegen.reduction_groups import WARP
+from nnops.cl.codegen.walk import WARP
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Field, Kernel, divisor
 from nnops.cl.filtering.keys import key_macros

@@ -11,7 +11,7 @@ from nnops._core.reduce.problem import Reduce
 from nnops._core.resample.picking import Pick
 from nnops._core.resample.problem import UNIT, Resample, Shares
 from nnops.cl.codegen import language
-from nnops.cl.codegen.reduction_groups import WARP, capacity, power_of_two, reduction_sizes
+from nnops.cl.codegen.reduction_groups import capacity, power_of_two, reduction_sizes
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Field, Kernel, divisor, real
 from nnops.cl.reduce.plan import ReducePlan
@@ -49,7 +49,9 @@ def _resample_kernel(context: Context, problem: Resample, channel_run: int, grou
     taps, dtype = problem.spans[2].longest, formula.term.dtype
 
     # Long windows are shared: to fill the device, and with one channel so that the loads of a GPU coalesce.
-    wanted = max(capacity(context) // units, WARP * (problem.channels == 1 and not context.is_cpu))
+    wanted = max(
+        capacity(context) // units, context.simd_width * (problem.channels == 1 and not context.is_cpu)
+    )
     lanes = power_of_two(max(min(wanted, taps // _MIN_TAPS_PER_ITEM), taps // _MAX_TAPS_PER_ITEM))
     lanes = min(lanes, max(1, group // min(_SECTOR, power_of_two(problem.channels))))
     return Kernel(

@@ -7,7 +7,7 @@ from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithms, Plan
 from nnops._core.signal.correlation import Correlation
 from nnops.cl.codegen import language
-from nnops.cl.codegen.reduction_groups import WARP
+from nnops.cl.codegen.walk import WARP
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
 
