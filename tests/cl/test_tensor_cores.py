@@ -113,6 +113,22 @@ def test_attention_with_masks_and_extreme_scores(cl, tiles):
     check_attention(cl, only, *(small_integers(x.shape, np.float16) * 4000 for x in (q, k)), v)
 
 
+def test_attention_shares_out_the_keys_of_a_few_queries(cl, tiles):
+    only, shapes = tiles("64x64 by mma"), [(6, 1, 24), (2, 1100, 24), (2, 1100, 24)]
+    q, k, v = (normal(shape, np.float16, seed) for seed, shape in enumerate(shapes))
+    mask = normal((6, 1, 1100))
+    mask[0], mask[1, :, :700], mask[2, :, 900], mask[3, :, 1000] = -np.inf, -np.inf, np.nan, 30
+    assert nn.explain(attend, *put(cl, q, k, v, mask)).workspace
+    check_attention(cl, only, q, k, v, mask)
+
+
+def test_causal_attention_in_spans(cl, tiles, monkeypatch):
+    """The first queries see no key of the later spans."""
+    monkeypatch.setattr("nnops.cl.nvidia.attention_plan._MIN_SPAN", 64)
+    arrays = [normal((1, 200, 24), np.float16, seed) for seed in range(3)]
+    check_attention(cl, tiles("64x64 by mma"), *arrays, normal((200, 200)), causal=True)
+
+
 def test_attention_on_views_that_start_inside_a_chunk(cl, tiles):
     x = normal((3, 40, 32), np.float16)
     (whole,) = put(cl, x)

@@ -47,7 +47,7 @@ def test_other_dtypes(device, dtype):
         check(device, *operands(*sizes, dtype=dtype), normal(sizes[:2], dtype))
 
 
-@pytest.mark.parametrize("queries", [2, 40])
+@pytest.mark.parametrize("queries", [1, 2, 40])
 def test_shared_heads_and_broadcasting(device, queries):
     q, k, v = operands(queries, 30, 8, 8, heads=(2, 6))
     mask = normal((6, queries, 30))

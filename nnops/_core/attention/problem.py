@@ -63,6 +63,20 @@ class Attention(Problem):
     def into(self, out: Operand) -> "Attention":
         return replace(self, result=out, y=out.split(*self.y.shape))
 
+    def with_heads_as_queries(self) -> "Attention":
+        """The same work. Heads of one query each that share their keys and values become one head's queries."""
+        if self.queries != 1 or self.causal:
+            return self
+        axes = list(range(self.y.ndim))
+        shared = [axis for axis in axes[:-2] if not self.k.strides[axis] and not self.v.strides[axis]]
+        heads = max(shared, key=self.y.shape.__getitem__, default=None)
+        if heads is None:
+            return self
+        axes[heads], axes[-2] = axes[-2], heads
+        y, q, mask = self.y.permuted(axes), self.q.permuted(axes), self.mask and self.mask.permuted(axes)
+        k, v = (Operand((*y.shape[:-2], *x.shape[-2:]), x.dtype, x.strides) for x in (self.k, self.v))
+        return replace(self, y=y, q=q, k=k, v=v, mask=mask)
+
     def _operands(self) -> dict[str, Operand]:
         return dict(y=self.y, q=self.q, k=self.k, v=self.v, mask=self.mask or self.q)
 

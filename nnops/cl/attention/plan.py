@@ -2,14 +2,12 @@
 
 from functools import partial
 
-import numpy as np
-
-from nnops._base.operand import ceil_div, contiguous, round_up
+from nnops._base.operand import ceil_div, round_up
 from nnops._base.tensor import Strided
 from nnops._core.attention.problem import Attention
 from nnops._core.backend import Algorithms, Plan
 from nnops.cl.attention.masks import mask_macros
-from nnops.cl.codegen import language
+from nnops.cl.attention.spans import OPERANDS, Spans, softmax_macros
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
 from nnops.cl.matmul.stacks import stack_field
@@ -17,7 +15,6 @@ from nnops.cl.matmul.tiles import TERMS, Tile, fitting, tile_macros
 from nnops.cl.nvidia import attention_plan
 
 _TILES = Tile(8, 16, 8), Tile(16, 16, 4), Tile(8, 16, 4), Tile(4, 16, 4), Tile(4, 8, 4)
-_OPERANDS = 5
 _BLOCK = 64  # keys. Every tile's block divides it.
 _MAX_SPAN = 2**14  # keys, from where one running sum would lose accuracy
 _GROUPS_PER_UNIT = 4  # that keep it busy
@@ -43,6 +40,7 @@ def _tiles(context: Context, problem: Attention, max_group: int = 0) -> list[Til
 
 def _groups(problem: Attention, tile: Tile) -> int:
     """For one span."""
+    problem = problem.with_heads_as_queries()
     queries, columns = problem.y.shape[-2:]
     return problem.stack().matrices * ceil_div(queries, tile.rows) * ceil_div(columns, tile.columns)
 
@@ -66,48 +64,30 @@ def _span(context: Context, problem: Attention, tile: Tile) -> int:
     return min(round_up(ceil_div(max(problem.keys, 1), spans), _BLOCK), _MAX_SPAN)
 
 
-def _macros(context: Context, problem: Attention, tile: Tile) -> dict[str, object]:
-    lowest = language.literal(np.finfo(problem.working).min, problem.working)
-    return tile_macros(context, tile, problem.result.dtype, problem.stack(), _OPERANDS) | {"LOWEST": lowest}
-
-
-def _kernel(context: Context, problem: Attention, span: int, tile: Tile) -> Kernel:
+def _kernel(context: Context, problem: Attention, spans: Spans, tile: Tile) -> Kernel:
     def in_smaller_groups(group: int) -> Kernel:
         smaller = min(_tiles(context, problem, group), key=partial(_cost, context, problem))
-        return _kernel(context, problem, span, smaller)
+        return _kernel(context, problem, spans, smaller)
 
-    sizes, spans = problem.sizes(), max(ceil_div(problem.keys, span), 1)
+    sizes, stack = problem.sizes(), problem.stack()
     grid = dict(strips=ceil_div(sizes["columns"], tile.columns), bands=ceil_div(problem.queries, tile.rows))
     return Kernel(
         context,
         "attention",
         headers=(["stacks", "tiles", "running_softmax"], []),
-        macros=_macros(context, problem, tile) | mask_macros(problem),
+        macros=tile_macros(context, tile, problem.result.dtype, stack, OPERANDS)
+        | softmax_macros(problem)
+        | mask_macros(problem),
         buffers=["y", "q", "k", "v", "mask", "summaries"],
         sizes={
             **sizes,
-            **{name: divisor(n) for name, n in (grid | dict(spans=spans)).items()},
-            **dict(span=span, stack=stack_field(problem.stack(), _OPERANDS)),
+            **spans.sizes,
+            **{name: divisor(n) for name, n in grid.items()},
+            "stack": stack_field(stack, OPERANDS),
         },
-        items=_groups(problem, tile) * spans * tile.items,
+        items=_groups(problem, tile) * spans.count * tile.items,
         group=tile.items,
         regrouped=in_smaller_groups,
-    )
-
-
-def _merging_kernel(context: Context, problem: Attention, spans: int) -> Kernel:
-    (queries, columns), (y_row, y_column) = problem.y.shape[-2:], problem.y.strides[-2:]
-    return Kernel(
-        context,
-        "merge_spans",
-        headers=(["stacks", "tiles", "running_softmax"], []),
-        macros=_macros(context, problem, _TILES[0]),
-        buffers=["y", "summaries"],
-        sizes={
-            **dict(size=problem.y.size, queries=divisor(queries), columns=divisor(columns), spans=spans),
-            **dict(y_row=y_row, y_column=y_column, stack=stack_field(problem.stack(), _OPERANDS)),
-        },
-        items=problem.y.size,
     )
 
 
@@ -115,20 +95,12 @@ class AttentionPlan(Plan):
     is_recordable = True
 
     def __init__(self, context: Context, problem: Attention, tile: Tile) -> None:
-        span = _span(context, problem, tile)
-        spans, (*rows, columns) = ceil_div(problem.keys, span), problem.y.shape
-        self._context, self._numbers = context, (problem.numbers().tobytes(),)
-        self._kernel = _kernel(context, problem, span, tile)
-        self._summaries = contiguous((*rows, spans, columns + 2), problem.working)
-        self._merge = _merging_kernel(context, problem, spans) if spans > 1 else None
-        self.workspace = self._summaries.nbytes if self._merge else 0
+        problem = problem.with_heads_as_queries()
+        self._spans = Spans(context, problem, _span(context, problem, tile))
+        self._kernel, self.workspace = _kernel(context, problem, self._spans, tile), self._spans.workspace
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
-        q, k, v, mask = (*inputs, inputs[0])[:4]
-        summaries = self._context.empty(self._summaries) if self._merge else q  # or else it is never touched
-        self._kernel(out, q, k, v, mask, summaries, scalars=self._numbers)
-        if self._merge:
-            self._merge(out, summaries, scalars=self._numbers)
+        self._spans.run(self._kernel, out, *inputs)
 
 
 def algorithms(context: Context) -> Algorithms:

@@ -6,23 +6,24 @@ from typing import NamedTuple
 
 from nnops._base.dtypes import float16
 from nnops._base.errors import DeviceError
-from nnops._base.operand import Operand, ceil_div
+from nnops._base.operand import Operand, ceil_div, round_up
 from nnops._base.tensor import Strided
 from nnops._core.attention.problem import Attention
 from nnops._core.backend import Algorithm, Plan
 from nnops.cl.attention.masks import mask_macros
+from nnops.cl.attention.spans import OPERANDS, Spans, softmax_macros
 from nnops.cl.convolution.plan import has_runs
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
-from nnops.cl.matmul.stacks import stack_field, stack_macros
+from nnops.cl.matmul.stacks import stack_field
 from nnops.cl.nvidia.instructions import ROW_BYTES, has_instruction, product_macros, unit_bytes, wgmma
 from nnops.cl.nvidia.tensor_plan import refuse_smaller_group
 
-_OPERANDS = 5
 _CHUNK, _STEP, _PANEL = 8, 16, 64  # halves
 _ROWS = 64  # queries of a work-group: 16 for each of four warps
 _MAX_DEPTH = 256  # for which the queries and their sums fit in registers
-_MANY_KEYS = 8192  # for a few work-groups. The portable kernel does better, by sharing them out.
+_GROUPS_PER_UNIT = 2  # that keep it busy
+_MIN_SPAN = 512  # keys. Fewer take less time than the launch that would merge them.
 
 
 class Tile(NamedTuple):
@@ -45,8 +46,6 @@ def _panels(x: Operand) -> int:
 def _tiles(context: Context, problem: Attention) -> list[Tile]:
     if problem.result.dtype != float16 or problem.precision == "strict":
         return []
-    if problem.keys > _MANY_KEYS and 8 * _groups(problem) < context.compute_units:
-        return []
     if not all(x.size and has_runs(x, _CHUNK) for x in (problem.y, problem.q, problem.k, problem.v)):
         return []
     # More keys at a time would leave no local memory for the other work-groups, whose products hide the softmax.
@@ -62,7 +61,14 @@ def _tiles(context: Context, problem: Attention) -> list[Tile]:
 
 
 def _groups(problem: Attention) -> int:
+    """For one span."""
+    problem = problem.with_heads_as_queries()
     return problem.stack().matrices * ceil_div(problem.queries, _ROWS)
+
+
+def _span(context: Context, problem: Attention, tile: Tile) -> int:
+    spans = min(_GROUPS_PER_UNIT * context.compute_units // _groups(problem), problem.keys // _MIN_SPAN)
+    return round_up(ceil_div(problem.keys, max(spans, 1)), tile.keys)
 
 
 def _cost(context: Context, problem: Attention, tile: Tile) -> float:
@@ -79,17 +85,20 @@ class TensorAttentionPlan(Plan):
     def __init__(
         self, portable: Callable[[Attention], Plan], context: Context, problem: Attention, tile: Tile
     ) -> None:
-        self._make_portable, self._numbers = partial(portable, problem), (problem.numbers().tobytes(),)
+        self._make_portable, problem = partial(portable, problem), problem.with_heads_as_queries()
+        self._spans = spans = Spans(context, problem, _span(context, problem, tile))
+        self.workspace = spans.workspace
         macros = {
-            **stack_macros(problem.stack(), _OPERANDS),
+            **softmax_macros(problem),
             **mask_macros(problem),
             **product_macros(tile.instruction, float16),
-            "value_t": "float",
-            "value4": "float4",
             "KEYS": tile.keys,
             "DEPTH_STEPS": ceil_div(problem.q.shape[-1], _STEP),
             "VALUE_PANELS": _panels(problem.v),
-            "SCALES_FIRST": problem.mask is not None or not 2**-100 < problem.scale < 2**100,
+            "HAS_SPANS": spans.count > 1,
+            "SCALES_FIRST": spans.count > 1
+            or problem.mask is not None
+            or not 2**-100 < problem.scale < 2**100,
             "HAS_WGMMA": tile.instruction == "wgmma",
             "MULTIPLY_KEYS(sums, a, b, adds)": wgmma(float16, tile.keys, True),
             "MULTIPLY_VALUES(sums, a, b, adds)": wgmma(float16, _PANEL, True, is_transposed=True),
@@ -99,13 +108,14 @@ class TensorAttentionPlan(Plan):
             "tensor_attention",
             headers=(["stacks", "running_softmax"], ["chunks", "panels", "ptx", "attention_products"]),
             macros=macros,
-            buffers=["y", "q", "k", "v", "mask"],
+            buffers=["y", "q", "k", "v", "mask", "summaries"],
             sizes={
                 **problem.sizes(),
+                **spans.sizes,
                 "bands": divisor(ceil_div(problem.queries, _ROWS)),
-                "stack": stack_field(problem.stack(), _OPERANDS),
+                "stack": stack_field(problem.stack(), OPERANDS),
             },
-            items=_groups(problem) * 2 * _ROWS,
+            items=_groups(problem) * spans.count * 2 * _ROWS,
             group=2 * _ROWS,
             regrouped=refuse_smaller_group,
         )
@@ -116,10 +126,10 @@ class TensorAttentionPlan(Plan):
         return self._make_portable()
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
-        q, k, v, mask = (*inputs, inputs[0])[:4]
+        q, k, v = inputs[:3]
         if not self._is_refused and not (out.offset | q.offset | k.offset | v.offset) % _CHUNK:
             try:
-                return self._kernel(out, q, k, v, mask, scalars=self._numbers)
+                return self._spans.run(self._kernel, out, *inputs)
             except DeviceError:
                 self._is_refused = True
         return self._portable.run(out, *inputs)

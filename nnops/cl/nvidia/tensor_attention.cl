@@ -3,6 +3,7 @@
 // A warp has 16 queries. It keeps them, their scores for KEYS keys at a time, and their sums in registers. A block of
 // scores is laid out as a product's left operand is, so the weights never leave their lanes. The keys and values
 // stream through two stages, each of them cut into panels of 64 columns that make rows of local memory.
+// With HAS_SPANS, a work-group has one span of the keys, and leaves summaries for `merge_spans`.
 
 enum { Y, Q, K, V, MASK };
 
@@ -17,12 +18,15 @@ INLINE void fetch_panels(Stage to, int panels, __global const half *from, uint s
 }
 
 KERNEL tensor_attention(__global half *restrict y, __global const half *q, __global const half *k,
-                        __global const half *v, __global const mask_t *mask, const float4 numbers, const Sizes p) {
+                        __global const half *v, __global const mask_t *mask, __global float *summaries,
+                        const float4 numbers, const Sizes p) {
     __local uint4 memory[2 * STAGE_BYTES / 16 + EXCHANGE_CHUNKS] __attribute__((aligned(1024)));
     uint matrix = get_group_id(0), at[OPERANDS] = {p.y_offset, p.q_offset, p.k_offset, p.v_offset, p.mask_offset};
     const int row = (p.bands.value - 1 - split_off(&matrix, p.bands)) * ROWS;  // if causal, the longest goes first
+    const int span = HAS_SPANS ? split_off(&matrix, p.spans) : 0;
     LOCATE(p.stack, matrix, at);
-    const int end = p.causal ? min(row + ROWS, p.keys) : p.keys;
+    const int seen_keys = p.causal ? min(row + ROWS, p.keys) : p.keys;
+    const int end = HAS_SPANS ? min((span + 1) * p.span, seen_keys) : seen_keys;
 #define QUERY(r) (row + (int)(WARP * 16 + (r) * 8 + LANE / 4))
 #define COLUMN(block) (8 * (block) + (int)(LANE % 4 * 2))
 #define FETCH(slot, key) do {                                                                                \
@@ -32,7 +36,8 @@ KERNEL tensor_attention(__global half *restrict y, __global const half *q, __glo
     end_copies();                                                                                            \
 } while (0)
 
-    FETCH(0, 0);
+    int key = span * p.span, slot = 0;
+    FETCH(0, key);
     uint queries[DEPTH_STEPS][4];
     UNROLLED(step, DEPTH_STEPS) UNROLLED(i, 4) {
         const int query = QUERY(i % 2), column = COLUMN(2 * step + i / 2);
@@ -42,7 +47,6 @@ KERNEL tensor_attention(__global half *restrict y, __global const half *q, __glo
     // With no mask to add, the scale waits for the exponential. A total has only the lane's own keys until the end.
     const float to_exponent = (SCALES_FIRST ? 1 : numbers.SCALE) * M_LOG2E_F;
     float sums[VALUE_BLOCKS][4] = {{0}}, peaks[2] = {-FLT_MAX, -FLT_MAX}, totals[2] = {0};
-    int key = 0, slot = 0;
     _Pragma("unroll 1") do {
         await_copies(0);
         publish_copies();
@@ -82,12 +86,15 @@ KERNEL tensor_attention(__global half *restrict y, __global const half *q, __glo
         add_values(sums, weights, stage + VALUES_AT);
     } while ((key += KEYS) < end);
 
-    UNROLLED(r, 2) {
-        UNROLLED(bit, 2) totals[r] += from_lane(totals[r], 1 << bit);
+    UNROLLED(r, 2) UNROLLED(bit, 2) totals[r] += from_lane(totals[r], 1 << bit);
+    UNROLLED(r, 2) if (QUERY(r) < p.queries) {
         const float factor = gain(totals[r], numbers);
-        if (QUERY(r) < p.queries) UNROLLED(j, VALUE_BLOCKS) if (COLUMN(j) < p.columns) {
+        __global float *summary = summaries + ((matrix * p.queries + QUERY(r)) * p.spans.value + span) * (p.columns + 2);
+        UNROLLED(j, VALUE_BLOCKS) if (COLUMN(j) < p.columns) {
             const float2 own = isnan(totals[r]) ? 0 : (float2)(sums[j][2 * r], sums[j][2 * r + 1]);
-            *(__global uint *)(y + (at[Y] + QUERY(r) * p.y_row + COLUMN(j))) = two_halves(own.x * factor, own.y * factor);
+            if (HAS_SPANS) vstore2(own, 0, summary + COLUMN(j));
+            else *(__global uint *)(y + (at[Y] + QUERY(r) * p.y_row + COLUMN(j))) = two_halves(own.x * factor, own.y * factor);
         }
+        if (HAS_SPANS && COLUMN(0) == 0) summary[p.columns] = peaks[r], summary[p.columns + 1] = totals[r];
     }
 }
