@@ -15,8 +15,20 @@ from benchmarks.layers import DENSE, DEPTHWISE, MORE_DENSE, REARRANGEMENTS
 import nnops as nn
 
 from . import arrays as array_functions
-from . import attention, convolutions, gpu_arrays, images, operators, signals, waiting
-from .method import BATCH, REPLAYS, channels_first, check, exact, graphed, microseconds, race, table, wait
+from . import attention, convolutions, gpu_arrays, gpu_zoo, images, operators, signals, waiting
+from .method import (
+    BATCH,
+    REPLAYS,
+    attempt,
+    channels_first,
+    check,
+    exact,
+    graphed,
+    microseconds,
+    race,
+    table,
+    wait,
+)
 
 
 class Mode(NamedTuple):
@@ -35,7 +47,7 @@ MODES = {
 
 
 def measure(layer, mode, tunes):
-    """Seconds for nnops, its ratio to the faster of cuDNN's fused and unfused calls, and that after `nn.tune`."""
+    """Seconds for nnops, and its ratio to the faster of cuDNN's fused and unfused calls."""
     torch.backends.cudnn.allow_tf32 = mode.precision == "fast"
     arrays = x, w, bias = layer.data(mode.batch, mode.dtype)
     ours = nn.Conv2d(w, bias, activation="relu", device="cl", precision=mode.precision, **layer.options)
@@ -47,34 +59,27 @@ def measure(layer, mode, tunes):
         "unfused": graphed(lambda: F.conv2d(*tensors, *geometry).relu_()),
         "fused": graphed(lambda: torch.cudnn_convolution_relu(*tensors, *geometry)),
     }
-
-    def contest():
-        check(f"nnops on {layer}", ours(image), expected, 5e-3 if mode.precision == "fast" else None)
-        times = race(contenders, wait, rounds=5, seconds=0.005, pause=False)
-        return times["nnops"], min(times["unfused"], times["fused"]) / REPLAYS / times["nnops"]
-
-    seconds, ratio = contest()
-    is_changed = tunes and nn.explain(ours, image).tile != nn.tune(ours, image).tile
-    return seconds, ratio, contest()[1] if is_changed else ratio
+    if tunes:
+        nn.tune(ours, image)
+    check(f"nnops on {layer}", ours(image), expected, 5e-3 if mode.precision == "fast" else None)
+    times = race(contenders, wait, rounds=5, seconds=0.005, pause=False)
+    return times["nnops"], min(times["unfused"], times["fused"]) / REPLAYS / times["nnops"]
 
 
 def layer_table(family, layers, modes, tunes=False):
-    columns = [[measure(layer, MODES[name], tunes) for layer in layers] for name in modes]
-    rows = [
-        [layer, *(f"{ratio:.2f} ({microseconds(seconds)})" for seconds, ratio, _ in cells)]
-        for layer, *cells in zip(layers, *columns, strict=True)
-    ]
-    for label, which in [("**geometric mean**", 1), ("after `nn.tune`", 2)][: 1 + tunes]:
-        means = (statistics.geometric_mean(cell[which] for cell in column) for column in columns)
-        rows.append([label, *(f"**{mean:.2f}**" for mean in means)])
-    return table([family, *modes], rows)
-
-
-def layers():
+    rows, ratios = [], {name: [] for name in modes}
+    for layer in layers:
+        rows.append(row := [layer])
+        for name in modes:
+            seconds, ratio = attempt(f"{layer}, {name}", measure, layer, MODES[name], tunes) or (None, None)
+            row.append(f"{ratio:.2f} ({microseconds(seconds)})" if ratio else "failed")
+            ratios[name].append(ratio)
+        print(*row, sep=" | ", flush=True)
+    means = (
+        f"**{statistics.geometric_mean(column):.2f}**" if all(column) else "" for column in ratios.values()
+    )
     yield "Each cell has cuDNN's time over ours, and our time in µs."
-    yield layer_table("dense", DENSE, list(MODES), tunes=True)
-    yield layer_table("other dense layers", MORE_DENSE, list(MODES)[:4])
-    yield layer_table("depthwise", DEPTHWISE, list(MODES)[:2])
+    yield table([family, *modes], [*rows, ["**geometric mean**", *means]])
 
 
 def rearranging_row(name, layout):
@@ -135,13 +140,21 @@ def networks():
 
 
 SECTIONS = {
-    "networks": networks, "changing": waiting.changing_on_opencl,
-    "host": host, "layers": layers, "rearranging": rearranging, "arrays": lambda: [array_functions.on_gpu()],
+    "zoo-float16": lambda: gpu_zoo.report("float16", BATCH),
+    "zoo-batch-1": lambda: gpu_zoo.report("float16", 1),
+    "zoo-float32": lambda: gpu_zoo.report("float32", BATCH),
+    "networks": networks, "changing": waiting.changing_on_opencl, "host": host,
+    "layers": lambda: layer_table("dense", DENSE, list(MODES)),
+    "other-layers": lambda: layer_table("other dense layers", MORE_DENSE, list(MODES)[:4]),
+    "depthwise": lambda: layer_table("depthwise", DEPTHWISE, list(MODES)[:2]),
+    "rearranging": rearranging, "arrays": lambda: [array_functions.on_gpu()],
     "attention": lambda: attention.report("cl"),
     "operators": lambda: [operators.comparison("cl")], "convolutions": lambda: convolutions.report("cl"),
     "signal": signals.on_gpu,
     "programs": gpu_arrays.report,
     "ndimage": images.on_gpu,
+    # Last, as its winners would count in the sections after it.
+    "tuned": lambda: layer_table("dense, after `nn.tune`", DENSE, list(MODES)[:2], tunes=True),
 }  # fmt: skip
 
 

@@ -3,6 +3,7 @@
 import gc
 import statistics
 import time
+import traceback
 
 import numpy as np
 import torch
@@ -29,11 +30,24 @@ def exact(layer, x, w, bias, device="cpu", relu=True):
     return (y.relu() if relu else y).permute(0, 2, 3, 1).cpu().numpy()
 
 
+def relative_error(result, expected):
+    return np.linalg.norm(result.reshape(expected.shape) - expected) / np.linalg.norm(expected)
+
+
 def check(name, result, expected, bound=None):
     result = np.asarray(result)
-    error = np.linalg.norm(result.reshape(expected.shape) - expected) / np.linalg.norm(expected)
+    error = relative_error(result, expected)
     if not error <= (bound or BOUNDS[result.dtype.name]):
         raise SystemExit(f"{name} is wrong: its relative error is {error:.2g}")
+
+
+def attempt(name, function, *args):
+    """Its result, or None if it raises or fails a check, so that the other cases still run."""
+    try:
+        return function(*args)
+    except (Exception, SystemExit):
+        print(f"{name} failed: {traceback.format_exc(limit=-4)[-2000:]}", flush=True)
+        return None
 
 
 def settle():
@@ -75,14 +89,14 @@ def wait():
     nn.synchronize()
 
 
-def graphed(call):
-    """REPLAYS calls as a CUDA graph, which takes PyTorch's host time out of the figure."""
+def graphed(call, replays=REPLAYS):
+    """So many calls as a CUDA graph, which takes PyTorch's host time out of the figure."""
     with torch.cuda.stream(torch.cuda.Stream()):
         call()
     graph = torch.cuda.CUDAGraph()
     gc.collect()  # freeing an OpenCL buffer in the middle would spoil the capture
     with torch.cuda.graph(graph, capture_error_mode="relaxed"):
-        for _ in range(REPLAYS):
+        for _ in range(replays):
             call()
     return graph.replay
 

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 
 import nnops as nn
 
-from .method import BATCH, REPLAYS, check, graphed, microseconds, race, table, wait
+from .method import BATCH, REPLAYS, attempt, check, graphed, microseconds, race, table, wait
 
 LAYOUTS = ("NHWC", "NCHW")
 
@@ -243,7 +243,10 @@ def comparison(device, words=()):
     rows, ratios = [], []
     for case in CASES:
         for layout in (case.layouts or [""]) if not words or any(w in case.name for w in words) else ():
-            shape, ours, peer = measure(case, layout, device)
+            if not (measured := attempt(f"{case.name} {layout}", measure, case, layout, device)):
+                rows.append([case.name, layout, "failed", "", ""])
+                continue
+            shape, ours, peer = measured
             ratios.append(peer / ours)
             sizes = "x".join(map(str, shape))
             rows.append(
@@ -254,6 +257,7 @@ def comparison(device, words=()):
                     f"{ratios[-1]:.2f}",
                 ]
             )
+            print(*rows[-1], sep=" | ", flush=True)
     mean = ["**geometric mean**", "", "", "", f"**{statistics.geometric_mean(ratios):.2f}**"]
     return table(["operator, float32", "x", "nnops, µs", "PyTorch, µs", "ratio"], [*rows, mean])
 

@@ -212,8 +212,7 @@ def seeded(name):
     return module.eval(), inputs, axes
 
 
-def _export(name, file):
-    module, inputs, axes = seeded(name)
+def export(module, inputs, axes, file):
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             module, (*inputs.values(),), file, input_names=[*inputs], dynamic_axes=axes, opset_version=17,
@@ -247,7 +246,7 @@ def path(name):
         FOLDER.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:  # so that a file is whole or absent
             new = Path(scratch, file.name)
-            inputs = _quantize(_QUANTIZED[name], new) if name in _QUANTIZED else _export(name, new)
+            inputs = _quantize(_QUANTIZED[name], new) if name in _QUANTIZED else export(*seeded(name), new)
             np.savez(file.with_suffix(".npz"), **inputs)
             new.rename(file)
     return file
