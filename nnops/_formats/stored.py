@@ -17,6 +17,7 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 from nnops._base.disk_cache import Entry
+from nnops._base.paging import aligned_copies, page_out
 from nnops._formats.network import Network
 from nnops._graph.compiled import Executable
 from nnops._runtime.devices import Device, portable_name
@@ -97,21 +98,20 @@ def _address(memory: bytes | memoryview) -> int:
 
 
 class _Pieces:
-    """A file in memory, cut so that each of its large arrays is a piece of its own, and so is aligned."""
+    """A copy of a file, cut so that each of its large arrays is a piece of its own, and so is aligned."""
 
     def __init__(self, file: BinaryIO, size: int, arrays: Sequence[Place], key: bytes) -> None:
-        self._pieces: dict[Place, bytes] = {}
-        self._key, reached = key, 0
+        places, reached = list[Place](), 0
         for start, end in sorted({*arrays, (size, size)}):
-            for place in [(reached, start)] * (reached < start) + [(start, end)]:
-                file.seek(place[0])
-                self._pieces[place] = file.read(place[1] - place[0])
+            places += [(reached, start)] * (reached < start) + [(start, end)]
             reached = max(reached, end)
+        self._key, self._pieces = key, dict(zip(places, aligned_copies(file, places), strict=True))
 
     def joined(self) -> bytes:
         whole = bytearray(max(end for _, end in self._pieces))
         for (start, end), piece in self._pieces.items():
             whole[start:end] = piece
+        page_out(piece)
         return bytes(whole)
 
     def unpickled(self, places: Sequence[Place], pickled: bytes) -> Any:

@@ -58,4 +58,5 @@ def _content(view: Native) -> Hashable:
 def shared_packing(node: Node, problem: Convolution, plan: WeightedPlan) -> Packed:
     contents = [*map(_content, problem.sorted_inputs(node.inputs)[1])]
     contents += [] if node.gain is None else [node.gain.tobytes()]
-    return packed_once(packing_key(node.device, problem, plan, contents), partial(_pack, node, problem, plan))
+    key = packing_key(node.device, problem, plan, contents)
+    return packed_once(key, real_if_known(node.inputs[1]), partial(_pack, node, problem, plan))

@@ -62,7 +62,8 @@ def run_layer(
         def pack() -> Packed:
             own = problem if general is rule else _keeping_weights([*map(operand_of, inputs)], rule, *options)
             packer = plan if general is rule else _planned_like(device, own, step)
-            return packed_once(packing_key(device, own, packer, addresses), partial(packer.pack, *weights))
+            key = packing_key(device, own, packer, addresses)
+            return packed_once(key, weights[0], partial(packer.pack, *weights))
 
         packed = memory.packings.kept((rule, packing_key(device, problem, plan, addresses)), weights[0], pack)
         timed(device, step.algorithm, plan.run_packed, out, x, packed.tensors)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from nnops._base.paging import page_out
 from nnops._base.tensor import Strided, Tensor, View, operand_of
 from nnops._core.backend import Native, WeightedPlan
 from nnops._core.convolution.problem import Convolution
@@ -101,5 +102,8 @@ def packing_key(
     return device, type(plan), plan.packing, problem.w, problem.groups, problem.quants, *contents
 
 
-def packed_once(key: Hashable, pack: Callable[[], tuple[Native, ...]]) -> Packed:
-    return _packings.get(key) or _packings.setdefault(key, Packed(pack()))
+def packed_once(key: Hashable, weights: Tensor, pack: Callable[[], tuple[Native, ...]]) -> Packed:
+    if (packed := _packings.get(key)) is None:
+        packed = _packings.setdefault(key, Packed(pack()))
+        page_out(weights)
+    return packed

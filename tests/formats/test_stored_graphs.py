@@ -1,6 +1,11 @@
 """A model's graph is kept on disk, so that a later process needn't read the file again."""
 
+import gc
+import os
 import pickle
+import re
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -120,3 +125,30 @@ def test_a_later_process_does_not_import_onnx(tmp_path):
     """
     nn.load_model(path)
     assert run_python(source, str(path)).split() == ["12288.0", "False"]
+
+
+def resident_in_nameless_files():
+    """In kilobytes, for each that is mapped."""
+    return re.findall(r"/#\d+ \(deleted\)\n(?:.*\n)*?Rss: +(\d+)", Path("/proc/self/smaps").read_text())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the file stays in memory")
+@pytest.mark.parametrize("has_room", [True, False])
+def test_packed_weights_leave_memory_and_outlive_their_file(tmp_path, entries, monkeypatch, has_room):
+    monkeypatch.setattr("nnops._base.paging._MIN_BYTES", 0)
+    monkeypatch.setenv("TMPDIR", str(tmp_path if has_room else tmp_path / "missing"))
+    try:
+        os.close(os.open(tmp_path, os.O_TMPFILE | os.O_RDWR))
+    except OSError:
+        pytest.skip("this file system has no nameless files")
+    weights = [normal((64, 64), seed=seed) for seed in range(3)]
+    onnx.save(layers(*weights), path := tmp_path / "model.onnx")
+    exact, original = np.linalg.multi_dot([X.astype(float), *weights]), path.read_bytes()
+    gc.collect()
+    others = resident_in_nameless_files()
+    model = nn.load_model(path)
+    path.write_bytes(bytes(len(original)))
+    assert_close(model(X), exact)
+    assert sorted(resident_in_nameless_files()) == sorted(others + ["0"] * has_room)
+    assert model.__getstate__()["data"] == original
+    assert_close(pickle.loads(pickle.dumps(model))(X), exact)

@@ -16,6 +16,7 @@ from nnops._api.creation import asarray
 from nnops._api.host import cleaned
 from nnops._api.manipulation import broadcast_to
 from nnops._base.errors import BAD_PROBLEM, DeviceError, DTypeError, UnsupportedError
+from nnops._base.paging import page_out
 from nnops._base.tensor import HostArray
 from nnops._graph.operators.graph import SMALL, Graph, Node, Passing, Value
 from nnops._runtime.constants import Constant
@@ -129,6 +130,8 @@ def _on_device(value: Value | None, given: Any, passing: Passing) -> Any:
         array = placed(given)
     if value.is_constant:
         value.placed = Constant(array._device, array._tensor)
+        if array._device is not CPU:
+            page_out(given)
     return array
 
 
