@@ -4,18 +4,18 @@ import contextlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from nnops._base.dtypes import DType
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand
 from nnops._base.tensor import HostArray, View
 from nnops._core.command_buffer import Action
 from nnops._core.expression import Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class Problem(ABC):
     """One validated piece of work, as plain data. Its operands are views that start where the tensors do."""
 
@@ -105,7 +105,7 @@ class WeightedPlan(Plan):
 ProblemT = TypeVar("ProblemT", bound=Problem)
 
 
-@dataclass(frozen=True)
+@frozen
 class Algorithm(Generic[ProblemT]):
     """One way to solve a kind of problem. `configs` lists its tiles, and `cost` estimates each one's time."""
 

@@ -5,7 +5,6 @@ Each chunk pools its parts of the windows, and a second step combines the parts 
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from nnops._base import arguments
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import DType, widened
 from nnops._base.errors import named
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, require_indexable
 from nnops._core.resample.pooling import pooled
 from nnops._core.resample.problem import Resample, Shares, Span, Taps
@@ -27,7 +27,7 @@ from nnops._ops.staging import dense
 _Windows = Sequence[Sequence[int]]  # along one axis: their first inputs, their lengths and their divisors
 
 
-@dataclass(frozen=True)
+@frozen
 class _Listed(Span):
     windows: _Windows
 

@@ -1,10 +1,10 @@
 """What `explain` returns."""
 
-import html
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from nnops._base.forking import lazy_import
 from nnops._base.tensor import Tensor
 from nnops._runtime.recording import Record
 
@@ -81,7 +81,7 @@ class Explanation:
         """For a notebook."""
 
         def row(tag: str, *cells: object) -> str:
-            texts = (html.escape("" if cell is None else str(cell)) for cell in cells)
+            texts = (lazy_import("html").escape("" if cell is None else str(cell)) for cell in cells)
             inner = "".join(f'<{tag} style="text-align: left">{text}</{tag}>' for text in texts)
             return f"<tr>{inner}</tr>"
 

@@ -4,18 +4,15 @@ import contextlib
 import ctypes
 import os
 import threading
-from collections import ChainMap
 from collections.abc import Callable
 from typing import Any
 
 from nnops._base.operand import Operand
 from nnops._base.tensor import HostArray, Strided, operand_of
-from nnops._core.backend import Backend, Timing
+from nnops._core.backend import Algorithms, Backend, Timing
 from nnops._core.command_buffer import Action
-from nnops._core.convolution.polyphase import add_algorithms
 from nnops._core.copy.problem import padded
-from nnops._core.families import in_families
-from nnops._core.filtering.pooling import add_running_pooling
+from nnops._core.families import ByFamily, in_family
 from nnops.cl.driver import exchange, launch
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.platforms import all_devices, device_count, device_index
@@ -28,9 +25,11 @@ class OpenClBackend(Backend):
     def __init__(self, context: Context) -> None:
         self.context = context
         self.has_float64 = context.has_float64
-        self.algorithms = dict(ChainMap(*(table(context) for table in in_families(__name__, "algorithms"))))
-        add_algorithms(self, few_filters=16 if context.is_cpu else 128)
-        add_running_pooling(self)
+        self.algorithms = ByFamily(self, self._tables, few_filters=16 if context.is_cpu else 128)
+
+    def _tables(self, family: str) -> list[Algorithms]:
+        folder = "map" if family == "copy" else family
+        return [table(self.context) for table in in_family("cl", folder, "algorithms")]
 
     @property
     def description(self) -> str:

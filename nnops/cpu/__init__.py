@@ -1,6 +1,5 @@
 """The CPU backend. Each family's folder has its plans, and beside each the `*_kernel.py` that does the work."""
 
-from collections import ChainMap
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -10,10 +9,8 @@ from nnops._base.operand import Operand, memory_order
 from nnops._base.tensor import HostArray, View
 from nnops._core.backend import Backend, Plan
 from nnops._core.command_buffer import Action
-from nnops._core.convolution.polyphase import add_algorithms
 from nnops._core.expression import Expr
-from nnops._core.families import in_families
-from nnops._core.filtering.pooling import add_running_pooling
+from nnops._core.families import ByFamily, in_family
 from nnops.cpu.map.operations import has_vector_form
 from nnops.cpu.runtime import compiler, pool, target
 from nnops.cpu.runtime.memory import WORTH_ALIGNING, aligned_empty
@@ -24,9 +21,9 @@ class CpuBackend(Backend):
     writes_slices = True
 
     def __init__(self) -> None:
-        self.algorithms = dict(ChainMap(*in_families(__name__, "ALGORITHMS")))
-        add_algorithms(self, few_filters=16)
-        add_running_pooling(self)
+        self.algorithms = ByFamily(
+            self, lambda family: in_family("cpu", family, "ALGORITHMS"), few_filters=16
+        )
 
     @property
     def description(self) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from nnops._base import arguments
 from nnops._base.dtypes import DType, widened
 from nnops._base.errors import DTypeError, ShapeError
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, Shape, broadcast_shapes, contiguous, memory_order, require_indexable
 from nnops._base.options import Precision
 from nnops._base.tensor import HostArray
@@ -20,7 +21,7 @@ from nnops._core.matmul.problem import Stack, in_stack, stack_of, strides_of
 Zeroed: TypeAlias = Literal["none", "empty", "nan"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Attention(Problem):
     """The inputs are q, k, v and perhaps a mask. These and `y`, a view of the result, have the same leading axes.
 

@@ -1,16 +1,16 @@
 """What a convolution does to each sum, after the bias, on its way to memory."""
 
 import math
-from dataclasses import dataclass
 
 from nnops._base.dtypes import DType
+from nnops._base.frozen import frozen
 from nnops._core.expression import Expr, placeholder
 from nnops._core.map.activations import TABLE, Activation, parameter_values
 
 MAX_PARAMETERS = 16  # any further numbers in a fused expression are compiled in
 
 
-@dataclass(frozen=True)
+@frozen
 class Epilogue:
     """An `Activation`, or any expression of floats that the compiler has fused in.
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nnops._base.operand import MAX_ELEMENTS
-from nnops._core.backend import Algorithm, Backend, Native, WeightedPlan
+from nnops._core.backend import Algorithm, Algorithms, Backend, Native, WeightedPlan
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.transposed import Piece, Transposed, split
 from nnops._core.copy.problem import Copy
@@ -140,7 +140,6 @@ def _polyphase(
     )
 
 
-def add_algorithms(backend: Backend, few_filters: int) -> None:
+def transposed_twins(backend: Backend, found: Algorithms, few_filters: int) -> Algorithms:
     """Give each convolution algorithm a transposed twin. Layers with under `few_filters` leave its tiles half empty."""
-    phased = [_polyphase(backend, algorithm, few_filters) for algorithm in backend.algorithms[Convolution]]
-    backend.algorithms = {**backend.algorithms, Transposed: phased}
+    return {Transposed: [_polyphase(backend, algorithm, few_filters) for algorithm in found[Convolution]]}

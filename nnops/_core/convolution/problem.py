@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeVar
 
 import numpy as np
 
 from nnops._base.dtypes import DType, extremes, float32, float64, int16, int32, int64, widened
 from nnops._base.errors import UnsupportedError
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand
 from nnops._core.backend import Problem
 from nnops._core.channels import pixel_step
@@ -23,7 +24,7 @@ MIN_CHANNELS_LAST = 8  # fewer channels are better served by kernels whose vecto
 _LONG_SUM = 2**15  # a longer dot product in float32 would drift towards the error bound
 
 
-@dataclass(frozen=True)
+@frozen
 class Convolution(Problem):
     """``y = epilogue(correlate(x, w) + bias)``, with zeros for padding.
 

@@ -2,15 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand
 from nnops._core.backend import Native, Plan, Problem, WeightedPlan
 from nnops._core.convolution.problem import Convolution
 from nnops._core.expression import Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class WithPrologue(Problem):
     """``layer(expression(*operands))``. The inputs are the operands, and then any residual of the layer."""
 

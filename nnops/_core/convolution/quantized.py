@@ -1,13 +1,14 @@
 """Quantized layers whose input is not yet the bytes that they multiply."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from nnops._base.dtypes import DType
+from nnops._base.frozen import frozen
 from nnops._core.convolution.problem import Convolution
 from nnops._core.quantization import stored_as
 
 
-@dataclass(frozen=True)
+@frozen
 class DynamicallyQuantized(Convolution):
     """`x` is float32, and is first quantized to uint8 by its own range, as by ONNX's DynamicQuantizeLinear.
 

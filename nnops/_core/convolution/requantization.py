@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnops._base.dtypes import DType, extremes, float32, float64, int32, int64, uint8
 from nnops._base.errors import DTypeError, UnsupportedError
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Problem
@@ -61,7 +61,7 @@ class Quants(NamedTuple):
         return float32 if self.out is None else self.out.dtype
 
 
-@dataclass(frozen=True)
+@frozen
 class QuantizedRule:
     """A rule for quantized operands. Equal ones share their plans."""
 

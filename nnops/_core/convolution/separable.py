@@ -2,13 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from nnops._base.frozen import frozen
 from nnops._core.backend import Native, Plan, Problem, WeightedPlan
 from nnops._core.convolution.problem import Convolution
 
 
-@dataclass(frozen=True)
+@frozen
 class Separable(Problem):
     """Each layer's input is the result of the one before. The inputs are x, and any residual of the last."""
 

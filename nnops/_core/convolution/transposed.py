@@ -8,11 +8,12 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, ceil_div, contiguous
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.requantization import Quants, for_filters
@@ -22,7 +23,7 @@ from nnops._core.walk import Guard, Stream, guard
 from nnops._core.window import UNIT, Axis, Window
 
 
-@dataclass(frozen=True)
+@frozen
 class Transposed(Convolution):
     """Here `w` is (groups, filters of a group, *kernel, channels of a group), and padding is cut from the result."""
 

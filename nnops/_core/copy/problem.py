@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -11,6 +11,7 @@ from nnops._base import arguments
 from nnops._base.arguments import Pairs
 from nnops._base.dtypes import DType, Scalar
 from nnops._base.errors import ShapeError
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, Shape, ceil_div, contiguous, memory_order, require_indexable
 from nnops._base.options import BlockOrder
 from nnops._core.backend import Problem
@@ -18,7 +19,7 @@ from nnops._core.channels import channel_groups
 from nnops._core.walk import Guard, Stream, Walk, guard
 
 
-@dataclass(frozen=True)
+@frozen
 class Copy(Problem):
     """At each index of `shape`, ``result[target] = x[source]``.
 

@@ -8,7 +8,7 @@ from typing import Any
 from nnops._base.dtypes import extremes, float32, float64
 from nnops._base.operand import contiguous
 from nnops._base.tensor import Strided, View, operand_of, reshaped
-from nnops._core.backend import Algorithm, Backend, Native, Plan, Problem
+from nnops._core.backend import Algorithm, Algorithms, Backend, Native, Plan, Problem
 from nnops._core.expression import Expr
 from nnops._core.filtering.problem import Combination, filtering
 from nnops._core.filtering.window import Window
@@ -86,6 +86,6 @@ class RunningPoolPlan(Plan):
         self._plans[1].run(reshaped(out, picked.shape), picked, *self._uploaded_scales)
 
 
-def add_running_pooling(backend: Backend) -> None:
+def with_running_pooling(backend: Backend, found: Algorithms) -> Algorithms:
     running = Algorithm("running", functools.partial(RunningPoolPlan, backend), _refusal, cost=lambda *_: -1)
-    backend.algorithms = {**backend.algorithms, Resample: [*backend.algorithms[Resample], running]}
+    return {Resample: [*found[Resample], running]}

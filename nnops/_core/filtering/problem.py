@@ -7,12 +7,13 @@ float32 first, but then they repeat in float64 each sum that is within its `tole
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from nnops._base.dtypes import DType, bool_, extremes, float32, float64, uint8, widened
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, contiguous, require_indexable
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Problem
@@ -36,7 +37,7 @@ def _holds(dtype: DType, value: float) -> bool:
     return bool(c_cast(value, dtype).item() == value)
 
 
-@dataclass(frozen=True)
+@frozen
 class Filter(Problem):
     """Each window in turn, on a contiguous input. What each gives is cast to the result's dtype.
 
@@ -131,7 +132,7 @@ def filtering(
     return replace(problem, dtype=_ordered_dtype(dtype)) if stays_exact else problem
 
 
-@dataclass(frozen=True)
+@frozen
 class RankFilter(Problem):
     """The element that has `rank` others before it when those under the window are sorted. NaN comes last."""
 

@@ -1,12 +1,12 @@
 """The discrete Fourier transform along one axis. One over several axes is a sequence of these."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from nnops._base.dtypes import DType, widened
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, contiguous, require_countable
 from nnops._base.tensor import HostArray
 from nnops._core.indexing.problem import Routine
@@ -15,7 +15,7 @@ from nnops._core.indexing.problem import Routine
 FROM_REAL, TO_REAL = ("rfft", "ihfft"), ("irfft", "hfft")
 
 
-@dataclass(frozen=True)
+@frozen
 class Fourier(Routine):
     """`name` and `norm` are those of `numpy.fft`. `x` is cut, or padded with zeros, to suit the `length`."""
 

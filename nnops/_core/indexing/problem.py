@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nnops._base.dtypes import DType, float32, float64, int64
 from nnops._base.errors import DTypeError, ShapeError
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, Shape, broadcast_shapes, contiguous
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Native, Plan, Problem
@@ -16,7 +17,7 @@ from nnops._core.command_buffer import Action
 from nnops._core.expression import Expr, apply, placeholder
 
 
-@dataclass(frozen=True)
+@frozen
 class Routine(Problem):
     @abstractmethod
     def on_host(self, *arrays: HostArray) -> Any:
@@ -26,7 +27,7 @@ class Routine(Problem):
         return {"routine": type(self).__name__.lower()}
 
 
-@dataclass(frozen=True)
+@frozen
 class HostCall(Problem):
     """A NumPy function that no backend has a kernel for. It is here so that `explain` can show it."""
 
@@ -39,7 +40,7 @@ class HostCall(Problem):
         return {"routine": self.name}
 
 
-@dataclass(frozen=True)
+@frozen
 class Count(Routine):
     """0, 1, 2, and so on."""
 
@@ -51,7 +52,7 @@ def count(operands: Sequence[Operand], size: int, dtype: DType) -> Count:
     return Count(contiguous((size,), dtype))
 
 
-@dataclass(frozen=True)
+@frozen
 class Scan(Routine):
     """Running totals along one axis."""
 
@@ -67,7 +68,7 @@ def scan(operands: Sequence[Operand], op: str, axis: int, dtype: DType) -> Scan:
     return Scan(contiguous(operands[0].shape, dtype), op, operands[0], axis)
 
 
-@dataclass(frozen=True)
+@frozen
 class Sort(Routine):
     """The values along the last axis in ascending order, or their indices. NaN comes last."""
 
@@ -91,7 +92,7 @@ def sort(operands: Sequence[Operand], gives_indices: bool, stable: bool) -> Sort
     return Sort(contiguous(x.shape, int64 if gives_indices else x.dtype), x, gives_indices, stable)
 
 
-@dataclass(frozen=True)
+@frozen
 class Search(Routine):
     """Where each value would go in a sorted vector of the same dtype."""
 
@@ -110,7 +111,7 @@ def search(operands: Sequence[Operand], after_equals: bool) -> Search:
     return Search(contiguous(values.shape, int64), ordered, values, after_equals)
 
 
-@dataclass(frozen=True)
+@frozen
 class Histogram(Routine):
     """How many of the integers in `places` equal 0, 1, 2 and so on, or the sums of their `weights`.
 
@@ -139,7 +140,7 @@ def histogram(operands: Sequence[Operand], bins: int) -> Histogram:
     return Histogram(contiguous((bins,), int64 if weights is None else weights.dtype), places, weights)
 
 
-@dataclass(frozen=True)
+@frozen
 class Gather(Routine):
     """``x[..., i, j, ...]``: int64 arrays index neighbouring axes from `axis`, and are known to be in range."""
 
@@ -181,7 +182,7 @@ def gather(operands: Sequence[Operand], axis: int) -> Gather:
     return replace(problem, result=contiguous(problem.selected_shape, x.dtype))
 
 
-@dataclass(frozen=True)
+@frozen
 class Scatter(Problem):
     """``x[..., i, j, ...] = values``, in place. Of several values for one element, the last stays.
 
@@ -208,7 +209,7 @@ def scatter(operands: Sequence[Operand], axis: int) -> Scatter:
     return Scatter(x, selection, values.broadcast(selection.selected_shape))
 
 
-@dataclass(frozen=True)
+@frozen
 class Accumulate(Problem):
     """``x[places[i]] = op(x[places[i]], updates[i])`` for each i in order, in place.
 

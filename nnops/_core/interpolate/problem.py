@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from nnops._base.dtypes import DType, float32
 from nnops._base.errors import ShapeError
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, Shape, contiguous, require_indexable
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Problem
@@ -27,7 +27,7 @@ class Sampling(NamedTuple):
     real: DType  # of the arithmetic on coordinates
 
 
-@dataclass(frozen=True)
+@frozen
 class Interpolate(Problem):
     """The inputs are `x`, which is contiguous, and `coordinates`, whose first axis is that of `sampling.axes`.
 

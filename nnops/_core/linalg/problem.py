@@ -1,17 +1,17 @@
 """Gaussian elimination on a stack of square matrices. A device that has no kernel for one leaves it to LAPACK."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from nnops._base.dtypes import DType
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, Shape, broadcast_shapes, contiguous
 from nnops._core.backend import Problem
 
 Goal: TypeAlias = Literal["solve", "inv", "det", "slogdet", "cholesky"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Elimination(Problem):
     """Each goal is NumPy's function of that name, and raises `LinAlgError` where that does.
 

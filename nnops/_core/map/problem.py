@@ -1,13 +1,14 @@
 """The map primitive: one scalar expression over broadcast operands."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from nnops._base.dtypes import SINGLE_PRECISION, DType
 from nnops._base.errors import DTypeError, ShapeError
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, Shape, broadcast_shapes, contiguous, memory_order
 from nnops._core.backend import Problem
 from nnops._core.expression import Expr, apply, placeholder
@@ -19,7 +20,7 @@ def operation_count(expression: Expr) -> int:
     return sum(bool(node.args) and node.op != "cast" for node in expression.nodes())
 
 
-@dataclass(frozen=True)
+@frozen
 class Map(Problem):
     inputs: tuple[Operand, ...]  # broadcast to the result's shape
     expression: Expr

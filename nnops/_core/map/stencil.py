@@ -1,9 +1,10 @@
 """The stencil primitive: a map whose operands may be rolled or padded as they are read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from nnops._base.dtypes import DType
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, memory_order
 from nnops._core.backend import Problem
 from nnops._core.expression import Expr
@@ -27,7 +28,7 @@ class Tap(NamedTuple):
     fill: Expr | None = None  # a constant
 
 
-@dataclass(frozen=True)
+@frozen
 class Stencil(Problem):
     """A guard's coordinate is the index along one axis, plus a constant. The result overlaps no tap with seams."""
 

@@ -6,16 +6,16 @@ layout of ONNX Runtime's ``MatMulNBits``, so a model's weights need no copy.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nnops._base.errors import ShapeError
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, contiguous, require_indexable
 from nnops._core.backend import Problem
 
 MIN_BLOCK = 16  # kernels take blocks of any multiple of this many weights
 
 
-@dataclass(frozen=True)
+@frozen
 class BlockProduct(Problem):
     """``result = x @ ((w - zero_points) * scales).T``. The operands are contiguous, and the floats are float32.
 

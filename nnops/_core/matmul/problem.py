@@ -5,9 +5,9 @@ A product with one matrix on the right is `linear` instead: a `Convolution`, who
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, Shape, broadcast_shapes, coalesce, contiguous
 from nnops._base.options import Precision
 from nnops._core.backend import Problem
@@ -39,7 +39,7 @@ def in_stack(x: Operand, stack: Shape) -> Operand:
     return Operand((*stack, *x.shape[-2:]), x.dtype, strides[:-2] + x.strides[-2:])
 
 
-@dataclass(frozen=True)
+@frozen
 class MatMul(Problem):
     """``result = a @ b``. All three have one dtype and the same leading axes."""
 

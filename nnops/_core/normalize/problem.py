@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nnops._base import arguments
 from nnops._base.dtypes import DType, float16, require_real, widened
 from nnops._base.errors import ShapeError
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, contiguous, require_indexable
 from nnops._core.backend import Problem
 from nnops._core.channels import channel_axis, channel_groups, require_per_channel
@@ -84,7 +84,7 @@ class Sets(NamedTuple):
     column_step: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Normalize(Problem):
     """The inputs are x, and then those of the scale and the bias that there are, in the `working` dtype."""
 

@@ -5,10 +5,10 @@ counts the first word up from block to block, so no number depends on which thre
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from nnops._base.dtypes import DType, uint32
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, Shape, ceil_div, contiguous, require_indexable
 from nnops._core.backend import Problem
 from nnops._core.expression import Expr, placeholder
@@ -23,7 +23,7 @@ MAX_ATTEMPTS = 256  # it only bounds the loop: the chance of needing so many is 
 Distribution: TypeAlias = Callable[..., Sequence[Expr]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Draw(Problem):
     """The first input is the first block's counter, and then the key. Each block gives one number for each formula.
 

@@ -1,8 +1,8 @@
 """The part of an LSTM that must go step by step. The inputs' share of each gate is one product, made before."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, contiguous, require_indexable
 from nnops._core.backend import Problem
 from nnops._core.expression import Expr, apply, placeholder
@@ -11,7 +11,7 @@ from nnops._core.map.activations import TABLE
 GATES = 4  # input, forget, cell and output
 
 
-@dataclass(frozen=True)
+@frozen
 class Recurrence(Problem):
     """The result is (steps + 2, batch, directions, hidden): each step's output, the last one, and the last cell.
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from nnops._base import arguments
 from nnops._base.dtypes import SINGLE_PRECISION, DType, Scalar, extremes
 from nnops._base.errors import ShapeError
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, Shape, contiguous, memory_order
 from nnops._core.backend import Problem
 from nnops._core.expression import Expr, apply, placeholder
@@ -20,7 +21,7 @@ def identity_of(op: str, dtype: DType) -> Scalar:
     return {"maximum": lowest, "minimum": highest, "multiply": 1, "logical_and": 1}.get(op, 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduce(Problem):
     """Combines the elements of `x` along `axes` with a binary operation, in the result's dtype.
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from nnops._base.dtypes import DType, bool_, float32, float64, int32
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, Shape, contiguous, require_indexable
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Problem
@@ -17,7 +18,7 @@ TallyOp: TypeAlias = Literal["add", "minimum", "maximum"]
 LEFT, ABOVE, RIGHT = 1, 2, 4  # which of three elements in another row are neighbours
 
 
-@dataclass(frozen=True)
+@frozen
 class Components(Problem):
     """The connected components of a boolean array. Its rows are its last axis.
 
@@ -61,7 +62,7 @@ def components(operands: Sequence[Operand], structure: bytes) -> Components:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class Tally(Problem):
     """For each label from `first` on, a row that combines each of the `terms` over the elements that have the label.
 
@@ -111,7 +112,7 @@ def tally(
     return Tally(result, labels.shape, (labels.dtype, *dtypes[:2]), first, op, terms)
 
 
-@dataclass(frozen=True)
+@frozen
 class NearestZero(Problem):
     """For each element of a boolean array: the distance to the nearest false one or, as int32, its flat index.
 

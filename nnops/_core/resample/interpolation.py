@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from nnops._base import arguments
 from nnops._base.dtypes import DType, require_real
 from nnops._base.errors import ShapeError
+from nnops._base.frozen import frozen
 from nnops._base.operand import MAX_ELEMENTS, Operand
 from nnops._base.options import Coordinates, ResizeMethod, Rounding
 from nnops._base.tensor import HostArray
@@ -56,7 +56,7 @@ def keys_cubic(d: Any, a: float) -> Any:
     return np.where(d < 1, (d - 1) * ((a + 2) * d * d - d - 1), a * (d - 1) * (d - 2) ** 2)
 
 
-@dataclass(frozen=True)
+@frozen
 class Nearest(Choices):
     scale: float | None
     coordinates: str
@@ -67,7 +67,7 @@ class Nearest(Choices):
         return np.asarray(ROUNDINGS[self.rounding](at).clip(0, self.size - 1), np.int64)
 
 
-@dataclass(frozen=True)
+@frozen
 class Interpolated(Span):
     """Linear, or by Keys' cubic with the parameter `cubic_a`. Beyond its ends the input repeats them."""
 

@@ -2,17 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Problem
 from nnops._core.resample.problem import RANK, folded
 
 
-@dataclass(frozen=True)
+@frozen
 class Choices(ABC):
     """The `kept` outputs from `before` on are the first inputs, in order. A table holds the others' sources."""
 
@@ -25,7 +25,7 @@ class Choices(ABC):
     def table(self) -> HostArray: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class Margins(Choices):
     mode: str
 
@@ -43,7 +43,7 @@ class Margins(Choices):
 _UNIT = Margins(1, 1, 0, 1, "edge")
 
 
-@dataclass(frozen=True)
+@frozen
 class Pick(Problem):
     """The input has shape (images, depth, rows, columns, channels). It and the result lie as a `Resample`'s do."""
 

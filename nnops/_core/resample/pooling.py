@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from nnops._base import arguments
 from nnops._base.dtypes import DType, bool_, require_real, uint8, widened
 from nnops._base.errors import ShapeError
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, ceil_div, contiguous, require_indexable
 from nnops._core.expression import placeholder
 from nnops._core.resample.problem import Formula, Resample, Rescaling, Shares, Span, Taps, resample, summing
@@ -29,7 +30,7 @@ class PoolOptions(NamedTuple):
     layout: Any
 
 
-@dataclass(frozen=True)
+@frozen
 class Sliding(Span):
     window: int
     stride: int

@@ -3,12 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nnops._base.dtypes import DType, extremes, float32, int32, int64, widened
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, Shape, contiguous, require_indexable
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Problem
@@ -27,7 +28,7 @@ class Taps(NamedTuple):
     weights: HostArray | None = None  # (tap, output)
 
 
-@dataclass(frozen=True)
+@frozen
 class Span(ABC):
     """Which of an axis's `size` inputs each of its `out` outputs reads."""
 
@@ -53,7 +54,7 @@ class Span(ABC):
     def taps(self) -> Taps: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class Shares(Span):
     """Each output reads the inputs that its equal share of the axis touches."""
 
@@ -75,7 +76,7 @@ class Shares(Span):
 UNIT = Shares(1, 1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Combined(Span):
     """An axis whose taps an earlier pass has combined. Only its factor of the divisor is left."""
 
@@ -138,7 +139,7 @@ def summing(
     return Formula(term, "add", finish, parameters=target[1:])
 
 
-@dataclass(frozen=True)
+@frozen
 class Resample(Problem):
     """Every output has at least one tap. The input and the result are contiguous, but for any gaps between pixels."""
 

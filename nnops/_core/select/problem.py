@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nnops._base.dtypes import DType, int64
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, contiguous, require_indexable
 from nnops._core.backend import Problem
 from nnops._core.expression import Expr, Term, placeholder, where
@@ -12,7 +12,7 @@ from nnops._core.expression import Expr, Term, placeholder, where
 MAX_K = 1024  # for a larger k, sorting the row is as fast
 
 
-@dataclass(frozen=True)
+@frozen
 class TopK(Problem):
     """The `k` best of each contiguous row, best first: their indices in the row, and then those in the array.
 
@@ -48,7 +48,7 @@ def _smaller(a: Expr, b: Expr) -> Expr:
     return where(a < b, a, b)
 
 
-@dataclass(frozen=True)
+@frozen
 class Suppress(Problem):
     """Keeps each candidate in turn that overlaps no kept box of its class. The result is a count, then their indices.
 

@@ -6,14 +6,14 @@ be larger or smaller than the input.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nnops._base.arguments import Pairs
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, Shape, contiguous
 from nnops._core.backend import Problem
 
 
-@dataclass(frozen=True)
+@frozen
 class Correlation(Problem):
     """x is a contiguous stack of volumes, beyond which lie zeros. The taps have three axes, and its real dtype."""
 

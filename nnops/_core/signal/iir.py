@@ -13,11 +13,11 @@ A *run* is one chunk of one line. Runs are numbered chunk by chunk, and so are t
 import decimal
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from nnops._base.dtypes import DType
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, Shape, ceil_div, contiguous
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Problem
@@ -31,7 +31,7 @@ _EXACT = decimal.Context(
 )  # squaring a transition loses twice the digits by which it has grown
 
 
-@dataclass(frozen=True)
+@frozen
 class Iir(Problem):
     """The result is flat: the filtered lines, and after them each line's final state.
 

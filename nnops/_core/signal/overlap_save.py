@@ -1,9 +1,9 @@
 """Convolution by Fourier transforms of overlapping tiles, each of which goes there and back within the cache."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nnops._base.arguments import Pairs
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, Shape, contiguous
 from nnops._core.backend import Problem
 from nnops._core.signal.correlation import result_shape
@@ -11,7 +11,7 @@ from nnops._core.signal.correlation import result_shape
 LARGEST_SIDE = 512  # of a tile
 
 
-@dataclass(frozen=True)
+@frozen
 class OverlapSave(Problem):
     """Each of a stack of images, between margins of zeros, is convolved with one filter. A line is an image of one row.
 

@@ -1,13 +1,13 @@
 """Upsampling, a finite filter and downsampling in one step, which skips the inserted zeros and the dropped samples."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, ceil_div, contiguous, require_countable
 from nnops._core.backend import Problem
 
 
-@dataclass(frozen=True)
+@frozen
 class UpFirDn(Problem):
     """With ``at, phase = divmod(i * down + offset, up)``, output i is the sum of ``h[phase + j * up] * x[at - j]``.
 
