@@ -116,6 +116,11 @@ def _drawn(device: nn.Device) -> Any:
     return nn.random.Generator(nn.random.Philox(0), device=device).random(5, np.float32) * 2**24
 
 
+def _excited(x: Any, first: Any, second: Any) -> Any:
+    squeeze, excite = nn.Linear(first, activation="relu"), nn.Linear(second)
+    return nn.compile(lambda x: x * excite(squeeze(x.mean(1, keepdims=True))))(x)
+
+
 def _replayed(x: Any) -> Any:
     """The second call of a compiled function records its launches, and the third only replays them."""
     function = nn.compile(lambda x: nn.softmax(nn.softmax(nn.softmax(x))))
@@ -145,6 +150,11 @@ CHECKS = {
         [(8, 128, 128, 3), (64, 7, 7, 3)],
         _in_float16,
         lambda x, w: _convolved(np.sign(x), np.sign(w), stride=2),
+    ),
+    "squeeze-and-excite": Check(
+        [(2, 70, 136), (6, 136), (136, 6)],
+        _excited,
+        lambda x, first, second: x * (np.maximum(x.mean(1, keepdims=True) @ first.T, 0) @ second.T),
     ),
     "4-bit product": Check(
         [(2, 64), (9, 64)], _in_blocks, lambda x, w: x @ np.clip(np.rint(2 * w), -8, 7).T / 2

@@ -134,7 +134,6 @@ class Backend(ABC):
     """One device's memory and kernels."""
 
     has_float64: bool
-    writes_slices = False  # whether convolutions and poolings take some channels of wider images, in and out
     algorithms: Algorithms
 
     @property
@@ -176,6 +175,10 @@ class Backend(ABC):
 
     def prepare(self, plans: Iterable[Plan]) -> None:  # noqa: B027
         """Compile the plans' kernels now, if doing them together is quicker than each on its first run."""
+
+    @abstractmethod
+    def takes_slices(self, problem: Problem) -> bool:
+        """Whether the kernels for a convolution or a pooling take some channels of wider images, in and out."""
 
     def can_fuse(self, expression: Expr) -> bool:
         """Whether one kernel can compute all of it."""

@@ -64,7 +64,7 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
         type(x) is Strided
         and x.dtype == dtype
         and x.shape == problem.y.shape
-        and gap_of(x) is not None
+        and gap_of(x, problem) is not None
         and same_elements(x, residuals[0])
         for x in arrays
     )
@@ -86,7 +86,9 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
     constants = *old.parameters(working), *(named[i] for i in lifted)
     new = Epilogue(None, constants, count)
     if residuals:
-        new = replace(new, residual_channels=residuals[0].shape[-1], residual_gap=gap_of(residuals[0]) or 0)
+        new = replace(
+            new, residual_channels=residuals[0].shape[-1], residual_gap=gap_of(residuals[0], problem) or 0
+        )
     inputs = [placeholder(position, working) for position in range(new.operands + len(constants))]
     own, residual, parameters = inputs[: 1 + count], inputs[new.operands - 1], inputs[new.operands :]
     before = old.formula(working).of(*own[: 1 + old.vectors], *[residual] * old.has_residual, *parameters)

@@ -212,7 +212,7 @@ class _Mover:
         planes = self._followed(
             x.viewed(contiguous((images, channels, x.size // problem.images), x.dtype), x.offset)
         )
-        if planes is None or (gap := gap_of(x := planes.transpose((0, 2, 1)))) is None:
+        if planes is None or (gap := gap_of(x := planes.transpose((0, 2, 1)), problem)) is None:
             return None
         if pixels > 1:
             if not (result := self._started(node, channels, pixels)):

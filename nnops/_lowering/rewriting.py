@@ -4,6 +4,7 @@ from nnops._lowering.commuting import commute_with_resampling
 from nnops._lowering.concatenations import extend_concatenations, join_parts, sparing_parts, write_in_place
 from nnops._lowering.copies import make_copy
 from nnops._lowering.epilogues import absorb_maps
+from nnops._lowering.excitation import join_excitation
 from nnops._lowering.fusion import fuse_array_code, unroll_reduction
 from nnops._lowering.gathers import absorb_checks
 from nnops._lowering.graph import Graph, rewrite
@@ -13,6 +14,7 @@ from nnops._lowering.pooling import unroll_pooling
 from nnops._lowering.prologues import absorb_prologue
 from nnops._lowering.quantized import absorb_integer_maps, store_as_read
 from nnops._lowering.separable import join_layers
+from nnops._lowering.siblings import join_siblings
 from nnops._lowering.windows import absorb_padding, make_dilated, narrow_residual
 
 
@@ -26,9 +28,9 @@ def optimise(graph: Graph) -> None:
     rewrite(graph, expand_powers, join_parts, skip_copies, make_map, absorb, make_dilated, absorb_padding)
     move_channels_last(graph)
     rewrite(graph, commute_with_resampling, absorb, fuse, skip_copies, absorb, make_dilated, absorb_padding)
-    rewrite(graph, narrow_residual, absorb_integer_maps)
+    rewrite(graph, narrow_residual, absorb_integer_maps, join_excitation)
     write_in_place(graph)
     store_as_read(graph)
-    rewrite(graph, fuse_maps, join_layers, absorb_prologue, unroll_reduction, unroll_pooling)
+    rewrite(graph, join_siblings, fuse_maps, join_layers, absorb_prologue, unroll_reduction, unroll_pooling)
     fuse_array_code(graph)
     rewrite(graph, make_copy)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from nnops._base.operand import contiguous
 from nnops._base.tensor import Strided, Symbol, operand_of
+from nnops._core.backend import Problem
 from nnops._core.channels import pixel_step
 from nnops._core.convolution.problem import Convolution
 from nnops._core.map.problem import Map
@@ -17,12 +18,12 @@ from nnops._lowering.views import is_alike, reading
 Follow: TypeAlias = Callable[[Strided], Strided | None]  # from a view to the same elements in their new place
 
 
-def gap_of(images: Strided | None) -> int | None:
-    """How many elements lie between two pixels of a view with channels last, or None if kernels can't take it."""
+def gap_of(images: Strided | None, problem: Problem) -> int | None:
+    """How many elements lie between two pixels of a view with channels last, or None if its kernel can't take it."""
     if images is None or (step := pixel_step(operand_of(images))) is None:
         return None
     gap = step - images.shape[-1]
-    return gap if not gap or images.buffer.device._backend.writes_slices else None
+    return gap if not gap or images.buffer.device._backend.takes_slices(problem) else None
 
 
 def _convolution(node: Node, problem: Convolution, symbol: Symbol, follow: Follow) -> Node | None:
@@ -36,12 +37,12 @@ def _convolution(node: Node, problem: Convolution, symbol: Symbol, follow: Follo
         problem = replace(problem, x=operand_of(x))
     if residuals and residuals[0].buffer is symbol:
         residuals = [follow(residuals[0])]
-        if (gap := gap_of(residuals[0])) is None:
+        if (gap := gap_of(residuals[0], problem)) is None:
             return None
         problem = replace(problem, epilogue=replace(problem.epilogue, residual_gap=gap))
     if out.buffer is symbol:
         y, result = follow(out.viewed(problem.y, out.offset)), follow(out)
-        if y is None or result is None or problem.plane > 1 or gap_of(y) is None:
+        if y is None or result is None or problem.plane > 1 or gap_of(y, problem) is None:
             return None
         problem, out = replace(problem, result=operand_of(result), y=operand_of(y)), result
     return replace(node, problem=problem, inputs=[x, *weights, *residuals], outs=[out])
@@ -53,7 +54,7 @@ def _resampling(node: Node, problem: Resample | Pick, symbol: Symbol, follow: Fo
             return view, gap
         rows = contiguous((view.size // problem.channels, problem.channels), view.dtype)
         rows = rows._replace(strides=(problem.channels + gap, 1))
-        return follow(view), gap_of(follow(view.viewed(rows, view.offset)))
+        return follow(view), gap_of(follow(view.viewed(rows, view.offset)), problem)
 
     (x, x_gap), (out, y_gap) = moved(node.inputs[0], problem.x_gap), moved(node.out, problem.y_gap)
     if x is None or out is None or x_gap is None or y_gap is None:

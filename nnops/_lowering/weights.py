@@ -1,6 +1,6 @@
 """Folds the map that follows a convolution into its weights and its bias."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +8,12 @@ import numpy as np
 
 from nnops._base.dtypes import float64
 from nnops._base.operand import Operand
-from nnops._base.tensor import HostArray, Strided, Tensor, operand_of
+from nnops._base.tensor import HostArray, Strided, Symbol, Tensor, operand_of
 from nnops._core.convolution.problem import Convolution
 from nnops._core.expression import Expr
 from nnops._lowering.graph import Node, constant_values, is_known, new_constant, real_if_known
 from nnops._lowering.views import repeats_elements, steps
-from nnops._runtime.constants import memory_of
+from nnops._runtime.constants import Constant, address_of, memory_of
 
 Line = tuple[Any, Any]  # gain and shift; the gain is None if the convolution has no part in it
 
@@ -21,6 +21,20 @@ Line = tuple[Any, Any]  # gain and shift; the gain is None if the convolution ha
 def convolution_of(node: Node) -> Convolution:
     assert isinstance(node.problem, Convolution)
     return node.problem
+
+
+def derived_constant(function: Callable[..., HostArray], *weights: Strided) -> Strided:
+    """A new constant from the values of others. If those are a model's, all its traces share one."""
+    device, real = weights[0].buffer.device, list(map(real_if_known, weights))
+
+    def make() -> Strided:
+        return new_constant(device, function(*map(constant_values, weights)))
+
+    key, memory = (function, *map(address_of, real)), memory_of(real[0])
+    if memory is None or None in key:
+        return make()
+    values = memory.derived.kept(key, real[0], lambda: Constant(device, make().buffer.values)).tensor
+    return Strided(Symbol(device, layout := operand_of(values), values), layout)
 
 
 def per_filter(tensor: Tensor) -> Tensor | None:
@@ -33,7 +47,7 @@ def per_filter(tensor: Tensor) -> Tensor | None:
     return tensor.viewed(Operand(tensor.shape[-1:], tensor.dtype, (step,)), tensor.offset)
 
 
-def _line(expression: Expr, inputs: Sequence[Line]) -> Line | None:
+def as_line(expression: Expr, inputs: Sequence[Line]) -> Line | None:
     """The expression as ``gain * convolution + shift``, if it is of that form."""
 
     def visit(node: Expr, args: Sequence[Line | None]) -> Line | None:
@@ -118,7 +132,7 @@ def into_weights(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
     if problem.epilogue.activation is not None or rows is None or not all(map(is_known, rows)):
         return None
     shifts = (constant_values(row).astype(float64) for row in rows)
-    line = _line(expression, [(1.0, 0.0) if x is None else (None, next(shifts)) for x in operands])
+    line = as_line(expression, [(1.0, 0.0) if x is None else (None, next(shifts)) for x in operands])
     if line is None or line[0] is None or (bias := bias_rows(conv)) is None:
         return None
     gain, shift = (np.broadcast_to(part, problem.filters) for part in line)

@@ -9,8 +9,9 @@ from typing import Any
 
 from nnops._base.operand import Operand
 from nnops._base.tensor import HostArray, Strided, operand_of
-from nnops._core.backend import Algorithms, Backend, Timing
+from nnops._core.backend import Algorithms, Backend, Problem, Timing
 from nnops._core.command_buffer import Action
+from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import padded
 from nnops._core.families import ByFamily, in_family
 from nnops.cl.driver import exchange, launch
@@ -52,6 +53,9 @@ class OpenClBackend(Backend):
 
     def recorded(self, work: Callable[[], None]) -> list[Action]:
         return launch.recorded(self.context, work)
+
+    def takes_slices(self, problem: Problem) -> bool:
+        return type(problem) is Convolution and problem.quants is None
 
     def synchronize(self) -> None:
         self.context.finish()

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnops._base.operand import Operand, memory_order
 from nnops._base.tensor import HostArray, View
-from nnops._core.backend import Backend, Plan
+from nnops._core.backend import Backend, Plan, Problem
 from nnops._core.command_buffer import Action
 from nnops._core.expression import Expr
 from nnops._core.families import ByFamily, in_family
@@ -18,7 +18,6 @@ from nnops.cpu.runtime.memory import WORTH_ALIGNING, aligned_empty
 
 class CpuBackend(Backend):
     has_float64 = True
-    writes_slices = True
 
     def __init__(self) -> None:
         self.algorithms = ByFamily(
@@ -58,6 +57,9 @@ class CpuBackend(Backend):
 
     def prepare(self, plans: Iterable[Plan]) -> None:
         pool.prepare((kernel for plan in plans for kernel in plan.kernels()), will_record=True)
+
+    def takes_slices(self, problem: Problem) -> bool:
+        return True
 
     def can_fuse(self, expression: Expr) -> bool:
         return has_vector_form(expression)

@@ -102,6 +102,21 @@ def test_a_table_is_rounded_only_on_the_way_to_a_layer():
     assert_close(model(x), np.sin(angles[x]), F)
 
 
+def test_a_residual_after_a_norm_needs_no_casts():
+    nodes = [
+        node("LayerNormalization", ["x", "scale"], ["a"]),
+        node("MatMul", ["a", "m"], ["b"]),
+        node("Add", ["b", "a"], ["c"]),
+        node("LayerNormalization", ["c", "scale"], ["d"]),
+        node("MatMul", ["d", "m"], ["y"]),
+    ]
+    x = normal((5, 8)) * 1e6
+    proto = model_of(nodes, {"x": x}, constants=dict(scale=normal((8,)), m=normal((8, 8))))
+    model = nn.load_model(proto, dtype="float16")
+    assert_close(model(x), by_reference(proto, x=x)[0], F, bound=3e-3)
+    assert dtypes_of(model, "layer_norm", x) == ["float32", "float16"]
+
+
 def test_a_tflite_model():
     network = tflite_writer.Model()
     y = network.add("CONV_2D", [X, weights(8, 3, 3, 8), weights(8)], None, window("Conv2D", dilation=(1, 1)))

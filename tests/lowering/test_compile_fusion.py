@@ -146,7 +146,7 @@ def test_a_channels_first_network_runs_with_channels_last(device):
         "max_pool2d",
         "resize_image",
         "conv2d+add+relu",
-        *["concat"] * (0 if device == "cpu" else 2),
+        *["concat"] * (device != "cpu"),  # of the part that the pooling reads
         "conv2d",
     ]
     assert (steps[0].result, steps[-1].result) == ("float32[2, 9, 7, 16]", "float32[2, 5, 9, 7]")

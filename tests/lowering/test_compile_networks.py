@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_equal, normal, positive, put
-from internals import checked_memory
+from helpers import assert_close, assert_equal, normal, positive, put, small_integers
+from internals import checked_memory, tensor_cores
 
 import nnops as nn
 
@@ -70,9 +70,38 @@ def test_a_dense_block_is_one_step_for_each_layer(layout, is_nested):
     assert layers.operators(dense_block(layers, is_nested)) == ["batch_norm+relu, conv2d"] * 4
 
 
-def test_opencl_copies_each_part_of_a_dense_block_once(cl):
+def test_opencl_copies_no_part_of_a_dense_block(cl):
     layers = Layers("NCHW", cl)
-    assert layers.operators(dense_block(layers)).count("concat") <= 5
+    assert layers.operators(dense_block(layers)) == ["batch_norm+relu", "conv2d"] * 4
+
+
+@pytest.mark.parametrize("first", [10, 11])
+def test_opencl_writes_slices_however_they_are_aligned(cl, first):
+    layers = Layers("NHWC", cl)
+
+    def block(x):
+        third = x + layers.conv(x)
+        return layers.concat(layers.conv(x, first), x, third, layers.conv(third, first))
+
+    assert layers.operators(block) == ["conv2d+add", "conv2d", "conv2d"]
+
+
+def test_tensor_cores_write_slices_and_add_them(cl):
+    x, w = put(cl, small_integers((1, 3, 3, 16), np.float16), np.sign(normal((16, 1, 1, 16), np.float16)))
+
+    def block(x):
+        first = x + nn.conv2d(x, w, algorithm="gemm")
+        return nn.concat([first, first + nn.conv2d(first, w, algorithm="gemm")], axis=3)
+
+    with tensor_cores(cl), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nnops.cl.convolution.gemm._cost", lambda *arguments: np.inf)
+        backend = nn.Device(cl)._backend
+        patch.setattr(backend, "algorithms", type(backend)(backend.context).algorithms)
+        compiled = nn.compile(block)
+        assert ["mma" in step.tile for step in nn.explain(compiled, x).steps] == [True, True]
+        values, weights = np.asarray(x, float), np.asarray(w, float)[:, 0, 0].T
+        first = values + values @ weights
+        assert_equal(compiled(x), np.concatenate([first, first + first @ weights], 3))
 
 
 @both_layouts

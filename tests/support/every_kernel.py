@@ -135,6 +135,11 @@ def epilogues():
         nn.compile(lambda x, residual, layer=layer: nn.prelu(layer(x) + residual, slopes))(x, residual)
 
 
+def excitation():
+    first, second = (nn.Linear(normal(shape), device="cl") for shape in [(3, 12), (12, 3)])
+    nn.compile(lambda x: x * second(first(x.mean(1, keepdims=True))))(*put("cl", normal((2, 5, 12))))
+
+
 def draws():
     rng = nn.random.Generator(nn.random.Philox(0), device="cl")
     rng.random(7, np.float32), rng.poisson([3.0, 30.0, 11.0])
@@ -169,7 +174,7 @@ GROUPS = {
     group.__name__: group
     for group in (
         *(gemm, windows, ranks_and_integers, tensors, arrays, fused, sorts_and_scans, transforms),
-        *(operators, products, blocks, epilogues, signals, draws, images, few),
+        *(operators, products, blocks, epilogues, excitation, signals, draws, images, few),
     )
 }
 

@@ -31,7 +31,7 @@ class Convolution(Problem):
     Whatever the user's layouts, the views here have one order of axes and only their strides differ. A 1-D
     layer has one row. In a 3-D one, `x`, `w` and `y` have an axis of `slices` before their height.
 
-    Where the backend `writes_slices`, `y` and the residual may be some channels of wider images with channels last.
+    Where the backend `takes_slices`, `y` and the residual may be some channels of wider images with channels last.
     """
 
     x: Operand  # (*batch, height, width, channels)

@@ -148,7 +148,7 @@ class Resample(Problem):
     spans: tuple[Span, ...]  # RANK of them
     channels: int
     formula: Formula
-    x_gap: int = 0  # in elements. Only a backend that `writes_slices` meets any.
+    x_gap: int = 0  # in elements. Only a backend that `takes_slices` meets any.
     y_gap: int = 0
 
     @property

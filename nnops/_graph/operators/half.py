@@ -144,9 +144,13 @@ def in_half_precision(graph: Graph) -> Graph:
     candidates, nodes = _candidates(graph), list[Node]()
     twins: dict[Value | None, Value] = {}
     made_in_half: set[Value | None] = set()
+    # Once a leader has rounded a norm's result, followers take that too, as BERT's residual additions do.
+    normalized = {y for node in graph.nodes if _part(node) == "normalizes" for y in node.outputs}
     for node in graph.nodes:
         operands = _operands(node) if node in candidates else []
-        in_half = [x in made_in_half for x in operands if not x.is_constant]
+        in_half = [
+            x in made_in_half or (x in normalized and x in twins) for x in operands if not x.is_constant
+        ]
         is_fed = any(in_half) and (all(in_half) or node.attributes.get("only_joins"))
         if node.kind == "shape" and not made_in_half.isdisjoint(node.inputs):
             nodes.append(replace(node, inputs=[twins[x] if x in made_in_half else x for x in node.inputs]))

@@ -52,13 +52,13 @@ INLINE sum4 load_quad(__global const y_t *from, uint at, int count) {
 #if !HAS_RESIDUAL
 #define load_residual(pixel, filter, count) (sum4)0
 #elif !RESIDUAL_IS_NARROW
-#define load_residual(pixel, filter, count) load_quad(residual + p.residual_offset, (pixel) * p.filters + (filter), count)
+#define load_residual(pixel, filter, count) load_quad(residual + p.residual_offset, (pixel) * p.residual_pixel + (filter), count)
 #else
 #define load_residual(pixel, filter, count) load_narrow_quad(residual, pixel, filter, p)
 
 INLINE sum4 load_narrow_quad(__global const y_t *residual, uint pixel, int filter, const Sizes p) {
     sum_t quad[4];
-    const uint at = p.residual_offset + pixel * p.residual_channels + filter;
+    const uint at = p.residual_offset + pixel * p.residual_pixel + filter;
     UNROLLED(i, 4) quad[i] = filter + i < p.residual_channels ? load_y(residual + (at + i)) : 0;
     return vload4(0, quad);
 }
@@ -80,11 +80,11 @@ INLINE sum4 activate_quad(sum4 sums, sum4 residuals, __global const y_t *bias, i
 
 INLINE void store_results(result4 quad, __global y_t *y, uint pixel, int filter, int count, const Sizes p) {
 #if Y_RUN > 1
-    if (count > 0) store_y_quad(quad, y + (p.y_offset + pixel * p.filters + filter));
+    if (count > 0) store_y_quad(quad, y + (p.y_offset + pixel * p.y_pixel + filter));
 #else
     // With channels first, each filter has a plane of pixels. With channels last, a plane is one pixel.
     const uint in_plane = split_off(&pixel, p.plane), plane = p.plane.value;
-    const uint at = p.y_offset + (pixel * p.filters + filter) * plane + in_plane;
+    const uint at = p.y_offset + (pixel * p.y_pixel + filter) * plane + in_plane;
     if (count > 0) store_y(quad.x, y + at);
     if (count > 1) store_y(quad.y, y + (at + plane));
     if (count > 2) store_y(quad.z, y + (at + 2 * plane));

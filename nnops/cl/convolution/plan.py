@@ -1,5 +1,6 @@
 """What the convolution plans share: packed weights, a suitable input, the window's geometry and the epilogue."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,12 +13,14 @@ from nnops._base.tensor import Strided, operand_of, spanned
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import Copy, padded
+from nnops._core.expression import placeholder
+from nnops._core.map.problem import Map
 from nnops.cl.codegen import language
 from nnops.cl.convolution import quantized
 from nnops.cl.convolution.epilogue import activation_arguments
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, Sizes, divisor
-from nnops.cl.map.plan import CopyPlan
+from nnops.cl.map.plan import CopyPlan, MapPlan
 
 
 def merged_images(problem: Convolution) -> Operand | None:
@@ -77,7 +80,11 @@ class ConvolutionPlan(WeightedPlan):
 
     def stores_runs(self, filters: int, runs: Sequence[int] = (4,)) -> None:
         """Have the kernel store the first of `runs` at once that divides these neighbouring `filters`."""
-        self._y_run = next((run for run in runs if self.problem.plane == 1 and filters % run == 0), 1)
+        problem = self.problem
+        common = (
+            math.gcd(filters, problem.y_pixel, problem.epilogue.residual_gap) if problem.plane == 1 else 1
+        )
+        self._y_run = next((run for run in runs if common % run == 0), 1)
 
     @cached_property
     def _no_bias(self) -> Strided:
@@ -94,9 +101,12 @@ class ConvolutionPlan(WeightedPlan):
         if self.problem.has_residual and packed[-1].offset % self._y_run:
             packed = *packed[:-1], self._moved_to_start(packed[-1])
         if out.offset % self._y_run:
-            aligned = self.context.empty(self.problem.result)
+            result = self.problem.result  # which has gaps, if it is a slice
+            aligned = self.context.empty(operand_of(spanned(out)[0])).viewed(result, 0)
             self.run_packed(aligned, x, packed)
-            return CopyPlan(self.context, padded(self.problem.result)).run(out, aligned)
+            return MapPlan(self.context, Map(result, (result,), placeholder(0, result.dtype))).run(
+                out, aligned
+            )
         if self._stage is not None:
             x = self._stage(x)
         elif x.offset % self._x_run and x.size:
@@ -172,7 +182,9 @@ class ConvolutionPlan(WeightedPlan):
             "depth": problem.depth,
             "plane": divisor(problem.plane),
             "bias_step": problem.bias is not None,
+            "y_pixel": problem.y_pixel if problem.plane == 1 else problem.filters,
             "residual_channels": problem.epilogue.residual_channels,
+            "residual_pixel": problem.epilogue.residual_pixel,
         }
         return Kernel(
             self.context,

@@ -125,7 +125,7 @@ KERNEL tensor(__global y_t *restrict y, __global const x_t *restrict x, __global
         float added[8];
 #if Y_RUN == 8
         if (quad % 2) continue;
-        const uint4 bits = *(__global const uint4 *)(residual + (p.residual_offset + (count > 0 ? pixel * p.filters + filter : 0)));
+        const uint4 bits = *(__global const uint4 *)(residual + (p.residual_offset + (count > 0 ? pixel * p.residual_pixel + filter : 0)));
         vstore8(eight_half_values(bits), 0, added);
 #else
         vstore4(load_residual(pixel, filter, count), 0, added);
@@ -172,7 +172,7 @@ KERNEL tensor(__global y_t *restrict y, __global const x_t *restrict x, __global
         if (quad % 2 || count <= 0) continue;
         const result4 low = finish_quad(OWN_QUAD(i, quad), OWN_PIXEL(i), filter, 4);
         const result4 high = finish_quad(OWN_QUAD(i, quad | 1), OWN_PIXEL(i), filter + 4, 4);
-        __global y_t *to = y + (p.y_offset + OWN_PIXEL(i) * p.filters + filter);
+        __global y_t *to = y + (p.y_offset + OWN_PIXEL(i) * p.y_pixel + filter);
 #if QUANTIZED
         *(__global JOIN(y_t, 8) *)to = (JOIN(y_t, 8))(low, high);
 #else

@@ -1,0 +1,91 @@
+"""On OpenCL, squeeze-and-excite is one step, and so are the layers that read one input."""
+
+import numpy as np
+import pytest
+from helpers import assert_close, normal, put
+
+import nnops as nn
+
+
+def checked_steps(function, cl, x, dtype=np.float32):
+    """`function(x, place)` in float64 on the CPU is the reference. `place` moves and casts its constants."""
+    exact = function(nn.asarray(x.astype(dtype).astype(float)), lambda w: w.astype(dtype).astype(float))
+    compiled = nn.compile(lambda x: function(x, lambda w: put(cl, w.astype(dtype))[0]))
+    (x,) = put(cl, x.astype(dtype))
+    for _ in range(3):  # the last call is replayed
+        assert_close(compiled(x), np.asarray(exact), dtype)
+    return nn.explain(compiled, x).steps
+
+
+def gates_of(means, place, hidden):
+    channels = means.shape[-1]
+    first, second = normal((hidden, channels)) / channels**0.5, normal((channels, hidden)) / hidden**0.5
+    units = nn.silu(nn.linear(means, place(first), place(normal((hidden,)))))
+    return nn.sigmoid(nn.linear(units, place(second)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "hidden", "dtype"),
+    [
+        ((2, 9, 7, 24), 6, np.float32),
+        ((1, 40, 33, 8), 1, np.float32),
+        ((3, 2, 3, 260), 300, np.float32),
+        ((2, 13, 11, 136), 20, np.float16),
+        ((1, 5, 3, 131), 7, np.float16),
+    ],
+)
+@pytest.mark.parametrize("pool", [nn.global_avg_pool, lambda x, keepdims: x.mean((1, 2), keepdims=True)])
+def test_excitation_is_one_step(cl, shape, hidden, dtype, pool):
+    def block(x, place):
+        return x * gates_of(pool(x, keepdims=True), place, hidden)
+
+    (step,) = checked_steps(block, cl, normal(shape) + normal((shape[0], 1, 1, shape[3])), dtype)
+    assert step.algorithm == "squeeze and excite"
+
+
+def test_excitation_takes_a_residual_and_a_start_that_is_not_aligned(cl):
+    def block(flat, place):
+        x, shortcut = flat[1:241].reshape(2, 10, 12), flat[250:490].reshape(2, 10, 12)
+        return nn.relu(gates_of(x.mean(1), place, 5)[:, None] * x * 0.5 + shortcut)
+
+    assert len(checked_steps(block, cl, normal((500,)))) == 1
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        lambda x, place: x * gates_of(x.max(1), place, 5)[:, None],
+        lambda x, place: x * gates_of(x.mean(1) + 1, place, 5)[:, None],
+        lambda x, place: x * gates_of(x.mean(0), place, 5)[:, None],
+        lambda x, place: x * gates_of(x.mean(2), place, 5)[:, None],
+        lambda x, place: x * gates_of(x.mean(1), place, 5)[None],
+        lambda x, place: x * gates_of(x.mean(1), place, 5)[::-1, None],
+        lambda x, place: x * gates_of(x.mean(1).T, place, 5)[:, None],
+        lambda x, place: x.mT * gates_of(x.mean(1), place, 5)[:, None],
+    ],
+)
+def test_what_only_looks_like_excitation_keeps_its_meaning(cl, block):
+    checked_steps(block, cl, normal((8, 8, 8)))
+
+
+def test_the_projections_of_attention_are_one_layer(cl):
+    def block(x, place):
+        def heads(seed, has_bias=True, gain=1.0):
+            bias = place(normal((16,), seed=seed)) if has_bias else None
+            y = nn.linear(x, place(normal((16, 12), seed=seed) / 4), bias) * gain
+            return y.reshape(2, 5, 2, 8).transpose(0, 2, 1, 3)
+
+        return nn.attention(heads(1, gain=0.25), heads(2, has_bias=False), heads(3))
+
+    steps = checked_steps(block, cl, normal((2, 5, 12)))
+    assert [step.result for step in steps if "linear" in step.operator] == ["float32[10, 1, 1, 48]"]
+
+
+def test_layers_stay_apart_if_their_input_changes_between_them(cl):
+    def block(x, place):
+        x = x * 2
+        first = nn.linear(x, place(normal((8, 12))))
+        x[0] += 1
+        return first.sum(0) + nn.linear(x, place(normal((8, 12), seed=1))).sum(0)
+
+    assert sum("linear" in step.operator for step in checked_steps(block, cl, normal((6, 12)))) == 2
