@@ -5,7 +5,10 @@ import sys as _sys
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from nnops import _pickles, fft, linalg, random
+from nnops._base.collector import collector_paused as _collector_paused
+
+with _collector_paused():  # these bring most of the library
+    from nnops import _pickles, fft, linalg, random
 from nnops._api.array import Array
 from nnops._api.creation import (
     asarray,

@@ -96,17 +96,22 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_helpers.reset)
 
 
-def for_each(work: Callable[[T], object], items: Iterable[T]) -> None:
+def for_each(
+    work: Callable[[T], object], items: Iterable[T], meanwhile: Callable[[], object] | None = None
+) -> None:
     """Call `work` on each item, in any order, under the caller's `numpy.errstate`.
 
-    Ctrl-C is seen between two items. Once this returns or raises, no thread is still at work.
+    Ctrl-C is seen between two items. Once this returns or raises, no thread is still at work. The caller does
+    `meanwhile` before it joins the other threads.
     """
     job = _Job(work, items)
-    wanted = 0 if sys.is_finalizing() else min(threads.count, len(job.items)) - 1
+    wanted = 0 if sys.is_finalizing() else min(threads.count, len(job.items) + bool(meanwhile)) - 1
     seats = [threading.RLock() for _ in range(_helpers.grow(wanted))]
     try:
         for seat in seats:
             _helpers.requests.put((job.assist, seat, contextvars.copy_context()))
+        if meanwhile is not None:
+            meanwhile()
         job.serve()
     finally:
         job.work = None

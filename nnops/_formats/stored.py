@@ -10,6 +10,7 @@ import io
 import os
 import pickle
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
@@ -18,6 +19,8 @@ import numpy as np
 
 from nnops._base.disk_cache import Entry
 from nnops._base.paging import aligned_copies, page_out
+from nnops._base.slices import for_each
+from nnops._base.tensor import HostArray
 from nnops._formats.network import Network
 from nnops._graph.compiled import Executable
 from nnops._runtime.devices import Device, portable_name
@@ -27,6 +30,7 @@ Place: TypeAlias = tuple[int, int]  # the start and the end of some bytes in the
 _MAX_ENTRIES, _MAX_ENTRY_BYTES = 256, 2**23
 _SAMPLE_STEP, _WORD = 1024, 8  # bytes
 _MAX_TRIES = 4
+_HASHED_AT_ONCE = 2**22  # bytes. A thread may have to wait for the GIL after each part.
 
 
 @functools.cache
@@ -38,6 +42,23 @@ def _code_digest() -> bytes:
             with open(os.path.join(folder, name), "rb", buffering=0) as source:
                 digest.update(source.read())
     return digest.digest()
+
+
+def _file_digest(file: BinaryIO, size: int, meanwhile: Callable[[], object]) -> bytes:
+    """The digests of its parts, which threads work out side by side."""
+    starts, digests, reading = range(0, size, _HASHED_AT_ONCE), dict[int, bytes](), threading.Lock()
+    spare: list[HostArray] = []  # fresh pages would take half as long as the hash
+
+    def hash_part(start: int) -> None:
+        with reading:
+            part: Any = spare.pop() if spare else np.empty(_HASHED_AT_ONCE, np.uint8)
+            file.seek(start)
+            length = file.readinto(part)  # type: ignore[attr-defined]
+        digests[start] = hashlib.sha256(part[:length]).digest()
+        spare.append(part)
+
+    for_each(hash_part, starts, meanwhile)
+    return b"".join([digests[start] for start in starts])
 
 
 class _Finder:
@@ -157,7 +178,8 @@ def stored_or_read(path: Path, device: Device, signature: str | None, read: Call
     if not path.is_file():  # a pipe can be read only once
         return read()
     with path.open("rb") as file:
-        version, digest = _version(os.fstat(file.fileno())), hashlib.file_digest(file, "sha256").digest()
+        version = _version(os.fstat(file.fileno()))
+        digest = _file_digest(file, version[0], meanwhile=lambda: (device.description, _code_digest()))
         # A pickle calls the default OpenCL device "cl", whatever its number.
         target = path.suffix.lower(), signature, portable_name(device), device._backend.has_float64
         key = _code_digest() + digest + repr(target).encode()

@@ -12,7 +12,7 @@ from nnops._core.command_buffer import Action
 from nnops._core.expression import Expr
 from nnops._core.families import ByFamily, in_family
 from nnops.cpu.map.operations import has_vector_form
-from nnops.cpu.runtime import compiler, pool, target
+from nnops.cpu.runtime import pool, target
 from nnops.cpu.runtime.memory import WORTH_ALIGNING, aligned_empty
 
 
@@ -53,7 +53,7 @@ class CpuBackend(Backend):
         return pool.recorded(work)
 
     def expect_model(self) -> None:
-        compiler.expect_many()
+        pool.expect_kernels()
 
     def prepare(self, plans: Iterable[Plan]) -> None:
         pool.prepare((kernel for plan in plans for kernel in plan.kernels()), will_record=True)

@@ -62,6 +62,17 @@ def test_a_second_load_needs_no_reader_and_keeps_no_weights(device, tmp_path, en
         assert_close(model(X), np.linalg.multi_dot([X.astype(float), *weights]))
 
 
+def test_every_part_of_a_file_counts_towards_its_key(tmp_path, entries, monkeypatch):
+    monkeypatch.setattr("nnops._formats.stored._HASHED_AT_ONCE", 5000)
+    w, path = normal((64, 64)), tmp_path / "model.onnx"
+    for count, row in enumerate((0, 25, 45, 63), 1):
+        w[row] += 1
+        onnx.save(layers(w), path)
+        assert_close(nn.load_model(path)(X), X.astype(float) @ w)
+        without_readers(path)
+        assert len(entries()) == count
+
+
 def test_a_model_of_fixed_sizes_is_traced_once_for_all_processes(tmp_path, entries, monkeypatch):
     w, bias, table = normal((64, 64)), normal((64,)), normal((50, 64))
     nodes = [

@@ -14,7 +14,7 @@ import re
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -110,8 +110,8 @@ def _load_each(wanted: list[Recipe], target: Target, progress: Compilation) -> N
         recipes = [recipe for recipe in wanted if (recipe, target) not in _loaded]
         if missing := [recipe for recipe in recipes if _entry(recipe, target).read() is None]:
             progress.expect(len(missing))
-            with collector_paused():
-                _side_by_side(compile_one, missing)
+            with collector_paused():  # those with many sizes take long, so none of them should be the last
+                _side_by_side(compile_one, sorted(missing, key=lambda recipe: -len(recipe.sizes)))
         for recipe in recipes:
             if wanted or recipe in compiled:
                 code = compiled.get(recipe) or _object_code(recipe, target)
@@ -158,11 +158,16 @@ def _object_code(recipe: Recipe, target: Target) -> bytes:
     return code
 
 
-def expect_many() -> None:
-    """If nothing has ever been compiled, get other processes ready to help."""
-    is_first = not _loaded and _entry(Recipe("pool", "launch"), targets.host()).read() is None
-    if is_first and threads.count > 1:
-        lazy_import(_PROCESSES).start(min(threads.count, _MAX_THREADS))
+def expect_many(certain: Sequence[Recipe]) -> None:
+    """If nothing has ever been compiled, get other processes ready to help. One begins with the `certain` kernels."""
+    target = targets.host()
+    if not _loaded and threads.count > 1 and _entry(certain[0], target).read() is None:
+        requests = [(toolchain_digest(), recipe, target) for recipe in certain]
+        lazy_import(_PROCESSES).start(min(threads.count, _MAX_THREADS), requests)
+
+
+def store(recipe: Recipe, target: Target, code: bytes) -> None:
+    _entry(recipe, target).offer(code)
 
 
 @functools.cache

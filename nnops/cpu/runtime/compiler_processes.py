@@ -11,6 +11,7 @@ import os
 import pickle
 import subprocess
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from nnops._base.collector import collector_paused
@@ -22,7 +23,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-def start(count: int) -> None:
+def start(count: int, ahead: Sequence[object]) -> None:
+    """One process begins with the requests in `ahead`, and leaves their answers in the disk cache."""
     # An application that embeds Python gives its own program as the executable.
     if _idle or not os.path.basename(sys.executable or "").lower().startswith("python"):
         return
@@ -32,6 +34,13 @@ def start(count: int) -> None:
     with contextlib.suppress(OSError):
         for _ in range(count):  # in sessions of their own, which Ctrl-C doesn't reach
             _idle.append(subprocess.Popen(command, env=environment, start_new_session=True, **pipes))
+        for request in ahead:
+            _send(_idle[0], request, is_awaited=False)
+
+
+def _send(process: Any, request: object, is_awaited: bool) -> None:
+    pickle.dump((request, is_awaited), process.stdin)
+    process.stdin.flush()
 
 
 def object_code(request: object) -> bytes | None:
@@ -42,8 +51,7 @@ def object_code(request: object) -> bytes | None:
         return None
     with contextlib.suppress(OSError, EOFError, pickle.PickleError):
         if process.poll() is None:
-            pickle.dump(request, process.stdin)
-            process.stdin.flush()
+            _send(process, request, is_awaited=True)
             while process.stdout.readline() not in (_REPLY, b""):
                 pass
             code: bytes = pickle.load(process.stdout)
@@ -68,12 +76,16 @@ def serve() -> None:
     """The other side. Any error ends it, and so does the end of its input."""
     with collector_paused():
         from nnops.cpu.codegen import build
-        from nnops.cpu.runtime.compiler import toolchain_digest
+        from nnops.cpu.runtime.compiler import store, toolchain_digest
 
         while True:
             faulthandler.dump_traceback_later(_LIFETIME, exit=True)
-            digest, recipe, target = pickle.load(sys.stdin.buffer)
+            (digest, recipe, target), is_awaited = pickle.load(sys.stdin.buffer)
             if digest != toolchain_digest():  # the import path has led to another version
                 return
-            sys.stdout.buffer.write(b"\n" + _REPLY + pickle.dumps(build.object_code(recipe, target)))
-            sys.stdout.buffer.flush()
+            code = build.object_code(recipe, target)
+            if is_awaited:
+                sys.stdout.buffer.write(b"\n" + _REPLY + pickle.dumps(code))
+                sys.stdout.buffer.flush()
+            else:
+                store(recipe, target, code)

@@ -20,7 +20,7 @@ from nnops._base.operand import round_up
 from nnops._base.settings import MAX_THREADS, threads
 from nnops._base.tensor import HostArray
 from nnops._core.command_buffer import Action, command_buffer, host_callback, recording_commands
-from nnops.cpu.runtime.compiler import Recipe, keep_forever, load, load_all, stop
+from nnops.cpu.runtime.compiler import Recipe, expect_many, keep_forever, load, load_all, stop
 from nnops.cpu.runtime.memory import CACHE_LINE, aligned_empty, borrow, give_back
 from nnops.cpu.runtime.tasks import threads_worth
 
@@ -204,6 +204,10 @@ class Kernel:
                 last = min(first + step, end)
                 share = (last - first) * self._cost_per_task / (count * _SLICE_COST)
                 yield Launch(self.address, first, last, count, arrays, *memory, share)
+
+
+def expect_kernels() -> None:
+    expect_many([_LAUNCH, _SERVE, _LAUNCH_EACH])
 
 
 def prepare(kernels: Iterable[Kernel], will_record: bool = False) -> None:
