@@ -92,11 +92,14 @@ def named_with_hook(function: F, hook: Callable[..., Any] | None, exempt: Contai
     return cast(F, call)
 
 
+_WRAPPER = named(print).__code__
+
+
 def current_operator(within: FrameType | None = None) -> str:
     """The outermost `named` function on the stack. Looking it up here keeps the cost off ordinary calls."""
-    wrapper, name, frame = named(print).__code__, "", inspect.currentframe()
+    name, frame = "", inspect.currentframe()
     while frame is not None and frame is not within:
-        if frame.f_code is wrapper:
+        if frame.f_code is _WRAPPER:
             name = operator_name(frame.f_locals["function"], frame.f_locals["args"])
         frame = frame.f_back
     return name

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -114,6 +114,8 @@ class Algorithm(Generic[ProblemT]):
     refusal: Callable[[ProblemT], str | None] = lambda problem: None
     configs: Callable[[ProblemT], Sequence[Any]] = lambda problem: (None,)
     cost: Callable[[ProblemT, Any], float] = lambda problem, config: 0
+    # Problems with equal traits, unless those are None, have the same configs and costs, and so are ranked once.
+    traits: Callable[[ProblemT], Hashable] | None = None
 
     def best_config(self, problem: ProblemT) -> Any:
         return min(self.configs(problem), key=partial(self.cost, problem))

@@ -3,6 +3,7 @@
 An operation has the name and the type rule of a NumPy ufunc. Each backend says how it spells them.
 """
 
+import functools
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -160,6 +161,7 @@ class Expr:
         return apply("greater", self, other)
 
 
+@functools.lru_cache(maxsize=256)
 def placeholder(position: int, dtype: DType) -> Expr:
     return Expr("input", dtype, payload=position)
 

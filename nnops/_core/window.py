@@ -47,6 +47,8 @@ class Axis(NamedTuple):
             return whole * self.out + (taps - whole) * mean / self.stride
 
         after = max(self.span(self.out) - self.before - self.size, 0)
+        if self.before == after == 0:
+            return 1
         return max(1 - (outside(self.before) + outside(after)) / (self.out * self.kernel), 0)
 
 

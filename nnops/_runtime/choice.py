@@ -2,6 +2,8 @@
 
 import sys
 import warnings
+from collections.abc import Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -24,21 +26,32 @@ class Choice(NamedTuple):
         return f"{self.algorithm.name} {self.config}"
 
 
-def candidates(device: Device, problem: Problem) -> list[Choice]:
-    """Every way to solve the problem that the user allows, the one with the lowest estimated cost first."""
+def _usable(device: Device, problem: Problem) -> list[Algorithm[Any]]:
     wanted = problem.requested_algorithm
     allowed = [a for a in device._backend.algorithms[type(problem)] if wanted in ("auto", a.name)]
-    reasons = [algorithm.refusal(problem) for algorithm in allowed]
-    usable = [algorithm for algorithm, reason in zip(allowed, reasons, strict=True) if reason is None]
-    if not usable:
-        why = reasons[-1] if reasons else "this device has no such kernel"
-        raise UnsupportedError(f"algorithm {wanted!r} does not apply: {why}")
+    if usable := [algorithm for algorithm in allowed if algorithm.refusal(problem) is None]:
+        return usable
+    why = allowed[-1].refusal(problem) if allowed else "this device has no such kernel"
+    raise UnsupportedError(f"algorithm {wanted!r} does not apply: {why}")
+
+
+def _ranked(usable: Sequence[Algorithm[Any]], problem: Problem) -> list[Choice]:
     if problem.result.size == 0:
         return [Choice(usable[0], None)]
     found = [Choice(algorithm, config) for algorithm in usable for config in algorithm.configs(problem)]
     if len(found) == 1:
         return found
     return sorted(found, key=lambda choice: choice.algorithm.cost(problem, choice.config))
+
+
+def candidates(device: Device, problem: Problem) -> Sequence[Choice]:
+    """Every way to solve the problem that the user allows, the one with the lowest estimated cost first."""
+    usable = _usable(device, problem)
+    traits, *others = {algorithm.traits for algorithm in usable}
+    if others or traits is None or problem.result.size == 0 or (key := traits(problem)) is None:
+        return _ranked(usable, problem)
+    # A ranking holds its algorithms, whose ids so stay their own.
+    return device._plans.ranking((*map(id, usable), key), partial(_ranked, usable, problem))
 
 
 def can_solve(device: Device, problem: Problem) -> bool:

@@ -6,12 +6,12 @@ has been planned, repeating it costs one dictionary look-up.
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnops._base.dtypes import SUPPORTED, DType
+from nnops._base.dtypes import DType
 from nnops._base.errors import DTypeError, ShapeError, ValuesNeededError
 from nnops._base.interrupts import LARGE_CALL
 from nnops._base.operand import Operand, Shape, require_indexable
@@ -29,8 +29,7 @@ from nnops._base.tensor import (
     same_elements,
 )
 from nnops._core.backend import Plan, Problem, WeightedPlan
-from nnops._core.convolution.requantization import QuantizedRule
-from nnops._core.map.activations import Activation
+from nnops._core.fingerprint import fingerprint
 from nnops._core.map.problem import elementwise, identity
 from nnops._runtime.choice import choose
 from nnops._runtime.devices import CPU, Device
@@ -49,36 +48,6 @@ class _NoWork(Plan):
 
 
 NO_WORK = _NoWork()
-
-
-def _fingerprint(options: Sequence[Any]) -> Hashable:
-    """A key that tells apart what a rule tells apart, though Python hashes 1, 1.0 and True alike, and 0.0 and -0.0."""
-    return tuple(
-        [
-            value
-            if (kind := type(value)) in _SELF_DESCRIBING
-            else (kind, value or repr(value))
-            if kind in _COMMON
-            else _typed(value)
-            for value in options
-        ]
-    )
-
-
-def _typed(value: Any) -> object:
-    if isinstance(value, _SEQUENCES):
-        return _fingerprint(value)
-    if isinstance(value, np.ndarray):
-        return np.ndarray, value.dtype, _typed(value.tolist())
-    if isinstance(value, _IMMUTABLE):
-        return type(value), value or repr(value)
-    return object()  # it could change behind the cache's back, so it never matches
-
-
-_SELF_DESCRIBING = frozenset({int, str, bytes, type(None), type(_typed), Activation, QuantizedRule})
-_COMMON = frozenset({bool, float, *map(type, SUPPORTED)})  # immutable, and worth a short cut
-_SEQUENCES = (tuple, list)
-_IMMUTABLE = (int, float, str, np.generic, np.dtype, range)
 
 
 def _require_writable(out: Tensor) -> None:
@@ -121,7 +90,7 @@ def find_step(
     device: Device, rule: Rule, options: Sequence[Any], inputs: Sequence[Tensor], out: View | None = None
 ) -> Step:
     """Validate and plan a call, without running it."""
-    key: list[Any] = [rule, _fingerprint(options), out is None or (out.shape, out.strides, out.dtype)]
+    key: list[Any] = [rule, fingerprint(options), out is None or (out.shape, out.strides, out.dtype)]
     for tensor in inputs:
         key += type(tensor), tensor.shape, tensor.strides, tensor.dtype
     step = device._plans.get(frozen := tuple(key))

@@ -1,7 +1,7 @@
 """A bounded cache from a call's key to its planned step."""
 
 import contextlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from nnops._base.tensor import View
@@ -26,6 +26,21 @@ class PlanCache(dict[Hashable, Step]):
     """Drops its oldest steps when it is full. It takes no lock, so a fork can't catch it holding one."""
 
     _resident = 0  # bytes. Those of steps that have gone stay in it until the next trimming.
+
+    def __init__(self) -> None:
+        self._rankings: dict[Hashable, Sequence[Any]] = {}
+
+    def clear(self) -> None:
+        super().clear()
+        self._rankings = {}
+
+    def ranking(self, key: Hashable, rank: Callable[[], Sequence[Any]]) -> Sequence[Any]:
+        """Of the ways to solve some problems that differ only in size."""
+        if (found := self._rankings.get(key)) is None:
+            if len(self._rankings) >= _MAX_STEPS:
+                self._rankings = {}
+            found = self._rankings[key] = rank()
+        return found
 
     def keep(self, key: Hashable, step: Step) -> Step:
         self[key] = step

@@ -18,6 +18,45 @@ def test_importing_loads_no_backend():
     assert run_python(source).strip() == "[]"
 
 
+def test_a_call_imports_only_its_own_family_of_plans():
+    source = """
+        import sys, nnops as nn
+        nn.explain(nn.softmax, nn.ArraySpec((4, 8)))
+        print(*(f"nnops.cpu.{name}" in sys.modules for name in ("normalize.plan", "convolution", "fourier")))
+    """
+    assert run_python(source).split() == ["True", "False", "False"]
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize(
+    ("channels", "filters", "side", "options"),
+    [
+        (24, 144, 1, {}),
+        (96, 80, 1, dict(stride=2)),
+        (32, 48, 3, dict(stride=2, padding=1)),
+        (96, 96, 3, dict(groups=96, padding=1)),
+        (96, 96, 7, dict(groups=96, padding=3)),
+        (96, 96, 3, dict(groups=96, padding=4, dilation=4)),
+        (128, 128, 3, dict(groups=32, padding=1)),
+        (128, 128, 5, dict(groups=16, padding=2)),
+    ],
+)
+def test_the_choice_for_a_size_never_depends_on_earlier_sizes(
+    monkeypatch, layout, channels, filters, side, options
+):
+    w = nn.ArraySpec((filters, side, side, channels // options.get("groups", 1)))
+
+    def chosen(height, width, plans):
+        monkeypatch.setattr(nn.Device("cpu"), "_plans", plans)
+        x = nn.ArraySpec((1, height, width, channels) if layout == "NHWC" else (1, channels, height, width))
+        return nn.explain(nn.conv2d, x, w, layout=layout, weight_layout="OHWI", **options).steps
+
+    sizes, kept = [(56, 56), (1, 1), (2, 300), (7, 7), (3, 2), (300, 1), (400, 500)], plan_cache.PlanCache()
+    assert [chosen(*size, kept) for size in sizes] == [
+        chosen(*size, plan_cache.PlanCache()) for size in sizes
+    ]
+
+
 @pytest.fixture
 def restoring_threads():
     before = nn.get_num_threads()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import field
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -22,6 +23,7 @@ T = TypeVar("T")
 
 MIN_CHANNELS_LAST = 8  # fewer channels are better served by kernels whose vectors run along a row
 _LONG_SUM = 2**15  # a longer dot product in float32 would drift towards the error bound
+_WINDOW_SIZES = [f"{axis}_{key}" for axis in ("slices", "rows", "columns") for key in Axis._fields]
 
 
 @frozen
@@ -57,7 +59,7 @@ class Convolution(Problem):
     def is_tunable(self) -> bool:
         return True
 
-    @property
+    @cached_property
     def flops(self) -> int:
         return 2 * self.y.size * self.depth
 
@@ -109,12 +111,12 @@ class Convolution(Problem):
     def images(self) -> int:
         return self.y.shape[0]
 
-    @property
+    @cached_property
     def pixels(self) -> int:
         """Output positions, over the whole batch."""
         return math.prod(self.y.shape[:-1])
 
-    @property
+    @cached_property
     def is_pointwise(self) -> bool:
         """Whether each output pixel reads just the input pixel at its own place."""
         return all((a.kernel, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in self.axes)
@@ -140,12 +142,9 @@ class Convolution(Problem):
 
     def window_sizes(self) -> dict[str, int]:
         """The window's geometry as kernel arguments: ``rows_size``, ``columns_stride`` and so on."""
-        axes = dict(slices=self.slices, rows=self.rows, columns=self.columns)
-        return {
-            f"{name}_{key}": value for name, axis in axes.items() for key, value in axis._asdict().items()
-        }
+        return dict(zip(_WINDOW_SIZES, (*self.slices, *self.rows, *self.columns), strict=True))
 
-    @property
+    @cached_property
     def taps(self) -> int:
         return self.slices.kernel * self.rows.kernel * self.columns.kernel
 
@@ -157,7 +156,7 @@ class Convolution(Problem):
     def group_filters(self) -> int:
         return self.w.shape[0] // self.groups
 
-    @property
+    @cached_property
     def depth(self) -> int:
         """The length of each dot product."""
         return self.taps * self.group_channels

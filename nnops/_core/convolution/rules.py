@@ -1,7 +1,7 @@
 """The rules of the operators that are a convolution: dense, depthwise and linear."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
@@ -15,6 +15,7 @@ from nnops._core.convolution.epilogue import Epilogue
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.quantized import DynamicallyQuantized
 from nnops._core.convolution.requantization import Quants, for_filters, require_fusable
+from nnops._core.fingerprint import fingerprint
 from nnops._core.map.activations import Activation, as_activation
 from nnops._core.quantization import Quantization, require_unblocked
 from nnops._core.window import UNIT, Axis, Window, as_images, result_images, window
@@ -60,6 +61,10 @@ class Filters(NamedTuple):
         return self.w.shape[0] * self.w.shape[1]
 
 
+_MAX_CHECKED = 1024
+_checked: dict[Hashable, Filters] = {}
+
+
 def filters(weights: Sequence[Operand], options: ConvOptions, quant: Quantization | None = None) -> Filters:
     channels_last, is_transposed = arguments.is_channels_last(options.layout), options.kind == "transposed"
     arguments.choice("padding_mode", options.padding_mode, PADDING_MODES[: 1 if is_transposed else None])
@@ -81,6 +86,16 @@ def filters(weights: Sequence[Operand], options: ConvOptions, quant: Quantizatio
         arguments.choice("precision", options.precision, PRECISIONS),
         _output_padding(options.output_padding, sliding),
     )
+
+
+def _remembered(check: Callable[..., Filters], weights: tuple[Operand, ...], *options: Any) -> Filters:
+    """A layer's checks need no repeating for each size of input. The last option is the weights' quantization."""
+    key = check, weights, fingerprint(options[:-1]), options[-1]
+    if (layer := _checked.get(key)) is None:
+        if len(_checked) >= _MAX_CHECKED:
+            _checked.clear()
+        layer = _checked[key] = check(weights, *options)
+    return layer
 
 
 def _as_ohwi(w: Operand, options: ConvOptions, channels_last: bool) -> tuple[Operand, str]:
@@ -248,7 +263,7 @@ def convolution(
     keeps_weights: bool = False,
     quants: Quants | None = None,
 ) -> Convolution:
-    layer = filters(operands[1:], options, quants and quants.w)
+    layer = _remembered(filters, tuple(operands[1:]), options, quants and quants.w)
     images = checked_images(operands, layer, options)
     if options.kind == "depthwise":
         layer = layer._replace(w=_grouped(layer.w.split(*layer.w.shape[1:]), images.shape[-1], False))
@@ -279,7 +294,10 @@ def linear(
     quants: Quants | None = None,
 ) -> Convolution:
     """A 1x1 convolution of images that have one pixel each. With groups, it is a batch of matrix products."""
-    x, layer = operands[0], linear_filters(operands[1:], activation, precision, quants and quants.w)
+    x, layer = (
+        operands[0],
+        _remembered(linear_filters, tuple(operands[1:]), activation, precision, quants and quants.w),
+    )
     w = layer.w.split(*layer.w.shape[1:])
     outputs, inputs = w.shape[0], w.shape[3] * groups
     if x.shape[-1:] != (inputs,):

@@ -1,5 +1,6 @@
 """Choosing among elements by their values: the largest few, and boxes that no better one overlaps."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -66,12 +67,15 @@ class Suppress(Problem):
 
     def overlaps(self) -> Expr:
         """Whether two boxes overlap too much. Its inputs are each one's low and high corner, then the threshold."""
-        ay, ax, a_bottom, a_right, by, bx, b_bottom, b_right, limit = (
-            placeholder(i, self.dtype) for i in range(9)
-        )
-        height = _larger(_smaller(a_bottom, b_bottom) - _larger(ay, by), 0)
-        shared = height * _larger(_smaller(a_right, b_right) - _larger(ax, bx), 0)
-        return shared / ((a_bottom - ay) * (a_right - ax) + (b_bottom - by) * (b_right - bx) - shared) > limit
+        return _overlaps(self.dtype)
+
+
+@functools.cache
+def _overlaps(dtype: DType) -> Expr:
+    ay, ax, a_bottom, a_right, by, bx, b_bottom, b_right, limit = (placeholder(i, dtype) for i in range(9))
+    height = _larger(_smaller(a_bottom, b_bottom) - _larger(ay, by), 0)
+    shared = height * _larger(_smaller(a_right, b_right) - _larger(ax, bx), 0)
+    return shared / ((a_bottom - ay) * (a_right - ax) + (b_bottom - by) * (b_right - bx) - shared) > limit
 
 
 def suppression(operands: Sequence[Operand], most: int, threshold: float) -> Suppress:

@@ -27,6 +27,11 @@ from nnops._runtime.scope import scope
 MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)  # what a bad node raises
 _MAX_REMEMBERED = 2048  # results of shape arithmetic, for each graph
 SHAPE_SIZE = 16  # elements
+_TERM, _KNOWN, _AS_IT_IS = (
+    Passing.TERM,
+    Passing.KNOWN,
+    Passing.AS_IT_IS,
+)  # an enum's members are slow to look up
 
 Watcher: TypeAlias = Callable[[Node, dict[Value, Any]], None]
 
@@ -55,7 +60,7 @@ def run_to_arrays(
 ) -> list[Any]:
     """The same, with every result on the default device."""
     return [
-        list(map(placed, result)) if isinstance(result, list) else _on_device(value, result, Passing.ARRAY)
+        list(map(placed, result)) if isinstance(result, list) else _on_device(value, result)
         for value, result in zip(graph.outputs, run(graph, outer, *arguments, watch=watch), strict=True)
     ]
 
@@ -119,11 +124,9 @@ def placed(value: HostArray | Array) -> Array:
     return broadcast_to(asarray(distinct), value.shape)
 
 
-def _on_device(value: Value | None, given: Any, passing: Passing) -> Any:
-    if type(given) is Array or value is None or passing is Passing.KNOWN or passing is Passing.AS_IT_IS:
+def _on_device(value: Any, given: Any) -> Array:
+    if type(given) is Array:
         return given
-    if passing is Passing.TERM and not given.ndim:
-        return given[()]
     if value.placed is not None:
         return wrap(value.placed.device, value.placed.tensor)
     with recording_to(None):
@@ -136,22 +139,29 @@ def _on_device(value: Value | None, given: Any, passing: Passing) -> Any:
 
 
 def _results(node: Node, values: dict[Value, Any], remembered: dict[Hashable, Any]) -> tuple[Any, ...]:
-    arguments, is_on_host = [], not (node.graphs or node.is_random)
+    arguments: list[Any] = []
+    to_place, is_on_host = list[int](), not (node.graphs or node.is_random)
     for value, passing in zip(node.inputs, node.passing, strict=True):
         given = value and values.get(value, value.data)
-        if passing is Passing.AS_IT_IS:
+        if passing is _AS_IT_IS:
             is_on_host = False
         elif type(given) is list:
             raise TypeError("an input is a sequence, but must be a tensor")
-        elif passing is Passing.KNOWN and value:
-            given = np.asarray(given)
+        elif passing is _KNOWN:
+            given = value and np.asarray(given)
         elif type(given) is Array:
             is_on_host = False
+        elif value:
+            to_place.append(len(arguments))
         arguments.append(given)
     if is_on_host:
         return _remembering(node, arguments, remembered)
+    for position in to_place:
+        value, given = node.inputs[position], arguments[position]
+        is_term = node.passing[position] is _TERM and not given.ndim
+        arguments[position] = given[()] if is_term else _on_device(value, given)
     graphs = {name: Closure(graph, values) for name, graph in node.graphs.items()} if node.graphs else {}
-    return several(node, node.function(*map(_on_device, node.inputs, arguments, node.passing), **graphs))
+    return several(node, node.function(*arguments, **graphs))
 
 
 def _remembering(node: Node, arguments: Sequence[Any], remembered: dict[Hashable, Any]) -> tuple[Any, ...]:
@@ -175,7 +185,7 @@ def on_host(node: Node, arguments: Sequence[Any]) -> tuple[Any, ...]:
     """The results for NumPy arrays, as read-only NumPy arrays."""
     with recording_to(None), default_device(CPU):
         arrays = [
-            x if x is None or passing is Passing.KNOWN else wrap(CPU, cleaned(x))
+            x if x is None or passing is _KNOWN else wrap(CPU, cleaned(x))
             for x, passing in zip(arguments, node.passing, strict=True)
         ]
         return tuple(map(_read_only, several(node, node.function(*arrays))))

@@ -34,9 +34,12 @@ def has_runs(x: Operand, run: int) -> bool:
     return steps_align and x.strides[-1] == 1 and x.shape[-1] % run == 0
 
 
-def _changes_nothing(copy: Copy) -> bool:
-    target, source, *guards = copy.walk().streams
-    return copy.source_dtype == copy.result.dtype and target == source and not guards and not copy.flushes
+def _packer(context: Context, copy: Copy) -> Callable[[Strided], Strided]:
+    """A copy that would change nothing is left out, for a tensor at the start of its buffer."""
+    plan, (target, source, *guards) = CopyPlan(context, copy), copy.walk().streams
+    if copy.source_dtype != copy.result.dtype or target != source or guards or copy.flushes:
+        return plan
+    return lambda x: plan(x) if x.offset else x
 
 
 class ConvolutionPlan(WeightedPlan):
@@ -56,11 +59,7 @@ class ConvolutionPlan(WeightedPlan):
         if context.is_cpu and problem.flushes_weights:  # a GPU multiplies denormal numbers at full speed
             packing = replace(packing, flushes=True)
         self.packing = repr((type(self).__name__, packing, problem.result.dtype))
-        self._pack_weights, self._are_packed = CopyPlan(context, packing), _changes_nothing(packing)
-        self._pack_bias, self._bias_is_packed = None, False
-        if problem.bias is not None:
-            cast = padded(problem.bias, dtype=problem.result.dtype)
-            self._pack_bias, self._bias_is_packed = CopyPlan(context, cast), _changes_nothing(cast)
+        self._weights_copy = packing
 
         self._x_run = self._y_run = 1  # how many elements the kernel loads and stores at once
         x, self._stage = merged_images(problem), None
@@ -90,12 +89,16 @@ class ConvolutionPlan(WeightedPlan):
     def _no_bias(self) -> Strided:
         return self.context.upload(np.zeros(4, self.problem.result.dtype))
 
+    @cached_property
+    def _packers(self) -> list[Callable[[Strided], Strided]]:
+        """For the weights and any bias. Most plans of a model need none, as one for another size has packed them."""
+        bias, dtype = self.problem.bias, self.problem.result.dtype
+        copies = [self._weights_copy, *([] if bias is None else [padded(bias, dtype=dtype)])]
+        return [_packer(self.context, copy) for copy in copies]
+
     def pack(self, *weights: Strided) -> tuple[Strided, ...]:
-        w = weights[0] if self._are_packed and not weights[0].offset else self._pack_weights(weights[0])
-        if self._pack_bias is None:
-            return w, self._no_bias
-        bias = weights[1]
-        return w, (bias if self._bias_is_packed and not bias.offset else self._pack_bias(bias))
+        packers = self._packers
+        return packers[0](weights[0]), (packers[1](weights[1]) if len(packers) > 1 else self._no_bias)
 
     def run_packed(self, out: Strided, x: Strided, packed: tuple[Strided, ...]) -> None:
         if self.problem.has_residual and packed[-1].offset % self._y_run:

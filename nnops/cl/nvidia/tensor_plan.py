@@ -1,7 +1,7 @@
 """Implicit GEMM on NVIDIA's tensor cores, through inline PTX: a tile, and the plan that runs it."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -92,6 +92,7 @@ def gathers_input(problem: Convolution) -> bool:
     return channels < chunk and problem.x.dtype == operand_dtype(problem) and not can_fold(problem)
 
 
+@lru_cache(maxsize=4)  # the cost of every tile asks
 def in_chunks(problem: Convolution) -> tuple[Convolution, Copy, Copy | None]:
     """The problem with each group's channels padded to whole chunks, and the copies that make its w and x."""
     dtype, groups, channels = operand_dtype(problem), problem.groups, problem.group_channels

@@ -9,7 +9,7 @@ from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm
 from nnops._core.convolution.problem import Convolution, unless_depthwise
 from nnops.cpu.convolution.dots import dot_for
-from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan
+from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layer_traits
 from nnops.cpu.convolution.quantized import QuantizedOperands
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.pool import Kernel
@@ -97,4 +97,4 @@ class ByteDepthwisePlan(ConvolutionPlan):
         self._kernel(out, self.staged(x), *packed, self._padding)
 
 
-BYTE_DEPTHWISE = Algorithm[Convolution]("direct", ByteDepthwisePlan, _refusal, _panels, _cycles)
+BYTE_DEPTHWISE = Algorithm[Convolution]("direct", ByteDepthwisePlan, _refusal, _panels, _cycles, layer_traits)

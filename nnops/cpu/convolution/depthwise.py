@@ -10,7 +10,7 @@ from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm
 from nnops._core.convolution.problem import Convolution, unless_depthwise
 from nnops._core.window import Axis
-from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layout_cycles
+from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layer_traits, layout_cycles
 from nnops.cpu.convolution.quantized import QuantizedOperands, float_sums
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.pool import Kernel
@@ -191,4 +191,4 @@ def _refusal(problem: Convolution) -> str | None:
     return None if _has_narrow_groups(problem) else unless_depthwise(problem)
 
 
-DEPTHWISE = Algorithm[Convolution]("direct", DepthwisePlan, _refusal, tiles, cycles)
+DEPTHWISE = Algorithm[Convolution]("direct", DepthwisePlan, _refusal, tiles, cycles, layer_traits)

@@ -88,6 +88,7 @@ def _after_quantizing(algorithm: Algorithm[Convolution]) -> Algorithm[Dynamicall
         lambda problem: algorithm.refusal(_plain(problem)),
         lambda problem: algorithm.configs(_plain(problem)),
         lambda problem, config: algorithm.cost(_plain(problem), config),
+        algorithm.traits,
     )
 
 

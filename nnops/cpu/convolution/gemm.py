@@ -9,7 +9,7 @@ from nnops._core.backend import Algorithm
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import packed_weights
 from nnops.cpu.convolution.blocking import Blocking, Product, blocking
-from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layout_cycles
+from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layer_traits, layout_cycles
 from nnops.cpu.convolution.quantized import dense_operands, dense_tiles
 from nnops.cpu.convolution.tiles import Tile
 from nnops.cpu.copy.plan import CopyPlan
@@ -123,4 +123,4 @@ def _refusal(problem: Convolution) -> str | None:
     return None
 
 
-GEMM = Algorithm[Convolution]("gemm", GemmPlan, _refusal, dense_tiles, cycles)
+GEMM = Algorithm[Convolution]("gemm", GemmPlan, _refusal, dense_tiles, cycles, layer_traits)

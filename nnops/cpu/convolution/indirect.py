@@ -18,6 +18,7 @@ from nnops.cpu.convolution.plan import (
     TASK_COST,
     ConvolutionPlan,
     depends_on_size,
+    layer_traits,
     layout_cycles,
     with_cold_weights,
 )
@@ -209,4 +210,6 @@ class IndirectPlan(ConvolutionPlan):
         return Kernel("indirect.product", constants, sizes, cut.tasks, product.cost, partial_sums)
 
 
-INDIRECT = Algorithm[Convolution]("indirect", IndirectPlan, configs=dense_tiles, cost=cycles)
+INDIRECT = Algorithm[Convolution](
+    "indirect", IndirectPlan, configs=dense_tiles, cost=cycles, traits=layer_traits
+)

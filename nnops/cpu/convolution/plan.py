@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -191,6 +191,15 @@ def depends_on_size(problem: Convolution) -> bool:
     For other layers, the costs favour one algorithm at every size, as each has its own kernel and packed weights.
     """
     return problem.is_dilated or problem.slices.kernel > 1 or problem.share_inside < 0.5
+
+
+def layer_traits(problem: Convolution) -> Hashable:
+    """All that the tiles of a layer, and their cycles per pixel, depend on. None if that includes the image's size."""
+    if depends_on_size(problem):
+        return None
+    window = tuple([(axis.kernel, axis.stride, axis.dilation) for axis in problem.axes])
+    numbers = problem.x.dtype, problem.result.dtype, problem.quants, problem.precision, problem.epilogue
+    return problem.w, problem.groups, window, numbers, problem.plane == 1, problem.keeps_weights
 
 
 def _output_sizes(problem: Convolution) -> dict[str, int]:
