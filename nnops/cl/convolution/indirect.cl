@@ -3,6 +3,9 @@
 
 #define row_t JOIN(sum_t, TILE_FILTERS)
 
+#if IS_CPU  // the kernel is vectorised already. Intel's runtime would do that again across work-items, with gathers.
+__attribute__((vec_type_hint(row_t)))
+#endif
 KERNEL indirect(__global y_t *restrict y, __global const x_t *restrict x, __global const row_t *restrict w,
                 __global const y_t *restrict bias, __global const int *restrict table, RESIDUAL_PARAMETER const Sizes p) {
     uint tile = get_global_id(0);

@@ -72,7 +72,7 @@ class IndirectPlan(ConvolutionPlan):
         panels = self.problem.groups * group_panels
         product = self.kernel(
             "indirect",
-            {"TILE_PIXELS": tile.pixels, "TILE_FILTERS": tile.filters},
+            {"TILE_PIXELS": tile.pixels, "TILE_FILTERS": tile.filters, "IS_CPU": self.context.is_cpu},
             {**band, "panels": divisor(panels), "group_panels": divisor(group_panels)},
             items=count * panels,
             group=min(16 if self.context.is_cpu else 64, self.context.group_size),
