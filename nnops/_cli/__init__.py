@@ -64,6 +64,11 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="for each step of a device's test (default: 60)",
     )
+    add(
+        "--calibrate",
+        action="store_true",
+        help="measure each OpenCL device's rates, and keep them in the cache",
+    )
 
     about = "Time a model on random inputs, as a whole and layer by layer."
     _add_model_options(command := commands.add_parser("bench", help=about, description=about))

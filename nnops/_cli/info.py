@@ -70,9 +70,10 @@ def _wait_while_it_reports(child: subprocess.Popen[bytes], output: Path, timeout
             return None
 
 
-def _probed(subject: str, timeout: float) -> dict[str, Any]:
+def _probed(subject: str, timeout: float, calibrates: bool = False) -> dict[str, Any]:
     """The findings of `probe`, with an "error" if it didn't end well."""
-    command = [sys.executable, "-P", "-c", "import sys, nnops._cli.probe as p; p.probe(sys.argv[1])", subject]
+    program = f"import sys, nnops._cli.probe as p; p.probe(sys.argv[1], {calibrates})"
+    command = [sys.executable, "-P", "-c", program, subject]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         output = Path(folder, "output")  # a pipe would stay open in any process that the driver started
@@ -107,11 +108,13 @@ def _report_failure(label: str, error: str, mend: str) -> None:
     print_field("", f"To mend it: {mend}")
 
 
-def _check_device(name: str, timeout: float, note: str = "") -> bool:
-    findings = _probed(name, timeout)
+def _check_device(name: str, timeout: float, note: str = "", calibrates: bool = False) -> bool:
+    findings = _probed(name, timeout, calibrates)
     print_field(name, f"{findings.get('description', 'unknown')}{note}")
     if "details" in findings:
         print_field("", findings["details"])
+    for line in findings.get("profile", ()):
+        print_field("", line)
     if "error" not in findings:
         checks, error = findings["checks"], findings["relative_error"]
         print_field("", f"self-test passed: {checks} kinds of kernel, all within {error:.0e} of NumPy")
@@ -123,7 +126,7 @@ def _check_device(name: str, timeout: float, note: str = "") -> bool:
     return False
 
 
-def _check_opencl(timeout: float) -> bool:
+def _check_opencl(timeout: float, calibrates: bool) -> bool:
     """Having no OpenCL is no failure."""
     listing = _probed("list", timeout)
     names, error = listing.get("devices", []), listing.get("error")
@@ -136,11 +139,15 @@ def _check_opencl(timeout: float) -> bool:
             "cl", f"listing devices: {error}", "Correct NNOPS_CL_DEVICE." if is_setting else _MEND_LISTING
         )
     notes = {listing.get("default"): ' (this is "cl")'}
-    passed = [_check_device(name, timeout, notes.get(name, "")) for name in names]
+    passed = [_check_device(name, timeout, notes.get(name, ""), calibrates) for name in names]
     return all(passed) and not error
 
 
-def info(timeout: float) -> int:
+def info(timeout: float, calibrate: bool) -> int:
+    if calibrate and not is_cache_writable():
+        raise PermissionError(
+            f"can't keep a calibration in {cache_dir()}. Set NNOPS_CACHE_DIR to another folder."
+        )
     print_field("nnops", f"{nn.__version__}, in {Path(nn.__file__).parent}")
     print_field("python", f"{platform.python_version()}, on {platform.platform()}")
     print_field("packages", _versions(_PACKAGES))
@@ -154,5 +161,5 @@ def info(timeout: float) -> int:
     read_only = "NOT writable, so each process compiles anew. Set NNOPS_CACHE_DIR to another folder."
     print_field("cache", f"{cache_contents()}, {'writable' if is_cache_writable() else read_only}")
     print()
-    passed = [_check_device("cpu", timeout), _check_opencl(timeout)]
+    passed = [_check_device("cpu", timeout), _check_opencl(timeout, calibrate)]
     return 0 if all(passed) else 1

@@ -5,9 +5,14 @@ Each finding is printed as soon as it is known, so that those before a crash sur
 
 import json
 import platform
+from typing import TYPE_CHECKING, cast
 
 import nnops as nn
 from nnops._cli import self_test
+
+if TYPE_CHECKING:
+    from nnops.cl import OpenClBackend
+    from nnops.cl.driver.context import Context
 
 MARK = "nnops-finding "  # drivers print too
 
@@ -30,8 +35,24 @@ def _describe(device: nn.Device) -> None:
         _report(details=f"instruction set: {platform.machine()} {host().instruction_set}")
     else:
         found = device.queue.device
-        memory = f"{found.max_compute_units} compute units, {found.global_mem_size / 2**30:.1f} GiB"
+        memory = f"{found.global_mem_size / 2**30:.1f} GiB"
         _report(details=f"{found.platform.name}, driver {found.driver_version}, {memory}")
+        _report(profile=_context(device).summary())
+
+
+def _context(device: nn.Device) -> "Context":
+    return cast("OpenClBackend", device._backend).context
+
+
+def _calibrate(device: nn.Device) -> None:
+    from nnops.cl.convolution.calibration import measure_rates
+    from nnops.cl.driver.profile import DeviceProfile, store_rates
+
+    context = _context(device)
+    if context.rates_origin != "fitted":
+        _report(running="its rates")
+        store_rates(context.device, measure_rates(context))
+        _report(running=None, profile=DeviceProfile(context.device).summary())
 
 
 def _test(device: nn.Device) -> None:
@@ -50,13 +71,15 @@ def _test(device: nn.Device) -> None:
     _report(checks=len(errors), relative_error=max(errors.values()))
 
 
-def probe(subject: str) -> None:
+def probe(subject: str, calibrates: bool) -> None:
     try:
         if subject == "list":
             _list_opencl()
         else:
             _describe(nn.Device(subject))
             _test(nn.Device(subject))
+            if calibrates:
+                _calibrate(nn.Device(subject))
     except Exception as error:
         _report(error=str(error) or type(error).__name__, is_device_error=isinstance(error, nn.DeviceError))
     _report(is_finished=True)

@@ -1,6 +1,9 @@
 """What has to hold on every OpenCL driver. `.ci/check-drivers` runs this file on several."""
 
+import contextlib
+import functools
 import inspect
+import math
 import os
 import re
 from pathlib import Path
@@ -17,8 +20,10 @@ from test_tflite_models import models, photo  # noqa: F401
 
 import nnops as nn
 from nnops._cli import self_test
-from nnops.cl.driver import clock, launch, platforms
+from nnops.cl.convolution import calibration
+from nnops.cl.driver import clock, launch, platforms, programs
 from nnops.cl.driver.context import Context
+from nnops.cl.driver.profile import Subgroups, offered_subgroups
 
 
 def test_this_is_the_driver_that_was_asked_for(cl):
@@ -58,6 +63,96 @@ def test_gemm_tiles(cl, dtype):
     assert results
     for y in results.values():
         assert_equal(y, reference.conv2d(x, w))
+
+
+def test_gemm_in_half_arithmetic(cl):
+    if not nn.Device(cl)._backend.context.has_half:
+        pytest.skip("this driver has no cl_khr_fp16")
+    for channels in (64, 3):  # loaded in quads, and one by one
+        x, w = normal((1, 9, 9, channels), "float16"), normal((20, 5, 5, channels), "float16", seed=1)
+        only = "gemm 32x32x16, 4x4 an item(, in halves)?$"
+        (_, plain), (_, in_halves) = sorted(
+            with_each_config(nn.conv2d, cl, x, w, only=only, precision="fast")
+        )
+        assert_close(in_halves, reference.conv2d(x, w), "float16")
+        assert (in_halves != plain).any()
+
+
+@contextlib.contextmanager
+def compiling_with(cl, subgroups):
+    """Yields the options of each program that the driver has built."""
+    dialects, build = [], programs.build
+    with without_plans(cl) as context, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            programs, "build", lambda *arguments: (build(*arguments), dialects.extend(arguments[5:]))[0]
+        )
+        context.subgroups, context.compiled = subgroups, functools.cache(context._compile)
+        yield dialects
+
+
+@pytest.fixture
+def subgroups(cl):
+    """Also where they are too slow for the profile to use them."""
+    return offered_subgroups(nn.Device(cl).queue.device) or pytest.skip("this driver has no subgroups")
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, dict(shuffle=None, are_in_order=False)], ids=["as offered", "as on AMD"]
+)
+def test_softmax_and_norms_in_subgroups(cl, subgroups, changes):
+    with compiling_with(cl, subgroups._replace(**changes)) as dialects:
+        for shape in [(70, 3), (33, 20), (9, 60), (5, 197), (3, 1000), (2, 500, 2), (2, 100, 5), (2, 9, 40)]:
+            x = normal(shape)
+            assert_close(nn.softmax(*put(cl, x), axis=1), np.exp(x) / np.exp(x).sum(1, float, keepdims=True))
+        x = normal((5, 768)).astype(float)
+        exact = (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)
+        assert_close(nn.layer_norm(*put(cl, x.astype(np.float32)), eps=0), exact)
+    assert len(dialects) == 3
+
+
+def test_trees_have_the_same_bits_in_subgroups(cl, subgroups):
+    def results():
+        for shape in [(70, 40), (3, 5000), (1, 5000, 2), (2, 3000, 5)]:
+            (x,) = put(cl, normal(shape))
+            yield from (x.sum(axis=1), nn.argmax(x, axis=1), nn.any(x > 3, axis=1))
+            if shape[1] >= 5000:
+                yield nn.softmax(x, axis=1)
+        yield nn.avg_pool2d(*put(cl, normal((1, 2, 600, 2))), (1, 300))
+
+    with compiling_with(cl, None):
+        plain = [np.asarray(y) for y in results()]
+    with compiling_with(cl, subgroups) as dialects:
+        for y, same in zip(results(), plain, strict=True):
+            assert_equal(y, same)
+    assert len(dialects) >= 6
+
+
+def test_scans_in_subgroups(cl, subgroups):
+    with compiling_with(cl, subgroups) as dialects:
+        for shape in [
+            (100, 5),
+            (40, 100),
+            (7, 333),
+            (3, 1500),
+            (2, 9000),
+        ]:  # rows start anywhere in a subgroup
+            x = small_integers(shape, "int64") << 30
+            assert_equal(nn.cumulative_sum(*put(cl, x), axis=1), x.cumsum(axis=1))
+    assert dialects
+
+
+def test_a_kernel_that_does_not_build_with_subgroups_goes_without(cl):
+    with compiling_with(cl, Subgroups("1.2", "no_such_shuffle", False)) as dialects:
+        assert self_test.error_of(self_test.CHECKS["sum"], nn.Device(cl)) <= self_test.BOUND
+    assert not dialects
+
+
+def test_a_calibration_runs(cl, monkeypatch):
+    monkeypatch.setattr(calibration, "_LONG_ENOUGH", 0)
+    monkeypatch.setattr(calibration, "_RUNS", 1)
+    with without_plans(cl) as context:
+        context.max_group = min(context.max_group, 64)  # larger tiles take long to compile
+        assert all(0 < rate < math.inf for rate in calibration.measure_rates(context))
 
 
 def test_a_real_model_three_times(cl, models):  # noqa: F811

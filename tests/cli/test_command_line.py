@@ -204,6 +204,8 @@ def test_info_tests_each_device(cl):
         "instruction set",
         f"{os.environ['NNOPS_CACHE_DIR']}: ",
         "MB, writable",
+        "SIMD width",
+        "rates: lanes",
     ):
         assert fact in done.stdout
     assert re.search(r"^threads +3,", done.stdout, re.MULTILINE)
@@ -244,6 +246,28 @@ def test_info_survives_a_broken_driver(subject, statement, status, message, cl, 
     assert found == status
     assert re.search(r"^cpu .*\n.*\n +self-test passed", output, re.MULTILINE)
     assert re.search(message, output)
+
+
+def test_info_keeps_a_calibration_for_later_processes(cl, nnops, meddle, tmp_path, monkeypatch):
+    if nn.Device("cl:0")._backend.context.rates_origin == "fitted":
+        pytest.skip("this device keeps its fitted rates")
+    monkeypatch.setenv("NNOPS_CACHE_DIR", str(tmp_path / "cache"))
+    meddle(
+        "cl:0",
+        "from nnops.cl.convolution import calibration as c; c.measure_rates = lambda context: c.Rates(4, 2, 8)",
+    )
+    with (tmp_path / "sitecustomize.py").open("a") as file:  # the self-test would compile into the new cache
+        file.write(
+            "import nnops._cli.probe as p; p._test = lambda device: p._report(checks=0, relative_error=0)\n"
+        )
+    for arguments in (["--calibrate"], []):
+        status, output, _ = nnops("info", *arguments)
+        assert status == 0
+        assert "measured rates: lanes 4, bytes per cycle 2, launch cycles 8," in output
+    monkeypatch.setenv("NNOPS_CACHE_DIR", str(tmp_path / "sitecustomize.py" / "cache"))
+    status, _, errors = nnops("info", "--calibrate")
+    assert status == 1
+    assert "can't keep a calibration" in errors
 
 
 def test_info_outlasts_a_driver_that_hangs(nnops, meddle):

@@ -11,7 +11,7 @@ def fake_device(name, **changes):
         driver_version="1.0", vendor_id=0, profile="FULL_PROFILE", extensions="", compiler_available=True,
         type=pyopencl.device_type.GPU, host_unified_memory=False, max_compute_units=8, max_clock_frequency=1000,
         max_work_group_size=256, max_work_item_sizes=[1024] * 3, max_parameter_size=1024, local_mem_size=2**16,
-        local_mem_type=pyopencl.device_local_mem_type.LOCAL, opencl_c_features=[],
+        local_mem_type=pyopencl.device_local_mem_type.LOCAL,
     )  # fmt: skip
     return SimpleNamespace(name=name, **usual | changes)
 

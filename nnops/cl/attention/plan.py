@@ -28,7 +28,7 @@ def _tiles(context: Context, problem: Attention, max_group: int = 0) -> list[Til
             tile.columns + 4
         )
         return (
-            4 * tile.item_rows * (1 + tile.quads) * itemsize <= 256  # in registers
+            4 * tile.item_rows * (1 + tile.quads) * itemsize <= context.sum_bytes
             and tile.items <= (max_group or context.max_group)
             and lines * itemsize <= context.local_bytes
         )

@@ -1,4 +1,4 @@
-// Included in every program. Kernels are OpenCL C 1.2, and assume no subgroups and no half arithmetic.
+// Included in every program. Kernels are OpenCL C 1.2, and use subgroups or half arithmetic only if the device has them.
 
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable

@@ -5,28 +5,37 @@
 typedef struct { uint output, lane; } Member;
 
 // Not INLINE: Oclgrind can't run a function that returns a struct once it has been forced inline.
-static inline Member this_member(const Sizes p) {
-    uint item = get_local_id(0);
+static inline Member member_at(uint item, const Sizes p) {
     const uint low = split_off(&item, p.near), output = split_off(&item, p.outputs);
     return (Member){output, item * p.near.value + low};
 }
 
+// A macro, as llvmpipe crashes if a function that it has not inlined asks for its subgroup.
+#define this_member(p) member_at(get_local_id(0), p)
+
+// From one lane's id to that of the lane `width` after it, for a power of two.
+#define GAP(width) ((width) < p.near.value ? (width) : (width) * p.outputs.value)
+
 // Combines `mine` over each reduction group in a tree, through one local slot per work-item. Every member gets the result.
-#define ALL_REDUCE(slots, member, mine, combine) do {                                       \
-    const uint here = get_local_id(0);                                                      \
-    slots[here] = mine;                                                                     \
-    barrier(CLK_LOCAL_MEM_FENCE);                                                           \
-    for (uint width = p.lanes / 2; width > 0; width /= 2) {                                 \
-        const uint other = here + (width < p.near.value ? width : width * p.outputs.value); \
-        if (member.lane < width) slots[here] = combine(slots[here], slots[other]);          \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                       \
-    }                                                                                       \
-    mine = slots[member.output * p.near.value];                                             \
+// Each subgroup does the last levels for itself, so the tree, and the result's bits, are the same for any size of those.
+#define ALL_REDUCE(slots, member, mine, combine) do {                                          \
+    const uint here = get_local_id(0), first = member.output * p.near.value;                   \
+    const uint own_place = here & (SUBGROUP - 1), first_place = first & (SUBGROUP - 1);        \
+    uint width = p.lanes / 2;                                                                  \
+    slots[here] = mine;                                                                        \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                              \
+    for (; GAP(width) >= SUBGROUP; width /= 2) {                                               \
+        if (member.lane < width) slots[here] = combine(slots[here], slots[here + GAP(width)]); \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                          \
+    }                                                                                          \
+    mine = slots[first - first_place + own_place];                                             \
+    for (; SUBGROUP > 1 && width > 0; width /= 2) COMBINE_IN_SUBGROUP(mine, GAP(width), combine); \
+    SHUFFLE(mine, mine, first_place - own_place);                                              \
 } while (0)
 
 // The same for a plain number, in at most 256 lanes. Every member combines 16 slots for itself, which on a GPU is quicker
 // than waiting at a barrier for each level of a tree.
-#define ALL_REDUCE_NUMBER(slots, team_slots, member, mine, combine) do {                                 \
+#define ALL_REDUCE_IN_TEAMS(slots, team_slots, member, mine, combine) do {                                 \
     const uint step = p.outputs.value, team = member.lane & ~15u;                                        \
     slots[member.lane * step + member.output] = mine;                                                    \
     barrier(CLK_LOCAL_MEM_FENCE);                                                                        \
@@ -37,3 +46,27 @@ static inline Member this_member(const Sizes p) {
     mine = team_slots[member.output];                                                                    \
     for (uint k = 1; k < p.lanes / 16; k++) mine = combine(mine, team_slots[k * step + member.output]);  \
 } while (0)
+
+#if HAS_SUBGROUPS  // then a team is the `size` lanes that share one, unless they are very few. `combine` is `add` or `fmax`.
+#define whole_subgroup_add sub_group_reduce_add
+#define whole_subgroup_fmax sub_group_reduce_max
+#define ALL_REDUCE_NUMBER(slots, team_slots, member, mine, combine) do {                                     \
+    const uint near = p.near.value, outputs = p.outputs.value;                                               \
+    uint size = get_max_sub_group_size();                                                                    \
+    if (near % size == 0) mine = whole_subgroup_##combine(mine);                                             \
+    else {                                                                                                   \
+        size = min((uint)p.lanes, max(min(SUBGROUP, near), SUBGROUP / outputs));                             \
+        if (size < min(p.lanes, 8)) size = 0;                                                                \
+        for (uint width = 1; width < size; width *= 2) COMBINE_IN_SUBGROUP(mine, GAP(width), combine);       \
+    }                                                                                                        \
+    if (size == 0) ALL_REDUCE_IN_TEAMS(slots, team_slots, member, mine, combine);                            \
+    else if (size < p.lanes) {                                                                               \
+        if (!(member.lane & (size - 1))) slots[member.lane * outputs + member.output] = mine;                \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                        \
+        mine = slots[member.output];                                                                         \
+        for (uint k = size; k < p.lanes; k += size) mine = combine(mine, slots[k * outputs + member.output]); \
+    }                                                                                                        \
+} while (0)
+#else
+#define ALL_REDUCE_NUMBER ALL_REDUCE_IN_TEAMS
+#endif

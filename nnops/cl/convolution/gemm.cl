@@ -24,8 +24,20 @@
 #define X_FIRST_TERM (item / TILE_PIXELS * X_TERMS)
 #endif
 
+#if IN_HALVES  // a slice is kept, multiplied and summed in half arithmetic, and then added to the float sums
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define term_t half
+#define to_term4 convert_half4
+#else
+#define term_t sum_t
+#define to_term4
+#define slice_sums sums
+#endif
+#define term4 JOIN(term_t, 4)
+#define EACH_SUM(i, j) UNROLLED(i, ITEM_PIXELS) UNROLLED(j, ITEM_FILTERS / 4)
+
 // Inputs are stored transposed. The spare quad in each row keeps those writes from all hitting one memory bank.
-typedef struct { sum4 inputs[TILE_DEPTH][TILE_PIXELS / 4 + 1], weights[TILE_DEPTH][ROW_QUADS]; } Slice;
+typedef struct { term4 inputs[TILE_DEPTH][TILE_PIXELS / 4 + 1], weights[TILE_DEPTH][ROW_QUADS]; } Slice;
 REQUIRE(SPLIT_K == 1 || TILE_PIXELS * ROW_QUADS * sizeof(sum4) <= 2 * sizeof(Slice));  // a part's sums reuse its slices
 
 KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global const sum4 *restrict w,
@@ -40,7 +52,7 @@ KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global c
     Point origins[X_PIXELS];
     UNROLLED(i, X_PIXELS) SET_POINT(origins[i], input_origin(tile * TILE_PIXELS + X_PIXEL(i), group, p));
     sum4 sums[ITEM_PIXELS][ITEM_FILTERS / 4];
-    UNROLLED(i, ITEM_PIXELS) UNROLLED(j, ITEM_FILTERS / 4) sums[i][j] = 0;
+    EACH_SUM(i, j) sums[i][j] = 0;
     START_BLOCKS(sum4, sums);
 
     const uint turns = ((uint)p.depth + SPLIT_K * TILE_DEPTH - 1) / (SPLIT_K * TILE_DEPTH);
@@ -69,24 +81,31 @@ KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global c
         }
 
         __local Slice *filling = &slices[part][turn % 2], *ready = &slices[part][1 - turn % 2];
+#if IN_HALVES
+        half4 slice_sums[ITEM_PIXELS][ITEM_FILTERS / 4];
+        EACH_SUM(i, j) slice_sums[i][j] = 0;
+#endif
         if (turn > 0) UNROLLED(k, TILE_DEPTH) {
-            sum4 row[ITEM_FILTERS / 4];
+            term4 row[ITEM_FILTERS / 4];
             UNROLLED(j, ITEM_FILTERS / 4) row[j] = ready->weights[k][across + j * ITEMS_ACROSS];
             UNROLLED(i, ITEM_PIXELS / 4) {
-                const sum4 column = ready->inputs[k][down + i * ITEMS_DOWN];
+                const term4 column = ready->inputs[k][down + i * ITEMS_DOWN];
                 UNROLLED(j, ITEM_FILTERS / 4) {
-                    add_product(sums[4 * i + 0][j], column.x, row[j]);
-                    add_product(sums[4 * i + 1][j], column.y, row[j]);
-                    add_product(sums[4 * i + 2][j], column.z, row[j]);
-                    add_product(sums[4 * i + 3][j], column.w, row[j]);
+                    add_product(slice_sums[4 * i + 0][j], column.x, row[j]);
+                    add_product(slice_sums[4 * i + 1][j], column.y, row[j]);
+                    add_product(slice_sums[4 * i + 2][j], column.z, row[j]);
+                    add_product(slice_sums[4 * i + 3][j], column.w, row[j]);
                 }
             }
         }
+#if IN_HALVES
+        EACH_SUM(i, j) sums[i][j] += convert_float4(slice_sums[i][j]);
+#endif
 
         UNROLLED(i, X_PIXELS) UNROLLED(k, X_TERMS)
-            ((__local sum_t *)filling->inputs[X_FIRST_TERM + k])[X_PIXEL(i)] = next_inputs[i][k];
-        UNROLLED(i, W_LOADS)
-            if (item + i * PART_ITEMS < W_QUADS) ((__local sum4 *)filling->weights)[item + i * PART_ITEMS] = next_weights[i];
+            ((__local term_t *)filling->inputs[X_FIRST_TERM + k])[X_PIXEL(i)] = next_inputs[i][k];
+        UNROLLED(i, W_LOADS) if (item + i * PART_ITEMS < W_QUADS)
+            ((__local term4 *)filling->weights)[item + i * PART_ITEMS] = to_term4(next_weights[i]);
         barrier(CLK_LOCAL_MEM_FENCE);
         COUNT_TERMS(sum4, sums, TILE_DEPTH);
     }
@@ -104,7 +123,7 @@ KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global c
         }
     }
 #else
-    UNROLLED(i, ITEM_PIXELS) UNROLLED(j, ITEM_FILTERS / 4)
+    EACH_SUM(i, j)
         ((__local sum4 *)slices[part])[OWN_PIXEL(i) * ROW_QUADS + across + j * ITEMS_ACROSS] = sums[i][j];
     barrier(CLK_LOCAL_MEM_FENCE);
     for (uint quad = get_local_id(0); quad < TILE_PIXELS * ROW_QUADS; quad += GROUP) {

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
+from nnops._base.dtypes import float16, float32
 from nnops._base.operand import ceil_div, round_up
 from nnops._core.backend import Algorithm
 from nnops._core.convolution.problem import Convolution
@@ -21,16 +22,22 @@ class Tile(NamedTuple):
     item_pixels: int
     item_filters: int
     split_k: int = 1
+    in_halves: bool = False  # whether each slice is summed in half arithmetic
 
     @property
     def items(self) -> int:
         return self.pixels // self.item_pixels * (self.filters // self.item_filters) * self.split_k
 
+    @property
+    def may_spill(self) -> bool:
+        """Its sums and operands take over 128 registers, which not every GPU has for a work-item."""
+        return self.item_pixels * self.item_filters >= 64
+
     def local_bytes(self, itemsize: int) -> int:
         return 2 * self.split_k * self.depth * (self.pixels + 4 + self.filters) * itemsize
 
     def __str__(self) -> str:
-        parts = f", split-K {self.split_k}" * (self.split_k > 1)
+        parts = f", split-K {self.split_k}" * (self.split_k > 1) + ", in halves" * self.in_halves
         return f"{self.pixels}x{self.filters}x{self.depth}, {self.item_pixels}x{self.item_filters} an item{parts}"
 
 
@@ -49,6 +56,12 @@ TILES = (
 _LAST_RESORTS = Tile(32, 16, 8, 4, 4), Tile(16, 16, 8, 4, 4), Tile(4, 4, 4, 4, 4)  # for tiny work-groups
 
 
+def _allows_halves(problem: Convolution) -> bool:
+    """They keep to float16's error bound, but a slice's sum can overflow where the whole one would not."""
+    is_half = problem.x.dtype == problem.w.dtype == problem.result.dtype == float16
+    return is_half and problem.precision == "fast" and problem.sum_dtype() == float32
+
+
 def _tiles(context: Context, problem: Convolution, max_group: int = 0) -> list[Tile]:
     """Those that the device can hold, in work-groups of at most `max_group` if that is given."""
     itemsize = problem.sum_dtype(context.has_float64).itemsize
@@ -60,7 +73,10 @@ def _tiles(context: Context, problem: Convolution, max_group: int = 0) -> list[T
             and tile.local_bytes(itemsize) <= context.local_bytes
         )
 
-    return list(filter(fits, TILES)) or list(filter(fits, _LAST_RESORTS))[:1]
+    tiles = list(filter(fits, TILES)) or list(filter(fits, _LAST_RESORTS))[:1]
+    if context.has_half and _allows_halves(problem):
+        tiles += [tile._replace(in_halves=True) for tile in tiles if tile.split_k == 1]
+    return tiles
 
 
 def _refusal(context: Context, problem: Convolution) -> str | None:
@@ -73,10 +89,14 @@ def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     )
     turns, sums = ceil_div(problem.depth, tile.depth * tile.split_k), tile.item_pixels * tile.item_filters
     fetching = (37 if problem.group_channels % 4 else 20) * tile.pixels + 19 * tile.filters
-    instructions = tile.depth * (sums + fetching * tile.split_k / tile.items)  # of one work-item in a turn
+    products = sums * (1 / context.rates.half_speedup + 2 / tile.depth) if tile.in_halves else sums
+    products *= context.rates.spill_slowdown if tile.may_spill else 1
+    instructions = tile.depth * (
+        products + fetching * tile.split_k / tile.items
+    )  # of one work-item in a turn
     busy = (turns * instructions + 15 * sums) * tile.items / context.rates.lanes
     latency = (turns + 1) * (0.56 * instructions + 360) + 5000
-    at_once = context.unit_registers / tile.items / (2 * sums + 40)
+    at_once = context.unit_registers / tile.items / ((2.5 if tile.in_halves else 2) * sums + 40)
     packing = costs.packing(context, problem, 4 * problem.w.size)
     return packing + costs.duration(context, problem, groups, at_once, busy, latency)
 
@@ -90,7 +110,15 @@ class GemmPlan(ConvolutionPlan):
         super().__init__(context, problem, problem.panels(row, problem.sum_dtype(context.has_float64)))
         group_panels = ceil_div(problem.group_filters, tile.filters)
         panels = problem.groups * group_panels
-        names = "TILE_PIXELS", "TILE_FILTERS", "TILE_DEPTH", "ITEM_PIXELS", "ITEM_FILTERS", "SPLIT_K"
+        names = (
+            "TILE_PIXELS",
+            "TILE_FILTERS",
+            "TILE_DEPTH",
+            "ITEM_PIXELS",
+            "ITEM_FILTERS",
+            "SPLIT_K",
+            "IN_HALVES",
+        )
         macros = dict(zip(names, tile, strict=True))
         sizes: Sizes = {"panels": divisor(panels), "group_panels": divisor(group_panels), "w_row": row}
         items = ceil_div(problem.pixels, tile.pixels) * panels * tile.items

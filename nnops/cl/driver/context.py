@@ -161,14 +161,19 @@ class Context(DeviceProfile):
                 self.queue.finish()
 
     def _compile(self, name: str, source: str) -> programs.Built:
+        build = functools.partial(
+            programs.build, self._context, self.device, name, source, self.keeps_binaries
+        )
         with compiling(1), self.driver():
-            return programs.build(self._context, self.device, name, source, self.keeps_binaries)
+            if self.subgroups and "HAS_SUBGROUPS" in source:
+                with contextlib.suppress(DeviceError):  # every kernel also works without them
+                    return build(self.subgroups.build_options())
+            return build()
 
     def group_limit(self, built: programs.Built) -> int:
         """A kernel that needs many registers may get a smaller work-group than the device allows."""
-        if self.capability[
-            0
-        ]:  # NVIDIA answers 256 for every kernel, and fits each to the size that it asks for
+        # NVIDIA answers 256 for every kernel, and fits each to the size that it asks for.
+        if self.capability[0]:
             return self.max_group
         with self.driver():
             return int(

@@ -165,8 +165,9 @@ class Kernel:
         ]
         types, functions = ([_read(header) for header in group] for group in self._headers)
         sizes = f"typedef struct {{ {' '.join(self._members)} }} Sizes;"
-        parts = [*macros, _read("common"), *_libraries("".join(macros)), *types, sizes, *functions]
-        return "\n".join([*parts, self._entry_point()])
+        code = "\n".join([*types, sizes, *functions, self._entry_point()])
+        subgroups = _read("subgroups") if "SUBGROUP" in code else ""
+        return "\n".join([*macros, _read("common"), subgroups, *_libraries("".join(macros)), code])
 
     def _entry_point(self) -> str:
         """The kernel's own file, with the last parameters that this device needs."""

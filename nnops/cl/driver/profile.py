@@ -12,7 +12,6 @@ from nnops.cl.driver.platforms import driver_identity
 
 _INTEL = 0x8086
 _ENGINES_PER_UNIT = 16  # Intel's GPUs report their vector engines, of which so many share a work-group
-_STORED_RATES = struct.Struct("<4d")
 
 
 class Rates(NamedTuple):
@@ -21,10 +20,38 @@ class Rates(NamedTuple):
     lanes: float  # the instructions that its work-items can start in a cycle
     bytes_per_cycle: float  # from global memory
     launch_cycles: float  # for each kernel after the first
-    half_speedup: float  # of products in half arithmetic, over those in float
+    half_speedup: float = 1  # of products in half arithmetic, over those in float
+    spill_slowdown: float = 1  # of the tiles that have the most sums in each work-item
 
 
-_FITTED_CAPABILITY, _FITTED_RATES = (9, 0), Rates(128, 16, 12_000, 1)  # on an H200, as the cost models were
+_STORED_RATES = struct.Struct(f"<{len(Rates._fields)}d")
+_FITTED_CAPABILITY, _FITTED_RATES = (9, 0), Rates(128, 16, 12_000)  # on an H200, as the cost models were
+
+
+class Subgroups(NamedTuple):
+    """How kernels reach a driver's subgroups. See `subgroups.cl`."""
+
+    language: str  # the version of OpenCL C that declares them
+    shuffle: str | None  # the function that reads another member's word
+    are_in_order: bool  # whether each is known to hold consecutive work-items
+
+    def build_options(self) -> str:
+        options = f"-cl-std=CL{self.language} -DHAS_SUBGROUPS -DSUBGROUPS_ARE_IN_ORDER={self.are_in_order:d}"
+        return f"{options} -DSHUFFLE_WORD={self.shuffle}" if self.shuffle else options
+
+
+def offered_subgroups(device: Any) -> Subgroups | None:
+    extensions = device.extensions.split()
+    if "cl_intel_subgroups" in extensions:
+        return Subgroups("1.2", "intel_sub_group_shuffle", _is_intels_cpu_runtime(device))
+    shuffle = "sub_group_shuffle" if "cl_khr_subgroup_shuffle" in extensions else None
+    if "cl_khr_subgroups" not in extensions and not shuffle:
+        return None
+    return Subgroups("2.0" if device.version.startswith("OpenCL 2") else "3.0", shuffle, False)
+
+
+def _is_intels_cpu_runtime(device: Any) -> bool:
+    return bool(device.type & cl.device_type.CPU) and "Intel" in device.platform.name
 
 
 class DeviceProfile:
@@ -39,6 +66,9 @@ class DeviceProfile:
         if "cl_nv_device_attribute_query" in extensions and "CUDA" in device.platform.name:
             self.capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
         self.has_nan_max = self.capability >= (8, 0)  # one instruction for a maximum that keeps NaN
+        # On a CPU, PoCL imitates subgroups with barriers. NVIDIA's kernels were timed without any.
+        is_imitation = self.is_cpu and "PoCL" in device.platform.version
+        self.subgroups = None if is_imitation or self.capability[0] else offered_subgroups(device)
 
         self.max_group: int = min(device.max_work_group_size, device.max_work_item_sizes[0])
         self.group_size = min(256, 1 << self.max_group.bit_length() - 1)
@@ -57,7 +87,7 @@ class DeviceProfile:
         self.sum_bytes = 256  # that a work-item can keep in registers
 
         self.cuts_loops = "llvmpipe" in device.name  # see loop_check.cl
-        self.crashes_on_long_code = self.is_cpu and "Intel" in device.platform.name  # its compiler does
+        self.crashes_on_long_code = _is_intels_cpu_runtime(device)  # its compiler does
 
         self.rates, self.rates_origin = self._estimated_rates(lanes), "estimated"
         if self.capability == _FITTED_CAPABILITY:
@@ -85,6 +115,24 @@ class DeviceProfile:
             bytes_per_cycle=_FITTED_RATES.bytes_per_cycle if has_stacked_memory else lanes / 16,
             half_speedup=2 if self.has_half and not self.is_cpu else 1,
         )
+
+    def summary(self) -> list[str]:
+        """A few lines for `nnops info`."""
+        features = {
+            "float64": self.has_float64,
+            "half arithmetic": self.has_half,
+            "subgroups": self.subgroups,
+            "tensor cores": self.capability >= (8, 0),
+        }
+        rates = ", ".join(
+            f"{name.replace('_', ' ')} {round(rate, 2):g}" for name, rate in self.rates._asdict().items()
+        )
+        return [
+            f"{self.compute_units} compute units, SIMD width {self.simd_width}, work-groups of up to {self.max_group}, "
+            f"{self.local_bytes // 1024} KiB of {'fast' if self.has_fast_local_memory else 'ordinary'} local memory",
+            f"features: {', '.join(name for name, is_there in features.items() if is_there) or 'none'}",
+            f"{self.rates_origin} rates: {rates}",
+        ]
 
     def group_within(self, bytes_per_item: int) -> int:
         """The usual size of work-group, or a smaller power of two if local memory is short."""

@@ -31,11 +31,18 @@ KERNEL scan_rows(__global total_t *y, __global const x_t *x, __global total_t *t
         UNROLLED(i, RUN) if (i < count)
             values[i] = total = i ? combine(total, tile[SLOT(run + i)]) : tile[SLOT(run)];
 
-        // The totals of the runs so far, by doubling the distance that each covers.
+        // The totals of the runs so far, by doubling the distance that each covers: in its subgroup, and then before it.
+        const uint place = item & (SUBGROUP - 1);
+        for (uint distance = 1; distance < min(p.lanes.value, SUBGROUP); distance *= 2) {
+            total_t earlier;
+            SHUFFLE(earlier, total, -min(distance, place));
+            if (min(lane, place) >= distance) total = combine(earlier, total);
+        }
         uint side = 0;
         partial[side][item] = total;
         barrier(CLK_LOCAL_MEM_FENCE);
-        for (uint distance = 1; distance < p.lanes.value; distance *= 2) {
+        for (uint covered = 0; covered + 1 < p.lanes.value && covered + SUBGROUP < GROUP; covered += covered + SUBGROUP) {
+            const uint distance = place + 1 + covered;
             if (lane >= distance) total = combine(partial[side][item - distance], total);
             partial[side ^= 1][item] = total;
             barrier(CLK_LOCAL_MEM_FENCE);

@@ -50,9 +50,12 @@ KERNEL reduce(__global y_t *y, INPUTS, const Sizes p) {
 
     const uint here = get_local_id(0), lane_step = p.along_rows ? 1 : p.group_results.value;
     totals[here] = total;
-    for (uint width = p.lanes.value / 2; width > 0; width /= 2) {
+    uint width = p.lanes.value / 2;
+    for (; width * lane_step >= SUBGROUP; width /= 2) {
         barrier(CLK_LOCAL_MEM_FENCE);
         if (lane < width) totals[here] = combine(totals[here], totals[here + width * lane_step]);
     }
-    if (lane == 0 && result < p.kept.units) STORE(split * p.kept.units + result, totals[here]);
+    total = totals[here];
+    for (; SUBGROUP > 1 && width > 0; width /= 2) COMBINE_IN_SUBGROUP(total, width * lane_step, combine);
+    if (lane == 0 && result < p.kept.units) STORE(split * p.kept.units + result, total);
 }
