@@ -23,6 +23,7 @@ _SHALLOW = 64  # up to so many channels, transposing a pointwise layer's images 
 _PATCH_BYTES = 2**17
 _MAX_PATCH_BYTES = 2**19
 _MAX_CHUNK, _MAX_BAND = 512, 48
+_ROW_CYCLES = 40  # to start on a row of a patch, and to pad it
 
 
 class Tile(NamedTuple):
@@ -51,12 +52,28 @@ def tiles(problem: Convolution) -> list[Tile]:
     return [Tile(*shape, host.lanes(problem.sum_dtype())) for shape in shapes]
 
 
-def cycles(problem: Convolution, tile: Tile) -> float:
+def _arithmetic_cycles(problem: Convolution, tile: Tile) -> float:
     # Half of the loads straddle two cache lines, and part of each row's last tile is wasted.
     reloads = (problem.rows.kernel + tile.rows - 1) / problem.rows.kernel / tile.rows
     products = max(tile.filters * tile.vectors, 9 / tile.rows)  # fewer sums than this wait on each other
     term = max(0.58 * products, tile.vectors * reloads + tile.filters / 2)
-    arithmetic = ceil_div(problem.group_filters, tile.filters) * (problem.depth * term + 20) / tile.columns
+    return ceil_div(problem.group_filters, tile.filters) * (problem.depth * term + 20) / tile.columns
+
+
+def _narrowness_cycles(problem: Convolution) -> float:
+    """What short rows cost a layer with many channels: its tiles overhang them, and it stages a row for each channel.
+
+    It is the same for every tile, so that the image's size never asks for another of this algorithm's kernels.
+    """
+    if problem.group_channels <= _FEW or problem.is_pointwise or not (columns := problem.columns.out):
+        return 0
+    arithmetic, width = min((_arithmetic_cycles(problem, tile), tile.columns) for tile in tiles(problem))
+    rows = problem.group_channels * problem.rows.stride * problem.columns.stride
+    return (arithmetic * max(width - columns, 0) + rows * _ROW_CYCLES) / columns
+
+
+def cycles(problem: Convolution, tile: Tile) -> float:
+    arithmetic = _arithmetic_cycles(problem, tile) + _narrowness_cycles(problem)
     staging = problem.group_channels * problem.rows.stride * problem.columns.stride
     if problem.x.strides[-2] == problem.columns.stride == 1:
         staging = ceil_div(staging, tile.lanes)
