@@ -29,7 +29,7 @@ def _concatenations(editor: Editor) -> dict[Symbol, list[Node]]:
         for symbol, writers in editor.writers.items()
         if len(writers) > 1 and symbol not in editor.changing and all(map(is_copy, writers))
         if sum(part.out.size for part in writers) == symbol.layout.size
-        if _are_disjoint([part.out for part in writers])
+        if are_disjoint([part.out for part in writers])
     }
     return dict(sorted(found.items(), key=lambda item: editor.order[item[1][0]]))
 
@@ -90,7 +90,7 @@ def join_parts(editor: Editor, node: Node) -> bool:
     return False
 
 
-def _are_disjoint(views: Sequence[Strided]) -> bool:
+def are_disjoint(views: Sequence[Strided]) -> bool:
     """True if their positions, as they are or modulo one of their steps, lie in intervals that don't meet."""
 
     def interval(view: Strided, period: int) -> tuple[int, int]:
@@ -141,7 +141,7 @@ def write_in_place(graph: Graph) -> None:
         part
         for symbol, writers in editor.writers.items()
         if len(writers) > 1 and symbol not in editor.changing and symbol not in graph.inputs
-        if _are_disjoint([out for node in writers for out in node.outs if out.buffer is symbol])
+        if are_disjoint([out for node in writers for out in node.outs if out.buffer is symbol])
         for part in filter(is_copy, writers)
     }
     for part in reversed(graph.nodes):

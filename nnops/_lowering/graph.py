@@ -36,6 +36,7 @@ class Node:
     checks: Sequence[tuple[int, Plan]] = ()
     layers: Sequence["Node"] = ()  # that it runs together
     gain: HostArray | None = None  # for each filter; it waits for the packing, so that no copy is kept
+    channel_order: HostArray | None = None  # in which its weights take the channels of x; it waits likewise
     origins: tuple[str, ...] = ()  # the names of the model's nodes that it stands for
 
     @property
@@ -83,7 +84,7 @@ class Editor:
         self.writers: dict[Symbol, set[Node]] = defaultdict(set)
         self.changing: set[Symbol] = set()  # written after they have been read
         self.has_edited = False
-        self.order = {node: position for position, node in enumerate(graph.nodes)}
+        self.order: dict[Node, float] = {node: position for position, node in enumerate(graph.nodes)}
         for node in graph.nodes:
             self._link(node, set.add)
             self.changing.update(symbol for symbol in node.writes if self.readers[symbol])
@@ -114,6 +115,12 @@ class Editor:
         self._link(node, set.discard)
         origins = tuple(dict.fromkeys(name for old in (*absorbed, node) for name in old.origins))
         vars(node).update(vars(new), origins=origins)
+        self._link(node, set.add)
+        self.has_edited = True
+
+    def insert(self, node: Node, before: Node) -> None:
+        """The caller has to sort the nodes by `order` in the end."""
+        self.order[node] = self.order[before] - 0.5
         self._link(node, set.add)
         self.has_edited = True
 

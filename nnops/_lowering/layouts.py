@@ -1,11 +1,10 @@
 """Stores channels-first images with their channels last, where convolutions can read and write them fastest."""
 
 import itertools
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from nnops._base.operand import Operand, contiguous
+from nnops._base.operand import contiguous
 from nnops._base.tensor import Strided, Symbol, Tensor, new_placeholder, operand_of
 from nnops._core.convolution.problem import MIN_CHANNELS_LAST, Convolution
 from nnops._core.copy import problem as rearrange
@@ -14,12 +13,12 @@ from nnops._core.map.problem import Map
 from nnops._core.normalize.problem import Normalize, Sets
 from nnops._core.resample.picking import Pick
 from nnops._core.resample.problem import Resample
+from nnops._lowering.copies import as_map
 from nnops._lowering.graph import (
     Editor,
     Graph,
     Node,
     constant_values,
-    copying,
     is_known,
     is_whole,
     mapping,
@@ -47,20 +46,6 @@ def _new_move(symbol: Symbol, channels: int, pixels: int) -> _Move | None:
     shape, dtype = (images, channels, pixels), symbol.layout.dtype
     new = new_placeholder(symbol.device, contiguous(shape, dtype, (0, 2, 1)))
     return _Move(Strided(symbol, contiguous(shape, dtype)), new)
-
-
-def _as_map(node: Node, problem: Copy) -> Node:
-    """A rearrangement such as `depth_to_space`, as the map that it is if it pads nothing."""
-    x, out = node.inputs[0], node.out
-    # `make_dilated` looks for these two.
-    is_dilation = node.rule in (rearrange.space_to_batch, rearrange.batch_to_space)
-    if problem.guards or x.dtype != out.dtype or is_dilation or math.prod(problem.shape) != out.size:
-        return node
-    source, target = (
-        view.viewed(Operand(problem.shape, view.dtype, stream.steps), view.offset + stream.start)
-        for view, stream in ((x, problem.source), (out, problem.target))
-    )
-    return replace(copying(source, target), operator=node.operator, origins=node.origins)
 
 
 def _planes(out: Strided, x: Strided, channels: int) -> tuple[int, int] | None:
@@ -127,7 +112,7 @@ class _Mover:
         if type(node.problem) is Normalize and (normalized := self._normalized(node, node.problem)):
             return self.nodes.append(normalized)
         if type(node.problem) is Copy and node.inputs[0].buffer in self._moves:
-            node = _as_map(node, node.problem)
+            node = as_map(node)
         moved = reading(
             node, [self._followed(x) or self._moved_back(x) if type(x) is Strided else x for x in node.inputs]
         )

@@ -1,13 +1,18 @@
-"""Has a pointwise layer take over the map before it, such as a batch norm or squeeze-and-excite's scaling."""
+"""Has a pointwise layer take over the step before it: a regrouping, or a map such as squeeze-and-excite's scaling."""
+
+from collections.abc import Sequence
+from typing import Any
 
 from nnops._base.operand import Operand, coalesce
 from nnops._base.tensor import Strided
 from nnops._core.convolution.problem import Convolution
-from nnops._core.convolution.prologue import WithPrologue
+from nnops._core.convolution.prologue import AfterPrologue, WithPrologue, WithRegrouping
+from nnops._core.convolution.regrouping import Regrouping
 from nnops._core.map.problem import Map
 from nnops._lowering.graph import Editor, Node, is_whole
 from nnops._lowering.views import followed, steps
 from nnops._runtime.choice import can_solve, candidates
+from nnops._runtime.devices import Device
 
 _WORTH_A_PASS = 1.5  # an algorithm that is faster by more than this is kept, though it takes no prologue
 
@@ -21,6 +26,24 @@ def _as_images(views: list[Strided | None], source: Node, x: Strided) -> tuple[O
     return tuple(
         Operand((1, 1, *shape, x.shape[-1])[-3:], tensor.dtype, (0, 0, *leading, own[-1])[-3:])
         for tensor, leading, own in zip(source.inputs, outer, strides, strict=True)
+    )
+
+
+def takes_prologue(device: Device, problem: AfterPrologue) -> bool:
+    if not can_solve(device, problem):
+        return False
+    layer, fused = problem.layer, candidates(device, problem)[0].algorithm.name
+    costs = [(way.name, way.cost(layer, config)) for way, config in candidates(device, layer)]
+    return any(name == fused and cost <= _WORTH_A_PASS * costs[0][1] for name, cost in costs)
+
+
+def _join(editor: Editor, source: Node, node: Node, problem: AfterPrologue, operands: Sequence[Any]) -> None:
+    name, inputs = (
+        f"{source.operator}, {node.operator}",
+        [*operands, *problem.layer.sorted_inputs(node.inputs)[2]],
+    )
+    editor.become(
+        node, Node(name, node.device, problem, inputs, node.outs, layers=[Node(**vars(node))]), source
     )
 
 
@@ -39,20 +62,17 @@ def absorb_prologue(editor: Editor, node: Node) -> bool:
     if not (operands := _as_images(views, source, x)):
         return False
     problem = WithPrologue(layer.result, source.problem.expression, operands, layer)
-    if not can_solve(node.device, problem):
-        return False
-    costs = [(way.name, way.cost(layer, config)) for way, config in candidates(node.device, layer)]
-    fused = candidates(node.device, problem)[0].algorithm.name
-    if any(name == fused and cost <= _WORTH_A_PASS * costs[0][1] for name, cost in costs):
-        inputs = [view or y for view, y in zip(views, source.inputs, strict=True)]
-        inputs += layer.sorted_inputs(node.inputs)[2]
-        joined = Node(
-            f"{source.operator}, {node.operator}",
-            node.device,
-            problem,
-            inputs,
-            node.outs,
-            layers=[Node(**vars(node))],
+    if takes_prologue(node.device, problem):
+        _join(
+            editor, source, node, problem, [view or y for view, y in zip(views, source.inputs, strict=True)]
         )
-        editor.become(node, joined, source)
+    return False
+
+
+def absorb_regrouping(editor: Editor, node: Node) -> bool:
+    source = editor.private_source(node.inputs[0]) if type(layer := node.problem) is Convolution else None
+    if source and type(source.problem) is Regrouping and type(layer) is Convolution:
+        problem = WithRegrouping(layer.result, source.problem, layer)
+        if takes_prologue(node.device, problem):
+            _join(editor, source, node, problem, source.inputs)
     return False

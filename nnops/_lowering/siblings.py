@@ -32,7 +32,8 @@ def _kinship(editor: Editor, node: Node) -> Hashable:
     if not (is_free and is_small and layer.y.is_contiguous and layer.y.size) or layer.has_residual:
         return None
     x, options = node.inputs[0], (layer.epilogue, layer.algorithm, layer.precision)
-    return x.buffer, x.offset, layer.x, layer.w.dtype, layer.result.dtype, options
+    order = None if node.channel_order is None else node.channel_order.tobytes()
+    return x.buffer, x.offset, layer.x, order, layer.w.dtype, layer.result.dtype, options
 
 
 def _moved(reader: Node, layer: Node, follow: Follow) -> Node | None:
@@ -83,7 +84,9 @@ def _joined(layers: list[Node], out: Strided) -> Node:
     y = operand_of(out)
     problem = replace(problems[0], result=y, y=y, w=operand_of(w), bias=operand_of(bias))
     inputs = [layers[0].inputs[0], w, bias]
-    return Node(joined_names(*layers), layers[0].device, problem, inputs, [out], gain=gain)
+    return replace(
+        layers[0], operator=joined_names(*layers), problem=problem, inputs=inputs, outs=[out], gain=gain
+    )
 
 
 def join_siblings(editor: Editor, node: Node) -> bool:

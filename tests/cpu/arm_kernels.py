@@ -331,6 +331,14 @@ def test_a_layer_with_a_prologue():
 
 
 @any_kernel
+@pytest.mark.parametrize("side", [1, 3])
+def test_a_layer_after_a_regrouping(side):
+    x, w = normal((2, 5, 7, 18)), normal((19, side, side, 18))
+    block = nn.compile(lambda x: nn.conv2d(nn.roll(nn.roll(x, 2, 1), 1, 3), w))
+    assert_close(block(x), reference.conv2d(np.roll(x, (2, 1), (1, 3)), w), np.float32)
+
+
+@any_kernel
 def test_every_kernel_ran():
     sources = list(Path(compiler.__file__).parents[1].rglob("*.py"))
     modules = "|".join(compiler.kernel_files())

@@ -204,6 +204,8 @@ def test_an_overflow_inside_winograd_is_not_an_overflow_of_the_result():
         ((56, 56, 15), (64, 3, 3, 15), {}, "indirect"),
         ((56, 56, 64), (64, 3, 3, 64), dict(stride=2), "indirect"),
         ((14, 14, 1024), (256, 1, 1, 1024), {}, "gemm"),
+        ((19, 19, 256), (1, 1, 7, 256), dict(padding="same"), "winograd"),
+        ((200, 200, 96), (3, 3, 3, 96), {}, "winograd"),
         ((2048, 2048), (5, 5), {}, "direct"),
         ((2048, 2048), (5, 5), dict(dilation=2), "direct"),
         ((512, 512, 64), (3, 3, 3, 64), dict(precision="strict"), "direct"),

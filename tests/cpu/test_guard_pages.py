@@ -77,6 +77,10 @@ def calls():
         nn.compile(lambda x: nn.conv2d(nn.depthwise_conv2d(x, taps, padding=1), w[:18, :1, :1]) + x)(tall)
     ]
     yield lambda: [nn.compile(lambda x: nn.conv2d(x * x[:, :1, :1], w[:, :1, :1]))(x)]
+    for weights in w, w[:, :1, :1]:
+        yield lambda weights=weights: [
+            nn.compile(lambda x: nn.conv2d(nn.roll(nn.roll(x, 2, 1), 1, 3), weights))(x)
+        ]
     blocks = nn.Quantization(np.ones((5, 3)), np.eye(5, 3, dtype=int), axis=1, block=16, bits=4)
     yield lambda: list(
         map(nn.Linear(nn.quantize(normal((5, 48)), blocks)), [normal((1, 48)), normal((13, 48))])

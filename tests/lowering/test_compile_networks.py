@@ -149,7 +149,57 @@ def test_a_shuffle_keeps_the_channels_last(layout):
     def unit(x):
         return nn.channel_shuffle(layers.concat(x, layers.conv(x)), 2, layout=layout)
 
-    assert layers.operators(unit) == ["conv2d", "channel_shuffle"]
+    assert layers.operators(lambda x: unit(x) * 2) == ["conv2d", "channel_shuffle", "multiply"]
+
+
+def test_a_permutation_of_channels_goes_into_the_weights(device):
+    layers = Layers("NHWC", device)
+    taps, bias = put(device, normal((3, 3, 16)), normal((16,)))
+
+    def shuffled(x):
+        return nn.channel_shuffle(x, 4)
+
+    def siblings(x):
+        first, second, third = (layers.conv(nn.channel_shuffle(x, groups)) for groups in (2, 4, 4))
+        return first * second * third
+
+    assert layers.operators(shuffled) == []
+    assert "channel_shuffle" not in layers.operators(siblings)
+    assert layers.operators(lambda x: nn.depthwise_conv2d(shuffled(x), taps, bias, padding=1) * bias) == [
+        "depthwise_conv2d+multiply"
+    ]
+
+
+@both_layouts
+def test_shuffled_halves_are_gathered_as_they_are_loaded(layout):
+    layers = Layers(layout)
+
+    def stage(x):
+        x = layers.conv(x, 44)
+        for _ in range(3):
+            new = layers.conv(layers.channels(x, 22, 44), 22)
+            x = nn.channel_shuffle(layers.concat(layers.channels(x, 0, 22), new), 2, layout=layout)
+        return x
+
+    with checked_memory():
+        assert [step.algorithm for step in layers.steps(stage)] == ["gemm"] * 4 + ["runs"]
+    assert [step.algorithm for step in layers.steps(lambda x: layers.conv(stage(x)))] == ["gemm"] * 5
+
+
+@pytest.mark.parametrize("shift", [0, 2])
+def test_rolls_and_windows_are_no_steps_of_their_own(shift):
+    first, second = nn.Linear(normal((16, 16))), nn.Linear(normal((16, 16), seed=1))
+
+    def block(x):
+        windows = nn.roll(x, (-shift, -shift), (1, 2)).reshape(2, 2, 4, 3, 4, 16).transpose(0, 1, 3, 2, 4, 5)
+        mixed = second(nn.softmax(first(windows.reshape(12, 16, 16)), axis=1))
+        image = mixed.reshape(2, 2, 3, 4, 4, 16).transpose(0, 1, 3, 2, 4, 5).reshape(x.shape)
+        return x + nn.roll(image, (shift, shift), (1, 2))
+
+    layers = Layers("NHWC")
+    with checked_memory():
+        operators = layers.operators(block, layers.image(size=(8, 12)))
+    assert [operator.split(", ")[-1] for operator in operators] == ["Linear", "softmax", "Linear+add"]
 
 
 def test_a_part_that_changes_later_is_copied():

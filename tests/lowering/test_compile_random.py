@@ -235,6 +235,82 @@ class NetworkBuilder(Builder):
         return self.layer(self.values[-1]), self.choice(*self.values)
 
 
+class RearrangingBuilder(NetworkBuilder):
+    """Chains of copies between layers."""
+
+    def split(self, x, axis):
+        cut = self.rng.integers(1, max(x.shape[axis], 2))
+        return x[self.along(axis, slice(cut))], x[self.along(axis, slice(cut, None))]
+
+    def shuffled(self, x):
+        groups = self.choice(*(n for n in (1, 2, 3, 4, 8) if x.shape[self.channel] % n == 0))
+        return nn.channel_shuffle(x, groups, layout=self.layout)
+
+    def half_new(self, x):
+        kept, changed = self.split(x, self.channel) if x.shape[self.channel] > 1 else (x, x)
+        return self.shuffled(nn.concat([kept, self.layer(changed)][:: self.choice(1, -1)], axis=self.channel))
+
+    def rolled(self, x):
+        axes = self.choice((self.row,), (self.row, self.column), (self.channel,), (0, self.column))
+        return nn.roll(x, [int(self.rng.integers(-3, 4)) for _ in axes], axes)
+
+    def refolded(self, x):
+        """The pixels in another order, as windows are."""
+        y = nn.moveaxis(x, self.channel, 3)
+        images, height, width, channels = y.shape
+        y = y.reshape(images, width, height, channels).transpose(self.choice((0, 2, 1, 3), (2, 0, 1, 3)))
+        return nn.moveaxis(y.reshape(images, height, width, channels, copy=True), 3, self.channel)
+
+    def merged(self, x):
+        """Neighbouring pixels side by side."""
+        if (height := x.shape[self.row] // 2 * 2) < 4:
+            return x
+        return nn.concat([x[self.along(self.row, slice(i, height, 2))] for i in (0, 1)], axis=self.channel)
+
+    def stacked(self, x):
+        first, second = self.split(x, self.row)
+        return nn.concat([second, self.choice(first, first, first * 2)], axis=self.row)
+
+    def rearranged(self, x):
+        moves = (
+            self.shuffled,
+            self.half_new,
+            self.half_new,
+            self.rolled,
+            self.refolded,
+            self.merged,
+            self.stacked,
+        )
+        for _ in range(self.rng.integers(1, 5)):
+            x = self.choice(*moves, self.view)(x)
+            if self.rng.random() < 0.1:
+                self.kept(x)
+        return x
+
+    def before_layers(self, x):
+        x = self.rearranged(self.layer(x, filters=self.choice(16, 32, 48)))
+        if self.rng.random() < 0.1:
+            self.update(self.choice(*self.values))
+        if self.rng.random() < 0.3:
+            return self.layer(x, filters=16) + self.layer(self.batch_norm(self.depthwise(x)), filters=16)
+        return self.batch_norm(self.layer(x, self.choice(1, 1, 3), activation=None))
+
+    def after_a_layer(self, x):
+        x = self.layer(x)
+        y = self.layer(x, filters=x.shape[self.channel], activation=None)
+        for _ in range(self.rng.integers(1, 4)):
+            y = self.choice(self.rolled, self.refolded, self.stacked)(y)
+        return x + y
+
+    def steps(self):
+        return [self.before_layers, self.before_layers, self.after_a_layer]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_rearrangements(seed):
+    check_against_eager(RearrangingBuilder, "cpu", seed)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_graph(device, seed):
     check_against_eager(Builder, device, seed)

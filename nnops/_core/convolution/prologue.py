@@ -1,12 +1,14 @@
-"""A pointwise layer that computes a map of its input as it loads it."""
+"""A pointwise layer that computes a map of its input, or regroups it, as it loads it."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from nnops._base.frozen import frozen
 from nnops._base.operand import Operand
 from nnops._core.backend import Native, Plan, Problem, WeightedPlan
 from nnops._core.convolution.problem import Convolution
+from nnops._core.convolution.regrouping import Regrouping
 from nnops._core.expression import Expr
 
 
@@ -28,6 +30,28 @@ class WithPrologue(Problem):
 
     def parameters(self) -> dict[str, object]:
         return {"prologue": self.expression} | self.layer.parameters()
+
+
+@frozen
+class WithRegrouping(Problem):
+    """``layer(regrouping(*inputs))``. The inputs are the regrouping's, and then any residual of the layer."""
+
+    regrouping: Regrouping
+    layer: Convolution
+
+    @property
+    def layers(self) -> list[Convolution]:
+        return [self.layer]
+
+    @property
+    def flops(self) -> int:
+        return self.layer.flops
+
+    def parameters(self) -> dict[str, object]:
+        return self.regrouping.parameters() | self.layer.parameters()
+
+
+AfterPrologue: TypeAlias = WithPrologue | WithRegrouping
 
 
 class ProloguePlan(Plan):

@@ -11,7 +11,7 @@ from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm
 from nnops._core.convolution.problem import Convolution, unless_plain_2d
 from nnops._core.copy.problem import padded
-from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan
+from nnops.cpu.convolution.plan import CACHED_WEIGHTS, FETCH_RATE, TASK_COST, ConvolutionPlan
 from nnops.cpu.convolution.tiles import Tile, product_tiles
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.pool import Kernel
@@ -38,7 +38,9 @@ def cycles(problem: Convolution, tile: Tile) -> float:
     copying = problem.group_channels * problem.rows.stride * problem.columns.stride / tile.lanes
     storing = ceil_div(problem.filters, tile.filters) if problem.plane == 1 else problem.filters
     narrowness = max(12 / problem.columns.out, 1) if problem.pixels >= _LARGE_IMAGE else 1
-    return (problem.depth * tile.cycles(problem.filters) + copying + storing) * narrowness
+    weight_bytes = problem.w.size * problem.sum_dtype().itemsize  # every tile reads them all
+    fetching = weight_bytes / FETCH_RATE / tile.pixels if weight_bytes > CACHED_WEIGHTS else 0
+    return (problem.depth * tile.cycles(problem.filters) + copying + storing + fetching) * narrowness
 
 
 def _patch_bytes(problem: Convolution, rows: int, columns: int) -> int:

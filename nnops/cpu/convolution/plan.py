@@ -23,6 +23,8 @@ from nnops.cpu.runtime.pool import Kernel, prepare
 
 TASK_COST = 25_000  # cycles: large beside the cost of claiming a task, small beside a layer
 COLD_RATE = 4  # bytes in a cycle that a core reads from main memory
+FETCH_RATE = 12  # and from the shared cache
+CACHED_WEIGHTS = 2**19  # bytes, that stay beside a task's pixels in a core's own cache
 
 
 # This and the next are the parts of a plan that stay the same for every size of input.

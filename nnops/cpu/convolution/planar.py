@@ -16,6 +16,7 @@ from nnops._core.convolution.problem import Convolution, unless_plain_2d
 from nnops._core.copy.problem import padded
 from nnops.cpu.convolution.plan import ConvolutionPlan
 from nnops.cpu.runtime import target
+from nnops.cpu.runtime.memory import CACHE_LINE
 from nnops.cpu.runtime.pool import Kernel
 
 _FEW = 4
@@ -23,6 +24,7 @@ _SHALLOW = 64  # up to so many channels, transposing a pointwise layer's images 
 _PATCH_BYTES = 2**17
 _MAX_PATCH_BYTES = 2**19
 _MAX_CHUNK, _MAX_BAND = 512, 48
+_STRIDED_CYCLES = 3  # to copy an element of a row that has each in another cache line
 _ROW_CYCLES = 40  # to start on a row of a patch, and to pad it
 
 
@@ -77,6 +79,8 @@ def cycles(problem: Convolution, tile: Tile) -> float:
     staging = problem.group_channels * problem.rows.stride * problem.columns.stride
     if problem.x.strides[-2] == problem.columns.stride == 1:
         staging = ceil_div(staging, tile.lanes)
+    elif problem.group_channels * problem.x.dtype.itemsize > CACHE_LINE and problem.x.strides[-1] == 1:
+        staging *= _STRIDED_CYCLES
     # A dilated window's patch may be far larger than its outputs.
     if problem.rows.dilation * problem.columns.dilation > 1:
         band, chunk = _task_size(problem, tile)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from nnops._base.operand import ceil_div
 from nnops._core.convolution import winograd
 from nnops._core.convolution.problem import Convolution
-from nnops.cpu.convolution.plan import COLD_RATE, overlapped
+from nnops.cpu.convolution.plan import CACHED_WEIGHTS, COLD_RATE, FETCH_RATE, overlapped
 from nnops.cpu.convolution.tiles import Tile
 from nnops.cpu.runtime.memory import CACHE_LINE
 from nnops.cpu.runtime.tasks import HAND_OFF, threads_for
@@ -20,10 +20,8 @@ from nnops.cpu.runtime.tasks import HAND_OFF, threads_for
 _SCRATCH_BYTES = 2**20 - 2**16  # for each thread
 # Of a block's transformed input, unless that leaves too few tiles to share the weights.
 _TRANSFORMED_BYTES = 2**18
-_CACHED_WEIGHTS = 2**19  # bytes, that stay beside a block in a core's own cache
 _GROUP_FILTERS = 32
-# Bytes in a cycle: of weights from the shared cache, and of what one core writes and another reads.
-_FETCH_RATE, _SHARING_RATE = 12, 16
+_SHARING_RATE = 16  # bytes in a cycle, that one core writes and another reads
 
 
 class Config(NamedTuple):
@@ -133,7 +131,7 @@ class Work(NamedTuple):
 
     def multiplying(self, block: int) -> float:
         """The cycles of one block's products with all the weights, which are fetched meanwhile."""
-        return overlapped(self.rows(block) * self.product_cycles, self.weight_bytes / _FETCH_RATE)
+        return overlapped(self.rows(block) * self.product_cycles, self.weight_bytes / FETCH_RATE)
 
 
 class Schedule(NamedTuple):
@@ -151,7 +149,7 @@ def _in_blocks(work: Work, threads: int, down: int) -> Schedule:
     cycles = run * task + ceil_div(run, work.groups) * block * work.input_cycles
     if threads > 1:  # unlike in phases, a thread may wait for all the weights, and for some more than once
         distinct, read = (tasks * work.weight_bytes / work.groups for tasks in (min(run, work.groups), run))
-        cycles += distinct / COLD_RATE + (read - distinct) / _FETCH_RATE * (distinct > _CACHED_WEIGHTS)
+        cycles += distinct / COLD_RATE + (read - distinct) / FETCH_RATE * (distinct > CACHED_WEIGHTS)
     return Schedule(cycles, block, False)
 
 
