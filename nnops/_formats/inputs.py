@@ -26,6 +26,9 @@ def in_order(
 ) -> Sequence[Any]:
     if len(inputs) == len(specs) and not named and not (inputs and isinstance(inputs[0], Mapping)):
         return inputs
+    by_name = inputs[0] if len(inputs) == 1 and not named else None if inputs else named
+    if type(by_name) is dict and by_name.keys() == specs.keys() and not aliases:
+        return [by_name[name] for name in specs]
     pairs = list(named.items())
     if len(inputs) == 1 and isinstance(inputs[0], Mapping):
         pairs, inputs = [*inputs[0].items(), *pairs], ()
@@ -50,7 +53,7 @@ def plain(array: ArrayLike) -> ArrayLike:
 
 def _is_ready(spec: ArraySpec, x: HostArray) -> bool:
     """A quick test, as a decoder takes dozens of inputs for each token."""
-    fits = x.dtype == spec.dtype and spec._admits(x.shape)
+    fits = x.dtype == spec.dtype and (x.shape == spec.shape or spec._admits(x.shape))
     return fits and spec.device is CPU and is_clean(x) and recording.get() is None
 
 

@@ -12,7 +12,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorS
 from onnx.defs import OpSchema
 
 from nnops._base.errors import UnsupportedError
-from nnops._formats.onnx import expansions, operators, schemas  # noqa: F401  (the first two fill the tables)
+from nnops._formats.onnx import expansions, schemas  # noqa: F401  (the first fills a table)
 from nnops._formats.onnx.checks import quoted, require_sane
 from nnops._formats.onnx.expansions.body import EXPANSIONS, Body
 from nnops._formats.onnx.kinds import describe
@@ -26,6 +26,7 @@ from nnops._formats.onnx.messages import (
     subgraphs,
     text,
 )
+from nnops._formats.onnx.operators import every  # noqa: F401
 from nnops._formats.onnx.ordering import in_order, reads, require_finite
 from nnops._formats.onnx.table import OPERATORS, DataType, NodeInfo, Operator
 from nnops._formats.onnx.weights import Weights

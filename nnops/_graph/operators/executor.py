@@ -30,9 +30,13 @@ from nnops._graph.operators.quantized import join_quantized
 from nnops._graph.operators.shapes import join_shape_arithmetic
 from nnops._graph.operators.splitting import Split, split
 from nnops._graph.operators.stretches import Function, form_of, with_stretches
+from nnops._graph.signature import arranged
+from nnops._ops.staging import dense
 from nnops._runtime.arena import Arena, current_arena
+from nnops._runtime.choice import tuning
 from nnops._runtime.constants import Constant, memory_of, owner_of
 from nnops._runtime.devices import CPU, Device, default_device
+from nnops._runtime.dispatch import require_data
 from nnops._runtime.recording import Trace, recording, recording_to
 
 CALLS_IN_A_ROW = 3  # with one shape, the last of which lowers it
@@ -60,6 +64,19 @@ def _run(
 
 
 class _CompiledNodes(CompiledFunction):
+    """Its callers see to it that every call has the same shapes, dtypes and devices, so a replay needs no key."""
+
+    def __call__(self, /, *inputs: Array) -> Any:  # type: ignore[override]
+        for key, program in self._programs.items():
+            is_ready = (
+                key[0] == tuning.changes and program.replayer.is_loaded and not program.updates_in_place
+            )
+            if is_ready and recording.get() is None:
+                require_data([x._tensor for x in inputs])
+                tensors = program.replayer([dense(x._device, x._tensor) for x in inputs])
+                return [arranged(result, tensors) for result in program.results]
+        return super().__call__(*inputs)
+
     @collector_paused()
     def _traced(self, *arguments: Any) -> Any:
         return super()._traced(*arguments)

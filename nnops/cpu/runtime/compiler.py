@@ -176,13 +176,17 @@ def kernel_files() -> dict[str, Path]:
     return {path.stem.removesuffix("_kernel"): path for path in _PACKAGE.glob("cpu/*/*_kernel.py")}
 
 
+def _content(path: Path) -> bytes:
+    with open(path, "rb", buffering=0) as file:  # in half the time of `read_bytes`
+        return file.read()
+
+
 def _sources() -> list[Path]:
     """The kernels, and the modules that they import from."""
     kernels = [*kernel_files().values(), *_PACKAGE.glob("cpu/codegen/*.py")]
-    imported = re.findall(
-        rb"^from nnops\.([\w.]+) import", b"".join(map(Path.read_bytes, kernels)), re.MULTILINE
-    )
-    return sorted({*kernels, *(_PACKAGE / f"{name.decode().replace('.', '/')}.py" for name in imported)})
+    imported = set(re.findall(rb"\nfrom nnops\.([\w.]+) import", b"".join(map(_content, kernels))))
+    modules = (_PACKAGE / f"{name.decode().replace('.', '/')}.py" for name in imported)
+    return sorted({*kernels, *modules}, key=str)
 
 
 @functools.cache
@@ -194,7 +198,7 @@ def toolchain_digest() -> bytes:
     numba = importlib.util.find_spec("numba")
     if numba is not None and numba.origin is not None:
         sources += Path(numba.origin).parent.glob("_version.py")
-    return hashlib.sha256(llvmlite.__version__.encode() + b"".join(map(Path.read_bytes, sources))).digest()
+    return hashlib.sha256(llvmlite.__version__.encode() + b"".join(map(_content, sources))).digest()
 
 
 def target_machine(target: Target) -> Any:
