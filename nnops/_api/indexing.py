@@ -31,14 +31,14 @@ from nnops._base.errors import DTypeError, ShapeError, named
 from nnops._base.interrupts import LARGE_CALL
 from nnops._base.operand import Operand
 from nnops._base.options import IndexMode
-from nnops._base.tensor import Strided, Tensor, View, may_overlap, reshaped
+from nnops._base.tensor import HostArray, Strided, Tensor, View, may_overlap, reshaped
 from nnops._core.expression import Expr, apply, placeholder, where
 from nnops._core.indexing import problem as routines
 from nnops._core.map.problem import elementwise, identity
 from nnops._core.reduce.problem import Reduce, reduction
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import assign, run
-from nnops._runtime.host import check_values, download
+from nnops._runtime.host import Verdict, check_values, download, start_download, with_checks_last
 from nnops._runtime.recording import recording
 
 # Up to so many indices, a bounds check on the host is quicker than a reduction: on the CPU, and with a download.
@@ -59,7 +59,8 @@ class Selection(NamedTuple):
             self.indices, self.named_axes, self.view.shape[self.axis :], strict=False
         ):
             if index.size:
-                check_values(index._device, index._tensor, partial(_check_indices, index._device, axis, size))
+                check = partial(_check_indices, index._device, axis, size, recording.get() is None)
+                check_values(index._device, index._tensor, check)
 
     def run(self, rule: Any, *values: Tensor) -> View:
         """Gather or, given `values`, scatter.
@@ -81,6 +82,11 @@ class Selection(NamedTuple):
             self.check_bounds()  # for the same message on every device
             raise
 
+    def gather(self) -> View:
+        if self.view._device is CPU:
+            return self.run(routines.gather)
+        return with_checks_last(self.run, routines.gather)
+
 
 def _check_index(index: int, axis: int, size: int) -> None:
     if not -size <= index < size:
@@ -94,13 +100,32 @@ def _farthest(operands: Sequence[Operand]) -> Reduce:
     return replace(reduction(operands, "maximum", None, False, x.dtype), term=term)
 
 
-def _check_indices(device: Device, axis: int, size: int, index: View) -> None:
-    is_many = device is not CPU and index.size > _FEW_TO_DOWNLOAD
-    if is_many and int(download(device, run(device, _farthest, (), (index,)))) < size:
-        return
-    values = download(device, index) if index.size <= _FEW else wrap(device, index)
+def _check_extremes(values: HostArray | Array, axis: int, size: int) -> None:
     for extreme in (values.min(), values.max()):
         _check_index(int(extreme), axis, size)
+
+
+def _check_indices(device: Device, axis: int, size: int, index_stays: bool, index: View) -> Verdict | None:
+    """A device's kernels clamp their indices, so they can run before the verdict, unless the axis is empty.
+
+    In a compiled function the indices don't stay until then, as their buffer is used again.
+    """
+
+    def check() -> None:
+        _check_extremes(download(device, index) if index.size <= _FEW else wrap(device, index), axis, size)
+
+    if device is CPU or not size:
+        return check()
+    if index.size <= _FEW_TO_DOWNLOAD:
+        values = start_download(device, index)
+        return lambda: _check_extremes(values(), axis, size)
+    farthest = start_download(device, run(device, _farthest, (), (index,)))
+
+    def verdict() -> None:
+        if int(farthest()) >= size:
+            check()
+
+    return verdict if index_stays else verdict()
 
 
 def _item(x: Array, item: Any) -> Any:
@@ -201,7 +226,7 @@ def getitem(x: Array, key: Any) -> Array:
             return wrap(CPU, selected(np.asarray(x._tensor), np.asarray(items[0]._tensor)))
         x, items = reshape(x, -1), [reshape(items[0], -1)]
     selection = _select(x, items)
-    return wrap(x._device, selection.run(routines.gather)) if selection.indices else selection.view
+    return wrap(x._device, selection.gather()) if selection.indices else selection.view
 
 
 def _masked(x: Expr, mask: Expr, value: Expr) -> Expr:

@@ -65,12 +65,19 @@ class Strided:
         return Strided(self.buffer, layout, offset, self.writeable)
 
     def transpose(self, axes: Sequence[int]) -> "Strided":
-        return self.viewed(operand_of(self).permuted(axes), self.offset)
+        return self._with([self.shape[a] for a in axes], [self.strides[a] for a in axes], self.offset)
+
+    def _with(self, shape: Sequence[int], strides: Sequence[int], offset: int) -> "Strided":
+        """`viewed`, for strides in bytes."""
+        tensor = _new(Strided)
+        tensor.buffer, tensor.offset, tensor.writeable = self.buffer, offset, self.writeable
+        tensor.shape, tensor.dtype, tensor.strides = tuple(shape), self.dtype, tuple(strides)
+        return tensor
 
     def __getitem__(self, key: tuple[Any, ...]) -> "Strided":
         """Basic indexing. `key` has an integer in range or a slice for every axis, any Nones, and a final ellipsis."""
-        axes = zip(self.shape, operand_of(self).strides, strict=True)
-        shape, strides, offset = [], [], self.offset
+        axes = zip(self.shape, self.strides, strict=True)
+        shape, strides, offset = [], [], 0
         for item in key[:-1]:
             n, stride = (1, 0) if item is None else next(axes)
             if isinstance(item, int):
@@ -80,7 +87,7 @@ class Strided:
             shape.append(len(chosen))
             strides.append(stride * chosen.step if len(chosen) > 1 else stride)
             offset += chosen.start * stride if chosen else 0
-        return self.viewed(Operand(tuple(shape), self.dtype, tuple(strides)), offset)
+        return self._with(shape, strides, self.offset + offset // self.dtype.itemsize)
 
 
 View: TypeAlias = HostArray | Strided  # a tensor that lies in memory, as every result does

@@ -136,6 +136,7 @@ class Backend(ABC):
     """One device's memory and kernels."""
 
     has_float64: bool
+    binds_late = False  # whether its recorded kernels take a `LateBuffer`
     algorithms: Algorithms
 
     @property
@@ -155,6 +156,11 @@ class Backend(ABC):
 
     @abstractmethod
     def download(self, tensor: Native) -> HostArray: ...
+
+    def start_download(self, tensor: Native) -> Callable[[], HostArray]:
+        """A function that waits for the tensor's present values, but not for any work that is queued later."""
+        values = self.download(tensor)
+        return lambda: values
 
     @abstractmethod
     def synchronize(self) -> None: ...

@@ -11,6 +11,12 @@ Action: TypeAlias = Callable[[], object]
 command_buffer: ContextVar[list[Any] | None] = ContextVar("command_buffer", default=None)
 
 
+class LateBuffer:
+    """Stands for a buffer that differs from one replay to the next. A kernel looks `buffer` up as it starts."""
+
+    buffer: Any = None
+
+
 @contextlib.contextmanager
 def recording_commands() -> Iterator[list[Any]]:
     actions: list[Any] = []

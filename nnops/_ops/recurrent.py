@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from nnops._api.array import Array, wrap
-from nnops._api.creation import zeros
 from nnops._api.manipulation import reshape
 from nnops._base import arguments
 from nnops._base.array_like import ArrayLike
@@ -15,7 +14,8 @@ from nnops._base.dtypes import floating, int64, require_real, widened
 from nnops._base.errors import DTypeError, ShapeError
 from nnops._base.operand import require_indexable
 from nnops._base.options import Direction
-from nnops._base.tensor import View
+from nnops._base.tensor import View, reshaped
+from nnops._core.map.problem import elementwise, identity
 from nnops._core.recurrence.problem import GATES, recurrence
 from nnops._interop.call import Call, SameKind
 from nnops._interop.signatures import lstm_operator
@@ -130,19 +130,24 @@ def lstm(
     if lengths is not None:
         _check_lengths(given["lengths"], steps)
     if state is None:
-        given["h"] = given["c"] = zeros((directions, batch, hidden), dtype=working, device=device)
+        zeros = run(device, elementwise, (identity, None, (directions, batch, hidden)), (working.type(0),))
+        given["h"] = given["c"] = wrap(device, zeros)
 
     rows = directions * GATES * hidden
-    gates = linear(x, reshape(w, (rows, features)), None if bias is None else reshape(given["bias"], rows))
-    inputs = [gates._tensor, dense(device, reshape(r, (directions, GATES * hidden, hidden))._tensor)]
+    shift = given.get("bias")
+    if has_directions:
+        w, shift = reshape(w, (rows, features)), None if shift is None else reshape(shift, rows)
+    inputs = [
+        linear(x, w, shift)._tensor,
+        reshaped(dense(device, r._tensor), (directions, GATES * hidden, hidden)),
+    ]
     kinds = dict(h=working, c=working, lengths=int64)
     inputs += [dense(device, given[name]._tensor, kind) for name, kind in kinds.items() if name in given]
     result = wrap(device, run(device, recurrence, (_FIRST_REVERSED[direction], bound), inputs))
-    result = result.astype(dtype, copy=False)
+    slots, whole = result.astype(dtype, copy=False)._tensor, slice(None)
 
-    y = reshape(result[:steps], (steps, batch, directions * hidden))._tensor
-    h, c = (
-        result[slot]._tensor.transpose((1, 0, 2)) if has_directions else result[slot, :, 0]._tensor
-        for slot in (-2, -1)
-    )
+    y = reshaped(slots[:steps, whole, whole, whole, ...], (steps, batch, directions * hidden))
+    h, c = (slots[slot, whole, whole if has_directions else 0, whole, ...] for slot in (-2, -1))
+    if has_directions:
+        h, c = h.transpose((1, 0, 2)), c.transpose((1, 0, 2))
     return call.answer(y.transpose((1, 0, 2)) if batch_first else y), (call.answer(h), call.answer(c))

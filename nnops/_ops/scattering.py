@@ -24,6 +24,7 @@ from nnops._interop.call import Call, SameKind
 from nnops._interop.signatures import operator
 from nnops._ops.staging import dense
 from nnops._runtime.dispatch import assign, run
+from nnops._runtime.host import with_checks_last
 
 _REDUCTIONS: dict[ScatterReduction, str] = {
     "add": "add",
@@ -87,7 +88,7 @@ def gather_nd(
     batch_dims = arguments.integer("batch_dims", batch_dims, minimum=0)
     shape = _selected_shape(x.shape, indices.shape, indices.dtype, batch_dims)
     call.expect(shape, x.dtype)
-    result = _selection(x, indices._tensor, batch_dims).run(routines.gather)
+    result = _selection(x, indices._tensor, batch_dims).gather()
     return call.answer(result if call.out is None else assign(call.device, call.out, result))
 
 
@@ -99,6 +100,23 @@ def _flat_place(*terms: Expr) -> Expr:
         size_if_negative = apply("bitwise_and", apply("right_shift", index, 63), size)
         place = place * size + index + size_if_negative
     return place
+
+
+def _scattered(x: Array, indices: Array, updates: Array, op: str | None) -> View:
+    device, dtype = x._device, widened(x.dtype) if op else x.dtype
+    result = run(device, duplicate, (dtype,), (x._tensor,))
+    selection = _selection(wrap(device, result), indices._tensor, 0)
+    values = updates.astype(dtype, copy=False)._tensor
+    if op is None or not updates.size:
+        return selection.run(routines.scatter, values)
+    selection.check_bounds()
+    sizes = zip(selection.indices, x.shape, strict=False)
+    terms = [term for index, size in sizes for term in (index._tensor, int64.type(size))]
+    places = run(device, elementwise, (_flat_place, None, None, True), terms)
+    width = updates.size // places.size
+    rows = reshaped(result, (x.size // width, width))
+    run(device, routines.accumulation, (op,), (rows, dense(device, values), places), rows)
+    return result
 
 
 @operator
@@ -141,20 +159,7 @@ def scatter_nd(
         raise DTypeError(f"a reduction needs real numbers, but x has dtype {x.dtype}")
     call.expect(x.shape, x.dtype)
 
-    dtype = widened(x.dtype) if op else x.dtype
-    result = run(device, duplicate, (dtype,), (x._tensor,))
-    selection = _selection(wrap(device, result), indices._tensor, 0)
-    values = updates.astype(dtype, copy=False)._tensor
-    if op is None or not updates.size:
-        selection.run(routines.scatter, values)
-    else:
-        selection.check_bounds()
-        sizes = zip(selection.indices, x.shape, strict=False)
-        terms = [term for index, size in sizes for term in (index._tensor, int64.type(size))]
-        places = run(device, elementwise, (_flat_place, None, None, True), terms)
-        width = updates.size // places.size
-        rows = reshaped(result, (x.size // width, width))
-        run(device, routines.accumulation, (op,), (rows, dense(device, values), places), rows)
+    result = with_checks_last(_scattered, x, indices, updates, op)
     if call.out is not None:
         return call.answer(assign(device, call.out, result))
     return call.answer(wrap(device, result).astype(x.dtype, copy=False)._tensor)

@@ -1,25 +1,32 @@
 """Work for the host on a device's tensors: transfers, NumPy functions and checks of values."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from nnops._base.dtypes import DType, bool_
 from nnops._base.interrupts import if_long
 from nnops._base.operand import Operand, Shape, contiguous, require_countable, require_indexable
-from nnops._base.tensor import Strided, Tensor, View, new_placeholder
+from nnops._base.tensor import HostArray, Strided, Tensor, View, new_placeholder
 from nnops._core.backend import Plan, Problem
 from nnops._core.indexing.problem import HostCall
 from nnops._runtime.devices import CPU, Device, default_dtype
 from nnops._runtime.dispatch import assign, require_data
 from nnops._runtime.plan_cache import Step
-from nnops._runtime.profiling import timed
+from nnops._runtime.profiling import listening, timed
 from nnops._runtime.recording import Record, Trace, is_compiling, recording, resolved
 from nnops._runtime.scope import scope
 
 _LONG_INPUT, _LONG_RESULT = 2**19, 2**25  # elements: a factorisation of so many can take a second
+
+T = TypeVar("T")
+Verdict: TypeAlias = Callable[[], None]  # waits for the device, and raises if the values were bad
+# It raises, or leaves that to a verdict. It may do the latter only if bad values can't harm the work after it.
+Check: TypeAlias = Callable[[View], Verdict | None]
+_pending_verdicts: ContextVar[list[Verdict] | None] = ContextVar("pending_verdicts", default=None)
 
 
 class HostPlan(Plan):
@@ -73,6 +80,15 @@ def download(device: Device, tensor: Tensor) -> Any:
     return timed(device, "download", device._backend.download, tensor)
 
 
+def start_download(device: Device, tensor: View) -> Callable[[], HostArray]:
+    """See `Backend.start_download`."""
+    if listening.get():
+        values = download(device, tensor)
+        return lambda: values
+    require_data([tensor := resolved(tensor)])
+    return device._backend.start_download(tensor)
+
+
 def transfer(tensor: Tensor, source: Device, target: Device) -> View:
     """A copy of a tensor on another device."""
     if target is not CPU:
@@ -92,15 +108,38 @@ def _transferred(source: Device, target: Device, tensor: View) -> list[View]:
     return [transfer(tensor, source, target)]
 
 
-def _checked(check: Callable[[View], Any], label: str, tensor: View) -> list[View]:
-    """`label` names the model's node that the check is from, if there is one."""
+def _labelled(label: str, function: Callable[..., T], *arguments: View) -> T:
+    """`label` names the model's node that a check is from, if there is one."""
     try:
-        check(tensor)
+        return function(*arguments)
     except (IndexError, ValueError) as error:
         if label and not ((running := scope.get()) and running.label):  # or else that node will say so
             error.args = (f"{label}: {error}",)
         raise
+
+
+def _conclude(verdict: Verdict) -> None:
+    if (pending := _pending_verdicts.get()) is None:
+        verdict()
+    else:
+        pending.append(verdict)
+
+
+def _checked(check: Check, label: str, tensor: View) -> list[View]:
+    if verdict := _labelled(label, check, tensor):
+        _conclude(partial(_labelled, label, verdict))
     return []
+
+
+def with_checks_last(work: Callable[..., T], *arguments: Any) -> T:
+    """Do work whose results nobody sees if it raises. Its checks wait for the device only once it is all queued."""
+    token = _pending_verdicts.set(verdicts := list[Verdict]())
+    try:
+        return work(*arguments)
+    finally:
+        _pending_verdicts.reset(token)
+        for verdict in verdicts:  # theirs is the first error, even if later work has failed too
+            verdict()
 
 
 def _computed(
@@ -138,11 +177,12 @@ def call_on_host(
     return _recorded(trace, device, trace.operator(), compute, inputs, layouts, is_pure)
 
 
-def check_values(device: Device, tensor: View, check: Callable[[View], Any]) -> None:
+def check_values(device: Device, tensor: View, check: Check) -> None:
     """Call a function that raises for bad values: now or, in a compiled function, whenever there are values."""
     trace = recording.get()
     if trace is None:
-        check(tensor)
+        if verdict := check(tensor):
+            _conclude(verdict)
     elif trace.will_run:
         label = node.label if (node := scope.get()) else ""
         _recorded(trace, device, "check", partial(_checked, check, label), [tensor], [])

@@ -23,6 +23,8 @@ __all__ = ["device_count", "device_index", "open_backend"]
 
 
 class OpenClBackend(Backend):
+    binds_late = True
+
     def __init__(self, context: Context) -> None:
         self.context = context
         self.has_float64 = context.has_float64
@@ -46,10 +48,13 @@ class OpenClBackend(Backend):
         return self.context.upload(array)
 
     def download(self, tensor: Strided) -> HostArray:
+        return self.start_download(tensor)()
+
+    def start_download(self, tensor: Strided) -> Callable[[], HostArray]:
         layout = operand_of(tensor)
         if not layout.is_contiguous:
             tensor = CopyPlan(self.context, padded(layout))(tensor)
-        return self.context.download(tensor)
+        return self.context.start_download(tensor)
 
     def recorded(self, work: Callable[[], None]) -> list[Action]:
         return launch.recorded(self.context, work)

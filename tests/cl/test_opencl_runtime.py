@@ -28,6 +28,14 @@ def test_many_small_uploads_go_round_the_ring(cl):
     assert [int(array[2]) for array in arrays] == list(range(count))
 
 
+def test_a_download_that_is_collected_late_has_the_values_of_its_start(cl):
+    x = nn.arange(5, device=cl)
+    values = nn.Device(cl)._backend.start_download(x._tensor)
+    x += 1
+    nn.asarray(np.zeros(5 * transfers._HALF // 2, np.uint8), device=cl)  # right round the ring
+    assert values().tolist() == [0, 1, 2, 3, 4]
+
+
 @contextlib.contextmanager
 def stalled(device):
     """Nothing in the queue can run. If something waits for it, a timer lets it go, and that is a failure."""

@@ -89,3 +89,47 @@ def test_layers_stay_apart_if_their_input_changes_between_them(cl):
         return first.sum(0) + nn.linear(x, place(normal((8, 12), seed=1))).sum(0)
 
     assert sum("linear" in step.operator for step in checked_steps(block, cl, normal((6, 12)))) == 2
+
+
+def test_a_replay_follows_its_arguments_wherever_they_start(cl):
+    function = nn.compile(lambda x, y: (nn.softmax(x + y), x.sum(0)))
+    values = normal((4, 3, 8))
+    (stack,) = put(cl, values)
+    kept = []
+    for first, second, is_view in [(0, 1, False), (1, 2, False), (3, 1, True), (2, 3, False), (0, 2, True)]:
+        x, y = (stack[i] if is_view else stack[i].copy() for i in (first, second))
+        kept.append((function(x, y), values[first], values[second]))
+    for (shares, totals), x, y in kept:
+        assert_close(shares, np.exp(x + y) / np.exp(x + y).sum(1, keepdims=True))
+        assert_close(totals, x.sum(0))
+
+
+@pytest.mark.parametrize("count", [5, 9000])
+def test_a_bad_index_is_reported_though_later_steps_have_run(cl, count):
+    def look_up(table, rows):
+        picked = table[rows + 0]  # later steps use the buffer of these indices again
+        return nn.scatter_nd(table, (rows * 0).cumsum()[:, None] + rows[:, None], picked, reduction="add")
+
+    values, compiled = normal((4, 3)), nn.compile(look_up)
+    good = np.arange(count) % 8 - 4
+    for _ in range(3):
+        counts = np.bincount(good % 4)[:, None]
+        assert_close(compiled(*put(cl, values, good)), values * (1 + counts), bound=1e-4)
+        for wrong in (4, -(2**40)):
+            bad = np.where(np.arange(count) == 3, wrong, good)
+            with pytest.raises(IndexError, match=f"index {wrong} is out of range for axis 0, of size 4"):
+                compiled(*put(cl, values, bad))
+
+
+def test_a_bad_index_leaves_an_argument_as_it_was(cl):
+    def clear(table, rows):
+        table[rows] = 0
+
+    for function in clear, nn.compile(clear):
+        for _ in range(3):
+            table, rows = put(cl, np.ones(4, np.float32), np.array([1, 4]))
+            with pytest.raises(IndexError, match="index 4"):
+                function(table, rows)
+            assert table.tolist() == [1] * 4
+            function(table, rows - 1)
+            assert table.tolist() == [0, 1, 1, 0]

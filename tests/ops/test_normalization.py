@@ -187,3 +187,14 @@ def test_an_outlier_costs_the_variance_no_accuracy(device, place):
     x = normal((40_003, 2))
     x[place] = 1e4
     assert_close(run(nn.layer_norm, device, x, axis=0), reference.layer_norm(x, axis=(0,)), np.float32)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_norm_has_the_same_bits_wherever_its_operands_start(cl, dtype, monkeypatch):
+    monkeypatch.setattr("nnops.cl.normalize.plan._CPU_RUN", 8)  # as wide as a GPU's loads
+    x, scale, bias = normal((3, 72), dtype), normal((72,), seed=1), normal((72,), seed=2)
+    aligned = nn.layer_norm(*put(cl, x, scale, bias))
+    centred = x - x.mean(1, float, keepdims=True)
+    assert_close(aligned, centred / np.sqrt(centred.var(1, keepdims=True) + 1e-5) * scale + bias, dtype)
+    shifted = (put(cl, np.append(a.flat[0], a))[0][1:].reshape(a.shape) for a in (x, scale, bias))
+    assert_equal(nn.layer_norm(*shifted), np.asarray(aligned))

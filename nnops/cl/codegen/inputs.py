@@ -37,6 +37,8 @@ class Inputs:
         x = self.operands[i]
         return f"x{i}" if x.immediate else language.load(x.dtype, f"x{i}", f"p.x{i}_offset + {position}")
 
-    def arguments(self, values: Sequence[Any]) -> tuple[list[Strided], list[bytes]]:
+    def arguments(self, values: Sequence[Any]) -> tuple[Sequence[Strided], Sequence[bytes]]:
+        if not self.scalars:
+            return values, ()
         scalars = [by_value(values[i], self.operands[i].dtype) for i in self.scalars]
         return [values[i] for i in self.arrays], scalars

@@ -23,7 +23,7 @@ from nnops.cl.driver.platforms import driver_name, process, refuse_after_fork, s
 from nnops.cl.driver.profile import DeviceProfile
 from nnops.cl.driver.transfers import Transfers
 
-_MAX_PROGRAMS = 1024
+_MAX_PROGRAMS = _MAX_ALLOCATORS = 1024
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
 
@@ -59,6 +59,8 @@ class Context(DeviceProfile):
         self.pool = self._new_pool()
         self._transfers = Transfers(self.queue, self.note)
         self.compiled = functools.lru_cache(_MAX_PROGRAMS)(self._compile)
+        # Making an allocator takes three times as long as calling it.
+        self._known_allocator = functools.lru_cache(_MAX_ALLOCATORS)(lambda layout: self.allocator(layout))
         self.timings: list[Timing] | None = None  # while a profile is listening
 
     def _new_pool(self) -> Any:
@@ -136,7 +138,7 @@ class Context(DeviceProfile):
             return Strided(cl.Buffer(self._context, self._flags, layout.nbytes or 1), layout)
 
     def empty(self, layout: Operand) -> Strided:
-        return self.allocator(layout)()
+        return self._known_allocator(layout)()
 
     def buffer_of(self, contents: bytes) -> Any:
         """A small buffer that is filled at once, outside the pool and the queue."""
@@ -148,12 +150,21 @@ class Context(DeviceProfile):
             self._transfers.upload(tensor.buffer, array)
         return tensor
 
-    def download(self, tensor: Strided) -> HostArray:
-        """The values of a contiguous tensor."""
+    def start_download(self, tensor: Strided) -> Callable[[], HostArray]:
+        """`Backend.start_download`, for a contiguous tensor."""
         array = np.empty(tensor.shape, tensor.dtype)
         with self.driver():
-            self._transfers.download(array, tensor.buffer, tensor.offset * array.itemsize)
-        return array
+            last = self._transfers.download(array, tensor.buffer, tensor.offset * array.itemsize)
+
+        def values() -> HostArray:
+            with self.driver():
+                last.collect()
+            return array
+
+        return values
+
+    def download(self, tensor: Strided) -> HostArray:
+        return self.start_download(tensor)()
 
     def finish(self) -> None:
         if not process.is_forked:  # else nothing was queued by this process

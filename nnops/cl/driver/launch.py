@@ -14,8 +14,8 @@ import pyopencl as cl
 
 from nnops._base.errors import UnsupportedError
 from nnops._base.operand import Operand, round_up
-from nnops._base.tensor import Strided
-from nnops._core.command_buffer import Action, command_buffer, recording_commands
+from nnops._base.tensor import Strided, operand_of
+from nnops._core.command_buffer import Action, LateBuffer, command_buffer, recording_commands
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.platforms import driver_name, process, refuse_after_fork
 from nnops.cl.driver.programs import Built
@@ -243,14 +243,25 @@ class Kernel:
             return ready, _set_arguments(ready, tensors, scalars)
 
     def _recorded(self, tensors: Sequence[Strided], scalars: Sequence[Any]) -> Launch:
-        ready, extras = self._with_arguments(tensors, scalars)
+        late = [(i, x.buffer) for i, x in enumerate(tensors) if type(x.buffer) is LateBuffer]
+        present = list(tensors)
+        for index, stand_in in late:
+            present[index] = Strided(stand_in.buffer, operand_of(tensors[index]), tensors[index].offset)
+        ready, extras = self._with_arguments(present, scalars)
         start = (
             functools.partial(self._start_by_pyopencl, ready, extras)
             if _enqueue is None or extras
             else functools.partial(_enqueue, *ready.launch)
         )
-        buffers = [cl.Buffer.from_int_ptr(tensor.buffer.int_ptr, retain=True) for tensor in tensors]
-        return Launch(start, self._failure, (ready, buffers))
+
+        def bind_and_start() -> int | None:
+            for index, stand_in in late:
+                ready.built.kernel.set_arg(index, stand_in.buffer)
+            return start()
+
+        own = [x.buffer for x in tensors if type(x.buffer) is not LateBuffer]
+        kept = [cl.Buffer.from_int_ptr(buffer.int_ptr, retain=True) for buffer in own]
+        return Launch(bind_and_start if late else start, self._failure, (ready, kept))
 
     def _start_by_pyopencl(self, ready: _Ready, extras: Sequence[Any]) -> None:
         context = self._context

@@ -15,6 +15,20 @@ _HALF = 8 * _PIECE
 _MAX_PENDING = 1024
 
 
+class Arrival:
+    """A piece of a download that may still be on its way: its event, its place in the array, and in the ring."""
+
+    def __init__(self, piece: tuple[Any, HostArray, HostArray] | None) -> None:
+        self._piece = piece
+
+    def collect(self) -> None:
+        if self._piece is not None:
+            event, target, pinned = self._piece
+            event.wait()
+            target[:] = pinned
+            self._piece = None
+
+
 class Transfers:
     """An upload returns once its bytes are in a pinned ring. It waits for the device only if that is full."""
 
@@ -22,6 +36,7 @@ class Transfers:
         self._queue, self._note = queue, note
         self._half, self._used = 0, 0
         self._pending: tuple[list[Any], list[Any]] = ([], [])  # the copies that use each half of the ring
+        self._arrivals: tuple[list[Arrival], list[Arrival]] = ([], [])
 
     @cached_property
     def _ring(self) -> HostArray:
@@ -38,8 +53,11 @@ class Transfers:
             if self._used + piece.size > _HALF or len(self._pending[self._half]) == _MAX_PENDING:
                 if self._pending[1 - self._half]:
                     self._pending[1 - self._half][-1].wait()
+                for arrival in self._arrivals[1 - self._half]:
+                    arrival.collect()
                 self._half, self._used = 1 - self._half, 0
                 self._pending[self._half].clear()
+                self._arrivals[self._half].clear()
             pinned = self._ring[self._half, self._used : self._used + piece.size]
             self._used += round_up(piece.size, 256)
             yield start, piece, pinned
@@ -56,18 +74,11 @@ class Transfers:
             pinned[:] = piece
             self._enqueue("upload", buffer, pinned, dst_offset=start)
 
-    def download(self, array: HostArray, buffer: Any, offset: int) -> None:
-        arriving: list[tuple[Any, HostArray, HostArray]] = []
-
-        def collect(leaving: int) -> None:
-            while len(arriving) > leaving:
-                event, piece, pinned = arriving.pop(0)
-                event.wait()
-                piece[:] = pinned
-
+    def download(self, array: HostArray, buffer: Any, offset: int) -> Arrival:
+        """Fills the array, but for its last piece."""
+        arrival = Arrival(None)
         for start, piece, pinned in self._pieces(array):
-            arriving.append(
-                (self._enqueue("download", pinned, buffer, src_offset=offset + start), piece, pinned)
-            )
-            collect(leaving=1)
-        collect(leaving=0)
+            event = self._enqueue("download", pinned, buffer, src_offset=offset + start)
+            arrival.collect()
+            self._arrivals[self._half].append(arrival := Arrival((event, piece, pinned)))
+        return arrival

@@ -3,12 +3,13 @@
 // there, and in SCATTER only that owner writes.
 
 #define AT(stream) (int)STREAM(p.walk, at, stream, i)
+#define FOR_RUN UNROLLED(i, RUN) if (IN_BOUNDS(p.walk, at, i))
 #define ARRAY 2
 #define VALUES 3
 #define ORDINAL 4
 enum { GATHER, CLEAR, CLAIM, SCATTER };
 
-// Indices are checked beforehand. Clamping them too keeps the kernel inside its buffers whatever happens.
+// It may run before the indices' check has ended, so it clamps them.
 #define FOLLOW(k) {                                                                     \
     const long given = index##k[p.index##k##_offset + AT(ORDINAL + 1 + k)];             \
     const int index = clamp(given < 0 ? given + p.extent##k : given, 0l, p.extent##k - 1l); \
@@ -20,12 +21,23 @@ KERNEL indexed(__global item_t *array, __global item_t *values, __global int *ow
     if (get_global_id(0) >= p.walk.units) return;
     uint at[STREAMS] = {0};
     LOCATE(p.walk, get_global_id(0), at);
-    UNROLLED(i, RUN) if (IN_BOUNDS(p.walk, at, i)) {
+
+    // Each step is taken for the whole run, so that its loads are in flight together.
+    int positions[RUN], places[RUN];
+    FOR_RUN {
         int position = p.array_offset + AT(ARRAY), place = 0;
         FOLLOW_ALL
-        if (p.mode == GATHER) values[p.values_offset + AT(VALUES)] = array[position];
-        else if (p.mode == CLEAR) owners[place] = 0;
-        else if (p.mode == CLAIM) atomic_max(owners + place, AT(ORDINAL));
-        else if (owners[place] == AT(ORDINAL)) array[position] = values[p.values_offset + AT(VALUES)];
+        positions[i] = position, places[i] = place;
     }
+    item_t items[RUN];
+    if (p.mode == GATHER) {
+        FOR_RUN items[i] = array[positions[i]];
+        FOR_RUN values[p.values_offset + AT(VALUES)] = items[i];
+    } else if (p.mode == SCATTER) {
+        int owner[RUN];
+        FOR_RUN owner[i] = owners[places[i]], items[i] = values[p.values_offset + AT(VALUES)];
+        FOR_RUN if (owner[i] == AT(ORDINAL)) array[positions[i]] = items[i];
+    } else if (p.mode == CLEAR) {
+        FOR_RUN owners[places[i]] = 0;
+    } else FOR_RUN atomic_max(owners + places[i], AT(ORDINAL));
 }

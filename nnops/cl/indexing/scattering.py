@@ -3,7 +3,7 @@
 import math
 
 from nnops._base.dtypes import int32, int64
-from nnops._base.operand import Shape, contiguous
+from nnops._base.operand import Shape, ceil_div, contiguous
 from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithms, Plan
 from nnops._core.indexing.problem import Accumulate, Gather, Scatter, sort
@@ -16,6 +16,7 @@ from nnops.cl.indexing.sort import SortPlan
 
 _GATHER, _CLEAR, _CLAIM, _SCATTER = range(4)
 _RUN = 4
+_SECTOR = 8  # elements: fewer neighbours than this waste bandwidth
 
 
 def _kernel(context: Context, selection: Gather, value_steps: Shape, mode: int) -> Kernel:
@@ -52,6 +53,8 @@ def _kernel(context: Context, selection: Gather, value_steps: Shape, mode: int) 
 
 
 class GatherPlan(Plan):
+    is_recordable = True
+
     def __init__(self, context: Context, problem: Gather, config: None) -> None:
         self._kernel = _kernel(context, problem, problem.result.strides, _GATHER)
 
@@ -60,6 +63,8 @@ class GatherPlan(Plan):
 
 
 class ScatterPlan(Plan):
+    is_recordable = True
+
     def __init__(self, context: Context, problem: Scatter, config: None) -> None:
         selection = problem.selection
         places = math.prod(selection.x.shape[selection.axis :][: len(selection.indices)])
@@ -78,25 +83,29 @@ class ScatterPlan(Plan):
 class AccumulatePlan(Plan):
     """Sorting the updates, unlike atomics, combines them in the same order every time."""
 
+    is_recordable = True
+
     def __init__(self, context: Context, problem: Accumulate, config: None) -> None:
-        dtype, width = problem.result.dtype, problem.result.shape[1]
+        dtype, (rows, width) = problem.result.dtype, problem.result.shape
+        lanes = max(ceil_div(width, _RUN), min(width, _SECTOR))
         places = contiguous((problem.updates,), int64)
         self._sort = SortPlan(
             context,
             sort([places], gives_indices=True, stable=True),
-            bits=problem.result.shape[0].bit_length(),
+            bits=max(rows - 1, 1).bit_length(),
         )
         self._context, self._order, self.workspace = context, places, self._sort.workspace + places.nbytes
         self._kernel = Kernel(
             context,
             "accumulate",
             macros={
+                "RUN": _RUN,
                 "value_t": language.value_type(dtype),
                 "COMBINE": language.function("combine", problem.combine(), [dtype, dtype]),
             },
             buffers=["x", "updates", "places", "order"],
-            sizes={"updates": problem.updates, "width": divisor(width)},
-            items=problem.updates * width,
+            sizes={"updates": problem.updates, "rows": rows, "width": width, "lanes": divisor(lanes)},
+            items=problem.updates * lanes,
         )
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:

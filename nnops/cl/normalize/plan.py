@@ -5,12 +5,14 @@ from functools import partial
 
 import numpy as np
 
+from nnops._base.dtypes import float16, float32
 from nnops._base.operand import ceil_div, contiguous
 from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithms, Plan
 from nnops._core.normalize.problem import METHODS, Normalize, Sets
 from nnops.cl.codegen import language
 from nnops.cl.codegen.reduction_groups import capacity, power_of_two, reduction_sizes
+from nnops.cl.codegen.runs import ByAlignment, run_width
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
 
@@ -51,7 +53,17 @@ def _splits(context: Context, sets: Sets) -> int:
     return ceil_div(rounds, ceil_div(rounds, splits))
 
 
-def _kernel(context: Context, problem: Normalize, splits: int, group: int) -> Kernel:
+def _width(context: Context, problem: Normalize) -> int:
+    """How many neighbours a lane moves at once, if it holds its part of the set."""
+    sets, size = problem.sets, problem.sets.rows * problem.sets.width
+    is_by_element = (sets.groups, sets.rows, sets.column_step) == (1, 1, 1)
+    if sets.interleaved or ((problem.has_scale or problem.has_bias) and not is_by_element):
+        return 1
+    is_plain = problem.x_dtype == problem.result.dtype in (float16, float32)
+    return min(run_width(size, problem.x_dtype), _run(context)) if is_plain else 1
+
+
+def _kernel(context: Context, problem: Normalize, splits: int, is_aligned: bool, group: int) -> Kernel:
     """Both kernels take the same arguments."""
     sets, dtype, run = problem.sets, problem.working, _run(context)
     count, size, (lanes, near) = (
@@ -61,12 +73,16 @@ def _kernel(context: Context, problem: Normalize, splits: int, group: int) -> Ke
     )
     groups, rounds = ceil_div(count, group // lanes), ceil_div(size, splits * lanes * run)
     centre, loaded = METHODS[problem.method].centre, language.load(problem.x_dtype, "x", "index")
+    is_held = rounds == splits == 1
+    width = _width(context, problem) if is_held else 1
     return Kernel(
         context,
-        "normalize_held" if rounds == splits == 1 else "normalize_sets",
-        headers=([], ["reduction_groups", "sets"]),
+        "normalize_held" if is_held else "normalize_sets",
+        headers=([], ["reduction_groups", "sets", *["runs"] * (width > 1)]),
         macros={
             "RUN": run,
+            "WIDTH": width,
+            "ALIGNED": is_aligned and width > 1,
             "INTERLEAVED": sets.interleaved,
             "CENTRE_IS_MEAN": centre == "mean",
             "IS_AFFINE": METHODS[problem.method].is_affine,
@@ -93,7 +109,7 @@ def _kernel(context: Context, problem: Normalize, splits: int, group: int) -> Ke
         },
         items=splits * groups * group,
         group=group,
-        regrouped=partial(_kernel, context, problem, splits),
+        regrouped=partial(_kernel, context, problem, splits, is_aligned),
     )
 
 
@@ -105,7 +121,8 @@ class NormalizePlan(Plan):
         self._context, self._eps = context, np.asarray(problem.eps, dtype).tobytes()
         self._summaries = contiguous((splits, sets.images * sets.groups, 3), dtype) if splits > 1 else None
         self.workspace = self._summaries.nbytes if self._summaries else 0
-        self._kernel = _kernel(context, problem, splits, context.group_size)
+        kernel = partial(_kernel, context, problem, splits, group=context.group_size)
+        self._kernel = ByAlignment(_width(context, problem), kernel)
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
         x, *affine = inputs

@@ -18,7 +18,8 @@ from nnops.cl.map.plan import CopyPlan
 
 _SMALL_WEIGHTS = 3 * 2**19  # bytes
 _ROWS = 4
-_UNITS = 16  # of a work-group, when each step is a launch
+_UNITS = 16, 8, 4  # of a work-group, when each step is a launch
+_HELD_BYTES = 96  # of weights, in each work-item's registers
 _WIDEST_GROUP, _WIDE_LAYER = 1024, 64
 
 
@@ -48,8 +49,9 @@ def _kernel(context: Context, problem: Recurrence, group: int) -> Kernel:
         units_at_once, piece = min(power_of_two(hidden), group), hidden
         rows = 1 if _has_one_row_each(context, problem) else _ROWS
     else:
-        units_at_once = piece = min(_UNITS, group)
         at_once, rows = 1, 1 if batch == 1 else _ROWS
+        per_group = directions * ceil_div(batch, rows) * hidden / context.compute_units  # with one on each
+        units_at_once = piece = min(next((n for n in _UNITS if n < 1.5 * per_group), _UNITS[-1]), group)
     slices, bands = ceil_div(hidden, piece), ceil_div(batch, rows)
     return Kernel(
         context,
@@ -57,6 +59,7 @@ def _kernel(context: Context, problem: Recurrence, group: int) -> Kernel:
         headers=([], ["reduction_groups"]),
         macros={
             "ROWS": rows,
+            "HELD": _HELD_BYTES // (GATES * dtype.itemsize),
             "value_t": language.value_type(dtype),
             "NEW_CELL": language.function("new_cell", problem.new_cell(), [dtype] * 5),
             "NEW_OUTPUT": language.function("new_output", problem.new_output(), [dtype] * 2),
@@ -74,6 +77,8 @@ def _kernel(context: Context, problem: Recurrence, group: int) -> Kernel:
 
 
 class RecurrencePlan(Plan):
+    is_recordable = True
+
     def __init__(self, context: Context, problem: Recurrence, config: None) -> None:
         dtype, (directions, hidden) = problem.result.dtype, problem.result.shape[2:]
         by_unit = problem.weights.split(directions, GATES, hidden, hidden).permuted((0, 3, 2, 1))
