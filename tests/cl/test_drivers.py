@@ -65,6 +65,19 @@ def test_gemm_tiles(cl, dtype):
         assert_equal(y, reference.conv2d(x, w))
 
 
+def test_every_half_is_loaded_exactly_and_stored_by_one_rounding(cl):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    assert_equal(put(cl, halves)[0].astype(nn.float32), halves.astype(np.float32))
+    finite = np.sort(halves[np.isfinite(halves)]).astype(float)
+    ties = np.append((finite[1:] + finite[:-1]) / 2, [-65520, 65520])
+    for dtype in [np.float32, np.float64][: 1 + nn.Device(cl)._backend.has_float64]:
+        values = np.stack(
+            [np.nextafter(ties.astype(dtype), dtype(to)) for to in (-np.inf, np.inf)] + [ties]
+        ).astype(dtype)
+        with np.errstate(over="ignore"):
+            assert_equal(put(cl, values)[0].astype(nn.float16), values.astype(np.float16))
+
+
 def test_gemm_in_half_arithmetic(cl):
     if not nn.Device(cl)._backend.context.has_half:
         pytest.skip("this driver has no cl_khr_fp16")
@@ -80,14 +93,18 @@ def test_gemm_in_half_arithmetic(cl):
 
 @contextlib.contextmanager
 def compiling_with(cl, subgroups):
-    """Yields the options of each program that the driver has built."""
-    dialects, build = [], programs.build
+    """Yields the names of the kernels that the driver has built with subgroups."""
+    built, build = [], programs.build
+
+    def noted(context, device, name, source, keeps_binary, dialect):
+        kernel = build(context, device, name, source, keeps_binary, dialect)
+        built.extend([name] * ("HAS_SUBGROUPS" in dialect))
+        return kernel
+
     with without_plans(cl) as context, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            programs, "build", lambda *arguments: (build(*arguments), dialects.extend(arguments[5:]))[0]
-        )
+        patch.setattr(programs, "build", noted)
         context.subgroups, context.compiled = subgroups, functools.cache(context._compile)
-        yield dialects
+        yield built
 
 
 @pytest.fixture
@@ -100,14 +117,14 @@ def subgroups(cl):
     "changes", [{}, dict(shuffle=None, are_in_order=False)], ids=["as offered", "as on AMD"]
 )
 def test_softmax_and_norms_in_subgroups(cl, subgroups, changes):
-    with compiling_with(cl, subgroups._replace(**changes)) as dialects:
+    with compiling_with(cl, subgroups._replace(**changes)) as built:
         for shape in [(70, 3), (33, 20), (9, 60), (5, 197), (3, 1000), (2, 500, 2), (2, 100, 5), (2, 9, 40)]:
             x = normal(shape)
             assert_close(nn.softmax(*put(cl, x), axis=1), np.exp(x) / np.exp(x).sum(1, float, keepdims=True))
         x = normal((5, 768)).astype(float)
         exact = (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)
         assert_close(nn.layer_norm(*put(cl, x.astype(np.float32)), eps=0), exact)
-    assert len(dialects) == 3
+    assert set(built) == {"normalize_held"}
 
 
 def test_trees_have_the_same_bits_in_subgroups(cl, subgroups):
@@ -121,14 +138,14 @@ def test_trees_have_the_same_bits_in_subgroups(cl, subgroups):
 
     with compiling_with(cl, None):
         plain = [np.asarray(y) for y in results()]
-    with compiling_with(cl, subgroups) as dialects:
+    with compiling_with(cl, subgroups) as built:
         for y, same in zip(results(), plain, strict=True):
             assert_equal(y, same)
-    assert len(dialects) >= 6
+    assert set(built) == {"reduce", "normalize_sets", "resample"}
 
 
 def test_scans_in_subgroups(cl, subgroups):
-    with compiling_with(cl, subgroups) as dialects:
+    with compiling_with(cl, subgroups) as built:
         for shape in [
             (100, 5),
             (40, 100),
@@ -138,13 +155,13 @@ def test_scans_in_subgroups(cl, subgroups):
         ]:  # rows start anywhere in a subgroup
             x = small_integers(shape, "int64") << 30
             assert_equal(nn.cumulative_sum(*put(cl, x), axis=1), x.cumsum(axis=1))
-    assert dialects
+    assert built
 
 
 def test_a_kernel_that_does_not_build_with_subgroups_goes_without(cl):
-    with compiling_with(cl, Subgroups("1.2", "no_such_shuffle", False)) as dialects:
+    with compiling_with(cl, Subgroups("1.2", "no_such_shuffle", False)) as built:
         assert self_test.error_of(self_test.CHECKS["sum"], nn.Device(cl)) <= self_test.BOUND
-    assert not dialects
+    assert not built
 
 
 def test_a_calibration_runs(cl, monkeypatch):

@@ -4,6 +4,12 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
+#if CASTS_HALVES  // the same values, by a way that the driver can vectorise. Doubles keep the function, which rounds once.
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define vload_half(i, from) (float)(from)[i]
+#define vstore_half(value, i, to) (sizeof(value) == 8 ? vstore_half_rte(value, i, to) : (void)((to)[i] = (float)(value)))
+#endif
+
 #ifndef INLINE  // Oclgrind cannot run what is inlined by force
 #define INLINE static inline __attribute__((always_inline))
 #endif

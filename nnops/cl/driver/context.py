@@ -178,8 +178,8 @@ class Context(DeviceProfile):
         with compiling(1), self.driver():
             if self.subgroups and "HAS_SUBGROUPS" in source:
                 with contextlib.suppress(DeviceError):  # every kernel also works without them
-                    return build(self.subgroups.build_options())
-            return build()
+                    return build(self.dialect(self.subgroups))
+            return build(self.dialect(None))
 
     def group_limit(self, built: programs.Built) -> int:
         """A kernel that needs many registers may get a smaller work-group than the device allows."""

@@ -35,10 +35,6 @@ class Subgroups(NamedTuple):
     shuffle: str | None  # the function that reads another member's word
     are_in_order: bool  # whether each is known to hold consecutive work-items
 
-    def build_options(self) -> str:
-        options = f"-cl-std=CL{self.language} -DHAS_SUBGROUPS -DSUBGROUPS_ARE_IN_ORDER={self.are_in_order:d}"
-        return f"{options} -DSHUFFLE_WORD={self.shuffle}" if self.shuffle else options
-
 
 def offered_subgroups(device: Any) -> Subgroups | None:
     extensions = device.extensions.split()
@@ -62,6 +58,8 @@ class DeviceProfile:
         self.is_cpu = bool(device.type & cl.device_type.CPU)
         self.has_float64 = "cl_khr_fp64" in extensions
         self.has_half = "cl_khr_fp16" in extensions
+        # A GPU's `vload_half` is one instruction already, and unlike a cast, it may not flush denormal numbers.
+        self.casts_halves = self.has_half and _is_intels_cpu_runtime(device)
         self.capability = 0, 0  # NVIDIA's, if the device is behind the driver that takes inline PTX
         if "cl_nv_device_attribute_query" in extensions and "CUDA" in device.platform.name:
             self.capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
@@ -115,6 +113,17 @@ class DeviceProfile:
             bytes_per_cycle=_FITTED_RATES.bytes_per_cycle if has_stacked_memory else lanes / 16,
             half_speedup=2 if self.has_half and not self.is_cpu else 1,
         )
+
+    def dialect(self, subgroups: Subgroups | None) -> str:
+        """The compiler's options that tell a program what it may use."""
+        options = [
+            f"-cl-std=CL{subgroups.language if subgroups else '1.2'}",
+            *["-DCASTS_HALVES"] * self.casts_halves,
+        ]
+        if subgroups:
+            options += ["-DHAS_SUBGROUPS", f"-DSUBGROUPS_ARE_IN_ORDER={subgroups.are_in_order:d}"]
+            options += [f"-DSHUFFLE_WORD={subgroups.shuffle}"] if subgroups.shuffle else []
+        return " ".join(options)
 
     def summary(self) -> list[str]:
         """A few lines for `nnops info`."""
