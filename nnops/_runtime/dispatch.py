@@ -91,8 +91,8 @@ def find_step(
 ) -> Step:
     """Validate and plan a call, without running it."""
     key: list[Any] = [rule, fingerprint(options), out is None or (out.shape, out.strides, out.dtype)]
-    for tensor in inputs:
-        key += type(tensor), tensor.shape, tensor.strides, tensor.dtype
+    for tensor in inputs:  # only with no axes can it be an immediate. A placeholder shares an array's plans.
+        key += tensor.shape or type(tensor), tensor.strides, tensor.dtype
     step = device._plans.get(frozen := tuple(key))
     return step or device._plans.keep(frozen, _make_step(device, rule, options, inputs, out))
 
