@@ -15,15 +15,15 @@ from nnops._base.dtypes import int32
 from nnops._base.operand import Operand, contiguous
 from nnops._base.tensor import HostArray, Strided, Symbol, new_placeholder, operand_of
 from nnops._core.channels import pixel_step
-from nnops._core.convolution.problem import Convolution
+from nnops._core.convolution.problem import MIN_CHANNELS_LAST, Convolution
 from nnops._core.convolution.prologue import WithRegrouping
 from nnops._core.convolution.regrouping import MAX_RUNS, Regrouping
 from nnops._core.window import UNIT
 from nnops._lowering.concatenations import are_disjoint
 from nnops._lowering.copies import as_map
 from nnops._lowering.graph import Editor, Graph, Node, is_copy, joined_names, new_constant
-from nnops._lowering.origins import Origins, origins_of
 from nnops._lowering.prologues import takes_prologue
+from nnops._lowering.provenance import Provenance, provenance_of
 from nnops._lowering.views import is_alike, reading, repeats_elements
 from nnops._lowering.weights import bias_rows, convolution_of, with_bias
 from nnops._runtime.choice import can_solve
@@ -33,13 +33,15 @@ _WORTH_A_PROLOGUE, _WORTH_A_PASS = 0.5, 1.5
 
 
 def _is_layer_on(node: Node, symbol: Symbol) -> bool:
-    """Whether it is a layer of floats with constant weights, that reads the symbol only as its x."""
+    """Whether it is a layer of floats, with constant weights and enough channels, that reads the symbol only as x."""
     problem = node.problem
     if type(problem) is not Convolution or not problem.keeps_weights or problem.quants:
         return False
     x = node.inputs[0]
     is_plain = x.dtype == symbol.layout.dtype and x.dtype.kind == "f" and x.size > 0 and node.out.size > 0
-    return is_plain and x.buffer is symbol and node.reads.count(symbol) == 1
+    return (
+        is_plain and x.shape[-1] >= MIN_CHANNELS_LAST and x.buffer is symbol and node.reads.count(symbol) == 1
+    )
 
 
 def _reordered(editor: Editor, node: Node, order: HostArray) -> dict[Node, Node] | None:
@@ -76,10 +78,8 @@ def _regrouping(runs: Sequence[Strided], rows: HostArray | None, copies: Sequenc
 
 def _as_input(layer: Node, pixels: Strided) -> Node:
     """The layer, on a view of (pixels, channels)."""
-    new = reading(
-        layer,
-        [pixels.viewed(operand_of(pixels).split(*layer.inputs[0].shape), pixels.offset), *layer.inputs[1:]],
-    )
+    x = pixels.viewed(operand_of(pixels).split(*layer.inputs[0].shape), pixels.offset)
+    new = reading(layer, [x, *layer.inputs[1:]])
     assert new is not None
     return new
 
@@ -110,28 +110,31 @@ class _Regrouper:
             and all(view.size and view.dtype == view.buffer.layout.dtype for view in views)
             and editor.changing.isdisjoint(view.buffer for view in views)
             and len(outs) <= MAX_RUNS
-            and all(map(are_disjoint, itertools.combinations(outs, 2)))  # in pairs, for a roll's quadrants
+            # A roll's quadrants are told apart only in pairs.
+            and (are_disjoint(outs) or all(map(are_disjoint, itertools.combinations(outs, 2))))
         )
 
     def dissolve(self, symbol: Symbol) -> None:
         readers = sorted(self.editor.readers[symbol] - self._direct, key=self.editor.order.__getitem__)
-        if all(_is_layer_on(reader, symbol) for reader in readers) and self._read_origins(readers):
+        if all(_is_layer_on(reader, symbol) for reader in readers) and self._bypass_copies(readers):
             for copy in self.copies.pop(symbol):
                 self.editor.remove(copy)
         else:
             self._move_before_layer(symbol)
 
-    def _read_origins(self, readers: Sequence[Node]) -> bool:
+    def _bypass_copies(self, readers: Sequence[Node]) -> bool:
         """Have all these layers read their inputs where those came from, or else none."""
         by_view: dict[Hashable, list[Node]] = defaultdict(list)
         for layer in readers:
             by_view[operand_of(layer.inputs[0]), layer.inputs[0].offset].append(layer)
         edits = []
         for layers in by_view.values():
-            origins = origins_of(layers[0].inputs[0], self.copies)
-            if origins is None or (origins.moved and not (edit := self._edit(layers, origins))):
+            if (found := provenance_of(layers[0].inputs[0], self.copies)) is None:
                 return False
-            edits += [(layers[0], *edit)] if origins.moved else []
+            if found.moved:
+                if (edit := self._edit(layers, found)) is None:
+                    return False
+                edits.append((layers[0], *edit))
         for first, regrouping, changes in edits:
             if regrouping:
                 self.editor.insert(regrouping, before=first)
@@ -140,23 +143,23 @@ class _Regrouper:
                 self.editor.become(layer, new)
         return True
 
-    def _edit(self, layers: Sequence[Node], origins: Origins) -> tuple[Node | None, dict[Node, Node]] | None:
+    def _edit(self, layers: Sequence[Node], found: Provenance) -> tuple[Node | None, dict[Node, Node]] | None:
         """Any regrouping that these layers need for their one input, and the layers that change."""
-        changes, is_in_order = {layer: layer for layer in layers}, (np.diff(origins.order) > 0).all()
+        changes, is_in_order = {layer: layer for layer in layers}, (np.diff(found.order) > 0).all()
         for layer in () if is_in_order else layers:
-            if (reordered := _reordered(self.editor, layer, origins.order)) is None:
+            if (reordered := _reordered(self.editor, layer, found.order)) is None:
                 return None
             changes |= reordered
-        regrouping, pixels = None, origins.runs[0]
-        if len(origins.runs) > 1 or origins.rows is not None:
-            regrouping = _regrouping(origins.runs, origins.rows, origins.copies)
+        regrouping, pixels = None, found.runs[0]
+        if len(found.runs) > 1 or found.rows is not None:
+            regrouping = _regrouping(found.runs, found.rows, found.copies)
             pixels = regrouping.out
             if not can_solve(regrouping.device, regrouping.problem):
                 return None
         changes |= {layer: _as_input(changes[layer], pixels) for layer in layers}
         if regrouping:
             is_prologue = len(layers) == 1 and _is_prologue_of(regrouping, changes[layers[0]])
-            if origins.moved < pixels.size * (_WORTH_A_PROLOGUE if is_prologue else _WORTH_A_PASS):
+            if found.moved < pixels.size * (_WORTH_A_PROLOGUE if is_prologue else _WORTH_A_PASS):
                 return None
         return regrouping, changes
 
@@ -169,26 +172,27 @@ class _Regrouper:
         while root in self.copies and root not in self._assembled:
             root = self.copies[root][0].inputs[0].buffer
         node = editor.source(Strided(root, root.layout))
-        if not node or not _is_layer_on(node, node.reads[0] if node.reads else root):
+        if not node or not node.reads or not _is_layer_on(node, node.reads[0]):
             return
         layer, x = convolution_of(node), node.inputs[0]
         pixels, rest = divmod(symbol.layout.size, layer.filters)
         is_plain = layer.is_pointwise and layer.y.is_contiguous and not layer.has_residual and not layer.is_3d
-        if rest or pixels > layer.pixels or not is_plain or not (step := pixel_step(layer.x)):
+        is_cheap = pixels <= layer.pixels and x.shape[-1] * _WORTH_A_PROLOGUE <= layer.filters
+        if rest or not (is_plain and is_cheap) or not (step := pixel_step(layer.x)):
             return
         y = contiguous((pixels, 1, 1, layer.filters), symbol.layout.dtype)
-        origins = origins_of(Strided(symbol, y), self.copies)
-        if origins is None or origins.rows is None or (np.diff(origins.order) < 0).any():
+        found = provenance_of(Strided(symbol, y), self.copies)
+        if found is None or found.rows is None or (np.diff(found.order) < 0).any():
             return
-        (run, *others), passed = origins.runs, set(origins.copies)
-        rows, columns = np.divmod(run.offset + origins.rows * operand_of(run).strides[0], layer.filters)
+        (run, *others), passed = found.runs, set(found.copies)
+        rows, columns = np.divmod(run.offset + found.rows * operand_of(run).strides[0], layer.filters)
         is_private = all(editor.readers[copy.inputs[0].buffer] <= passed for copy in passed)
         if others or run.buffer is not root or columns.any() or not is_private:
             return
 
         channels = x.shape[-1]
         given = x.viewed(Operand((layer.pixels, channels), x.dtype, (step, 1)), x.offset)
-        regrouping = _regrouping([given], rows, origins.copies)
+        regrouping = _regrouping([given], rows, found.copies)
         x = regrouping.out.viewed(contiguous((pixels, 1, 1, channels), x.dtype), 0)
         layer = replace(layer, result=symbol.layout, x=operand_of(x), y=y, rows=UNIT, columns=UNIT)
         moved = replace(

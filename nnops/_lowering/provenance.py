@@ -32,8 +32,11 @@ class Part(NamedTuple):
     rows: HostArray
     columns: HostArray
 
+    def picked(self, key: HostArray) -> "Part":
+        return self._replace(channels=self.channels[key], columns=self.columns[key])
 
-class Origins(NamedTuple):
+
+class Provenance(NamedTuple):
     """The image, with its channels in this `order`, is ``concat(runs, axis=1)[rows]``. Without `rows`, all in turn."""
 
     runs: list[Strided]
@@ -96,11 +99,7 @@ def _earlier(part: Part, copies: Sequence[Node]) -> tuple[list[Part], Part, list
             used.append(copy)
     if any(new.rows.min() == _NOWHERE for new in found.values()):
         return None
-    return (
-        [*found.values()],
-        part._replace(channels=part.channels[is_left], columns=part.columns[is_left]),
-        used,
-    )
+    return [*found.values()], part.picked(is_left), used
 
 
 def _runs(part: Part, pixels: HostArray, step: int, dtype: DType) -> list[Strided]:
@@ -115,7 +114,7 @@ def _runs(part: Part, pixels: HostArray, step: int, dtype: DType) -> list[Stride
     ]
 
 
-def origins_of(image: Strided, copies: Copies) -> Origins | None:
+def provenance_of(image: Strided, copies: Copies) -> Provenance | None:
     """The channels are its last axis. None unless they all pick their pixels alike."""
     *pixels, channels = zip(image.shape, steps(image), strict=True)
     waiting = [
@@ -131,8 +130,7 @@ def origins_of(image: Strided, copies: Copies) -> Origins | None:
             passed += used
             moved += sum(len(new.rows) * len(new.columns) for new in earlier)
         if len(part.channels):
-            by_place = np.argsort(part.columns, kind="stable")
-            parts.append(part._replace(channels=part.channels[by_place], columns=part.columns[by_place]))
+            parts.append(part.picked(np.argsort(part.columns, kind="stable")))
         if len(parts) + len(waiting) > MAX_RUNS:
             return None
 
@@ -146,8 +144,8 @@ def origins_of(image: Strided, copies: Copies) -> Origins | None:
         rows = distances // step
         runs += _runs(part, rows, step, image.dtype)
     assert rows is not None
+    if len(runs) > MAX_RUNS:
+        return None
     is_in_turn = np.array_equal(rows, np.arange(len(rows)))
     order = np.concatenate([part.channels for part in parts])
-    return (
-        Origins(runs, None if is_in_turn else rows, order, passed, moved) if len(runs) <= MAX_RUNS else None
-    )
+    return Provenance(runs, None if is_in_turn else rows, order, passed[::-1], moved)
