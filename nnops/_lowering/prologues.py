@@ -61,7 +61,7 @@ def absorb_prologue(editor: Editor, node: Node) -> bool:
         return False
     if not (operands := _as_images(views, source, x)):
         return False
-    problem = WithPrologue(layer.result, source.problem.expression, operands, layer)
+    problem = WithPrologue(layer.result, layer, source.problem.expression, operands)
     if takes_prologue(node.device, problem):
         _join(
             editor, source, node, problem, [view or y for view, y in zip(views, source.inputs, strict=True)]
@@ -72,7 +72,7 @@ def absorb_prologue(editor: Editor, node: Node) -> bool:
 def absorb_regrouping(editor: Editor, node: Node) -> bool:
     source = editor.private_source(node.inputs[0]) if type(layer := node.problem) is Convolution else None
     if source and type(source.problem) is Regrouping and type(layer) is Convolution:
-        problem = WithRegrouping(layer.result, source.problem, layer)
+        problem = WithRegrouping(layer.result, layer, source.problem)
         if takes_prologue(node.device, problem):
             _join(editor, source, node, problem, source.inputs)
     return False

@@ -87,7 +87,7 @@ def _as_input(layer: Node, pixels: Strided) -> Node:
 def _is_prologue_of(regrouping: Node, layer: Node) -> bool:
     assert type(regrouping.problem) is Regrouping
     problem = convolution_of(layer)
-    return takes_prologue(layer.device, WithRegrouping(problem.result, regrouping.problem, problem))
+    return takes_prologue(layer.device, WithRegrouping(problem.result, problem, regrouping.problem))
 
 
 class _Regrouper:

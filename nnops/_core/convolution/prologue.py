@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TypeAlias
 
 from nnops._base.frozen import frozen
 from nnops._base.operand import Operand
@@ -13,11 +12,9 @@ from nnops._core.expression import Expr
 
 
 @frozen
-class WithPrologue(Problem):
-    """``layer(expression(*operands))``. The inputs are the operands, and then any residual of the layer."""
+class AfterPrologue(Problem):
+    """The inputs are those of the prologue, and then any residual of the layer."""
 
-    expression: Expr
-    operands: tuple[Operand, ...]  # (images, pixels, channels). Each one's channels are adjacent, or all one.
     layer: Convolution
 
     @property
@@ -27,31 +24,27 @@ class WithPrologue(Problem):
     @property
     def flops(self) -> int:
         return self.layer.flops
+
+
+@frozen
+class WithPrologue(AfterPrologue):
+    """``layer(expression(*operands))``."""
+
+    expression: Expr
+    operands: tuple[Operand, ...]  # (images, pixels, channels). Each one's channels are adjacent, or all one.
 
     def parameters(self) -> dict[str, object]:
         return {"prologue": self.expression} | self.layer.parameters()
 
 
 @frozen
-class WithRegrouping(Problem):
-    """``layer(regrouping(*inputs))``. The inputs are the regrouping's, and then any residual of the layer."""
+class WithRegrouping(AfterPrologue):
+    """``layer(regrouping(*inputs))``."""
 
     regrouping: Regrouping
-    layer: Convolution
-
-    @property
-    def layers(self) -> list[Convolution]:
-        return [self.layer]
-
-    @property
-    def flops(self) -> int:
-        return self.layer.flops
 
     def parameters(self) -> dict[str, object]:
         return self.regrouping.parameters() | self.layer.parameters()
-
-
-AfterPrologue: TypeAlias = WithPrologue | WithRegrouping
 
 
 class ProloguePlan(Plan):
