@@ -1,4 +1,4 @@
-"""Matrix products. On the CPU they mostly go to NumPy; on OpenCL, and for dtypes that BLAS lacks, to our kernels."""
+"""Matrix products. Plain calls on the CPU go to NumPy, for the dtypes that BLAS has, and the rest to our kernels."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ _ROWS_WORTH_PACKING = 16
 _WORTH_AMX = 2**25  # multiplications
 # For fewer multiplications, NumPy's non-BLAS loops cost less than compiling a kernel.
 _WORTH_A_KERNEL = 2**20
+_WORTH_A_STEP = 2**12  # the same, in a compiled function
+_TINY = 4  # rows and columns, of matrices that would leave most of a tile empty
 
 
 def _common_dtype(a: Array, b: Array) -> DType:
@@ -63,16 +65,38 @@ def _product(a: Array, b: Array, batch: Shape, precision: Precision) -> Array:
     return reshape(by_matrix.astype(dtype, copy=False).copy(), (*batch, rows, columns))
 
 
-def _beats_blas(a: Array, b: Array, size: int) -> bool:
-    """Whether our CPU kernels are the better choice inside a compiled function.
+def _is_constant_matrix(b: Array) -> bool:
+    return b.ndim == 2 and not is_placeholder(resolved(b._tensor))
 
-    They fuse an activation, and leave no BLAS threads spinning beside ours. But they first pack `b`, which pays only
-    if it is a constant or `a` has enough rows.
-    """
+
+def _beats_blas(a: Array, b: Array, size: int) -> bool:
+    """Whether packing `b` pays, at any size: if it is a constant, or `a` has enough rows."""
     if _common_dtype(a, b) != float32 or b.ndim < 2 or max(size, a.size, b.size) > MAX_ELEMENTS:
         return False
-    is_constant = b.ndim == 2 and not is_placeholder(resolved(b._tensor))
-    return is_constant or (a.ndim >= 2 and a.shape[-2] >= _ROWS_WORTH_PACKING)
+    return _is_constant_matrix(b) or (a.ndim >= 2 and a.shape[-2] >= _ROWS_WORTH_PACKING)
+
+
+def _is_for_numpy(a: Array, b: Array, shape: Shape) -> bool:
+    """On the CPU. A compiled function's own kernels fuse, replay, and leave no BLAS threads spinning beside ours."""
+    size, dtype = math.prod(shape), _common_dtype(a, b)
+    if max(size, a.size, b.size) > MAX_ELEMENTS or dtype.kind == "c":
+        return True
+    if not prefers_numpy(CPU):
+        return size * a.shape[-1] < _WORTH_A_STEP and not _beats_blas(a, b, size)
+    is_thin = len(shape) < 2 or min(shape[-2:]) < _TINY
+    return dtype.char in "fd" or size * a.shape[-1] < _WORTH_A_KERNEL or is_thin
+
+
+def _compiled_on_cpu(a: Array, b: Array, precision: Precision) -> Array | None:
+    """The ways that beat packing all of a variable `b` first, for matrices that have few rows or columns."""
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    if _is_constant_matrix(b) or not depth:
+        return None
+    terms = math.prod(broadcast_shapes(a.shape[:-2], b.shape[:-2])) * rows * columns * depth
+    if (min(rows, columns) == 1 or max(rows, columns) <= _TINY) and terms <= MAX_ELEMENTS:
+        return _dot(a[..., :, None, :], b.mT[..., None, :, :], _plain_term)
+    has_few_rows = a.size // depth < _ROWS_WORTH_PACKING and a.dtype.kind == "f"
+    return primitive(stacked_product, (precision,), a, b) if has_few_rows else None
 
 
 def _is_stack_for_kernel(a: Array, b: Array, size: int) -> bool:
@@ -119,18 +143,16 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, *, precision: Precision = "strict") 
         in_model = scope.get() is not None  # BLAS's threads would spin beside those of its layers
         if _is_stack_for_kernel(x1, x2, size) if in_model else _takes_amx(x1, x2, size, precision):
             return primitive(stacked_product, (precision,), x1, x2)
-    if prefers_numpy(x1._device) or (x1._device is CPU and not _beats_blas(x1, x2, size)):
-        fits_kernel = size * x1.shape[-1] >= _WORTH_A_KERNEL and max(size, x1.size, x2.size) <= MAX_ELEMENTS
-        if dtype.char in "fdFD" or not fits_kernel or min(shape[-2:], default=1) < 4 or len(shape) < 2:
-            return on_host(np.matmul, [x1, x2], shape, dtype)
+    if x1._device is CPU and _is_for_numpy(x1, x2, shape):
+        return on_host(np.matmul, [x1, x2], shape, dtype)
     if size == 0:
         return empty(shape, dtype=dtype, device=x1._device)
     a, b = (x1 if x1.ndim > 1 else x1[None]), (x2 if x2.ndim > 1 else x2[:, None])
     if size == math.prod(batch):
         return reshape(_dot(a[..., 0, :], b[..., 0], _plain_term), shape)
-    return reshape(
-        _product(a.astype(dtype, copy=False), b.astype(dtype, copy=False), batch, precision), shape
-    )
+    a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
+    y = _compiled_on_cpu(a, b, precision) if a._device is CPU and not prefers_numpy(CPU) else None
+    return reshape(_product(a, b, batch, precision) if y is None else y, shape)
 
 
 def matmul_in_place(x: Array, other: ArrayLike) -> Array:

@@ -23,7 +23,7 @@ from nnops._base.options import GridIndexing
 from nnops._base.tensor import is_placeholder
 from nnops._core.expression import Expr, where
 from nnops._runtime.devices import CPU, Device, DeviceLike, chosen_device, default_dtype
-from nnops._runtime.host import call_on_host
+from nnops._runtime.host import call_on_host, prefers_numpy
 from nnops._runtime.recording import resolved
 
 
@@ -195,7 +195,7 @@ def _triangle(x: Array, k: int, is_lower: bool) -> Array:
     require_matrices(x.shape)
     rows, columns = x.shape[-2:]
     k = max(-rows, min(arguments.integer("k", k), columns))
-    if x._device is CPU and x.size < LARGE_CALL:
+    if prefers_numpy(x._device) and x.size < LARGE_CALL:
         return on_host(lambda a: (np.tril if is_lower else np.triu)(a, k), [x], x.shape, x.dtype)
     diagonal, column = counting(rows, x._device)[:, None] + k, counting(columns, x._device)
     return mapped(_unless_beyond, x, *((column, diagonal) if is_lower else (diagonal, column)))

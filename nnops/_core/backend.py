@@ -91,6 +91,10 @@ class WeightedPlan(Plan):
     def run(self, out: Native, /, *inputs: Native) -> None:
         self.run_packed(out, inputs[0], self.pack(*inputs[1:]))
 
+    def with_zero_point(self, zero_point: int) -> "WeightedPlan | None":
+        """The plan for a quantized result with another zero point, if that is far quicker than planning anew."""
+        return None
+
     def bound(self, packed: tuple[Native, ...], allocate: Callable[[], Native]) -> Callable[[Native], Native]:
         """The function from an input to a new result. It keeps `packed` alive."""
 

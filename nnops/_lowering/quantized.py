@@ -7,20 +7,32 @@ from typing import Any
 import numpy as np
 
 from nnops._base.dtypes import DType, extremes, int32
-from nnops._base.tensor import Strided, Symbol, Tensor, operand_of
+from nnops._base.tensor import HostArray, Strided, Symbol, Tensor, operand_of
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution.epilogue import MAX_PARAMETERS, Epilogue
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.quantized import with_x_stored_as
-from nnops._core.convolution.requantization import integer_epilogue
+from nnops._core.convolution.requantization import Table, integer_epilogue
 from nnops._core.expression import Expr, constant, placeholder
-from nnops._core.map.problem import Map
+from nnops._core.map.effort import effort
+from nnops._core.map.problem import Map, array_function
+from nnops._core.map.table import ENTRIES, MIN_EFFORT, every_byte, is_byte, looked_up
 from nnops._core.quantization import stored_as
 from nnops._core.resample.problem import Resample
 from nnops._lowering.epilogues import best_algorithm
-from nnops._lowering.graph import Editor, Graph, Node, is_whole, joined_names, mapping
+from nnops._lowering.graph import (
+    Editor,
+    Graph,
+    Node,
+    constant_values,
+    is_known,
+    is_whole,
+    joined_names,
+    mapping,
+)
 from nnops._lowering.views import followed, is_alike, steps
 from nnops._lowering.weights import convolution_of
+from nnops._runtime.devices import CPU
 from nnops._runtime.dispatch import planned
 
 _CHEAP = ("add", "subtract", "multiply", "maximum", "minimum", "bitwise_and", "right_shift")
@@ -73,6 +85,8 @@ class _Storage:
         reads = [position for position, x in enumerate(node.inputs) if self._holds(x)]
         new = replace(node, inputs=list(map(self._view, node.inputs)), outs=list(map(self._view, node.outs)))
         if type(problem) is Map:
+            if self._dtype.itemsize > 1 and any(part.op == "look_up" for part in problem.expression.nodes()):
+                return None
             expression = _reading_wider(problem.expression, {i: self._loaded(i) for i in reads})
             return mapping(new, self._stored(expression) if writes else expression, new.inputs, new.out)
         result = problem.result._replace(dtype=self._dtype) if writes else problem.result
@@ -85,6 +99,8 @@ class _Storage:
             return replace(new, problem=replace(problem, result=result, x_dtype=x_dtype, formula=formula))
         layer, last = _layer(node), len(node.inputs) - 1
         if layer is None or not {*reads} <= {0, last * layer.has_residual}:
+            return None
+        if writes and layer.quants and layer.quants.table and self._dtype.itemsize > 1:
             return None
         layer = with_x_stored_as(layer, self._dtype) if 0 in reads else layer
         layer = self._with_residual(layer) if last in reads else layer
@@ -99,6 +115,9 @@ class _Storage:
     def _with_result(self, layer: Convolution) -> Convolution:
         assert layer.quants is not None
         result, y = (operand._replace(dtype=self._dtype) for operand in (layer.result, layer.y))
+        if table := layer.quants.table:
+            table = table._replace(entries=bytes(entry ^ 128 for entry in table.entries))
+            return replace(layer, result=result, y=y, quants=layer.quants._replace(table=table))
         if not isinstance(formula := layer.epilogue.activation, Expr):
             quants = layer.quants._replace(out=layer.quants.out and stored_as(layer.quants.out, self._dtype))
             return replace(layer, result=result, y=y, quants=quants)
@@ -129,21 +148,49 @@ def store_as_read(graph: Graph) -> None:
                 graph.assembled.add(storage.symbol)
 
 
+def _keeps_order(node: Node, view: Strided) -> bool:
+    """Whether a map reads all of a layer's result as `view`, and lays its own out alike."""
+    is_in_order = is_whole(view) and is_alike(view, node.out) and min(steps(view), default=0) >= 0
+    return is_in_order and node.out.buffer not in node.reads
+
+
+def _in_place_of_both(conv: Node, node: Node, layer: Convolution, *residuals: Any) -> Node | None:
+    """`layer` does the work of the map `node` too. It must not need another algorithm for that."""
+    result, y = (operand._replace(dtype=node.out.dtype) for operand in (layer.result, layer.y))
+    new = replace(
+        conv, operator=joined_names(conv, node), problem=replace(layer, result=result, y=y),
+        inputs=[*conv.inputs, *residuals], outs=[node.out.viewed(result, node.out.offset)],
+    )  # fmt: skip
+    return new if best_algorithm(new) is best_algorithm(conv) else None
+
+
+def _residual_gap(x: Strided, layer: Convolution) -> int | None:
+    """A row that serves every pixel, as a bias does, is a residual that steps back to its start."""
+    *outer, inner = steps(x)
+    return (
+        0
+        if is_alike(x, Strided(None, layer.y))
+        else -layer.filters
+        if inner == 1 and not any(outer)
+        else None
+    )
+
+
 def _with_formula(conv: Node, node: Node, view: Strided) -> Node | None:
     """`node` is a map of int32, which reads the layer's result as `view`, and at most one more array."""
-    layer, out = convolution_of(conv), node.out
+    layer = convolution_of(conv)
     assert layer.quants is not None
     assert type(node.problem) is Map
     quants = layer.quants
     old = None if quants.out is None else integer_epilogue(layer.epilogue, quants.out)
-    keeps_order = is_whole(view) and is_alike(view, out) and min(steps(view), default=0) >= 0
-    if old is None or old.has_residual or not keeps_order or out.buffer in node.reads:
+    if old is None or old.has_residual or quants.table or not _keeps_order(node, view):
         return None
     arrays = [x for x in node.inputs if type(x) is Strided and x is not view]
     residuals = [followed(view.viewed(layer.y, 0), view, x) for x in arrays]
     has_whole_words = layer.filters % _WORD == 0 and layer.groups == 1 and quants.x.dtype.itemsize == 1
-    for x in residuals:
-        fits = x and x.buffer is not view.buffer and layer.plane == 1 and is_alike(x, Strided(None, layer.y))
+    gaps = [x and _residual_gap(x, layer) for x in residuals]
+    for x, gap in zip(residuals, gaps, strict=True):
+        fits = x and x.buffer is not view.buffer and layer.plane == 1 and gap is not None
         if not (fits and has_whole_words and layer.sum_dtype() == int32 and len(residuals) == 1):
             return None
 
@@ -161,18 +208,11 @@ def _with_formula(conv: Node, node: Node, view: Strided) -> Node | None:
             inputs[position] = placeholder(first + len(constants), int32)
             constants.append(constant(x, int32))
     formula = _reading_wider(node.problem.expression, inputs).astype(int32)
-    fused = replace(
-        layer,
-        result=layer.result._replace(dtype=out.dtype),
-        y=layer.y._replace(dtype=out.dtype),
-        epilogue=Epilogue(formula, tuple(constants), residual_channels=layer.filters * len(residuals)),
-        quants=quants._replace(residual=arrays[0].dtype if arrays else None),
-    )
-    operands: dict[str, Any] = dict(
-        inputs=[*conv.inputs, *residuals], outs=[out.viewed(fused.result, out.offset)]
-    )
-    new = replace(conv, operator=joined_names(conv, node), problem=fused, **operands)
-    return new if len(constants) <= MAX_PARAMETERS and best_algorithm(new) is best_algorithm(conv) else None
+    if len(constants) > MAX_PARAMETERS:
+        return None
+    epilogue = Epilogue(formula, tuple(constants), 0, layer.filters * len(gaps), sum(filter(None, gaps)))
+    quants = quants._replace(residual=arrays[0].dtype if arrays else None)
+    return _in_place_of_both(conv, node, replace(layer, epilogue=epilogue, quants=quants), *residuals)
 
 
 def _is_cheap_in_integers(node: Node) -> bool:
@@ -194,4 +234,33 @@ def absorb_integer_maps(editor: Editor, node: Node) -> bool:
         if _is_cheap_in_integers(node) and (fused := _with_formula(conv, node, view)):
             editor.become(node, fused, conv)
             break
+    return False
+
+
+def _as_table(node: Node) -> tuple[Strided, HostArray] | None:
+    """The one array of bytes that a map's bytes depend on, and its results for each of their values."""
+    problem = node.problem
+    if type(problem) is not Map or node.device is not CPU or not is_byte(node.out.dtype):
+        return None
+    arrays = [x for x in node.inputs if type(x) is Strided and (not is_known(x) or any(steps(x)))]
+    if len(arrays) != 1 or not is_byte(arrays[0].dtype) or effort(problem.expression) < MIN_EFFORT:
+        return None
+    values = [every_byte(x.dtype) if x is arrays[0] else constant_values(x).flat[0] for x in node.inputs]
+    entries = array_function(list(map(operand_of, values)), problem.expression.of)
+    planned(CPU, entries).plan.run(table := np.empty(ENTRIES, node.out.dtype), *values)
+    return arrays[0], table
+
+
+def make_table(editor: Editor, node: Node) -> bool:
+    """A long formula of one byte becomes a look-up: at the end of the layer that makes the byte, if that can."""
+    if not node.outs or not node.out.size or (found := _as_table(node)) is None:
+        return False
+    (x, table), conv = found, editor.private_source(found[0])
+    layer = conv and _layer(conv)
+    if conv and layer and layer.quants and not layer.quants.table and _keeps_order(node, x):
+        layer = replace(layer, quants=layer.quants._replace(table=Table(x.dtype, table.tobytes())))
+        if x.dtype == layer.result.dtype and (fused := _in_place_of_both(conv, node, layer)):
+            editor.become(node, fused, conv)
+            return False
+    editor.become(node, mapping(node, looked_up(placeholder(0, x.dtype), table), [x], node.out))
     return False

@@ -12,10 +12,11 @@ from nnops._lowering.layouts import move_channels_last
 from nnops._lowering.maps import expand_powers, fuse_maps, make_map, skip_copies
 from nnops._lowering.pooling import unroll_pooling
 from nnops._lowering.prologues import absorb_prologue, absorb_regrouping
-from nnops._lowering.quantized import absorb_integer_maps, store_as_read
+from nnops._lowering.quantized import absorb_integer_maps, make_table, store_as_read
 from nnops._lowering.regrouping import regroup_at_layers
 from nnops._lowering.separable import join_layers
 from nnops._lowering.siblings import join_siblings
+from nnops._lowering.small import spare_kernels
 from nnops._lowering.windows import absorb_padding, make_dilated, narrow_residual
 
 
@@ -29,7 +30,7 @@ def optimise(graph: Graph) -> None:
     rewrite(graph, expand_powers, join_parts, skip_copies, make_map, absorb, make_dilated, absorb_padding)
     move_channels_last(graph)
     rewrite(graph, commute_with_resampling, absorb, fuse, skip_copies, absorb, make_dilated, absorb_padding)
-    rewrite(graph, narrow_residual, absorb_integer_maps, join_excitation)
+    rewrite(graph, narrow_residual, absorb_integer_maps, make_table, join_excitation)
     write_in_place(graph)
     store_as_read(graph)
     if regroup_at_layers(graph):
@@ -37,3 +38,4 @@ def optimise(graph: Graph) -> None:
     rewrite(graph, join_siblings, fuse_maps, join_layers, absorb_prologue, unroll_reduction, unroll_pooling)
     fuse_array_code(graph)
     rewrite(graph, make_copy)
+    spare_kernels(graph)

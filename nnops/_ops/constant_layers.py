@@ -10,6 +10,7 @@ from nnops._base.tensor import Tensor, View, operand_of
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution.problem import MIN_CHANNELS_LAST, Convolution
 from nnops._core.convolution.requantization import QuantizedRule, without_scales
+from nnops._core.convolution.rules import linear
 from nnops._runtime.arena import WORTH_KEEPING, current_arena
 from nnops._runtime.choice import candidates
 from nnops._runtime.constants import Packed, address_of, memory_of, packed_once, packing_key
@@ -40,6 +41,14 @@ def _planned_like(device: Device, problem: Convolution, step: Step) -> WeightedP
     return plan
 
 
+def _general(device: Device, rule: Rule, options: Sequence[Any]) -> Rule:
+    """Layers that differ only in their scales share a plan, which a new size of input then makes once."""
+    if type(rule) is not QuantizedRule or device is not CPU:
+        return rule
+    is_plain = rule.rule is linear and (rule.quants.out is None or options[0] is None)  # with no clamp
+    return without_scales(rule) if is_plain or rule.quants.is_dynamic else rule
+
+
 def run_layer(
     device: Device, rule: Rule, options: Sequence[Any], inputs: Sequence[Tensor], out: View | None = None
 ) -> View:
@@ -48,8 +57,7 @@ def run_layer(
     memory = memory_of(weights[0]) if out is None and not is_compiling() else None
     if memory is None or None in (addresses := list(map(address_of, weights))):
         return run(device, rule, options, inputs, out)
-    # Layers that differ only in their scales share a plan, which a new size of input then makes once.
-    general = without_scales(rule) if type(rule) is QuantizedRule and rule.quants.is_dynamic else rule
+    general = _general(device, rule, options)
     if recording.get() is not None:
         return run(device, _keeping_weights, (general, *options), inputs)
     step = find_step(device, _keeping_weights, (general, *options), inputs)
@@ -59,12 +67,20 @@ def run_layer(
     if isinstance(problem, Convolution) and isinstance(plan, WeightedPlan):  # or else the result is empty
         require_data(inputs)
 
+        def own_plan() -> tuple[Convolution, WeightedPlan]:
+            if general is rule:
+                return problem, plan
+            own = _keeping_weights([*map(operand_of, inputs)], rule, *options)
+            return own, _planned_like(device, own, step)
+
         def pack() -> Packed:
-            own = problem if general is rule else _keeping_weights([*map(operand_of, inputs)], rule, *options)
-            packer = plan if general is rule else _planned_like(device, own, step)
+            own, packer = own_plan()
             key = packing_key(device, own, packer, addresses)
             return packed_once(key, weights[0], partial(packer.pack, *weights))
 
         packed = memory.packings.kept((rule, packing_key(device, problem, plan, addresses)), weights[0], pack)
-        timed(device, step.algorithm, plan.run_packed, out, x, packed.tensors)
+        runner = plan
+        if general is not rule and type(rule) is QuantizedRule and rule.quants.out:
+            runner = plan.with_zero_point(rule.quants.out.zero_point) or own_plan()[1]
+        timed(device, step.algorithm, runner.run_packed, out, x, packed.tensors)
     return out

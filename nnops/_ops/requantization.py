@@ -198,8 +198,13 @@ def _weights(*scales: float, step: float) -> tuple[np.integer[Any], ...]:
     return *np.rint(np.ldexp(ratios, bits)).astype(int64), np.int32(bits)
 
 
-@functools.lru_cache(maxsize=256)
-def _addition(
+def adds_in_words(a: Quantization, b: Quantization, target: Quantization) -> bool:
+    """Whether their sum takes only 32-bit arithmetic. Any other is slower than one in float32."""
+    return _byte_terms(a, b, _weights(a.scale, b.scale, step=target.scale)) is not None
+
+
+@functools.lru_cache(maxsize=1024)
+def addition(
     a: Quantization, b: Quantization, target: Quantization | None, activation: Activation | None
 ) -> tuple[Callable[..., Expr], tuple[Tensor, ...]]:
     """The formula, and its operands after the two arrays."""
@@ -263,7 +268,7 @@ def quantized_add(
     """
     quants, call = _quants(a=a, b=b), QuantizedCall((a, b), out=out, out_quant=out_quant)
     require_indexable(result=a.shape if a.shape == b.shape else broadcast_shapes(a.shape, b.shape))
-    formula, parameters = _addition(*quants, out_quant, as_activation(activation))
+    formula, parameters = addition(*quants, out_quant, as_activation(activation))
     return call.finish(elementwise, (formula,), (*call.tensors, *parameters))
 
 

@@ -52,3 +52,38 @@ def test_precision(device):
         )
     with pytest.raises(ValueError, match="matmul: precision must be one of"):
         nn.matmul(a, b, precision="low")
+
+
+@pytest.mark.parametrize(("dtype", "algorithm"), [(np.float16, "widening"), (np.float64, "panels")])
+@pytest.mark.parametrize("form", ["plain", "transposed", "reversed"])
+def test_other_floats_are_read_where_they_lie(dtype, algorithm, form):
+    compiled = nn.compile(FORMS[form])
+    for rows, depth, columns in [(17, 5, 16), (5, 600, 33), (270, 3, 70), (13, 2, 1100)]:
+        a, b = (small_integers((2, 3, *shape)).astype(dtype) for shape in ((rows, depth), (depth, columns)))
+        assert nn.explain(compiled, a, b).steps[-1].algorithm == algorithm
+        with checked_memory():
+            assert_equal(compiled(a, b), FORMS[form](a.astype(float), b.astype(float)).astype(dtype), dtype)
+
+
+def test_float16_is_rounded_once():
+    a, b = np.ones((2, 5, 600), np.float16), np.ones((2, 600, 5), np.float16)
+    b[:, :300], b[:, 301:] = 1000, -1000  # the sum passes the largest float16 on its way
+    assert_equal(nn.compile(nn.matmul)(a, b), np.full((2, 5, 5), 1001), np.float16)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((90, 70), (70,)),
+        ((70,), (3, 70, 90)),
+        ((400, 3, 3), (400, 3, 3)),
+        ((4, 70), (70, 90)),
+        ((5000,), (5000,)),
+    ],
+    ids=str,
+)
+def test_a_compiled_thin_product_runs_no_numpy(shapes):
+    a, b = map(small_integers, shapes)
+    compiled = nn.compile(nn.matmul)
+    assert_equal(compiled(a, b), a @ b, np.float32)
+    assert [step.algorithm for step in nn.explain(compiled, a, b).steps] in (["fused"], ["panels"])

@@ -29,6 +29,7 @@ from samples import SAMPLES
 import nnops as nn
 from nnops._core.convolution.requantization import DYNAMIC
 from nnops._interop.quantized import with_quant
+from nnops._ops.integer_products import centered_matmul
 from nnops.cpu.convolution import dots
 from nnops.cpu.runtime import compiler
 
@@ -230,6 +231,16 @@ def test_stacked_products():
     w = nn.quantize(normal((9, 64)), nn.Quantization(np.full((9, 2), 0.25), axis=1, block=32, bits=4))
     for x in normal((1, 64)), normal((20, 64)):
         assert_close(nn.Linear(w)(x), x.astype(np.float64) @ np.asarray(w.values).T / 4, np.float32)
+
+
+@any_kernel
+def test_stacked_products_of_narrow_operands():
+    a, b = any_values((2, 7, 300), "int8"), any_values((2, 19, 300), "uint8").mT
+    with checked_memory():
+        sums = centered_matmul(nn.asarray(a), nn.asarray(b), np.int8(127), np.uint8(3))
+    assert_equal(sums, (a - 127.0) @ (b - 3.0), np.int32)
+    a, b = small_integers((2, 17, 9)), small_integers((2, 9, 21))
+    assert_equal(nn.compile(nn.matmul)(np.float16(a), np.float16(b)), a @ b, np.float16)
 
 
 @any_kernel

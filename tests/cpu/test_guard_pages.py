@@ -12,13 +12,14 @@ import pytest
 from amx_stand_in import amx_everywhere
 from every_operator import CALLS, QUANT
 from guard_pages import HAS_MPROTECT
-from helpers import ROOT, assert_equal, normal
+from helpers import ROOT, any_values, assert_equal, normal
 from internals import checked_memory, promoted
 
 import nnops as nn
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.requantization import DYNAMIC
 from nnops._interop.quantized import with_quant
+from nnops._ops.integer_products import centered_matmul
 from nnops.cpu.convolution import dots
 from nnops.cpu.convolution.byte_depthwise import BYTE_DEPTHWISE
 from nnops.cpu.runtime import compiler, pool
@@ -101,6 +102,9 @@ def calls():
     yield lambda: [nn.random.Generator(nn.random.Philox(0)).poisson(np.arange(37.0))]
     yield lambda: nn.compile(lambda x: (x.sum(axis=(0, 1, 2)), x.sum()))(x)
     yield lambda: [nn.compile(nn.matmul)(normal((2, 17, 5)), normal((2, 5, 19)))]
+    a, b = (nn.asarray(any_values((2, 37, 37), dtype)) for dtype in ("int8", "uint8"))
+    yield lambda: [centered_matmul(a, right, np.int8(3), np.uint8(9)) for right in (b, b.mT)]
+    yield lambda: [nn.compile(nn.matmul)(a.astype(np.float16) / 99, b.astype(np.float16))]
     for weights, options in [
         (w[:18], dict(algorithm="indirect")),
         (w[:18], dict(algorithm="winograd")),

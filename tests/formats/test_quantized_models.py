@@ -157,3 +157,111 @@ def test_an_empty_input_has_the_range_of_zeros(tmp_path):
     b, x = Builder(), normal((0, 8))
     values, scale, zero_point = load(b.model(x, *b("DynamicQuantizeLinear", "x", results=3)), tmp_path)(x)
     assert (values.shape, values.dtype, float(scale), int(zero_point)) == ((0, 8), np.uint8, 1, 0)
+
+
+def algorithms_of(model, *inputs):
+    return [step.algorithm for step in nn.explain(model, *inputs).steps]
+
+
+def real(b, x, scale, zero_point):
+    return b("DequantizeLinear", x, F(scale), zero_point)
+
+
+def test_a_run_of_elementwise_nodes_is_one_table(tmp_path, device):
+    """GELU as ONNX Runtime's quantizer leaves it. The gate is a result too, and so ends a run of its own."""
+    b, x = Builder(), np.resize(np.arange(256).astype(np.uint8), (5, 256))
+    h = real(b, "x", 1 / 32, np.uint8(120))
+    erf = b.rounded(b("Erf", b("Div", h, F(2**0.5))), 1 / 127)
+    y = b.rounded(b("Mul", h, b.rounded(b("Add", erf, F([[1]])), 1 / 100, -128)), 0.0371, -110)
+    gelu = b("QuantizeLinear", b("Mul", y, F(0.5)), F(0.0173), np.int8(-100))
+    gate = b("QuantizeLinear", b("Sigmoid", real(b, gelu, 0.0173, np.int8(-100))), F(1 / 255), np.uint8(0))
+    wider = b("QuantizeLinear", b("Add", h, F([[[1]]])), F(0.07), np.int8(0))
+    proto = b.model(x, gelu, gate, wider)
+    model = load(proto, tmp_path, device)
+    for result, expected in zip(model(x), by_reference(proto, x=x), strict=True):
+        assert_equal(result, expected)
+        assert len(np.unique(expected)) > 50
+    assert device != "cpu" or algorithms_of(model, x) == ["table"] * 3
+
+
+def test_a_table_that_changes_nothing_is_no_step(tmp_path):
+    b, x = Builder(), any_values((40, 40), "int8")
+    h = real(b, "x", 0.01, np.int8(-128))
+    y = b("QuantizeLinear", b("Where", b("IsNaN", h), F(0), h), F(0.01), np.int8(-128))
+    model = load(b.model(x, b("Neg", y)), tmp_path)
+    assert_equal(model(x), -x)
+    assert len(algorithms_of(model, x)) == 1
+
+
+def two_variables(b, folder, x, other, *outputs, device="cpu"):
+    return load(model_of(b.nodes, dict(x=x, other=other), outputs, b.constants), folder, device)
+
+
+@pytest.mark.parametrize("dtypes", [("int8", "uint8"), ("uint8", "int8")])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_products_of_two_variables_sum_exactly(dtypes, is_transposed, tmp_path):
+    for rows, depth, columns in [(1, 1, 1), (13, 3, 33), (270, 32, 17), (25, 1031, 70)]:
+        x, w = any_values((2, 1, rows, depth), dtypes[0]), any_values((3, depth, columns), dtypes[1])
+        zeros = [np.dtype(dtype).type(np.iinfo(dtype).min + 2) for dtype in dtypes]
+        given, b = [a.mT.copy() if is_transposed else a for a in (x, w)], Builder()
+        left, right = "x", "other"
+        if is_transposed:
+            left, right = b("Transpose", left, perm=[0, 1, 3, 2]), b("Transpose", right, perm=[0, 2, 1])
+        step = F(2 ** round(np.log2(depth) + 2))
+        sums = b("MatMulInteger", left, right, *zeros)
+        operator = b("QLinearMatMul", left, F(0.5), zeros[0], right, F(0.1), zeros[1], step, np.int8(-99))
+        product = b("MatMul", real(b, left, 0.5, zeros[0]), real(b, right, 0.1, zeros[1]))
+        spelled = b("QuantizeLinear", product, step, np.int8(-99))
+        model = two_variables(b, tmp_path, *given, sums, operator, spelled)
+        exact = (x.astype(int) - zeros[0]) @ (w.astype(int) - zeros[1])
+        rounded = (np.rint(F(exact) * (F(0.05) / step)) - 99).clip(-128, 127)
+        with checked_memory():
+            for result, expected in zip(model(*given), (exact, rounded, rounded), strict=True):
+                assert_equal(result, expected)
+        assert algorithms_of(model, *given).count("widening") == 3
+
+
+def test_a_product_too_deep_for_int32(tmp_path):
+    b, x = Builder(), np.full((2, 1, 40_000), 255, np.uint8)
+    product = b("MatMul", real(b, "x", 1, np.uint8(0)), real(b, "other", 1, np.uint8(0)))
+    model = two_variables(b, tmp_path, x, x.mT, b("QuantizeLinear", product, F(255**2 * 400), np.uint8(0)))
+    assert_equal(model(x, x.mT), np.full((2, 1, 1), 100))
+
+
+def test_a_gate_multiplies_integers(tmp_path, device):
+    b, x, gates = Builder(), any_values((1, 20, 5, 7), "int8"), any_values((1, 20, 1, 1), "uint8")
+    product = b("Mul", real(b, "x", 1 / 16, np.int8(-9)), real(b, "other", 1 / 256, np.uint8(0)))
+    y = b("QuantizeLinear", product, F(1 / 32), np.int8(4))
+    model = two_variables(b, tmp_path, x, gates, y, device=device)
+    assert_equal(model(x, gates), (np.rint((x + 9.0) * gates / 128) + 4).clip(-128, 127))
+    assert [step.operator for step in nn.explain(model, x, gates).steps] == ["multiply"]
+
+
+def test_static_layers_share_a_plan_but_not_their_parameters(tmp_path):
+    b, results = Builder(), []
+    for scale, zero_point in (1 / 32, -3), (1 / 16, 40), (1 / 64, -100), (2**-20, 7):
+        x = b.rounded("x", max(scale, 1 / 64), -zero_point)
+        results.append(b.rounded(b("MatMul", x, b.weights((70, 32), 1)), scale, zero_point))
+    proto = b.model(["rows", 70], *results)
+    model = load(proto, tmp_path)
+    for x in normal((2, 70)), normal((9, 70)):
+        for result, expected in zip(model(x), by_reference(proto, x=x), strict=True):
+            assert_equal(result, expected)
+    plans = nn.Device("cpu")._plans
+    plans.clear()
+    model(normal((11, 70)))
+    assert (
+        len(plans) == 4
+    )  # quantizing, dequantizing, the layers, and the last one, whose results could overflow
+
+
+def test_a_layer_takes_over_a_quantized_bias_and_a_table(tmp_path):
+    b, x = Builder(), normal((30, 40))
+    y = b.rounded(b("MatMul", b.rounded("x", 1 / 32), b.weights((40, 24), 1)), 1 / 32)
+    y = b.rounded(b("Add", real(b, any_values((24,), "int8"), 1 / 256, np.int8(0)), y), 1 / 32, 9)
+    y = b.rounded(b("HardSwish", y), 1 / 37, -100)
+    proto = b.model(x, b("Cast", b("QuantizeLinear", y, F(1 / 37), np.int8(-100)), to=TensorProto.INT32))
+    model = load(proto, tmp_path)
+    with checked_memory():
+        assert_equal(model(x), *by_reference(proto, x=x))
+    assert operators_of(model, x)[1].startswith("linear+quantized_add")

@@ -90,7 +90,7 @@ def test_sums_in_one_word_give_the_same_results():
         totals = (a - float(quants[0].zero_point)) * a_weight + (b - float(quants[1].zero_point)) * b_weight
         y = nn.quantized_add(*map(nn.QuantizedArray, (a, b), quants), out_quant=quants[2])
         assert_equal(y.values, (np.rint(totals / 2**shift) + quants[2].zero_point).clip(-128, 127))
-        formulas.append(requantization._addition(*quants, None)[0])
+        formulas.append(requantization.addition(*quants, None)[0])
     assert formulas.count(requantization._short_sum) > 6
 
 
@@ -113,3 +113,37 @@ def test_a_quantized_activation_is_a_table(lacks, monkeypatch):
             for _ in range(3):
                 assert_equal(compiled(view, scale), np.rint(real / np.float32(scale)).clip(-128, 127))
     assert nn.explain(compiled, x, 0.02).algorithm == "table"
+
+
+@pytest.mark.parametrize(
+    ("filters", "size", "groups", "dtype"), [(80, 1, 1, nn.uint8), (19, 3, 1, nn.int8), (20, 3, 20, nn.int8)]
+)
+def test_a_layer_looks_its_own_results_up(filters, size, groups, dtype):
+    first = layer(filters, size, 20 // groups, INNER, "cpu", groups=groups)
+    second, quant = layer(8, 1, filters, X, "cpu"), nn.Quantization(0.03, 20, dtype=dtype)
+
+    def network(values):
+        y = first(nn.QuantizedArray(values, X))
+        return second(nn.quantize(nn.hard_swish(nn.dequantize(y)), quant)).values
+
+    x, compiled = nn.asarray(any_values((2, 5, 7, 20), "int8")), nn.compile(network)
+    with checked_memory():
+        assert_equal(compiled(x), expected := network(x))
+    assert len(np.unique(expected)) > 50
+    host, steps = target.host(), nn.explain(compiled, x).steps
+    if not host.has_amx:
+        assert len(steps) == (2 if host.has("avx512vbmi") and host.vector_bytes == 64 else 3)
+
+
+def test_a_bias_that_is_added_in_integers_joins_its_layer():
+    first = layer(28, 1, 20, INNER, "cpu")
+
+    def network(values, bias):
+        return nn.quantized_add(
+            first(nn.QuantizedArray(values, X)), nn.QuantizedArray(bias, X), out_quant=SUM
+        ).values
+
+    x, bias = nn.asarray(any_values((2, 5, 7, 20), "int8")), nn.asarray(any_values((28,), "int8"))
+    with checked_memory():
+        assert_equal(nn.compile(network)(x, bias), network(x, bias))
+    assert len(nn.explain(nn.compile(network), x, bias).steps) == 1

@@ -26,7 +26,9 @@ class Epilogue:
     constants: tuple[Expr, ...] = ()  # the parameters of an expression. An `Activation` holds its own.
     vectors: int = 0
     residual_channels: int = 0
-    residual_gap: int = 0  # the elements between two of its pixels, if it is a slice of wider images
+    residual_gap: int = (
+        0  # the elements between two of its pixels: of wider images, or negative if one repeats
+    )
 
     @property
     def has_residual(self) -> bool:

@@ -18,6 +18,9 @@ from nnops._core.map.activations import TABLE, Activation
 from nnops._core.quantization import Quantization, fixed_point, per_tensor
 
 _LARGEST = 2**52  # of a sum and of a bias, so that together they are exact in float64 as well as in int64
+SAFE_RATIO = (
+    1 / 4
+)  # of steps to a sum. Up to this, no sum of 32 bits comes near overflowing on its way to a result.
 DYNAMIC = Quantization(
     1, dtype=uint8
 )  # this very object marks an input of floats that each call is to quantize
@@ -28,6 +31,13 @@ def _largest_distance(quant: Quantization) -> int:
     """Of a value from its zero point."""
     low, high = extremes(quant.dtype)
     return int(np.max(np.maximum(high - quant.zero_point, quant.zero_point - low), initial=0))
+
+
+class Table(NamedTuple):
+    """The last step of an epilogue: a byte of `dtype` gives way to its entry."""
+
+    dtype: DType
+    entries: bytes
 
 
 class Quants(NamedTuple):
@@ -42,6 +52,7 @@ class Quants(NamedTuple):
     out: Quantization | None
     residual: DType | None = None
     is_dynamic: bool = False  # each call brings the input's parameters, and `x` has a scale of 1
+    table: Table | None = None  # on the CPU too, by the lowering
 
     def largest_sum(self, depth: int) -> int:
         """A bound on a dot product, whether or not the input's zero point has been taken off."""
@@ -74,12 +85,16 @@ class QuantizedRule:
 
 @functools.lru_cache(maxsize=1024)
 def without_scales(rule: QuantizedRule) -> QuantizedRule:
-    """For a dynamically quantized layer, whose weights' scales matter only to its packing."""
-    w = rule.quants.w
+    """One rule for all layers that pad nothing. Only their packing, clamp and result's zero point tell them apart."""
+    x, w, out = rule.quants[:3]
     points = np.ravel(w.zero_point)
     if not points.size or (points != points[0]).any():
         return rule
-    return QuantizedRule(rule.rule, rule.quants._replace(w=Quantization(1, points[0], dtype=w.dtype)))
+    if out is not None and np.max(w.scale) * x.scale / out.scale > SAFE_RATIO:
+        return rule
+    x = x if rule.quants.is_dynamic else Quantization(1, dtype=x.dtype)
+    w, out = Quantization(1, points[0], dtype=w.dtype), out and Quantization(1 / SAFE_RATIO, dtype=out.dtype)
+    return QuantizedRule(rule.rule, rule.quants._replace(x=x, w=w, out=out))
 
 
 def rule_for(

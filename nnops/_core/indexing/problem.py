@@ -59,6 +59,7 @@ class Scan(Routine):
     op: str
     x: Operand
     axis: int
+    is_in_graph: bool = False  # a step of a compiled function, and so worth a kernel at once
 
     def on_host(self, *arrays: HostArray) -> Any:
         return getattr(np, self.op).accumulate(arrays[0], self.axis, self.result.dtype)

@@ -5,7 +5,7 @@ from nnops._core.expression import Expr
 _EFFORTS = {
     **dict.fromkeys(("input", "constant"), 0),
     **dict.fromkeys(("divide", "reciprocal", "sqrt"), 8),
-    **dict.fromkeys(("exp", "exp2", "expm1", "hypot", "fmod", "remainder"), 20),
+    **dict.fromkeys(("exp", "exp2", "expm1", "hypot", "fmod", "remainder", "look_up"), 20),
     **dict.fromkeys(("log", "log2", "sin", "cos", "tanh", "cosh", "arctan", "floor_divide"), 30),
     **dict.fromkeys(("log1p", "log10", "tan", "sinh", "erf", "arcsin", "arccos", "arctan2", "arctanh"), 45),
     **dict.fromkeys(("power", "cbrt", "logaddexp", "arcsinh", "arccosh"), 80),

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nnops._base.dtypes import int32
 from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, Shape, broadcast_shapes, coalesce, contiguous
 from nnops._base.options import Precision
@@ -74,3 +75,13 @@ def stacked_product(operands: Sequence[Operand], precision: Precision = "strict"
     stack = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     result = contiguous((*stack, a.shape[-2], b.shape[-1]), a.dtype)
     return MatMul(result, in_stack(a, stack), in_stack(b, stack), precision)
+
+
+@frozen
+class IntegerMatMul(MatMul):
+    """Of bytes, less their zero points, which are two more inputs of one element. A backend need not take it."""
+
+
+def integer_product(operands: Sequence[Operand]) -> IntegerMatMul:
+    plain = stacked_product(operands[:2])
+    return IntegerMatMul(plain.result._replace(dtype=int32), plain.a, plain.b)

@@ -30,6 +30,12 @@ _MOVING = (
     "Transpose",
     "Unsqueeze",
 )
+_ELEMENTWISE = frozenset((
+    "Abs", "Add", "Atan", "Ceil", "Celu", "Clip", "Cos", "Div", "Elu", "Equal", "Erf", "Exp", "Floor", "Gelu",
+    "Greater", "HardSigmoid", "HardSwish", "IsNaN", "LeakyRelu", "Less", "Log", "Max", "Min", "Mish", "Mul", "Neg",
+    "PRelu", "Pow", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Sign", "Sin", "Softplus", "Softsign", "Sqrt",
+    "Sub", "Tanh", "Where",
+))  # fmt: skip
 _IN_HALF = {
     "ConvTranspose": "leads",
     **dict.fromkeys(
@@ -225,6 +231,8 @@ def describe(node: Node, op_type: str, keywords: Keywords) -> None:
     node.operator = name if node.kind in ("", "average_pool", "matrix_transpose") else node.kind
     if op_type == "Concat" or _only_moves(node, op_type, keywords):
         node.attributes = {**node.attributes, "only_joins" if op_type == "Concat" else "only_moves": True}
+    if op_type in _ELEMENTWISE or node.kind in ("quantize", "dequantize"):
+        node.attributes = {**node.attributes, "is_elementwise": True}
     if op_type in _IN_HALF:
         node.attributes = {**node.attributes, "in_half": _IN_HALF[op_type]}
     if node.kind == "conv" and (w := node.inputs[1]) and rank(w) > 2:

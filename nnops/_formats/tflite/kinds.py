@@ -24,6 +24,10 @@ _FOLLOWING = (
     "RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SPLIT", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE",
 )  # fmt: skip
 _IN_HALF = dict.fromkeys(_FOLLOWING, "follows") | dict.fromkeys(("CONV_3D", "TRANSPOSE_CONV"), "leads")
+_ELEMENTWISE = frozenset((
+    *_PLAIN, *_ACTIVATIONS, "ABS", "COS", "DEQUANTIZE", "MAXIMUM", "MINIMUM", "PRELU", "QUANTIZE", "RELU_0_TO_1",
+    "RELU_N1_TO_1", "SIN",
+))  # fmt: skip
 _REDUCTIONS = dict(MEAN="mean", SUM="sum")
 # Each one's kind, the axis of its filters, and its name in a profile.
 _LAYERS = dict(
@@ -48,8 +52,11 @@ def _kind(node: Node, name: str, options: dict[str, Any]) -> tuple[str, dict[str
         return "dequantize", quantizing(x.quant)
     if name == "QUANTIZE" and x and y.quant and x.dtype == np.float32:
         return "quantize", quantizing(y.quant)
+    flips = bool(options.get("adj_x")), bool(options.get("adj_y"))
     if any(value.quant for value in (*node.reads(), y)):
-        return "", {}
+        if name == "MUL" and options.get("activation", "NONE") == "NONE":
+            return "quantized_multiply", {}
+        return ("quantized_matmul", dict(flips=flips)) if name == "BATCH_MATMUL" else ("", {})
     if name == "SELECT_V2":
         return "where", {}
     if x is None or x.dtype != y.dtype:
@@ -70,7 +77,7 @@ def _kind(node: Node, name: str, options: dict[str, Any]) -> tuple[str, dict[str
         activation = CLAMPS[options.get("activation", "NONE")]
         return kind, dict(apply=apply, filter_axis=filter_axis, channel_axis=-1, activation=activation)
     if name == "BATCH_MATMUL":
-        return "matmul", dict(flips=(bool(options.get("adj_x")), bool(options.get("adj_y"))))
+        return "matmul", dict(flips=flips)
     if name == "SOFTMAX" and options.get("beta") == 1:
         return "softmax", dict(axis=-1)
     if name in _ACTIVATIONS and not options.get("approximate") and math.isfinite(options.get("alpha", 0)):
@@ -84,9 +91,11 @@ def describe(node: Node, name: str, options: dict[str, Any]) -> None:
     node.kind, node.attributes = _kind(node, name, options)
     if name in _IN_HALF and not any(x.quant for x in node.reads()):
         node.attributes = {**node.attributes, "in_half": _IN_HALF[name]}
+    if name in _ELEMENTWISE:
+        node.attributes = {**node.attributes, "is_elementwise": True}
     plain = name.removeprefix("custom operator ").strip("'").lower()
     node.operator = _LAYERS[name][2] if name in _LAYERS else _PLAIN.get(name, plain)
-    if node.kind and name not in (*_LAYERS, "BATCH_MATMUL", "SELECT_V2", "TRANSPOSE"):
+    if node.kind and name not in (*_LAYERS, "BATCH_MATMUL", "MUL", "SELECT_V2", "TRANSPOSE"):
         node.operator = node.kind
     if options.get("activation") in ("RELU", "RELU6") and name not in _LAYERS:
         node.operator += f"+{options['activation'].lower()}"

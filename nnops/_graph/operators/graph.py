@@ -25,11 +25,15 @@ batch_norm (of axis 1)                          x, scale,     eps
 layer_norm, rms_norm (of the last axis)         x[, scale     eps
                                                 [, bias]]
 quantize, dequantize (from and to float32)      x, ...        scale, zero_point (both NumPy arrays), axis
+quantized_multiply, quantized_matmul (their     a, b          flips, for the second
+values say what the integers stand for)
 dequantize_blocks                               x, scale[,    block, axis
                                                 zero_point]
 if (its graphs are then_branch, else_branch)    condition
 shape (it reads no elements)                    x
 ==============================================  ============  ======================================================
+
+A node of any kind has the attribute `is_elementwise` if it is one function of its broadcast inputs' elements.
 """
 
 import enum

@@ -16,14 +16,18 @@ from nnops._base.dtypes import float32, int8, uint8
 from nnops._core.convolution.quantized import DynamicallyQuantized
 from nnops._core.convolution.requantization import DYNAMIC, Quants
 from nnops._core.map.activations import TABLE, Activation
-from nnops._core.quantization import Quantization
+from nnops._core.map.table import is_byte
+from nnops._core.matmul.problem import IntegerMatMul
+from nnops._core.quantization import Quantization, dequantized, quantized
 from nnops._graph.operators.compositions import unchanged
 from nnops._graph.operators.graph import Graph, Node, Value
 from nnops._graph.operators.matching import ACTIVATIONS, Pattern, Rewrite, in_place_of, rank, rewritten
+from nnops._graph.operators.tables import join_tables
 from nnops._interop.quantized import QuantizedArray, with_quant
 from nnops._ops.convolution import linear
-from nnops._ops.requantization import quantized_add
-from nnops._runtime.devices import Device
+from nnops._ops.integer_products import MAX_DEPTH, centered_matmul, rescaled, rescaled_product, with_terms
+from nnops._ops.requantization import addition, adds_in_words
+from nnops._runtime.devices import CPU, Device
 
 
 def _parameters(scale: Any, zero_point: Any, axis: int | None) -> Quantization | None:
@@ -75,9 +79,21 @@ def _applied(node: Node, x: Value, y: Value) -> Node:
 
 def _round_trip(node: Node, x: Node) -> list[Node] | None:
     quant = _quantization(x)
-    return (
-        [in_place_of(node, "", unchanged, x.inputs[:1])] if quant and quant == _quantization(node) else None
-    )
+    is_same = quant and quant == _quantization(node)
+    return [in_place_of(node, "identity", unchanged, x.inputs[:1])] if is_same else None
+
+
+def _shape_of_integers(node: Node, x: Node) -> list[Node] | None:
+    return [replace(node, inputs=x.inputs[:1])] if len(node.inputs) == 1 else None
+
+
+def _conversion(node: Node) -> list[Node] | None:
+    """A quantize or a dequantize node whose parameters are ready, and needn't be looked at in each call."""
+    if (quant := _quantization(node)) is None:
+        return None
+    terms = np.float32(quant.scale), quant.dtype.type(quant.zero_point)
+    function = partial(with_terms, quantized if node.kind == "quantize" else dequantized, terms)
+    return [in_place_of(node, node.kind, function, node.inputs[:1], **node.attributes)]
 
 
 def _in_integers(
@@ -107,10 +123,15 @@ def _activation_of(node: Node | None) -> Activation | None:
     return node.attributes.get("activation") if node else None
 
 
+def _added(quants: Sequence[Any], activation: Activation | None, a: Array, b: Array) -> Array:
+    return with_terms(*addition(quants[0], quants[1], quants[2], activation), a, b)
+
+
 def _integer_sum(node: Node, left: Node, right: Node, clamp: Node | None = None) -> list[Node] | None:
-    if None in (quants := [_quantization(step) for step in (left, right, node)]):
+    quants: Any = [_quantization(step) for step in (left, right, node)]
+    if None in quants or not adds_in_words(*quants):
         return None
-    function = partial(_in_integers, quantized_add, quants, activation=_activation_of(clamp))
+    function = partial(_added, quants, _activation_of(clamp))
     return [in_place_of(node, "quantized_add", function, [left.inputs[0], right.inputs[0]])]
 
 
@@ -119,6 +140,38 @@ def _integer_pooling(node: Node, pool: Node, x: Node) -> list[Node] | None:
         return None
     joined = in_place_of(node, "", partial(pool.attributes["apply"], quants=quants), x.inputs[:1])
     return [_named_after(pool, joined)]
+
+
+def _matmul(flips: Sequence[bool], terms: Sequence[Any], a: Array, b: Array) -> Array:
+    a, b = (x.mT if is_flipped else x for x, is_flipped in zip((a, b), flips, strict=True))
+    if a.ndim and a.shape[-1] > MAX_DEPTH:
+        sums = (a.astype(float32) - terms[0]) @ (b.astype(float32) - terms[1])
+    else:
+        sums = centered_matmul(a, b, *terms[:2])
+    return with_terms(rescaled, terms[2:], sums)
+
+
+def _integer_product(
+    node: Node, product: Node, inputs: Sequence[Any], quants: Sequence[Any]
+) -> list[Node] | None:
+    """Of two variables, as matrices or by elements. `quants` are theirs and the result's."""
+    if not all(quant and quant.axis is None and is_byte(quant.dtype) for quant in quants):
+        return None
+    a_zero, b_zero, zero_point = (quant.dtype.type(quant.zero_point) for quant in quants)
+    if not 1e-30 < (ratio := quants[0].scale * quants[1].scale / quants[2].scale) < 1e30:
+        return None
+    terms, flips = (a_zero, b_zero, np.float32(ratio), zero_point), product.attributes.get("flips")
+    function = partial(_matmul, flips, terms) if flips else partial(with_terms, rescaled_product, terms)
+    return [_named_after(product, in_place_of(node, "", function, inputs))]
+
+
+def _between_conversions(node: Node, product: Node, left: Node, right: Node) -> list[Node] | None:
+    quants = [_quantization(step) for step in (left, right, node)]
+    return _integer_product(node, product, [left.inputs[0], right.inputs[0]], quants)
+
+
+def _as_the_file_says(node: Node) -> list[Node] | None:
+    return _integer_product(node, node, node.inputs, [x.quant for x in (*node.reads(), *node.outputs)])
 
 
 def _named_after(original: Node, node: Node) -> Node:
@@ -235,15 +288,25 @@ def _perhaps_clamped(patterns: list[Pattern]) -> list[Pattern]:
 
 _LAYERS: list[Any] = [(f"{kind}:layer", ("dequantize:x",), ("dequantize:w",)) for kind in ("conv", "linear")]
 _WITH_BIAS: list[Any] = [(*layer, ("dequantize:bias",)) for layer in _LAYERS]
-_SUM = "add", ("dequantize:left",), ("dequantize:right",)
+_OPERANDS = ("dequantize:left",), ("dequantize:right",)
+_SUM = "add", *_OPERANDS
 _PRODUCT = [(f"{kind}:layer", "x", "w") for kind in ("conv_integer", "matmul_integer")]
 _DYNAMIC = "multiply", ("cast", _PRODUCT), ("multiply", "x_scale", "w_scale")
 
-REGIONS: list[tuple[Pattern, Rewrite]] = [
+SHORT_CUTS: list[tuple[Pattern, Rewrite]] = [
     (("quantize", ("dequantize:x",)), _round_trip),
+    (("shape", ("dequantize:x",)), _shape_of_integers),
+]
+REGIONS: list[tuple[Pattern, Rewrite]] = [
     (("quantize", _perhaps_clamped([_SUM])), _integer_sum),
+    (("quantize", ("multiply:product", *_OPERANDS)), _between_conversions),
+    (("quantized_multiply",), _as_the_file_says),
     (("quantize", ("average_pool:pool", ("dequantize:x",))), _integer_pooling),
     (("quantize", _perhaps_clamped([*_WITH_BIAS, *_LAYERS])), _integer_layer),
+]
+INTEGER_MATMULS: list[tuple[Pattern, Rewrite]] = [
+    (("quantize", ("matmul:product", *_OPERANDS)), _between_conversions),
+    (("quantized_matmul",), _as_the_file_says),
 ]
 FUSIONS: list[tuple[Pattern, Rewrite]] = [
     (("add", ("real_layer:layer",), "terms"), _bias),
@@ -251,12 +314,23 @@ FUSIONS: list[tuple[Pattern, Rewrite]] = [
 ]
 
 
+def _may_be_quantized(node: Node) -> bool:
+    return node.kind == "dequantize" or bool(node.graphs) or any(y.quant for y in node.outputs)
+
+
 def join_quantized(graph: Graph, device: Device) -> Graph:
     quantizers = {node.outputs[0]: node for node in graph.nodes if node.kind == "dynamic_quantize_linear"}
-    if not quantizers and not any(node.kind == "dequantize" or node.graphs for node in graph.nodes):
+    if not quantizers and not any(map(_may_be_quantized, graph.nodes)):
         return graph
-    real_layers: list[tuple[Pattern, Rewrite]] = [(_LAYERS, _real_layer)]
-    if DynamicallyQuantized in device._backend.algorithms:
+    problems, real_layers = (
+        device._backend.algorithms,
+        list[tuple[Pattern, Rewrite]]([(_LAYERS, _real_layer)]),
+    )
+    if DynamicallyQuantized in problems:
         real_layers.append((_DYNAMIC, partial(_dynamic_layer, quantizers)))
-    graph = rewritten(rewritten(_moving_integers(graph), REGIONS), real_layers)
-    return rewritten(graph, FUSIONS, only_private=True)
+    graph = rewritten(_moving_integers(graph), SHORT_CUTS)
+    if device is CPU:
+        graph = join_tables(rewritten(graph, []))  # which drops the round trips
+    graph = rewritten(graph, REGIONS + INTEGER_MATMULS * (IntegerMatMul in problems))
+    graph = rewritten(rewritten(graph, real_layers), FUSIONS, only_private=True)
+    return rewritten(graph, [([("quantize",), ("dequantize",)], _conversion)])

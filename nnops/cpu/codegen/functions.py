@@ -103,7 +103,9 @@ def minimum(a: Value, other: Number) -> Value:
 
 
 def rint(x: Value) -> Value:
-    """By adding a number too large to have a fraction: not every target has the instruction."""
+    """Where the target has no instruction, by adding a number too large to have a fraction."""
+    if target().is_arm or target().has("sse4.1"):
+        return x.call("roundeven")
     size, shifter = x.call("fabs"), 2.0 ** format_of(x).fraction_bits
     return select(size < shifter, (size + shifter - shifter).call("copysign", x), x)
 

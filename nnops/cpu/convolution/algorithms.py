@@ -1,6 +1,8 @@
 """The convolution algorithms. Of two with equal costs, the earlier is chosen."""
 
-from nnops._core.backend import Algorithms
+from dataclasses import replace
+
+from nnops._core.backend import Algorithm, Algorithms
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.separable import Separable
 from nnops.cpu.convolution import (
@@ -14,17 +16,24 @@ from nnops.cpu.convolution import (
     separable,
     winograd,
 )
+from nnops.cpu.convolution.quantized import unless_table_fits
 
-ALGORITHMS: Algorithms = {
-    Convolution: (
-        gemm.GEMM,
-        winograd.WINOGRAD,
-        byte_depthwise.BYTE_DEPTHWISE,
-        depthwise.DEPTHWISE,
-        planar.PLANAR,
-        indirect.INDIRECT,
-        patches.PATCHES,
-        amx.AMX,
-    ),
-    Separable: (separable.BANDED,),
-}
+_LAYERS = (
+    gemm.GEMM,
+    winograd.WINOGRAD,
+    byte_depthwise.BYTE_DEPTHWISE,
+    depthwise.DEPTHWISE,
+    planar.PLANAR,
+    indirect.INDIRECT,
+    patches.PATCHES,
+    amx.AMX,
+)
+
+
+def _minding_tables(algorithm: Algorithm[Convolution]) -> Algorithm[Convolution]:
+    return replace(
+        algorithm, refusal=lambda problem: unless_table_fits(problem) or algorithm.refusal(problem)
+    )
+
+
+ALGORITHMS: Algorithms = {Convolution: [*map(_minding_tables, _LAYERS)], Separable: (separable.BANDED,)}

@@ -26,7 +26,7 @@ from nnops.cpu.convolution.amx_blocks import (
     phases,
 )
 from nnops.cpu.convolution.dots import Dot
-from nnops.cpu.convolution.plan import ConvolutionPlan, depends_on_size, layout_cycles
+from nnops.cpu.convolution.plan import OneKernelPlan, depends_on_size, layout_cycles
 from nnops.cpu.convolution.quantized import QuantizedOperands
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.memory import aligned_empty
@@ -87,7 +87,7 @@ def cycles(problem: Convolution, config: Config) -> float:
     return products + staging + layout_cycles(problem)
 
 
-class AmxPlan(ConvolutionPlan):
+class AmxPlan(OneKernelPlan):
     may_overwrite_residual = True
 
     def __init__(self, problem: Convolution, config: Config) -> None:
@@ -184,6 +184,8 @@ def _refusal(problem: Convolution) -> str | None:
     if problem.groups > 1 or problem.group_channels < MIN_CHANNELS or not problem.y.size:
         return f"it needs one group of {MIN_CHANNELS} input channels or more"
     if problem.quants is not None:
+        if problem.quants.table:
+            return "it looks no results up in a table"
         if not problem.has_byte_products or problem.depth < _MIN_BYTE_DEPTH:
             return f"of integers it multiplies only bytes, {_MIN_BYTE_DEPTH} or more to a sum"
     elif problem.x.dtype.kind != "f" or problem.sum_dtype() != float32 or problem.precision == "strict":

@@ -9,7 +9,7 @@ from nnops._core.backend import Algorithm
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import packed_weights
 from nnops.cpu.convolution.blocking import Blocking, Product, blocking
-from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layer_traits, layout_cycles
+from nnops.cpu.convolution.plan import TASK_COST, OneKernelPlan, layer_traits, layout_cycles
 from nnops.cpu.convolution.quantized import dense_operands, dense_tiles
 from nnops.cpu.convolution.tiles import Tile
 from nnops.cpu.copy.plan import CopyPlan
@@ -52,7 +52,7 @@ def _in_streams(product: Product) -> Blocking:
     return Blocking(product.pixels, 1, panel_block, ceil_div(product.panels, panel_block), by_panel=False)
 
 
-class GemmPlan(ConvolutionPlan):
+class GemmPlan(OneKernelPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
         operands = dense_operands(problem, tile, problem.depth)
         super().__init__(problem, 1, tile.filters, operands)

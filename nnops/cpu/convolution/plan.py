@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Hashable, Sequence
+from copy import copy as shallow_copy
 from dataclasses import replace
 from typing import Any
 
@@ -164,6 +165,15 @@ class ConvolutionPlan(WeightedPlan):
             by_group = weights[1].astype(self._result_dtype, copy=False).reshape(*bias.shape[:2], -1)
             bias[..., : by_group.shape[2]] = by_group
         return self._pack_weights(weights[0]), bias
+
+
+class OneKernelPlan(ConvolutionPlan):
+    kernel: Kernel
+
+    def with_zero_point(self, zero_point: int) -> WeightedPlan:
+        twin = shallow_copy(self)
+        twin.kernel = self.kernel.with_size("y_zero_point", zero_point)
+        return twin
 
 
 def parameter_sizes(constants: Sequence[Expr]) -> dict[str, int]:

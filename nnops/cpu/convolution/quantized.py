@@ -16,7 +16,7 @@ from nnops._base.operand import ceil_div, contiguous, round_up
 from nnops._base.tensor import HostArray
 from nnops._core.command_buffer import host_callback
 from nnops._core.convolution.problem import Convolution
-from nnops._core.convolution.requantization import RealTerms, filter_terms, integer_epilogue
+from nnops._core.convolution.requantization import SAFE_RATIO, RealTerms, filter_terms, integer_epilogue
 from nnops._core.copy.problem import Copy, packed_weights, padded
 from nnops.cpu.convolution.dots import PAIRS, Dot, dot_for, has_vnni
 from nnops.cpu.convolution.tiles import Tile, product_tiles
@@ -49,6 +49,7 @@ class Rescale(NamedTuple):
     is_dynamic: bool
     residual: DType | None
     is_masked: bool  # whether a tile can overhang the residual
+    looks_up: DType | None = None  # the dtype of the bytes that index a table, which follows the terms
 
 
 def half_lanes(lanes: int) -> list[list[int]]:
@@ -61,6 +62,14 @@ def float_sums(problem: Convolution) -> DType:
     if problem.quants is None:
         return problem.sum_dtype()
     return float32 if problem.quants.largest_sum(problem.depth) <= 2**24 else float64
+
+
+def unless_table_fits(problem: Convolution) -> str | None:
+    """With narrower shuffles, a tile's short rows would make the look-up slower than a pass of its own."""
+    if problem.quants is None or problem.quants.table is None:
+        return None
+    fits = target.host().has("avx512vbmi") and target.host().vector_bytes == 64
+    return None if fits else "it looks results up only with AVX-512 VBMI"
 
 
 def dense_tiles(problem: Convolution) -> list[Tile]:
@@ -99,10 +108,11 @@ class QuantizedOperands:
         self.rescale = Rescale(
             None if out is None else out.dtype,
             out is not None
-            and (self.exact.dtype == float64 or self._quants.most_steps(problem.depth) > 2**29),
+            and (self.exact.dtype == float64 or self._quants.most_steps(problem.depth) > 2**31 * SAFE_RATIO),
             self._quants.is_dynamic,
             self._quants.residual,
             problem.has_residual and problem.group_filters % width > 0,
+            None if self._quants.table is None else self._quants.table.dtype,
         )
         self.terms, self.x_dtype = (1, problem.x.dtype) if dot is None else (dot.terms, dot.x)
         self.reads_in_place = self.x_dtype == problem.x.dtype and run % self.terms == 0
@@ -156,13 +166,15 @@ class QuantizedOperands:
 
     def _table(self, bias: HostArray | None, weight_sums: HostArray) -> HostArray:
         terms = self._terms(bias, weight_sums)
-        table = aligned_empty(len(terms) * self.sizes["bias_row"], terms[-1].dtype)
-        table[:], (groups, count) = 0, self._shape[:2]
+        entries = np.frombuffer(self._quants.table.entries if self._quants.table else b"", terms[-1].dtype)
+        size, (groups, count) = len(terms) * self.sizes["bias_row"], self._shape[:2]
+        whole = aligned_empty(size + entries.size, entries.dtype)
+        table, whole[:size], whole[size:] = whole[:size], 0, entries
         table.reshape(len(terms), groups, -1)[..., :count] = np.reshape(terms, (len(terms), groups, count))
         if self._quants.out is not None and self.exact.dtype != float64:
             vectors = table.reshape(-1, self._lanes)
             vectors[:] = vectors[:, np.ravel(half_lanes(self._lanes))]
-        return table
+        return whole
 
     def _terms(self, bias: HostArray | None, weight_sums: HostArray) -> Sequence[HostArray]:
         terms, excess = filter_terms(self._quants, len(weight_sums), bias), self.zero_point * weight_sums

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, TypeAlias
 
-from nnops._base.dtypes import DType, extremes, float32, float64, int16, int32, int64
+from nnops._base.dtypes import DType, extremes, float32, float64, int16, int32, int64, uint8
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.functions import convert, evaluate, maximum, minimum
 from nnops.cpu.codegen.vectors import (
@@ -22,6 +22,7 @@ from nnops.cpu.codegen.vectors import (
     target,
 )
 from nnops.cpu.convolution.quantized import EXPONENT_WORD, Rescale, half_lanes
+from nnops.cpu.map.table_kernel import by_halves
 
 _ROUNDER = 1.5 * 2**52  # adding it rounds a float64 to a whole number, which is left in the low bits
 _SATURATING = 2**20  # steps
@@ -119,6 +120,15 @@ def _saturated(steps: Value, lanes: int, zero_point: Value, dtype: DType) -> Val
     return _clamped(steps + zero_point, extremes(dtype))
 
 
+def _looked_up(entries: Pointer, x: Value) -> Value:
+    """Any number of bytes, by whole registers."""
+    x = x.view(uint8)
+    registers = (
+        x.shuffle([(at + i) % (2 * x.lanes) for i in range(64)], x.like(0)) for at in range(0, x.lanes, 64)
+    )
+    return reduce(_joined, (by_halves(entries, part) for part in registers)).shuffle(range(x.lanes))
+
+
 def load_channels(start: Pointer, lanes: int, remaining: Value | None) -> Value:
     """No more than `remaining`, if that is given. Not every target can mask bytes, so they must be whole words."""
     if remaining is None:
@@ -139,8 +149,14 @@ def quantized_finisher(
     residual: tuple[Pointer, Value] | None,
 ) -> Finish:
     """`formula` follows the rescaling. The tile's first lane is entry `first` of each row of the `table`."""
-    table = table.view(float32 if rescale.is_dynamic else float64) + first
+    start = table.view(float32 if rescale.is_dynamic else float64)
+    table = start + first
     rows = [table + p.bias_row * row for row in range(3)]
+    if rescale.looks_up is not None:
+        plain = rescale._replace(looks_up=None)
+        indices = quantized_finisher(p, plain, formula, parameters, start, first, rescale.looks_up, residual)
+        entries = (start + p.bias_row * 2).view(uint8)
+        return lambda row, pixel: [_looked_up(entries, x).view(dtype) for x in indices(row, pixel)]
     zero_point, residual_pixel = convert(p.y_zero_point, int32), p.residual_pixel
 
     def residuals(pixel: Value, lanes: int, vectors: int) -> list[list[Value]]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from nnops._base.interrupts import SHORT_MAP, SHORT_PASS, SHORT_SORT, if_long
 from nnops._base.operand import ceil_div
+from nnops._base.slices import cut, for_each
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.indexing.problem import (
@@ -21,6 +22,8 @@ from nnops._core.indexing.problem import (
 )
 from nnops.cpu.indexing import gathering, scan, scattering, sorting
 
+_SEARCH_SLICE = 2**14  # values
+
 
 class RoutinePlan(Plan):
     def __init__(self, problem: Routine, config: None) -> None:
@@ -30,6 +33,24 @@ class RoutinePlan(Plan):
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         out[...] = self._compute(*inputs)
+
+
+class SearchPlan(Plan):
+    """Threads share out the values."""
+
+    def __init__(self, problem: Search, config: None) -> None:
+        self._problem, self._keys = (
+            problem,
+            cut(problem.values.shape, range(problem.values.ndim), _SEARCH_SLICE),
+        )
+
+    def run(self, out: HostArray, /, *inputs: HostArray) -> None:
+        ordered, values = np.ascontiguousarray(inputs[0]), inputs[1]
+        for_each(lambda key: np.copyto(out[key], self._problem.on_host(ordered, values[key])), self._keys)
+
+
+def _unless_many_values(problem: Search) -> str | None:
+    return None if problem.values.size >= 2 * _SEARCH_SLICE else "one call of NumPy is as fast"
 
 
 class ScatterPlan(Plan):
@@ -52,8 +73,9 @@ class ScatterPlan(Plan):
 
 _NUMPY = Algorithm[Routine]("numpy", RoutinePlan)
 ALGORITHMS: Algorithms = {
-    **dict.fromkeys((Count, Histogram, Search), (_NUMPY,)),
-    Scan: (scan.SCAN, _NUMPY),
+    **dict.fromkeys((Count, Histogram), (_NUMPY,)),
+    Search: (Algorithm[Search]("threads", SearchPlan, _unless_many_values), _NUMPY),
+    Scan: (scan.LINES, scan.SCAN, _NUMPY),
     Sort: (sorting.SORT, _NUMPY),
     Scatter: (Algorithm[Scatter]("numpy", ScatterPlan),),
     Accumulate: (scattering.ACCUMULATE,),

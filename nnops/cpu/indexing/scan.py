@@ -1,4 +1,4 @@
-"""Large scans. They start out in NumPy, and move to a kernel once that pays. Both give the same bits."""
+"""Scans. Outside compiled functions, large ones move from NumPy to a kernel once that pays, with the same bits."""
 
 import math
 from functools import partial
@@ -25,7 +25,17 @@ _PIECE = 2**14 + 80  # of a long line. Pieces a power of two apart would compete
 _WIDE, _MAX_CHUNK = 32, 2048  # columns
 
 
+def _combination(problem: Scan) -> Expr | None:
+    """Of a total and the next term, if a kernel can make it."""
+    dtype = problem.result.dtype
+    combine = apply(problem.op, placeholder(0, dtype), placeholder(1, dtype))
+    fits = dtype.kind != "c" and np.can_cast(problem.x.dtype, dtype) and combine.dtype == dtype
+    return combine if fits else None
+
+
 class _KernelPlan(Plan):
+    is_recordable = True
+
     def __init__(self, combine: Expr, source: DType, shape: Shape) -> None:
         (outer, length, inner), cost = shape, math.prod(shape)
         constants, sizes = dict(combine=combine, source=source), dict(length=length, inner=inner)
@@ -56,10 +66,8 @@ class _Lines:
     """Scans contiguous arrays of one shape along the second of their three axes."""
 
     def __init__(self, problem: Scan, shape: Shape) -> None:
-        dtype, source = problem.result.dtype, problem.x.dtype
-        combine = apply(problem.op, placeholder(0, dtype), placeholder(1, dtype))
-        self._ufunc, self._promotion = getattr(np, problem.op), None
-        if dtype.kind != "c" and np.can_cast(source, dtype) and combine.dtype == dtype:
+        self._ufunc, self._promotion, source = getattr(np, problem.op), None, problem.x.dtype
+        if (combine := _combination(problem)) is not None:
             kind = "scan", combine, source, shape[2] < _WIDE
             self._promotion = Promotion(kind, partial(_KernelPlan, combine, source, shape), True)
 
@@ -147,4 +155,16 @@ def _refusal(problem: Scan) -> str | None:
     )
 
 
+def _unless_a_step(problem: Scan) -> str | None:
+    fits = problem.x.is_contiguous and _combination(problem) is not None and not _has_long_lines(problem)
+    return None if problem.is_in_graph and fits else "it takes a compiled function's contiguous real numbers"
+
+
+def _step_plan(problem: Scan, config: None) -> Plan:
+    combine = _combination(problem)
+    assert combine is not None
+    return _KernelPlan(combine, problem.x.dtype, _three_axes(problem))
+
+
+LINES = Algorithm[Scan]("lines", _step_plan, _unless_a_step)
 SCAN = Algorithm[Scan]("threads", LargePlan, _refusal)

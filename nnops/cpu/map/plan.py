@@ -32,7 +32,6 @@ from nnops.cpu.map.table import TablePlan, unless_worth_a_table
 from nnops.cpu.map.ufuncs import Evaluator
 from nnops.cpu.runtime.promotion import Promotion
 
-MIN_GRAPH_SIZE = 256  # elements. A smaller step of a compiled function is a microsecond in NumPy.
 _ERF_PASSES = 60  # NumPy lacks it, and so follows a long formula
 _MIN_SLICE = 2**16  # elements. With fewer, threads spend their time waiting for the GIL.
 
@@ -156,19 +155,15 @@ def _unless_worth_a_kernel(problem: Map) -> str | None:
     expression = problem.expression
     if not has_vector_form(expression):
         return "it lacks one of the operations"
-    is_large_step = problem.caller == "graph" and problem.result.size >= MIN_GRAPH_SIZE
-    has_steps = operation_count(expression) > 1 or passes_in_numpy(expression) > _ERF_PASSES
-    is_chain = problem.caller != "function" and has_steps
-    return None if is_large_step or is_chain else "NumPy has nothing to compile"
-
-
-def _computing(problem: Map) -> Plan:
-    return NumpyPlan(problem, None) if _unless_worth_a_kernel(problem) else FusedPlan(problem)
+    is_chain = problem.caller == "operator" and (
+        operation_count(expression) > 1 or passes_in_numpy(expression) > _ERF_PASSES
+    )
+    return None if problem.caller == "graph" or is_chain else "NumPy has nothing to compile"
 
 
 ALGORITHMS: Algorithms = {
     Map: [
-        Algorithm("table", partial(TablePlan, _computing), unless_worth_a_table),
+        Algorithm("table", TablePlan, unless_worth_a_table),
         Algorithm("fused", FusedPlan, _unless_worth_a_kernel),
         Algorithm("numpy", NumpyPlan),
     ],

@@ -28,7 +28,7 @@ def _instruction(name: str, *args: Value) -> Value:
     return Value(call_llvm(f"x86.{name}", args[0].raw.type, *(arg.raw for arg in args)), uint8)
 
 
-def _by_halves(table: Pointer, x: Value) -> Value:
+def by_halves(table: Pointer, x: Value) -> Value:
     """One instruction looks the low seven bits up in two registers."""
     low, high = (
         _instruction("avx512.vpermi2var.qi.512", (table + at).load(64), x, (table + at + 64).load(64))
@@ -57,7 +57,7 @@ def look_up() -> Callable[..., None]:
         y, x, y_step, x_step = y + at[0], x + at[1], row.steps[0], row.steps[1]
         with when(y_step.equals(1) & x_step.equals(1)):
             for lanes in widths:
-                way = _by_halves if lanes == 64 and machine.has("avx512vbmi") else _by_sixteens
+                way = by_halves if lanes == 64 and machine.has("avx512vbmi") else _by_sixteens
                 with loop(done.value, length & -lanes, lanes) as index:
                     (y + index).store(way(table, (x + index).load(lanes)))
                 done.value = length & -lanes

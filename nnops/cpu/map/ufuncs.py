@@ -17,6 +17,9 @@ from nnops._core.map.problem import operation_count
 def _function(node: Expr) -> Callable[..., Any]:
     if node.op == "cast":
         return operator.methodcaller("astype", node.dtype)
+    if node.op == "look_up":
+        assert isinstance(node.payload, bytes)
+        return partial(np.frombuffer(node.payload, node.dtype).take, mode="wrap")
     if node.op == "erf":  # which NumPy lacks
         formula = lazy_import("nnops._core.map.special").erf(
             placeholder(0, node.dtype).astype(widened(node.dtype))

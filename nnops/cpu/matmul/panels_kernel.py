@@ -4,9 +4,11 @@ A panel is a matrix of (depth, width) whose rows are contiguous and a whole numb
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from nnops._base.dtypes import DType, bool_, int32, uint8
+from nnops.cpu.codegen.dots import dot_plus
 from nnops.cpu.codegen.functions import convert, minimum
 from nnops.cpu.codegen.lanes import transposed
 from nnops.cpu.codegen.vectors import (
@@ -20,6 +22,7 @@ from nnops.cpu.codegen.vectors import (
     target,
     when,
 )
+from nnops.cpu.convolution.dots import Dot
 
 _RUN = 4  # elements that are loaded together for a transposition
 
@@ -52,7 +55,7 @@ def located(number: Value, axes: Pointer, rank: Value, stacks: Sequence[Pointer]
     return [stack + offset.value for stack, offset in zip(stacks, offsets, strict=True)]
 
 
-def _as_it_is(value: Value) -> Value:
+def as_it_is(value: Value) -> Value:
     return value
 
 
@@ -62,7 +65,7 @@ def pack_panel(
     source: Matrix,
     depth: Value,
     columns: Value,
-    changed: Callable[[Value], Value] = _as_it_is,
+    changed: Callable[[Value], Value] = as_it_is,
 ) -> None:
     """Fill a panel from a matrix of (depth, columns), whose last column is repeated if there are too few.
 
@@ -86,17 +89,26 @@ def pack_panel(
 
 
 def tile_of_products(
-    dtype: DType, rows: Sequence[Pointer], step: "Value | int", panel: Pointer, vectors: int, depth: Value
+    dtype: DType,
+    rows: Sequence[Pointer],
+    step: "Value | int",
+    panel: Pointer,
+    vectors: int,
+    depth: Value,
+    dot: Dot | None = None,
 ) -> list[list[Value]]:
-    """For each row, the vectors of ``sum(row[k * step] * panel[k] for k in range(depth))``, summed in registers."""
-    lanes = target().lanes(dtype)
+    """For each row, the vectors of ``sum(row[k * step] * panel[k] for k in range(depth))``, summed in registers.
+
+    With a `dot`, each element is a word of several terms.
+    """
+    lanes, times_plus = target().lanes(dtype), Value.times_plus if dot is None else partial(dot_plus, dot)
     sums = [[Variable(constant(0, dtype, lanes)) for _ in range(vectors)] for _ in rows]
-    with loop(0, depth, unroll=2) as k:
+    with loop(0, depth, unroll=2 if dot is None else 1) as k:
         terms = [(panel + (k * vectors + vector) * lanes).load(lanes) for vector in range(vectors)]
         for row, totals in zip(rows, sums, strict=True):
             factor = convert(row[k * step], dtype).broadcast(lanes)
             for term, total in zip(terms, totals, strict=True):
-                total.value = factor.times_plus(term, total.value)
+                total.value = times_plus(factor, term, total.value)
     return [[total.value for total in totals] for totals in sums]
 
 

@@ -15,7 +15,6 @@ from nnops._base.slices import Key, cut, for_each
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm, Algorithms, Plan
 from nnops._core.reduce.problem import Reduce
-from nnops.cpu.map.plan import MIN_GRAPH_SIZE
 from nnops.cpu.map.ufuncs import Evaluator
 from nnops.cpu.reduce.fused import FusedPlan, has_kernel
 from nnops.cpu.runtime.promotion import Promotion
@@ -159,8 +158,7 @@ class NumpyPlan(Plan):
 def _unless_worth_a_kernel(problem: Reduce) -> str | None:
     if not has_kernel(problem):
         return "it takes real numbers only, and at least one"
-    is_worth_it = problem.is_in_graph and (problem.term or problem.x.size >= MIN_GRAPH_SIZE)
-    return None if is_worth_it else "NumPy has nothing to compile"
+    return None if problem.is_in_graph else "NumPy has nothing to compile"
 
 
 ALGORITHMS: Algorithms = {

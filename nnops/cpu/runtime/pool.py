@@ -5,6 +5,7 @@ that never take the GIL. They spin briefly after a job and then sleep. A caller 
 its tasks itself. The protocol is in `pool_kernel.py`; this module owns the memory that it shares.
 """
 
+import copy
 import ctypes
 import itertools
 import os
@@ -157,6 +158,12 @@ class Kernel:
     def address(self) -> int:
         prepare([self])
         return load(self.recipe)
+
+    def with_size(self, name: str, value: int) -> "Kernel":
+        twin = copy.copy(self)
+        twin.address, twin.sizes = self.address, {**self.sizes, name: value}
+        twin._sizes = np.array(list(twin.sizes.values()), np.int64)
+        return twin
 
     @property
     def workspace(self) -> int:

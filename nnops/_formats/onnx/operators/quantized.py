@@ -1,5 +1,6 @@
 """Quantizing, and products of quantized tensors."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from nnops._formats.onnx.operators.convolution import conv, too_many_axes
 from nnops._formats.onnx.table import DataType, Known, Term, number, operator, widen
 from nnops._graph.operators.compositions import folded
 from nnops._interop.quantized import spread_blocks
+from nnops._ops.integer_products import centered_matmul, rescaled, with_terms
 
 _ONE = np.ones(())
 
@@ -97,6 +99,21 @@ def _ratio(x_scale: Any, w_scale: Any, y_scale: Any) -> Any:
     return np.where(ratio < 0, -1, 1) * np.clip(abs(ratio), limits.tiny, 1 / limits.tiny)
 
 
+def _layer_quants(*parameters: Any) -> tuple[nn.Quantization, ...] | None:
+    """From the scales and zero points of a layer's input, weights and result, unless some ratio is negative."""
+    return _quants_of(*[(x.dtype, x.tobytes()) for x in parameters])
+
+
+@lru_cache(maxsize=1024)  # a call that runs node by node asks for each layer's
+def _quants_of(*parameters: tuple[Any, bytes]) -> tuple[nn.Quantization, ...] | None:
+    x_scale, x_zero, w_scale, w_zero, y_scale, y_zero = (
+        np.frombuffer(bits, dtype) for dtype, bits in parameters
+    )
+    ratio = _ratio(number(x_scale), w_scale, number(y_scale))
+    pairs = (_ONE, x_zero), (ratio, w_zero), (_ONE, y_zero)
+    return tuple(_quantization(*pair) for pair in pairs) if (ratio > 0).all() else None
+
+
 @operator("QLinearConv", refuses=too_many_axes, attributes_of=conv)
 def quantized_conv(
     x: Array,
@@ -110,11 +127,10 @@ def quantized_conv(
     bias: Array | None = None,
     **window: Any,
 ) -> Any:
+    if quants := _layer_quants(x_scale, x_zero_point, w_scale, w_zero_point, y_scale, y_zero_point):
+        image, weights = map(nn.QuantizedArray, (x, w), quants)
+        return conv(image, weights, bias, out_quant=quants[2], **window).values
     ratio = _ratio(number(x_scale), w_scale.ravel(), number(y_scale))
-    if (ratio > 0).all():
-        image = nn.QuantizedArray(x, _quantization(_ONE, x_zero_point))
-        weights = nn.QuantizedArray(w, _quantization(ratio, w_zero_point))
-        return conv(image, weights, bias, out_quant=_quantization(_ONE, y_zero_point), **window).values
     sums = integer_conv(x, w, nn.asarray(x_zero_point), nn.asarray(w_zero_point), **window)
     sums = sums if bias is None else sums + _spread(bias, sums, 1)
     return mapped(quantized, sums, _spread(nn.asarray(1 / ratio), sums, 1), y_zero_point.reshape(())[()])
@@ -149,7 +165,8 @@ def _column_sums(b: Array, zero_point: Any) -> Array:
 @operator("MatMulInteger")
 def integer_matmul(a: Array, b: Array, a_zero_point: Term = None, b_zero_point: Term = None) -> Any:
     if b.ndim != 2 or a.ndim < 2:
-        return _centered(a, _per_row(a_zero_point), nn.int32) @ _centered(b, b_zero_point, nn.int32)
+        given = (a, _per_row(a_zero_point)), (b, b_zero_point)
+        return centered_matmul(a, b, *(x.dtype.type(0) if zero is None else zero for x, zero in given))
     # The 8-bit kernels are much the fastest, so the zero points come off afterwards.
     y = nn.linear(a, b.T)
     if a_zero_point is not None:
@@ -168,10 +185,11 @@ def quantized_matmul(
     y_scale: Known,
     y_zero_point: Known,
 ) -> Any:
+    parameters = a_scale, a_zero_point, b_scale, b_zero_point, y_scale, y_zero_point
+    if b.ndim == 2 and a_scale.size == y_scale.size == 1 and (quants := _layer_quants(*parameters)):
+        return nn.linear(*map(nn.QuantizedArray, (a, b.T), quants), out_quant=quants[2]).values
     ratio = _ratio(_per_row(a_scale), b_scale, _per_row(y_scale))
-    if b.ndim == 2 and a_scale.size == y_scale.size == 1 and (ratio > 0).all():
-        x = nn.QuantizedArray(a, _quantization(_ONE, a_zero_point))
-        w = nn.QuantizedArray(b.T, _quantization(ratio, b_zero_point))
-        return nn.linear(x, w, out_quant=_quantization(_ONE, y_zero_point)).values
     sums = integer_matmul(a, b, nn.asarray(a_zero_point), nn.asarray(b_zero_point))
+    if ratio.size == y_zero_point.size == 1:
+        return with_terms(rescaled, (np.float32(ratio.item()), y_zero_point.flat[0]), sums)
     return mapped(quantized, sums, nn.asarray(1 / ratio), nn.asarray(_per_row(y_zero_point)))

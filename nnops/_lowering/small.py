@@ -1,0 +1,21 @@
+"""A function whose every array is small starts sooner if its single operations are left to NumPy."""
+
+from dataclasses import replace
+
+from nnops._core.indexing.problem import Scan
+from nnops._core.map.problem import Map
+from nnops._core.reduce.problem import Reduce
+from nnops._lowering.graph import Graph
+
+_SMALL = 256  # elements
+
+
+def spare_kernels(graph: Graph) -> None:
+    """Beside larger steps, a small one's kernel compiles with theirs, and keeps their command buffer in one piece."""
+    if any(x.size >= _SMALL for node in graph.nodes for x in (*node.inputs, *node.outs)):
+        return
+    for node in graph.nodes:
+        if type(problem := node.problem) is Map:
+            node.problem = replace(problem, caller="operator")
+        elif type(problem) is Scan or (type(problem) is Reduce and problem.term is None):
+            node.problem = replace(problem, is_in_graph=False)
