@@ -66,7 +66,7 @@ def _run(
 class _CompiledNodes(CompiledFunction):
     """Its callers see to it that every call has the same shapes, dtypes and devices, so a replay needs no key."""
 
-    def __call__(self, /, *inputs: Array) -> Any:  # type: ignore[override]
+    def __call__(self, /, *inputs: Array) -> Any:
         for key, program in self._programs.items():
             is_ready = (
                 key[0] == tuning.changes and program.replayer.is_loaded and not program.updates_in_place

@@ -147,11 +147,11 @@ class Kernel:
         self._context, self._name, self._headers, self._regrouped = context, name, headers, regrouped
         self._items, self._group = items, group or context.group_size
         self._macros = {"HAS_NAN_MAX": context.has_nan_max, **macros}
-        fields = {key: v if isinstance(v, Field) else Field("int", [v]) for key, v in sizes.items()}
-        self._members = [f"int {buffer}_offset;" for buffer in buffers]
-        self._members += [f"{field.c_type} {key};" for key, field in fields.items()]
-        words = [0] * len(buffers) + [word % 2**32 for field in fields.values() for word in field.words]
-        self._sizes = struct.pack(f"{len(words)}I", *words)
+        self._buffers, self._fields = tuple(buffers), dict(sizes)
+        words = [0] * len(buffers)
+        for size in sizes.values():
+            words += size.words if isinstance(size, Field) else (size,)
+        self._sizes = struct.pack(f"{len(words)}I", *[word % 2**32 for word in words])
         nbytes = (
             _POINTER_BYTES * (len(buffers) + context.cuts_loops) + _SCALAR_BYTES * scalars + len(self._sizes)
         )
@@ -164,7 +164,11 @@ class Kernel:
             for key, v in {"GROUP": self._group, **self._macros}.items()
         ]
         types, functions = ([_read(header) for header in group] for group in self._headers)
-        sizes = f"typedef struct {{ {' '.join(self._members)} }} Sizes;"
+        members = [f"int {buffer}_offset;" for buffer in self._buffers]
+        members += [
+            f"{v.c_type if isinstance(v, Field) else 'int'} {key};" for key, v in self._fields.items()
+        ]
+        sizes = f"typedef struct {{ {' '.join(members)} }} Sizes;"
         code = "\n".join([*types, sizes, *functions, self._entry_point()])
         subgroups = _read("subgroups") if "SUBGROUP" in code else ""
         return "\n".join([*macros, _read("common"), subgroups, *_libraries("".join(macros)), code])
