@@ -156,6 +156,11 @@ CHECKS = {
         _excited,
         lambda x, first, second: x * (np.maximum(x.mean(1, keepdims=True) @ first.T, 0) @ second.T),
     ),
+    "regrouping": Check(
+        [(5, 6, 8), (4, 8)],
+        lambda x, w: nn.compile(lambda x: nn.linear(nn.roll(nn.roll(x, 1, axis=0), 2, axis=1), w))(x),
+        lambda x, w: np.roll(x, (1, 2), (0, 1)) @ w.T,
+    ),
     "4-bit product": Check(
         [(2, 64), (9, 64)], _in_blocks, lambda x, w: x @ np.clip(np.rint(2 * w), -8, 7).T / 2
     ),
@@ -164,6 +169,9 @@ CHECKS = {
         [(1, 2, 16), (1, 17000, 16), (1, 17000, 16)], nn.attention, lambda q, k, v: _softmax(q @ k.mT / 4) @ v
     ),
     "map": Check([_ROWS], lambda x: nn.sigmoid(x.T) * 2, lambda x: 2 / (1 + np.exp(-x.T))),
+    "float16 map": Check(
+        [(1024, 1024)], lambda x: nn.sign(x).astype(nn.float16) * 3, lambda x: np.sign(x) * 3
+    ),
     "sum": Check([_ROWS], lambda x: x.sum(axis=1), lambda x: x.sum(axis=1)),
     "argmax": Check([_ROWS], partial(nn.argmax, axis=1), partial(np.argmax, axis=1)),
     "softmax": Check([_ROWS], nn.softmax, _softmax),

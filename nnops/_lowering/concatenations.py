@@ -8,11 +8,12 @@ import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from nnops._base.operand import coalesce, memory_order
+from nnops._base.operand import Operand, coalesce, memory_order
 from nnops._base.tensor import Strided, Symbol, operand_of
 from nnops._lowering.graph import Editor, Graph, Node, Rule, copying, is_copy, is_whole
 from nnops._lowering.slices import relocated
 from nnops._lowering.views import followed, repeats_elements, steps
+from nnops._runtime.devices import CPU
 
 _MIN_RUN = 8  # elements: in a place with shorter runs, a part's kernels couldn't use vectors
 
@@ -90,6 +91,30 @@ def join_parts(editor: Editor, node: Node) -> bool:
                 editor.become(node, replace(copying(source, out), operator=node.operator), other)
                 return False
     return False
+
+
+def _stacked(first: Strided, second: Strided) -> Strided | None:
+    """One view of both, along a new first axis."""
+    shape, dtype, strides, _ = operand_of(first)
+    if first.buffer is not second.buffer or operand_of(second) != operand_of(first):
+        return None
+    return first.viewed(Operand((2, *shape), dtype, (second.offset - first.offset, *strides)), first.offset)
+
+
+def stack_parts(editor: Editor, node: Node) -> bool:
+    """Two copies that differ only in where they start, as in Swin's merging of patches, are one launch on a device."""
+    if node.device is CPU or not is_copy(node) or not editor.changing.isdisjoint((*node.reads, *node.writes)):
+        return False
+    symbol, place = node.out.buffer, editor.order[node]
+    earlier = (writer for writer in editor.writers[symbol] if editor.order[writer] < place)
+    other = max(earlier, key=editor.order.__getitem__, default=None)
+    if other is None or not is_copy(other) or any(editor.order[n] <= place for n in editor.readers[symbol]):
+        return False
+    source, out = _stacked(other.inputs[0], node.inputs[0]), _stacked(other.out, node.out)
+    if not source or not out or repeats_elements(out):
+        return False
+    editor.become(node, replace(copying(source, out), operator=node.operator), other)
+    return True
 
 
 def are_disjoint(views: Sequence[Strided]) -> bool:

@@ -27,6 +27,7 @@ from nnops._lowering.provenance import Provenance, provenance_of
 from nnops._lowering.views import is_alike, reading, repeats_elements
 from nnops._lowering.weights import bias_rows, convolution_of, with_bias
 from nnops._runtime.choice import can_solve
+from nnops._runtime.devices import CPU
 
 # How much the copies must have moved, in images, to be worth a prologue, and to be worth one pass in their place.
 _WORTH_A_PROLOGUE, _WORTH_A_PASS = 0.5, 1.5
@@ -198,7 +199,9 @@ class _Regrouper:
         moved = replace(
             node, problem=layer, inputs=[x, *node.inputs[1:]], outs=[Strided(symbol, symbol.layout)]
         )
-        if _is_prologue_of(regrouping, moved):
+        # A device takes no prologue, but there too one pass before the layer beats those after it.
+        is_one_pass = node.device is not CPU and channels <= layer.filters
+        if is_one_pass or _is_prologue_of(regrouping, moved):
             editor.insert(regrouping, before=node)
             editor.become(copies[-1], moved, node, *copies[:-1])
             del self.copies[symbol]

@@ -1,7 +1,13 @@
 """The order of the rewrites."""
 
 from nnops._lowering.commuting import commute_with_resampling
-from nnops._lowering.concatenations import extend_concatenations, join_parts, sparing_parts, write_in_place
+from nnops._lowering.concatenations import (
+    extend_concatenations,
+    join_parts,
+    sparing_parts,
+    stack_parts,
+    write_in_place,
+)
 from nnops._lowering.copies import make_copy
 from nnops._lowering.epilogues import absorb_maps
 from nnops._lowering.excitation import join_excitation
@@ -14,6 +20,7 @@ from nnops._lowering.pooling import unroll_pooling
 from nnops._lowering.prologues import absorb_prologue, absorb_regrouping
 from nnops._lowering.quantized import absorb_integer_maps, make_table, store_as_read
 from nnops._lowering.regrouping import regroup_at_layers
+from nnops._lowering.row_order import attend_in_order, read_rows_as_stored
 from nnops._lowering.separable import join_layers
 from nnops._lowering.siblings import join_siblings
 from nnops._lowering.small import spare_kernels
@@ -29,7 +36,8 @@ def optimise(graph: Graph) -> None:
     # Convolutions take single maps first: a batch norm that has merged with its activation no longer folds.
     rewrite(graph, expand_powers, join_parts, skip_copies, make_map, absorb, make_dilated, absorb_padding)
     move_channels_last(graph)
-    rewrite(graph, commute_with_resampling, absorb, fuse, skip_copies, absorb, make_dilated, absorb_padding)
+    rewrite(graph, commute_with_resampling, absorb, fuse, skip_copies, read_rows_as_stored, attend_in_order)
+    rewrite(graph, absorb, make_dilated, absorb_padding)
     rewrite(graph, narrow_residual, absorb_integer_maps, make_table, join_excitation)
     write_in_place(graph)
     store_as_read(graph)
@@ -37,5 +45,5 @@ def optimise(graph: Graph) -> None:
         rewrite(graph, absorb, absorb_regrouping)
     rewrite(graph, join_siblings, fuse_maps, join_layers, absorb_prologue, unroll_reduction, unroll_pooling)
     fuse_array_code(graph)
-    rewrite(graph, make_copy)
+    rewrite(graph, stack_parts, make_copy)
     spare_kernels(graph)

@@ -8,10 +8,9 @@ import numpy as np
 
 from nnops._base.operand import MAX_ELEMENTS, contiguous
 from nnops._base.tensor import HostArray, Strided, new_placeholder, operand_of
-from nnops._core.attention.problem import Attention
 from nnops._core.convolution.problem import Convolution
 from nnops._lowering.graph import Editor, Node, is_known, joined_names, new_constant
-from nnops._lowering.slices import Follow, relocated
+from nnops._lowering.slices import relocated
 from nnops._lowering.views import followed
 from nnops._lowering.weights import bias_rows, convolution_of, derived_constant
 from nnops._runtime.devices import CPU
@@ -36,18 +35,6 @@ def _kinship(editor: Editor, node: Node) -> Hashable:
     return x.buffer, x.offset, layer.x, order, layer.w.dtype, layer.result.dtype, options
 
 
-def _moved(reader: Node, layer: Node, follow: Follow) -> Node | None:
-    """The reader, with the layer's result in its new place."""
-    symbol = layer.out.buffer
-    if type(reader.problem) is not Attention or reader.rule is None:
-        return relocated(reader, symbol, follow)
-    inputs = [view for x in reader.inputs if (view := follow(x) if x.buffer is symbol else x)]
-    if len(inputs) < len(reader.inputs):
-        return None
-    problem = reader.rule(list(map(operand_of, inputs)), *reader.options).into(operand_of(reader.out))
-    return problem and replace(reader, problem=problem, inputs=inputs)
-
-
 def _moved_readers(editor: Editor, layers: list[Node], out: Strided) -> dict[Node, Node] | None:
     changes: dict[Node, Node] = {}
     start = 0
@@ -56,7 +43,7 @@ def _moved_readers(editor: Editor, layers: list[Node], out: Strided) -> dict[Nod
         part = out.viewed(operand_of(out)._replace(shape=y.shape), start)
         follow = partial(followed, old=layer.out.viewed(y, 0), new=part)
         for reader in editor.readers[layer.out.buffer]:
-            if (moved := _moved(changes.get(reader, reader), layer, follow)) is None:
+            if (moved := relocated(changes.get(reader, reader), layer.out.buffer, follow)) is None:
                 return None
             changes[reader] = moved
         start += y.shape[-1]

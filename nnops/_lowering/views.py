@@ -1,17 +1,22 @@
 """Following a view's elements into other memory, and making a node read them there."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from nnops._base.operand import Operand, Shape, coalesce, memory_order
 from nnops._base.tensor import Strided, operand_of
+from nnops._core.attention.problem import Attention
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import Copy
 from nnops._core.map.problem import Map
 from nnops._core.reduce.problem import Reduce
 from nnops._lowering.graph import Node, mapping
+from nnops._runtime.devices import CPU
+
+_WIDEST_LOAD = 8  # elements
 
 
 def steps(view: Strided) -> Shape:
@@ -77,6 +82,12 @@ def _followed(
     return found, in_new(offset)
 
 
+def _loads_as_well(new: Strided, old: Strided) -> bool:
+    """Whether a view's rows are as fit for wide loads as another's."""
+    alignments = [math.gcd(_WIDEST_LOAD, view.offset, *steps(view)[:-1]) for view in (new, old)]
+    return steps(new)[-1:] == steps(old)[-1:] and alignments[0] >= alignments[1]
+
+
 def reading(node: Node, inputs: Sequence[Strided | Any]) -> Node | None:
     """The node on other views of the same shapes, unless its kernel depends on their strides."""
     problem, inputs = node.problem, list(inputs)
@@ -86,6 +97,11 @@ def reading(node: Node, inputs: Sequence[Strided | Any]) -> Node | None:
     changed = [i for i, (new, old) in pairs if new is not old and not is_alike(new, old)]
     if not changed or node.plan is not None:
         return replace(node, inputs=inputs)
+    if type(problem) is Attention and node.rule is not None and node.device is not CPU:
+        if not all(_loads_as_well(inputs[i], node.inputs[i]) for i in changed):
+            return None
+        attention = node.rule(list(map(operand_of, inputs)), *node.options).into(operand_of(node.out))
+        return attention and replace(node, problem=attention, inputs=inputs)
     if changed != [0]:
         return None
     x = operand_of(inputs[0])

@@ -14,6 +14,7 @@ from nnops._core.indexing import problem as routines
 from nnops._core.map.stencil import Seam, Stencil, Tap
 from nnops._core.reduce.problem import reduction
 from nnops._core.walk import Guard, Stream
+from nnops.cl.driver import launch
 
 ROWS = [(1, 1), (700, 1), (3000, 3), (40, 300), (3, 4352), (2, 4353), (1, 30_000)]
 
@@ -131,3 +132,22 @@ def test_many_indices_are_checked_on_the_device(cl):
         places[12_345] = wrong
         with pytest.raises(IndexError, match=f"index {wrong} is out of range"):
             x[places]
+
+
+def test_large_maps_of_halves_give_the_same_bits_as_small_ones(cl, monkeypatch):
+    x, row, column = put(cl, normal((7, 5, 48), np.float16), normal((24,)), normal((7, 1, 1), np.float16))
+
+    def results():
+        nn.Device(cl)._plans.clear()
+        target = x.copy()
+        target[:, 1:4, 16:40] *= 3
+        scale = nn.compile(lambda x: (x[:, ::-1, 8:32] * row + column).astype(nn.float16))
+        return [np.asarray(y) for y in (target, scale(x), x[:, :, 3:27] * 3, x[:, :, :24] * 3)]
+
+    wanted, compiled, compile = results(), [], launch.Kernel.compile
+    monkeypatch.setattr("nnops.cl.map.wide._WORTH_A_KERNEL", 0)
+    monkeypatch.setattr(launch.Kernel, "compile", lambda k: (compiled.append(k._name), compile(k))[1])
+    for found, exact in zip(results(), wanted, strict=True):
+        assert_equal(found, exact)
+    assert compiled.count("wide_map") >= 3
+    nn.Device(cl)._plans.clear()

@@ -133,3 +133,57 @@ def test_a_bad_index_leaves_an_argument_as_it_was(cl):
             assert table.tolist() == [1] * 4
             function(table, rows - 1)
             assert table.tolist() == [0, 1, 1, 0]
+
+
+def layer(x, place, filters, seed=0):
+    return nn.linear(x, place(normal((filters, x.shape[-1]), seed=seed) / 4), place(normal((filters,))))
+
+
+@pytest.mark.parametrize("filters", [16, 24])
+def test_attention_with_the_sequence_first_needs_no_copies(cl, filters):
+    def block(x, place):
+        x = nn.layer_norm(x)
+        parts = nn.split(layer(x.transpose(1, 0, 2), place, 48), 3, axis=-1)
+        q, k, v = (part.reshape(5, 6, 8).transpose(1, 0, 2).reshape(3, 2, 5, 8) for part in parts)
+        y = layer(nn.attention(q, k, v).transpose(2, 0, 1, 3).reshape(15, 16), place, filters, seed=1)
+        return x + y.reshape(5, 3, filters).transpose(1, 0, 2)
+
+    steps = checked_steps(block, cl, normal((3, 5, filters)))
+    assert [step.operator for step in steps] == ["layer_norm", "linear", "attention", "linear+add"]
+    assert steps[1].inputs[0] == f"float32[3, 5, 1, 1, {filters}]"
+
+
+def test_a_layer_on_transposed_rows_keeps_them_apart(cl):
+    def block(x, place):
+        y = layer(x.transpose(2, 0, 1, 3), place, 8)
+        return y[1:] * y.sum(0)
+
+    checked_steps(block, cl, normal((2, 3, 4, 12)))
+
+
+@pytest.mark.parametrize(("channels", "dtype"), [(8, np.float16), (10, np.float32)])
+def test_shifted_windows_take_one_pass_each_way(cl, channels, dtype):
+    def block(x, place):
+        rolled = nn.roll(nn.roll(x, -1, axis=1), -1, axis=2)
+        windows = rolled.reshape(2, 2, 3, 2, 3, channels).transpose(0, 1, 3, 2, 4, 5).reshape(8, 9, channels)
+        y = layer(nn.softmax(layer(windows, place, channels), 1), place, channels, seed=1)
+        image = y.reshape(2, 2, 2, 3, 3, channels).transpose(0, 1, 3, 2, 4, 5).reshape(x.shape)
+        return x + nn.roll(nn.roll(image, 1, axis=1), 1, axis=2)
+
+    steps = checked_steps(block, cl, normal((2, 6, 6, channels)), dtype)
+    assert [step.algorithm == "regroup" for step in steps] == [True, False, False, True, False]
+
+
+def test_shuffled_channels_are_gathered_once(cl):
+    def block(x, place):
+        halves = x[:, :, :, 1:9], nn.softmax(x[:, :, :, 12:])
+        return layer(nn.channel_shuffle(nn.concat(halves, axis=-1), 2), place, 8)
+
+    assert sum(step.algorithm == "regroup" for step in checked_steps(block, cl, normal((2, 3, 3, 20)))) == 1
+
+
+def test_merging_patches_is_one_copy(cl):
+    def block(x, place):
+        return nn.concat([x[:, row::2, column::2] for column in (0, 1) for row in (0, 1)], axis=-1)
+
+    assert len(checked_steps(block, cl, normal((2, 6, 4, 3)))) == 1

@@ -77,6 +77,10 @@ def fused():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("nnops.cl.map.plan._LARGE", 0)
         np.asarray(nn.compile(lambda x: nn.roll(x, 1, axis=1) + nn.pad(x[1:], ((0, 1), (0, 0))))(x))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nnops.cl.map.wide._WORTH_A_KERNEL", 0)
+        rows, shifts = put("cl", normal((3, 32)), normal((3, 1), np.float16))
+        np.asarray(rows[:, 8:] + shifts)  # eight halves at a time would crash Oclgrind itself
     np.asarray(nn.compile(lambda x, y: ((x[:, None, :19] - y[:, :19]) ** 2).sum(-1))(x, y))
     np.asarray(nn.global_avg_pool(y.reshape(1, 25, 50)))
 
@@ -138,6 +142,7 @@ def epilogues():
 def excitation():
     first, second = (nn.Linear(normal(shape), device="cl") for shape in [(3, 12), (12, 3)])
     nn.compile(lambda x: x * second(first(x.mean(1, keepdims=True))))(*put("cl", normal((2, 5, 12))))
+    nn.compile(lambda x: first(nn.roll(nn.roll(x, 1, axis=0), 2, axis=1)))(*put("cl", normal((2, 5, 12))))
 
 
 def draws():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ from nnops._core.map.stencil import Stencil, Tap, as_stencil
 from nnops._core.walk import Guard, Walk
 from nnops.cl.codegen import language
 from nnops.cl.codegen.inputs import Inputs, by_value
+from nnops.cl.codegen.runs import ByAlignment
 from nnops.cl.codegen.walk import (
     WARP,
     Units,
@@ -29,6 +31,7 @@ from nnops.cl.codegen.walk import (
 )
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel
+from nnops.cl.map import wide
 
 _LARGE = 2**22  # elements: enough to repay a kernel that has its steps compiled in
 _LARGE_RUN = 8
@@ -122,9 +125,15 @@ class MapPlan(Plan):
         stencil, self._inputs = as_stencil(problem), Inputs(problem.inputs)
         arrays = tuple(tap for tap in stencil.taps if not stencil.inputs[tap.source].immediate)
         walk = replace(stencil, taps=arrays).walk()
-        self._kernel = _map_kernel(
-            context, stencil.expression, self._inputs, stencil.taps, walk, stencil.guards
+        plain = partial(
+            _map_kernel, context, stencil.expression, self._inputs, stencil.taps, walk, stencil.guards
         )
+        self._kernel: Kernel | ByAlignment
+        if type(problem) is Map and wide.is_wide(problem, walk):
+            kernel = wide.wide_kernel(context, problem, self._inputs, walk)
+            self._kernel = ByAlignment(wide.WIDTH, lambda is_aligned: kernel if is_aligned else plain())
+        else:
+            self._kernel = plain()
 
     def run(self, out: Strided, /, *inputs: Strided | Any) -> None:
         arrays, scalars = self._inputs.arguments(inputs)
