@@ -2,9 +2,11 @@
 
 import itertools
 
+import numpy as np
 import pytest
 from fake_devices import AMD_CDNA, H200, INTEL_XE, RTX_4090, fake_device
-from internals import planning_as
+from helpers import assert_close, normal, put
+from internals import planning_as, without_plans
 
 import nnops as nn
 from nnops.cl.codegen.reduction_groups import capacity
@@ -66,6 +68,15 @@ def test_an_h200_gets_the_portable_kernels_that_were_timed_on_it(cl, layer, chos
 def test_each_vendors_answers_are_read_in_its_own_terms(device, units, simd_width, rates):
     profile = DeviceProfile(device)
     assert (profile.compute_units, profile.simd_width, profile.rates) == (units, simd_width, rates)
+
+
+def test_wavefronts_of_64_get_the_right_sums(cl):
+    with without_plans(cl) as context:
+        context.simd_width = 64
+        for shape in [(5, 3000), (3, 700, 3), (2, 40, 100)]:
+            x = normal(shape)
+            assert_close(put(cl, x)[0].sum(axis=1), x.sum(1, float))
+            assert_close(nn.softmax(*put(cl, x), axis=1), np.exp(x) / np.exp(x).sum(1, float, keepdims=True))
 
 
 def test_a_small_gpu_is_filled_without_splitting_its_sums(cl):
@@ -133,7 +144,7 @@ def test_a_gpu_that_spills_gets_smaller_tiles(cl, cache):
 def test_a_calibration_finds_the_rates_of_a_simulated_device(cl, monkeypatch):
     """It has 32 lanes at 1 GHz, twice as many for halves, and a quarter for the largest tiles. Nothing runs."""
 
-    def product(context, tile, rows):
+    def product(context, tile, dtype, rows):
         return rows * 1e4 / (32 * (1 + tile.in_halves) / (4 if tile.may_spill else 1)), rows * 1e4
 
     noise = itertools.cycle([1.05, 0.95, 1])

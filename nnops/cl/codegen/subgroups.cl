@@ -23,10 +23,6 @@
         moving.words[word] = SHUFFLE_WORD(moving.words[word], get_sub_group_local_id() + (uint)(offset)); \
     to = moving.whole;                                                                                 \
 } while (0)
-#else  // each work-item is on its own, so loops over the members vanish
-#define SUBGROUP 1u
-#define SHUFFLE(to, value, offset) to = (value)
-#endif
 
 // One level of a tree: combines `mine` with that of the member whose id differs in the bit `gap`.
 #define COMBINE_IN_SUBGROUP(mine, gap, combine) do {                  \
@@ -34,3 +30,8 @@
     SHUFFLE(theirs, mine, get_local_id(0) & (gap) ? -(gap) : (gap));  \
     mine = combine(mine, theirs);                                     \
 } while (0)
+#else  // each work-item is on its own, so loops over the members vanish
+#define SUBGROUP 1u
+#define SHUFFLE(to, value, offset) to = (value)
+#define COMBINE_IN_SUBGROUP(mine, gap, combine) (void)0
+#endif

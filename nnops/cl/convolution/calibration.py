@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nnops._base.dtypes import float16, float32
+from nnops._base.dtypes import DType, float16, float32
 from nnops._base.operand import contiguous
 from nnops._core.convolution.rules import linear
 from nnops._core.copy.problem import padded
@@ -54,9 +54,8 @@ def _per_cycle(context: Context, job: _Job, sizes: list[int]) -> float:
     return float(amount / (seconds * 1e6 * (context.device.max_clock_frequency or 1000)))
 
 
-def _product(context: Context, tile: gemm.Tile, rows: int) -> tuple[Callable[[], None], float]:
+def _product(context: Context, tile: gemm.Tile, dtype: DType, rows: int) -> tuple[Callable[[], None], float]:
     """Its amount is the instructions that the cost model counts for one compute unit, in float arithmetic."""
-    dtype = float16 if tile.in_halves else float32
     problem = linear([contiguous((n, _SIDE), dtype) for n in (rows, _SIDE)], None, keeps_weights=True)
     x, w = (context.upload(np.zeros((n, _SIDE), dtype)) for n in (rows, _SIDE))
     plan, one_lane = gemm.GemmPlan(context, problem, tile), copy.copy(context)
@@ -87,8 +86,8 @@ def _rounded(rate: float) -> float:
 
 
 def measure_rates(context: Context) -> Rates:
-    def lanes_of(tile: gemm.Tile) -> float:
-        return _per_cycle(context, partial(_product, context, tile), _ROWS)
+    def lanes_of(tile: gemm.Tile, dtype: DType = float32) -> float:
+        return _per_cycle(context, partial(_product, context, tile, dtype), _ROWS)
 
     square = contiguous((_SIDE, _SIDE), float32)
     tiles = [
@@ -96,7 +95,9 @@ def measure_rates(context: Context) -> Rates:
     ]
     usual = next(tile for tile in tiles if not tile.may_spill)  # the largest come first
     lanes = lanes_of(usual)
-    halves_pay = context.has_half and lanes_of(usual._replace(in_halves=True)) > _CLEAR_GAIN * lanes
+    halves_pay = context.has_half and (
+        lanes_of(usual._replace(in_halves=True), float16) > _CLEAR_GAIN * lanes_of(usual, float16)
+    )
     launches = _per_cycle(context, lambda count: (_copies(context, count, 1)[0], count), [_LAUNCHES])
     return Rates(
         lanes=_rounded(lanes),

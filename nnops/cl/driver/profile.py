@@ -64,7 +64,7 @@ class DeviceProfile:
         if "cl_nv_device_attribute_query" in extensions and "CUDA" in device.platform.name:
             self.capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
         self.has_nan_max = self.capability >= (8, 0)  # one instruction for a maximum that keeps NaN
-        # On a CPU, PoCL imitates subgroups with barriers. NVIDIA's kernels were timed without any.
+        # On a CPU, PoCL imitates subgroups with barriers, which are slow to compile. NVIDIA's kernels were timed without any.
         is_imitation = self.is_cpu and "PoCL" in device.platform.version
         self.subgroups = None if is_imitation or self.capability[0] else offered_subgroups(device)
 
