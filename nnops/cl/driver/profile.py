@@ -64,7 +64,8 @@ class DeviceProfile:
         if "cl_nv_device_attribute_query" in extensions and "CUDA" in device.platform.name:
             self.capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
         self.has_nan_max = self.capability >= (8, 0)  # one instruction for a maximum that keeps NaN
-        # On a CPU, PoCL imitates subgroups with barriers, which are slow to compile. NVIDIA's kernels were timed without any.
+        # On a CPU, PoCL imitates subgroups with barriers, which are slow to compile.
+        # NVIDIA's kernels were timed without any.
         is_imitation = self.is_cpu and "PoCL" in device.platform.version
         self.subgroups = None if is_imitation or self.capability[0] else offered_subgroups(device)
 
@@ -97,13 +98,12 @@ class DeviceProfile:
         """The work-items that run in lock step, at most, and the arithmetic lanes of a compute unit."""
         if "cl_amd_device_attribute_query" in device.extensions and not self.is_cpu:
             with contextlib.suppress(cl.Error):
-                wavefront, lanes = (
-                    device.wavefront_width_amd,
-                    device.simd_per_compute_unit_amd * device.simd_width_amd,
-                )
+                wavefront = device.wavefront_width_amd
+                lanes = device.simd_per_compute_unit_amd * device.simd_width_amd
                 if wavefront in (32, 64) and lanes:
                     return wavefront, lanes
-        return 32, 64 if self.capability[0] == 7 or self.capability in ((6, 0), (8, 0)) else 128
+        has_narrow_units = self.capability[0] == 7 or self.capability in ((6, 0), (8, 0))  # P100 to A100
+        return 32, (64 if has_narrow_units else 128)
 
     def _estimated_rates(self, lanes: int) -> Rates:
         """On small GPUs and large, memory brings about a byte for 16 instructions. Stacked memory is faster."""
