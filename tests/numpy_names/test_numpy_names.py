@@ -29,11 +29,20 @@ DIFFERENT = {
     "float16": r"fft|polyfit",  # NumPy scales in half precision, and LAPACK has none
     "complex128": r"bincount|x\.std",  # NumPy refuses complex weights, and drops the imaginary part of the mean
 }
+# Where an older NumPy is no reference: it lacks the function, refuses an empty matrix, or gives NaN at zero.
+OUTDATED = {"any": r"matvec|vecmat", "empty": r"linalg\.norm", "float16": r"sinc"}
 REFUSALS = (ValueError, TypeError, IndexError, OverflowError, ZeroDivisionError)
 
 
 def each(lines):
     return pytest.mark.parametrize("line", lines, ids=lambda line: line[:40])
+
+
+def calls(line, *kinds):
+    """Those in which NumPy is the reference, for data of these dtypes and forms."""
+    tables = [DIFFERENT, OUTDATED] if np.lib.NumpyVersion(np.__version__) < "2.4.0" else [DIFFERENT]
+    patterns = [table[kind] for table in tables for kind in ("any", *kinds) if kind in table]
+    return [call for call in line.split("; ") if not any(re.search(pattern, call) for pattern in patterns)]
 
 
 def assert_same(result, expected, device, bound):
@@ -61,9 +70,7 @@ def check(line, device, dtype, form, seed=0, wrap=lambda function: function):
     """Compare each call of a line with NumPy's. `wrap` may compile it."""
     values = {name: as_on(device, array) for name, array in arrays(dtype, seed, form).items()}
     bound = {"float16": 0.02, "float32": 1e-5}.get(dtype, 1e-10 if has_float64(device) else 1e-3)
-    for call in line.split("; "):
-        if any(re.search(DIFFERENT[key], call) for key in (dtype, form) if key in DIFFERENT):
-            continue
+    for call in calls(line, dtype, form):
         ours = {name: nn.array(array, device=device) for name, array in values.items()}
         function = wrap(lambda given, call=call: evaluate(call, nn, given))
         try:
@@ -152,7 +159,7 @@ def test_on_opencl_a_call_is_traced_and_stays_on_the_device(cl, line):
         name: nn.ArraySpec(array.shape, dtype_on(cl, array.dtype), device=cl)
         for name, array in values.items()
     }
-    for call in line.split("; "):
+    for call in calls(line):
         try:
             evaluate(call, np, values)
         except REFUSALS:
