@@ -27,6 +27,7 @@ from . import (
     operators,
     processes,
     signals,
+    static_int8,
     waiting,
 )
 from .method import channels_first, check, exact, microseconds, race, table
@@ -229,7 +230,7 @@ def scaling():
 SECTIONS = {
     "scaling": scaling, "layers": layers, "functions": functions, "filters": filters, "rearranging": rearranging,
     "depthwise": depthwise.report, "cliffs": cliffs.report,
-    "networks": networks.classifiers, "zoo": models.report, "mediapipe": networks.mediapipe,
+    "networks": networks.classifiers, "zoo": models.report, "int8": static_int8.report, "mediapipe": networks.mediapipe,
     "cores": many_cores.cores, "amx": many_cores.amx,
     "starting": waiting.starting, "changing": waiting.changing, "hubs": hub_models.report,
     "opencl": opencl, "processes": processes.report,

@@ -35,14 +35,14 @@ def first_answer(contender, name, cache):
     return time.perf_counter() - start, np.load(result)
 
 
-def unfused_answer(name):
+def unfused_answer(name, file=None):
     """ONNX Runtime's, without the 8-bit kernels that saturate on AVX2."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(zoo.path(name), options).run(None, zoo.sample(name))[0]
+    return onnxruntime.InferenceSession(file or zoo.path(name), options).run(None, zoo.sample(name))[0]
 
 
 def start_times(name):

@@ -221,6 +221,19 @@ def export(module, inputs, axes, file):
     return {name: x.numpy() for name, x in inputs.items()}
 
 
+def calibration(name):
+    """The network's sample, as `quantize_static` reads it."""
+    from onnxruntime import quantization
+
+    class Samples(quantization.CalibrationDataReader):
+        left = iter([sample(name)])
+
+        def get_next(self):
+            return next(self.left, None)
+
+    return Samples()
+
+
 def _quantize(original, file):
     """By ONNX Runtime's tools: statically for images, and dynamically for text."""
     from onnxruntime import quantization
@@ -229,14 +242,7 @@ def _quantize(original, file):
     if "image" not in inputs:
         quantization.quantize_dynamic(path(original), file)
         return inputs
-
-    class Samples(quantization.CalibrationDataReader):
-        left = iter([inputs])
-
-        def get_next(self):
-            return next(self.left, None)
-
-    quantization.quantize_static(path(original), file, Samples(), per_channel=True)
+    quantization.quantize_static(path(original), file, calibration(original), per_channel=True)
     return inputs
 
 
