@@ -1,5 +1,7 @@
 """Roughly how many vector instructions an expression takes."""
 
+import functools
+
 from nnops._core.expression import Expr
 
 _EFFORTS = {
@@ -12,6 +14,7 @@ _EFFORTS = {
 }
 
 
+@functools.lru_cache(maxsize=256)  # each new shape asks several times
 def effort(expression: Expr) -> int:
     return sum(_EFFORTS.get(node.op, 1) for node in expression.nodes())
 

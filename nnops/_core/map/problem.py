@@ -1,7 +1,9 @@
 """The map primitive: one scalar expression over broadcast operands."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from types import FunctionType
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -16,6 +18,7 @@ from nnops._core.expression import Expr, apply, placeholder
 Formula: TypeAlias = str | Callable[..., Expr]  # an operation's name, or a function of the inputs
 
 
+@functools.lru_cache(maxsize=256)
 def operation_count(expression: Expr) -> int:
     return sum(bool(node.args) and node.op != "cast" for node in expression.nodes())
 
@@ -55,6 +58,14 @@ def identity(x: Expr) -> Expr:
     return x
 
 
+def _applied(formula: Formula, *dtypes: DType) -> Expr:
+    terms = [placeholder(position, dtype) for position, dtype in enumerate(dtypes)]
+    return apply(formula, *terms) if isinstance(formula, str) else formula(*terms)
+
+
+_remembered = functools.lru_cache(maxsize=256)(_applied)  # for the next shape
+
+
 def elementwise(
     operands: Sequence[Operand],
     formula: Formula,
@@ -67,8 +78,8 @@ def elementwise(
     if shape is None:
         shape = broadcast_shapes(*(operand.shape for operand in operands))
     inputs = tuple(operand.broadcast(shape) for operand in operands)
-    terms = [placeholder(position, operand.dtype) for position, operand in enumerate(inputs)]
-    expression = apply(formula, *terms) if isinstance(formula, str) else formula(*terms)
+    is_fixed = isinstance(formula, str | FunctionType)  # any other callable may hold something that changes
+    expression = (_remembered if is_fixed else _applied)(formula, *[operand.dtype for operand in inputs])
     if dtype is not None:
         expression = expression.astype(dtype)
     result = contiguous(shape, expression.dtype, None if c_order else _shared_order(inputs))

@@ -1,14 +1,10 @@
 """Maps from bytes to bytes, such as quantized activations, which a table of their 256 results can stand for."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from nnops._base.dtypes import DType
-from nnops._base.operand import Operand
 from nnops._base.tensor import HostArray
 from nnops._core.expression import Expr
-from nnops._core.map.problem import Map, elementwise
 
 ENTRIES = 256
 MIN_EFFORT = 16  # a shorter formula is as fast as the look-up
@@ -26,7 +22,3 @@ def every_byte(dtype: DType) -> HostArray:
 def looked_up(x: Expr, table: HostArray) -> Expr:
     """Only the CPU computes this, and never within a longer kernel."""
     return Expr("look_up", table.dtype, (x,), table.tobytes())
-
-
-def look_up(operands: Sequence[Operand], entries: bytes, dtype: DType) -> Map:
-    return elementwise(operands, lambda x: looked_up(x, np.frombuffer(entries, dtype)))

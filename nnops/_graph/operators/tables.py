@@ -12,8 +12,8 @@ import numpy as np
 
 from nnops._api.array import Array
 from nnops._api.operands import primitive
-from nnops._base.dtypes import DType
-from nnops._core.map.table import every_byte, is_byte, look_up
+from nnops._core.map.problem import Formula, elementwise
+from nnops._core.map.table import every_byte, is_byte, looked_up
 from nnops._graph.operators.graph import Graph, Node, Value
 from nnops._graph.operators.interpreter import run
 from nnops._graph.operators.matching import ACTIVATIONS, in_place_of, rank
@@ -33,16 +33,16 @@ class _LookUp:
         self._graph = graph
 
     @cached_property
-    def _table(self) -> tuple[bytes, DType] | None:
+    def _formula(self) -> Formula | None:
         """None if it would change nothing."""
         dtype: Any = self._graph.inputs[0].dtype
         with np.errstate(all="ignore"):
             (table,) = run(self._graph, {}, given := every_byte(dtype))
         is_identity = table.dtype == dtype and (table == given).all()
-        return None if is_identity else (table.tobytes(), table.dtype)
+        return None if is_identity else lambda x: looked_up(x, table)
 
     def __call__(self, x: Array) -> Array:
-        return x if self._table is None else primitive(look_up, self._table, x)
+        return x if self._formula is None else primitive(elementwise, (self._formula,), x)
 
 
 def _run_to(node: Node, runs: dict[Value, _Run]) -> _Run | None:

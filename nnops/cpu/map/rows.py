@@ -1,6 +1,7 @@
 """How maps and reductions lay their vectors over a walk: the axis that the lanes follow, and each operand's access."""
 
 import enum
+import functools
 import math
 from collections.abc import Sequence
 
@@ -29,10 +30,13 @@ def access_of(step: int) -> Access:
     return Access.DENSE if step == 1 else Access.STRIDED if step else Access.REPEATED
 
 
+@functools.lru_cache(maxsize=256)
+def _lane_bytes(expression: Expr) -> int:
+    return max(node.dtype.itemsize // (2 if node.dtype.kind == "c" else 1) for node in expression.nodes())
+
+
 def lanes_for(expression: Expr) -> int:
-    return target.host().vector_bytes // max(
-        node.dtype.itemsize // (2 if node.dtype.kind == "c" else 1) for node in expression.nodes()
-    )
+    return target.host().vector_bytes // _lane_bytes(expression)
 
 
 def vectors_at_a_time(expression: Expr, accesses: Sequence[Access]) -> int:

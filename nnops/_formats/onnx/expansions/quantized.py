@@ -103,6 +103,15 @@ def where(
     return _quantized_as(body, body.Where(test, *reals), a, y_scale, y_zero_point)
 
 
+def _real_bias(body: Body, bias: Slot, a_scale: Slot, b_scale: Slot) -> Any:
+    """A row that is dequantized by known scales can be added to the integer sums."""
+    if a_scale.data is not None and b_scale.data is not None and bias.shape and len(bias.shape) == 1:
+        unit = np.ravel(a_scale.data * b_scale.data)
+        if unit.size in (1, bias.shape[0]):
+            return body.DequantizeLinear(bias, constant(unit), axis=0)
+    return body.Mul(body.Cast(bias, to=TensorProto.FLOAT), body.Mul(a_scale, b_scale))
+
+
 @microsoft("QGemm")
 def gemm(
     body: Body, a: Slot, a_scale: Slot, a_zero_point: Maybe, b: Slot, b_scale: Slot, b_zero_point: Maybe = None,
@@ -111,7 +120,7 @@ def gemm(
 ) -> Any:  # fmt: skip
     x = body.DequantizeLinear(a, a_scale, a_zero_point)
     w = body.DequantizeLinear(b, b_scale, b_zero_point, axis=int(not transB))
-    terms = bias and body.Mul(body.Cast(bias, to=TensorProto.FLOAT), body.Mul(a_scale, b_scale))
+    terms = bias and _real_bias(body, bias, a_scale, b_scale)
     y = body.Gemm(x, w, terms, alpha=alpha, beta=alpha, transA=transA, transB=transB)
     return _quantized_as(body, y, a, y_scale, y_zero_point) if y_scale else y
 
