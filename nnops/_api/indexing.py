@@ -115,7 +115,8 @@ def _check_indices(device: Device, axis: int, size: int, index_stays: bool, inde
         _check_extremes(download(device, index) if index.size <= _FEW else wrap(device, index), axis, size)
 
     if device is CPU or not size:
-        return check()
+        check()
+        return None
     if index.size <= _FEW_TO_DOWNLOAD:
         values = start_download(device, index)
         return lambda: _check_extremes(values(), axis, size)
@@ -125,7 +126,10 @@ def _check_indices(device: Device, axis: int, size: int, index_stays: bool, inde
         if int(farthest()) >= size:
             check()
 
-    return verdict if index_stays else verdict()
+    if index_stays:
+        return verdict
+    verdict()
+    return None
 
 
 def _item(x: Array, item: Any) -> Any:

@@ -10,7 +10,7 @@ from nnops._base.operand import Operand, Shape, contiguous
 from nnops._base.tensor import HostArray, Strided, operand_of
 from nnops._core.convolution.excitation import Excitation
 from nnops._core.convolution.problem import Convolution
-from nnops._core.expression import constant, placeholder
+from nnops._core.expression import Expr, constant, placeholder
 from nnops._core.map.problem import Map
 from nnops._core.reduce.problem import Reduce
 from nnops._core.resample.problem import Resample, Shares, summing
@@ -24,7 +24,7 @@ from nnops._lowering.graph import (
     new_constant,
 )
 from nnops._lowering.views import followed, is_alike, repeats_elements, steps
-from nnops._lowering.weights import as_line, convolution_of, derived_constant
+from nnops._lowering.weights import as_line, convolution_of, derived_constant, weights_of
 from nnops._runtime.choice import can_solve
 
 
@@ -57,10 +57,8 @@ def _pooled(node: Node, pooling: Resample) -> _Mean | None:
     is_global = all(type(span) is Shares and span.out == 1 for span in pooling.spans)
     if not is_global or pooling.x_gap or pooling.formula != summing(dtype, dtype, pixels, averages=True):
         return None
-    (x,) = node.inputs
-    return _Mean(
-        x.viewed(contiguous((pooling.images, pixels, pooling.channels), dtype), x.offset), 1 / pixels, [node]
-    )
+    (x,), layout = node.inputs, contiguous((pooling.images, pixels, pooling.channels), dtype)
+    return _Mean(x.viewed(layout, x.offset), 1 / pixels, [node])
 
 
 def _scaled_sum(editor: Editor, node: Node, scaling: Map, channels: int) -> _Mean | None:
@@ -69,16 +67,16 @@ def _scaled_sum(editor: Editor, node: Node, scaling: Map, channels: int) -> _Mea
     source = editor.private_source(totals[0]) if len(totals) == 1 else None
     if not source or type(total := source.problem) is not Reduce or total.op != "add" or total.term:
         return None
-    terms = [(1.0, 0.0) if x is totals[0] else (None, float(x)) for x in node.inputs]
-    scale, shift = as_line(scaling.expression, terms) or (None, None)
-    if not scale or shift or not all(map(_is_in_order, (totals[0], node.out, source.out))):
+    is_float = all(term.dtype.kind == "f" for term in scaling.expression.nodes())
+    if not is_float or not all(map(_is_in_order, (totals[0], node.out, source.out))):
         return None
-    (x,), kept = source.inputs, [axis for axis in range(total.x.ndim) if axis not in total.axes]
-    wide = [axis for axis in kept if x.shape[axis] > 1]
-    last = wide[-1:] if wide and x.shape[wide[-1]] == channels else []
+    terms = [(1.0, 0.0) if type(x) is Strided else (None, constant_values(x).item()) for x in node.inputs]
+    scale, shift = as_line(scaling.expression, terms) or (None, None)
+    (x,), kept = source.inputs, [a for a, n in enumerate(total.x.shape) if n > 1 and a not in total.axes]
+    if not scale or shift or not x.size or not kept or x.shape[kept[-1]] != channels:
+        return None
     summed = sorted(total.axes, key=lambda axis: -total.x.strides[axis])
-    order = [*(axis for axis in kept if axis not in last), *summed, *last]
-    if not last or not x.size or not total.x.permuted(order).is_contiguous:
+    if not total.x.permuted([*kept[:-1], *summed, kept[-1]]).is_contiguous:
         return None
     layout = contiguous((node.out.size // channels, total.terms, channels), x.dtype)
     return _Mean(x.viewed(layout, x.offset), float(scale), [source, node])
@@ -89,11 +87,7 @@ def _mean_before(editor: Editor, layer: Node) -> _Mean | None:
     mean = None
     if node and type(node.problem) is Resample:
         mean = _pooled(node, node.problem)
-    elif (
-        node
-        and type(node.problem) is Map
-        and all(x.dtype.kind == "f" for x in node.problem.expression.nodes())
-    ):
+    elif node and type(node.problem) is Map:
         mean = _scaled_sum(editor, node, node.problem, channels)
     return mean if mean and mean.x.shape[2] == channels and mean.x.dtype == layer.out.dtype else None
 
@@ -128,52 +122,51 @@ def _both_biases(*layers: Node) -> HostArray:
     return np.concatenate(parts, dtype=float32)
 
 
-def _joined(editor: Editor, node: Node, scaling: Map, gates: Strided) -> bool:
+def _gates_first(node: Node, scaling: Map, gates: Strided) -> Expr:
+    """The map's expression, of the gates and then its other arrays."""
+    arrays = [gates, *(x for x in node.inputs if type(x) is Strided and x is not gates)]
+    terms = (
+        placeholder(arrays.index(x), x.dtype) if type(x) is Strided else constant(x, x.dtype)
+        for x in node.inputs
+    )
+    return scaling.expression.of(*terms)
+
+
+def _join(editor: Editor, node: Node, scaling: Map, gates: Strided) -> bool:
     second = _layer_making(editor, gates)
     first = second and _layer_making(editor, second.inputs[0])
     if not (second and first and (mean := _mean_before(editor, first))):
         return False
-    reduce, expand, (_, _, channels) = convolution_of(first), convolution_of(second), mean.x.shape
-    if (expand.group_channels, expand.filters, node.out.size) != (reduce.filters, channels, mean.x.size):
+    narrow, wide, result = convolution_of(first), convolution_of(second), operand_of(mean.x)
+    fits = (wide.group_channels, wide.filters) == (narrow.filters, narrow.group_channels)
+    if (
+        not fits
+        or not repeats_elements(gates)
+        or (node.out.size, node.out.dtype) != (result.size, result.dtype)
+    ):
         return False
-    if mean.x.dtype != node.out.dtype or not (arrays := _operands(node, gates, mean.x.shape)):
+    if not (arrays := _operands(node, gates, result.shape)):
         return False
 
-    positions = iter(range(1, len(node.inputs)))
-    terms = [
-        placeholder(0 if x is gates else next(positions), x.dtype)
-        if type(x) is Strided
-        else constant(x, x.dtype)
-        for x in node.inputs
-    ]
-    activations = (layer.epilogue.expression(float32) for layer in (reduce, expand))
-    result = operand_of(mean.x)
-    problem = Excitation(
-        result, reduce.filters, mean.scale, *activations, scaling.expression.of(*terms), len(arrays)
-    )
+    activation, gate = (layer.epilogue.expression(float32) for layer in (narrow, wide))
+    expression = _gates_first(node, scaling, gates)
+    problem = Excitation(result, narrow.filters, mean.scale, activation, gate, expression, len(arrays))
     if not can_solve(node.device, problem):
         return False
-    weights = [
-        layer.inputs[1].viewed(convolution_of(layer).w, layer.inputs[1].offset) for layer in (first, second)
-    ]
-    inputs = [
-        mean.x,
-        derived_constant(_both_weights, *weights),
-        new_constant(node.device, _both_biases(first, second)),
-    ]
+    w = derived_constant(_both_weights, weights_of(first), weights_of(second))
+    inputs = [mean.x, w, new_constant(node.device, _both_biases(first, second)), *arrays]
     name = ", ".join([joined_names(*mean.nodes), first.operator, second.operator, node.operator])
-    joined = Node(name, node.device, problem, [*inputs, *arrays], [node.out.viewed(result, 0)])
+    joined = Node(name, node.device, problem, inputs, [node.out.viewed(result, 0)])
     editor.become(node, joined, *mean.nodes, first, second)
     return True
 
 
 def join_excitation(editor: Editor, node: Node) -> bool:
-    scaling = node.problem
-    if type(scaling) is not Map or Excitation not in node.device._backend.algorithms:
+    if type(scaling := node.problem) is not Map:
         return False
     out = node.out
     if out.dtype.kind == "f" and is_whole(out) and not out.offset and out.buffer not in node.reads:
         for x in node.inputs:
-            if type(x) is Strided and repeats_elements(x) and _joined(editor, node, scaling, x):
+            if type(x) is Strided and _join(editor, node, scaling, x):
                 break
     return False

@@ -61,11 +61,8 @@ def _reorder(editor: Editor, node: Node, view: Strided) -> bool:
         return False
     x = source.inputs[0]
     attention = editor.private_source(x)
-    if (
-        not attention
-        or type(attention.problem) is not Attention
-        or not (is_whole(x) and layer.x.is_contiguous)
-    ):
+    is_dense = is_whole(x) and layer.x.is_contiguous
+    if not attention or type(attention.problem) is not Attention or not is_dense:
         return False
     pairs = list(zip(view.shape, steps(view), steps(out), strict=True))
     are_whole = all(is_whole(y) and not y.offset and not repeats_elements(y) for y in (view, out))

@@ -101,7 +101,7 @@ def reading(node: Node, inputs: Sequence[Strided | Any]) -> Node | None:
         if not all(_loads_as_well(inputs[i], node.inputs[i]) for i in changed):
             return None
         attention = node.rule(list(map(operand_of, inputs)), *node.options).into(operand_of(node.out))
-        return attention and replace(node, problem=attention, inputs=inputs)
+        return None if attention is None else replace(node, problem=attention, inputs=inputs)
     if changed != [0]:
         return None
     x = operand_of(inputs[0])

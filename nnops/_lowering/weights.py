@@ -23,6 +23,11 @@ def convolution_of(node: Node) -> Convolution:
     return node.problem
 
 
+def weights_of(node: Node) -> Strided:
+    """A convolution's, in its problem's order of axes."""
+    return node.inputs[1].viewed(convolution_of(node).w, node.inputs[1].offset)
+
+
 def derived_constant(function: Callable[..., HostArray], *weights: Strided) -> Strided:
     """A new constant from the values of others. If those are a model's, all its traces share one."""
     device, real = weights[0].buffer.device, list(map(real_if_known, weights))
@@ -112,7 +117,7 @@ def _can_be_scaled(conv: Node, gain: HostArray) -> bool:
         return False
     if (memory := memory_of(real_if_known(w))) is not None and memory.packings:
         return False  # a model has packed them as they are, and one copy is enough
-    filters = constant_values(w.viewed(problem.w, w.offset))
+    filters = constant_values(weights_of(conv))
     return stays_in_range(filters, tuple(range(problem.filter_axes, filters.ndim)), gain)
 
 

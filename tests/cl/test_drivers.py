@@ -242,6 +242,7 @@ def test_a_driver_may_cap_a_kernels_work_group(cl, monkeypatch, limit):
         lambda kernel, ready, extras: (launched.add(ready.owner._group), start(kernel, ready, extras))[1],
     )
     cooperative = ["gemm convolution", "sum", "softmax", "pooling", "top-k", "suppression", "lstm", "replay"]
+    cooperative += ["squeeze-and-excite"]
     long = positive((2, 40_000))
     with without_plans(cl):
         for family in cooperative if limit > 1 else cooperative[:3]:
