@@ -87,15 +87,17 @@ def _is_for_numpy(a: Array, b: Array, shape: Shape) -> bool:
     return dtype.char in "fd" or size * a.shape[-1] < _WORTH_A_KERNEL or is_thin
 
 
-def _compiled_on_cpu(a: Array, b: Array, precision: Precision) -> Array | None:
-    """The ways that beat packing all of a variable `b` first, for matrices that have few rows or columns."""
+def _thin_product(a: Array, b: Array, batch: Shape, precision: Precision) -> Array | None:
+    """In a compiled function on the CPU, with too few rows or columns to be worth packing a variable `b`."""
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     if _is_constant_matrix(b) or not depth:
         return None
-    terms = math.prod(broadcast_shapes(a.shape[:-2], b.shape[:-2])) * rows * columns * depth
+    terms = math.prod(batch) * rows * depth * columns
+    if math.prod(b.shape[:-2]) == 1:  # the rows of all the matrices share it
+        rows *= math.prod(batch)
     if (min(rows, columns) == 1 or max(rows, columns) <= _TINY) and terms <= MAX_ELEMENTS:
         return _dot(a[..., :, None, :], b.mT[..., None, :, :], _plain_term)
-    has_few_rows = a.size // depth < _ROWS_WORTH_PACKING and a.dtype.kind == "f"
+    has_few_rows = rows < _ROWS_WORTH_PACKING and a.dtype.kind == "f"
     return primitive(stacked_product, (precision,), a, b) if has_few_rows else None
 
 
@@ -151,7 +153,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, *, precision: Precision = "strict") 
     if size == math.prod(batch):
         return reshape(_dot(a[..., 0, :], b[..., 0], _plain_term), shape)
     a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
-    y = _compiled_on_cpu(a, b, precision) if a._device is CPU and not prefers_numpy(CPU) else None
+    y = _thin_product(a, b, batch, precision) if a._device is CPU and not prefers_numpy(CPU) else None
     return reshape(_product(a, b, batch, precision) if y is None else y, shape)
 
 

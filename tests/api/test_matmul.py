@@ -65,6 +65,12 @@ def test_other_floats_are_read_where_they_lie(dtype, algorithm, form):
             assert_equal(compiled(a, b), FORMS[form](a.astype(float), b.astype(float)).astype(dtype), dtype)
 
 
+def test_single_rows_that_share_a_matrix_are_one_product():
+    a, b = small_integers((40, 1, 70)), small_integers((70, 90))
+    assert_equal(nn.compile(nn.matmul)(a, b), a @ b)
+    assert nn.explain(nn.compile(nn.matmul), a, b).algorithm == "gemm"
+
+
 def test_float16_is_rounded_once():
     a, b = np.ones((2, 5, 600), np.float16), np.ones((2, 600, 5), np.float16)
     b[:, :300], b[:, 301:] = 1000, -1000  # the sum passes the largest float16 on its way

@@ -265,3 +265,14 @@ def test_a_layer_takes_over_a_quantized_bias_and_a_table(tmp_path):
     with checked_memory():
         assert_equal(model(x), *by_reference(proto, x=x))
     assert operators_of(model, x)[1].startswith("linear+quantized_add")
+
+
+def test_a_qgemm_adds_its_bias_to_the_integer_sums(tmp_path):
+    b, x, w = Builder(), any_values((9, 40), "uint8"), any_values((24, 40), "int8")
+    scales, bias = F(2.0 ** -(9 + np.arange(24) % 2)), np.int32(normal((24,)) * 9000)
+    operands = F(0.5), np.uint8(100), w, scales, np.zeros(24, np.int8), bias, F(0.5), np.uint8(120)
+    proto = b.model(x, b("QGemm", "x", *operands, transB=1, domain="com.microsoft"))
+    proto.opset_import.add(domain="com.microsoft", version=1)
+    model = load(proto, tmp_path)
+    assert_equal(model(x), (np.rint(((x - 100.0) @ w.T + bias) * scales) + 120).clip(0, 255), np.uint8)
+    assert operators_of(model, x) == ["linear"]

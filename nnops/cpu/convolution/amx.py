@@ -184,8 +184,8 @@ def _refusal(problem: Convolution) -> str | None:
     if problem.groups > 1 or problem.group_channels < MIN_CHANNELS or not problem.y.size:
         return f"it needs one group of {MIN_CHANNELS} input channels or more"
     if problem.quants is not None:
-        if problem.quants.table:
-            return "it looks no results up in a table"
+        if problem.quants.table or problem.epilogue.residual_gap < 0:
+            return "it looks no results up in a table, and repeats no residual"
         if not problem.has_byte_products or problem.depth < _MIN_BYTE_DEPTH:
             return f"of integers it multiplies only bytes, {_MIN_BYTE_DEPTH} or more to a sum"
     elif problem.x.dtype.kind != "f" or problem.sum_dtype() != float32 or problem.precision == "strict":
