@@ -6,7 +6,7 @@ layer's product, and with its bias. Picking the nearest pixel commutes with an a
 
 from dataclasses import replace
 
-from nnops._base.dtypes import float32, float64
+from nnops._base.dtypes import float16
 from nnops._base.operand import Operand, contiguous
 from nnops._base.tensor import Strided, new_placeholder, operand_of
 from nnops._core.convolution.problem import Convolution
@@ -33,7 +33,7 @@ def _commutes(layer: Convolution, resampling: Resample | Pick) -> bool:
     is_wide = min(layer.group_channels, layer.filters) >= _MIN_CHANNELS
     if not (is_plain and is_dense and is_wide) or layer.has_residual or layer.precision == "strict":
         return False
-    if not layer.x.dtype == layer.y.dtype == resampling.result.dtype in (float32, float64):
+    if not layer.x.dtype == layer.y.dtype == resampling.result.dtype or layer.x.dtype.kind != "f":
         return False
     return isinstance(resampling, Pick) or (layer.epilogue.activation is None and _is_mean(resampling))
 
@@ -76,6 +76,8 @@ def commute_with_resampling(editor: Editor, node: Node) -> bool:
     if not (halves_pixels and has_same_channels and _commutes(layer, resampling)):
         return False
     if conv is node and not layer.keeps_weights:  # its weights might not have been computed by then
+        return False
+    if conv is node and layer.y.dtype == float16:  # a pixel might overflow where no mean of pixels does
         return False
 
     x = first.inputs[0].viewed(_images(resampling, "size", channels), first.inputs[0].offset)

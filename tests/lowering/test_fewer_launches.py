@@ -187,3 +187,11 @@ def test_merging_patches_is_one_copy(cl):
         return nn.concat([x[:, row::2, column::2] for column in (0, 1) for row in (0, 1)], axis=-1)
 
     assert len(checked_steps(block, cl, normal((2, 6, 4, 3)))) == 1
+
+
+def test_a_transition_in_float16_pools_before_its_layer(cl):
+    def block(x, place):
+        return nn.avg_pool2d(nn.conv2d(nn.relu(x), place(normal((8, 1, 1, 16)))), 2)
+
+    steps = checked_steps(block, cl, normal((2, 6, 4, 16)), np.float16)
+    assert [step.operator for step in steps] == ["relu+avg_pool2d", "conv2d"]
