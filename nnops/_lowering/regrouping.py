@@ -50,7 +50,9 @@ def _reordered(editor: Editor, node: Node, order: HostArray) -> dict[Node, Node]
     problem, symbol = convolution_of(node), node.out.buffer
     if repeats_elements(node.inputs[1]):
         return None
-    changes = {node: replace(node, channel_order=order)}
+    # It has an order already if it has taken over the copies after a depthwise layer.
+    total = order if node.channel_order is None else node.channel_order[order]
+    changes = {node: replace(node, channel_order=total)}
     if problem.groups == 1:
         return changes
     is_depthwise = problem.groups == problem.filters == len(order) and not problem.has_residual

@@ -170,6 +170,18 @@ def test_a_permutation_of_channels_goes_into_the_weights(device):
     ]
 
 
+def test_permutations_on_both_sides_of_depthwise_layers_add_up(device):
+    layers = Layers("NHWC", device)
+    taps, bias = put(device, normal((3, 3, 16)), normal((16,)))
+
+    def chain(x):
+        for groups in 2, 4:
+            x = nn.depthwise_conv2d(nn.channel_shuffle(x, groups), taps, bias, padding=1)
+        return nn.channel_shuffle(x, 4)
+
+    assert layers.operators(chain) == ["depthwise_conv2d"] * 2
+
+
 @both_layouts
 def test_shuffled_halves_are_gathered_as_they_are_loaded(layout):
     layers = Layers(layout)
