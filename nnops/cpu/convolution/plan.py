@@ -79,6 +79,8 @@ class ConvolutionPlan(WeightedPlan):
         if operands is not None:
             self.packing = operands.packing
             self.constants |= dict(exact=operands.exact, extras=operands.rescale)
+            if operands.rescale.looks_up is not None:  # one kernel then stores entries of either sign
+                self.constants["y_dtype"] = operands.rescale.looks_up
             self.sizes |= operands.sizes | dict(residual_channels=epilogue.residual_channels)
             self._take_epilogue(operands.epilogue, float32 if problem.result.dtype.kind == "f" else int32)
             return

@@ -154,7 +154,7 @@ def quantized_finisher(
     rows = [table + p.bias_row * row for row in range(3)]
     if rescale.looks_up is not None:
         plain = rescale._replace(looks_up=None)
-        indices = quantized_finisher(p, plain, formula, parameters, start, first, rescale.looks_up, residual)
+        indices = quantized_finisher(p, plain, formula, parameters, start, first, dtype, residual)
         entries = (start + p.bias_row * 2).view(uint8)
         return lambda row, pixel: [_looked_up(entries, x).view(dtype) for x in indices(row, pixel)]
     zero_point, residual_pixel = convert(p.y_zero_point, int32), p.residual_pixel
