@@ -56,6 +56,7 @@ def new_lengths(run):
 
 
 def new_lengths_row(form):
+    """The mean, which includes packing the weights in our first call."""
     loads = [functools.partial(load, path("minilm", form)) for load in (with_nnops, with_onnx_runtime)]
     ours, theirs = (timed(new_lengths, load)[1] / len(LENGTHS) for load in loads)
     cells = [milliseconds(ours), milliseconds(theirs), ""][: len(contenders())]

@@ -276,3 +276,13 @@ def test_a_qgemm_adds_its_bias_to_the_integer_sums(tmp_path):
     model = load(proto, tmp_path)
     assert_equal(model(x), (np.rint(((x - 100.0) @ w.T + bias) * scales) + 120).clip(0, 255), np.uint8)
     assert operators_of(model, x) == ["linear"]
+
+
+def test_a_sum_of_very_different_scales_is_one_step(tmp_path, device):
+    """As with a mask, or a bias, that was all zeros when it was calibrated."""
+    b, x, mask = Builder(), any_values((9, 40), "int8"), np.int8(np.arange(40) % 3 - 1)
+    total = b("Add", real(b, "x", 0.013, np.int8(5)), real(b, mask, 1, np.int8(0)))
+    proto = b.model(x, b("QuantizeLinear", total, F(0.017), np.int8(-7)))
+    model = load(proto, tmp_path, device)
+    assert_equal(model(x), *by_reference(proto, x=x))
+    assert operators_of(model, x) == ["quantized_add"]

@@ -15,6 +15,7 @@ from nnops._api.array import Array
 from nnops._base.dtypes import float32, int8, uint8
 from nnops._core.convolution.quantized import DynamicallyQuantized
 from nnops._core.convolution.requantization import DYNAMIC, Quants
+from nnops._core.expression import Expr
 from nnops._core.map.activations import TABLE, Activation
 from nnops._core.map.table import is_byte
 from nnops._core.matmul.problem import IntegerMatMul
@@ -87,12 +88,15 @@ def _shape_of_integers(node: Node, x: Node) -> list[Node] | None:
     return [replace(node, inputs=x.inputs[:1])] if len(node.inputs) == 1 else None
 
 
+def _terms(quant: Quantization) -> tuple[np.generic, np.generic]:
+    return np.float32(quant.scale), quant.dtype.type(quant.zero_point)
+
+
 def _conversion(node: Node) -> list[Node] | None:
     """A quantize or a dequantize node whose parameters are ready, and needn't be looked at in each call."""
     if (quant := _quantization(node)) is None:
         return None
-    terms = np.float32(quant.scale), quant.dtype.type(quant.zero_point)
-    function = partial(with_terms, quantized if node.kind == "quantize" else dequantized, terms)
+    function = partial(with_terms, quantized if node.kind == "quantize" else dequantized, _terms(quant))
     return [in_place_of(node, node.kind, function, node.inputs[:1], **node.attributes)]
 
 
@@ -127,11 +131,17 @@ def _added(quants: Sequence[Any], activation: Activation | None, a: Array, b: Ar
     return with_terms(*addition(quants[0], quants[1], quants[2], activation), a, b)
 
 
+def _sum_of_reals(a: Expr, b: Expr, *terms: Expr) -> Expr:
+    return quantized(dequantized(a, *terms[:2]) + dequantized(b, *terms[2:4]), *terms[4:])
+
+
 def _integer_sum(node: Node, left: Node, right: Node, clamp: Node | None = None) -> list[Node] | None:
     quants: Any = [_quantization(step) for step in (left, right, node)]
-    if None in quants or not adds_in_words(*quants):
+    if None in quants:
         return None
     function = partial(_added, quants, _activation_of(clamp))
+    if not clamp and not adds_in_words(*quants):
+        function = partial(with_terms, _sum_of_reals, [term for quant in quants for term in _terms(quant)])
     return [in_place_of(node, "quantized_add", function, [left.inputs[0], right.inputs[0]])]
 
 
