@@ -77,8 +77,6 @@ def _kernel(context: Context, problem: Recurrence, group: int) -> Kernel:
 
 
 class RecurrencePlan(Plan):
-    is_recordable = True
-
     def __init__(self, context: Context, problem: Recurrence, config: None) -> None:
         dtype, (directions, hidden) = problem.result.dtype, problem.result.shape[2:]
         by_unit = problem.weights.split(directions, GATES, hidden, hidden).permuted((0, 3, 2, 1))
@@ -86,6 +84,7 @@ class RecurrencePlan(Plan):
         self.workspace, self._bound = by_unit.nbytes, np.asarray(problem.cell_clip, dtype).tobytes()
         first_steps = range(0, problem.sizes()["steps"], _steps_at_once(problem) or 1)
         self._launches = [struct.pack("i", step) for step in first_steps]
+        self.is_recordable = len(first_steps) == 1  # a recording would keep a kernel object for each step
         self._kernel = _kernel(context, problem, _group(context, problem))
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
