@@ -23,7 +23,7 @@ from nnops.cl.driver.platforms import driver_name, process, refuse_after_fork, s
 from nnops.cl.driver.profile import DeviceProfile
 from nnops.cl.driver.transfers import Transfers
 
-_MAX_PROGRAMS = _MAX_ALLOCATORS = 1024
+_MAX_PROGRAMS, _MAX_ALLOCATORS = 1024, 64
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
 
