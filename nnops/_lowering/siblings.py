@@ -12,13 +12,11 @@ from nnops._core.convolution.problem import Convolution
 from nnops._lowering.graph import Editor, Node, is_known, joined_names, new_constant
 from nnops._lowering.slices import relocated
 from nnops._lowering.views import followed
-from nnops._lowering.weights import bias_rows, convolution_of, derived_constant
+from nnops._lowering.weights import bias_rows, convolution_of, derived_constant, weights_of
 from nnops._runtime.devices import CPU
 
 _ALIGNMENT = 8  # filters: each layer's part then starts where a wide load can
-_MAX_WEIGHTS = (
-    2**21
-)  # of one layer. A larger one outlasts its launch, and a second copy of it would cost memory.
+_MAX_WEIGHTS = 2**21  # a larger layer outlasts its launch, and a second copy of it would cost memory
 
 
 def _kinship(editor: Editor, node: Node) -> Hashable:
@@ -55,21 +53,13 @@ def _stacked(*weights: HostArray) -> HostArray:
 
 
 def _joined(layers: list[Node], out: Strided) -> Node:
-    problems = list(map(convolution_of, layers))
-    parts = [
-        node.inputs[1].viewed(p.w, node.inputs[1].offset) for node, p in zip(layers, problems, strict=True)
-    ]
-    w = derived_constant(_stacked, *parts)
-    bias = new_constant(
-        layers[0].device, np.hstack([rows for node in layers if (rows := bias_rows(node)) is not None])
-    )
-    gain = None
-    if any(node.gain is not None for node in layers):
-        gain = np.concatenate(
-            [np.ones(convolution_of(n).filters) if n.gain is None else n.gain for n in layers]
-        )
+    w = derived_constant(_stacked, *map(weights_of, layers))
+    biases = [rows for node in layers if (rows := bias_rows(node)) is not None]
+    gains = [np.ones(convolution_of(node).filters) if node.gain is None else node.gain for node in layers]
+    bias = new_constant(layers[0].device, np.hstack(biases))
+    gain = np.concatenate(gains) if any(node.gain is not None for node in layers) else None
     y = operand_of(out)
-    problem = replace(problems[0], result=y, y=y, w=operand_of(w), bias=operand_of(bias))
+    problem = replace(convolution_of(layers[0]), result=y, y=y, w=operand_of(w), bias=operand_of(bias))
     inputs = [layers[0].inputs[0], w, bias]
     return replace(
         layers[0], operator=joined_names(*layers), problem=problem, inputs=inputs, outs=[out], gain=gain
