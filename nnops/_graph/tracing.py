@@ -21,7 +21,7 @@ from nnops._base.tensor import (
     spanned,
 )
 from nnops._core.convolution.problem import Convolution
-from nnops._core.indexing.problem import HostCall, Scan
+from nnops._core.indexing.problem import Histogram, HostCall, Scan, Scatter
 from nnops._core.map.problem import Map, elementwise, identity
 from nnops._core.reduce.problem import Reduce
 from nnops._lowering.graph import Graph, Node, copying, flat_layout, is_known, is_pure, is_whole, mapping
@@ -205,7 +205,7 @@ def _node(record: Record, inputs: list[Strided | Any], outs: list[Strided]) -> N
     if isinstance(problem, Convolution):
         inputs[0] = inputs[0].viewed(problem.x, inputs[0].offset)
         node.problem = replace(problem, keeps_weights=all(map(is_known, inputs[1:])))
-    elif isinstance(problem, Reduce | Scan):
+    elif isinstance(problem, Reduce | Scan | Histogram | Scatter):
         node.problem = replace(problem, is_in_graph=True)
     elif type(problem) is HostCall:
         node.plan = record.step.plan

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nnops._core.indexing.problem import Scan
+from nnops._core.indexing.problem import Histogram, Scan, Scatter
 from nnops._core.map.problem import Map
 from nnops._core.reduce.problem import Reduce
 from nnops._lowering.graph import Graph
@@ -17,5 +17,7 @@ def spare_kernels(graph: Graph) -> None:
     for node in graph.nodes:
         if type(problem := node.problem) is Map:
             node.problem = replace(problem, caller="operator")
-        elif type(problem) is Scan or (type(problem) is Reduce and problem.term is None):
+        elif isinstance(problem, Scan | Histogram | Scatter) or (
+            type(problem) is Reduce and problem.term is None
+        ):
             node.problem = replace(problem, is_in_graph=False)

@@ -259,6 +259,9 @@ def test_indexing_and_selection():
     assert_equal(nn.gather_nd(x, indices), operator_reference.gather_nd(x, indices))
     y = nn.scatter_nd(x, indices, updates, reduction="add")
     assert_close(y, operator_reference.scatter_nd(x, indices, updates, "add"))
+    assert_equal(nn.compile(nn.scatter_nd)(x, indices, updates), updates[-5:])
+    places = np.arange(300) % 7
+    assert_equal(nn.compile(lambda i: nn.bincount(i, minlength=7))(places), np.bincount(places))
     assert_equal(nn.top_k(x, 7)[1], operator_reference.top_k_indices(x, 7))
     boxes, scores = np.hstack([positive((30, 2)), positive((30, 2)) + 1]), normal((30,))
     kept = nn.non_max_suppression(boxes, scores, 0.4)

@@ -117,6 +117,10 @@ def calls():
 
         yield lambda block=block: list(map(nn.compile(block), [x, x], [-x, x]))
     yield lambda: [nn.gather_nd(normal((5, 1001)), np.arange(200)[:, None] % 5)]
+    yield lambda: [nn.compile(lambda i: nn.bincount(i, i, 5))(np.arange(301) % 5)]
+    for shape in (5, 101), (505,):
+        operands = normal(shape), np.array([[4], [-1], [0]]), normal((3, *shape[1:]))
+        yield lambda operands=operands: [nn.compile(nn.scatter_nd)(*operands)]
 
 
 def test_every_kernel_stays_inside_its_arrays(monkeypatch):

@@ -121,6 +121,7 @@ class Histogram(Routine):
 
     places: Operand
     weights: Operand | None  # real floats, of the same shape
+    is_in_graph: bool = False  # a step of a compiled function, and so worth a kernel at once
 
     def on_host(self, *arrays: HostArray) -> Any:
         bins, places = self.result.size, arrays[0].ravel()
@@ -192,6 +193,7 @@ class Scatter(Problem):
 
     selection: Gather
     values: Operand  # broadcast to the selection
+    is_in_graph: bool = False  # a step of a compiled function, and so worth a kernel at once
 
     def parameters(self) -> dict[str, object]:
         return {"routine": "scatter"}

@@ -1,1 +1,1 @@
-"""Gathers, scatters, scans, sorting and searching."""
+"""Gathers, scatters, scans, histograms, sorting and searching."""

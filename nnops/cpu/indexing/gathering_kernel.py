@@ -1,6 +1,6 @@
 """A gather. It walks over the result, the source without its indexed axes, and each array of indices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnops._base.dtypes import DType, bool_, int64
@@ -8,8 +8,18 @@ from nnops.cpu.codegen.vectors import Pointer, Value, constant, either, loop, po
 from nnops.cpu.codegen.walk import Row, copy_row, walking
 
 
+def indexed(x: Pointer, axes: Pointer, indices: Sequence[Value]) -> tuple[Pointer, Value]:
+    """An element's place, and whether it is in range. `axes` has the size and the step of each indexed axis."""
+    is_inside = constant(1, bool_)
+    for axis, given in enumerate(indices):
+        size = axes[2 * axis]
+        index = select(given < 0, given + size, given)
+        x, is_inside = x + index * axes[2 * axis + 1], is_inside & index.below(size)
+    return x, is_inside
+
+
 def gather(dtype: DType, indices: int) -> Callable[..., None]:
-    """`axes` has the size and the step of each indexed axis. An index that is out of range only raises a flag."""
+    """An index that is out of range only raises a flag."""
     streams = 2 + indices
 
     def visit_row(p: Any, buffers: Pointer, at: list[Value], length: Value) -> None:
@@ -18,11 +28,8 @@ def gather(dtype: DType, indices: int) -> Callable[..., None]:
         steps = [row.steps[stream] for stream in range(streams)]
 
         def with_source(column: Value, body: Callable[[Pointer], None]) -> None:
-            source, is_inside = x + (at[1] + column * steps[1]), constant(1, bool_)
-            for axis, place in enumerate(places):
-                index, size = place[at[2 + axis] + column * steps[2 + axis]], axes[2 * axis]
-                index = select(index < 0, index + size, index)
-                source, is_inside = source + index * axes[2 * axis + 1], is_inside & index.below(size)
+            given = [place[at[2 + axis] + column * steps[2 + axis]] for axis, place in enumerate(places)]
+            source, is_inside = indexed(x + (at[1] + column * steps[1]), axes, given)
             with either(is_inside) as (inside, outside):
                 with inside:
                     body(source)

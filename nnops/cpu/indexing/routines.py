@@ -20,7 +20,7 @@ from nnops._core.indexing.problem import (
     Search,
     Sort,
 )
-from nnops.cpu.indexing import gathering, scan, scattering, sorting
+from nnops.cpu.indexing import counting, gathering, scan, scattering, sorting
 
 _SEARCH_SLICE = 2**14  # values
 
@@ -73,11 +73,12 @@ class ScatterPlan(Plan):
 
 _NUMPY = Algorithm[Routine]("numpy", RoutinePlan)
 ALGORITHMS: Algorithms = {
-    **dict.fromkeys((Count, Histogram), (_NUMPY,)),
+    Count: (_NUMPY,),
+    Histogram: (counting.HISTOGRAM, _NUMPY),
     Search: (Algorithm[Search]("threads", SearchPlan, _unless_many_values), _NUMPY),
     Scan: (scan.LINES, scan.SCAN, _NUMPY),
     Sort: (sorting.SORT, _NUMPY),
-    Scatter: (Algorithm[Scatter]("numpy", ScatterPlan),),
+    Scatter: (scattering.ASSIGN, Algorithm[Scatter]("numpy", ScatterPlan)),
     Accumulate: (scattering.ACCUMULATE,),
     Gather: (gathering.GATHER, _NUMPY),
 }
