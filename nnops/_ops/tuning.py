@@ -34,7 +34,9 @@ def _fastest(record: Record) -> Choice:
     device, problem = record.device, record.step.problem
     assert isinstance(problem, Convolution)
     x, weights, residual = problem.sorted_inputs([_random_like(device, t) for t in record.inputs])
-    out = device._backend.empty(problem.result)
+    # A layer that writes into a concatenation spans more memory than its result has.
+    memory, offset = spanned(Strided(None, problem.result))
+    out = rebased(Strided(None, problem.result, offset), device._backend.empty(operand_of(memory)))
 
     def seconds(choice: Choice) -> float:
         plan = choice.algorithm.plan(problem, choice.config)

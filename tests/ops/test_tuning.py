@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import reference
 from helpers import assert_close, assert_untouched, normal, poisoned, put, run_python
+from internals import checked_memory
 
 import nnops as nn
 from nnops._ops import tuning
@@ -27,6 +28,15 @@ def test_tuning_times_real_candidates_and_touches_no_argument(device, cache):
     (winner,) = (cache / "tuning").iterdir()
     assert winner.read_bytes().endswith(f"{report.algorithm} {report.tile}".encode())
     assert_close(nn.conv2d(ours[:, ::-1], weights), reference.conv2d(x[:, ::-1], w))
+
+
+def test_tuning_a_layer_that_writes_into_a_concatenation_stays_in_its_memory():
+    w = normal((16, 1, 1, 16))
+    joined = nn.compile(lambda x: nn.conv2d(nn.concat([nn.conv2d(x, w), x], axis=3), np.tile(w, 2)))
+    records = tuning.trace(joined, [nn.ArraySpec((1, 12, 12, 16))], {})[1]
+    (record,) = (r for r in records if r.step.problem.is_tunable and not r.step.problem.y.is_contiguous)
+    with checked_memory():
+        assert tuning._fastest(record) in candidates(record.device, record.step.problem)
 
 
 def test_a_winner_beats_the_cost_model_until_it_is_damaged(cache, monkeypatch):
