@@ -37,7 +37,7 @@ def aligned_copies(file: BinaryIO, places: Sequence[tuple[int, int]]) -> Sequenc
 
 
 def _mapped(file: BinaryIO, places: Sequence[tuple[int, int]]) -> list[memoryview] | None:
-    if sys.platform != "linux":
+    if sys.platform != "linux" or not hasattr(os, "O_TMPFILE"):  # Python may be built for an old C library
         return None
     *offsets, size = accumulate((round_up(end - start, _ALIGNMENT) for start, end in places), initial=0)
     folder = os.environ.get("TMPDIR") or "/var/tmp"  # /tmp is often in memory

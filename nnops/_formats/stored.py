@@ -18,6 +18,7 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 from nnops._base.disk_cache import Entry
+from nnops._base.forking import lazy_import
 from nnops._base.paging import aligned_copies, page_out
 from nnops._base.slices import for_each
 from nnops._base.tensor import HostArray
@@ -114,6 +115,14 @@ def _pickled(value: object, find: Callable[[memoryview], int | None]) -> bytes |
     return pickle.dumps((places, pickled.getvalue()))
 
 
+class _Unpickler(pickle.Unpickler):
+    """It imports modules in the way that a fork waits for."""
+
+    def find_class(self, module: str, name: str, /) -> Any:
+        lazy_import(module)
+        return super().find_class(module, name)
+
+
 def _address(memory: bytes | memoryview) -> int:
     return np.frombuffer(memory, np.uint8).ctypes.data
 
@@ -136,7 +145,7 @@ class _Pieces:
         return bytes(whole)
 
     def unpickled(self, places: Sequence[Place], pickled: bytes) -> Any:
-        return pickle.loads(pickled, buffers=map(self._bytes_at, places))
+        return _Unpickler(io.BytesIO(pickled), buffers=map(self._bytes_at, places)).load()
 
     def _bytes_at(self, place: Place) -> memoryview:
         around = (other for other in self._pieces if other[0] <= place[0] and place[1] <= other[1])
@@ -160,13 +169,6 @@ class _Pieces:
         if content := _pickled(executable := make(), find):
             entry.offer(content)
         return executable
-
-
-def _network(content: bytes, file: BinaryIO, size: int, key: bytes) -> Network:
-    places, pickled = pickle.loads(content)
-    pieces = _Pieces(file, size, places, key)
-    inputs, outputs, graph, aliases = pieces.unpickled(places, pickled)
-    return Network(inputs, outputs, graph, pieces.joined, aliases=aliases, executable=pieces.executable)
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
@@ -196,5 +198,9 @@ def stored_or_read(path: Path, device: Device, signature: str | None, read: Call
                 return network
             entry.offer(content)
             del network  # so that the weights are not held twice
-        network = _network(content, file, version[0], key)
-        return network if _version(os.fstat(file.fileno())) == version else read()
+        places, pickled = pickle.loads(content)
+        pieces = _Pieces(file, version[0], places, key)
+        if _version(os.fstat(file.fileno())) != version:
+            return read()
+    inputs, outputs, graph, aliases = pieces.unpickled(places, pickled)
+    return Network(inputs, outputs, graph, pieces.joined, aliases=aliases, executable=pieces.executable)

@@ -4,7 +4,6 @@ import gc
 import os
 import pickle
 import re
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from onnx_models import model_of, node
 from test_tflite_files import small_network
 
 import nnops as nn
+from nnops._base.paging import aligned_copies
 from nnops._formats import model as loading
 
 X = normal((3, 64))
@@ -138,12 +138,32 @@ def test_a_later_process_does_not_import_onnx(tmp_path):
     assert run_python(source, str(path)).split() == ["12288.0", "False"]
 
 
+def test_a_file_that_is_replaced_while_it_loads_is_read_again(tmp_path, entries, monkeypatch):
+    onnx.save(layers(normal((64, 64)), normal((64, 64), seed=1)), path := tmp_path / "model.onnx")
+    nn.load_model(path)
+    w = normal((64, 64), seed=2)
+
+    def copies_of_another(file, places):
+        onnx.save(layers(w), path)
+        return aligned_copies(file, places)
+
+    monkeypatch.setattr("nnops._formats.stored.aligned_copies", copies_of_another)
+    assert_close(nn.load_model(path)(X), X.astype(float) @ w)
+
+
+def test_a_python_without_nameless_files_keeps_the_copy_in_memory(tmp_path, entries, monkeypatch):
+    monkeypatch.setattr("nnops._base.paging._MIN_BYTES", 0)
+    monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    onnx.save(layers(w := normal((64, 64))), path := tmp_path / "model.onnx")
+    assert_close(nn.load_model(path)(X), X.astype(float) @ w)
+
+
 def resident_in_nameless_files():
     """In kilobytes, for each that is mapped."""
     return re.findall(r"/#\d+ \(deleted\)\n(?:.*\n)*?Rss: +(\d+)", Path("/proc/self/smaps").read_text())
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the file stays in memory")
+@pytest.mark.skipif(not hasattr(os, "O_TMPFILE"), reason="elsewhere the file stays in memory")
 @pytest.mark.parametrize("has_room", [True, False])
 def test_packed_weights_leave_memory_and_outlive_their_file(tmp_path, entries, monkeypatch, has_room):
     monkeypatch.setattr("nnops._base.paging._MIN_BYTES", 0)

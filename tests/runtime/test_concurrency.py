@@ -255,6 +255,17 @@ def test_forking_while_another_thread_imports_a_lazy_module():
     assert run_python(FORK_AT_IMPORTS, "nn.devices()[0]", "pyopencl.version").splitlines() == ["cpu"] * 2
 
 
+@needs_fork
+def test_forking_while_another_thread_loads_a_stored_graph(tmp_path):
+    """Its pickle imports the modules of its nodes."""
+    onnx, models = pytest.importorskip("onnx"), pytest.importorskip("onnx_models")
+    proto = models.model_of([models.node("Softmax", ["x"], ["y"])], {"x": [2, 3]})
+    onnx.save(proto, path := tmp_path / "model.onnx")
+    call = f"list(nn.load_model({str(path)!r}).outputs)"
+    run_python(f"import nnops as nn; {call}")
+    assert run_python(FORK_AT_IMPORTS, call, "nnops._formats.onnx.table").splitlines() == ["['y']"] * 2
+
+
 def test_two_threads_may_import_the_onnx_backend_in_either_way():
     source = """
         import faulthandler, sys, threading, time
