@@ -11,6 +11,7 @@ from every_operator import CALLS, each_operator
 from helpers import assert_close, normal, put, run_python
 
 import nnops as nn
+from nnops.cl.driver.launch import Kernel
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc, RLIMIT_AS and sparse files")
 
@@ -155,6 +156,21 @@ def test_a_dropped_compiled_function_frees_its_buffers_at_once(cl, algorithm):
         del block
         device._plans.clear()
         assert device._backend.context.pool.active_blocks == before
+    finally:
+        gc.enable()
+
+
+def test_a_dropped_plan_frees_its_kernels_at_once(cl):
+    def kernels():
+        nn.Device(cl)._plans.clear()
+        return sum(type(thing) is Kernel for thing in gc.get_objects())
+
+    (x,) = put(cl, normal((1, 12, 12, 16)))
+    gc.disable()
+    try:
+        before = kernels()
+        nn.max_pool2d(x, 2)
+        assert kernels() == before
     finally:
         gc.enable()
 

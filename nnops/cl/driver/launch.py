@@ -6,6 +6,7 @@ import ctypes
 import functools
 import itertools
 import struct
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -191,8 +192,9 @@ class Kernel:
         built = context.compiled(self._name, self.source())
         limit = context.group_limit(built)
         if limit >= self._group:
-            self._ready = self._launchable(built)
-            return self._ready
+            ready = self._launchable(built)
+            self._ready = ready._replace(owner=weakref.proxy(self))  # a cycle would wait for the collector
+            return ready
         group = 1 << limit.bit_length() - 1
         if self._regrouped is None:
             smaller = copy.copy(self)
