@@ -20,12 +20,8 @@ class _Adjusted:
     """A node's weights with its gain and its order of channels, laid out as they were. NumPy can ask for the array."""
 
     def __init__(self, node: Node, problem: Convolution) -> None:
-        self._weights, self._problem, self._gain, self._order = (
-            node.inputs[1],
-            problem,
-            node.gain,
-            node.channel_order,
-        )
+        self._weights, self._problem = node.inputs[1], problem
+        self._gain, self._order = node.gain, node.channel_order
 
     def on(self, device: Device) -> View:
         (memory, offset), w, filter_axes = spanned(self._weights), self._problem.w, self._problem.filter_axes

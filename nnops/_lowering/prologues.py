@@ -1,6 +1,7 @@
 """Has a pointwise layer take over the step before it: a regrouping, or a map such as squeeze-and-excite's scaling."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from nnops._base.operand import Operand, coalesce
@@ -38,13 +39,9 @@ def takes_prologue(device: Device, problem: AfterPrologue) -> bool:
 
 
 def _join(editor: Editor, source: Node, node: Node, problem: AfterPrologue, operands: Sequence[Any]) -> None:
-    name, inputs = (
-        f"{source.operator}, {node.operator}",
-        [*operands, *problem.layer.sorted_inputs(node.inputs)[2]],
-    )
-    editor.become(
-        node, Node(name, node.device, problem, inputs, node.outs, layers=[Node(**vars(node))]), source
-    )
+    name = f"{source.operator}, {node.operator}"
+    inputs = [*operands, *problem.layer.sorted_inputs(node.inputs)[2]]
+    editor.become(node, Node(name, node.device, problem, inputs, node.outs, layers=[replace(node)]), source)
 
 
 def absorb_prologue(editor: Editor, node: Node) -> bool:

@@ -166,14 +166,10 @@ def _in_place_of_both(conv: Node, node: Node, layer: Convolution, *residuals: An
 
 def _residual_gap(x: Strided, layer: Convolution) -> int | None:
     """A row that serves every pixel, as a bias does, is a residual that steps back to its start."""
+    if is_alike(x, Strided(None, layer.y)):
+        return 0
     *outer, inner = steps(x)
-    return (
-        0
-        if is_alike(x, Strided(None, layer.y))
-        else -layer.filters
-        if inner == 1 and not any(outer)
-        else None
-    )
+    return -layer.filters if inner == 1 and not any(outer) else None
 
 
 def _with_formula(conv: Node, node: Node, view: Strided) -> Node | None:

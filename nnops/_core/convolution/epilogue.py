@@ -26,9 +26,8 @@ class Epilogue:
     constants: tuple[Expr, ...] = ()  # the parameters of an expression. An `Activation` holds its own.
     vectors: int = 0
     residual_channels: int = 0
-    residual_gap: int = (
-        0  # the elements between two of its pixels: of wider images, or negative if one repeats
-    )
+    # The elements between two of its pixels: positive in a slice of wider images, and negative if one pixel repeats.
+    residual_gap: int = 0
 
     @property
     def has_residual(self) -> bool:

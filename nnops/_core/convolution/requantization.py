@@ -18,12 +18,10 @@ from nnops._core.map.activations import TABLE, Activation
 from nnops._core.quantization import Quantization, fixed_point, per_tensor
 
 _LARGEST = 2**52  # of a sum and of a bias, so that together they are exact in float64 as well as in int64
-SAFE_RATIO = (
-    1 / 4
-)  # of steps to a sum. Up to this, no sum of 32 bits comes near overflowing on its way to a result.
-DYNAMIC = Quantization(
-    1, dtype=uint8
-)  # this very object marks an input of floats that each call is to quantize
+# With up to so many steps of the result to a unit of the sum, no sum of 32 bits comes near overflowing on its way.
+SAFE_RATIO = 1 / 4
+# This very object marks an input of floats that each call is to quantize.
+DYNAMIC = Quantization(1, dtype=uint8)
 
 
 @functools.lru_cache(maxsize=1024)  # planning asks this many times for each layer and size

@@ -294,11 +294,8 @@ def linear(
     quants: Quants | None = None,
 ) -> Convolution:
     """A 1x1 convolution of images that have one pixel each. With groups, it is a batch of matrix products."""
-    x, layer = (
-        operands[0],
-        _remembered(linear_filters, tuple(operands[1:]), activation, precision, quants and quants.w),
-    )
-    w = layer.w.split(*layer.w.shape[1:])
+    layer = _remembered(linear_filters, tuple(operands[1:]), activation, precision, quants and quants.w)
+    x, w = operands[0], layer.w.split(*layer.w.shape[1:])
     outputs, inputs = w.shape[0], w.shape[3] * groups
     if x.shape[-1:] != (inputs,):
         raise ShapeError(f"x has shape {x.shape}, but w (shape {(outputs, inputs)}) expects (..., {inputs})")

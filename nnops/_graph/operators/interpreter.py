@@ -27,11 +27,8 @@ from nnops._runtime.scope import scope
 MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)  # what a bad node raises
 _MAX_REMEMBERED = 2048  # results of shape arithmetic, for each graph
 SHAPE_SIZE = 16  # elements
-_TERM, _KNOWN, _AS_IT_IS = (
-    Passing.TERM,
-    Passing.KNOWN,
-    Passing.AS_IT_IS,
-)  # an enum's members are slow to look up
+# An enum's members are slow to look up.
+_TERM, _KNOWN, _AS_IT_IS = Passing.TERM, Passing.KNOWN, Passing.AS_IT_IS
 
 Watcher: TypeAlias = Callable[[Node, dict[Value, Any]], None]
 

@@ -332,10 +332,8 @@ def join_quantized(graph: Graph, device: Device) -> Graph:
     quantizers = {node.outputs[0]: node for node in graph.nodes if node.kind == "dynamic_quantize_linear"}
     if not quantizers and not any(map(_may_be_quantized, graph.nodes)):
         return graph
-    problems, real_layers = (
-        device._backend.algorithms,
-        list[tuple[Pattern, Rewrite]]([(_LAYERS, _real_layer)]),
-    )
+    problems = device._backend.algorithms
+    real_layers: list[tuple[Pattern, Rewrite]] = [(_LAYERS, _real_layer)]
     if DynamicallyQuantized in problems:
         real_layers.append((_DYNAMIC, partial(_dynamic_layer, quantizers)))
     graph = rewritten(_moving_integers(graph), SHORT_CUTS)

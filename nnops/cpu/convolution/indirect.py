@@ -33,15 +33,8 @@ _BLOCK_BYTES = 2**17  # the input that a block of tiles reads stays in the secon
 _SLICE_BYTES = 2**16  # a larger panel of weights is cut into slices of whole taps, to stay cached
 _TYPICAL_TILE = 4  # pixels by which a tile overhangs the ends of a row's padding
 _TABLE_TILES_PER_TASK = 256
-_SHORT_RUNS = (
-    2,
-    3,
-    4,
-    8,
-    9,
-    12,
-    15,
-)  # run lengths that are compiled in: small groups, and image filters' rows
+# Run lengths that are compiled in: small groups, and image filters' rows.
+_SHORT_RUNS = 2, 3, 4, 8, 9, 12, 15
 
 
 def _could_fold_rows(problem: Convolution) -> bool:

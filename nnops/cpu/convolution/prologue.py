@@ -77,10 +77,8 @@ def _mapping_plan(problem: WithPrologue, config: None) -> Plan:
         expression=problem.expression,
         operands=tuple((x.dtype, x.strides[1] != 0, x.strides[2] != 0) for x in operands),
     )
-    sizes, steps = (
-        dict(image_pixels=operands[0].shape[1]),
-        np.array([x.strides[:2] for x in operands], np.int64),
-    )
+    sizes = dict(image_pixels=operands[0].shape[1])
+    steps = np.array([x.strides[:2] for x in operands], np.int64)
     return _BlockedPlan(problem.layer, "prologue.mapped_product", constants, sizes, steps, len(operands))
 
 
@@ -92,9 +90,8 @@ def _runs(problem: Regrouping) -> tuple[dict[str, int], HostArray]:
 
 def _regrouping_plan(problem: WithRegrouping, config: None) -> Plan:
     (sizes, table), constants = _runs(problem.regrouping), dict(dtype=problem.layer.x.dtype)
-    return _BlockedPlan(
-        problem.layer, "prologue.regrouped_product", constants, sizes, table, sum(sizes.values())
-    )
+    operands = len(problem.regrouping.runs) + problem.regrouping.picks_rows
+    return _BlockedPlan(problem.layer, "prologue.regrouped_product", constants, sizes, table, operands)
 
 
 class RegroupingPlan(Plan):

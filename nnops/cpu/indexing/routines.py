@@ -39,10 +39,8 @@ class SearchPlan(Plan):
     """Threads share out the values."""
 
     def __init__(self, problem: Search, config: None) -> None:
-        self._problem, self._keys = (
-            problem,
-            cut(problem.values.shape, range(problem.values.ndim), _SEARCH_SLICE),
-        )
+        self._problem = problem
+        self._keys = cut(problem.values.shape, range(problem.values.ndim), _SEARCH_SLICE)
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         ordered, values = np.ascontiguousarray(inputs[0]), inputs[1]

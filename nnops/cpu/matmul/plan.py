@@ -104,17 +104,13 @@ class WideningPlan(_StackPlan):
         sizes, tasks = _blocks(problem, tile.pixels, tile.filters, cost, stages_left=True)
         sizes |= dict(a_is_signed=problem.a.dtype == int8, b_is_signed=problem.b.dtype == int8)
         constants = dict(dtype=dtype, rows=tile.pixels, vectors=tile.vectors, lanes=tile.lanes)
-        words = SLICE_DEPTH * (tile.filters + sizes["band"]) + sizes["band"] * sizes["strip"] * (
-            dtype == float16
-        )
-        super().__init__(
-            problem, Kernel("widening.stacked", constants, sizes, tasks, cost, words * float32.itemsize)
-        )
+        sums = sizes["band"] * sizes["strip"] if dtype == float16 else 0
+        scratch = (SLICE_DEPTH * (tile.filters + sizes["band"]) + sums) * float32.itemsize
+        super().__init__(problem, Kernel("widening.stacked", constants, sizes, tasks, cost, scratch))
 
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
-        self._kernel(
-            self._axes, out, *inputs[:2], *inputs[-2:]
-        )  # without zero points, the last two are not read
+        # Without zero points, the last two are not read.
+        self._kernel(self._axes, out, *inputs[:2], *inputs[-2:])
 
 
 ALGORITHMS: Algorithms = {
