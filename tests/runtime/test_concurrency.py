@@ -309,6 +309,19 @@ def test_no_module_takes_the_fork_lock_while_it_loads():
     assert {"nnops.onnx", "nnops.ndimage", "nnops.cl"} < set(run_python(source).split())
 
 
+def test_planning_a_convolution_imports_only_under_the_fork_lock():
+    """NumPy loads some of its own modules on first use too."""
+    source = """
+        import sys
+        import nnops as nn
+        from nnops._base.forking import no_fork
+
+        sys.addaudithook(lambda event, about: event == "import" and not no_fork._is_owned() and print(about[0]))
+        print(nn.explain(nn.conv2d, nn.ArraySpec((20, 20, 64)), nn.ArraySpec((64, 3, 3, 64))).algorithm)
+    """
+    assert run_python(source).split() in (["winograd"], ["amx"])
+
+
 @needs_fork
 def test_lazy_imports_register_no_handler_that_runs_before_a_fork():
     """It would run ahead of ours, and might hold a lock that the import or compilation which ours awaits needs."""

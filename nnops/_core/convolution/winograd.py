@@ -37,7 +37,7 @@ def transform(outputs: int, taps: int) -> Transform:
     size = outputs + taps - 1
     points = [0.0, *(sign * point for point in _POINTS[size] for sign in (1, -1))]
     others = [[q for q in points if q != p] for p in points]
-    rows = [[*np.polynomial.polynomial.polyfromroots(roots), 0.0][:size] for roots in (*others, points)]
+    rows = [[*np.poly(roots)[::-1], 0.0][:size] for roots in (*others, points)]
     weights = [
         [p**k / math.prod(p - q for q in rest) for k in range(taps)]
         for p, rest in zip(points, others, strict=True)
