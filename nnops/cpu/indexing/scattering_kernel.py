@@ -22,9 +22,8 @@ from nnops.cpu.codegen.walk import copy_row, in_vectors, odometer
 from nnops.cpu.indexing.gathering_kernel import indexed
 
 _PAGE_BITS = 12
-_GOLDEN = (
-    0x9E3779B97F4A7C15  # 2**64 over the golden ratio. Multiplying by it spreads neighbouring numbers evenly.
-)
+# 2**64 over the golden ratio. Multiplying by it spreads neighbouring numbers evenly.
+_GOLDEN = 0x9E3779B97F4A7C15
 
 
 def accumulate(combine: Expr) -> Callable[..., None]:
@@ -74,8 +73,7 @@ def assign(dtype: DType, indices: int) -> Callable[..., None]:
                         copy_row(to, x_step, values + at[0], value_step, zero, p.columns)
                 with single_elements, loop(0, p.columns) as column:
                     to, is_own = own_target(column)
-                    to.unless(~is_own, discarded).store(
-                        values[at[0] + column * value_step]
-                    )  # with no branch to mispredict
+                    # With no branch to mispredict.
+                    to.unless(~is_own, discarded).store(values[at[0] + column * value_step])
 
     return kernel
