@@ -193,7 +193,8 @@ class Kernel:
         limit = context.group_limit(built)
         if limit >= self._group:
             ready = self._launchable(built)
-            self._ready = ready._replace(owner=weakref.proxy(self))  # a cycle would wait for the collector
+            owner: Any = weakref.proxy(self)  # a cycle would wait for the collector
+            self._ready = ready._replace(owner=owner)
             return ready
         group = 1 << limit.bit_length() - 1
         if self._regrouped is None:
