@@ -1,5 +1,6 @@
 """Calls from several threads at once, and from forked and spawned processes."""
 
+import gc
 import itertools
 import multiprocessing
 import operator
@@ -16,6 +17,7 @@ from onnx import helper
 from onnx_models import load, model_of
 
 import nnops as nn
+from nnops.cl.convolution.indirect import IndirectPlan
 
 THREADS, ROUNDS = 8, 12
 needs_fork = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
@@ -109,6 +111,21 @@ def test_threads_share_a_compiled_function_and_a_model(device, networks):
 
     for image, results in zip(images, at_once(work), strict=True):
         assert_equal(results, [eager(image)] * len(results))
+
+
+def test_a_command_buffer_keeps_a_table_that_a_slower_thread_replaces(cl):
+    x, w = small_integers((1, 9, 9, 4)), small_integers((4, 3, 3, 4))
+    (ours,), layer = put(cl, x), nn.Conv2d(w, algorithm="indirect", device=cl)
+    compiled, pool = nn.compile(lambda x: layer(x)), nn.Device(cl)._backend.context.pool
+    nn.Device(cl)._plans.clear()
+    older = [thing for thing in gc.get_objects() if type(thing) is IndirectPlan]
+    compiled(ours), compiled(ours)
+    plans = [thing for thing in gc.get_objects() if type(thing) is IndirectPlan and thing not in older]
+    (plan,) = [plan for plan in plans if plan._ready]
+    gc.collect()
+    in_use, plan._ready = pool.active_blocks, None
+    assert pool.active_blocks == in_use
+    assert_equal(compiled(ours), reference.conv2d(x, w))
 
 
 @pytest.mark.parametrize("device", ["cpu"])

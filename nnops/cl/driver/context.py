@@ -27,6 +27,19 @@ _MAX_PROGRAMS, _MAX_ALLOCATORS = 1024, 64
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
 
+class _PrivatePool(pyopencl.tools.MemoryPool):  # type: ignore[misc]
+    """Knows which buffers it has given out."""
+
+    def __init__(self, allocator: Any) -> None:
+        super().__init__(allocator)
+        self.handles: set[int] = set()
+
+    def allocate(self, size: int) -> Any:
+        buffer = super().allocate(size)
+        self.handles.add(buffer.int_ptr)
+        return buffer
+
+
 class Context(DeviceProfile):
     """Work goes to one in-order queue, so a freed buffer can be handed out again at once."""
 
@@ -56,25 +69,31 @@ class Context(DeviceProfile):
         # Without the second flag, PoCL finds out that memory is short only when a kernel touches it.
         self._flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if self.is_cpu else 0)
         # When the device is full, the pool collects garbage and frees what it holds before it gives up.
-        self.pool = self._new_pool()
+        self._allocator = pyopencl.tools.ImmediateAllocator(self.queue, self._flags)
+        self.pool: Any = pyopencl.tools.MemoryPool(self._allocator)
         self._transfers = Transfers(self.queue, self.note)
         self.compiled = functools.lru_cache(_MAX_PROGRAMS)(self._compile)
         # Making an allocator takes three times as long as calling it.
         self._known_allocator = functools.lru_cache(_MAX_ALLOCATORS)(lambda layout: self.allocator(layout))
         self.timings: list[Timing] | None = None  # while a profile is listening
 
-    def _new_pool(self) -> Any:
-        return pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(self.queue, self._flags))
-
     @contextlib.contextmanager
     def private_pool(self) -> Iterator[None]:
         """Buffers that are allocated inside the block are reused there, but never afterwards."""
         with self.driver():
-            shared, self.pool = self.pool, self._new_pool()
+            shared, self.pool = self.pool, _PrivatePool(self._allocator)
             try:
                 yield
             finally:
                 self.pool = shared
+
+    def retained(self, buffer: Any) -> Any:
+        """What a launch that is being recorded must hold, so that nothing outside its command buffer takes this memory.
+
+        A plan's table is not safe in the plan alone: of two threads that make it at once, one replaces the other's.
+        """
+        is_private = buffer.int_ptr in self.pool.handles
+        return cl.Buffer.from_int_ptr(buffer.int_ptr, retain=True) if is_private else buffer
 
     def algorithm(
         self, name: str, plan: Callable[..., Plan], **questions: Callable[..., Any]

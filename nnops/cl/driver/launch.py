@@ -266,8 +266,7 @@ class Kernel:
                 ready.built.kernel.set_arg(index, stand_in.buffer)
             return start()
 
-        own = [x.buffer for x in tensors if type(x.buffer) is not LateBuffer]
-        kept = [cl.Buffer.from_int_ptr(buffer.int_ptr, retain=True) for buffer in own]
+        kept = [self._context.retained(x.buffer) for x in tensors if type(x.buffer) is not LateBuffer]
         return Launch(bind_and_start if late else start, self._failure, (ready, kept))
 
     def _start_by_pyopencl(self, ready: _Ready, extras: Sequence[Any]) -> None:
