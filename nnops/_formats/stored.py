@@ -52,7 +52,7 @@ def _file_digest(file: BinaryIO, size: int, meanwhile: Callable[[], object]) -> 
 
     def hash_part(start: int) -> None:
         with reading:
-            part: Any = spare.pop() if spare else np.empty(_HASHED_AT_ONCE, np.uint8)
+            part: Any = spare.pop() if spare else np.empty(min(size, _HASHED_AT_ONCE), np.uint8)
             file.seek(start)
             length = file.readinto(part)  # type: ignore[attr-defined]
         digests[start] = hashlib.sha256(part[:length]).digest()

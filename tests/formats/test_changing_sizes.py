@@ -4,11 +4,10 @@ import gc
 import json
 import pickle
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import any_values, assert_close, assert_equal, normal, positive, run_python
+from helpers import any_values, assert_close, assert_equal, normal, positive, run_python, traced_memory
 from onnx_models import by_reference, graph_of, load, model_of, node, value
 
 import nnops as nn
@@ -231,13 +230,10 @@ def test_ten_thousand_shapes_hold_memory_flat(tmp_path, monkeypatch):
             gc.collect()
             blocks.append(sys.getallocatedblocks())
     assert blocks[1] - blocks[0] < 4000  # half an object for each shape in between
-    tracemalloc.start()
-    try:
+    with traced_memory() as used:
         for a in range(60, 101):
             model(x[:a])
-        assert tracemalloc.get_traced_memory()[0] < 3 * x.nbytes
-    finally:
-        tracemalloc.stop()
+        assert used()[0] < 3 * x.nbytes
 
 
 def test_a_nodes_name_reaches_explain_and_profile(tmp_path, device):

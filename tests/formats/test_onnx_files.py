@@ -1,10 +1,8 @@
 """Files that are damaged, absurd or hostile get a quick, clear error, and models we can't serve a full list."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
-from helpers import assert_equal, normal, run_python
+from helpers import assert_equal, normal, run_python, traced_memory
 from onnx import TensorProto, helper
 from onnx_models import graph_of, load, model_of, node, one_node, value
 
@@ -15,14 +13,10 @@ ADD = [node("Add", ["x", "w"], ["y"])]
 
 
 def refused(model, folder, message, error=ValueError):
-    assert nn.onnx.Backend  # imported before memory is counted
-    tracemalloc.start()
-    try:
+    with traced_memory() as used:
         with pytest.raises(error, match=f"^load_model: .*{message}") as caught:
             load(model, folder)
-        assert tracemalloc.get_traced_memory()[1] < 2**22
-    finally:
-        tracemalloc.stop()
+        assert used()[1] < 2**22
     return str(caught.value)
 
 

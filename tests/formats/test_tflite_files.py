@@ -2,11 +2,10 @@
 
 import contextlib
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import assert_equal, normal
+from helpers import assert_equal, normal, traced_memory
 from tflite_cases import MATRIX, X, fused, lstm_weights, weights, window
 from tflite_writer import (
     RELU6,
@@ -246,12 +245,9 @@ def test_names_are_only_data(tmp_path):
 
 @contextlib.contextmanager
 def little_memory():
-    tracemalloc.start()
-    try:
+    with traced_memory() as used:
         yield
-        assert tracemalloc.get_traced_memory()[1] < 50e6
-    finally:
-        tracemalloc.stop()
+        assert used()[1] < 50e6
 
 
 def changed(path, value):

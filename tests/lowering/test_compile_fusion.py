@@ -1,10 +1,8 @@
 """Each rewrite happens where it should, and changes no result."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
-from helpers import any_values, assert_close, assert_equal, normal, positive, put
+from helpers import any_values, assert_close, assert_equal, normal, positive, put, traced_memory
 from internals import checked_memory, pretending, tensor_cores
 
 import nnops as nn
@@ -197,12 +195,9 @@ def test_buffers_are_reused_by_lifetime_and_weights_held_once():
         return x
 
     compiled, wanted = nn.compile(deep), nn.compile(deep)(x)
-    tracemalloc.start()
-    try:
+    with traced_memory() as used:
         results = [compiled(x), compiled(x[:, :2])]
-        held = tracemalloc.get_traced_memory()[0]
-    finally:
-        tracemalloc.stop()
+        held = used()[0]
     assert held < 4 * x.nbytes + w.nbytes
     assert_equal(results[0], wanted)
 

@@ -1,11 +1,9 @@
 """Every tile of every algorithm, with every remainder of pixels and filters."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import reference
-from helpers import assert_close, assert_equal, in_layout, normal, run, small_integers
+from helpers import assert_close, assert_equal, in_layout, normal, run, small_integers, traced_memory
 from internals import VECTOR_SHAPES, pretending, with_each_config
 
 import nnops as nn
@@ -116,11 +114,8 @@ def test_measured_workspace_is_what_explain_says_and_within_the_limit(shape, wei
     layer = nn.Conv2d(w, padding="same", algorithm=algorithm, **options)
     out = layer(x)
     nn.Device("cpu")._plans.clear()  # so that the table is built again, but not the packed weights
-    tracemalloc.start()
-    try:
+    with traced_memory() as used:
         layer(x, out=out)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+        peak = used()[1]
     assert peak <= nn.explain(layer, x).workspace + 2**16
     assert peak < x.nbytes + out.nbytes + 2**20 * nn.get_num_threads()

@@ -305,8 +305,7 @@ def test_two_threads_may_import_the_onnx_backend_in_either_way():
 def test_no_module_takes_the_fork_lock_while_it_loads():
     """It would deadlock with a thread that holds the lock and waits for that module."""
     source = """
-        import faulthandler, importlib, pathlib, threading
-        import nnops
+        import faulthandler, sys, threading
         from nnops._base.forking import no_fork
 
         def hold():
@@ -314,14 +313,13 @@ def test_no_module_takes_the_fork_lock_while_it_loads():
                 held.set()
                 threading.Event().wait()
 
-        held, package = threading.Event(), pathlib.Path(nnops.__file__).parent
+        held = threading.Event()
         threading.Thread(target=hold, daemon=True).start()
         held.wait()
         faulthandler.dump_traceback_later(120, exit=True)
-        for path in package.rglob("*.py"):
-            if path.stem != "__main__":
-                name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
-                print(importlib.import_module(name.removesuffix(".__init__")).__name__)
+        sys.path.append("tests/support")
+        from helpers import import_every_module
+        print(*(module.__name__ for module in import_every_module()))
     """
     assert {"nnops.onnx", "nnops.ndimage", "nnops.cl"} < set(run_python(source).split())
 

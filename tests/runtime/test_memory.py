@@ -3,12 +3,11 @@
 import gc
 import inspect
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
 from every_operator import CALLS, each_operator
-from helpers import assert_close, normal, put, run_python
+from helpers import assert_close, normal, put, run_python, traced_memory
 
 import nnops as nn
 from nnops.cl.driver.launch import Kernel
@@ -25,12 +24,9 @@ PAIRED = {
 
 @pytest.fixture
 def little_memory():
-    tracemalloc.start()
-    try:
+    with traced_memory() as used:
         yield
-        assert tracemalloc.get_traced_memory()[1] < 2**23
-    finally:
-        tracemalloc.stop()
+        assert used()[1] < 2**23
 
 
 @pytest.mark.parametrize("name", [name for name in CALLS if name.islower()])

@@ -1,5 +1,7 @@
 """Test data, ways to call an operator, and comparisons."""
 
+import contextlib
+import functools
 import importlib
 import math
 import os
@@ -7,6 +9,7 @@ import re
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -123,6 +126,25 @@ def run(function, device, *arrays, **options):
         if operand is not None:
             assert_equal(operand, original)
     return np.asarray(result)
+
+
+@functools.cache
+def import_every_module():
+    package = Path(nn.__file__).parent
+    paths = [path.relative_to(package.parent).with_suffix("") for path in package.rglob("*.py")]
+    names = [".".join(path.parts).removesuffix(".__init__") for path in paths if path.name != "__main__"]
+    return [importlib.import_module(name) for name in names]
+
+
+@contextlib.contextmanager
+def traced_memory():
+    """Gives `tracemalloc.get_traced_memory`. Modules that load on first use don't count, whichever test comes first."""
+    import_every_module()
+    tracemalloc.start()
+    try:
+        yield tracemalloc.get_traced_memory
+    finally:
+        tracemalloc.stop()
 
 
 def run_python(source, *arguments, **environment):
