@@ -38,9 +38,14 @@ class Expr:
         whole = hashlib.blake2b(own + b"".join([arg.digest for arg in self.args]), digest_size=16)
         object.__setattr__(self, "digest", whole.digest())
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The nodes below it go first, from the leaves up, so that `pickle` doesn't recurse down a long chain."""
+        return {"below": [*self.nodes()][:-1], **vars(self)}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The pickled explanations of nnops 0.1.0 hold expressions that have no digest."""
         vars(self).update(state)
+        vars(self).pop("below", None)
         self.__post_init__()
 
     def __eq__(self, other: object) -> bool:

@@ -204,7 +204,6 @@ def test_an_overflow_inside_winograd_is_not_an_overflow_of_the_result():
         ((56, 56, 15), (64, 3, 3, 15), {}, "indirect"),
         ((56, 56, 64), (64, 3, 3, 64), dict(stride=2), "indirect"),
         ((14, 14, 1024), (256, 1, 1, 1024), {}, "gemm"),
-        ((19, 19, 256), (1, 1, 7, 256), dict(padding="same"), "winograd"),
         ((200, 200, 96), (3, 3, 3, 96), {}, "winograd"),
         ((2048, 2048), (5, 5), {}, "direct"),
         ((2048, 2048), (5, 5), dict(dilation=2), "direct"),
@@ -215,6 +214,12 @@ def test_what_auto_picks_without_amx(x, w, options, algorithm, monkeypatch):
     monkeypatch.setattr(target.Target, "has_amx", False)
     monkeypatch.setattr(nn.Device("cpu"), "_plans", type(nn.Device("cpu")._plans)())
     assert nn.explain(nn.conv2d, nn.ArraySpec(x), nn.ArraySpec(w), **options).algorithm == algorithm
+
+
+def test_planes_are_not_staged_for_short_rows_of_many_channels():
+    """They would take twice as long. Whether Winograd or the indirect kernel is fastest depends on the vector width."""
+    x, w = nn.ArraySpec((19, 19, 256)), nn.ArraySpec((1, 1, 7, 256))
+    assert nn.explain(nn.conv2d, x, w, padding="same").algorithm != "direct"
 
 
 def test_planes_are_not_staged_for_a_window_far_wider_than_the_image():

@@ -1,6 +1,7 @@
 """A model's graph is kept on disk, so that a later process needn't read the file again."""
 
 import gc
+import itertools
 import os
 import pickle
 import re
@@ -9,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import assert_close, normal, run_python
-from onnx_models import model_of, node
+from helpers import assert_close, assert_equal, normal, run_python
+from onnx_models import load, model_of, node
 from test_tflite_files import small_network
 
 import nnops as nn
@@ -183,3 +184,13 @@ def test_packed_weights_leave_memory_and_outlive_their_file(tmp_path, entries, m
     assert sorted(resident_in_nameless_files()) == sorted(others + ["0"] * has_room)
     assert model.__getstate__()["data"] == original
     assert_close(pickle.loads(pickle.dumps(model))(X), exact)
+
+
+def test_a_model_with_a_long_formula_is_stored_and_loaded(tmp_path, entries):
+    """It is deeper than `pickle` can recurse."""
+    names = ["x", *(f"t{i}" for i in range(379)), "y"]
+    nodes = [node("Add", [a, "one"], [b]) for a, b in itertools.pairwise(names)]
+    model = model_of(nodes, {"x": [300]}, constants=dict(one=np.float32(1)))
+    for _ in range(2):
+        assert_equal(load(model, tmp_path)(np.zeros(300, np.float32)), np.full(300, 380))
+    assert len(entries()) == 2  # the graph and its executable
