@@ -125,8 +125,8 @@ def test_a_damaged_entry_is_made_again(tmp_path, entries):
     nn.load_model(path)
     (entry,) = entries()
     entry.write_bytes(entry.read_bytes()[:-9])
-    for load in (nn.load_model, without_readers):
-        assert_close(load(path)(X), X.astype(float) @ w)
+    for loader in (nn.load_model, without_readers):
+        assert_close(loader(path)(X), X.astype(float) @ w)
 
 
 def test_a_later_process_does_not_import_onnx(tmp_path):
