@@ -546,9 +546,8 @@ __all__ += [
 
 
 def __getattr__(name: str) -> object:
-    if (
-        name not in __all__ and name != "onnx"
-    ):  # which ``import *`` leaves out, as it needs an optional package
+    # `onnx` needs an optional package, so ``import *`` leaves it out.
+    if name not in __all__ and name != "onnx":
         _no_such_name(__name__, name)
     if name in ("lib", "ndimage", "onnx", "signal", "special", "testing"):
         return _lazy_import(f"nnops.{name}")

@@ -47,9 +47,8 @@ def _signature(part: Node) -> Hashable:
 def extend_concatenations(graph: Graph) -> None:
     """``concat([a, b, c])`` after ``concat([a, b])``, as in DenseNet, becomes ``concat([concat([a, b]), c])``."""
     editor = Editor(graph)
-    latest: dict[
-        Hashable, tuple[Symbol, list[Hashable], float]
-    ] = {}  # by the first part, with where each ends
+    # By the first part, with where each ends.
+    latest: dict[Hashable, tuple[Symbol, list[Hashable], float]] = {}
     for symbol, parts in _concatenations(editor).items():
         if any(part.inputs[0].buffer in editor.changing for part in parts):
             continue

@@ -117,10 +117,9 @@ def test_a_buffer_on_the_users_own_memory_is_copied(cl):
 
 def test_hopper_code_is_refused_unless_the_binary_shows_it(cl):
     context = nn.Device(cl)._backend.context
+    source, dialect = "kernel void k() {} //sm_90a lost", context.dialect(None)
     with pytest.raises(nn.DeviceError, match="PTX"):
-        programs.build(
-            context.queue.context, context.device, "k", "kernel void k() {} //sm_90a lost", keeps_binary=True
-        )
+        programs.build(context.queue.context, context.device, "k", source, keeps_binary=True, dialect=dialect)
 
 
 def test_a_layer_serves_more_shapes_than_it_keeps_ready(cl):

@@ -15,10 +15,8 @@ from nnops.cl.driver.launch import Kernel, Sizes, divisor, real
 _SLOTS, _MAX_SLICE, _MAX_HIDDEN = 256, 128, 1024
 _LOCAL_BYTES = 4 * (8 * _SLOTS + _MAX_SLICE + _MAX_HIDDEN)
 _GROUPS_PER_UNIT = 4
-_MIN_STEPS, _MAX_STEPS = (
-    4,
-    256,
-)  # down a span: enough to repay the weights, and few enough for an accurate sum
+# Down a span: enough to repay the weights, and few enough for an accurate sum.
+_MIN_STEPS, _MAX_STEPS = 4, 256
 _MAX_SHARES = 2**14  # of an image's hidden units, as each of its work-groups adds them all up
 
 

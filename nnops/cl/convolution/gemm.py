@@ -91,9 +91,8 @@ def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
     fetching = (37 if problem.group_channels % 4 else 20) * tile.pixels + 19 * tile.filters
     products = sums * (1 / context.rates.half_speedup + 2 / tile.depth) if tile.in_halves else sums
     products *= context.rates.spill_slowdown if tile.may_spill else 1
-    instructions = tile.depth * (
-        products + fetching * tile.split_k / tile.items
-    )  # of one work-item in a turn
+    # Of one work-item in a turn.
+    instructions = tile.depth * (products + fetching * tile.split_k / tile.items)
     busy = (turns * instructions + 15 * sums) * tile.items / context.rates.lanes
     latency = (turns + 1) * (0.56 * instructions + 360) + 5000
     at_once = context.unit_registers / tile.items / ((2.5 if tile.in_halves else 2) * sums + 40)

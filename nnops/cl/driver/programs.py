@@ -39,9 +39,7 @@ def _kernel(program: Any, name: str) -> Built:
         return Built(program, cl.Kernel(program, name))
 
 
-def build(
-    context: Any, device: Any, name: str, source: str, keeps_binary: bool, dialect: str = "-cl-std=CL1.2"
-) -> Built:
+def build(context: Any, device: Any, name: str, source: str, keeps_binary: bool, dialect: str) -> Built:
     """The kernel `name`. PyOpenCL's own `Program` warns of every log, and its cache raises once it is corrupt."""
     options = f"{dialect} -w".encode()
     if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:

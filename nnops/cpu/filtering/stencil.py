@@ -110,9 +110,8 @@ class StencilPlan(Plan):
     def run(self, out: HostArray, /, *inputs: HostArray) -> None:
         x, *weights = inputs
         nbytes = self._result.nbytes if len(self._passes) > 1 else 0
-        is_borrowed = (
-            0 < nbytes <= _MAX_BORROWED and command_buffer.get() is None
-        )  # a recording keeps its own
+        # A recording keeps its own.
+        is_borrowed = 0 < nbytes <= _MAX_BORROWED and command_buffer.get() is None
         spare = borrow(nbytes) if is_borrowed else aligned_empty(nbytes, np.uint8) if nbytes else out
         for left, each in zip(range(len(self._passes), 0, -1), self._passes, strict=True):
             y = out if left % 2 else spare

@@ -30,10 +30,8 @@ def selected_walk(problem: Gather, dense: Operand) -> Walk:
 
 def indexed_axes(problem: Gather) -> HostArray:
     """The size and the step of each."""
-    return np.array(
-        [*zip(problem.x.shape, problem.x.strides, strict=True)][problem.axis :][: len(problem.indices)],
-        np.int64,
-    )
+    x, axes = problem.x, range(problem.axis, problem.axis + len(problem.indices))
+    return np.array([(x.shape[axis], x.strides[axis]) for axis in axes], np.int64)
 
 
 class GatherPlan(CheckingPlan):
