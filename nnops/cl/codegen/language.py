@@ -10,6 +10,7 @@ import numpy as np
 from nnops._base.dtypes import DType, complex128, float16
 from nnops._base.errors import UnsupportedError
 from nnops._core.expression import Expr
+from nnops.cl.codegen.shortcuts import with_shortcuts
 
 _STORED = {
     "bool": "uchar", "int8": "char", "int16": "short", "int32": "int", "int64": "long",
@@ -152,6 +153,8 @@ def _spell(node: Expr, args: Sequence[str]) -> str:
         return f"x{node.position}"
     if node.op == "constant":
         return literal(node.value, node.dtype)
+    if node.op.startswith("quick_"):
+        return f"{node.op}({args[0]})"
     dtype = node.args[-1].dtype
     if node.op == "cast":
         return cast(args[0], dtype, node.dtype)
@@ -171,13 +174,17 @@ def _spell(node: Expr, args: Sequence[str]) -> str:
     raise UnsupportedError(f"OpenCL has no {node.op} for {dtype}")
 
 
-def function(name: str, expression: Expr, inputs: Sequence[DType]) -> str:
-    """A C function, on one line, that computes the expression from its inputs."""
-    return _function(name, expression, tuple(inputs))
+def function(name: str, expression: Expr, inputs: Sequence[DType], stored: DType | None = None) -> str:
+    """A C function, on one line, that computes the expression from its inputs.
+
+    `stored` is the dtype that the kernel then rounds the value to, if that is not the expression's own.
+    """
+    return _function(name, expression, tuple(inputs), float16 in (stored, expression.dtype))
 
 
 @functools.lru_cache(maxsize=512)  # the plan of each new shape asks again
-def _function(name: str, expression: Expr, inputs: tuple[DType, ...]) -> str:
+def _function(name: str, expression: Expr, inputs: tuple[DType, ...], ends_as_half: bool) -> str:
+    expression = with_shortcuts(expression) if ends_as_half else expression
     statements: list[str] = []
 
     def assign(node: Expr, args: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ from nnops.cl.codegen import language
 from nnops.cl.driver.launch import Sizes
 
 
-def activation_arguments(epilogue: Epilogue, dtype: DType) -> tuple[dict[str, object], Sizes]:
+def activation_arguments(epilogue: Epilogue, dtype: DType, stored: DType) -> tuple[dict[str, object], Sizes]:
     """ACTIVATE defines `activate`, and PARAMETERS is its last arguments, each after a comma."""
     parameters, sizes, arguments = epilogue.parameters(dtype), dict[str, int](), ""
     for index, parameter in enumerate(parameters):
@@ -19,5 +19,5 @@ def activation_arguments(epilogue: Epilogue, dtype: DType) -> tuple[dict[str, ob
         sizes |= members
     inputs = [dtype] * (epilogue.operands + len(parameters))
     return dict(
-        ACTIVATE=language.function("activate", epilogue.formula(dtype), inputs), PARAMETERS=arguments
+        ACTIVATE=language.function("activate", epilogue.formula(dtype), inputs, stored), PARAMETERS=arguments
     ), sizes

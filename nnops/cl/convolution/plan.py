@@ -173,7 +173,7 @@ class ConvolutionPlan(WeightedPlan):
         if dtype != problem.sum_dtype():
             common["SUMS_IN_BLOCKS"] = True
         if problem.quants is None:
-            more_macros, more_sizes = activation_arguments(problem.epilogue, dtype)
+            more_macros, more_sizes = activation_arguments(problem.epilogue, dtype, y_dtype)
         else:
             more_macros, more_sizes = quantized.kernel_arguments(self.context, problem)
             headers = ["quantized", *headers]

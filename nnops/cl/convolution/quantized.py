@@ -46,7 +46,7 @@ def kernel_arguments(context: Context, problem: Convolution) -> tuple[dict[str, 
         sizes = {"x_padding": x.zero_point % 256 * 0x01010101, "x_zero_point": 0}
         macros |= {"X_IS_SIGNED": x.dtype == int8, "HAS_DP4A": has_dp4a(context)}
     if out is None:
-        more_macros, more_sizes = activation_arguments(problem.epilogue, float32)
+        more_macros, more_sizes = activation_arguments(problem.epilogue, float32, problem.result.dtype)
         return macros | more_macros, {**sizes, **more_sizes}
     dtypes = [int64, int32, int32, out.dtype, out.dtype, out.dtype]
     *terms, least, most = (placeholder(*pair) for pair in enumerate(dtypes))

@@ -65,6 +65,8 @@ def _read(name: str) -> str:
 
 def _libraries(code: str) -> Iterator[str]:
     """The scalar functions of each real type that the code calls any of."""
+    if "quick_" in code:
+        yield _read("shortcuts")
     for real in ("float", "double"):
         if f"{real}_" in code:
             yield from (
