@@ -7,6 +7,7 @@ from helpers import put
 
 import nnops as nn
 from nnops._core.expression import apply, placeholder
+from nnops._graph.operators.compositions import tanh_gelu
 from nnops.cl.codegen import language
 
 HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16)
@@ -30,14 +31,11 @@ def test_an_epilogue_is_right_at_every_half_and_between_them(cl, name):
         assert_nearly_rounded(np.asarray(y), reference.activate(x.astype(float) * w, name))
 
 
-def test_a_formula_is_right_at_every_half(cl):
-    def formula(x):
-        x = x.astype(nn.float32)
-        return (x * (nn.tanh(x * 0.75) + 1)).astype(nn.float16)
-
+def test_the_tanh_form_of_gelu_is_right_at_every_half(cl):
     with np.errstate(all="ignore"):
-        exact = HALVES * (np.tanh(HALVES.astype(float) * 0.75) + 1)
-    assert_nearly_rounded(np.asarray(nn.compile(formula)(*put(cl, HALVES))), exact)
+        x = HALVES.astype(float)
+        exact = x / 2 * (np.tanh((x + 0.044715 * x**3) * np.sqrt(2 / np.pi)) + 1)
+    assert_nearly_rounded(np.asarray(tanh_gelu(*put(cl, HALVES))), exact)
 
 
 def test_only_an_activation_of_one_value_that_ends_as_a_half_is_cut_short():
