@@ -18,7 +18,7 @@ TOPICS = {
     "Activations, norms and attention": "_ops.activations _ops.normalization _ops.attention",
     "Resizing and rearranging": "_ops.resizing _ops.sampling _ops.padding _ops.rearrange _ops.scattering",
     "Detection and sequences": "_ops.selection _ops.recurrent",
-    "Quantized arrays": "Quantization QuantizedArray _ops.quantization _ops.requantization",
+    "Quantized arrays": "Quantization QuantizedArray _ops.quantization quantized_add quantized_concat",
     "Whole networks": "_graph _formats",
     "Introspection and profiling": "ArraySpec _ops.introspection _ops.explanation _ops.tuning _runtime.profiling",
     "Devices and errors": "_runtime.devices _runtime.threads _base.errors",
@@ -73,9 +73,8 @@ def by_topic():
 
 def page(title, module, names):
     values = {name: getattr(module, name) for name in names}
-    values = {
-        name: value for name, value in values.items() if not inspect.ismodule(value)
-    }  # it has its own page
+    # A submodule has its own page.
+    values = {name: value for name, value in values.items() if not inspect.ismodule(value)}
     lines = [title, "=" * len(title), "", f".. currentmodule:: {module.__name__}", ""]
     lines += [f".. automodule:: {module.__name__}", ""] * (module is not nnops)
     lines += [".. autosummary::", "   :nosignatures:", ""]

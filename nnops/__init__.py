@@ -211,6 +211,7 @@ from nnops._ops.pooling import (
     max_pool3d,
 )
 from nnops._ops.quantization import dequantize, quantize
+from nnops._ops.quantized_addition import quantized_add
 from nnops._ops.rearrange import (
     batch_to_space_nd,
     channel_shuffle,
@@ -220,7 +221,7 @@ from nnops._ops.rearrange import (
     space_to_depth,
 )
 from nnops._ops.recurrent import lstm
-from nnops._ops.requantization import quantized_add, quantized_concat
+from nnops._ops.requantization import quantized_concat
 from nnops._ops.resizing import resize_image
 from nnops._ops.sampling import grid_sample
 from nnops._ops.scattering import gather_nd, scatter_nd

@@ -300,7 +300,7 @@ def norm(x: ArrayLike, ord: Any = None, axis: Ints | None = None, keepdims: bool
 def cond(x: ArrayLike, p: Any = None) -> Array:
     """Return each matrix's condition number in the norm of order `p`, by default 2. A singular one gives infinity."""
     m = Matrices(x, square=p not in (None, 2, -2))
-    return m.solve_for(lambda a: np.linalg.cond(a, p), ((), m.real))[0]
+    return m.by_lapack(lambda a: np.linalg.cond(a, p), ((), m.real))[0]
 
 
 @named

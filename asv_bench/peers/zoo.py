@@ -95,9 +95,8 @@ def _text_encoder(kind, **sizes):
 def _whisper_encoder():
     import transformers
 
-    network = transformers.WhisperModel(
-        transformers.WhisperConfig()
-    ).encoder  # the defaults are whisper-tiny's
+    # The defaults are whisper-tiny's.
+    network = transformers.WhisperModel(transformers.WhisperConfig()).encoder
     return _Applying(network, lambda network, x: network(x)[0]), {"features": torch.randn(1, 80, 3000)}, {}
 
 

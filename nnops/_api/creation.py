@@ -115,11 +115,8 @@ def asarray(
     """
     if order is not None:
         plain = asarray(obj, dtype, device=device, copy=copy)
-        if (
-            (ordered := laid_out(plain, order)) is not plain
-            and copy is False
-            and not same_elements(ordered._tensor, plain._tensor)
-        ):
+        ordered = laid_out(plain, order)
+        if copy is False and not same_elements(ordered._tensor, plain._tensor):
             raise ValueError(f"copy=False, but order {order!r} takes a copy")
         return ordered
     if copy is not False and holds_placeholders(obj):

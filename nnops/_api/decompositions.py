@@ -18,6 +18,7 @@ from nnops._base.operand import Shape, broadcast_shapes
 from nnops._base.options import QrMode, Triangle
 from nnops._base.tensor import operand_of
 from nnops._core.linalg.problem import Elimination, Goal, elimination
+from nnops._runtime.choice import can_solve
 from nnops._runtime.devices import default_dtype
 from nnops._runtime.host import call_on_host
 
@@ -55,7 +56,7 @@ class Matrices:
         self.dtype = floating(x.dtype)
         self.real, self.complex = np.finfo(self.dtype).dtype, np.result_type(self.dtype, complex64)
 
-    def solve_for(self, function: Callable[..., Any], *results: tuple[Shape, DType]) -> list[Array]:
+    def by_lapack(self, function: Callable[..., Any], *results: tuple[Shape, DType]) -> list[Array]:
         """Call LAPACK on the stack. `results` gives each result's shape, without the batch axes, and dtype."""
         return _lapack(function, [self.x], [(self.batch + shape, dtype) for shape, dtype in results])
 
@@ -75,11 +76,11 @@ def _lapack(
 def _by_kernel(goal: Goal, dtype: DType, *arrays: Array) -> Array | None:
     """The result, or None if the device has no kernel for these matrices."""
     device = arrays[0]._device
-    if not (algorithms := device._backend.algorithms.get(Elimination)):
+    if Elimination not in device._backend.algorithms:
         return None
     options = goal, default_dtype(device, dtype)
     problem = elimination([operand_of(x._tensor) for x in arrays], *options)
-    if not problem.result.size or all(algorithm.refusal(problem) for algorithm in algorithms):
+    if not problem.result.size or not can_solve(device, problem):
         return None
     return primitive(elimination, options, *arrays)
 
@@ -98,7 +99,7 @@ def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Array:
     m = Matrices(x, square=True)
     if (lower := _by_kernel("cholesky", m.dtype, m.x.mT if upper else m.x)) is not None:
         return lower.mT.copy() if upper else lower
-    return m.solve_for(lambda a: np.linalg.cholesky(a, upper=upper), ((m.rows, m.rows), m.dtype))[0]
+    return m.by_lapack(lambda a: np.linalg.cholesky(a, upper=upper), ((m.rows, m.rows), m.dtype))[0]
 
 
 @named
@@ -113,7 +114,7 @@ def det(x: ArrayLike, /) -> Array:
     m = Matrices(x, square=True)
     if (determinants := _by_kernel("det", m.dtype, m.x)) is not None:
         return determinants
-    return m.solve_for(np.linalg.det, ((), m.dtype))[0]
+    return m.by_lapack(np.linalg.det, ((), m.dtype))[0]
 
 
 @named
@@ -128,7 +129,7 @@ def slogdet(x: ArrayLike, /) -> SlogdetResult:
     m = Matrices(x, square=True)
     if (both := _by_kernel("slogdet", m.dtype, m.x)) is not None:
         return SlogdetResult(both[0], both[1].real)
-    return SlogdetResult(*m.solve_for(np.linalg.slogdet, ((), m.dtype), ((), m.real)))
+    return SlogdetResult(*m.by_lapack(np.linalg.slogdet, ((), m.dtype), ((), m.real)))
 
 
 @named
@@ -143,7 +144,7 @@ def inv(x: ArrayLike, /) -> Array:
     m = Matrices(x, square=True)
     if (inverses := _by_kernel("inv", m.dtype, m.x)) is not None:
         return inverses
-    return m.solve_for(np.linalg.inv, ((m.rows, m.rows), m.dtype))[0]
+    return m.by_lapack(np.linalg.inv, ((m.rows, m.rows), m.dtype))[0]
 
 
 @named
@@ -156,7 +157,7 @@ def eig(x: ArrayLike, /) -> EigResult:
         A matrix, or a stack of them.
     """
     m = Matrices(x, square=True)
-    return EigResult(*m.solve_for(np.linalg.eig, ((m.rows,), m.complex), ((m.rows, m.rows), m.complex)))
+    return EigResult(*m.by_lapack(np.linalg.eig, ((m.rows,), m.complex), ((m.rows, m.rows), m.complex)))
 
 
 @named
@@ -169,7 +170,7 @@ def eigvals(x: ArrayLike, /) -> Array:
         A matrix, or a stack of them.
     """
     m = Matrices(x, square=True)
-    return m.solve_for(np.linalg.eigvals, ((m.rows,), m.complex))[0]
+    return m.by_lapack(np.linalg.eigvals, ((m.rows,), m.complex))[0]
 
 
 @named
@@ -185,7 +186,7 @@ def eigh(x: ArrayLike, /, UPLO: Triangle = "L") -> EigResult:
     """
     m, triangle = Matrices(x, square=True), arguments.choice("UPLO", UPLO, get_args(Triangle))
     return EigResult(
-        *m.solve_for(partial(np.linalg.eigh, UPLO=triangle), ((m.rows,), m.real), ((m.rows, m.rows), m.dtype))
+        *m.by_lapack(partial(np.linalg.eigh, UPLO=triangle), ((m.rows,), m.real), ((m.rows, m.rows), m.dtype))
     )
 
 
@@ -201,7 +202,7 @@ def eigvalsh(x: ArrayLike, /, UPLO: Triangle = "L") -> Array:
         Which triangle is read: the lower or the upper.
     """
     m, triangle = Matrices(x, square=True), arguments.choice("UPLO", UPLO, get_args(Triangle))
-    return m.solve_for(partial(np.linalg.eigvalsh, UPLO=triangle), ((m.rows,), m.real))[0]
+    return m.by_lapack(partial(np.linalg.eigvalsh, UPLO=triangle), ((m.rows,), m.real))[0]
 
 
 @named
@@ -219,7 +220,7 @@ def qr(x: ArrayLike, /, mode: QrMode = "reduced") -> QRResult:
     chosen: Any = arguments.choice("mode", mode, get_args(QrMode))
     inner = m.smaller if chosen == "reduced" else m.rows
     return QRResult(
-        *m.solve_for(
+        *m.by_lapack(
             lambda a: np.linalg.qr(a, chosen), ((m.rows, inner), m.dtype), ((inner, m.columns), m.dtype)
         )
     )
@@ -249,7 +250,7 @@ def svd(x: ArrayLike, /, full_matrices: bool = True, compute_uv: bool = True) ->
         (m.rows, m.columns) if arguments.flag("full_matrices", full_matrices) else (m.smaller, m.smaller)
     )
     results = ((m.rows, left), m.dtype), ((m.smaller,), m.real), ((right, m.columns), m.dtype)
-    return SVDResult(*m.solve_for(lambda a: np.linalg.svd(a, full_matrices), *results))
+    return SVDResult(*m.by_lapack(lambda a: np.linalg.svd(a, full_matrices), *results))
 
 
 @named
@@ -262,7 +263,7 @@ def svdvals(x: ArrayLike, /) -> Array:
         A matrix, or a stack of them.
     """
     m = Matrices(x)
-    return m.solve_for(np.linalg.svdvals, ((m.smaller,), m.real))[0]
+    return m.by_lapack(np.linalg.svdvals, ((m.smaller,), m.real))[0]
 
 
 @named

@@ -42,9 +42,8 @@ class HostSampler:
     def random(self) -> Array:
         def draw(size: Any) -> Any:
             values = self._source.random(size, widened(self._dtype))
-            return (
-                values if self._dtype == values.dtype else np.floor(values * 2048) / 2048
-            )  # rounding could reach 1
+            # Round down to float16's 11 bits, since rounding to the nearest could reach 1.
+            return values if self._dtype == values.dtype else np.floor(values * 2048) / 2048
 
         return self._draw(draw)
 

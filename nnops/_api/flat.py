@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnops import _api
 from nnops._base.array_like import ArrayLike
+from nnops._base.operand import ceil_div
 
 if TYPE_CHECKING:
     from nnops._api.array import Array
@@ -36,9 +37,8 @@ class Flat:
         values = _api.creation.asarray(value, elements.dtype, device=elements.device).ravel()
         if values.size > 1:
             chosen = elements[key]
-            values = _api.joining.tile(values, -(-chosen.size // values.size))[: chosen.size].reshape(
-                chosen.shape
-            )
+            repeated = _api.joining.tile(values, ceil_div(chosen.size, values.size))
+            values = repeated[: chosen.size].reshape(chosen.shape)
         if values.size:
             elements[key] = values
             self._x[...] = elements.reshape(self._x.shape)  # it does nothing if `elements` is a view

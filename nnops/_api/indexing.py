@@ -108,7 +108,7 @@ def _check_extremes(values: HostArray | Array, axis: int, size: int) -> None:
 def _check_indices(device: Device, axis: int, size: int, index_stays: bool, index: View) -> Verdict | None:
     """A device's kernels clamp their indices, so they can run before the verdict, unless the axis is empty.
 
-    In a compiled function the indices don't stay until then, as their buffer is used again.
+    `index_stays` is false in a compiled function, which may reuse the indices' buffer before the verdict reads it.
     """
 
     def check() -> None:

@@ -108,7 +108,7 @@ def _is_stack_for_kernel(a: Array, b: Array, size: int) -> bool:
 
 
 def _takes_amx(a: Array, b: Array, size: int, precision: Precision) -> bool:
-    """BLAS has no use for it in float32."""
+    """Whether our kernel would run on AMX, which BLAS doesn't use for float32."""
     if precision == "strict" or size * a.shape[-1] < _WORTH_AMX or not _is_stack_for_kernel(a, b, size):
         return False
     problem = stacked_product([operand_of(a._tensor), operand_of(b._tensor)], precision)

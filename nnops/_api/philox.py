@@ -98,7 +98,7 @@ class KernelSampler:
     def _draw(self, distribution: Distribution, shape: Shape, dtype: DType, *parameter: Tensor) -> View:
         source, device = self._source, self._device
         is_constant = source._seeded_in() is recording.get()
-        # As a local function, it keeps a model's executable, with a copy of the generator, out of the disk cache.
+        # A lambda can't be pickled. That keeps a model's executable, with its copy of the generator, out of the cache.
         state = call_on_host(device, lambda: source._next_state(), (), [((6,), uint32)], is_constant)
         return run(device, draw, (distribution, shape, dtype), [*state, *parameter])
 

@@ -28,7 +28,6 @@ class NestedSequence(Protocol):
     def index(self, value: Any, /) -> int: ...
 
 
-PlainData: TypeAlias = (
-    NestedSequence | Scalar | np.generic
-)  # it belongs to no device, and to no array library
+# Data that belongs to no device, and to no array library.
+PlainData: TypeAlias = NestedSequence | Scalar | np.generic
 ArrayLike: TypeAlias = npt.ArrayLike | SupportsArray | SupportsArrayInterface | SupportsDLPack | PlainData

@@ -31,7 +31,7 @@ def _trim(folder: Path, most: int) -> None:
 
 
 def is_in_use(folder: str) -> bool:
-    """If not, no key needs to be made for it."""
+    """Whether the folder exists. If not, a caller can skip making a key."""
     return os.access(f"{cache_dir()}/{folder}", os.F_OK)
 
 

@@ -58,6 +58,11 @@ def widened(dtype: DType) -> DType:
     return float32 if dtype == float16 else dtype
 
 
+def comparable(dtype: DType) -> DType:
+    """The dtype in which kernels take extremes and ranks."""
+    return uint8 if dtype == bool_ else widened(dtype)
+
+
 _WITH_SCALAR = {
     (dtype, type(zero)): np.result_type(dtype, zero) for dtype in ALL for zero in (False, 0, 0.0, 0j)
 }

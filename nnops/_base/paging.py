@@ -56,7 +56,7 @@ def _mapped(file: BinaryIO, places: Sequence[tuple[int, int]]) -> list[memoryvie
 
 
 def page_out(array: Any) -> None:
-    """If it lies in a temporary copy, give back all the memory of that. Pages return when they are next read."""
+    """If the array lies in a temporary copy, free the memory of that whole copy. Pages return when they are read."""
     while array is not None and type(array) is not _Mapping:
         array = array.obj if type(array) is memoryview else getattr(array, "base", None)
     if array is not None:

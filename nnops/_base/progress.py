@@ -12,7 +12,7 @@ from collections.abc import Iterator
 _BAR_WIDTH = 30
 _REDRAW_SECONDS = 0.1
 _PATIENCE_SECONDS = 2.0  # a shorter wait for compilation shows nothing
-_PAUSE_SECONDS = 0.5  # compilations that are less far apart are one wait, to whoever is watching
+_PAUSE_SECONDS = 0.5  # compilations that are closer together than this look like one wait
 
 
 def is_watched() -> bool:

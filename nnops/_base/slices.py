@@ -40,7 +40,7 @@ def cut(shape: Shape, axes: Sequence[int], size: int) -> list[Key]:
 
 
 def whole_lines(shape: Shape, axis: int, size: int) -> list[Key]:
-    """The same, in C order, but never cut along one axis, whatever its length in the array that a key indexes."""
+    """`cut` along every axis but one. A key takes all of that axis, so it also fits an array where that is longer."""
     boxes = cut(shape, [other for other in range(len(shape)) if other != axis], size)
     return [(*box[:axis], slice(None), *box[axis + 1 :]) for box in boxes]
 
@@ -59,7 +59,10 @@ class _Job(Generic[T]):
             work(item)
 
     def assist(self, seat: threading.RLock, context: contextvars.Context) -> None:
-        """The caller takes every seat before it returns, so it waits only for the helpers that have begun."""
+        """A helper thread works only if it gets its `seat`, a lock.
+
+        The caller takes every seat before it returns, so it waits for the helpers that have begun and no others.
+        """
         if seat.acquire(blocking=False):
             try:
                 context.run(self.serve)

@@ -10,7 +10,7 @@ import numpy as np
 
 import nnops as nn
 from nnops._base.dtypes import DType
-from nnops._base.operand import Shape
+from nnops._base.operand import MAX_ELEMENTS, Shape
 from nnops._base.tensor import HostArray
 
 _SIZE = r"[0-9]+(\.\.[0-9]+)?"
@@ -32,7 +32,7 @@ def parse_shape(text: str) -> GivenShape:
     if not re.fullmatch(rf"({_SIZE}([,x] ?{_SIZE})*)?", sizes):
         raise argparse.ArgumentTypeError(f"sizes such as 1,224,224,3 or 1,8..200 are needed, got {sizes!r}")
     ends = [[int(end) for end in size.split("..")] for size in re.findall(r"[0-9.]+", sizes)]
-    if any(pair[0] > pair[-1] or pair[-1] >= 2**31 for pair in ends):
+    if any(pair[0] > pair[-1] or pair[-1] > MAX_ELEMENTS for pair in ends):
         raise argparse.ArgumentTypeError(
             f"a range must rise, and sizes stay under the limit of 2**31, got {sizes!r}"
         )
@@ -51,15 +51,14 @@ def _shapes(specs: Mapping[str, nn.ArraySpec], given: Sequence[GivenShape], frac
     for name, spec in specs.items():
         is_open = spec.shape is None or None in spec.shape[1:]
         if spec.shape in by_declaration and (is_open or (len(given) == 1 and given[0].name is None)):
-            chosen.setdefault(
-                name, by_declaration[spec.shape]
-            )  # as tokens and masks, or the parts of a cache
+            # Inputs that are declared alike, as tokens and their mask are, share one --shape.
+            chosen.setdefault(name, by_declaration[spec.shape])
         if name not in chosen and is_open:
             raise ValueError(f"input {name!r} has the open shape {spec.shape}. Give its sizes with --shape.")
         shape = chosen.setdefault(name, tuple(1 if size is None else size for size in spec.shape or ()))
         if not spec._admits(shape):
             raise ValueError(f"input {name!r} must have shape {spec.shape}, but --shape gives {shape}")
-        if math.prod(shape) >= 2**31:
+        if math.prod(shape) > MAX_ELEMENTS:
             raise ValueError(f"input {name!r} would have shape {shape}, over the limit of 2**31 - 1 elements")
     return [chosen[name] for name in specs]
 

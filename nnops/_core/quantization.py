@@ -128,7 +128,7 @@ class Quantization:
     def __getstate__(self) -> dict[str, Any]:
         scale, zero_point = (x if self._block else x.tolist() for x in (self._scales, self._zero_points))
         state = dict(scale=scale, zero_point=zero_point, dtype=self._dtype.name, axis=self._axis)
-        # Format 1, which has neither blocks nor bits, holds no number.
+        # Format 1 has neither blocks nor bits, and no key "format".
         return state | rare | {"format": PICKLE_FORMAT} if (rare := self._rare_keywords()) else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:

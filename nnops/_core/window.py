@@ -30,19 +30,18 @@ class Axis(NamedTuple):
         return (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
     def tile_count(self, outputs: int) -> int:
-        """Of tiles whose outputs are a dilation apart: a dilated layer is an undilated one on interleaved grids."""
+        """How many tiles cover the axis. A tile's outputs are a dilation apart, so that they share their inputs."""
         blocks, rest = divmod(self.out, outputs * self.dilation)
         return blocks * self.dilation + min(rest, self.dilation)
 
     @property
     def share_inside(self) -> float:
-        """About how many of all the windows' taps fall on the input rather than on padding."""
+        """About what share of all the windows' taps fall on the input rather than on padding."""
 
         def outside(padding: int) -> float:
-            taps = min(self.kernel, ceil_div(padding, self.dilation))  # that ever fall on this side's
-            whole = min(
-                max((padding - self.out * self.stride) // self.dilation + 1, 0), taps
-            )  # that always do
+            """How many taps of all the windows fall on one side's padding: `taps` do in some, and `whole` in all."""
+            taps = min(self.kernel, ceil_div(padding, self.dilation))
+            whole = min(max((padding - self.out * self.stride) // self.dilation + 1, 0), taps)
             mean = padding - (whole + taps - 1) * self.dilation / 2
             return whole * self.out + (taps - whole) * mean / self.stride
 
@@ -132,12 +131,16 @@ def window(kernel: Shape, stride: Any, dilation: Any, padding: Any) -> Window:
     )
 
 
-def as_images(x: Operand, axes: int, channels_last: bool) -> Operand:
-    """`x` as (*batch, *spatial, channels). With spatial axes alone, it is one image of one channel."""
+def require_spatial_axes(x: Operand, axes: int, channels_last: bool) -> None:
     if x.ndim < axes:
         spatial = ", ".join("DHW"[-axes:])
         wanted = f"(..., {spatial}, C)" if channels_last else f"(..., C, {spatial})"
         raise ShapeError(f"x must have shape {wanted}, got {x.shape}")
+
+
+def as_images(x: Operand, axes: int, channels_last: bool) -> Operand:
+    """`x` as (*batch, *spatial, channels). With spatial axes alone, it is one image of one channel."""
+    require_spatial_axes(x, axes, channels_last)
     if x.ndim == axes:
         return x.split(*x.shape, 1)
     return x if channels_last else x.moved(-axes - 1, -1)

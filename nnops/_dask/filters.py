@@ -1,8 +1,8 @@
 """The functions of `nn.ndimage`. A trace shows whether a call is local, and how far its windows reach."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from nnops._base.errors import ValuesNeededError
@@ -23,22 +23,8 @@ _NEVER_LOCAL = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
-class _Trimmed:
-    """A function of a block with a halo, whose result is cut back to the part that is `kept` of each axis."""
-
-    function: Callable[..., Any]
-
-    @property
-    def __name__(self) -> str:
-        return self.function.__name__
-
-    def __call__(self, *, kept: Sequence[tuple[int, int]], **keywords: Any) -> Any:
-        return self.function(**keywords)[(*itertools.starmap(slice, kept), ...)]
-
-
 def _windows(call: LazyCall) -> list[Window] | None:
-    """All that the call slides, or None if it does more than that and maps."""
+    """The windows of all the call's filters, or None if it has a step that is neither a filter nor a map."""
     shape: Shape = tuple(map(max, call.x.chunks))
     windows: list[Window] = []
     for record in trace(call.job, ((), chunk_spec(call.x, shape), *call.operands), {})[1]:
@@ -87,4 +73,4 @@ def lazily_filtered(call: LazyCall) -> Any:
         axis: list(_pieces(call.chunks(axis), reaches[axis], wraps[axis] and call.x.numblocks[axis] > 1))
         for axis in axes
     }
-    return replace(call, job=replace(call.job, function=_Trimmed(function), varying="kept")).build((), cuts)
+    return replace(call, job=call.job.trimmed()).build((), cuts)

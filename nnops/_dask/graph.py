@@ -37,6 +37,20 @@ class _Slot:
 
 
 @dataclass(frozen=True)
+class _Trimmed:
+    """A function of a block with a halo, whose result is cut back to the part that is `kept` of each axis."""
+
+    function: Callable[..., Any]
+
+    @property
+    def __name__(self) -> str:
+        return self.function.__name__
+
+    def __call__(self, *, kept: Sequence[tuple[int, int]], **keywords: Any) -> Any:
+        return self.function(**keywords)[(*itertools.starmap(slice, kept), ...)]
+
+
+@dataclass(frozen=True)
 class Job:
     """A call with `_Slot`s in place of its arrays, which each task fills in.
 
@@ -51,6 +65,10 @@ class Job:
 
     def with_keywords(self, **keywords: Any) -> "Job":
         return replace(self, keywords={**self.keywords, **keywords})
+
+    def trimmed(self) -> "Job":
+        """For blocks with a halo. Each piece's `option` is the start and the stop of what is kept of its result."""
+        return replace(self, function=_Trimmed(self.function), varying="kept")
 
     def __call__(self, options: tuple[Any, ...], block: ArrayLike, *operands: ArrayLike) -> Any:
         arrays = *operands, block

@@ -1,17 +1,12 @@
 """`nn.signal` on Dask arrays. A convolution reads a halo around each chunk, and a filter needs its axis whole."""
 
 import itertools
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from nnops._base import arguments
 from nnops._dask.graph import LazyCall
 from nnops._dask.pieces import Chunks, Piece, shape_of
-
-
-def _cropped(function: Callable[..., Any], kept: tuple[tuple[int, int], ...], **keywords: Any) -> Any:
-    return function(**keywords)[tuple(itertools.starmap(slice, kept))]
 
 
 def _with_halos(chunks: Chunks, reach: int, outputs: int) -> list[Piece]:
@@ -45,5 +40,4 @@ def lazy_signal(call: LazyCall) -> Any:
         axis: _with_halos(call.chunks(axis), k - 1, call.x.shape[axis] + growth * (k - 1))
         for axis, k in enumerate(shape_of(given["in2"]))
     }
-    job = replace(call.job, function=_cropped, args=(call.job.function,), varying="kept")
-    return replace(call, job=job).build((), cuts)
+    return replace(call, job=call.job.trimmed()).build((), cuts)

@@ -42,8 +42,7 @@ def _reaches(axis: Axis, chunks: Chunks) -> Iterator[tuple[int, int, int]]:
     """
     edges = {min(ceil_div(edge, axis.stride), axis.out) for edge in chunks.edges[:-1]} | {axis.out}
     for first, stop in itertools.pairwise(sorted(edges)):
-        reach = (stop - 1) * axis.stride + axis.dilation * (axis.kernel - 1) + 1
-        yield first * axis.stride - axis.before, reach - axis.before, stop - first
+        yield first * axis.stride - axis.before, axis.span(stop) - axis.before, stop - first
 
 
 def _padded_pieces(axis: Axis, chunks: Chunks, mode: str) -> Iterator[Piece]:

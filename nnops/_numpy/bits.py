@@ -13,6 +13,7 @@ from nnops._base import arguments
 from nnops._base.array_like import ArrayLike
 from nnops._base.dtypes import uint8
 from nnops._base.errors import DTypeError
+from nnops._base.operand import ceil_div
 from nnops._numpy.common import flat_unless_axis, numpy_on_host
 
 __all__ = ["packbits", "unpackbits"]
@@ -38,7 +39,7 @@ def packbits(a: ArrayLike, /, axis: int | None = None, bitorder: BitOrder = "big
     x, axis = flat_unless_axis(a, axis)
     if x.dtype.kind not in "biu":
         raise DTypeError(f"a must be booleans or integers, but has dtype {x.dtype}")
-    rows, count = moveaxis(x != 0, axis, -1), -(-x.shape[axis] // 8)
+    rows, count = moveaxis(x != 0, axis, -1), ceil_div(x.shape[axis], 8)
     bits = _with_length(rows, 8 * count).reshape(*rows.shape[:-1], count, 8)
     return moveaxis((bits << _shifts(bitorder)).sum(-1, uint8), -1, axis)
 

@@ -16,6 +16,7 @@ from nnops._base import arguments
 from nnops._base.arguments import Ints
 from nnops._base.array_like import ArrayLike
 from nnops._base.errors import named
+from nnops._base.operand import ceil_div
 from nnops._base.options import Order
 from nnops._base.tensor import diagonal_view
 from nnops._numpy.common import require_vectors
@@ -131,7 +132,7 @@ def resize(a: ArrayLike, new_shape: Ints) -> Array:
     x, shape = as_array(a).ravel(), arguments.as_shape(new_shape)
     if not x.size:
         return zeros(shape, x.dtype, device=x._device)
-    return tile(x, -(-math.prod(shape) // x.size))[: math.prod(shape)].reshape(shape)
+    return tile(x, ceil_div(math.prod(shape), x.size))[: math.prod(shape)].reshape(shape)
 
 
 @named

@@ -41,14 +41,14 @@ def _aligned(x: Array) -> View:
     return x.copy()._tensor if type(tensor) is Strided and tensor.offset % _ALIGNMENT else tensor
 
 
-def _widened(x: Array, depth: int) -> Any:
-    """With zeros after each row."""
+def _zero_padded(x: Array, depth: int) -> Any:
+    """With zeros after each row, up to `depth`."""
     return x if x.shape[-1] == depth else pad(x, [(0, 0)] * (x.ndim - 1) + [(0, depth - x.shape[-1])])
 
 
 def times_blocks(x: Array, w: BlockWeights) -> Array:
     """``x @ w.T`` in float32. The last block of `w` may overhang `x`."""
-    device, x = x._device, _widened(x.astype(float32, copy=False), round_up(x.shape[-1], w.block))
+    device, x = x._device, _zero_padded(x.astype(float32, copy=False), round_up(x.shape[-1], w.block))
     inputs = [_aligned(x), _aligned(w.stored), dense(device, w.scales._tensor, float32)]
     if isinstance(w.zero_points, int):
         return wrap(device, run(device, block_product, (w.bits, w.block, w.zero_points), inputs))
@@ -63,7 +63,7 @@ def _two_in_a_byte(low: Expr, high: Expr) -> Expr:
 
 def packed_rows(values: Array, bits: int, block: int) -> Array:
     """A matrix with a byte for each weight, as `BlockWeights` stores it."""
-    values = _widened(values, round_up(values.shape[1], block))
+    values = _zero_padded(values, round_up(values.shape[1], block))
     stored = mapped(_two_in_a_byte, values[:, ::2], values[:, 1::2]) if bits == 4 else values
     return wrap(stored._device, _aligned(stored))
 
@@ -78,7 +78,7 @@ def require_plain_input(x_quant: Quantization | None, out_quant: Quantization | 
 
 
 class BlockLayer:
-    """A function of x and `out`. Unless it `packs`, it reads the weights where they are, a byte for each."""
+    """`linear` with its weights bound. If it `packs`, 4-bit weights are copied two to a byte; else read in place."""
 
     def __init__(
         self, w: QuantizedArray, bias: Sequence[View], activation: Any, precision: Any, packs: bool

@@ -41,7 +41,7 @@ def _planned_like(device: Device, problem: Convolution, step: Step) -> WeightedP
     return plan
 
 
-def _general(device: Device, rule: Rule, options: Sequence[Any]) -> Rule:
+def _shared_rule(device: Device, rule: Rule, options: Sequence[Any]) -> Rule:
     """Layers that differ only in their scales share a plan, which a new size of input then makes once."""
     if type(rule) is not QuantizedRule or device is not CPU:
         return rule
@@ -57,7 +57,7 @@ def run_layer(
     memory = memory_of(weights[0]) if out is None and not is_compiling() else None
     if memory is None or None in (addresses := list(map(address_of, weights))):
         return run(device, rule, options, inputs, out)
-    general = _general(device, rule, options)
+    general = _shared_rule(device, rule, options)
     if recording.get() is not None:
         return run(device, _keeping_weights, (general, *options), inputs)
     step = find_step(device, _keeping_weights, (general, *options), inputs)

@@ -85,24 +85,14 @@ class Explanation:
             inner = "".join(f'<{tag} style="text-align: left">{text}</{tag}>' for text in texts)
             return f"<tr>{inner}</tr>"
 
-        names = (
-            "operator",
-            "device",
-            "inputs",
-            "result",
-            "parameters",
-            "algorithm",
-            "tile",
-            "work",
-            "operands",
-        )
+        names = "operator device inputs result parameters algorithm tile work operands"
         rows = [
             row("td", s.operator, s.device, ", ".join(s.inputs), s.result, _listed(s.parameters), s.algorithm, s.tile,
                 _amount(s.flops, "FLOP"), _amount(s.bytes, "B"))
             for s in self.steps
         ]  # fmt: skip
         total = f"In all: {_costs(self.flops, self.bytes, self.workspace)}"
-        head, body = row("th", *names), "".join(rows)
+        head, body = row("th", *names.split()), "".join(rows)
         return f"<table><caption>{total}</caption><thead>{head}</thead><tbody>{body}</tbody></table>"
 
 

@@ -48,9 +48,8 @@ class _Layer(ABC):
     _options: tuple[Any, ...]
     # The packed weights for each quantization of the input, since the packing depends on it.
     _bound: dict[Quantization | None, BoundWeights | BlockLayer]
-    _direct: (
-        BoundWeights | BlockLayer | None
-    )  # the fast path, for an input that needs no quantization or padding
+    # The fast path, for an input that needs no quantization or padding.
+    _direct: BoundWeights | BlockLayer | None
     _padding_options: ConvOptions | None = None  # set if the input has to be padded beforehand
 
     def _create(
@@ -328,10 +327,8 @@ class Linear(_Layer):
         if not is_blocked(self._quant):
             return super()._bind(x_quant)
         require_plain_input(x_quant, self._keywords.get("out_quant"))
-        w, (activation, precision, *_) = (
-            with_quant(wrap(self._device, self._weights[0]), self._quant),
-            self._options,
-        )
+        w = with_quant(wrap(self._device, self._weights[0]), self._quant)
+        activation, precision, *_ = self._options
         with recording_to(recording.get() if is_placeholder(self._weights[0]) else None):
             self._bound[None] = BlockLayer(w, self._weights[1:], activation, precision, packs=True)
         return self._bound[None]

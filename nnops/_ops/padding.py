@@ -26,7 +26,7 @@ from nnops._core.resample.picking import extension
 from nnops._core.resample.problem import RANK
 from nnops._interop.call import SameKind
 from nnops._interop.signatures import operator
-from nnops._ops.requantization import finish_padded, moving
+from nnops._ops.per_channel import finish_padded, moving
 from nnops._ops.staging import dense
 from nnops._runtime.dispatch import assign, run
 

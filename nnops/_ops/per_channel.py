@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn, TypeGuard
 
 from nnops._base.array_like import ArrayLike
@@ -42,6 +42,28 @@ def require_untouched(x: QuantizedArray, axes: Collection[int]) -> None:
     """Refuse `x` if its quantization's channel axis is among the `axes` that the operator changes."""
     if quantized_axis(x) in axes:
         refuse(x)
+
+
+def moving(x: ArrayLike, out: ArrayLike | None, changed: Callable[[int], Collection[int]]) -> QuantizedCall:
+    """The call of an operator that only moves elements, so that its result has the quantization of `x`, if any.
+
+    ``changed(ndim)`` lists the axes along which elements move. A per-channel quantization along one is refused.
+    """
+    if is_per_channel(x):
+        require_untouched(x, changed(x.ndim))
+    return QuantizedCall((x,), out=out, out_quant=quant_of(x))
+
+
+def finish_padded(call: QuantizedCall, rule: Rule, options: Sequence[Any]) -> SameKind:
+    """Finish with a rule whose last option is the integer to pad with: 0, or the zero point."""
+    quant, (x,) = call.out_quant, call.tensors
+    if quant is None or quant.axis is None:
+        return call.finish(rule, (*options, 0 if quant is None else quant.zero_point))
+    zero_points = call.parameters(quant, x.shape, float32)[1]
+    # Zero points differ by channel: subtract them, pad with 0, and add them back. Any overflow cancels out.
+    centered = run(call.device, elementwise, ("subtract",), (x, zero_points))
+    padded = run(call.device, rule, (*options, 0), (centered,))
+    return call.finish(elementwise, ("add",), (padded, zero_points))
 
 
 def result_shape(x: QuantizedArray, rule: Rule, options: Sequence[Any]) -> Shape:

@@ -45,9 +45,8 @@ def quantize(
     >>> nn.quantize([-100.0, 0.25, 0.75, 2.0], nn.Quantization(0.5)).values
     Array([-128,    0,    2,    4], dtype=int8, device='cpu')
     """
-    if (
-        callable(x) or isinstance(x, str | os.PathLike) or hasattr(x, "opset_import")
-    ):  # a model, in any of its forms
+    # A model, in any of its forms.
+    if callable(x) or isinstance(x, str | os.PathLike) or hasattr(x, "opset_import"):
         raise TypeError(
             "x must be an array. To quantize a model, use the quantize_dynamic or quantize_static of "
             "onnxruntime.quantization on its ONNX file, and pass the result to nn.load_model."

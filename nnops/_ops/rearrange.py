@@ -21,14 +21,15 @@ from nnops._interop.call import SameKind
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
 from nnops._interop.signatures import operator
 from nnops._ops.per_channel import (
+    finish_padded,
     is_per_channel,
+    moving,
     quantized_axis,
     refuse,
     regrouped_quant,
     require_untouched,
     result_shape,
 )
-from nnops._ops.requantization import finish_padded, moving
 from nnops._runtime.dispatch import Rule
 
 

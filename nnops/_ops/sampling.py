@@ -15,7 +15,7 @@ from nnops._base.options import GridPadding, Layout, ResizeMethod
 from nnops._core.expression import Expr
 from nnops._core.interpolate.formulas import Method
 from nnops._core.interpolate.problem import Sampling, at_points
-from nnops._core.map.problem import elementwise
+from nnops._core.map.problem import in_c_order
 from nnops._interop.call import Call, SameKind
 from nnops._interop.signatures import operator
 from nnops._ops.staging import dense, float_dtype
@@ -95,8 +95,8 @@ def grid_sample(
         np.reshape([image.shape[axis] for axis in axes], (-1, *[1] * image.ndim)), real, device=call.device
     )
     by_axis = expand_dims(flip(moveaxis(positions, -1, 0), axis=0), axis=1 + channels)
-    in_pixels = _between_centres if is_aligned else _between_edges, None, None, True
-    coordinates = run(call.device, elementwise, in_pixels, (by_axis._tensor, sizes._tensor))
+    in_pixels = _between_centres if is_aligned else _between_edges
+    coordinates = run(call.device, in_c_order, (in_pixels,), (by_axis._tensor, sizes._tensor))
     shape = tuple(
         image.shape[channels] if axis == channels else n for axis, n in enumerate(by_axis.shape[1:])
     )

@@ -19,7 +19,7 @@ from nnops._base.tensor import View, reshaped
 from nnops._core.copy.problem import duplicate
 from nnops._core.expression import Expr, apply, constant
 from nnops._core.indexing import problem as routines
-from nnops._core.map.problem import elementwise
+from nnops._core.map.problem import in_c_order
 from nnops._interop.call import Call, SameKind
 from nnops._interop.signatures import operator
 from nnops._ops.staging import dense
@@ -112,7 +112,7 @@ def _scattered(x: Array, indices: Array, updates: Array, op: str | None) -> View
     selection.check_bounds()
     sizes = zip(selection.indices, x.shape, strict=False)
     terms = [term for index, size in sizes for term in (index._tensor, int64.type(size))]
-    places = run(device, elementwise, (_flat_place, None, None, True), terms)
+    places = run(device, in_c_order, (_flat_place,), terms)
     width = updates.size // places.size
     rows = reshaped(result, (x.size // width, width))
     run(device, routines.accumulation, (op,), (rows, dense(device, values), places), rows)

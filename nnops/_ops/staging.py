@@ -5,7 +5,7 @@ import functools
 from nnops._base.dtypes import DType, floating, require_real
 from nnops._base.operand import Operand, Shape, require_indexable
 from nnops._base.tensor import Strided, View
-from nnops._core.map.problem import elementwise, identity
+from nnops._core.map.problem import identity, in_c_order
 from nnops._interop.call import Call
 from nnops._runtime.devices import Device, default_dtype
 from nnops._runtime.dispatch import run
@@ -32,4 +32,4 @@ def dense(device: Device, tensor: View, dtype: DType | None = None, name: str = 
     ):
         return tensor
     require_indexable(**{name: tensor.shape})
-    return run(device, elementwise, (identity, dtype, None, True), (tensor,))
+    return run(device, in_c_order, (identity, dtype), (tensor,))

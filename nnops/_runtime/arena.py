@@ -29,9 +29,8 @@ class Arena:
         fitting = [index for index in free if len(blocks[index][0]) >= nbytes]
         block = blocks.pop((fitting or free)[-1])[0] if free else None  # the latest is still in the cache
         if block is None or not fitting:
-            room = contiguous(
-                (nbytes + nbytes // 4,), np.dtype(np.uint8)
-            )  # so that a growing input fits a while
+            # A quarter is spare, so that a growing input fits for a while.
+            room = contiguous((nbytes + nbytes // 4,), np.dtype(np.uint8))
             block = np.asarray(CPU._backend.empty(room)).data
         lease = np.frombuffer(block, np.uint8)
         blocks.append((block, weakref.ref(lease)))

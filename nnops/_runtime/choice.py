@@ -50,12 +50,12 @@ def candidates(device: Device, problem: Problem) -> Sequence[Choice]:
     traits, *others = {algorithm.traits for algorithm in usable}
     if others or traits is None or problem.result.size == 0 or (key := traits(problem)) is None:
         return _ranked(usable, problem)
-    # A ranking holds its algorithms, whose ids so stay their own.
+    # A ranking keeps its algorithms alive, so their ids are not reused.
     return device._plans.ranking((*map(id, usable), key), partial(_ranked, usable, problem))
 
 
 def can_solve(device: Device, problem: Problem) -> bool:
-    """For the kinds of problem that a backend need not take, as they can be built from others."""
+    """Whether the device has a kernel for it. Some kinds of problem are optional, as others can stand in."""
     return any(a.refusal(problem) is None for a in device._backend.algorithms.get(type(problem), ()))
 
 
@@ -72,7 +72,7 @@ def choose(device: Device, problem: Problem) -> Choice:
 
 
 def _winner(device: Device, problem: Problem) -> Entry:
-    """It holds the name of a candidate."""
+    """The cache entry with the name of the candidate that `tune` found fastest."""
     key = sys.modules["nnops"].__version__, device.description, problem
     return Entry(_FOLDER, "winner", repr(key).encode())
 

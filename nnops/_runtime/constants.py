@@ -22,7 +22,7 @@ _MAX_COPIES = 16  # a layer has fewer packings than this
 
 
 class Packed:
-    """A tuple can't be referred to weakly."""
+    """A layer's packed weights, in a class because a tuple can't be referred to weakly."""
 
     def __init__(self, tensors: tuple[Native, ...]) -> None:
         self.tensors = tensors
@@ -48,7 +48,7 @@ class _Copies(dict[Hashable, T]):
 
 
 class _Memory:
-    """It holds its owner, whose id so stays its own."""
+    """One constant allocation. It keeps its owner alive, so the owner's id, which is its key, is not reused."""
 
     def __init__(self, owner: object, size: int) -> None:
         self.owner, self.number = owner, next(_numbers)

@@ -136,7 +136,7 @@ def run(
 
 
 def _broadcast_size(a: HostArray, b: HostArray) -> int:
-    """At least that of the two broadcast together."""
+    """A quick upper bound on the size of the two arrays broadcast together."""
     if a.shape[-b.ndim :] == b.shape:
         return a.size
     return math.prod(map(max, itertools.zip_longest(a.shape[::-1], b.shape[::-1], fillvalue=1)))

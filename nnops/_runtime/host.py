@@ -24,7 +24,7 @@ _LONG_INPUT, _LONG_RESULT = 2**19, 2**25  # elements: a factorisation of so many
 
 T = TypeVar("T")
 Verdict: TypeAlias = Callable[[], None]  # waits for the device, and raises if the values were bad
-# It raises, or leaves that to a verdict. It may do the latter only if bad values can't harm the work after it.
+# Raises for bad values. If those can't harm the work after it, it may instead return a verdict that does so later.
 Check: TypeAlias = Callable[[View], Verdict | None]
 _pending_verdicts: ContextVar[list[Verdict] | None] = ContextVar("pending_verdicts", default=None)
 
@@ -109,7 +109,7 @@ def _transferred(source: Device, target: Device, tensor: View) -> list[View]:
 
 
 def _labelled(label: str, function: Callable[..., T], *arguments: View) -> T:
-    """`label` names the model's node that a check is from, if there is one."""
+    """Call a check, and start its error with `label`: the model's node that it is from, if there is one."""
     try:
         return function(*arguments)
     except (IndexError, ValueError) as error:

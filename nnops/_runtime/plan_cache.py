@@ -35,7 +35,7 @@ class PlanCache(dict[Hashable, Step]):
         self._rankings = {}
 
     def ranking(self, key: Hashable, rank: Callable[[], Sequence[Any]]) -> Sequence[Any]:
-        """Of the ways to solve some problems that differ only in size."""
+        """The cached ranking of algorithms and configs, for problems that differ only in size."""
         if (found := self._rankings.get(key)) is None:
             if len(self._rankings) >= _MAX_STEPS:
                 self._rankings = {}

@@ -25,7 +25,7 @@ class Record(NamedTuple):
 
 
 class Trace:
-    will_run = False  # if so, it must also hear of transfers and checks, and it knows its constants' values
+    will_run = False  # if so, it also records transfers and checks, and it knows its constants' values
 
     def __init__(self) -> None:
         self.records: list[Record] = []
@@ -34,7 +34,7 @@ class Trace:
         self.uploads_host_arrays = False
 
     def mark_host_array(self, placeholder: Strided) -> None:
-        """Note that it would be a NumPy array outside the trace, and so follows other operands to their device."""
+        """Note that a placeholder stands for a NumPy array, and so follows other operands to their device."""
         self._host_arrays.add(placeholder.buffer)
 
     def is_host_array(self, tensor: Tensor) -> bool:
@@ -54,7 +54,7 @@ class Trace:
         self.records.append(record)
 
     def add_uninitialised(self, placeholder: Strided) -> None:
-        """Hear of memory that no step has written."""
+        """Note memory that no step has written."""
 
     def resolved(self, tensor: View) -> View:
         """A tensor with a placeholder's values if they are known, or else the argument."""

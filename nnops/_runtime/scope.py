@@ -14,6 +14,6 @@ scope: ContextVar[Named | None] = ContextVar("scope", default=None)
 
 
 def node_names() -> tuple[str, ...]:
-    """That of the running node, if there is one. Control characters are escaped, lest a file drive the terminal."""
+    """The running node's name, if any. Control characters are escaped, so that a file can't drive the terminal."""
     node = scope.get()
     return () if node is None else (node.name if node.name.isprintable() else repr(node.name),)

@@ -169,9 +169,8 @@ def test_exact_operations_are_numpys(dtype):
 
 
 def test_casts_are_numpys():
-    ties = np.float64(1 + 2.0**-11) + np.array(
-        [-1e-12, 0, 1e-12]
-    )  # by way of float32, they would all round alike
+    # By way of float32, they would all round alike.
+    ties = np.float64(1 + 2.0**-11) + np.array([-1e-12, 0, 1e-12])
     a = np.concatenate(
         [ties, [0, 0.9, 255, 65519.99999, 3e9, 2.0**63, 1.8e19], abs(any_values((99,), "f8")) * 99]
     )

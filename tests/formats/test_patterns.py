@@ -117,7 +117,6 @@ def test_a_layer_of_tflite_with_an_open_batch_takes_over_what_follows(tmp_path):
     model.add("RELU6", [model.add("ADD", [model.add("MUL", [y, tflite.stored(ROW)]), tflite.stored(ROW)])])
     with nn.profile() as profile:
         assert_close(model.load(tmp_path)(X), (X.astype(float) @ w.T * ROW + ROW).clip(0, 6), np.float32)
-    assert (
-        len(pickle.loads(pickle.dumps(model.load(tmp_path)._network.graph)).nodes) == 4
-    )  # so it can be cached
+    # The graph pickles, so it can be cached.
+    assert len(pickle.loads(pickle.dumps(model.load(tmp_path)._network.graph)).nodes) == 4
     assert "linear+multiply+add+relu6" in str(profile)

@@ -250,9 +250,8 @@ def test_static_layers_share_a_plan_but_not_their_parameters(tmp_path):
     plans = nn.Device("cpu")._plans
     plans.clear()
     model(normal((11, 70)))
-    assert (
-        len(plans) == 4
-    )  # quantizing, dequantizing, the layers, and the last one, whose results could overflow
+    # Quantizing, dequantizing, the layers, and the last one, whose results could overflow.
+    assert len(plans) == 4
 
 
 def test_a_layer_takes_over_a_quantized_bias_and_a_table(tmp_path):

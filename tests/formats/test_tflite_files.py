@@ -347,9 +347,7 @@ def test_a_file_that_is_cut_anywhere_is_refused(tmp_path):
     for code in network.root.operatorCodes:
         code.customCode = None  # which only a custom operator's is read
     data = bytes(network)
-    for length in {
-        *range(0, len(data) - 4, 7),
-        *range(len(data) - 60, len(data) - 4),
-    }:  # the rest may be padding
+    # The last four bytes may be padding.
+    for length in {*range(0, len(data) - 4, 7), *range(len(data) - 60, len(data) - 4)}:
         with pytest.raises(ValueError, match=r"truncated|not a TFLite model"):
             load(data[:length], tmp_path)

@@ -56,9 +56,8 @@ SKLEARN = {
 }
 
 
-@pytest.mark.filterwarnings(
-    "ignore:invalid value"
-)  # scikit-learn divides 0 by 0, and hides that for NumPy only
+# scikit-learn divides 0 by 0, and hides that for NumPy only.
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("name", SKLEARN)
 def test_scikit_learn(device, name):
     arrays = SAMPLES, SAMPLES @ np.arange(6.0), np.argmax(SAMPLES[:, :3], axis=1)

@@ -285,9 +285,8 @@ def test_normalisations_keep_the_channels_last(device):
 
     def block(x):
         y = nn.group_norm(x, 4, scale, bias, layout="NCHW")
-        y = nn.instance_norm(y.reshape(2, 4, -1), by_group, layout="NCHW").reshape(
-            x.shape
-        )  # as PyTorch exports it
+        # A group norm, as PyTorch exports it.
+        y = nn.instance_norm(y.reshape(2, 4, -1), by_group, layout="NCHW").reshape(x.shape)
         return nn.softmax(y, 1)
 
     assert layers.operators(block) == ["group_norm", "instance_norm", "softmax"]
@@ -296,11 +295,8 @@ def test_normalisations_keep_the_channels_last(device):
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 def test_a_gather_checks_its_own_indices(dtype):
     def look_up(x, rows, columns):
-        x, rows, columns = (
-            x * 2,
-            rows + 0,
-            columns + 0,
-        )  # so that the gathers touch no argument, and are recorded
+        # Copies, so that the gathers touch no argument, and are recorded.
+        x, rows, columns = x * 2, rows + 0, columns + 0
         return x[rows] + 1, x[::-1].T[:, rows] + 1, x[rows[:, None], columns] + 1, x[rows, [0, 1, 2]] + 1
 
     x, compiled = normal((5, 40)), nn.compile(look_up)

@@ -8,7 +8,7 @@ from helpers import any_values, assert_equal, normal, positive, put
 from internals import checked_memory
 
 import nnops as nn
-from nnops._ops import requantization
+from nnops._ops import quantized_addition
 from nnops.cpu.convolution import dots
 from nnops.cpu.runtime import target
 
@@ -72,7 +72,7 @@ def test_every_sum_of_two_bytes_rounds_its_fixed_point_value_to_even(scales):
     a, b = np.arange(-128, 128).astype(np.int8)[:, None], np.arange(256).astype(np.uint8)
     quants = nn.Quantization(scales[0], 127), nn.Quantization(scales[1], 3, dtype=nn.uint8)
     out_quant = nn.Quantization(scales[2], -7)
-    a_weight, b_weight, shift = map(int, requantization._weights(*scales[:2], step=scales[2]))
+    a_weight, b_weight, shift = map(int, quantized_addition._weights(*scales[:2], step=scales[2]))
     totals = (a.astype(np.int64) - 127) * a_weight + (b.astype(np.int64) - 3) * b_weight
     expected = np.vectorize(lambda total: round(Fraction(int(total), 2**shift)))(totals)
     y = nn.quantized_add(*map(nn.QuantizedArray, (a, b), quants), out_quant=out_quant)
@@ -85,13 +85,13 @@ def test_sums_in_one_word_give_the_same_results():
     for _ in range(12):
         quants = [nn.Quantization(rng.uniform(0.01, 0.1), rng.integers(-128, 128)) for _ in range(3)]
         a_weight, b_weight, shift = map(
-            int, requantization._weights(*(q.scale for q in quants[:2]), step=quants[2].scale)
+            int, quantized_addition._weights(*(q.scale for q in quants[:2]), step=quants[2].scale)
         )
         totals = (a - float(quants[0].zero_point)) * a_weight + (b - float(quants[1].zero_point)) * b_weight
         y = nn.quantized_add(*map(nn.QuantizedArray, (a, b), quants), out_quant=quants[2])
         assert_equal(y.values, (np.rint(totals / 2**shift) + quants[2].zero_point).clip(-128, 127))
-        formulas.append(requantization.addition(*quants, None)[0])
-    assert formulas.count(requantization._short_sum) > 6
+        formulas.append(quantized_addition.addition(*quants, None)[0])
+    assert formulas.count(quantized_addition._short_sum) > 6
 
 
 @pytest.mark.parametrize("lacks", ["", "avx512vbmi", "avx512", "avx"])

@@ -83,9 +83,8 @@ def check(line, device, dtype, form, seed=0, wrap=lambda function: function):
                     continue
                 assert_same(function(ours), expected, device, bound)
         except nn.DTypeError as error:
-            if np.dtype(dtype).kind != "c" or "must be real" not in str(
-                error
-            ):  # complex numbers have no order
+            # Complex numbers have no order.
+            if np.dtype(dtype).kind != "c" or "must be real" not in str(error):
                 raise
         except BaseException as error:
             error.add_note(f"{call}, with {form} {dtype}")

@@ -103,9 +103,8 @@ def layers():
     ]:
         for flags in [{}, dict(align_corners=True), dict(half_pixel_centers=True)]:
             yield Case(operator, [X, [13, 4]], options(kind, **flags))
-    yield Case(
-        "RESIZE_NEAREST_NEIGHBOR", [X, [41, 74]], options("ResizeNearestNeighbor")
-    )  # float32 rounds badly
+    # float32 rounds the positions of these sizes badly.
+    yield Case("RESIZE_NEAREST_NEIGHBOR", [X, [41, 74]], options("ResizeNearestNeighbor"))
     yield Case("SOFTMAX", [X], options("Softmax", beta=1.0))
     yield Case("SOFTMAX", [MATRIX], options("Softmax", beta=0.5))
     yield Case("LOG_SOFTMAX", [MATRIX])

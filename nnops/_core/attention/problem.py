@@ -49,7 +49,7 @@ class Attention(Problem):
 
     @property
     def keys(self) -> int:
-        """Those that any query can see."""
+        """How many keys any query can see."""
         return min(self.k.shape[-2], self.queries) if self.causal else self.k.shape[-2]
 
     @property

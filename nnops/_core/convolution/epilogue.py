@@ -51,7 +51,7 @@ class Epilogue:
         return TABLE[self.activation.name].formula(*(placeholder(i, dtype) for i in (0, *positions)))
 
     def parameters(self, dtype: DType) -> tuple[Expr, ...]:
-        """As constants."""
+        """The values of the formula's parameters, as constants."""
         if isinstance(self.activation, Activation):
             return parameter_values(self.activation, dtype)
         return self.constants

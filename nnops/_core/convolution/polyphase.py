@@ -24,7 +24,7 @@ class Config(NamedTuple):
 
 
 class _Copier:
-    """A function of the source and, optionally, the target. With nothing to copy it returns the source."""
+    """A planned `Copy`, called with the source and, optionally, the target. With no problem it returns the source."""
 
     def __init__(self, backend: Backend, problem: Copy | None) -> None:
         self._allocate = None if problem is None else backend.allocator(problem.result)

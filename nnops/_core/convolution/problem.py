@@ -96,7 +96,7 @@ class Convolution(Problem):
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        """Those that the views have."""
+        """The spatial axes that `x`, `w` and `y` have."""
         return (self.slices, self.rows, self.columns)[not self.is_3d :]
 
     @property
@@ -127,7 +127,7 @@ class Convolution(Problem):
 
     @property
     def share_inside(self) -> float:
-        """About how many of the products are with the input rather than with padding."""
+        """About what share of the products are with the input rather than with padding."""
         return math.prod(axis.share_inside for axis in self.axes)
 
     @property
@@ -163,7 +163,7 @@ class Convolution(Problem):
 
     @property
     def has_byte_products(self) -> bool:
-        """Whether it is quantized to bytes that stay bytes as weights without their zero point, with 32-bit sums."""
+        """Whether the operands are bytes, the weights less their zero point fit int8, and the sums fit int32."""
         if self.quants is None or int16 in (self.quants.x.dtype, self.quants.w.dtype):
             return False
         w = self.quants.w

@@ -18,21 +18,21 @@ from nnops._core.map.activations import TABLE, Activation
 from nnops._core.quantization import Quantization, fixed_point, per_tensor
 
 _LARGEST = 2**52  # of a sum and of a bias, so that together they are exact in float64 as well as in int64
-# With up to so many steps of the result to a unit of the sum, no sum of 32 bits comes near overflowing on its way.
+# While `x.scale * w.scale / out.scale` is at most this, requantizing a 32-bit sum can't overflow.
 SAFE_RATIO = 1 / 4
-# This very object marks an input of floats that each call is to quantize.
+# A marker, compared by identity: the input is floats, which each call quantizes by their own range.
 DYNAMIC = Quantization(1, dtype=uint8)
 
 
 @functools.lru_cache(maxsize=1024)  # planning asks this many times for each layer and size
 def _largest_distance(quant: Quantization) -> int:
-    """Of a value from its zero point."""
+    """The farthest that a value can be from its zero point."""
     low, high = extremes(quant.dtype)
     return int(np.max(np.maximum(high - quant.zero_point, quant.zero_point - low), initial=0))
 
 
 class Table(NamedTuple):
-    """The last step of an epilogue: a byte of `dtype` gives way to its entry."""
+    """The last step of an epilogue: a look-up that replaces each byte of `dtype` by its entry."""
 
     dtype: DType
     entries: bytes
@@ -83,7 +83,10 @@ class QuantizedRule:
 
 @functools.lru_cache(maxsize=1024)
 def without_scales(rule: QuantizedRule) -> QuantizedRule:
-    """One rule for all layers that pad nothing. Only their packing, clamp and result's zero point tell them apart."""
+    """The rule with standard scales, so that layers which differ only in those can share a plan.
+
+    It suits layers that pad nothing. Each still needs its own packed weights, clamp and result's zero point.
+    """
     x, w, out = rule.quants[:3]
     points = np.ravel(w.zero_point)
     if not points.size or (points != points[0]).any():

@@ -59,7 +59,7 @@ def _amplification(outputs: int, taps: int) -> float:
 
 
 def terms(problem: Convolution) -> int:
-    """Of each point's sum. Only rows and columns are transformed, so the slices of a 3-D window count as channels."""
+    """The length of each transformed point's sum. The slices of a 3-D window are not transformed, so they count."""
     return problem.slices.kernel * problem.group_channels
 
 

@@ -6,6 +6,8 @@ from nnops._base.options import BoundaryMode
 from nnops._base.tensor import HostArray
 
 OUTSIDE = -1  # in place of an index: the constant
+# SciPy's name for each mode of `numpy.pad` that repeats elements.
+FROM_NUMPY: dict[str, BoundaryMode] = dict(edge="nearest", reflect="mirror", symmetric="reflect", wrap="wrap")
 
 
 def sources(indices: HostArray, size: int, mode: BoundaryMode) -> HostArray:

@@ -16,7 +16,8 @@ from nnops._core.map.problem import elementwise
 from nnops._core.resample.pooling import Sliding, largest
 from nnops._core.resample.problem import UNIT, Resample, summing
 
-# Of the windows along an axis that hold each element. With channels to fill its vectors, plain pooling lasts longer.
+# The filter wins once so many windows along an axis hold each element, or twice as many if there are enough
+# channels to fill the vectors of plain pooling.
 _MIN_OVERLAP, _MANY_CHANNELS = 16, 4
 
 

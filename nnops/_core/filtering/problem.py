@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from nnops._base.dtypes import DType, bool_, extremes, float32, float64, uint8, widened
+from nnops._base.dtypes import DType, bool_, comparable, extremes, float32, float64, uint8
 from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, contiguous, require_indexable
 from nnops._base.tensor import HostArray
@@ -112,10 +112,6 @@ def _sum_precision(
     return float32, tolerances if op == "correlate" else ()
 
 
-def _ordered_dtype(dtype: DType) -> DType:
-    return uint8 if dtype == bool_ else widened(dtype)
-
-
 def filtering(
     operands: Sequence[Operand], op: Combination, windows: tuple[Window, ...], dtype: DType, cval: float
 ) -> Filter:
@@ -129,7 +125,7 @@ def filtering(
         working, tolerances = _sum_precision(x.dtype, dtype, op, windows, cval)
         return replace(problem, dtype=working, tolerances=tolerances)
     stays_exact = dtype == x.dtype and (dtype.kind == "f" or _holds(dtype, cval))
-    return replace(problem, dtype=_ordered_dtype(dtype)) if stays_exact else problem
+    return replace(problem, dtype=comparable(dtype)) if stays_exact else problem
 
 
 @frozen
@@ -143,7 +139,7 @@ class RankFilter(Problem):
     @property
     def dtype(self) -> DType:
         """To compare in. The input is contiguous, and has the result's dtype."""
-        return _ordered_dtype(self.result.dtype)
+        return comparable(self.result.dtype)
 
     def parameters(self) -> dict[str, object]:
         return {"window": self.window.shape, "rank": self.rank}

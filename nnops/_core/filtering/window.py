@@ -15,7 +15,7 @@ _MAX_CHANNELS = 64  # a shorter last axis is not worth a loop of its own
 
 
 class Window(NamedTuple):
-    """A box with a side along each axis of the array. The output's own element is `before` its first corner's.
+    """A box with a side along each axis of the array. It starts `before` elements ahead of the output's own.
 
     Arrays are held as bytes, so that a window can be a plan's key.
     """
@@ -42,7 +42,7 @@ class Window(NamedTuple):
 
 
 class Axis(NamedTuple):
-    """It counts elements. Neighbouring taps are `step` of them apart, as it may have taken in an axis of channels."""
+    """An axis with its halo, in elements. If it has been merged with the channels, taps are `step` elements apart."""
 
     size: int
     stride: int

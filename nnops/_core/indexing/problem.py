@@ -32,9 +32,8 @@ class HostCall(Problem):
     """A NumPy function that no backend has a kernel for. It is here so that `explain` can show it."""
 
     name: str
-    is_pure: bool = (
-        True  # if not, a compiled function runs it in every call, even on constants or for nothing
-    )
+    # A compiled function runs an impure one in every call, even on constants or if nothing reads its result.
+    is_pure: bool = True
 
     def parameters(self) -> dict[str, object]:
         return {"routine": self.name}

@@ -13,7 +13,7 @@ import numpy as np
 from nnops._base.dtypes import DType, bool_, extremes, int32
 from nnops._core.expression import Expr, apply, constant, placeholder, where
 
-# The order of a B-spline, or one of PyTorch's two methods that are none: rounding to even, and Keys' cubic.
+# The order of a B-spline, or one of PyTorch's two other methods: rounding to even, and Keys' cubic.
 Method: TypeAlias = int | Literal["nearest", "bicubic"]
 
 _KEYS = -0.75
@@ -140,8 +140,8 @@ class Formulas(NamedTuple):
 
 
 @functools.cache
-def formulas(method: Method, real: DType, work: DType, dtype: DType) -> Formulas:
-    """Coordinates are `real`, sums are `work`, and the result has the `dtype`."""
+def formulas(method: Method, real: DType, working: DType, dtype: DType) -> Formulas:
+    """Coordinates are `real`, sums are `working`, and the result has the `dtype`."""
     place, axis = placeholder(0, real), Edges(*(placeholder(1 + i, real) for i in range(len(Edges._fields))))
     pieces = _spline_pieces(method) if isinstance(method, int) else _KEYS_CUBIC if method == "bicubic" else ()
     centered = place if len(pieces) % 2 or method == "nearest" else place + 0.5
@@ -149,7 +149,7 @@ def formulas(method: Method, real: DType, work: DType, dtype: DType) -> Formulas
     return Formulas(
         _placed(place, axis),
         knot.astype(int32) - len(pieces) // 2,
-        tuple(_weights((centered - knot).astype(work), pieces)),
+        tuple(_weights((centered - knot).astype(working), pieces)),
         _source(placeholder(0, int32), axis),
-        rounded(placeholder(0, work), dtype),
+        rounded(placeholder(0, working), dtype),
     )

@@ -40,7 +40,7 @@ class Interpolate(Problem):
     sampling: Sampling
 
     @property
-    def work(self) -> DType:
+    def working(self) -> DType:
         """The dtype of the sums. Those that are rounded to integers get all the precision that there is."""
         x, y, has_one_tap = self.x.dtype, self.result.dtype, self.sampling.method in (0, "nearest")
         if has_one_tap and x == y and x.kind in "iu":
@@ -50,11 +50,11 @@ class Interpolate(Problem):
 
     @property
     def formulas(self) -> Formulas:
-        return formulas(self.sampling.method, self.sampling.real, self.work, self.result.dtype)
+        return formulas(self.sampling.method, self.sampling.real, self.working, self.result.dtype)
 
     @property
     def taps(self) -> int:
-        """Of one output."""
+        """How many inputs one output reads."""
         return int(len(self.formulas.weights) ** len(self.sampling.axes))
 
     @property
@@ -76,12 +76,12 @@ class Interpolate(Problem):
 
     def fill_value(self) -> HostArray:
         fill = np.array([self.sampling.fill])
-        if self.work.kind in "iu":  # it is stored as it is, so it is rounded here
-            limits = np.iinfo(self.work)
+        if self.working.kind in "iu":  # it is stored as it is, so it is rounded here
+            limits = np.iinfo(self.working)
             near = np.nan_to_num(fill + np.copysign(0.5, fill)).item()
-            return np.array([min(max(int(near), limits.min), limits.max)], self.work)
+            return np.array([min(max(int(near), limits.min), limits.max)], self.working)
         with np.errstate(over="ignore"):
-            return fill.astype(self.work)
+            return fill.astype(self.working)
 
     def parameters(self) -> dict[str, object]:
         axes, method, mode, *_ = self.sampling

@@ -28,7 +28,7 @@ class Map(Problem):
     inputs: tuple[Operand, ...]  # broadcast to the result's shape
     expression: Expr
     is_natural: bool = False  # the result has the shape of the inputs broadcast, in any memory order
-    # It decides how much compiling the map is worth: an array function, an operator, or a step of a compiled function.
+    # Who asked, which decides whether a kernel is worth compiling: an array function, an operator or a compiled step.
     caller: Literal["function", "operator", "graph"] = "operator"
 
     @property
@@ -84,6 +84,11 @@ def elementwise(
         expression = expression.astype(dtype)
     result = contiguous(shape, expression.dtype, None if c_order else _shared_order(inputs))
     return Map(result, inputs, expression, is_natural)
+
+
+def in_c_order(operands: Sequence[Operand], formula: Formula, dtype: DType | None = None) -> Map:
+    """The rule of a map whose result is contiguous, however its inputs lie."""
+    return elementwise(operands, formula, dtype, c_order=True)
 
 
 def array_function(operands: Sequence[Operand], formula: Formula, dtype: DType | None = None) -> Map:

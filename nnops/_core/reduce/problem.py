@@ -41,7 +41,7 @@ class Reduce(Problem):
 
     @property
     def terms(self) -> int:
-        """Of each result."""
+        """How many terms each result combines."""
         return math.prod(self.x.shape[axis] for axis in self.axes)
 
     @property

@@ -90,7 +90,7 @@ class Tally(Problem):
 
     @property
     def axes(self) -> Shape:
-        """Those that the terms need."""
+        """The shape to walk: flat, unless the terms need coordinates."""
         return self.shape if self.needs_coordinates else (math.prod(self.shape),)
 
     def parameters(self) -> dict[str, object]:

@@ -9,6 +9,7 @@ from nnops._base.frozen import frozen
 from nnops._base.operand import Operand
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Problem
+from nnops._core.filtering.boundary import FROM_NUMPY, sources
 from nnops._core.resample.problem import RANK, folded
 
 
@@ -31,13 +32,7 @@ class Margins(Choices):
 
     def table(self) -> HostArray:
         at = np.r_[-self.before : 0, self.size : self.out - self.before]
-        if self.mode == "edge" or self.size == 1:
-            return np.asarray(at.clip(0, self.size - 1))
-        if self.mode == "wrap":
-            return np.asarray(at % self.size)
-        repeats_edge = self.mode == "symmetric"
-        period = 2 * (self.size - 1 + repeats_edge)
-        return np.asarray(np.minimum(at % period, period - repeats_edge - at % period))
+        return sources(at, self.size, FROM_NUMPY[self.mode])
 
 
 _UNIT = Margins(1, 1, 0, 1, "edge")

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnops._base import arguments
-from nnops._base.dtypes import DType, bool_, require_real, uint8, widened
+from nnops._base.dtypes import DType, comparable, require_real
 from nnops._base.errors import ShapeError
 from nnops._base.frozen import frozen
 from nnops._base.operand import Operand, ceil_div, contiguous, require_indexable
 from nnops._core.expression import placeholder
 from nnops._core.resample.problem import Formula, Resample, Rescaling, Shares, Span, Taps, resample, summing
-from nnops._core.window import Axis, window
+from nnops._core.window import Axis, require_spatial_axes, window
 
 
 class PoolOptions(NamedTuple):
@@ -64,10 +64,7 @@ class Sliding(Span):
 def first_spatial_axis(x: Operand, rank: int, layout: Any) -> int:
     """With spatial axes alone, `x` is one image of one channel."""
     channels_last = arguments.is_channels_last(layout)
-    if x.ndim < rank:
-        names = ", ".join("DHW"[-rank:])
-        wanted = f"(..., {names}, C)" if channels_last else f"(..., C, {names})"
-        raise ShapeError(f"x must have shape {wanted}, got {x.shape}")
+    require_spatial_axes(x, rank, channels_last)
     return max(x.ndim - rank - channels_last, 0)
 
 
@@ -95,7 +92,7 @@ def _sliding(index: int, axis: Axis, counts_padding: bool) -> Span:
 
 
 def largest(dtype: DType) -> Formula:
-    working = uint8 if dtype == bool_ else widened(dtype)
+    working = comparable(dtype)
     return Formula(placeholder(0, dtype).astype(working), "maximum", placeholder(0, working).astype(dtype))
 
 

@@ -26,9 +26,8 @@ RADIX = 16  # step 2 may be a parallel scan, each pass of which reaches back ove
 _SHORTEST_CHUNK, _LONGEST_CHUNK = 64, 4096
 _MOST_CARRIED = 32  # numbers in a state: step 2 costs their square, and its matrices their cube
 _LARGEST_ENTRY = 4  # of a transition that is applied
-_EXACT = decimal.Context(
-    prec=80, traps=[]
-)  # squaring a transition loses twice the digits by which it has grown
+# Squaring a transition loses twice the digits by which it has grown.
+_EXACT = decimal.Context(prec=80, traps=[])
 
 
 @frozen

@@ -23,9 +23,8 @@ from nnops._formats.tflite.registry import (
     translates,
 )
 
-Fused: TypeAlias = (
-    str | nn.Activation | None
-)  # the file's name for an activation, or one that a pattern has fused
+# The file's name for an activation, or one that a pattern has fused.
+Fused: TypeAlias = str | nn.Activation | None
 
 
 def _fused(activation: Fused) -> nn.Activation | None:

@@ -250,9 +250,8 @@ def _require_order(graph: Subgraph, count: int) -> None:
                     f"{operator.name} reads tensor {index} before anything writes it, so the graph is cyclic or "
                     "incomplete"
                 )
-        written.update(
-            index for index in operator.inputs if index is not None
-        )  # a constant, once it has been read
+        # A constant counts as written once it has been read.
+        written.update(index for index in operator.inputs if index is not None)
         for index in operator.outputs:
             if index in written:
                 raise ValueError(f"tensor {index} is written twice")

@@ -54,9 +54,8 @@ def densified(stored: HostArray, shape: Shape, sparsity: Any) -> HostArray:
         is_dense = dimension.Format() == tflite.DimensionType.DENSE
         if is_dense and dimension.DenseSize() != sizes[axis]:
             raise ValueError(f"its sparse layout gives {dimension.DenseSize()} for an axis of {sizes[axis]}")
-        if is_dense and len(positions) * sizes[axis] > len(
-            sparsity._tab.Bytes
-        ):  # each has a value or a segment
+        # Each position needs a value or a segment in the file, so its size bounds their number.
+        if is_dense and len(positions) * sizes[axis] > len(sparsity._tab.Bytes):
             raise ValueError("its sparse layout has more rows than the file has bytes")
         positions = _children(positions, dimension, sizes[axis])
     if len(positions) != len(stored):

@@ -17,9 +17,8 @@ class Tensor(NamedTuple):
     quant: Quantization | None
     values: HostArray | None  # of a constant; dense, whatever the file holds
     is_state: bool
-    int32_steps: (
-        tuple[float, int] | None
-    )  # the scale and the zero point of int32, which no `Quantization` takes
+    # The scale and the zero point of int32, which no `Quantization` takes.
+    int32_steps: tuple[float, int] | None
 
 
 class Operator(NamedTuple):

@@ -27,7 +27,7 @@ from nnops._graph.operators.tables import join_tables
 from nnops._interop.quantized import QuantizedArray, with_quant
 from nnops._ops.convolution import linear
 from nnops._ops.integer_products import MAX_DEPTH, centered_matmul, rescaled, rescaled_product, with_terms
-from nnops._ops.requantization import addition, adds_in_words
+from nnops._ops.quantized_addition import addition, adds_in_words
 from nnops._runtime.devices import CPU, Device
 
 

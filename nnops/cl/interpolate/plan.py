@@ -27,7 +27,7 @@ def _functions(problem: Interpolate) -> str:
                 for tap, weight in enumerate(formulas.weights)
             ),
             language.function("source", formulas.source, [int32, *edges]),
-            language.function("stored", formulas.stored, [problem.work]),
+            language.function("stored", formulas.stored, [problem.working]),
         ]
     )
 
@@ -46,7 +46,7 @@ class InterpolatePlan(Plan):
                 for name, dtype in dict(x=x, given=given, y=y).items()
             },
             "real_t": language.value_type(problem.sampling.real),
-            "work_t": language.value_type(problem.work),
+            "work_t": language.value_type(problem.working),
             "AXES": len(axes),
             "TAPS": len(taps),
             "ALL_TAPS": problem.taps,

@@ -60,9 +60,8 @@ class _RankPlan(Plan):
         self._itemsize = itemsize = problem.dtype.itemsize
         self._tiling = Tiling(problem.result.shape, [problem.window], itemsize, elements, self._cost)
         self._offsets = problem.window.places() @ self._tiling.steps
-        self._spare = (
-            self._tiling.elements + 2 * _SLACK_BYTES // itemsize
-        )  # where the memory after the tile starts
+        # Where the memory after the tile starts.
+        self._spare = self._tiling.elements + 2 * _SLACK_BYTES // itemsize
 
     def _bind(self, spare_bytes: int, **sizes: int) -> None:
         problem, names = self._problem, ("comparators", "row", "chunk", "result", "outputs", "chords", "step")

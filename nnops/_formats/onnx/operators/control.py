@@ -9,6 +9,7 @@ import numpy as np
 import nnops as nn
 from nnops._base.arguments import axis_index
 from nnops._base.errors import ShapeError
+from nnops._base.operand import ceil_div
 from nnops._formats.compositions import along, pieces
 from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.operators.shapes import chunks
@@ -128,7 +129,7 @@ def split_to_sequence(x: AsItIs, split: Known = None, *, axis: int = 0, keepdims
         return pieces(x, axis, ints(split))
     if (size := 1 if split is None else number(split)) < 1:
         raise ShapeError(f"split must be positive, got {size}")
-    return pieces(x, axis, chunks(total, size, -(-total // size)))
+    return pieces(x, axis, chunks(total, size, ceil_div(total, size)))
 
 
 @operator("ConcatFromSequence")

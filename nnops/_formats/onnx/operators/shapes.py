@@ -9,6 +9,7 @@ import nnops as nn
 from nnops import Array
 from nnops._base.arguments import axis_index, axis_indices
 from nnops._base.errors import ShapeError
+from nnops._base.operand import ceil_div
 from nnops._base.options import PadMode
 from nnops._base.tensor import HostArray
 from nnops._formats.compositions import pieces
@@ -137,7 +138,7 @@ def split(
     total = x.shape[axis := axis_index(axis, x.ndim)]
     count = num_outputs or outputs
     return tuple(
-        pieces(x, axis, ints(split) or chunks(total, -(-total // count), min(count, total + outputs)))
+        pieces(x, axis, ints(split) or chunks(total, ceil_div(total, count), min(count, total + outputs)))
     )
 
 
