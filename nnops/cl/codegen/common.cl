@@ -63,11 +63,20 @@ INLINE float half_value(ushort bits) { return vload_half(0, (const half *)&bits)
 INLINE float4 half_values(uint2 bits) { return vloada_half4(0, (const half *)&bits); }
 INLINE float8 eight_half_values(uint4 bits) { return (float8)(half_values(bits.lo), half_values(bits.hi)); }
 
-INLINE uint4 eight_half_bits(float8 values) {
-    uint4 bits;
-    vstorea_half8(values, 0, (half *)&bits);
+INLINE uint2 four_half_bits(float4 values) {
+    uint2 bits;
+#if HAS_NAN_MAX  // these cards round a pair of floats in a quarter of the time that they take for one
+    uint low, high;
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(low) : "f"(values.x), "f"(values.y));
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(high) : "f"(values.z), "f"(values.w));
+    bits = (uint2)(low, high);
+#else
+    vstorea_half4(values, 0, (half *)&bits);
+#endif
     return bits;
 }
+
+INLINE uint4 eight_half_bits(float8 values) { return (uint4)(four_half_bits(values.lo), four_half_bits(values.hi)); }
 
 // NaN in either gives NaN.
 #define larger_double(a, b) ((a) < (b) || isnan(b) ? (b) : (a))
