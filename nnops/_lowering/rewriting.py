@@ -1,5 +1,6 @@
 """The order of the rewrites."""
 
+from nnops._lowering.casts import read_uncast, write_cast
 from nnops._lowering.commuting import commute_with_resampling
 from nnops._lowering.concatenations import (
     extend_concatenations,
@@ -12,7 +13,7 @@ from nnops._lowering.copies import make_copy
 from nnops._lowering.epilogues import absorb_maps
 from nnops._lowering.excitation import join_excitation
 from nnops._lowering.fusion import fuse_array_code, unroll_reduction
-from nnops._lowering.gathers import absorb_checks
+from nnops._lowering.gathers import absorb_checks, make_strided
 from nnops._lowering.graph import Graph, rewrite
 from nnops._lowering.layouts import move_channels_last
 from nnops._lowering.maps import expand_powers, fuse_maps, make_map, skip_copies
@@ -20,6 +21,7 @@ from nnops._lowering.pooling import unroll_pooling
 from nnops._lowering.prologues import absorb_prologue, absorb_regrouping
 from nnops._lowering.quantized import absorb_integer_maps, make_table, store_as_read
 from nnops._lowering.regrouping import regroup_at_layers
+from nnops._lowering.repetition import shrink_map
 from nnops._lowering.row_order import attend_in_order, read_rows_as_stored
 from nnops._lowering.separable import join_layers
 from nnops._lowering.siblings import join_siblings
@@ -33,6 +35,7 @@ def optimise(graph: Graph) -> None:
     graph.drop_dead_nodes()
     absorb_checks(graph)
     extend_concatenations(graph)
+    rewrite(graph, make_strided)
     # Convolutions take single maps first: a batch norm that has merged with its activation no longer folds.
     rewrite(graph, expand_powers, join_parts, skip_copies, make_map, absorb, make_dilated, absorb_padding)
     move_channels_last(graph)
@@ -43,7 +46,8 @@ def optimise(graph: Graph) -> None:
     store_as_read(graph)
     if regroup_at_layers(graph):
         rewrite(graph, absorb, absorb_regrouping)
+    rewrite(graph, shrink_map)
     rewrite(graph, join_siblings, fuse_maps, join_layers, absorb_prologue, unroll_reduction, unroll_pooling)
     fuse_array_code(graph)
-    rewrite(graph, stack_parts, make_copy)
+    rewrite(graph, stack_parts, make_copy, read_uncast, write_cast)
     spare_kernels(graph)

@@ -1,19 +1,20 @@
-"""On OpenCL, squeeze-and-excite is one step, and so are the layers that read one input."""
+"""The rewrites that spare an OpenCL device launches."""
 
 import numpy as np
 import pytest
 from helpers import assert_close, normal, put
+from internals import tensor_cores, without_plans
 
 import nnops as nn
 
 
-def checked_steps(function, cl, x, dtype=np.float32):
+def checked_steps(function, cl, x, dtype=np.float32, **tolerance):
     """`function(x, place)` in float64 on the CPU is the reference. `place` moves and casts its constants."""
     exact = function(nn.asarray(x.astype(dtype).astype(float)), lambda w: w.astype(dtype).astype(float))
     compiled = nn.compile(lambda x: function(x, lambda w: put(cl, w.astype(dtype))[0]))
     (x,) = put(cl, x.astype(dtype))
     for _ in range(3):  # the last call is replayed
-        assert_close(compiled(x), np.asarray(exact), dtype)
+        assert_close(compiled(x), np.asarray(exact), dtype, **tolerance)
     return nn.explain(compiled, x).steps
 
 
@@ -195,3 +196,59 @@ def test_a_transition_in_float16_pools_before_its_layer(cl):
 
     steps = checked_steps(block, cl, normal((2, 6, 4, 16)), np.float16)
     assert [step.operator for step in steps] == ["relu+avg_pool2d", "conv2d"]
+
+
+@pytest.mark.parametrize(
+    ("key", "is_view"),
+    [
+        ((np.arange(6).reshape(2, 3),), True),
+        ((slice(None), np.array([[4, 2, 0], [4, 2, 0]]) - 5), True),
+        ((np.array([[1], [5]]), np.array([0, 2, 4])), True),
+        ((np.array([[0, 1, 2], [2, 3, 5]]),), False),
+        ((np.array([-1, 0, 1]),), False),
+    ],
+)
+def test_constant_indices_in_even_steps_are_a_view(cl, key, is_view):
+    steps = checked_steps(lambda x, place: (x[::-1] + 1)[key] * 2, cl, normal((6, 5, 2)))
+    assert any(step.algorithm == "gather" for step in steps) != is_view
+
+
+@pytest.mark.parametrize(
+    ("queries", "mask"), [([1, 1, 1, 1, 1], "[2, 1, 1, 5]"), ([1, 1, 1, 1, 2], "[2, 1, 5, 5]")]
+)
+def test_a_mask_that_repeats_for_each_query_is_stored_once(cl, queries, mask):
+    def block(x, place):
+        bias = place(np.array(queries, float))[:, None] * x[:, :1, None, :, 0]
+        return nn.attention(x, x, x, mask=bias)
+
+    steps = checked_steps(block, cl, normal((2, 3, 5, 8)))
+    assert [step.result for step in steps[:-1]] == [f"float32{mask}"]
+
+
+def test_zeros_of_both_signs_are_no_repetition(cl):
+    def block(x):
+        signs = nn.copysign(x, np.array([[0.0], [-0.0]], np.float32))
+        return signs[:, None] + signs, signs * 2
+
+    assert nn.compile(block)(*put(cl, np.ones(3, np.float32)))[1].tolist() == [[2] * 3, [-2] * 3]
+
+
+def between_casts(x, place):
+    dtype = np.float64 if x.dtype == np.float64 else np.float16  # the reference rounds nothing
+    first, last, bias = (place(normal(shape) / 8).astype(dtype) for shape in [(64, 3, 7, 7), (10, 64), (10,)])
+    y = nn.conv2d(x.astype(dtype), first, stride=2, layout="NCHW", activation="relu")
+    return nn.linear(y.max((2, 3)), last, bias).astype(x.dtype)
+
+
+def test_layers_in_float16_take_and_give_float32(cl):
+    steps = checked_steps(between_casts, cl, normal((1, 3, 20, 20)), bound=2e-3)
+    assert [step.operator for step in steps] == ["astype+conv2d", "max", "linear+astype"]
+
+
+def test_a_first_layer_on_tensor_cores_takes_float32(cl):
+    with without_plans(cl) as context:
+        context.has_fast_local_memory = True
+        with tensor_cores(cl):
+            first, *_ = checked_steps(between_casts, cl, normal((2, 3, 64, 64)), bound=2e-3)
+    assert first.operator == "astype+conv2d"
+    assert "mma" in first.tile

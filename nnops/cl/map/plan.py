@@ -176,6 +176,12 @@ class CopyPlan(Plan):
         return out
 
 
+def _cost(context: Context, problem: Map | Stencil, config: None) -> float:
+    """At most, if memory is the limit. It is in the cycles of the layers' costs."""
+    nbytes = problem.result.nbytes + sum(x.nbytes for x in problem.inputs if not x.immediate)
+    return context.rates.launch_cycles + nbytes / context.compute_units / context.rates.bytes_per_cycle
+
+
 def algorithms(context: Context) -> Algorithms:
-    maps = [context.algorithm("map", MapPlan)]
+    maps = [context.algorithm("map", MapPlan, cost=_cost)]
     return {Copy: [context.algorithm("copy", CopyPlan)], Map: maps, Stencil: maps}

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nnops._base.dtypes import float16
+from nnops._base.dtypes import float16, float32
 from nnops._base.operand import Operand, ceil_div, contiguous, round_up
 from nnops._base.tensor import Strided
 from nnops._core.convolution.problem import Convolution
@@ -18,7 +18,8 @@ CHUNK = 8  # halves
 def can_fold(problem: Convolution) -> bool:
     """And whether that would at most double the products."""
     columns, channels = problem.columns, problem.group_channels
-    if not problem.x.dtype == problem.result.dtype == float16 or problem.is_3d or not problem.x.size:
+    is_half = problem.result.dtype == float16 and problem.x.dtype in (float16, float32)
+    if not is_half or problem.is_3d or not problem.x.size:
         return False
     if (
         problem.groups > 1
@@ -59,7 +60,7 @@ class Folding:
         self._kernel = Kernel(
             context,
             "fold_pixels",
-            macros={"STRIDE": problem.columns.stride},
+            macros={"STRIDE": problem.columns.stride, "X_IS_HALF": images.dtype == float16},
             buffers=["chunks", "x"],
             sizes={**sizes, "rows": divisor(result.shape[1]), "row_chunks": divisor(result.shape[2])},
             items=items,

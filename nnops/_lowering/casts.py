@@ -1,0 +1,65 @@
+"""Has a layer in float16 read or write float32 itself, as at the two ends of a model. That spares a device a launch."""
+
+from dataclasses import replace
+
+from nnops._base.dtypes import DType, float16, float32
+from nnops._base.tensor import Strided, operand_of
+from nnops._core.convolution.problem import Convolution
+from nnops._core.expression import placeholder
+from nnops._core.map.problem import Map
+from nnops._lowering.graph import Editor, Node, is_whole, joined_names
+from nnops._lowering.views import is_alike, steps
+from nnops._runtime.choice import candidates
+from nnops._runtime.devices import CPU
+
+_MARGIN = (
+    0.5  # of the cast's cost, by which the layer's may grow. Converting in a pass of its own costs more.
+)
+
+
+def _is_cast(node: Node, old: DType, new: DType) -> bool:
+    """Of a whole symbol, whose elements keep their places."""
+    if type(node.problem) is not Map or node.problem.expression != placeholder(0, old).astype(new):
+        return False
+    x, out = node.inputs[0], node.out
+    is_in_order = type(x) is Strided and is_alike(x, out) and min(steps(x), default=0) >= 0
+    return is_in_order and is_whole(x) and is_whole(out) and node.device is not CPU
+
+
+def _dense_layer(node: Node) -> Convolution | None:
+    layer = node.problem
+    if type(layer) is not Convolution or layer.quants or layer.groups > 1 or layer.algorithm != "auto":
+        return None
+    return layer if layer.w.dtype == layer.result.dtype == float16 and layer.result.size else None
+
+
+def _cost(node: Node) -> float:
+    algorithm, config = candidates(node.device, node.problem)[0]
+    return algorithm.cost(node.problem, config)
+
+
+def _join_if_it_pays(editor: Editor, first: Node, second: Node, joined: Node) -> None:
+    cast, layer = (first, second) if type(first.problem) is Map else (second, first)
+    if _cost(joined) <= _cost(layer) + _MARGIN * _cost(cast):
+        editor.become(second, replace(joined, operator=joined_names(first, second)), first)
+
+
+def read_uncast(editor: Editor, node: Node) -> bool:
+    if (layer := _dense_layer(node)) is None or node.reads.count((x := node.inputs[0]).buffer) > 1:
+        return False
+    if (cast := editor.private_source(x)) and _is_cast(cast, float32, float16) and x.dtype == float16:
+        wide = cast.inputs[0].viewed(layer.x._replace(dtype=float32), x.offset)
+        joined = replace(node, problem=replace(layer, x=operand_of(wide)), inputs=[wide, *node.inputs[1:]])
+        _join_if_it_pays(editor, cast, node, joined)
+    return False
+
+
+def write_cast(editor: Editor, node: Node) -> bool:
+    source = editor.private_source(node.inputs[0]) if _is_cast(node, float16, float32) else None
+    if source and (layer := _dense_layer(source)) and not layer.has_residual:
+        result, y = (operand._replace(dtype=float32) for operand in (layer.result, layer.y))
+        out = node.out.viewed(result, source.out.offset)
+        _join_if_it_pays(
+            editor, source, node, replace(source, problem=replace(layer, result=result, y=y), outs=[out])
+        )
+    return False
