@@ -59,7 +59,7 @@ class Selection(NamedTuple):
             self.indices, self.named_axes, self.view.shape[self.axis :], strict=False
         ):
             if index.size:
-                check = partial(_check_indices, index._device, axis, size, recording.get() is None)
+                check = partial(_check_indices, index._device, axis, size)
                 check_values(index._device, index._tensor, check)
 
     def run(self, rule: Any, *values: Tensor) -> View:
@@ -94,28 +94,23 @@ def _check_index(index: int, axis: int, size: int) -> None:
 
 
 def _farthest(operands: Sequence[Operand]) -> Reduce:
-    """The highest of the indices and, for the negative ones, of -1 - index."""
+    """The highest code of an index. Unsigned ones are their own codes, and the others count as 0, -1, 1, -2."""
     (x,), index = operands, placeholder(0, operands[0].dtype)
-    term = where(index < 0, apply("invert", index), index)
-    return replace(reduction(operands, "maximum", None, False, x.dtype), term=term)
+    if x.dtype.kind == "u":
+        return reduction(operands, "maximum", None, False, x.dtype)
+    code = where(index < 0, apply("invert", index), index).astype(uint64) * 2 + (index < 0).astype(uint64)
+    return replace(reduction(operands, "maximum", None, False, uint64), term=code)
 
 
 def _check_extremes(values: HostArray | Array, axis: int, size: int) -> None:
-    for extreme in (values.min(), values.max()):
-        _check_index(int(extreme), axis, size)
+    lowest, highest = int(values.min()), int(values.max())
+    _check_index(lowest if ~lowest >= highest else highest, axis, size)
 
 
-def _check_indices(device: Device, axis: int, size: int, index_stays: bool, index: View) -> Verdict | None:
-    """A device's kernels clamp their indices, so they can run before the verdict, unless the axis is empty.
-
-    `index_stays` is false in a compiled function, which may reuse the indices' buffer before the verdict reads it.
-    """
-
-    def check() -> None:
-        _check_extremes(download(device, index) if index.size <= _FEW else wrap(device, index), axis, size)
-
+def _check_indices(device: Device, axis: int, size: int, index: View) -> Verdict | None:
+    """A device's kernels clamp their indices, so they can run before the verdict, unless the axis is empty."""
     if device is CPU or not size:
-        check()
+        _check_extremes(download(device, index) if index.size <= _FEW else wrap(device, index), axis, size)
         return None
     if index.size <= _FEW_TO_DOWNLOAD:
         values = start_download(device, index)
@@ -123,13 +118,10 @@ def _check_indices(device: Device, axis: int, size: int, index_stays: bool, inde
     farthest = start_download(device, run(device, _farthest, (), (index,)))
 
     def verdict() -> None:
-        if int(farthest()) >= size:
-            check()
+        code = int(farthest())
+        _check_index(code if index.dtype.kind == "u" else (code >> 1) ^ -(code & 1), axis, size)
 
-    if index_stays:
-        return verdict
-    verdict()
-    return None
+    return verdict
 
 
 def _item(x: Array, item: Any) -> Any:

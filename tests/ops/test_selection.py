@@ -54,6 +54,25 @@ def test_a_histogram_by_scattering(device, dtype):
     assert_equal(y, [3000, 6000, 0], dtype)
 
 
+@pytest.mark.parametrize("count", [60, 140_000])
+def test_updates_are_added_in_order(device, count):
+    indices, updates = positions((count,), (count // 12,)), normal((count, 2))
+    expected = normal((count // 12, 2), seed=1)
+    y = run(nn.scatter_nd, device, expected.copy(), indices, updates, reduction="add")
+    np.add.at(expected, indices[:, 0], updates)
+    assert_equal(y, expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+@pytest.mark.parametrize("columns", [slice(None), slice(8, 16), slice(1, 9), slice(0, 16, 2)], ids=str)
+def test_whole_rows_move_wherever_they_start(device, dtype, columns):
+    a, rows = any_values((5, 7, 24), dtype), positions((9,), (7,))[:, 0]
+    x, index = put(device, a, rows)
+    assert_equal(x[::-1, index, columns], a[::-1, rows, columns])
+    a[:2, rows[:7], columns], x[:2, index[:7], columns] = a[3:, :, columns], x[3:, :, columns].copy()
+    assert_equal(x, a)
+
+
 def test_scatter_nd_in_place_from_its_own_elements(device):
     (x,) = put(device, np.float32([1, 2, 3]))
     assert_equal(nn.scatter_nd(x, [[1], [2]], x[:2], out=x), [1, 1, 2])
@@ -71,6 +90,16 @@ def test_an_index_out_of_range(device, count, index):
     ):
         with pytest.raises(IndexError, match=f"_nd: index {index} is out of range for axis 1, of size 4"):
             call()
+
+
+@pytest.mark.parametrize("count", [3, 9000])
+@pytest.mark.parametrize(
+    "bad", [np.int64([5, -(2**63)]), np.int8([-9, 127]), np.uint64([9, 2**64 - 1])], ids=str
+)
+def test_the_index_that_is_farthest_out_is_named(device, count, bad):
+    indices = np.concatenate([np.zeros(count, bad.dtype), bad])[:, None]
+    with pytest.raises(IndexError, match=f"index {bad[-1]} is out of range"):
+        nn.gather_nd(*put(device, normal((4,)), indices))
 
 
 def check_top_k(device, x, k, axis=-1, largest=True):

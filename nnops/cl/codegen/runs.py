@@ -17,15 +17,18 @@ def run_width(length: int, dtype: DType) -> int:
 
 
 class ByAlignment:
-    """A kernel for tensors that start at a multiple of `width`. Its twin for any others is made if they come."""
+    """A kernel for tensors that start at a multiple of `width`. Its twin for any others is made if they come.
 
-    def __init__(self, width: int, make: Callable[[bool], Kernel]) -> None:
-        self._width, self._make, self._aligned = width, make, make(True)
+    With a `count`, only so many of the first tensors matter.
+    """
+
+    def __init__(self, width: int, make: Callable[[bool], Kernel], count: int | None = None) -> None:
+        self._width, self._make, self._count, self._aligned = width, make, count, make(True)
         self._unaligned: Kernel | None = None
 
     def __call__(self, *tensors: Strided, scalars: Sequence[Any] = ()) -> None:
         kernel = self._aligned
-        for tensor in tensors:
+        for tensor in tensors[: self._count]:
             if tensor.offset % self._width:
                 kernel = self._unaligned = self._unaligned or self._make(False)
         kernel(*tensors, scalars=scalars)

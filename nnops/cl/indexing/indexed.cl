@@ -1,6 +1,6 @@
 // Reads or writes `array` through index arrays. So that the last of several writes to one element always wins,
 // a scatter takes three launches: CLEAR resets `owners` at the places that it touches, CLAIM leaves the highest ordinal
-// there, and in SCATTER only that owner writes.
+// there, and in SCATTER only that owner writes. An item is WIDTH neighbouring elements, and steps are counted in items.
 
 #define AT(stream) (int)STREAM(p.walk, at, stream, i)
 #define FOR_RUN UNROLLED(i, RUN) if (IN_BOUNDS(p.walk, at, i))
@@ -25,17 +25,17 @@ KERNEL indexed(__global item_t *array, __global item_t *values, __global int *ow
     // Each step is taken for the whole run, so that its loads are in flight together.
     int positions[RUN], places[RUN];
     FOR_RUN {
-        int position = p.array_offset + AT(ARRAY), place = 0;
+        int position = p.array_offset / WIDTH + AT(ARRAY), place = 0;
         FOLLOW_ALL
         positions[i] = position, places[i] = place;
     }
     item_t items[RUN];
     if (p.mode == GATHER) {
         FOR_RUN items[i] = array[positions[i]];
-        FOR_RUN values[p.values_offset + AT(VALUES)] = items[i];
+        FOR_RUN values[p.values_offset / WIDTH + AT(VALUES)] = items[i];
     } else if (p.mode == SCATTER) {
         int owner[RUN];
-        FOR_RUN owner[i] = owners[places[i]], items[i] = values[p.values_offset + AT(VALUES)];
+        FOR_RUN owner[i] = owners[places[i]], items[i] = values[p.values_offset / WIDTH + AT(VALUES)];
         FOR_RUN if (owner[i] == AT(ORDINAL)) array[positions[i]] = items[i];
     } else if (p.mode == CLEAR) {
         FOR_RUN owners[places[i]] = 0;
