@@ -31,6 +31,9 @@ def exact(layer, x, w, bias, device="cpu", relu=True):
 
 
 def relative_error(result, expected):
+    if torch.is_tensor(expected):  # which may be on a GPU, where this is far quicker
+        result = torch.tensor(result, device=expected.device).reshape(expected.shape)
+        return float((result - expected).norm() / expected.norm())
     return np.linalg.norm(result.reshape(expected.shape) - expected) / np.linalg.norm(expected)
 
 

@@ -1,8 +1,12 @@
 """The operators other than convolutions, beside PyTorch: python -m peers.operators cpu|cl [WORD ...].
 
-PyTorch gets the same memory layout as nnops, and on a GPU replays a CUDA graph.
+PyTorch gets the same memory layout as nnops. On a GPU both are timed twice: called from Python, and replayed without it,
+from a CUDA graph and from a compiled function that hold equally many calls.
 """
 
+import functools
+import gc
+import math
 import statistics
 import sys
 from collections.abc import Callable
@@ -28,6 +32,17 @@ class Case(NamedTuple):
     theirs: Callable
     others: tuple = ()  # the shapes of more operands, or functions from a generator and the batch to one
     layouts: tuple = LAYOUTS
+
+
+@functools.cache
+def _random_numbers(count):
+    return np.random.default_rng(0).standard_normal(count, np.float32)
+
+
+def normal(shape, start=0):
+    """The cases share their numbers, as drawing them takes longer than the timing does."""
+    end = start + math.prod(shape)
+    return _random_numbers(1 << end.bit_length())[start:end].reshape(shape)
 
 
 def calling(function, *args, **options):
@@ -90,7 +105,7 @@ def scatter_add(x, indices, updates):
 
 
 def updates(rng, batch):
-    return rng.standard_normal((2048 * batch, 128), np.float32)
+    return normal((2048 * batch, 128), start=1)
 
 
 STEM, MIDDLE = (1, 112, 112, 64), (1, 56, 56, 128)
@@ -204,62 +219,70 @@ CASES = [
 def operands(case, batch):
     rng = np.random.default_rng(0)
     batch = 1 if case.name.startswith("lstm") else batch
-    x = rng.standard_normal((case.shape[0] * batch, *case.shape[1:]), np.float32)
+    x = normal((case.shape[0] * batch, *case.shape[1:]))
     return x, [
         make(rng, batch) if callable(make) else rng.standard_normal(make, np.float32) for make in case.others
     ]
 
 
+def on_cpu(ours, theirs, arrays):
+    torch.set_num_threads(1)  # sometimes its best: on a small machine, its threads can end up on one core
+    alone = race({"PyTorch": theirs}, rounds=7, seconds=0.02, pause=False)["PyTorch"]
+    torch.set_num_threads(nn.get_num_threads())
+    own, peer = race({"nnops": lambda: ours(*arrays), "PyTorch": theirs}, rounds=11, seconds=0.02).values()
+    return [(own, min(peer, alone))]
+
+
+def on_gpu(ours, theirs, arrays):
+    # Each call has parameters of its own, so that the compiler can't merge them.
+    compiled, repeated = nn.compile(lambda calls: [ours(*call) for call in calls]), [arrays] * REPLAYS
+    compiled(repeated)
+    contenders = {
+        "called": lambda: ours(*arrays),
+        "eager": theirs,
+        "compiled": lambda: compiled(repeated),
+        "graph": graphed(theirs),
+    }
+    called, eager, replayed, graph = race(contenders, wait, rounds=3, seconds=0.004, pause=False).values()
+    return [(called, eager), (replayed / REPLAYS, graph / REPLAYS)]
+
+
 def measure(case, layout, device):
-    """The shape of x, and seconds for nnops and for PyTorch."""
+    """The shape of x, and for each way of timing, the seconds of nnops and of PyTorch."""
     x, others = operands(case, 1 if device == "cpu" else BATCH)
-    x = np.moveaxis(x, -1, 1).copy() if layout == "NCHW" else x
-    arrays, options = (
-        [nn.asarray(a, device=device) for a in (x, *others)],
-        {"layout": layout} if layout else {},
-    )
+    x = x.reshape(np.moveaxis(x, -1, 1).shape) if layout == "NCHW" else x
+    arrays = [nn.asarray(a, device=device) for a in (x, *others)]
     tensors = [torch.from_numpy(a).to("cpu" if device == "cpu" else "cuda") for a in (x, *others)]
     if layout == "NHWC":
         tensors[0] = tensors[0].movedim(-1, 1)
+    ours = functools.partial(case.ours, layout=layout) if layout else case.ours
     exact = case.theirs(*(t.double() if t.is_floating_point() else t for t in tensors))
-    exact = (exact.movedim(1, -1) if layout == "NHWC" else exact).cpu().numpy()
-    contenders = {"nnops": lambda: case.ours(*arrays, **options), "PyTorch": lambda: case.theirs(*tensors)}
-    check(f"{case.name} {layout}", contenders["nnops"](), exact)
-    if device == "cpu":
-        torch.set_num_threads(1)  # sometimes its best: on a small machine, its threads can end up on one core
-        alone = race({"PyTorch": contenders["PyTorch"]}, rounds=7, seconds=0.02, pause=False)["PyTorch"]
-        torch.set_num_threads(nn.get_num_threads())
-        ours, peer = race(contenders, rounds=11, seconds=0.02).values()
-        return x.shape, ours, min(peer, alone)
-
-    ours, peer = race(contenders | {"PyTorch": graphed(contenders["PyTorch"])}, wait, 5, 0.02, False).values()
-    return x.shape, ours, peer / REPLAYS
+    check(f"{case.name} {layout}", ours(*arrays), exact.movedim(1, -1) if layout == "NHWC" else exact)
+    return x.shape, (on_cpu if device == "cpu" else on_gpu)(ours, lambda: case.theirs(*tensors), arrays)
 
 
 @torch.no_grad()
 def comparison(device, words=()):
     """The Markdown table for "cpu" or "cl". With `words`, only of the cases whose names hold one."""
     torch.backends.cudnn.allow_tf32 = False
-    rows, ratios = [], []
+    gc.freeze()  # capturing a graph collects garbage, which is slow with all of PyTorch to look through
+    ways, rows, ratios = [""] if device == "cpu" else [" called", " replayed"], [], []
     for case in CASES:
         for layout in (case.layouts or [""]) if not words or any(w in case.name for w in words) else ():
             if not (measured := attempt(f"{case.name} {layout}", measure, case, layout, device)):
-                rows.append([case.name, layout, "failed", "", ""])
+                rows.append([case.name, layout, *["failed", "", ""] * len(ways)])
                 continue
-            shape, ours, peer = measured
-            ratios.append(peer / ours)
-            sizes = "x".join(map(str, shape))
-            rows.append(
-                [
-                    case.name,
-                    f"{sizes} {layout}".strip(),
-                    *map(microseconds, (ours, peer)),
-                    f"{ratios[-1]:.2f}",
-                ]
-            )
-            print(*rows[-1], sep=" | ", flush=True)
-    mean = ["**geometric mean**", "", "", "", f"**{statistics.geometric_mean(ratios):.2f}**"]
-    return table(["operator, float32", "x", "nnops, µs", "PyTorch, µs", "ratio"], [*rows, mean])
+            shape, times = measured
+            ratios.append([peer / ours for ours, peer in times])
+            rows.append(row := [case.name, f"{'x'.join(map(str, shape))} {layout}".strip()])
+            for ours, peer in times:
+                row += [microseconds(ours), microseconds(peer), f"{peer / ours:.2f}"]
+            print(*row, sep=" | ", flush=True)
+    header, means = ["operator, float32", "x"], ["**geometric mean**", ""]
+    for way, column in zip(ways, zip(*ratios, strict=True), strict=True):
+        header += [f"nnops{way}, µs", "PyTorch, µs", "ratio"]
+        means += ["", "", f"**{statistics.geometric_mean(column):.2f}**"]
+    return table(header, [*rows, means])
 
 
 if __name__ == "__main__":
