@@ -1,7 +1,7 @@
 """The operators other than convolutions, beside PyTorch: python -m peers.operators cpu|cl [WORD ...].
 
-PyTorch gets the same memory layout as nnops. On a GPU both are timed twice: called from Python, and replayed without it,
-from a CUDA graph and from a compiled function that hold equally many calls.
+PyTorch gets the same memory layout as nnops. On a GPU both are timed twice: called from Python, and replayed
+without it, from a CUDA graph and from a compiled function that hold equally many calls.
 """
 
 import functools

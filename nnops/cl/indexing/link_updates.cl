@@ -15,7 +15,7 @@ KERNEL link_updates(__global Link *links, __global const long *places, __global 
 
     Link link = {NONE, true};
     if ((ulong)place >= (ulong)p.rows) link.is_first = false;
-    else if (phase == CLEAR) heads[place] = NONE;
+    else if (phase == CLEAR) atomic_xchg(heads + place, NONE);
     else if (phase == PUSH) tails[update] = atomic_xchg(heads + place, update);
     else if (phase == SEARCH) {
         for (int other = heads[place]; other != NONE; other = tails[other]) {
