@@ -119,7 +119,7 @@ class AccumulatePlan(Plan):
         self._context, self._links = context, contiguous((count, 2), int32)
         # While they all search their lists at once, that takes no longer than to apply the longest.
         if count <= capacity(context) // 2:
-            self._sort, self._scratch = None, [contiguous((rows,), int32), contiguous((count,), int32)]
+            self._sort, self._scratch = None, [contiguous((count,), int32)] * 2
         else:
             self._scratch = [contiguous((count,), int64)]
             by_place = sort(self._scratch, gives_indices=True, stable=True)
