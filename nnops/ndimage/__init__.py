@@ -4,6 +4,7 @@ The functions have SciPy's keywords, defaults, boundary modes and result dtypes.
 argument.
 """
 
+import typing as _typing
 from functools import partial as _partial
 
 from nnops._base.missing import no_such_name as _no_such_name
@@ -102,4 +103,5 @@ __all__ = [
 for _name in __all__:
     globals()[_name].__module__ = __name__  # pickles name this module, so that the private ones can move
 
-__getattr__ = _partial(_no_such_name, __name__)
+if not _typing.TYPE_CHECKING:  # which would take every name to exist
+    __getattr__ = _partial(_no_such_name, __name__)

@@ -37,7 +37,7 @@ def boundary_mode(mode: object) -> BoundaryMode:
     return mode  # type: ignore[return-value]
 
 
-def on_host(value: Any, dtype: DType | type | None = None) -> HostArray:
+def host_values(value: Any, dtype: DType | type | None = None) -> HostArray:
     """A small array of options, such as a footprint, with its values at hand."""
     return np.asarray(np.asarray(value) if type(value) is Array else host_view(value), dtype)
 
@@ -46,7 +46,7 @@ def per_axis(name: str, value: Any, count: int) -> list[Any]:
     """One value for each of `count` axes, from one for all or from a sequence."""
     if type(value) in (int, float, str) or not np.iterable(value):
         return [value] * count
-    values = list(on_host(value) if type(value) is Array else value)
+    values = list(host_values(value) if type(value) is Array else value)
     if len(values) != count:
         raise ArgumentError(
             f"a sequence argument must have length equal to input rank, {count}, but {name} is {value!r}"
@@ -68,7 +68,7 @@ def chosen_axes(axes: Any, ndim: int) -> Shape:
 
 def fill_value(cval: Any, is_complex: bool = False) -> float | complex:
     """`cval` as a Python number, which may be NaN."""
-    number = cval if type(cval) in (int, float) else on_host(cval)[()]
+    number = cval if type(cval) in (int, float) else host_values(cval)[()]
     if not isinstance(number, int | float | np.number | np.bool_):
         raise ValueError(f"cval must be a number, got {cval!r}")
     if isinstance(number, np.complexfloating) and not is_complex:

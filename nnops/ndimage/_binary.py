@@ -21,7 +21,7 @@ from nnops._core.expression import Expr
 from nnops._core.regions.problem import components
 from nnops._interop.call import SameKind
 from nnops._interop.signatures import operator
-from nnops.ndimage._arguments import ArgumentError, chosen_axes, on_host, per_axis, require_real
+from nnops.ndimage._arguments import ArgumentError, chosen_axes, host_values, per_axis, require_real
 from nnops.ndimage._call import Output, is_array
 from nnops.ndimage._labelling import as_mask, usual_structure
 from nnops.ndimage._order import Neighbourhood
@@ -49,7 +49,7 @@ class _Binary:
             raise ArgumentError(f"mask has shape {self.mask.shape}, but the input has shape {self.x.shape}")
 
     def around(self, structure: Any, origin: Any, border_value: Any = 0) -> Neighbourhood:
-        footprint = usual_structure(len(self.axes)) if structure is None else on_host(structure, bool)
+        footprint = usual_structure(len(self.axes)) if structure is None else host_values(structure, bool)
         around = Neighbourhood(
             None, footprint, None, self.axes, origin, "constant", float(bool(border_value))
         )
@@ -65,7 +65,8 @@ class _Binary:
             raise DTypeError(f"iterations must be an integer, got {iterations!r}") from None
         step = _step(around, x.ndim, dilates)
         if count < 1 and x.size and (links := _links(around, x.ndim)) is not None:
-            # A change spreads through a connected part of the free elements, so those that one step touches flip whole.
+            # A change spreads through a whole connected component of the elements that may change. So label those,
+            # and flip each component that one step touches.
             free, seeds = (~x, step(x)) if dilates else (x, ~step(x))
             free = free if self.mask is None else free & self.mask
             return x ^ primitive(components, (links,), as_mask(free), seeds)
@@ -96,7 +97,7 @@ def _links(around: Neighbourhood, ndim: int) -> bytes | None:
 @named
 def iterate_structure(structure: ArrayLike, iterations: int, origin: Ints | None = None) -> Any:
     """The structure that does in one step what this one does in `iterations`, and its `origin` if one is given."""
-    given = on_host(structure)
+    given = host_values(structure)
     if iterations < 2:
         return given.copy()
     margins = [((iterations - 1) * (n // 2), (iterations - 1) * ((n - 1) // 2)) for n in given.shape]

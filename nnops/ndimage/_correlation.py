@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from functools import partial
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -24,16 +24,16 @@ from nnops._base.tensor import HostArray
 from nnops._core.filtering.problem import Combination, filtering
 from nnops._core.filtering.window import Window
 from nnops._interop.call import SameKind
-from nnops._interop.signatures import operator as public
+from nnops._interop.signatures import operator
 from nnops._runtime.devices import default_dtype
-from nnops.ndimage._arguments import ArgumentError, Modes, chosen_axes, fill_value, on_host
+from nnops.ndimage._arguments import ArgumentError, Modes, chosen_axes, fill_value, host_values
 from nnops.ndimage._call import ImageCall, Output
-from nnops.ndimage._windows import box, box_around, contiguous, filter_call, filtered, lines, with_taps
+from nnops.ndimage._windows import as_contiguous, box, box_around, filter_call, filtered, lines, with_taps
 
 _EPSILON = float(np.finfo(float64).eps)
 
 
-def along(window: Window, weights: HostArray) -> Window:
+def with_line_weights(window: Window, weights: HostArray) -> Window:
     """A window along one axis with its weights, in the order in which SciPy adds their products."""
     centre, pairing = len(weights) // 2, 0
     if len(weights) % 2:
@@ -57,7 +57,9 @@ def summed(
 def _with_traced(weights: Array, window: Window, x: Array, dtype: DType, cval: float) -> Array:
     is_single = dtype.kind == "f" and np.can_cast(x.dtype, float32) and np.can_cast(dtype, float32)
     working = weights.astype(float32 if is_single else default_dtype(x.device, float64))
-    return primitive(filtering, ("correlate", (window,), dtype, cval), contiguous(x), contiguous(working))
+    return primitive(
+        filtering, ("correlate", (window,), dtype, cval), as_contiguous(x), as_contiguous(working)
+    )
 
 
 def _correlated(
@@ -75,7 +77,7 @@ def _correlated(
         return by_parts(x, dtype, fill, partial(_with_traced, weights, window))
     weights = weights.astype(float64)
     if is_line:
-        return summed(x, "correlate", [along(window, weights)], dtype, cval, into)
+        return summed(x, "correlate", [with_line_weights(window, weights)], dtype, cval, into)
     if not (footprint := np.abs(weights) > _EPSILON).any():
         return zeros(x.shape, dtype=dtype, device=x.device)
     return summed(x, "correlate", [with_taps(window, footprint, weights)], dtype, cval, into)
@@ -87,7 +89,7 @@ def _correlate(
     x = call.image
     weights: Any
     try:
-        weights = on_host(given)
+        weights = host_values(given)
     except ValuesNeededError:
         weights = as_array_beside(x, given)
     if is_line and (weights.ndim != 1 or not weights.size):
@@ -111,7 +113,7 @@ def _call_with(input: ArrayLike, weights: ArrayLike, output: Output) -> ImageCal
     return filter_call(input, weights if type(weights) is Array else None, output=output)
 
 
-@public
+@operator
 def correlate(
     input: ArrayLike,
     weights: ArrayLike,
@@ -134,7 +136,7 @@ def correlate(
     return _correlate(call, weights, chosen_axes(axes, call.image.ndim), mode, cval, origin, False, False)
 
 
-@public
+@operator
 def convolve(
     input: ArrayLike,
     weights: ArrayLike,
@@ -150,7 +152,7 @@ def convolve(
     return _correlate(call, weights, chosen_axes(axes, call.image.ndim), mode, cval, origin, False, True)
 
 
-@public
+@operator
 def correlate1d(
     input: ArrayLike,
     weights: ArrayLike,
@@ -165,7 +167,7 @@ def correlate1d(
     return _correlate(call, weights, (axis_index(axis, call.image.ndim),), mode, cval, origin, True, False)
 
 
-@public
+@operator
 def convolve1d(
     input: ArrayLike,
     weights: ArrayLike,
@@ -185,7 +187,7 @@ def finish_sums(call: ImageCall, op: Combination, windows: Sequence[Window], cva
     return call.deliver(summed(call.image, op, windows, dtype, cval, call.target))
 
 
-@public
+@operator
 def uniform_filter(
     input: ArrayLike,
     size: Ints = 3,
@@ -208,7 +210,7 @@ def uniform_filter(
     return finish_sums(call, "mean", lines(ndim, chosen_axes(axes, ndim), size, origin, mode), cval)
 
 
-@public
+@operator
 def uniform_filter1d(
     input: ArrayLike,
     size: int,
@@ -221,5 +223,5 @@ def uniform_filter1d(
     """`uniform_filter` along one axis."""
     call = filter_call(input, output=output)
     ndim = call.image.ndim
-    window = box(ndim, (axis_index(axis, ndim),), (operator.index(size),), origin, mode)
+    window = box(ndim, (axis_index(axis, ndim),), (index(size),), origin, mode)
     return finish_sums(call, "mean", [window], cval)

@@ -23,8 +23,8 @@ from nnops._interop.call import SameKind
 from nnops._interop.signatures import operator
 from nnops.ndimage._arguments import Modes, boundary_mode, chosen_axes, fill_value, per_axis
 from nnops.ndimage._call import ImageCall, Output
-from nnops.ndimage._correlation import along, finish_sums, summed
-from nnops.ndimage._windows import box, cast, filter_call, with_taps
+from nnops.ndimage._correlation import finish_sums, summed, with_line_weights
+from nnops.ndimage._windows import box, converted, filter_call, with_taps
 
 Sigmas: TypeAlias = float | Sequence[float] | ArrayLike
 Radii: TypeAlias = int | Sequence[int | None] | None
@@ -36,7 +36,7 @@ _NO_BLUR = 1e-15  # an axis whose sigma is no larger is left alone, as in SciPy
 
 @functools.lru_cache(maxsize=256)
 def _fixed(ndim: int, axis: int, mode: BoundaryMode, *weights: float) -> Window:
-    return along(box(ndim, (axis,), (len(weights),), 0, mode), np.array(weights, float))
+    return with_line_weights(box(ndim, (axis,), (len(weights),), 0, mode), np.array(weights, float))
 
 
 @functools.lru_cache(maxsize=256)
@@ -47,7 +47,7 @@ def _bell(ndim: int, axis: int, mode: BoundaryMode, sigma: float, order: int, ra
     earlier, polynomial = np.zeros(len(x)), np.ones(len(x))
     for degree in range(order):
         earlier, polynomial = polynomial, (x * polynomial + degree * earlier) * (1 / -variance)
-    return along(box(ndim, (axis,), (len(x),), 0, mode), polynomial * (bell / bell.sum()))
+    return with_line_weights(box(ndim, (axis,), (len(x),), 0, mode), polynomial * (bell / bell.sum()))
 
 
 def _gaussian(
@@ -159,7 +159,7 @@ def _over_axes(
     """A formula of the derivatives along each of the axes."""
     dtype = call.result_dtype(is_complex=call.image.dtype.kind == "c")
     terms = [derivative(*pair, dtype) for pair in zip(axes, per_axis("mode", mode, len(axes)), strict=True)]
-    return call.deliver(mapped(formula, *terms) if terms else cast(call.image, dtype))
+    return call.deliver(mapped(formula, *terms) if terms else converted(call.image, dtype))
 
 
 @functools.lru_cache(maxsize=64)

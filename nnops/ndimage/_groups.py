@@ -1,4 +1,8 @@
-"""The elements of an array, grouped by their labels, and the statistics that a `Tally` gives for each group."""
+"""The elements of an array, grouped by their labels, and the statistics that a `Tally` gives for each group.
+
+The functions before `Groups` are a tally's terms. Each takes an element's value, its group's entry (such as a mean from
+an earlier pass), its flat index and its coordinates, and gives one expression for each column of the table.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +17,14 @@ from nnops._api.manipulation import broadcast_arrays, broadcast_to
 from nnops._api.operands import as_array_beside, primitive
 from nnops._api.searching import searchsorted, where
 from nnops._base.array_like import ArrayLike
-from nnops._base.dtypes import bool_, float64, int64, uint8, widened
+from nnops._base.dtypes import bool_, comparable, float64, int64
 from nnops._base.errors import DTypeError
 from nnops._core import expression
 from nnops._core.expression import Expr, apply, constant
 from nnops._core.regions.problem import TallyOp, tally
 from nnops._interop.call import Call, SameKind
-from nnops.ndimage._arguments import on_host
-from nnops.ndimage._windows import contiguous
+from nnops.ndimage._arguments import host_values
+from nnops.ndimage._windows import as_contiguous
 
 Terms = Callable[..., Sequence[Expr]]
 
@@ -49,21 +53,21 @@ def moments(value: Expr, entry: Expr, flat: Expr, *coordinates: Expr) -> list[Ex
 
 
 def values(value: Expr, *others: Expr) -> list[Expr]:
-    return [value.astype(uint8 if value.dtype == bool_ else widened(value.dtype))]
+    return [value.astype(comparable(value.dtype))]
 
 
-def _if_it_is(value: Expr, extreme: Expr, term: Expr) -> list[Expr]:
+def _where_extreme(value: Expr, extreme: Expr, term: Expr) -> list[Expr]:
     is_equal = apply("equal", value, extreme) | apply("isnan", value) & apply("isnan", extreme)
     return [expression.where(is_equal, term, constant(np.iinfo(term.dtype).min, term.dtype))]
 
 
 def latest(value: Expr, extreme: Expr, flat: Expr, *others: Expr) -> list[Expr]:
-    return _if_it_is(value, extreme, flat)
+    return _where_extreme(value, extreme, flat)
 
 
 def earliest(value: Expr, extreme: Expr, flat: Expr, *others: Expr) -> list[Expr]:
     """Negated, as the greatest is taken."""
-    return _if_it_is(value, extreme, -flat)
+    return _where_extreme(value, extreme, -flat)
 
 
 def bounds(value: Expr, entry: Expr, flat: Expr, *coordinates: Expr) -> list[Expr]:
@@ -80,7 +84,7 @@ class Groups:
     def __init__(self, input: ArrayLike, labels: ArrayLike | None, index: Any) -> None:
         self._call = Call((input,), labels)
         self.x, *given = broadcast_arrays(*self._call.arrays) if labels is not None else self._call.arrays
-        wanted = np.array(True) if index is None or not given else on_host(index)
+        wanted = np.array(True) if index is None or not given else host_values(index)
         if wanted.dtype.kind not in "biuf":
             raise DTypeError(f"index must be a label or a sequence of labels, got {index!r:.60}")
         self.is_single, self.is_whole = not wanted.ndim, not given
@@ -118,7 +122,7 @@ class Groups:
     def table(self, op: TallyOp, terms: Terms, entries: Array | None = None, x: Array | None = None) -> Array:
         """A column for each term. `entries` has a number for each row, and `x` takes the input's place."""
         entries = zeros(self.count, dtype=bool_, device=self.x.device) if entries is None else entries
-        inputs = map(contiguous, (self.labels, self.x if x is None else x, entries))
+        inputs = map(as_contiguous, (self.labels, self.x if x is None else x, entries))
         return primitive(tally, (op, terms, self.first, self.count), *inputs)
 
     def answer(self, found: Array) -> SameKind:

@@ -22,7 +22,14 @@ from nnops._base.tensor import HostArray
 from nnops._interop.call import SameKind
 from nnops._interop.signatures import operator
 from nnops._runtime.devices import default_dtype
-from nnops.ndimage._arguments import ArgumentError, boundary_mode, fill_value, on_host, per_axis, require_real
+from nnops.ndimage._arguments import (
+    ArgumentError,
+    boundary_mode,
+    fill_value,
+    host_values,
+    per_axis,
+    require_real,
+)
 from nnops.ndimage._call import ImageCall, Output
 from nnops.ndimage._splines import Spline, coefficients, spline_order
 
@@ -65,7 +72,7 @@ class _Transform(ImageCall):
 
 
 def _numbers(name: str, value: Any, count: int) -> HostArray:
-    return on_host([float(number) for number in per_axis(name, value, count)], float64)
+    return host_values([float(number) for number in per_axis(name, value, count)], float64)
 
 
 def _filter(input: ArrayLike, order: int, axis: int | None, output: Output, mode: str) -> SameKind:
@@ -183,7 +190,7 @@ def affine_transform(
     there, and may end in the row ``[0, ..., 0, 1]``.
     """
     call = _Transform((input,), output, order, mode, cval, prefilter)
-    shape, rank, linear = call.output_shape(output_shape), call.image.ndim, on_host(matrix, float64)
+    shape, rank, linear = call.output_shape(output_shape), call.image.ndim, host_values(matrix, float64)
     if linear.shape in ((rank, rank + 1), (rank + 1, rank + 1)):
         if np.any(linear[rank:] != [*[0] * rank, 1]):
             raise ValueError(

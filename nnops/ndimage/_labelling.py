@@ -20,15 +20,15 @@ from nnops._base.tensor import HostArray, is_placeholder
 from nnops._core.regions.problem import components, nearest_zero
 from nnops._interop.call import SameKind
 from nnops._runtime.devices import default_dtype
-from nnops.ndimage._arguments import ArgumentError, on_host, per_axis, require_real
+from nnops.ndimage._arguments import ArgumentError, host_values, per_axis, require_real
 from nnops.ndimage._call import ImageCall, Output, is_array
-from nnops.ndimage._windows import cast, contiguous, filter_call
+from nnops.ndimage._windows import as_contiguous, converted, filter_call
 
 
 def as_mask(x: Array) -> Array:
     """Which elements aren't zero, as a contiguous array."""
     require_real(input=x.dtype)
-    return contiguous(x if x.dtype == bool_ else mapped("not_equal", x, 0))
+    return as_contiguous(x if x.dtype == bool_ else mapped("not_equal", x, 0))
 
 
 @named
@@ -65,7 +65,7 @@ def label(input: ArrayLike, structure: ArrayLike | None = None, output: Output =
     """
     call = filter_call(input, output=output)
     mask, dtype = as_mask(call.image), call.result_dtype(int32)
-    links = usual_structure(mask.ndim) if structure is None else on_host(structure, bool)
+    links = usual_structure(mask.ndim) if structure is None else host_values(structure, bool)
     if links.shape != (3,) * mask.ndim:
         raise ArgumentError(
             f"structure must have shape {(3,) * mask.ndim}, three for each axis; got {links.shape}"
@@ -83,7 +83,7 @@ def label(input: ArrayLike, structure: ArrayLike | None = None, output: Output =
             raise ArgumentError(
                 f"insufficient bit-depth in requested output type: {dtype} can't hold {count} labels"
             )
-        labels = cast(labels, dtype, call.target)
+        labels = converted(labels, dtype, call.target)
     result = call.deliver(labels)
     return count if is_array(output) else (result, count)
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -31,11 +31,11 @@ from nnops._core.indexing.problem import histogram as count_places
 from nnops._interop.call import SameKind
 from nnops._runtime.devices import default_dtype
 from nnops.ndimage import _groups as terms
-from nnops.ndimage._arguments import on_host, require_real
+from nnops.ndimage._arguments import host_values, require_real
 from nnops.ndimage._groups import Groups
+from nnops.ndimage._order import Extreme
 
 Index: TypeAlias = ArrayLike | range | None
-Extreme: TypeAlias = Literal["minimum", "maximum"]
 
 
 def _parts(x: Array) -> list[Array]:
@@ -51,7 +51,7 @@ def _in_double(x: Array) -> Array:
 
 
 def _means(groups: Groups, x: Array) -> tuple[Array, Array]:
-    """With the counts."""
+    """Each group's mean, and its count."""
     table = groups.table("add", terms.counts_and_sums, x=x)
     return table[:, 1] / table[:, 0], table[:, 0]
 
@@ -312,7 +312,7 @@ def find_objects(input: ArrayLike, max_label: int = 0) -> list[tuple[slice, ...]
 @named
 def value_indices(arr: ArrayLike, *, ignore_value: int | None = None) -> dict[Any, tuple[HostArray, ...]]:
     """For each value in an array of integers, the coordinates that `nonzero` would give for it, as NumPy arrays."""
-    x = on_host(arr)
+    x = host_values(arr)
     if x.dtype.kind not in "iu":
         raise ValueError(f"Parameter 'arr' must be an integer array, got {x.dtype}")
     flat = np.arange(x.size) if ignore_value is None else np.flatnonzero(x != ignore_value)

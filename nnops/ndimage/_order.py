@@ -29,12 +29,21 @@ from nnops.ndimage._arguments import (
     Modes,
     chosen_axes,
     fill_value,
-    on_host,
+    host_values,
     per_axis,
     require_real,
 )
 from nnops.ndimage._call import ImageCall, Output
-from nnops.ndimage._windows import ascending, box, box_around, cast, filter_call, filtered, lines, with_taps
+from nnops.ndimage._windows import (
+    ascending,
+    box,
+    box_around,
+    converted,
+    filter_call,
+    filtered,
+    lines,
+    with_taps,
+)
 
 Extreme: TypeAlias = Literal["minimum", "maximum"]
 
@@ -89,9 +98,9 @@ def neighbourhood(
         raise ArgumentError("no footprint or filter size provided")
     if size is not None and footprint is not None:
         warnings.warn("ignoring size because footprint is set", UserWarning, stacklevel=4)
-    heights = None if structure is None else on_host(structure, float64)
+    heights = None if structure is None else host_values(structure, float64)
     if footprint is not None:
-        footprint = on_host(footprint, bool)
+        footprint = host_values(footprint, bool)
         if footprint.size and not footprint.any():
             raise ArgumentError("All-zero footprint is not supported")
         if heights is not None and heights.shape != footprint.shape:
@@ -132,7 +141,7 @@ def extreme(
     if around.is_box:
         return filtered(x, op, windows, dtype, around.cval, into)
     if around.heights is not None and x.dtype.kind != "f":
-        return cast(_with_heights(x, op, windows[0], _stored(around.cval, x)), dtype, into)
+        return converted(_with_heights(x, op, windows[0], _stored(around.cval, x)), dtype, into)
     return filtered(x, op, windows, dtype, _stored(around.cval, x), into)
 
 
@@ -240,7 +249,7 @@ def _ranked(call: ImageCall, around: Neighbourhood, rank: int) -> SameKind:
     if dtype == x.dtype:
         return call.finish(rank_filtering, options, tensors)
     return call.deliver(
-        cast(wrap(x._device, run(x._device, rank_filtering, options, tensors)), dtype, call.target)
+        converted(wrap(x._device, run(x._device, rank_filtering, options, tensors)), dtype, call.target)
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from nnops._api.array import Array, wrap
 from nnops._api.creation import asarray
+from nnops._api.manipulation import along
 from nnops._base import arguments
 from nnops._base.dtypes import DType, float32, float64
 from nnops._base.operand import Shape
@@ -47,9 +48,9 @@ def spline_order(order: Any, minimum: int = 0) -> int:
 
 @functools.cache
 def _impulse_response(order: int, dtype: DType) -> HostArray:
-    """Of the filter that undoes a spline's blur. It decays so fast that, cut off at the dtype's rounding, it is short.
+    """The prefilter, which undoes a spline's blur, as taps. They decay fast, and end at the dtype's rounding.
 
-    Unlike the usual recursive filter, it has no order in which outputs must be made.
+    Unlike the usual recursive filter, taps let every output be computed by itself.
     """
     response = np.fft.irfft(1 / np.abs(np.fft.rfft(spline_at_knots(order), _PERIOD)))[: _PERIOD // 4]
     decay = np.abs(response[10] / response[9])
@@ -60,7 +61,7 @@ def _impulse_response(order: int, dtype: DType) -> HostArray:
 
 
 def coefficients(x: Array, order: int, axis: int, mode: BoundaryMode, dtype: DType) -> Array:
-    """Along one axis, for a real array."""
+    """The spline's coefficients along one axis of a real array."""
     precision = float32 if dtype.kind == "f" and dtype.itemsize < 8 else default_dtype(x.device, float64)
     weights = _impulse_response(order, precision)
     return correlate1d(x, weights, axis, dtype, _FILTER_MODES.get(mode, "mirror"))
@@ -81,7 +82,7 @@ class Spline(NamedTuple):
         return default_dtype(self.image.device, float64)
 
     @property
-    def _work(self) -> DType:
+    def _working(self) -> DType:
         is_single = (
             self.dtype.kind == "f" and np.result_type(self.image.dtype, self.dtype, float32) == float32
         )
@@ -101,7 +102,7 @@ class Spline(NamedTuple):
                 value = np.array(self.fill).astype(x.dtype).item()
             x = pad(x, widths, "edge") if self.mode == "nearest" else pad(x, widths, constant_values=value)
         for axis in axes:
-            x = coefficients(x, self.order, axis, self.mode, self._work)
+            x = coefficients(x, self.order, axis, self.mode, self._working)
         return x
 
     def _read(
@@ -154,9 +155,8 @@ class Spline(NamedTuple):
         )
         for axis in turns:
             resized = (*x.shape[:axis], shape[axis], *x.shape[axis + 1 :])
-            x = self._on_grid(
-                x, [positions[axis][None]], (axis,), resized, self.dtype if axis == turns[-1] else self._work
-            )
+            dtype = self.dtype if axis == turns[-1] else self._working
+            x = self._on_grid(x, [positions[axis][None]], (axis,), resized, dtype)
         # Along the later axes, the weights add up to 1 only roughly. But people look for `cval` with ==.
         if self.mode == "constant" and self.fill and self.dtype.kind == "f":
             for axis in turns[:-1]:
@@ -167,4 +167,4 @@ class Spline(NamedTuple):
         """The positions rise or fall, so those beyond the image are at their two ends."""
         inside = np.flatnonzero((positions >= 0) & (positions <= self.image.shape[axis] - 1)).tolist()
         for end in (slice(inside[0]), slice(inside[-1] + 1, None)) if inside else (slice(None),):
-            result[*[slice(None)] * axis, end] = self.fill
+            result[along(axis, end)] = self.fill

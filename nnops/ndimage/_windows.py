@@ -90,11 +90,11 @@ def with_taps(window: Window, footprint: HostArray, weights: HostArray | None = 
     return window._replace(taps=taps.tobytes(), weights=factors)
 
 
-def contiguous(x: Array) -> Array:
+def as_contiguous(x: Array) -> Array:
     return wrap(x._device, dense(x._device, x._tensor))
 
 
-def cast(x: Array, dtype: DType, into: Array | None = None) -> Array:
+def converted(x: Array, dtype: DType, into: Array | None = None) -> Array:
     """A new array, unless it goes `into` one."""
     target = None if into is None else into._tensor
     return wrap(x._device, run(x._device, elementwise, (identity, dtype), (x._tensor,), target))
@@ -104,7 +104,7 @@ def filtered(
     x: Array, op: Combination, windows: Sequence[Window], dtype: DType, cval: float, into: Array | None = None
 ) -> Array:
     if not windows:
-        return cast(x, dtype, into)
+        return converted(x, dtype, into)
     device, options = x._device, (op, tuple(windows), dtype, cval)
     target = None if into is None else into._tensor
     return wrap(device, run(device, filtering, options, (dense(device, x._tensor),), target))

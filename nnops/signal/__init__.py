@@ -4,8 +4,8 @@ The functions have SciPy's keywords, defaults and result dtypes, and answer in t
 given. Design filters with SciPy, and pass their coefficients in.
 """
 
+import typing as _typing
 from functools import partial as _partial
-from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from nnops._base.missing import no_such_name as _no_such_name
 from nnops.signal import windows
@@ -33,5 +33,5 @@ __all__ = [
 for _name in set(__all__) - {"windows"}:
     globals()[_name].__module__ = __name__  # pickles name this module, so that the private ones can move
 
-if not _TYPE_CHECKING:  # which would take every name to exist
+if not _typing.TYPE_CHECKING:  # which would take every name to exist
     __getattr__ = _partial(_no_such_name, __name__)

@@ -65,7 +65,7 @@ def moved(x: Array, source: int, destination: int) -> Array:
     return wrap(x._device, x._tensor.transpose(order))
 
 
-def small(value: Any) -> Any:
+def as_coefficients(value: Any) -> Any:
     """Coefficients as a NumPy array, on which a few steps cost less than a launch. Traced ones stay an `Array`.
 
     NumPy's functions take either.
@@ -77,7 +77,7 @@ def small(value: Any) -> Any:
     return x if is_placeholder(resolved(x._tensor)) else np.asarray(x)
 
 
-def placed(value: Any, like: Array, dtype: DType | None = None) -> Array:
+def dense_beside(value: Any, like: Array, dtype: DType | None = None) -> Array:
     """A contiguous array on the device of `like`, by default in its dtype."""
     return asarray(value, like.dtype if dtype is None else dtype, "C", device=like._device)
 

@@ -29,7 +29,7 @@ from nnops._ops.padding import pad
 from nnops._runtime.devices import CPU, DeviceLike, default_dtype
 from nnops._runtime.recording import recording
 from nnops.signal import _direct, _fourier
-from nnops.signal._call import SignalCall, in_precision_of, small
+from nnops.signal._call import SignalCall, as_coefficients, in_precision_of
 
 Method: TypeAlias = Literal["auto", "direct", "fft"]
 Boundary: TypeAlias = Literal["fill", "wrap", "symm"]
@@ -37,7 +37,7 @@ _BOUNDARIES = {
     "fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap", "symm": "symmetric",
     "symmetric": "symmetric",
 }  # fmt: skip
-# In the time of one direct float32 product: an operation of `_fourier.operations`, and the transforms' extra calls.
+# The FFT's cost for each of its `_fourier.operations`, and for each call. The unit is one direct float32 product.
 _CPU_COSTS, _OPENCL_COSTS = (3, 3e6), (12, 2e9)
 # Sums of integers up to these sizes come out exact: in a float, and after a round trip through float64 spectra.
 _EXACT_IN = {float32: 2**24, float64: 2**53}
@@ -73,7 +73,7 @@ class _Convolution:
                 return float(256**x.itemsize)
             return max(-float(x.min()), float(x.max()))
 
-        w = small(self.w)
+        w = as_coefficients(self.w)
         weight = np.abs(w, dtype=float).sum() if type(w) is np.ndarray else w.size * largest(w)
         return float(largest(self.x) * weight)
 
@@ -260,7 +260,7 @@ def _in_two_dimensions(
         )
     extension = _BOUNDARIES[arguments.choice("boundary", boundary, _BOUNDARIES)]
     work = _Convolution(x, w := _flipped(w).conj() if is_correlation else w, mode)
-    fill = np.asarray(small(fillvalue) if extension == "constant" else 0)
+    fill = np.asarray(as_coefficients(fillvalue) if extension == "constant" else 0)
     if fill.size != 1 or (fill.dtype.kind == "c" and work.dtype.kind != "c"):
         raise ValueError(f"fillvalue must be one number that {work.dtype} holds, got {fillvalue!r}")
     padding = _margins(w.shape, work.mode, (0, 1))

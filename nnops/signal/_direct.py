@@ -13,7 +13,7 @@ from nnops._numpy.views import strided_view
 from nnops._ops.convolution import conv2d
 from nnops._ops.padding import pad
 from nnops._runtime.devices import CPU
-from nnops.signal._call import bilinear, moved, placed
+from nnops.signal._call import bilinear, dense_beside, moved
 from nnops.signal._resampling import filtered_lines
 
 # `conv2d` is at its best while the inputs of one output fit a patch in the cache. More taps are taken in pieces.
@@ -55,7 +55,7 @@ def _real(x: Array, w: Array, padding: Pairs) -> Array:
     taps, margins = w.reshape((1, 1, *w.shape)[-3:]), ((0, 0), (0, 0), *padding)[-3:]
     if x._device is CPU:
         return _on_cpu(volumes, taps, margins).reshape(shape)
-    return primitive(correlation, (margins,), placed(volumes, x), taps).reshape(shape)
+    return primitive(correlation, (margins,), dense_beside(volumes, x), taps).reshape(shape)
 
 
 def correlated(x: Array, w: Array, padding: Pairs) -> Array:

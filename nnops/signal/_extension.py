@@ -8,11 +8,10 @@ from nnops._api.array import Array
 from nnops._api.creation import full
 from nnops._api.joining import concat
 from nnops._api.parts import real_dtype
-from nnops._base.options import BoundaryMode
 from nnops._base.tensor import HostArray
-from nnops._core.filtering.boundary import sources
+from nnops._core.filtering.boundary import FROM_NUMPY, sources
 from nnops._numpy.common import gathered
-from nnops.signal._call import placed
+from nnops.signal._call import dense_beside
 
 Extension: TypeAlias = Literal[
     "constant", "wrap", "edge", "smooth", "symmetric", "reflect", "antisymmetric", "antireflect", "line"
@@ -24,15 +23,13 @@ BY_PARITY: dict[str, Extension] = {
     "constant": "edge",
     "zeros": "constant",
 }
-_REPEATS: dict[str, BoundaryMode] = {
-    "wrap": "wrap", "edge": "nearest", "symmetric": "reflect", "antisymmetric": "reflect", "reflect": "mirror",
-    "antireflect": "mirror",
-}  # fmt: skip
+# The boundary whose samples each mode repeats, before any change of sign.
+_REPEATS = FROM_NUMPY | {"antisymmetric": FROM_NUMPY["symmetric"], "antireflect": FROM_NUMPY["reflect"]}
 
 
 def _weighted(x: Array, weights: HostArray) -> Array:
     return x * (
-        weights[0].item() if (weights == weights[0]).all() else placed(weights, x, real_dtype(x.dtype))
+        weights[0].item() if (weights == weights[0]).all() else dense_beside(weights, x, real_dtype(x.dtype))
     )
 
 
@@ -41,7 +38,7 @@ def _picked(x: Array, indices: HostArray) -> Array:
     first, last = int(indices[0]), int(indices[-1])
     if (np.diff(indices) == -1).all():
         return x[..., last : first + 1][..., ::-1]
-    return gathered(x, placed(indices, x, indices.dtype), x.ndim - 1)
+    return gathered(x, dense_beside(indices, x, indices.dtype), x.ndim - 1)
 
 
 def margin(x: Array, start: int, stop: int, mode: Extension, cval: Any = 0) -> Array:
@@ -55,7 +52,7 @@ def margin(x: Array, start: int, stop: int, mode: Extension, cval: Any = 0) -> A
         a, b = (0, n - 1) if mode == "line" else (0, 1) if start < 0 else (n - 2, n - 1)
         end = a if start < 0 else b
         slope = (x[..., b : b + 1] - x[..., a : a + 1]) / (b - a)
-        return x[..., end : end + 1] + slope * placed(indices - end, x, real_dtype(x.dtype))
+        return x[..., end : end + 1] + slope * dense_beside(indices - end, x, real_dtype(x.dtype))
     samples = _picked(x, sources(indices, n, _REPEATS[mode]))
     if mode == "antisymmetric":
         return _weighted(samples, 1 - indices // n % 2 * 2)

@@ -17,7 +17,7 @@ from nnops._core.signal.overlap_save import fits, overlap_save
 from nnops._numpy.views import strided_view
 from nnops._ops.padding import pad
 from nnops._runtime.devices import CPU
-from nnops.signal._call import placed
+from nnops.signal._call import dense_beside
 
 # Elements. NumPy transforms fewer in a fraction of a millisecond, and compiles nothing.
 _WORTH_A_KERNEL = 2**15
@@ -78,8 +78,8 @@ def _suits_tiles(x: Array, w: Shape, axes: Sequence[int]) -> bool:
 def _in_tiles(x: Array, w: Array, padding: Pairs, axes: Sequence[int]) -> Array:
     """The axes go last, and the others become one stack."""
     last, dtype = range(-len(axes), 0), np.result_type(x.dtype, w.dtype)
-    x, rank = placed(moveaxis(x, axes, last), x, dtype), len(axes)
-    taps = placed(w, x).reshape((1, *(w.shape[axis] for axis in axes))[-2:])
+    x, rank = dense_beside(moveaxis(x, axes, last), x, dtype), len(axes)
+    taps = dense_beside(w, x).reshape((1, *(w.shape[axis] for axis in axes))[-2:])
     margins = ((0, 0), *(padding[axis] for axis in axes))[-2:]
     y = primitive(overlap_save, (margins,), x.reshape(-1, *(1, *x.shape[-rank:])[-2:]), taps)
     return moveaxis(y.reshape(*x.shape[:-rank], *y.shape[-rank:]), last, axes)

@@ -21,7 +21,7 @@ from nnops._interop.call import SameKind
 from nnops._numpy.common import require
 from nnops._runtime.devices import CPU
 from nnops._runtime.recording import is_compiling
-from nnops.signal._call import SignalCall, filter_first, in_precision_of, moved, placed, small
+from nnops.signal._call import SignalCall, as_coefficients, dense_beside, filter_first, in_precision_of, moved
 from nnops.signal._direct import correlated
 from nnops.signal._extension import BY_PARITY, extended, margin
 
@@ -37,7 +37,7 @@ class _Cascade:
         self._is_complex, self._real = dtype.kind == "c", real_dtype(dtype)
         parts = [sections.real, sections.imag] if sections.dtype.kind == "c" else [sections]
         self._coefficients = np.stack(parts, -1).astype(self._real)
-        self._on_device = placed(self._coefficients, like, self._real)
+        self._on_device = dense_beside(self._coefficients, like, self._real)
 
     def __call__(self, x: Array, state: Array | None, is_reversed: bool = False) -> tuple[Array, Array]:
         """The filtered lines, and their final state."""
@@ -54,11 +54,11 @@ class _Cascade:
         found = chunking(self._coefficients, lines, length, runs) if is_known else None
         chunk, transitions = found or (max(length, 1), self._on_device)
         arrays = [
-            placed(x, x, self._real).reshape(lines, length),
+            dense_beside(x, x, self._real).reshape(lines, length),
             self._on_device,
-            placed(transitions, x, self._real),
+            dense_beside(transitions, x, self._real),
         ]
-        arrays += [] if state is None else [placed(state, x, self._real)]
+        arrays += [] if state is None else [dense_beside(state, x, self._real)]
         both = primitive(iir, (chunk, is_reversed), *arrays)
         return both[: x.size].reshape(x.shape), both[x.size :].reshape(*batch, sections, taps - 1)
 
@@ -79,7 +79,7 @@ def _as_floats(values: Any, dtype: DType) -> Any:
 
 
 def _polynomials(b: ArrayLike, a: ArrayLike) -> list[Any]:
-    pair = [np.atleast_1d(small(values)) for values in (b, a)]
+    pair = [np.atleast_1d(as_coefficients(values)) for values in (b, a)]
     for name, values in zip("ba", pair, strict=True):
         if values.ndim != 1 or not values.size:
             raise ShapeError(f"Parameter {name} is not a vector of coefficients: it has shape {values.shape}")
@@ -95,7 +95,7 @@ def _as_section(b: Any, a: Any, dtype: DType | None = None) -> Any:
 
 
 def _sections(sos: ArrayLike) -> Any:
-    values = np.atleast_2d(small(sos))
+    values = np.atleast_2d(as_coefficients(sos))
     if values.ndim != 2 or values.shape[1] != 6 or not values.size:
         raise ShapeError(f"sos must have shape (sections, 6), but has shape {values.shape}")
     return values.reshape(-1, 2, 3)
@@ -125,7 +125,7 @@ def _finite_filter(b: Any, x: Array, state: Array | None) -> tuple[Array, Array 
     """With no feedback it is a convolution, whose tail is the final state."""
     order, length = len(b) - 1, x.shape[-1]
     padding = (*[(0, 0)] * (x.ndim - 1), (order, 0 if state is None else order))
-    y = correlated(x, placed(b[::-1], x, b.dtype).reshape(*[1] * (x.ndim - 1), -1), padding)
+    y = correlated(x, dense_beside(b[::-1], x, b.dtype).reshape(*[1] * (x.ndim - 1), -1), padding)
     if state is None:
         return y, None
     y = y.astype(np.result_type(y.dtype, state.dtype), copy=False)
@@ -191,10 +191,8 @@ def sosfilt(sos: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None =
         return call.deliver(
             moved(_Cascade(sections, lines, call.float_dtype(sections.dtype))(lines, None)[0], -1, axis)
         )
-    state, shape = (
-        as_array_beside(lines, zi),
-        (len(sections), *call.x.shape[:axis], 2, *call.x.shape[axis + 1 :]),
-    )
+    state = as_array_beside(lines, zi)
+    shape = (len(sections), *call.x.shape[:axis], 2, *call.x.shape[axis + 1 :])
     if state.shape != shape:
         raise ShapeError(f"Invalid zi shape: it must be {shape}, but is {state.shape}")
     cascade = _Cascade(sections, lines, call.float_dtype(sections.dtype, state.dtype))
@@ -202,15 +200,15 @@ def sosfilt(sos: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None =
     return call.deliver(moved(y, -1, axis)), call.deliver(moved(moved(final, -2, 0), -1, axis + 1))
 
 
-def _finite_there_and_back(b: Any, x: Array) -> Array:
+def _finite_forward_backward(b: Any, x: Array) -> Array:
     """With no feedback, a steady state is the same as repeating the first sample."""
     order, no_zeros = len(b) - 1, ((0, 0),) * x.ndim
-    taps = placed(b, x, b.dtype).reshape(*[1] * (x.ndim - 1), -1)
+    taps = dense_beside(b, x, b.dtype).reshape(*[1] * (x.ndim - 1), -1)
     y = correlated(extended(x, order, 0, "edge"), taps[..., ::-1], no_zeros)
     return correlated(extended(y, 0, order, "edge"), taps, no_zeros)
 
 
-def _there_and_back(
+def _forward_backward(
     call: SignalCall, sections: Any, axis: int, padtype: PadType, padlen: Any, is_finite: bool = False
 ) -> SameKind:
     """With feedback, the margins are filtered apart and hand their state on, so that the signal is never copied."""
@@ -225,9 +223,9 @@ def _there_and_back(
         raise ShapeError(f"x must be longer than padlen, which is {edge}, but has {length} samples")
     x, sections = in_precision_of(x, dtype), _as_floats(sections, dtype)
     if is_finite:
-        y = _finite_there_and_back(sections[0, 0], x if mode is None else extended(x, edge, edge, mode))
+        y = _finite_forward_backward(sections[0, 0], x if mode is None else extended(x, edge, edge, mode))
         return call.deliver(moved(y[..., edge : edge + length], -1, axis))
-    cascade, steady = _Cascade(sections, x, dtype), placed(_steady_state(sections), x, dtype)
+    cascade, steady = _Cascade(sections, x, dtype), dense_beside(_steady_state(sections), x, dtype)
     if mode is None or not edge:
         y, _ = cascade(x, steady * x[..., :1, None])
         state = steady * y[..., -1:, None]
@@ -254,7 +252,7 @@ def filtfilt(
     call, (b, a) = SignalCall(x, b, a, filter_is_first=True), _polynomials(b, a)
     section = _as_section(b, a, call.float_dtype(b.dtype, a.dtype))
     padlen = 3 * max(len(b), len(a)) if padlen is None else padlen
-    return _there_and_back(call, section, axis, padtype, padlen, is_finite=len(a) == 1)
+    return _forward_backward(call, section, axis, padtype, padlen, is_finite=len(a) == 1)
 
 
 @filter_first
@@ -278,7 +276,7 @@ def sosfiltfilt(
             )
         first_order = 0 if type(sections) is Array else (sections[:, :, 2] == 0).sum(0).min()
         padlen = 3 * (2 * len(sections) + 1 - first_order)
-    return _there_and_back(call, sections, axis, padtype, padlen)
+    return _forward_backward(call, sections, axis, padtype, padlen)
 
 
 @named

@@ -23,12 +23,12 @@ from nnops._numpy.quantiles import median
 from nnops.signal._call import (
     SignalCall,
     Window,
+    as_coefficients,
     bilinear,
+    dense_beside,
     filter_first,
     in_precision_of,
     moved,
-    placed,
-    small,
 )
 from nnops.signal._extension import Extension, extended
 from nnops.signal.windows import get_window
@@ -46,7 +46,9 @@ def filtered_lines(x: Array, h: Any, up: int, down: int, offset: int, outputs: i
     """The `UpFirDn` of a float array and a vector of taps. Either may be complex."""
 
     def real_product(lines: Array, taps: Any) -> Array:
-        return primitive(upfirdn_rule, (up, down, offset, outputs), placed(lines, lines), placed(taps, lines))
+        return primitive(
+            upfirdn_rule, (up, down, offset, outputs), dense_beside(lines, lines), dense_beside(taps, lines)
+        )
 
     return bilinear(real_product, x, h)
 
@@ -71,7 +73,7 @@ def _rate(name: str, value: Any) -> int:
 
 
 def _taps(name: str, value: ArrayLike) -> Any:
-    h = small(value)
+    h = as_coefficients(value)
     if h.ndim != 1 or not h.size:
         raise ShapeError(f"{name} must be a vector of at least one tap, but has shape {h.shape}")
     return h
@@ -144,10 +146,8 @@ def resample_poly(
     lines, axis = call.lines(axis)
     if isinstance(window, str | tuple | int | float):
         is_hashable = not isinstance(window, tuple) or all(map(np.isscalar, window))
-        taps, dtype = (
-            (_known_low_pass if is_hashable else _low_pass)(max(up, down), window),
-            call.float_dtype(),
-        )
+        taps = (_known_low_pass if is_hashable else _low_pass)(max(up, down), window)
+        dtype = call.float_dtype()
     else:
         taps = _taps("window", window)
         dtype = call.float_dtype(taps.dtype, float32)

@@ -24,7 +24,7 @@ from nnops._base.operand import ceil_div
 from nnops._base.tensor import HostArray
 from nnops._interop.call import SameKind
 from nnops._numpy.views import strided_view
-from nnops.signal._call import SignalCall, Window, in_precision_of, moved, placed
+from nnops.signal._call import SignalCall, Window, dense_beside, in_precision_of, moved
 from nnops.signal._extension import BY_PARITY, margin
 from nnops.signal.windows import get_window
 
@@ -81,7 +81,7 @@ def _detrended(call: SignalCall, segments: Array, detrend: Detrend, axis: int) -
     segments, length = segments - segments.mean(-1, keepdims=True), segments.shape[-1]
     if kind[0] == "l" and length > 1:
         ramp = np.arange(length) - (length - 1) / 2
-        unit = placed(ramp / np.linalg.norm(ramp), segments, real_dtype(segments.dtype))
+        unit = dense_beside(ramp / np.linalg.norm(ramp), segments, real_dtype(segments.dtype))
         segments -= (segments * unit).sum(-1, keepdims=True) * unit
     return segments
 
@@ -155,7 +155,9 @@ def stft(
     )
     weights = weights / _gain(weights, scaling, fs)
     segments = _detrended(call, segments, detrend, axis)
-    segments = segments * placed(weights, lines, dtype if weights.dtype.kind == "c" else real_dtype(dtype))
+    segments = segments * dense_beside(
+        weights, lines, dtype if weights.dtype.kind == "c" else real_dtype(dtype)
+    )
     spectra = fft.rfft(segments.real, points) if return_onesided else fft.fft(segments, points)
     f = (np.fft.rfftfreq if return_onesided else np.fft.fftfreq)(points, 1 / fs)
     t = (np.arange(count) * hop + (length / 2 if mode is None else 0)) / fs
@@ -228,8 +230,8 @@ def istft(
 
     segments = (fft.irfft if input_onesided else fft.ifft)(spectra, points)[..., :length]
     factors = weights * _gain(weights, scaling, fs) / np.resize(steady, length)
-    rows = _overlap_added(segments, placed(factors, segments), hop)
-    corrections = placed(steady / coverage, rows)
+    rows = _overlap_added(segments, dense_beside(factors, segments), hop)
+    corrections = dense_beside(steady / coverage, rows)
     rows[..., :few, :] *= corrections[:few]
     rows[..., count:, :] *= corrections[few:]
 

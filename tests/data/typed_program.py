@@ -101,3 +101,5 @@ def mistakes(x: nn.Array) -> None:
     nn.Conv2d(x, padding_mode="mirror")  # type: ignore[arg-type]
     nn.fft.fft(x, norm="unit")  # type: ignore[arg-type]
     nn.exp(None)  # type: ignore[arg-type]
+    nn.ndimage.gausian_filter(x, 1)  # type: ignore[attr-defined]
+    nn.signal.convolv(x, x)  # type: ignore[attr-defined]
