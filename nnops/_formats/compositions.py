@@ -6,11 +6,7 @@ from typing import Any
 
 import nnops as nn
 from nnops import Array
-
-
-def along(axis: int, item: Any) -> tuple[Any, ...]:
-    """The index that applies `item` to one axis."""
-    return (*[slice(None)] * axis, item)
+from nnops._api.manipulation import along
 
 
 def counting(shape: Sequence[int], axis: int) -> Array:

@@ -14,7 +14,7 @@ from nnops._graph.operators.interpreter import MISFITS
 from nnops._runtime.devices import CPU
 from nnops._runtime.recording import Record, Trace, recording, recording_to
 
-OTHER_NUMBER = 61  # for a second try, where the first had 1
+OTHER_NUMBER = 61  # a made-up size or value for a second try, where the first had 1
 _MAX_HOST_WORK = 2**14  # elements
 
 
@@ -24,7 +24,7 @@ class DryRun(Trace):
     Indices that follow from constants are checked. To that end it works out small arrays of integers, with NumPy.
     """
 
-    will_run = True  # so that it hears of checks
+    will_run = True  # so that checks of values are recorded
 
     def __init__(self, steps: float = math.inf) -> None:
         super().__init__()
@@ -69,8 +69,8 @@ class DryRun(Trace):
 def try_made_up_values(attempt: Callable[[Callable[[Any], HostArray]], object]) -> None:
     """For a node whose sizes or axes come from the data. Raises an error that no such values could avoid.
 
-    `attempt` tries the node, with a function that makes values for a stand-in. An error that has to do with them
-    names them, so one that stays word for word has not.
+    `attempt` tries the node, with a function that makes values for a stand-in. An error that the values cause
+    quotes them, so one whose message is the same for two different values has another cause.
     """
 
     def failure(fill: int) -> Exception | None:

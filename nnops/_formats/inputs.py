@@ -12,7 +12,7 @@ from nnops._base.array_like import ArrayLike
 from nnops._base.errors import DTypeError, ShapeError
 from nnops._base.operand import Shape
 from nnops._base.tensor import HostArray
-from nnops._interop.quantized import QuantizedArray
+from nnops._interop.quantized import QuantizedArray, values_of
 from nnops._ops.spec import ArraySpec
 from nnops._runtime.devices import CPU
 from nnops._runtime.recording import recording
@@ -47,10 +47,6 @@ def in_order(
     return [given[name] for name in specs]
 
 
-def plain(array: ArrayLike) -> ArrayLike:
-    return array.values if isinstance(array, QuantizedArray) else array
-
-
 def _is_ready(spec: ArraySpec, x: HostArray) -> bool:
     """A quick test, as a decoder takes dozens of inputs for each token."""
     fits = x.dtype == spec.dtype and (x.shape == spec.shape or spec._admits(x.shape))
@@ -63,7 +59,7 @@ def as_input(name: str, spec: ArraySpec, value: ArrayLike, any_batch: bool) -> A
     if isinstance(value, QuantizedArray) and value.quant != spec.quant:
         wanted = spec.quant or f"plain {spec.dtype}"
         raise DTypeError(f"input {name!r} must be {wanted}, but is quantized with {value.quant}")
-    x = plain(value)
+    x = values_of(value)
     if type(x) is not Array:
         x = asarray(x) if is_pyopencl_array(x) else host_view(x)
     if x.dtype != spec.dtype:

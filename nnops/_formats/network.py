@@ -13,6 +13,6 @@ class Network(NamedTuple):
     outputs: dict[str, ArraySpec]
     graph: Graph
     serialized: Callable[[], bytes]  # a file that needs no other
-    has_other_files: bool = False  # whether some of it came from files that the model's own names
+    has_other_files: bool = False  # whether it has external data
     aliases: Mapping[str, str] = {}  # other names for its inputs
     executable: ExecutableCache | None = None

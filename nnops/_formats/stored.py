@@ -65,7 +65,8 @@ def _file_digest(file: BinaryIO, size: int, meanwhile: Callable[[], object]) -> 
 class _Finder:
     """Finds long runs of bytes in a file without scanning it for each.
 
-    It keeps one word from every `_SAMPLE_STEP` bytes. Any so many bytes of a run in the file hold one of those.
+    It indexes one word from every `_SAMPLE_STEP` bytes of the file. A run that is in the file and is longer than that
+    covers such a word, so looking up the run's own words gives the few places where it could start.
     """
 
     def __init__(self, data: bytes) -> None:

@@ -41,7 +41,7 @@ class Scope(NamedTuple):
     nodes: list[Node]
     opsets: Mapping[str, int]
     attributes: Mapping[str, AttributeProto]  # of the function whose body this is
-    shared: dict[Slot, Slot]  # by the expansions among its nodes
+    shared: dict[Slot, Slot]  # what the expansions among its nodes share: see `Body.shared`
     owner: str | None = None  # the standard operator whose expansion this is
 
 
@@ -81,7 +81,7 @@ def _wanted(node: NodeProto) -> int:
 
 
 def _narrow_result(node: NodeProto, inputs: Sequence[Slot | None], result: Slot) -> Any:
-    """Its attributes or its last input tell this even where ONNX can infer nothing."""
+    """The result's dtype, if NumPy lacks it. The attributes or the last input tell it where ONNX infers nothing."""
     codes = [item.i for item in node.attribute if item.name in ("to", "output_dtype") and item.i]
     like = inputs[-1].code if node.op_type in ("CastLike", "QuantizeLinear") and inputs[-1] else 0
     return NARROW_CODES.get(result.code or next(iter(codes), like))
@@ -172,7 +172,7 @@ class _Builder:
     def add(
         self, node: NodeProto, label: str, inputs: list[Slot | None], outputs: list[Slot], scope: Scope
     ) -> None:
-        """This may replace items of `outputs`."""
+        """Translate one node: inline it, expand it, or look it up in the table. It may replace items of `outputs`."""
         if function := self.functions.get((node.domain, node.op_type, node.overload)):
             return self.inline(function, node, function.attribute_proto, inputs, outputs, scope)
         if _full_name(node) in EXPANSIONS and not schemas.is_standard(node, scope.opsets):
@@ -218,7 +218,7 @@ class _Builder:
     def append(
         self, node: Node, results: Sequence[Slot], scope: Scope, key: Callable[[], tuple[Any, ...]]
     ) -> None:
-        """Only a node that is not constant needs its key."""
+        """Add a node. A constant one is folded now, and any other gets its key, by which equal nodes are found."""
         scope.nodes.append(node)
         is_constant = not node.graphs and not node.is_random and all(x.is_constant for x in node.inputs if x)
         if not is_constant or not all(slot.type and slot.type.HasField("tensor_type") for slot in results):
@@ -232,7 +232,7 @@ class _Builder:
     def expand(
         self, node: NodeProto, label: str, inputs: list[Slot | None], outputs: list[Slot], outer: Scope
     ) -> None:
-        """The nodes that stand for it take its name and its label."""
+        """Add the standard nodes that stand for a node of another domain. They take its name and its label."""
         name, operator = _short_name(node), EXPANSIONS[owner := _full_name(node)]
 
         def standard(inner: NodeProto, reads: list[Slot | None], results: list[Slot], opset: int) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 import nnops as nn
 from nnops._formats.onnx.operators.convolution import conv
+from nnops._formats.onnx.operators.elementwise import is_usual_hard_sigmoid
 from nnops._formats.onnx.operators.pooling import average_pool, global_average_pool
 from nnops._formats.onnx.table import ints
 from nnops._graph.operators.graph import Node
@@ -19,17 +20,9 @@ Kind: TypeAlias = tuple[str, dict[str, Any]] | None
 Keywords: TypeAlias = Mapping[str, Any]
 
 _MOVING = (
-    "DepthToSpace",
-    "Flatten",
-    "Gather",
-    "Reshape",
-    "Slice",
-    "SpaceToDepth",
-    "Split",
-    "Squeeze",
-    "Transpose",
+    "DepthToSpace", "Flatten", "Gather", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Transpose",
     "Unsqueeze",
-)
+)  # fmt: skip
 _ELEMENTWISE = frozenset((
     "Abs", "Add", "Atan", "Ceil", "Celu", "Clip", "Cos", "Div", "Elu", "Equal", "Erf", "Exp", "Floor", "Gelu",
     "Greater", "HardSigmoid", "HardSwish", "IsNaN", "LeakyRelu", "Less", "Log", "Max", "Min", "Mish", "Mul", "Neg",
@@ -74,10 +67,7 @@ def _clip(node: Node, keywords: Keywords) -> Kind:
 
 
 def _hard_sigmoid(node: Node, keywords: Keywords) -> Kind:
-    is_usual = (
-        math.isclose(keywords.get("alpha", 0.2), 1 / 6, rel_tol=1e-7) and keywords.get("beta", 0.5) == 0.5
-    )
-    return _activation("hard_sigmoid", node, {}) if is_usual else None
+    return _activation("hard_sigmoid", node, {}) if is_usual_hard_sigmoid(**keywords) else None
 
 
 def _gelu(node: Node, keywords: Keywords) -> Kind:
@@ -180,7 +170,7 @@ def _matmul_integer(node: Node, keywords: Keywords) -> Kind:
 
 
 def _only_moves(node: Node, op_type: str, keywords: Keywords) -> bool:
-    """Whether each element of its results is one of its first input's, and the same one after any increasing map."""
+    """Whether it only picks elements of its first input, and would pick the same ones from their quantized form."""
     if op_type == "Resize":
         is_cropping = keywords.get("coordinate_transformation_mode") == "tf_crop_and_resize"
         return keywords.get("mode", "nearest") == "nearest" and not is_cropping

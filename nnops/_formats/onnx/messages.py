@@ -58,7 +58,7 @@ class Slot(Value):
 
     @property
     def code(self) -> int:
-        """Of its dtype, or 0 if that is not known."""
+        """ONNX's code for its dtype, or 0 if that is not known."""
         return 0 if self.type is None else int(self.type.tensor_type.elem_type)
 
     def settle(self, data: HostArray) -> None:

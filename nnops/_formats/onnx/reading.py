@@ -1,4 +1,4 @@
-"""Reads a file: `weights` takes the tensors out of a file, `building` translates its nodes to the graph of
+"""Reads a file: `weights` takes the tensors out of it, `building` translates its nodes to the graph of
 operators, and `rehearsal` tries them.
 """
 

@@ -57,7 +57,7 @@ def _inferred(value: Value) -> _StandIn | None:
 
 
 def _op_type(node: Node) -> str:
-    """Of a node that is not constant."""
+    """ONNX's name for a node's operator, or "" if the node is constant."""
     return node.key[0] if isinstance(node.key, tuple) else ""
 
 
@@ -167,7 +167,7 @@ class _Rehearsal:
             return [_fact_of(y) for y in several(node, node.function(*arguments, **graphs))]
 
     def _fails_at_any_size(self, node: Node, facts: Facts, error: Exception) -> bool:
-        """An error that has to do with a size names it, so one that stays word for word has not."""
+        """An error that a size causes quotes it, so one whose message is the same at two sizes has another cause."""
         first, *others = (facts[value] for value in node.inputs if value)
         is_batch = _is_open(first) and len(first.shape) > 1 and None not in first.shape[1:]
         if is_batch and _op_type(node) in _BATCHWISE and not any(map(_is_open, others)):
@@ -191,7 +191,7 @@ class _Rehearsal:
             )
 
     def _require_a_branch(self, node: Node, facts: Facts) -> None:
-        """One may be there for other inputs than these, and never run."""
+        """Refuse an `If` only if both branches fail: one may be meant for other inputs, and never run."""
         first, second = node.graphs.values()
         with contextlib.suppress(ValuesNeededError):
             try:

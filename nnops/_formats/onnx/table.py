@@ -30,7 +30,7 @@ ExpandsIf: TypeAlias = Callable[[Mapping[str, Any], Sequence[Value | None], Sequ
 
 
 class NodeInfo(NamedTuple):
-    """What is known of a node at load. The rest is None."""
+    """What is known of a node at load."""
 
     attributes: Mapping[str, Any]
     ranks: Mapping[int, int]  # of its inputs, by position
@@ -96,7 +96,7 @@ def operator(
 
 
 def ints(value: Any) -> tuple[int, ...]:
-    """Of a `Known` input or an attribute. One that is left out has none."""
+    """The integers of a `Known` input or an attribute. One that is left out has none."""
     return () if value is None else tuple(map(int, np.asarray(value).ravel().tolist()))
 
 

@@ -59,7 +59,11 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = dict(
     REDUCE_ANY=nn.any,
     REDUCE_ALL=nn.all,
 )
-_BLIND = ("FLOOR_DIV", "FLOOR_MOD", "NEG")  # LiteRT applies these to the integers, whatever they stand for
+_ON_INTEGERS = (
+    "FLOOR_DIV",
+    "FLOOR_MOD",
+    "NEG",
+)  # LiteRT applies these to the integers, whatever they stand for
 
 
 def unary(function: Callable[..., Any], x: Any) -> Any:
@@ -76,7 +80,7 @@ def reduction(function: Callable[..., Any], x: Any, axes: Known, *, keep_dims: b
 
 for _family, _functions in ((unary, _UNARY), (binary, _BINARY), (reduction, _REDUCTIONS)):
     for _name, _function in _functions.items():
-        _takes = Takes.INTEGERS if _name in _BLIND or "STABLEHLO" in _name else Takes.REALS
+        _takes = Takes.INTEGERS if _name in _ON_INTEGERS or "STABLEHLO" in _name else Takes.REALS
         translates(_name, takes=_takes)(functools.partial(_family, _function))
 
 

@@ -56,13 +56,9 @@ def detect(
         raise ValueError("its numbers of classes and of detections must be positive")
     if not all(0 < scale < math.inf for scale in scales):
         raise ValueError(f"its scales must be positive, got {scales}")
-    if (
-        anchors.shape != (count, 4)
-        or offsets.shape[:-1] != (1, count)
-        or offsets.shape[2] < 4  # any more are keypoints
-        or scores.shape
-        not in ((1, count, num_classes), (1, count, num_classes + 1))  # a background comes first
-    ):
+    # Offsets beyond the fourth are keypoints, and a score for the background may come before those of the classes.
+    has_boxes = anchors.shape == (count, 4) and offsets.shape[:-1] == (1, count) and offsets.shape[2] >= 4
+    if not has_boxes or scores.shape not in ((1, count, num_classes), (1, count, num_classes + 1)):
         raise nn.ShapeError(
             f"offsets {offsets.shape}, scores {scores.shape} and anchors {anchors.shape} don't describe one image "
             f"with {num_classes} classes"

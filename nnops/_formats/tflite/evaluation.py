@@ -1,6 +1,7 @@
-"""The function of a node: its operator's translation, between the forms that the graph and it have for a tensor.
+"""The function of a node: its operator's translation, with the conversions of quantized tensors around it.
 
-In the graph a quantized tensor is its plain integers, and its value has their parameters.
+In the graph a quantized tensor is its plain integers, and its value has their parameters. A translation takes it in
+the form that its `Takes` names.
 """
 
 import inspect
@@ -73,9 +74,10 @@ class Evaluation:
         self._keywords, self.takes = _keywords(subgraph, operator), translation.takes
         if self.takes is Takes.QUANTIZED and self._outputs[0].quant is None:
             self.takes = Takes.REALS
-        dtypes = (index is not None and subgraph.tensors[index].dtype for index in operator.inputs)
         self._float32_inputs = [
-            position for position, dtype in enumerate(dtypes) if dtype is not False and dtype == nn.float32
+            position
+            for position, index in enumerate(operator.inputs)
+            if index is not None and subgraph.tensors[index].dtype == nn.float32
         ]
         self.quants = [
             None
@@ -86,13 +88,9 @@ class Evaluation:
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         takes, translation = self.takes, TRANSLATIONS[self._name]
+        convert = dequantized if takes is Takes.REALS else lambda quant, x: nn.QuantizedArray(x, quant)
         operands = [
-            x
-            if quant is None
-            else dequantized(quant, x)
-            if takes is Takes.REALS
-            else nn.QuantizedArray(x, quant)
-            for x, quant in zip(inputs, self.quants, strict=True)
+            x if quant is None else convert(quant, x) for x, quant in zip(inputs, self.quants, strict=True)
         ]
         if takes is Takes.QUANTIZED:
             given = [x for x in operands if isinstance(x, nn.Array)]

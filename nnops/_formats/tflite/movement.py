@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 import nnops as nn
+from nnops._api.manipulation import along
 from nnops._base import arguments
 from nnops._base.arguments import axis_index
 from nnops._base.options import PadMode
-from nnops._formats.compositions import along, counting, pieces, reversed_sequences
+from nnops._formats.compositions import counting, pieces, reversed_sequences
 from nnops._formats.tflite.registry import Known, Quant, Takes, integer, ints, refuse_if, translates
 from nnops._formats.tflite.subgraph import Tensor
 

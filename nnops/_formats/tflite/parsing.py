@@ -22,13 +22,8 @@ from nnops._runtime.devices import Device, default_dtype
 
 _MAX_RANK = 32
 _MAX_NESTING = 16  # of branches and loops
-_WEIGHTED = (
-    "CONV_2D",
-    "DEPTHWISE_CONV_2D",
-    "EMBEDDING_LOOKUP",
-    "FULLY_CONNECTED",
-    "TRANSPOSE_CONV",
-)  # by input 1
+# The operators whose second input is weights.
+_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _DTYPES = {
     name.upper(): np.dtype(name)
     for name in ["bool", "complex64", "complex128", "float16", "float32", "float64"]

@@ -155,10 +155,7 @@ def svdf(
             None if bias is None else nn.astype(bias, nn.float32) * (memory.quant.scale * times.quant.scale)
         )
         # With integers, LiteRT leaves the activation to the result's range.
-        newest, times, activation = (
-            nn.dequantize(nn.quantize(newest, memory.quant)),
-            nn.dequantize(times),
-            "NONE",
-        )
+        activation = "NONE"
+        newest, times = nn.dequantize(nn.quantize(newest, memory.quant)), nn.dequantize(times)
     y = (newest * times[:, -1]).reshape(x.shape[0], -1, rank).sum(2)
     return clamped(y if bias is None else y + bias, activation)

@@ -51,11 +51,8 @@ class Allowance:
     def __init__(self, limit: int) -> None:
         self.limit, self.spent = limit, 0
 
-    def covers(self, size: int) -> bool:
-        return self.spent + size <= self.limit
-
     def spend(self, size: int) -> None:
-        if not self.covers(size):
+        if self.spent + size > self.limit:
             raise ValueError(
                 f"it declares {self.spent + size:,} bytes, over the limit of {self.limit:,} for a file of its size"
             )

@@ -10,6 +10,7 @@ from nnops._formats.onnx.expansions.fused import Flag
 from nnops._formats.onnx.expansions.quantized import integer_matmul
 from nnops._formats.onnx.messages import Slot
 from nnops._formats.onnx.operators import microsoft as functions
+from nnops._formats.onnx.operators.attention import side_by_side
 
 
 def _attended(x: Slot) -> Slot:
@@ -103,7 +104,7 @@ def group_query_attention(
         window=local_window_size,
         is_smooth=smooth_softmax == 1,
     )
-    return body.call(functions.side_by_side, [y], _attended(q)), *caches
+    return body.call(side_by_side, [y], _attended(q)), *caches
 
 
 @microsoft("RotaryEmbedding")

@@ -65,7 +65,7 @@ class Body(NamedTuple):
         return results[0] if len(results) == 1 else results
 
     def shared(self, owner: Slot, make: Callable[[], Slot]) -> Slot:
-        """What the first expansion that reads `owner` made."""
+        """``make()`` for the first expansion that asks with this `owner`, and the same slot for the later ones."""
         return self.memory.get(owner) or self.memory.setdefault(owner, make())
 
     def plus(self, x: Slot, *terms: Maybe) -> Slot:

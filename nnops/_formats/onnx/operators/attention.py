@@ -38,9 +38,25 @@ def by_heads(x: Array, heads: int | None) -> Array:
     return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(0, 2, 1, 3)
 
 
-def causal_after(past: int, queries: int, keys: int, mask: Array | None) -> Array:
-    is_seen = nn.arange(keys) <= nn.arange(past, past + queries)[:, None]
-    return is_seen if mask is None else nn.where(is_seen, mask, False if mask.dtype == nn.bool else -nn.inf)
+def side_by_side(y: Array) -> Array:
+    """The reverse of `by_heads`."""
+    return y.transpose(0, 2, 1, 3).reshape(y.shape[0], y.shape[2], y.shape[1] * y.shape[3])
+
+
+def appended(past: Array | None, new: Array) -> Array:
+    """A cache of keys or values, with new ones after it."""
+    return new if past is None else nn.concat([past, new], axis=2)
+
+
+def attend(q: Array, k: Array, v: Array, mask: Array | None, past: int | None, scale: float | None) -> Array:
+    """With a number of `past` keys it is causal: each query sees those, and the new keys up to its own."""
+    if past and past < k.shape[2] - 1:
+        is_seen = nn.arange(k.shape[2]) <= nn.arange(past, past + q.shape[2])[:, None]
+        mask = (
+            is_seen if mask is None else nn.where(is_seen, mask, False if mask.dtype == nn.bool else -nn.inf)
+        )
+    options = past == 0, scale, in_force("default"), -nn.inf, "empty", True
+    return primitive(rule, options, q, k, v, *[] if mask is None else [mask])
 
 
 @operator("Attention", since=23, expands_if=_is_rare)
@@ -63,16 +79,9 @@ def attention(
     opset: int,
 ) -> tuple[Array, Array, Array]:
     queries, k, v = by_heads(q, q_num_heads), by_heads(k, kv_num_heads), by_heads(v, kv_num_heads)
-    k, v = (
-        new if old is None else nn.concat([old, new], axis=2) for old, new in ((past_key, k), (past_value, v))
-    )
+    k, v = appended(past_key, k), appended(past_value, v)
     past, keys = 0 if past_key is None else past_key.shape[2], k.shape[2]
     if mask is not None and mask.ndim and (opset > 23 or mask.shape[-1] != 1):
         keys = min(keys, mask.shape[-1])  # those beyond a short mask are hidden
-    if is_causal and 0 < past < keys - 1:
-        mask = causal_after(past, queries.shape[2], keys, mask)
-    options = bool(is_causal and not past), scale, in_force("default"), -nn.inf, "empty", True
-    y = primitive(rule, options, queries, k[:, :, :keys], v[:, :, :keys], *[] if mask is None else [mask])
-    if q.ndim == 3:
-        y = y.transpose(0, 2, 1, 3).reshape(*q.shape[:2], y.shape[1] * y.shape[3])
-    return y, k, v
+    y = attend(queries, k[:, :, :keys], v[:, :, :keys], mask, past if is_causal else None, scale)
+    return side_by_side(y) if q.ndim == 3 else y, k, v

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 import nnops as nn
+from nnops._api.manipulation import along
 from nnops._base.arguments import axis_index
 from nnops._base.errors import ShapeError
 from nnops._base.operand import ceil_div
-from nnops._formats.compositions import along, pieces
+from nnops._formats.compositions import pieces
 from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.operators.shapes import chunks
 from nnops._formats.onnx.table import AsItIs, DataType, Known, ints, number, operator

@@ -123,9 +123,14 @@ def selu(x: Array, *, alpha: float = 1.6732632423543772, gamma: float = 1.050700
     return nn.elu(x, alpha) * gamma
 
 
+def is_usual_hard_sigmoid(alpha: float = 0.2, beta: float = 0.5) -> bool:
+    """Whether the attributes give PyTorch's function, which `nn.hard_sigmoid` is. ONNX's defaults don't."""
+    return math.isclose(alpha, 1 / 6, rel_tol=1e-7) and beta == 0.5
+
+
 @operator("HardSigmoid")
 def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Any:
-    if math.isclose(alpha, 1 / 6, rel_tol=1e-7) and beta == 0.5:
+    if is_usual_hard_sigmoid(alpha, beta):
         return nn.hard_sigmoid(x)
     return nn.clip(x * alpha + beta, 0, 1)
 

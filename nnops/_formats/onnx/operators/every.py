@@ -1,8 +1,7 @@
-"""Fills the table of operators. A stored graph needs no table, and imports only the modules of its own nodes."""
+"""Importing this fills the table of operators. A stored graph needs no table, and imports only its own nodes."""
 
 from nnops._formats.onnx.operators import (  # noqa: F401
     attention,
-    chance,
     control,
     convolution,
     deformable,
@@ -12,6 +11,7 @@ from nnops._formats.onnx.operators import (  # noqa: F401
     pooling,
     products,
     quantized,
+    random,
     recurrent,
     reductions,
     resizing,

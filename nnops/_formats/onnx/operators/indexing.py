@@ -6,9 +6,10 @@ import numpy as np
 
 import nnops as nn
 from nnops import Array
+from nnops._api.manipulation import along
 from nnops._base.arguments import axis_index
 from nnops._base.errors import ShapeError
-from nnops._formats.compositions import along, counting, reversed_sequences
+from nnops._formats.compositions import counting, reversed_sequences
 from nnops._formats.onnx.checks import require_sane
 from nnops._formats.onnx.table import Known, Term, number, operator, widen
 

@@ -1,4 +1,7 @@
-"""The steps of ONNX Runtime's operators that no standard node does. `expansions` calls them."""
+"""The steps of ONNX Runtime's operators that no standard node does. `expansions` calls them.
+
+In its attention, a `scale` of 0 stands for the usual one.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,15 +11,12 @@ import numpy as np
 
 import nnops as nn
 from nnops import Array
-from nnops._api.operands import primitive
 from nnops._base.errors import ShapeError
 from nnops._base.tensor import HostArray
-from nnops._core.attention.problem import attention as rule
 from nnops._formats.compositions import pieces
 from nnops._formats.dry_run import before_host_work
-from nnops._formats.onnx.operators.attention import by_heads, causal_after
+from nnops._formats.onnx.operators.attention import appended, attend, by_heads, side_by_side
 from nnops._formats.onnx.table import AsItIs, Known, ints, number, widen
-from nnops._runtime.precision import in_force
 
 Maybe: TypeAlias = Array | None
 
@@ -42,18 +42,6 @@ def nibbles(x: Array, *, count: int | None) -> Array:
     return nn.stack([x & 15, x >> 4], axis=-1).reshape(*x.shape[:-1], 2 * x.shape[-1])[..., :count]
 
 
-def _attend(q: Array, k: Array, v: Array, mask: Maybe, past: int | None, scale: float) -> Array:
-    """With a number of `past` keys it is causal, and a scale of 0 is the usual one."""
-    if past and past < k.shape[2] - 1:
-        mask = causal_after(past, q.shape[2], k.shape[2], mask)
-    options = past == 0, scale or None, in_force("default"), -nn.inf, "empty", True
-    return primitive(rule, options, q, k, v, *[] if mask is None else [mask])
-
-
-def side_by_side(y: Array) -> Array:
-    return y.transpose(0, 2, 1, 3).reshape(y.shape[0], y.shape[2], y.shape[1] * y.shape[3])
-
-
 def _penalties(mask: Maybe, bias: Maybe, batch: int, keys: int, fill: float) -> Maybe:
     """What is added to the scores. A vector has each sequence's end, and then perhaps each one's start."""
     if mask is None:
@@ -69,10 +57,6 @@ def _penalties(mask: Maybe, bias: Maybe, batch: int, keys: int, fill: float) -> 
     return penalties if bias is None else penalties + bias
 
 
-def _after(past: Maybe, new: Array) -> Array:
-    return new if past is None else nn.concat([past, new], axis=2)
-
-
 def self_attention(
     qkv: Array, mask: Maybe = None, past: Maybe = None, bias: Maybe = None, *, heads: int, sizes: Sequence[int],
     fill: float, scale: float, is_causal: int, keeps: bool,
@@ -80,9 +64,10 @@ def self_attention(
     """`past` is the keys on top of the values. If it `keeps` those, they are a second result."""
     q, k, v = (by_heads(x, heads) for x in pieces(qkv, 2, sizes or [qkv.shape[-1] // 3] * 3))
     if past is not None:
-        k, v = map(_after, past, (k, v))
+        k, v = map(appended, past, (k, v))
     penalties = _penalties(mask, bias, len(q), k.shape[2], fill)
-    y = side_by_side(_attend(q, k, v, penalties, k.shape[2] - q.shape[2] if is_causal else None, scale))
+    earlier = k.shape[2] - q.shape[2] if is_causal else None
+    y = side_by_side(attend(q, k, v, penalties, earlier, scale or None))
     return (y, nn.stack([k, v])) if keeps else y
 
 
@@ -103,11 +88,11 @@ def multi_head_attention(
         parts[:biased] = [
             x + row.reshape(heads, 1, x.shape[3]) for x, row in zip(parts[:biased], rows, strict=False)
         ]
-    q, k, v = parts[0], _after(past_key, parts[1]), _after(past_value, parts[2])
+    q, k, v = parts[0], appended(past_key, parts[1]), appended(past_value, parts[2])
     # A single query is the newest token, and sees every key.
     past = k.shape[2] - parts[1].shape[2] if is_causal and q.shape[2] > 1 else None
     penalties = _penalties(mask, score_bias, len(q), k.shape[2], fill)
-    return side_by_side(_attend(q, k, v, penalties, past, scale)), k, v
+    return side_by_side(attend(q, k, v, penalties, past, scale or None)), k, v
 
 
 def _pairs(x: Array, is_interleaved: int) -> Array:
@@ -177,7 +162,7 @@ def grouped_heads(
 def _cache(past: Maybe, new: Array, starts: Sequence[int], length: int) -> Array:
     """Each sequence's past up to its start, then its new entries, and then zeros."""
     if len(set(starts)) == 1 and starts[0] + new.shape[2] == length:
-        return _after(past if past is None or past.shape[2] == starts[0] else past[:, :, : starts[0]], new)
+        return appended(past if past is None or past.shape[2] == starts[0] else past[:, :, : starts[0]], new)
     cache = nn.zeros((*new.shape[:2], length, new.shape[3]), dtype=new.dtype)
     for row, start in enumerate(starts):
         if past is not None:
@@ -223,12 +208,12 @@ def cached_attention(
     mask = None if bias is None else bias[..., :seen]
     is_usual = softcap <= 0 and sinks is None and not is_smooth
     if is_usual and min(ends) == seen and not 0 <= window < seen:
-        return _attend(q, k, v, mask, starts[0], scale), *caches
+        return attend(q, k, v, mask, starts[0], scale or None), *caches
     own = nn.asarray(np.add.outer(starts, np.arange(queries)))[:, None, :, None]
     places, newest = nn.arange(seen), nn.minimum(own, nn.asarray(ends).reshape(-1, 1, 1, 1) - 1)
     is_seen = (places <= newest) & (places > newest - (window if window >= 0 else seen))
     mask = nn.where(is_seen, np.float32(0) if mask is None else mask, -nn.inf)
     if is_usual:
-        return _attend(q, k, v, mask, None, scale), *caches
+        return attend(q, k, v, mask, None, scale or None), *caches
     sinks = nn.zeros(1, dtype=q.dtype) if sinks is None and is_smooth else sinks
     return _spelled_out(q, k, v, mask, scale, softcap, sinks), *caches

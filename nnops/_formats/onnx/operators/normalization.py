@@ -13,12 +13,12 @@ from nnops._graph.operators.graph import Value
 from nnops._ops.normalization import softmax_in_float16
 
 
-def _trains_the_old_way(node: NodeInfo) -> str | None:
+def _has_old_training_outputs(node: NodeInfo) -> str | None:
     is_old = node.attributes["outputs"] > 1 and not node.attributes.get("training_mode")
     return "training outputs before opset 14" if is_old else None
 
 
-@operator("BatchNormalization", since=7, refuses=_trains_the_old_way)
+@operator("BatchNormalization", since=7, refuses=_has_old_training_outputs)
 def batch_norm(
     x: Array,
     scale: Array,

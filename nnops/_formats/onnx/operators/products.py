@@ -95,6 +95,7 @@ def _contracted(
 
 @operator("Einsum")
 def einsum(*arrays: Array, equation: str) -> Array:
+    """Unlike `nn.einsum`, it contracts in the order of the equation, and multiplies at the model's precision."""
     given, arrow, result = equation.replace(" ", "").partition("->")
     terms = given.split(",")
     pairs = [(x, _labels(term, x.ndim - len(term) + 3)) for x, term in zip(arrays, terms, strict=False)]

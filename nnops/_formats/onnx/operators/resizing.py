@@ -10,11 +10,11 @@ import numpy as np
 
 import nnops as nn
 from nnops import Array
+from nnops._api.manipulation import along
 from nnops._base.arguments import axis_indices
 from nnops._base.errors import ShapeError
 from nnops._base.tensor import HostArray
 from nnops._core.resample.interpolation import ROUNDINGS, keys_cubic
-from nnops._formats.compositions import along
 from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.checks import require_sane
 from nnops._formats.onnx.operators.convolution import as_stored
@@ -41,9 +41,8 @@ class _Axis(NamedTuple):
         index, last = np.arange(self.out, dtype=np.float64), self.size - 1
         if coordinates == "tf_crop_and_resize":
             start, end = self.region
-            return start * last + (end - start) * last * (index if self.out > 1 else index + 0.5) / max(
-                self.out - 1, 1
-            )
+            steps = index if self.out > 1 else index + 0.5
+            return start * last + (end - start) * last * steps / max(self.out - 1, 1)
         if coordinates == "align_corners" or (coordinates == "pytorch_half_pixel" and self.out == 1):
             return index * last / max(self.out - 1, 1)
         outputs, inputs = map(float, self.scale.as_integer_ratio())
@@ -86,7 +85,7 @@ def _axes(x: Array, chosen: Sequence[int], roi: Any, scales: Any, sizes: Any, po
 def _by_kernel(
     x: Array, axes: Sequence[_Axis], changed: Sequence[int], coordinates: str, **options: Any
 ) -> Any:
-    """None if `resize_image` can't."""
+    """The result by `resize_image`, or None if that can't give it."""
     is_channels_first = changed[0] >= 2
     spatial = axes[max(2, x.ndim - 3) :] if is_channels_first else axes[1:-1]
     first = x.ndim - len(spatial) - (not is_channels_first)
@@ -130,6 +129,21 @@ def _interpolated(
     return (taps * nn.asarray(weights, dtype=x.dtype)).sum(axis)
 
 
+def _nearest(x: Array, axis: int, at: HostArray, rounding: str) -> Array:
+    places = ROUNDINGS[rounding](at).clip(0, x.shape[axis] - 1)
+    return x[along(axis, nn.asarray(places.astype(np.int64)))]
+
+
+def _filled_outside(y: Array, axes: Sequence[_Axis], changed: Sequence[int], fill: float) -> Array:
+    """A cropping region may reach beyond the input. The outputs that lie there get `fill`."""
+    is_outside = np.zeros((), bool)
+    for index in changed:
+        at = axes[index].positions("tf_crop_and_resize").reshape(-1, *[1] * (y.ndim - 1 - index))
+        before_host_work(is_outside.size, len(at))
+        is_outside = is_outside | (at < 0) | (at > axes[index].size - 1)
+    return nn.where(nn.asarray(is_outside), y.dtype.type(fill), y) if is_outside.any() else y
+
+
 def _resized(
     x: Array,
     axes: Sequence[_Axis],
@@ -159,28 +173,18 @@ def _resized(
         options = dict(cubic_a=cubic_a) if mode == "cubic" else dict(rounding=rounding or "floor")
         y = _by_kernel(source, axes, changed, coordinates, method=_METHODS[mode], **options)
     if y is None:
-        y, is_outside = source, np.zeros((), bool)
+        y = source
         for index in changed:
-            axis = axes[index]
-            at = axis.positions(coordinates)
+            at, scale = axes[index].positions(coordinates), axes[index].scale
             if mode == "nearest":
-                places = ROUNDINGS[rounding or ("ceil" if axis.scale < 1 else "floor")](at).clip(
-                    0, axis.size - 1
-                )
-                y = y[along(index, nn.asarray(places.astype(np.int64)))]
+                y = _nearest(y, index, at, rounding or ("ceil" if scale < 1 else "floor"))
             else:
-                squeeze, a = (
-                    min(float(axis.scale), 1) if antialias else 1,
-                    cubic_a if mode == "cubic" else None,
+                squeeze = min(float(scale), 1) if antialias else 1
+                y = _interpolated(
+                    widen(y), index, at, cubic_a if mode == "cubic" else None, squeeze, exclude_outside
                 )
-                y = _interpolated(widen(y), index, at, a, squeeze, exclude_outside)
-            if coordinates == "tf_crop_and_resize":
-                before_host_work(is_outside.size, len(at))
-                is_outside = is_outside | ((at < 0) | (at > axis.size - 1)).reshape(
-                    -1, *[1] * (x.ndim - 1 - index)
-                )
-        if is_outside.any():
-            y = nn.where(nn.asarray(is_outside), y.dtype.type(outside), y)
+        if coordinates == "tf_crop_and_resize":
+            y = _filled_outside(y, axes, changed, outside)
     if x.dtype.kind in "iu" and y.dtype.kind == "f":
         y = nn.clip(nn.round(y), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
     return y.astype(x.dtype, copy=False)

@@ -6,9 +6,9 @@ import numpy as np
 
 import nnops as nn
 from nnops import Array
+from nnops._api.manipulation import along
 from nnops._base.arguments import axis_index
 from nnops._base.errors import ShapeError
-from nnops._formats.compositions import along
 from nnops._formats.dry_run import before_host_work
 from nnops._formats.onnx.checks import require_sane
 from nnops._formats.onnx.table import Known, number, operator, widen
