@@ -11,8 +11,8 @@ from nnops.cl.codegen.walk import units, walk_macros
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel
 
-WIDTH, _RUN = 8, 2
-_WORTH_A_KERNEL = 2**20  # elements. Fewer take no longer than their launch anyway.
+WIDTH = 8
+_WORTH_A_KERNEL = 2**16  # elements. Fewer take no longer than their launch anyway.
 
 
 def is_wide(problem: Map, walk: Walk) -> bool:
@@ -27,13 +27,13 @@ def is_wide(problem: Map, walk: Walk) -> bool:
 
 def wide_kernel(context: Context, problem: Map, inputs: Inputs, walk: Walk) -> Kernel:
     streams = tuple(Stream((*s.steps[:-1], s.steps[-1] * WIDTH), s.start) for s in walk.streams)
-    layout = units(Walk((*walk.shape[:-1], walk.shape[-1] // WIDTH), streams), _RUN)
+    layout = units(Walk((*walk.shape[:-1], walk.shape[-1] // WIDTH), streams), 1)
     loads, elements = [], [f"x{k}" for k in range(len(problem.inputs))]
     for number, (k, step) in enumerate(zip(inputs.arrays, walk.steps(-1)[1:], strict=True)):
-        position, x_t = f"AT({3 + number}, i)", language.stored_type(problem.inputs[k].dtype)
-        whole = f"load_run({x_t}, pieces{k}[i], x{k} + (p.x{k}_offset + {position}));"
-        loads.append(whole if step else f"pieces{k}[i][0] = {inputs.element(k, position)};")
-        elements[k] = f"pieces{k}[i][{'k' if step else 0}]"
+        position, x_t = f"AT({3 + number})", language.stored_type(problem.inputs[k].dtype)
+        whole = f"load_run({x_t}, piece{k}, x{k} + (p.x{k}_offset + {position}));"
+        loads.append(whole if step else f"piece{k}[0] = {inputs.element(k, position)};")
+        elements[k] = f"piece{k}[{'k' if step else 0}]"
     macros = walk_macros(len(streams), 0, layout)
     return Kernel(
         context,
@@ -41,12 +41,12 @@ def wide_kernel(context: Context, problem: Map, inputs: Inputs, walk: Walk) -> K
         headers=(["walk", "runs"], []),
         macros={
             **macros,
-            **dict(RUN=_RUN, WIDTH=WIDTH, ALIGNED=True, INPUTS=inputs.parameters),
+            **dict(WIDTH=WIDTH, ALIGNED=True, INPUTS=inputs.parameters),
             "y_t": language.stored_type(problem.result.dtype),
             "FUNCTION": language.function("compute", problem.expression, [x.dtype for x in problem.inputs]),
-            "DECLARE_PIECES": " ".join(f"float pieces{k}[RUN][WIDTH];" for k in inputs.arrays),
-            "LOAD_PIECES(i)": " ".join(loads),
-            "ELEMENTS(i, k)": ", ".join(elements),
+            "DECLARE_PIECES": " ".join(f"float piece{k}[WIDTH];" for k in inputs.arrays),
+            "LOAD_PIECES": " ".join(loads),
+            "ELEMENTS(k)": ", ".join(elements),
         },
         buffers=["y", *inputs.buffers],
         scalars=len(inputs.scalars),

@@ -1,8 +1,7 @@
 // A map with halves, whose rows are whole pieces of WIDTH elements. One by one, a GPU can't move halves as fast as its
-// memory could. The walk's units are runs of RUN such pieces.
+// memory could. A work-item takes one piece.
 
-#define AT(stream, i) (int)STREAM(p.walk, at, stream, i)
-#define FOR_PIECES UNROLLED(i, RUN) if (IN_BOUNDS(p.walk, at, i))
+#define AT(stream) (int)at[stream]
 
 FUNCTION
 
@@ -12,10 +11,8 @@ KERNEL wide_map(__global y_t *y, INPUTS, const Sizes p) {
     LOCATE(p.walk, get_global_id(0), at);
 
     DECLARE_PIECES
-    FOR_PIECES { LOAD_PIECES(i) }
-    FOR_PIECES {
-        float results[WIDTH];
-        UNROLLED(k, WIDTH) results[k] = compute(ELEMENTS(i, k));
-        store_run(y_t, results, y + (p.y_offset + AT(2, i)));
-    }
+    LOAD_PIECES
+    float results[WIDTH];
+    UNROLLED(k, WIDTH) results[k] = compute(ELEMENTS(k));
+    store_run(y_t, results, y + (p.y_offset + AT(2)));
 }
