@@ -52,23 +52,18 @@ class AttentionPlan(Plan):
         self._axes, self._numbers = np.array(stack.axes, np.int64), problem.numbers()
         is_tiled = queries > lanes or sizes["k_column"] != 1 or sizes["v_column"] != 1
         band, spans, tall = 1, 1, _tall_columns(columns, rows)
+        query_cost = stack.matrices * (keys + 16) * (depth + columns + 24)  # in all the heads, with overheads
         if is_tiled:
             width, value_step = _VECTORS * lanes, tall + round_up(columns - tall, SHORT_TILE)
             if amx_parts:
                 width, key_step, value_step = PANEL, round_up(depth, PANEL), round_up(columns, PANEL)
-            cost = (
-                stack.matrices
-                * round_up(queries, width)
-                * (keys + 16)
-                * (depth + columns + 24)
-                // (2 * lanes)
-            )
+            cost = round_up(queries, width) * query_cost // (2 * lanes)
             band = _band(queries, width, stack.matrices, threads_for(cost), problem.causal)
             scratch = BLOCK_KEYS * (2 * width + key_step + value_step) + band * (key_step + value_step + 2)
         else:
             spans, value_step = max(ceil_div(keys, SPAN_KEYS), 1), round_up(columns, lanes)
             scratch = depth + SPAN_KEYS + 2 * lanes
-            cost = stack.matrices * queries * (keys + 16) * (depth + columns + 24) // 4
+            cost = queries * query_cost // 4
         bands, summary_step = ceil_div(queries, band), value_step + 2 * lanes
         sizes |= dict(
             rank=len(stack.axes), matrices=stack.matrices, is_tiled=is_tiled, band=band, bands=bands
@@ -106,7 +101,7 @@ def _amx_plan(problem: Attention, config: None) -> Plan:
 
 
 def _amx_refusal(problem: Attention) -> str | None:
-    """The lengths have no say, so that a new one needs no other kernel."""
+    """It ignores the lengths, so that a new length needs no other kernel."""
     if not parts_on_amx(problem.result.dtype, problem.precision):
         return NEEDS_AMX
     return None if min(problem.q.shape[-1], problem.v.shape[-1]) > PANEL else "the heads are too shallow"

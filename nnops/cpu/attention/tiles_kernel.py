@@ -114,11 +114,9 @@ class TiledTask:
             (panel + row * self._width + index * self._lanes).store(vector)
 
     def _begin(self, panel: Panel) -> None:
-        p, scale, zeros = (
-            self._p,
-            self._numbers[SCALE],
-            [constant(0, self._dtype, self._lanes)] * self._vectors,
-        )
+        p = self._p
+        scale = self._numbers[SCALE]
+        zeros = [constant(0, self._dtype, self._lanes)] * self._vectors
         queries = self._head.q.part(panel.first).flipped
         pack_panel(panel.queries, self._width, queries, p.depth, panel.size, lambda x: x * scale)
         self._store(panel.peaks, 0, [lowest(self._dtype, self._lanes)] * self._vectors)

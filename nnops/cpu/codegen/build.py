@@ -45,10 +45,8 @@ def llvm_module(recipe: Recipe, target: Target) -> Any:
         machine = target_machine(target)
         module = _linked(recipe, target, machine)
         tuning = binding.create_pipeline_tuning_options(speed_level=2)
-        builder, passes = (
-            binding.create_pass_builder(machine, tuning),
-            binding.create_new_module_pass_manager(),
-        )
+        builder = binding.create_pass_builder(machine, tuning)
+        passes = binding.create_new_module_pass_manager()
         for name in _PASSES:
             getattr(passes, f"add_{name}_pass")()
     _unlocked("LLVMPY_RunNewModulePassManager")(passes, module, builder)

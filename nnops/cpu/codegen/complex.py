@@ -8,7 +8,7 @@ import numpy as np
 from nnops._base.dtypes import DType
 from nnops.cpu.codegen.exponentials import exp
 from nnops.cpu.codegen.trigonometry import cos, hypot, sin
-from nnops.cpu.codegen.vectors import Number, Value, builder, llvm_type, select
+from nnops.cpu.codegen.vectors import Number, Value, select
 
 
 class Complex(NamedTuple):
@@ -39,14 +39,14 @@ class Complex(NamedTuple):
 def unpacked(z: Value) -> Complex:
     """A `Value` of a complex dtype holds each number's bits as one integer."""
     real = np.finfo(z.dtype).dtype
-    both = Value(builder().bitcast(z.raw, llvm_type(real, 2 * z.lanes)), real)
+    both = z.regrouped(real)
     return Complex(*(both.shuffle(range(part, 2 * z.lanes, 2)) for part in (0, 1)))
 
 
 def packed(z: Complex, dtype: DType) -> Value:
     lanes = z.real.lanes
     both = z.real.shuffle([lane + part * lanes for lane in range(lanes) for part in (0, 1)], z.imag)
-    return Value(builder().bitcast(both.raw, llvm_type(dtype, lanes)), dtype)
+    return both.regrouped(dtype)
 
 
 def _where(condition: Value, a: Complex, b: Complex) -> Complex:

@@ -1,8 +1,8 @@
 """Dot products within 32-bit lanes: one instruction where the target has it, and spelled out elsewhere."""
 
-from nnops._base.dtypes import DType, int32
+from nnops._base.dtypes import int32
 from nnops.cpu.codegen.functions import convert
-from nnops.cpu.codegen.vectors import Value, builder, call_llvm, llvm_type, target
+from nnops.cpu.codegen.vectors import Value, call_llvm, llvm_type, target
 from nnops.cpu.convolution.dots import MIXED_BYTES, PAIRS, SIGNED_BYTES, Dot, has_vnni
 
 
@@ -10,23 +10,16 @@ def _instruction(name: str, lanes: int, *args: Value) -> Value:
     return Value(call_llvm(name, llvm_type(int32, lanes), *(arg.raw for arg in args)), int32)
 
 
-def _unpacked(words: Value, dtype: DType) -> Value:
-    lanes = words.lanes * words.dtype.itemsize // dtype.itemsize
-    return Value(builder().bitcast(words.raw, llvm_type(dtype, lanes)), dtype)
-
-
 def matrix_plus(dot: Dot, x: Value, w: Value, total: Value) -> Value:
     """`x` holds a word for each of two pixels, `w` for each of two filters, and `total` their 2x2 sums by rows."""
     name = "smmla" if dot.x.kind == "i" else "usmmla"
-    return _instruction(
-        f"aarch64.neon.{name}.v4i32.v16i8", 4, total, _unpacked(x, dot.x), _unpacked(w, dot.w)
-    )
+    return _instruction(f"aarch64.neon.{name}.v4i32.v16i8", 4, total, x.regrouped(dot.x), w.regrouped(dot.w))
 
 
 def dot_plus(dot: Dot, x: Value, w: Value, total: Value) -> Value:
     """Each lane of `x` and of `w` holds `dot.terms` numbers."""
     machine, lanes, bits = target(), total.lanes, 32 * total.lanes
-    xs, ws = _unpacked(x, dot.x), _unpacked(w, dot.w)
+    xs, ws = x.regrouped(dot.x), w.regrouped(dot.w)
     if dot != SIGNED_BYTES and has_vnni(machine) and (bits < 512 or machine.has("avx512vnni")):
         # Older LLVMs take these operands as int32 words, and newer ones still accept that.
         name = "vpdpbusd" if dot == MIXED_BYTES else "vpdpwssd"

@@ -50,9 +50,8 @@ def _power_of_two(exponent: Value, model: Value) -> Value:
 def _two_powers(exponent: Value, model: Value) -> tuple[Value, Value]:
     """Two factors of 2**exponent, which let a product overflow and underflow."""
     signed, unsigned, *_ = format_of(model)
-    half = (exponent.view(unsigned) >> 1).view(
-        signed
-    )  # only its low bits count, and AVX2 has no signed shift
+    # An unsigned shift, as only the low bits count and AVX2 has no signed one.
+    half = (exponent.view(unsigned) >> 1).view(signed)
     return _power_of_two(half, model), _power_of_two(exponent - half, model)
 
 

@@ -11,6 +11,11 @@ Mask: TypeAlias = Value | None
 Combine: TypeAlias = Callable[[Value, Value], Value]
 
 
+def first_lanes(count: Value, lanes: int) -> Value:
+    """A mask. `count` may be negative, or more than the lanes."""
+    return lane_numbers(lanes) < convert(count, int32)
+
+
 def masked_vectors(
     length: Value, lanes: int, body: Callable[[Value, int, Mask], None], wide: int = 1
 ) -> None:
@@ -21,7 +26,7 @@ def masked_vectors(
             body(index, width, None)
         done = length & -width
     with when(done < length):
-        body(done, lanes, lane_numbers(lanes) < convert(length - done, int32))
+        body(done, lanes, first_lanes(length - done, lanes))
 
 
 def masked(mask: Mask, value: Value, otherwise: Number) -> Value:

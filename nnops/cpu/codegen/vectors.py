@@ -97,6 +97,11 @@ class Value:
     def view(self, dtype: DType) -> "Value":
         return Value(builder().bitcast(self.raw, llvm_type(dtype, self.lanes)), dtype)
 
+    def regrouped(self, dtype: DType) -> "Value":
+        """The same bits as more or fewer lanes. `view` keeps their number."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return Value(builder().bitcast(self.raw, llvm_type(dtype, lanes)), dtype)
+
     def call(self, name: str, *others: Number) -> "Value":
         args = [self.raw, *(self.like(other).raw for other in others)]
         return Value(call_llvm(name, self.raw.type, *args, overloads=[self.raw.type]), self.dtype)

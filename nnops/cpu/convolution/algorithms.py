@@ -30,10 +30,10 @@ _LAYERS = (
 )
 
 
-def _minding_tables(algorithm: Algorithm[Convolution]) -> Algorithm[Convolution]:
+def _with_table_refusal(algorithm: Algorithm[Convolution]) -> Algorithm[Convolution]:
     return replace(
         algorithm, refusal=lambda problem: unless_table_fits(problem) or algorithm.refusal(problem)
     )
 
 
-ALGORITHMS: Algorithms = {Convolution: [*map(_minding_tables, _LAYERS)], Separable: (separable.BANDED,)}
+ALGORITHMS: Algorithms = {Convolution: [*map(_with_table_refusal, _LAYERS)], Separable: (separable.BANDED,)}

@@ -125,14 +125,14 @@ class Blocks:
         return self.tiles * (self.layer.steps * _STEP_CYCLES[self.layer.parts] + self.slices * _TILE_CYCLES)
 
     def task_panels(self, threads: int) -> int:
-        """Each task of a sliced layer stages its block anew, and so takes as many as it can."""
+        """The panels of one task. In a sliced layer each task stages its block anew, and so takes as many as fit."""
         panels = self.layer.panels
         most = _PARTIAL_BYTES // self.partial_bytes if self.slices > 1 else TASK_COST // self._panel_cycles
         pieces = round_up(ceil_div(panels, max(int(most), 1)), ceil_div(threads, self.count))
         return ceil_div(panels, pieces)
 
     def cycles(self, threads: int) -> float:
-        """Of the busiest thread. It takes neighbouring tasks, and stages every block that they touch."""
+        """The busiest thread's cycles. It takes neighbouring tasks, and stages every block that they touch."""
         layer, panels = self.layer, self.task_panels(threads)
         pieces = ceil_div(layer.panels, panels)
         run = ceil_div(self.count * pieces, threads)
@@ -176,7 +176,7 @@ def _ever_smaller(layer: Layer) -> Iterator[Blocks]:
 
 @functools.lru_cache(maxsize=1024)
 def best_blocks(layer: Layer, threads: int) -> Blocks:
-    """They change no bit of the result: each sum takes its steps in the same order."""
+    """The fastest cut. It may depend on the threads, since each sum takes its steps in one order in any cut."""
     found = list(_ever_smaller(layer))
     fitting = [blocks for blocks in found if blocks.fits]
     return min(fitting or found[-1:], key=lambda blocks: blocks.cycles(threads))

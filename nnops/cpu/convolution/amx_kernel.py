@@ -119,10 +119,8 @@ def _fill_patch(
 ) -> None:
     """With one slice. `inputs` are x, a pixel of padding, and the phases' remainders."""
     (x, padding, phases), gain = inputs, scratch.gain.load()
-    chunks, chunk_channels = (
-        minimum(p.chunks - first_chunk, p.slice_chunks),
-        PANEL if x.dtype.kind == "f" else LINE,
-    )
+    chunks = minimum(p.chunks - first_chunk, p.slice_chunks)
+    chunk_channels = PANEL if x.dtype.kind == "f" else LINE
     with loop(0, p.phases) as phase, _loops([side.inputs for side in sides]) as index:
         at = [
             (side.first + i) * side.stride + phases[phase * len(sides) + axis] - side.before

@@ -10,9 +10,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nnops._base.dtypes import DType, float32, int32, uint32
+from nnops._base.dtypes import DType, float32, uint32
 from nnops.cpu.codegen.amx import TileRegisters
 from nnops.cpu.codegen.functions import convert, minimum
+from nnops.cpu.codegen.lanes import first_lanes
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
@@ -20,7 +21,6 @@ from nnops.cpu.codegen.vectors import (
     constant,
     either,
     emitted_kernel,
-    lane_numbers,
     loop,
     loop_while,
     pointers,
@@ -42,7 +42,7 @@ _X_REGISTERS, _W_REGISTERS = (4, 5), (6, 7)  # the first four hold the sums
 
 def load_floats(source: Pointer, remaining: Value) -> Value:
     """A vector, with zeros from lane `remaining` on."""
-    return convert(source.load(LANES, lane_numbers(LANES) < convert(remaining, int32)), float32)
+    return convert(source.load(LANES, first_lanes(remaining, LANES)), float32)
 
 
 def _any_exceeds(matrix: Matrix, rows: Value, columns: Value, least: float) -> Value:

@@ -81,10 +81,8 @@ def _cycles(product: Product, threads: int, cut: Blocking) -> float:
         blocks, panel_blocks = min(run, cut.blocks), ceil_div(run, cut.blocks)
     else:
         blocks, panel_blocks = ceil_div(run, cut.panel_blocks), min(run, cut.panel_blocks)
-    image, weights = (
-        blocks * cut.block * product.pixel_bytes,
-        panel_blocks * cut.panel_block * product.panel_bytes,
-    )
+    image = blocks * cut.block * product.pixel_bytes
+    weights = panel_blocks * cut.panel_block * product.panel_bytes
     if cut.by_panel and image > _CACHED_BYTES:
         image *= panel_blocks
     if not cut.by_panel and weights > _CACHED_BYTES:

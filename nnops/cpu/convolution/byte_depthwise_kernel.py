@@ -104,10 +104,8 @@ def by_columns(
             weight(place)
         finish = finisher(p, activation, extras, exact, table, first, y_dtype)
         with loop(0, count) as column:
-            sums, window = (
-                [constant(0, int32, lanes)] * vectors,
-                words + column * p.columns_stride * column_words,
-            )
+            sums = [constant(0, int32, lanes)] * vectors
+            window = words + column * p.columns_stride * column_words
             for place in places:
                 tap, within, vector = *divmod(place, column_words), place % channels // lanes
                 inputs = (window + (p.columns_dilation * (tap * column_words) + within)).load(lanes)

@@ -15,10 +15,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from nnops._base.dtypes import DType, int32, int64
+from nnops._base.dtypes import DType, int64
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.blocks import BLOCK, copy_matrix
 from nnops.cpu.codegen.functions import convert, maximum, minimum
+from nnops.cpu.codegen.lanes import first_lanes
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
@@ -27,7 +28,6 @@ from nnops.cpu.codegen.vectors import (
     either,
     emitted_kernel,
     from_lanes,
-    lane_numbers,
     loop,
     pointers,
     select,
@@ -356,7 +356,7 @@ def _convolve(tile: _Tile, start: Value, stop: Value, table_left: Variable, colu
         _Sliding(tile, c.window).run(start, whole, table_left, column_ahead)
     if c.has_tail:
         with when(whole < stop):
-            mask = lane_numbers(c.lanes) < convert(filters - whole, int32)
+            mask = first_lanes(filters - whole, c.lanes)
             _tap_by_tap(tile, whole, whole, lambda source: (source + whole).load(c.lanes, mask), is_tail=True)
 
 
@@ -388,9 +388,7 @@ def depthwise(**constants: Any) -> Callable[..., None]:
                 tile = _Tile(c, p, buffers, strip, column, minimum(length, c.columns))
                 _convolve(tile, start, stop, table_left, (index + grids) * c.columns)
                 wraps = (grid.value + 1).equals(grids)
-                grid.value, done.value = (
-                    select(wraps, 0, grid.value + 1),
-                    done.value + select(wraps, c.columns, 0),
-                )
+                following = select(wraps, 0, grid.value + 1), done.value + select(wraps, c.columns, 0)
+                grid.value, done.value = following
 
     return kernel

@@ -21,7 +21,7 @@ class Dot(NamedTuple):
 
     @property
     def terms(self) -> int:
-        """Of a dot product, in one word."""
+        """How many terms of a dot product one word holds."""
         return self.word.itemsize // self.x.itemsize
 
 

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nnops._base.dtypes import DType, int32
+from nnops._base.dtypes import DType
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.blocks import copy_matrix
 from nnops.cpu.codegen.functions import NotNan, convert, evaluate, maximum, minimum
+from nnops.cpu.codegen.lanes import first_lanes
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
     Variable,
     constant,
-    lane_numbers,
     loop,
     loop_while,
     select,
@@ -132,7 +132,7 @@ def finisher(
         shift, *others = ((row + at).load(total.lanes) for row in rows)
         if residual is not None and has_residual:
             base, channel = residual[0], residual[1] + at
-            mask = lane_numbers(total.lanes) < convert(channels - channel, int32) if is_masked else None
+            mask = first_lanes(channels - channel, total.lanes) if is_masked else None
             others.append(convert((base + pixel * step + channel).load(total.lanes, mask), total.dtype))
         return convert(evaluate(activation, total + shift, *others, *parameters(total.lanes)), dtype)
 
@@ -144,7 +144,7 @@ def fitting(remaining: Value, vectors: int, lanes: int) -> tuple[Value, Value | 
     if not target().has("avx512bw"):  # elsewhere masks are slow
         return remaining >= vectors * lanes, None
     in_last = remaining - (vectors - 1) * lanes
-    return in_last > 0, lane_numbers(lanes) < convert(in_last, int32)
+    return in_last > 0, first_lanes(in_last, lanes)
 
 
 def store_rows(

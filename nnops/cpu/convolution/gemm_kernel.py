@@ -125,16 +125,12 @@ def gemm(
 
         # The others leave their sums in memory, so that tiles of every height share one copy of the epilogue.
         is_sliced = p.slices > 1
-        partial_sums, spare = (
-            scratch_of(p, buffers, 5, worker, dtype) + slot * width,
-            stack(dtype, pixels * width),
-        )
+        partial_sums = scratch_of(p, buffers, 5, worker, dtype) + slot * width
+        spare = stack(dtype, pixels * width)
         step = select(is_sliced, p.panel_block * width, width)
         with row_tiles(end - start - plain, pixels) as tile:
-            pixel, kept = (
-                start + plain + tile.first,
-                spare.unless(is_sliced, partial_sums + tile.first * step),
-            )
+            pixel = start + plain + tile.first
+            kept = spare.unless(is_sliced, partial_sums + tile.first * step)
             inputs = [x + minimum(pixel + row, end - 1) * pixel_step for row in range(pixels)]
             with when(is_last & p.plane.equals(1)), loop(pixel, minimum(pixel + tile.rows, end)) as here:
                 prefetch_row(here)
@@ -147,10 +143,8 @@ def gemm(
                 )
                 sums.store(kept, step)
             with when(is_last):
-                stored, last = (
-                    InMemory(kept, step, tile.rows, pixels, vectors, lanes),
-                    minimum(pixel + tile.rows, end),
-                )
+                stored = InMemory(kept, step, tile.rows, pixels, vectors, lanes)
+                last = minimum(pixel + tile.rows, end)
                 store_pixels(p, stored, finish(), y, pixel, last, (first, filters - first))
 
     @emitted

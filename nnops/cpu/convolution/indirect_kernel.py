@@ -38,10 +38,8 @@ def fill_table() -> Callable[..., None]:
 
     @compiled
     def position(p: Any, image: int, z: int, y: int, x: int) -> Any:
-        line, is_inside = (
-            (image * p.slices_size + z) * p.rows_size + y,
-            0 <= x <= p.columns_size - p.run_columns,
-        )
+        line = (image * p.slices_size + z) * p.rows_size + y
+        is_inside = 0 <= x <= p.columns_size - p.run_columns
         if not (0 <= z < p.slices_size and 0 <= y < p.rows_size and (is_inside or p.strip)):
             return -p.run_columns
         if is_inside:
@@ -104,11 +102,9 @@ def product(
             buffers, y_dtype, x_dtype, word, dtype, y_dtype, int32, x_dtype
         )
         taps, run, pixel_step = p.taps, constant(short_run) if short_run else p.run, p.pixel_step
-        x, table, w = (
-            x + group * p.group_channels,
-            table + tile * taps * pixels,
-            w + panel * taps * run * width,
-        )
+        x = x + group * p.group_channels
+        table = table + tile * taps * pixels
+        w = w + panel * taps * run * width
         first_tap = part * p.slice_taps if is_deep else constant(0)
         end_tap = minimum(first_tap + p.slice_taps, taps) if is_deep else taps
         ahead = Prefetch(w + end_tap * run * width, share, level=2).after(

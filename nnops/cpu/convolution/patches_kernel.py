@@ -22,10 +22,8 @@ def _fill(p: Any, patch: Pointer, image: Pointer, top: Value, left: Value, pixel
     low = minimum(maximum(-left * pixel, 0), p.pitch)
     high = minimum(maximum((p.columns_size - left) * pixel, low), p.pitch)
     with loop(0, p.planes) as plane, loop(0, p.height) as line:
-        to, end = (
-            patch + (plane * p.height + line) * p.pitch,
-            select((top + line).below(p.rows_size), high, low),
-        )
+        to = patch + (plane * p.height + line) * p.pitch
+        end = select((top + line).below(p.rows_size), high, low)
         for start, stop in ((constant(0), low), (end & -lanes, p.pitch)):
             with loop(start, stop, lanes) as at:
                 (to + at).store(constant(0, patch.dtype, lanes))

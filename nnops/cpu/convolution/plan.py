@@ -28,20 +28,19 @@ FETCH_RATE = 12  # and from the shared cache
 CACHED_WEIGHTS = 2**19  # bytes, that stay beside a task's pixels in a core's own cache
 
 
-# This and the next are the parts of a plan that stay the same for every size of input.
+# The cached functions here are the parts of a plan that stay the same for every size of input.
 @functools.lru_cache(maxsize=1024)
 def _packer(
     w: Operand, groups: int, width: int, dtype: DType, flushes: bool, host: target.Target
 ) -> tuple[CopyPlan, str]:
     """The plan that packs the weights, and a name for their layout. A plan keeps the code for its `host`."""
-    copy = replace(
-        packed_weights(w.split(groups, w.shape[0] // groups, *w.shape[1:]), width, dtype), flushes=flushes
-    )
+    by_group = w.split(groups, w.shape[0] // groups, *w.shape[1:])
+    copy = replace(packed_weights(by_group, width, dtype), flushes=flushes)
     return CopyPlan(copy), repr(copy)
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled_and_passed(epilogue: Epilogue, dtype: DType) -> tuple[Expr, dict[str, int]]:
+def _formula_and_sizes(epilogue: Epilogue, dtype: DType) -> tuple[Expr, dict[str, int]]:
     return epilogue.formula(dtype), parameter_sizes(epilogue.parameters(dtype))
 
 
@@ -50,12 +49,10 @@ def _shared_steps(epilogue: Epilogue, dtype: DType) -> dict[str, int] | None:
     """The sizes that tell `epilogue_kernel.clamped` what to do, if it can compute this epilogue."""
     if (bounds := epilogue.clamp(dtype)) is None:
         return None
-    steps = dict(
-        has_residual=epilogue.has_residual, has_low=bounds[0] > -math.inf, has_high=bounds[1] < math.inf
-    )
-    return parameter_sizes([constant(bound, dtype) for bound in bounds]) | {
-        k: int(v) for k, v in steps.items()
-    }
+    low, high = bounds
+    steps = dict(has_residual=epilogue.has_residual, has_low=low > -math.inf, has_high=high < math.inf)
+    sizes = parameter_sizes([constant(low, dtype), constant(high, dtype)])
+    return sizes | {name: int(flag) for name, flag in steps.items()}
 
 
 class ConvolutionPlan(WeightedPlan):
@@ -99,7 +96,7 @@ class ConvolutionPlan(WeightedPlan):
 
     def _take_epilogue(self, epilogue: Epilogue, dtype: DType) -> None:
         """The formula is compiled in. Each parameter's bits are one of the sizes."""
-        self.constants["activation"], parameters = _compiled_and_passed(epilogue, dtype)
+        self.constants["activation"], parameters = _formula_and_sizes(epilogue, dtype)
         self.sizes |= parameters
 
     def share_kernel(self, problem: Convolution) -> None:
@@ -170,6 +167,8 @@ class ConvolutionPlan(WeightedPlan):
 
 
 class OneKernelPlan(ConvolutionPlan):
+    """All its work is in `kernel`, so a copy with one size changed serves another zero point."""
+
     kernel: Kernel
 
     def with_zero_point(self, zero_point: int) -> WeightedPlan:
@@ -189,7 +188,7 @@ def layout_cycles(problem: Convolution) -> float:
 
 
 def overlapped(cycles: float, others: float) -> float:
-    """Of arithmetic and of fetching that run at once, though never perfectly."""
+    """The cycles of arithmetic and of fetching that run at once, though never perfectly."""
     return max(cycles, others) + min(cycles, others) / 4
 
 

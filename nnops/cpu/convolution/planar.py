@@ -109,10 +109,8 @@ def _patch_bytes(problem: Convolution, rows: int, columns: int) -> int:
 
 def _task_size(problem: Convolution, tile: Tile) -> tuple[int, int]:
     """The rows and columns of one task's outputs, whose patch should fit the cache."""
-    band, chunk = (
-        min(problem.rows.out, _MAX_BAND),
-        round_up(min(problem.columns.out, _MAX_CHUNK), tile.columns),
-    )
+    band = min(problem.rows.out, _MAX_BAND)
+    chunk = round_up(min(problem.columns.out, _MAX_CHUNK), tile.columns)
     while _patch_bytes(problem, band, chunk) > _PATCH_BYTES and (band > 1 or chunk > tile.columns):
         if chunk > tile.columns and chunk >= 8 * band:
             chunk = round_up(chunk // 2, tile.columns) if chunk > 2 * tile.columns else tile.columns
@@ -145,15 +143,8 @@ class PlanarPlan(ConvolutionPlan):
         bands, chunks = ceil_div(rows.out, band), ceil_div(columns.out, chunk)
         sizes = problem.window_sizes() | self.sizes
         sizes |= dict(zip(("x_image", "x_row", "x_column", "x_channel"), x.strides, strict=True))
-        sizes |= dict(
-            band=band,
-            bands=bands,
-            chunk=chunk,
-            chunks=chunks,
-            height=height,
-            pitch=pitch,
-            depth=problem.depth,
-        )
+        sizes |= dict(band=band, bands=bands, chunk=chunk, chunks=chunks)
+        sizes |= dict(height=height, pitch=pitch, depth=problem.depth)
         sizes |= dict(
             groups=problem.groups, group_channels=problem.group_channels, group_filters=problem.group_filters
         )

@@ -65,10 +65,8 @@ class _Patch:
             high = minimum(maximum((p.columns_size - left + stride - 1) // stride, low), pitch)
             with loop(0, p.height) as line:
                 row = first_row * p.rows_stride - p.rows_before + line
-                start, end = (
-                    self._x + (row * p.x_row + left * p.x_column),
-                    select(row.below(p.rows_size), high, low),
-                )
+                start = self._x + (row * p.x_row + left * p.x_column)
+                end = select(row.below(p.rows_size), high, low)
                 with loop(0, p.group_channels) as channel:
                     to = self._patch + ((channel * p.height + line) * stride + phase) * pitch
                     source = start + (self._group * p.group_channels + channel) * p.x_channel

@@ -13,7 +13,7 @@ import numpy as np
 from nnops._base.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.functions import convert, evaluate, maximum, minimum
-from nnops.cpu.codegen.lanes import Mask, masked_vectors
+from nnops.cpu.codegen.lanes import Mask, first_lanes, masked_vectors
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
@@ -23,7 +23,6 @@ from nnops.cpu.codegen.vectors import (
     either,
     emitted,
     emitted_kernel,
-    lane_numbers,
     loop,
     pointers,
     stack_words,
@@ -80,12 +79,10 @@ def mapped_product(expression: Expr, operands: tuple[tuple[DType, bool, bool], .
 
     @emitted
     def map_pixels(p: Any, buffers: Pointer, mapped: Value, start: Value, end: Value) -> None:
-        steps, size, pixel_step, channels = (
-            Pointer(buffers[STEPS], int64),
-            p.image_pixels,
-            p.pixel_step,
-            p.channels,
-        )
+        steps = Pointer(buffers[STEPS], int64)
+        size = p.image_pixels
+        pixel_step = p.pixel_step
+        channels = p.channels
         with loop(start // size, (end - 1) // size + 1) as image:
             to = Pointer(mapped, expression.dtype) + image * size * pixel_step
             starts = [
@@ -125,7 +122,7 @@ def _copy_runs(p: Any, table: Pointer, operands: Pointer, to: Pointer, start: Va
 
             with either(length < lanes) as (short, long):
                 with short:
-                    copy(0, lane_numbers(lanes) < convert(length, int32))
+                    copy(0, first_lanes(length, lanes))
                 with long, loop(0, length, lanes) as at:
                     copy(minimum(at, length - lanes))  # the last vector overlaps the one before
             done.value += length

@@ -53,7 +53,10 @@ class Rescale(NamedTuple):
 
 
 def half_lanes(lanes: int) -> list[list[int]]:
-    """Those of a vector of words that make up each of two vectors of float64. None leaves its group of four."""
+    """Which lanes of a vector of int32 widen into each of two vectors of float64.
+
+    No lane leaves its group of four, so the shuffle stays within 128 bits.
+    """
     return [[lane for lane in range(lanes) if lane % 4 // 2 == half] for half in (0, 1)]
 
 
@@ -143,7 +146,7 @@ class QuantizedOperands:
         return [*self._widen.kernels(), *self._interleave.kernels()]
 
     def as_input(self, copy: Copy) -> Copy:
-        """A run's last lane may read past it. Its weights there are zeros, but the memory has to exist."""
+        """The copy, with spare memory at its end: a run's last word may reach past it, where the weights are zeros."""
         return replace(
             copy, result=contiguous((copy.result.size + self.terms,), self.x_dtype), fill=self.zero_point
         )
@@ -186,8 +189,6 @@ class QuantizedOperands:
         # A filter whose bias saturates it, whatever the sum, gets terms that do so without overflowing.
         saturates = (abs(whole) - self._largest_sum) * ratio > _SATURATING
         saturates &= not self.rescale.may_overflow
-        whole, ratio = (
-            np.where(saturates, np.sign(whole) * 2**52, whole),
-            np.where(saturates, 2.0**-34, ratio),
-        )
+        whole = np.where(saturates, np.sign(whole) * 2**52, whole)
+        ratio = np.where(saturates, 2.0**-34, ratio)
         return whole - excess - (0 if self.exact.dtype == float64 else 2**52 + 2**31), ratio

@@ -14,7 +14,6 @@ from nnops.cpu.codegen.functions import convert, evaluate, maximum, minimum
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
-    builder,
     call_llvm,
     constant,
     lane_numbers,
@@ -30,12 +29,6 @@ _SATURATING = 2**20  # steps
 Finish: TypeAlias = Callable[[Sequence[Value], Value], Sequence[Value]]
 # The table's rows, at the filter in a vector's first lane.
 Terms: TypeAlias = Sequence[Pointer]
-
-
-def _reinterpreted(x: Value, dtype: DType) -> Value:
-    return Value(
-        builder().bitcast(x.raw, llvm_type(dtype, x.lanes * x.dtype.itemsize // dtype.itemsize)), dtype
-    )
 
 
 def _joined(a: Value, b: Value) -> Value:
@@ -77,10 +70,8 @@ def _steps(total: Value, terms: Terms, may_overflow: bool) -> Value:
         words = unsigned.shuffle(
             [at + lane for lane in own for at in (0, lanes)], unsigned.like(EXPONENT_WORD)
         )
-        rounded = _rounded(
-            _reinterpreted(words, float64), [row + half * len(own) for row in terms], may_overflow
-        )
-        halves.append(_reinterpreted(rounded, int32))
+        rounded = _rounded(words.regrouped(float64), [row + half * len(own) for row in terms], may_overflow)
+        halves.append(rounded.regrouped(int32))
     return halves[0].shuffle(
         [at + i for at in range(0, lanes, 4) for i in (0, 2, lanes, lanes + 2)], halves[1]
     )
@@ -102,8 +93,8 @@ def _packed_bytes(steps: Value, lanes: int, zero_point: Value, dtype: DType) -> 
     shorts = [x.call("sadd.sat", convert(zero_point, int16)) for x in _packed("packssdw", vectors, int16)]
     order = [part * 4 + vector for vector in range(4) for part in range(lanes // 4)]
     mixed = _packed("packuswb" if dtype.kind == "u" else "packsswb", shorts, dtype)
-    words = reduce(_joined, (_reinterpreted(x, int32).shuffle(order) for x in mixed))
-    return _reinterpreted(words.shuffle(range(steps.lanes // 4)), dtype)
+    words = reduce(_joined, (x.regrouped(int32).shuffle(order) for x in mixed))
+    return words.shuffle(range(steps.lanes // 4)).regrouped(dtype)
 
 
 def _has_packs(lanes: int, dtype: DType) -> bool:
@@ -135,7 +126,7 @@ def load_channels(start: Pointer, lanes: int, remaining: Value | None) -> Value:
         return start.load(lanes)
     per_word = int32.itemsize // start.dtype.itemsize
     mask = lane_numbers(lanes // per_word) * per_word < convert(remaining, int32)
-    return _reinterpreted(start.view(int32).load(lanes // per_word, mask), start.dtype)
+    return start.view(int32).load(lanes // per_word, mask).regrouped(start.dtype)
 
 
 def quantized_finisher(

@@ -36,7 +36,7 @@ def _all_rows(problem: Separable) -> int:
 
 
 def _band_bytes(problem: Separable, rows: int) -> tuple[int, int]:
-    """Of the expanded and the filtered rows."""
+    """The bytes of a band's expanded rows, and of its filtered ones."""
     read = problem.depthwise.rows.span(rows)
     return round_up(read * _row_bytes(problem.expand), CACHE_LINE), rows * _row_bytes(problem.depthwise)
 
@@ -90,15 +90,10 @@ class BandedPlan(SeparablePlan):
         """A row for each of the three kernels that this one calls, and each one's sizes."""
         expand, project = (self._products[i].kernel for i in (0, -1))
         kernels, filtering = (expand, self._depthwise.kernel, project), self._depthwise.kernel.sizes
+        whole_rows = dict(band=filtering["across"], part=filtering["filters"], parts=1)
         sizes = [
             expand.sizes | dict(by_panel=0),
-            filtering
-            | dict(
-                band=filtering["across"],
-                part=filtering["filters"],
-                parts=1,
-                fetches_ahead=len(self._products) == 1,
-            ),
+            filtering | whole_rows | dict(fetches_ahead=len(self._products) == 1),
             project.sizes | dict(by_panel=0),
         ]
         stages = [
@@ -139,9 +134,9 @@ def _refusal(problem: Separable) -> str | None:
         return "a pointwise layer is faster on AMX"
     if any(depth_slices(layer, GEMM.best_config(layer)) > 1 for layer in products):
         return "it has no memory for partial sums"
-    if sum(_band_bytes(problem, 2 * problem.depthwise.rows.dilation)) > _MAX_BAND_BYTES or _all_rows(
-        problem
-    ) < max(_MIN_ROWS * _BANDS_PER_THREAD * min(threads.count, 2), 1.5 * threads.count):
+    least_bytes = sum(_band_bytes(problem, 2 * problem.depthwise.rows.dilation))
+    least_rows = max(_MIN_ROWS * _BANDS_PER_THREAD * min(threads.count, 2), 1.5 * threads.count)
+    if least_bytes > _MAX_BAND_BYTES or _all_rows(problem) < least_rows:
         return "the rows are too long or too few"
     if sum(layer.result.nbytes for layer in problem.layers[:-1]) < _MIN_BYTES:
         return "the layers' results fit in the cache anyway"

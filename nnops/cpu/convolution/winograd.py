@@ -88,11 +88,8 @@ class WinogradPlan(ConvolutionPlan):
         sizes |= dict(tiles=work.tiles, tiles_down=down, tiles_across=across)
         sizes |= dict(tile_height=config.outputs[0], tile_width=config.outputs[1])
         sizes |= dict(group_panels=work.group_panels, groups=work.groups, is_phased=is_phased)
-        constants = (
-            self.constants
-            | shared
-            | dict(pixels=tile.pixels, is_narrow=channels < tile.lanes, is_3d=problem.is_3d)
-        )
+        constants = self.constants | shared
+        constants |= dict(pixels=tile.pixels, is_narrow=channels < tile.lanes, is_3d=problem.is_3d)
         kernel = partial(
             Kernel, "winograd.winograd", constants, sizes, cost=int(work.tiles * work.tile_cycles)
         )
@@ -124,7 +121,7 @@ class WinogradPlan(ConvolutionPlan):
         met_non_finite = np.zeros(1, np.int64)
         self.kernel(*self.operands(out, x, packed), self._zeros, met_non_finite)
 
-        def repair() -> None:  # the transforms have spread it over whole tiles
+        def repair() -> None:  # the transforms have spread a NaN or an infinity over whole tiles
             _, weights, residual = self._problem.sorted_inputs((x, *packed[2:]))
             self._exact.run_packed(out, x, (*self._exact.pack(*map(np.asarray, weights)), *residual))
 

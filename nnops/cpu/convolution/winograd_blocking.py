@@ -81,7 +81,7 @@ class Work(NamedTuple):
 
     @property
     def input_cycles(self) -> float:
-        """Like the next two, for one tile."""
+        """For one tile, as are `product_cycles` and `output_cycles`."""
         return self.points * (5 * self.terms / self.tile.lanes + 3)
 
     @property
@@ -98,11 +98,11 @@ class Work(NamedTuple):
 
     @property
     def weight_bytes(self) -> float:
-        """Those that are read."""
+        """The bytes of transformed weights that are read."""
         return self.share * self.points * self.terms * self.filters * self.itemsize
 
     def rows(self, block: int) -> int:
-        """Those that a block's register tiles touch. The smallest tile has two fewer than the largest."""
+        """The rows that a block's register tiles touch. The shortest tile has two fewer than the tallest."""
         return max(block, ceil_div(block, self.tile.pixels) * (self.tile.pixels - 2))
 
     def layout(self, block: int, terms_per_word: int = 1) -> Layout:
@@ -115,21 +115,18 @@ class Work(NamedTuple):
 
     def memory(self, layout: Layout, is_phased: bool) -> int:
         """In bytes."""
-        return (
-            self.points
-            * (layout.input_plane + layout.sums_plane * (self.groups if is_phased else 1))
-            * self.itemsize
-        )
+        per_point = layout.input_plane + layout.sums_plane * (self.groups if is_phased else 1)
+        return self.points * per_point * self.itemsize
 
     def most_tiles(self) -> int:
-        """Of a block. It is zero if a thread's scratch memory can't hold one."""
+        """The most tiles in a block. It is zero if a thread's scratch memory can't hold one."""
         per_tile = self.points * (self.terms + 32 + max(_GROUP_FILTERS, self.tile.filters)) * self.itemsize
         rows = min(_SCRATCH_BYTES // per_tile - 1, 4 * self.tile.pixels)
         fitting = next((block for block in range(rows, 0, -1) if self.rows(block) <= rows), 0)
         cached = _TRANSFORMED_BYTES // (self.points * self.terms * self.itemsize)
         return min(fitting, max(cached, 3 * self.tile.pixels))
 
-    def multiplying(self, block: int) -> float:
+    def block_cycles(self, block: int) -> float:
         """The cycles of one block's products with all the weights, which are fetched meanwhile."""
         return overlapped(self.rows(block) * self.product_cycles, self.weight_bytes / FETCH_RATE)
 
@@ -145,7 +142,7 @@ def _in_blocks(work: Work, threads: int, down: int) -> Schedule:
     blocks = ceil_div(ceil_div(work.tiles, work.most_tiles()), down) * down
     block = ceil_div(work.tiles, blocks)
     run = ceil_div(ceil_div(work.tiles, block) * work.groups, threads)
-    task = (work.multiplying(block) + block * work.output_cycles) / work.groups
+    task = (work.block_cycles(block) + block * work.output_cycles) / work.groups
     cycles = run * task + ceil_div(run, work.groups) * block * work.input_cycles
     if threads > 1:  # unlike in phases, a thread may wait for all the weights, and for some more than once
         distinct, read = (tasks * work.weight_bytes / work.groups for tasks in (min(run, work.groups), run))
@@ -160,7 +157,7 @@ def _in_phases(work: Work, threads: int) -> Schedule:
     memory = work.memory(work.layout(work.tiles), is_phased=True)
     cycles = (
         busiest(work.tiles, work.tiles * work.input_cycles)
-        + busiest(work.points * work.groups, work.multiplying(work.tiles))
+        + busiest(work.points * work.groups, work.block_cycles(work.tiles))
         + busiest(work.tiles * work.groups, work.tiles * work.output_cycles)
         + work.weight_bytes / threads / COLD_RATE
         + 2 * (memory / threads / _SHARING_RATE + HAND_OFF)

@@ -19,11 +19,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnops._base.dtypes import DType, int32, int64
+from nnops._base.dtypes import DType, int64
 from nnops._core.convolution.winograd import OUTLIER, Matrix, Transform, transform
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.blocks import copy_matrix
 from nnops.cpu.codegen.functions import convert, maximum, minimum
+from nnops.cpu.codegen.lanes import first_lanes
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
@@ -31,7 +32,6 @@ from nnops.cpu.codegen.vectors import (
     as_pointer,
     constant,
     emitted,
-    lane_numbers,
     loop,
     pointers,
     select,
@@ -51,13 +51,10 @@ def _combination(terms: Sequence[tuple[float, Value]]) -> Value:
     (factor, total), *rest = sorted((term for term in terms if term[0]), key=lambda term: term[0] != 1)
     total = total if factor == 1 else total * factor
     for factor, value in rest:
-        total = (
-            total + value
-            if factor == 1
-            else total - value
-            if factor == -1
-            else value.times_plus(factor, total)
-        )
+        if abs(factor) == 1:
+            total = total + value if factor == 1 else total - value
+        else:
+            total = value.times_plus(factor, total)
     return total
 
 
@@ -219,7 +216,7 @@ class _Steps:
         dtype, lanes = (
             (self._dtype, c.lanes) if self._dot is None else (self._dot.x, self._dot.terms * c.lanes)
         )
-        mask = lane_numbers(lanes) < convert(channels, int32) if c.is_narrow else None
+        mask = first_lanes(channels, lanes) if c.is_narrow else None
         may_have_outliers = c.exact is None and c.x_dtype.kind == "f" and c.x_dtype.itemsize > 2
         squares: dict[int, Value] = {}  # summed by column, so that the sums don't wait for each other
 
@@ -255,9 +252,9 @@ class _Steps:
             select(is_one_image, last % p.slices_out, p.slices_out - 1) * p.slices_stride - p.slices_before
         )
         start = maximum((step - 1 - furthest) // step, 0)
-        return start * p.words, minimum(
-            (p.slices_size - nearest + step - 1) // step, p.slices_kernel
-        ) * p.words
+        first_word = start * p.words
+        end = minimum((p.slices_size - nearest + step - 1) // step, p.slices_kernel)
+        return first_word, end * p.words
 
     def multiply(
         self, first_tile: Value, count: Value, point: Value, group: Value, slot: Value, following: Value
@@ -293,10 +290,8 @@ class _Steps:
     def transform_output(self, tile: Value, slot: Value, group: Value) -> None:
         c, p = self._c, self._p
         first_filter = group * p.sums_row
-        totals, filters = (
-            self._sums_of(group) + slot * p.sums_row,
-            minimum(p.filters - first_filter, p.sums_row),
-        )
+        totals = self._sums_of(group) + slot * p.sums_row
+        filters = minimum(p.filters - first_filter, p.sums_row)
         results = stack(self._dtype, max(map(math.prod, c.shapes)) * self._most_filters)
 
         def body(down: Transform, across: Transform) -> None:

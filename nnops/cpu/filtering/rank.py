@@ -35,7 +35,7 @@ def _geometry(problem: RankFilter) -> tuple[HostArray, HostArray, int]:
 
 
 def _network_cycles(problem: RankFilter) -> float:
-    """For each output."""
+    """The cost of one output by a sorting network."""
     taps, (columns, _, _) = problem.window.count, _geometry(problem)
     comparators = taps * math.log2(taps) * (0.55 if columns.any() else math.log2(taps) / 5)
     row = _NETWORK_BYTES / problem.dtype.itemsize / taps + host().lanes(problem.dtype) * VECTORS
@@ -64,13 +64,10 @@ class _RankPlan(Plan):
         self._spare = self._tiling.elements + 2 * _SLACK_BYTES // itemsize
 
     def _bind(self, spare_bytes: int, **sizes: int) -> None:
-        problem, names = self._problem, ("comparators", "row", "chunk", "result", "outputs", "chords", "step")
-        sizes = (
-            self._tiling.sizes()
-            | dict(spare=self._spare, rank=problem.rank)
-            | dict.fromkeys(names, 0)
-            | sizes
-        )
+        """`sizes` are one method's. Those of the other are zero."""
+        problem = self._problem
+        unused = dict.fromkeys(("comparators", "row", "chunk", "result", "outputs", "chords", "step"), 0)
+        sizes = self._tiling.sizes() | dict(spare=self._spare, rank=problem.rank) | unused | sizes
         constants = dict(x_dtype=problem.result.dtype, dtype=problem.dtype)
         scratch = self._spare * self._itemsize + spare_bytes
         self._kernel = Kernel("ranking.rank", constants, sizes, self._tiling.tasks, self._cost, scratch)

@@ -107,10 +107,8 @@ def stencil(
         def total_of(stage: Any, at: Pointer) -> Value:
             if op != "correlate":
                 return _joined(stage, at, offsets, weights if is_weighted else None, join)
-            total, tolerance = (
-                Variable(_correlated(stage, at, offsets, weights)),
-                convert(stage.tolerance, float32),
-            )
+            total = Variable(_correlated(stage, at, offsets, weights))
+            tolerance = convert(stage.tolerance, float32)
             if checks:
                 with when(tolerance > 0):
                     low, high = (convert(total.value + error, int32) for error in (-tolerance, tolerance))

@@ -84,11 +84,9 @@ class _Side:
         self, array: Pointer, geometry: Pointer, table: Pointer, stack: Value, first: Value, lines: Value
     ) -> None:
         self.width, self.reals, stack_step, self.line_step, self.point_step = (geometry[i] for i in range(5))
-        self.start, self.table, self.lines = (
-            array + (stack * stack_step + first * self.line_step),
-            table,
-            lines,
-        )
+        self.start = array + (stack * stack_step + first * self.line_step)
+        self.table = table
+        self.lines = lines
 
     def visit(
         self,

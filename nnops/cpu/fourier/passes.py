@@ -132,9 +132,8 @@ class Transforms:
         chirp, distances = roots(k * k, 2 * points), np.minimum(k, padded - k)
         spectrum = np.fft.fft(np.where(distances < points, chirp[distances].conj(), 0), norm="forward")
         # The forward transform of a reversed spectrum is its inverse one.
-        return np.stack([reversed_digits, reversed_digits[-k], k]), self._reals(
-            np.stack([chirp, spectrum, chirp])
-        )
+        slots = np.stack([reversed_digits, reversed_digits[-k], k])
+        return slots, self._reals(np.stack([chirp, spectrum, chirp]))
 
     @cached_property
     def _loaded_and_zeroed(self) -> tuple[HostArray, HostArray]:

@@ -55,10 +55,8 @@ def across(combine: Expr, source: DType, lanes: int) -> Callable[..., None]:
             with loop(p.inner, p.length * p.inner, p.inner) as row:
 
                 def go_on(index: Value, width: int, mask: Mask) -> None:
-                    before, term = (
-                        (y + (row - p.inner) + index).load(width, mask),
-                        (x + row + index).load(width, mask),
-                    )
+                    before = (y + (row - p.inner) + index).load(width, mask)
+                    term = (x + row + index).load(width, mask)
                     (y + row + index).store(evaluate(combine, before, convert(term, dtype)), mask)
 
                 masked_vectors(columns, lanes, go_on)

@@ -22,12 +22,10 @@ from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
     Variable,
-    builder,
     constant,
     either,
     from_lanes,
     lane_numbers,
-    llvm_type,
     loop,
     pointers,
     select,
@@ -100,13 +98,13 @@ def _by_lane(offsets: Value) -> Callable[[Pointer], list[Pointer]]:
 
 def _neighbours(starts: Sequence[Pointer], count: int) -> list[Value]:
     """The first, the second and so on of the elements at each address, in as few loads as will do."""
-    dtype, lanes = starts[0].dtype, len(starts)
+    dtype = starts[0].dtype
     width = 4 if count >= 4 else 2 if count >= 2 and dtype.itemsize < 8 else 1
     if width * dtype.itemsize > 8:
         found = transposed([start.load(width) for start in starts])
     else:
         words = from_lanes([start.view(np.dtype(f"u{width * dtype.itemsize}")).load() for start in starts])
-        runs = Value(builder().bitcast(words.raw, llvm_type(dtype, width * lanes)), dtype)
+        runs = words.regrouped(dtype)
         found = [runs.shuffle(range(tap, runs.lanes, width)) for tap in range(width)]
     return found + (_neighbours([start + width for start in starts], count - width) if count > width else [])
 

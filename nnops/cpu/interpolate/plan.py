@@ -30,10 +30,8 @@ class InterpolatePlan(Plan):
             terms=len(problem.terms),
             run_step=None if shares_point else min(axes[-1][1], 2),
         )
-        sizes, cost = (
-            dict(axis_step=problem.coordinates.strides[0]),
-            problem.taps * (1 if shares_point else 4),
-        )
+        sizes = dict(axis_step=problem.coordinates.strides[0])
+        cost = problem.taps * (1 if shares_point else 4)
         self._kernel = WalkingKernel(
             "interpolation.interpolate", constants, walk, sizes=sizes, element_cost=cost, reorders=False
         )

@@ -131,10 +131,8 @@ class FusedPlan(Plan):
             TapForm(dtype, access_of(step), tuple((guard, jump is None) for guard, jump in tap.seams))
             for tap, dtype, step in zip(taps, stencil.dtypes, steps, strict=False)
         )
-        lanes, wide = (
-            lanes_for(expression),
-            vectors_at_a_time(expression, [result, *(f.access for f in forms)]),
-        )
+        lanes = lanes_for(expression)
+        wide = vectors_at_a_time(expression, [result, *(f.access for f in forms)])
         constants = dict(expression=expression, result=result, taps=forms, guards=len(stencil.guards))
         self._kernel = WalkingKernel(
             "elementwise.fused",

@@ -79,10 +79,8 @@ class PanelsPlan(_BlocksPlan):
             problem.sizes() | dict(band=band, strips=strips),
             tasks=ceil_div(problem.rows, band) * strips,
             cost=cost,
-            scratch=2
-            * SLICE_DEPTH
-            * tile.filters
-            * float32.itemsize,  # the panel, and what it is unpacked from
+            # The panel, and what it is unpacked from.
+            scratch=2 * SLICE_DEPTH * tile.filters * float32.itemsize,
         )
         self.workspace = self._kernel.workspace
 

@@ -73,10 +73,8 @@ def dots(stored: Format, lanes: int) -> Callable[..., None]:
         with loop(task * p.strip, end, DOTS) as first, loop(0, p.rows) as row:
             columns = [minimum(first + offset, end - 1) for offset in range(DOTS)]
             starts = [column * p.blocks for column in columns]
-            runs, upcoming = (
-                [w + start * block_bytes for start in starts],
-                w + (starts[0] * block_bytes + ahead),
-            )
+            runs = [w + start * block_bytes for start in starts]
+            upcoming = w + (starts[0] * block_bytes + ahead)
             totals, inputs = [Variable(constant(0, float32, lanes)) for _ in columns], x + row * p.depth
             with loop(0, p.blocks) as block:
                 zeros = [
@@ -110,11 +108,9 @@ def panels(stored: Format, rows: int, vectors: int, lanes: int) -> Callable[...,
         """The words, scales and zero points are transposed first, so that the lanes then hold columns."""
         _, _, w, scales, zero_points = _operands(buffers, stored)
         words, factors, zeros = (panel + SLICE_DEPTH * width * quarters // 4 for quarters in (4, 5, 6))
-        words, count, first_block = (
-            words.view(int32),
-            minimum(p.columns - column, width),
-            term // stored.block,
-        )
+        words = words.view(int32)
+        count = minimum(p.columns - column, width)
+        first_block = term // stored.block
         source = Matrix(w.view(int32), one, p.depth // per_word).part(term // per_word, column)
         pack_panel(words, width, source, depth // per_word, count)
         blocks = (term + depth - 1) // stored.block - first_block + 1
@@ -132,11 +128,9 @@ def panels(stored: Format, rows: int, vectors: int, lanes: int) -> Callable[...,
     @emitted_kernel
     def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
         y, x = map(Matrix, _operands(buffers, stored)[:2], (p.columns, p.depth), (one, one))
-        panel, top, column = (
-            scratch_of(p, buffers, 5, worker, float32),
-            task // p.strips * p.band,
-            task % p.strips * width,
-        )
+        panel = scratch_of(p, buffers, 5, worker, float32)
+        top = task // p.strips * p.band
+        column = task % p.strips * width
         bottom, count = minimum(top + p.band, p.rows), minimum(p.columns - column, width)
         with loop(0, p.depth, SLICE_DEPTH) as term:
             depth = minimum(p.depth - term, SLICE_DEPTH)

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nnops._base.dtypes import DType, float32, int32, int64
+from nnops._base.dtypes import DType, float32, int64
 from nnops.cpu.codegen.amx import TileRegisters
-from nnops.cpu.codegen.functions import convert, minimum
+from nnops.cpu.codegen.functions import minimum
+from nnops.cpu.codegen.lanes import first_lanes
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
     constant,
     either,
     emitted_kernel,
-    lane_numbers,
     loop,
     pointers,
     stack,
@@ -40,7 +40,7 @@ def stacked(dtype: DType, rows: int, vectors: int, lanes: int, amx_parts: int) -
         with either(b.column_step.equals(1)) as (by_rows, by_columns):
             with by_rows, loop(0, depth) as row:
                 for first in range(0, width, lanes):
-                    mask = lane_numbers(lanes) < convert(count - first, int32)
+                    mask = first_lanes(count - first, lanes)
                     (panel + (row * width + first)).store((b.at(row) + first).load(lanes, mask))
             with by_columns:
                 pack_panel(panel, width, b, depth, count)

@@ -10,14 +10,13 @@ from typing import NamedTuple
 from nnops._base.dtypes import DType, bool_, int32, uint8
 from nnops.cpu.codegen.dots import dot_plus
 from nnops.cpu.codegen.functions import convert, minimum
-from nnops.cpu.codegen.lanes import transposed
+from nnops.cpu.codegen.lanes import first_lanes, transposed
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
     Variable,
     constant,
     either,
-    lane_numbers,
     loop,
     target,
     when,
@@ -115,10 +114,8 @@ def tile_of_products(
 def store_tile(tile: list[list[Value]], y: Matrix, height: Value, count: Value, adds: Value) -> None:
     """As much of it as lies in the first `height` rows and `count` columns. If it `adds`, to what is there."""
     lanes = tile[0][0].lanes
-    with either((height >= len(tile)) & count.equals(len(tile[0]) * lanes) & adds.equals(0)) as (
-        plain,
-        partial,
-    ):
+    is_plain = (height >= len(tile)) & count.equals(len(tile[0]) * lanes) & adds.equals(0)
+    with either(is_plain) as (plain, partial):
         with plain:
             for row, sums in enumerate(tile):
                 for vector, total in enumerate(sums):
@@ -127,6 +124,6 @@ def store_tile(tile: list[list[Value]], y: Matrix, height: Value, count: Value, 
             for row, sums in enumerate(tile):
                 with when(height > row):
                     for vector, total in enumerate(sums):
-                        mask = lane_numbers(lanes) < convert(count - vector * lanes, int32)
+                        mask = first_lanes(count - vector * lanes, lanes)
                         here = y.at(row) + vector * lanes
                         here.store(total + here.load(lanes, mask & (adds > 0)), mask)

@@ -15,9 +15,8 @@ from nnops.cpu.runtime.pool import Kernel
 from nnops.cpu.runtime.tasks import threads_for
 
 SLICE_DEPTH = 256
-_MAX_BAND = (
-    256  # rows. Their slice of `a`, which is read again for each panel, stays in the second-level cache.
-)
+# In rows. Their slice of `a`, which is read again for each panel, stays in the second-level cache.
+_MAX_BAND = 256
 _TASKS_PER_THREAD = 4
 _MIN_AMX_SIDE = 32  # below this, splitting the operands takes as long as multiplying them in vectors
 _MAX_STRIP = 512  # columns, whose sums stay in the second-level cache from slice to slice
@@ -25,19 +24,15 @@ _NARROW_HEAD = 32  # columns. Attention with such heads would leave half of a wi
 
 
 def _refusal(dtypes: tuple[DType, ...], problem: MatMul) -> str | None:
-    return (
-        None if problem.result.dtype in dtypes and problem.depth else "it takes another dtype, and some depth"
-    )
+    fits = problem.result.dtype in dtypes and problem.depth
+    return None if fits else "it takes another dtype, and some depth"
 
 
 def _amx_refusal(problem: MatMul) -> str | None:
     if not parts_on_amx(problem.result.dtype, problem.precision):
         return NEEDS_AMX
-    return (
-        "the matrices are too small"
-        if min(*problem.result.shape[-2:], problem.depth) < _MIN_AMX_SIDE
-        else None
-    )
+    shortest = min(*problem.result.shape[-2:], problem.depth)
+    return "the matrices are too small" if shortest < _MIN_AMX_SIDE else None
 
 
 def _cost(problem: MatMul, tile: Tile) -> int:

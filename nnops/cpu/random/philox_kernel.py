@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nnops._base.dtypes import DType, int32, uint32, uint64
+from nnops._base.dtypes import DType, uint32, uint64
 from nnops._core.expression import Expr
 from nnops._core.random.problem import KEY_STEPS, MAX_ATTEMPTS, MULTIPLIERS, ROUNDS, WORDS
 from nnops.cpu.codegen.functions import convert, evaluate, minimum
+from nnops.cpu.codegen.lanes import first_lanes
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
@@ -61,7 +62,7 @@ def draw(formulas: Sequence[Expr], parameter: DType | None) -> Callable[..., Non
         start = [convert(state[index], uint64).broadcast(lanes) for index in range(WORDS + 2)]
         end = minimum((task + 1) * p.band * per_block, p.size)
         with loop(task * p.band * per_block, end, lanes * per_block) as here:
-            is_inside = lane_numbers(lanes * per_block) < convert(end - here, int32)
+            is_inside = first_lanes(end - here, lanes * per_block)
             block = start[0] + convert(lane_numbers(lanes), uint64) + (here // per_block).view(uint64)
 
             def numbers(attempt: Value | int, *values: Value) -> Value:

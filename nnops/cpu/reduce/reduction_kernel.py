@@ -123,10 +123,8 @@ class _Task:
         steps, self._kept, self._reduced = pointers(buffers, int64, int64, int64)
         self.kept_steps = [steps[stream] for stream in range(self.streams)]
         self.term_steps = [steps[self.streams + stream] for stream in range(self.streams)]
-        self.outs, self.sources = (
-            pointers(buffers + 3, *stored),
-            pointers(buffers + (3 + len(stored)), *dtypes),
-        )
+        self.outs = pointers(buffers + 3, *stored)
+        self.sources = pointers(buffers + (3 + len(stored)), *dtypes)
         self._part, tile = task // p.tiles, task % p.tiles
         self._first_row, self._first_column = tile // p.chunks * p.band, tile % p.chunks * p.chunk
         self.columns = minimum(p.columns - self._first_column, p.chunk)

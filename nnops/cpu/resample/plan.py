@@ -67,11 +67,8 @@ class ResamplePlan(Plan):
         elif channels == columns.step == 1 and columns.longest >= _MIN_TAPS:
             lanes_hold, run = "taps", run // _MIN_TAPS
         dtype = formula.term.dtype
-        if (
-            formula.op == "add"
-            and dtype == float32
-            and max(height // 4, run * min(height, _DIRECT_ROWS)) > _LONG_SUM
-        ):
+        longest_sum = max(height // 4, run * min(height, _DIRECT_ROWS))
+        if formula.op == "add" and dtype == float32 and longest_sum > _LONG_SUM:
             dtype = float64
 
         self._problem, self._repeats = problem, channels if lanes_hold == "outputs" else 1

@@ -78,11 +78,9 @@ def resample(
         a, b, c = (parameters[i] for i in range(3))
         scratch, entries, channels = scratch_of(p, buffers, 5, worker, dtype), p.entries, p.channels
         lengths, divisors = firsts + entries, firsts + entries * 2
-        line_size, row_size, columns = (
-            p.columns_size * p.x_pixel,
-            p.columns_out * p.y_pixel,
-            p.depth_out + p.rows_out,
-        )
+        line_size = p.columns_size * p.x_pixel
+        row_size = p.columns_out * p.y_pixel
+        columns = p.depth_out + p.rows_out
         row_step, depth_step = line_size * p.rows_step, line_size * p.rows_size * p.depth_step
         step, is_dense = p.columns_step * channels, p.x_pixel.equals(channels)
 

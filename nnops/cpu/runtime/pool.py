@@ -145,10 +145,8 @@ class Kernel:
         self.recipe = Recipe(module, function, tuple(constants.items()), tuple(sizes))
         self._sizes = np.array(list(sizes.values()), np.int64)
         self._shared_bytes = shared and shared + CACHE_LINE
-        self._phases, self._cost_per_task = (
-            list(itertools.pairwise((0, *barriers, tasks))),
-            cost / max(tasks, 1),
-        )
+        self._phases = list(itertools.pairwise((0, *barriers, tasks)))
+        self._cost_per_task = cost / max(tasks, 1)
         self._useful_threads = max(1, min(tasks, threads_worth(cost)))
         self._is_small = cost < _MIN_EAGER_COST
         self._tasks_per_slice = max(1, min(_SLICE_COST * tasks // max(cost, 1), 2**RANGE_BITS - 1))
@@ -196,10 +194,9 @@ class Kernel:
         arrays, step = (self._sizes, *buffers, scratch), self._tasks_per_slice * count
         for first, end in self._phases:
             while first < end:
-                _pool.launch(
-                    _pool.address, address, first, first + step if first + step < end else end, count, arrays
-                )
-                first += step
+                last = first + step if first + step < end else end  # `min` is slower
+                _pool.launch(_pool.address, address, first, last, count, arrays)
+                first = last
         if scratch_bytes:
             give_back(scratch)
 

@@ -181,11 +181,9 @@ def work(pool: Any, worker: int, notice: int) -> None:
     earlier = pool[own + FINISHED]
     for turn in range(threads):
         owner = (worker + turn) % threads
-        slot, start, end = (
-            SLOTS + owner * SLOT_WORDS,
-            tasks * owner // threads,
-            tasks * (owner + 1) // threads,
-        )
+        slot = SLOTS + owner * SLOT_WORDS
+        start = tasks * owner // threads
+        end = tasks * (owner + 1) // threads
         while True:
             found = read(pool, slot + CLAIMS)
             if read(pool, NOTICE) != notice:  # the launch is over, and what was found may be the next one's

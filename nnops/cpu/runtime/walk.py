@@ -53,10 +53,8 @@ class WalkingKernel:
         chunk = max(1, min(columns, max_chunk))
         if rows < threads_for(cost):  # so the threads have to share rows
             chunk = min(chunk, round_up(even_band(columns, chunk, cost), _CHUNK_STEP))
-        band, chunks = (
-            even_band(rows, _TASK_ELEMENTS // (chunk * element_cost), cost),
-            ceil_div(columns, chunk),
-        )
+        band = even_band(rows, _TASK_ELEMENTS // (chunk * element_cost), cost)
+        chunks = ceil_div(columns, chunk)
         limits = [0] * (len(walk.streams) - len(guards)) + [guard.limit for guard in guards]
         self._row = np.array([[stream.start for stream in walk.streams], walk.steps(inner), limits], np.int64)
         self._axes = axes_table(walk, outer)

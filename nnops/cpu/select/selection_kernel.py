@@ -8,6 +8,7 @@ import numpy as np
 from nnops._base.dtypes import DType, bool_, int32, int64, uint64, widened
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.functions import convert, evaluate, maximum, minimum
+from nnops.cpu.codegen.lanes import first_lanes
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
@@ -17,7 +18,6 @@ from nnops.cpu.codegen.vectors import (
     constant,
     emitted,
     emitted_kernel,
-    lane_numbers,
     loop_while,
     pointers,
     select,
@@ -53,12 +53,10 @@ def top_k(x_dtype: DType) -> Callable[..., None]:
     @emitted
     def skip_worse(p: Any, buffers: Pointer, start: Value, end: Value, bar: Value) -> Value:
         """Where the first vector starts that holds a key above the bar, or that doesn't fit."""
-        x, place, found, largest = (
-            Pointer(buffers[1], x_dtype),
-            Variable(start),
-            Variable(constant(0, bool_)),
-            p.largest,
-        )
+        x = Pointer(buffers[1], x_dtype)
+        place = Variable(start)
+        found = Variable(constant(0, bool_))
+        largest = p.largest
         with loop_while(lambda: (place.value + lanes <= end) & found.value.equals(0)):
             keys = _key((x + place.value).load(lanes), largest)
             found.value = (keys > convert(bar, keys.dtype)).any()
@@ -127,7 +125,7 @@ def suppress(dtype: DType, overlaps: Expr) -> Callable[..., None]:
                     overlaps, *others, *(value.broadcast(lanes) for value in (*sides, threshold[0]))
                 )
                 hits &= (kept_classes + first.value).load(lanes).equals(label.value)
-                hits &= lane_numbers(lanes) < convert(count.value - first.value, int32)
+                hits &= first_lanes(count.value - first.value, lanes)
                 is_clear.value, first.value = hits.any().equals(0), first.value + lanes
             with when(is_clear.value):
                 for row, value in zip(

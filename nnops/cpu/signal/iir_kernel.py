@@ -7,10 +7,10 @@ z[k - 1] = b[k] * x - a[k] * y + z[k]
 from collections.abc import Callable
 from typing import Any
 
-from nnops._base.dtypes import DType, int32, int64
+from nnops._base.dtypes import DType, int64
 from nnops.cpu.codegen.blocks import transposed_square
-from nnops.cpu.codegen.functions import convert, minimum
-from nnops.cpu.codegen.lanes import Mask, masked_vectors
+from nnops.cpu.codegen.functions import minimum
+from nnops.cpu.codegen.lanes import Mask, first_lanes, masked_vectors
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
@@ -113,7 +113,7 @@ def across_runs(dtype: DType, width: int, parts: int, is_biquad: bool) -> Callab
             """``move(where each run's samples are, where they are in the block, which of them exist)``."""
             with loop(0, width, lanes) as lane, loop(0, steps, lanes) as step:
                 places = [offsets[lane + i] + at + step for i in range(lanes)]
-                move(places, block + step * width + lane, lane_numbers(lanes) < convert(steps - step, int32))
+                move(places, block + step * width + lane, first_lanes(steps - step, lanes))
 
         def read(places: list[Value], corner: Pointer, mask: Value) -> None:
             for place in places:
@@ -130,10 +130,8 @@ def across_runs(dtype: DType, width: int, parts: int, is_biquad: bool) -> Callab
         with loop(0, length, _STEPS) as done:
             steps = minimum(length - done, _STEPS)
             at = select(is_reversed, length - done - steps, done)
-            first_row, row_step = (
-                select(is_reversed, (steps - 1) * width, 0),
-                select(is_reversed, -width, width),
-            )
+            first_row = select(is_reversed, (steps - 1) * width, 0)
+            row_step = select(is_reversed, -width, width)
             each_square(at, steps, read)
             with loop(0, p.sections) as section:
                 b = coefficients + section * (p.order + 1) * (2 * parts)

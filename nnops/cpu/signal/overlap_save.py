@@ -55,9 +55,8 @@ def _tasks_per_image(problem: OverlapSave, tile: Tile) -> int:
 def _task_cycles(problem: OverlapSave, tile: Tile) -> int:
     real, points = np.finfo(problem.result.dtype).dtype, math.prod(tile)
     spills = (2 * points * real.itemsize // _CACHED_BYTES) >> 1
-    return points // lanes_of(real) * (50 + 5 * points.bit_length() + 20 * spills.bit_length()) + 20 * sum(
-        tile
-    )
+    per_vector = 50 + 5 * points.bit_length() + 20 * spills.bit_length()
+    return points // lanes_of(real) * per_vector + 20 * sum(tile)
 
 
 def _cycles(problem: OverlapSave, tile: Tile) -> int:

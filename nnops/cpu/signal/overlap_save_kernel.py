@@ -82,10 +82,8 @@ def overlap_save(dtype: DType, lanes: int, is_complex: bool) -> Callable[..., No
         y, x, spectrum, down_radices, down_twiddles, across_radices, across_twiddles, turns = pointers(
             buffers, dtype, dtype, dtype, int64, dtype, int64, dtype, dtype
         )
-        tile, pitch = (
-            scratch_of(p, buffers, 8, worker, dtype),
-            (p.rows + 1) * slot,
-        )  # odd, to spread over the cache
+        tile = scratch_of(p, buffers, 8, worker, dtype)
+        pitch = (p.rows + 1) * slot  # an odd number of slots, to spread the strips over the cache
         strips, is_folded, is_spectrum = p.columns // lanes, p.is_folded > 0, p.is_spectrum > 0
         band, image = tile + strips * pitch, task // p.pairs
         numbers = [task % p.pairs] if is_complex else [task % p.pairs * 2, task % p.pairs * 2 + 1]
@@ -127,10 +125,8 @@ def overlap_save(dtype: DType, lanes: int, is_complex: bool) -> Callable[..., No
 
         def transform_columns(is_inverse: bool) -> None:
             with loop(0, strips) as strip:
-                slots, factors = (
-                    slots_at(tile + strip * pitch, is_inverse),
-                    slots_at(turns + strip * p.rows * slot),
-                )
+                slots = slots_at(tile + strip * pitch, is_inverse)
+                factors = slots_at(turns + strip * p.rows * slot)
                 if not is_inverse:
                     _transform(slots, p.rows, down_radices, down_twiddles, True)
                 with when(is_folded), loop(0, p.rows) as row:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from nnops._base.dtypes import DType, int32
-from nnops.cpu.codegen.functions import convert, maximum, minimum
-from nnops.cpu.codegen.lanes import Mask, fold_row
+from nnops._base.dtypes import DType
+from nnops.cpu.codegen.functions import maximum, minimum
+from nnops.cpu.codegen.lanes import Mask, first_lanes, fold_row
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
@@ -13,7 +13,6 @@ from nnops.cpu.codegen.vectors import (
     constant,
     either,
     emitted_kernel,
-    lane_numbers,
     loop,
     pointers,
     select,
@@ -46,7 +45,7 @@ def upfirdn(dtype: DType, lanes: int, together: int) -> Callable[..., None]:
         position = first * p.down + p.offset
         start, phase = Variable(position // p.up - p.depth + 1), Variable(position % p.up)
         whole_step, phase_step, tail = p.down // p.up, p.down % p.up, p.pitch - lanes
-        in_tail = lane_numbers(lanes) < convert(p.depth - tail, int32)
+        in_tail = first_lanes(p.depth - tail, lanes)
 
         def advance() -> tuple[Value, Pointer]:
             """The next output's first sample and its taps."""
