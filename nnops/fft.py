@@ -35,10 +35,8 @@ def _transform(name: str, x: Array, sizes: Sequence[Any] | None, axes: Any, norm
     """The transform `name` along the last of the axes, and the complex one in its direction along the others."""
     if axes is None:
         axes = range(x.ndim) if sizes is None else range(-len(sizes), 0)
-    axes, norm = (
-        arguments.axis_indices(axes, x.ndim),
-        arguments.choice("norm", norm or "backward", get_args(FftNorm)),
-    )
+    axes = arguments.axis_indices(axes, x.ndim)
+    norm = arguments.choice("norm", norm or "backward", get_args(FftNorm))
     lengths = [x.shape[axis] for axis in axes]
     if not axes and name in FROM_REAL + TO_REAL:
         raise ShapeError("a real transform needs at least one axis")
@@ -391,5 +389,5 @@ def ifftshift(x: ArrayLike, /, axes: Ints | None = None) -> Array:
     return _shifted(as_array(x), axes, -1)
 
 
-if not TYPE_CHECKING:  # which would take every name to exist
+if not TYPE_CHECKING:  # a type checker would take every name to exist
     __getattr__ = functools.partial(no_such_name, __name__)

@@ -207,7 +207,7 @@ def pinv(
     return conj((u * inverted[..., None, :]) @ vh).mT
 
 
-def _sizes(x: Array) -> tuple[Array, Any]:
+def _magnitudes(x: Array) -> tuple[Array, Any]:
     """The elements' absolute values, wide enough to add up, and the dtype of a norm."""
     dtype = default_dtype(x._device, floating(x.dtype))
     return abs(x.astype(widened(dtype), copy=False)), finfo(dtype).dtype
@@ -246,7 +246,7 @@ def vector_norm(
         vectors, chosen = (x.ravel(), 0) if axis is None else (x, arguments.axis_index(axis, x.ndim))
         norms = mapped("sqrt", vecdot(vectors, vectors, axis=chosen))
         return expand_dims(norms, arguments.axis_indices(axis, x.ndim)) if keepdims else norms
-    sizes, dtype = _sizes(x)
+    sizes, dtype = _magnitudes(x)
     if math.isinf(ord):
         norms = _largest(sizes, axis, keepdims) if ord > 0 else sizes.min(axis, keepdims=keepdims)
     elif ord in (0, 1):
@@ -275,7 +275,7 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") ->
         return vector_norm(m.x, axis=(-2, -1), keepdims=keepdims)
     if ord not in ("nuc", 1, 2, math.inf, -1, -2, -math.inf):
         raise ValueError(f'ord must be "fro", "nuc", or plus or minus 1, 2 or inf; got {ord!r}')
-    parts = svdvals(m.x) if ord in ("nuc", 2, -2) else _sizes(m.x)[0].sum(-2 if abs(ord) == 1 else -1)
+    parts = svdvals(m.x) if ord in ("nuc", 2, -2) else _magnitudes(m.x)[0].sum(-2 if abs(ord) == 1 else -1)
     norms = parts.sum(-1) if ord == "nuc" else _largest(parts, -1) if ord > 0 else parts.min(-1)
     norms = norms.astype(default_dtype(m.x._device, m.real), copy=False)
     return norms[..., None, None] if keepdims else norms
@@ -357,5 +357,5 @@ def multi_dot(arrays: Sequence[ArrayLike]) -> Array:
     return product(0, len(chain))
 
 
-if not TYPE_CHECKING:  # which would take every name to exist
+if not TYPE_CHECKING:  # a type checker would take every name to exist
     __getattr__ = functools.partial(no_such_name, __name__)

@@ -250,5 +250,5 @@ uniform = _shared.uniform
 vonmises = _shared.vonmises
 weibull = _shared.weibull
 
-if not TYPE_CHECKING:  # which would take every name to exist
+if not TYPE_CHECKING:  # a type checker would take every name to exist
     __getattr__ = partial(no_such_name, __name__)

@@ -1,4 +1,4 @@
-"""NumPy's own objects. They compute nothing on arrays, or read ours as they are."""
+"""NumPy's own objects. They either take no arrays, or can read ours as they are."""
 
 from numpy import (
     False_,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -64,10 +65,8 @@ def _write_slopes(slopes: Array, f: Array, spacing: Any, edge_order: int) -> Non
         outer = f[..., 2:] * (before / after) - f[..., :-2] * (after / before)
         slopes[..., 1:-1] = outer / (before + after) + middle
     if edge_order == 1:
-        slopes[..., 0], slopes[..., -1] = (
-            (f[..., 1] - f[..., 0]) / steps[0],
-            (f[..., -1] - f[..., -2]) / steps[-1],
-        )
+        slopes[..., 0] = (f[..., 1] - f[..., 0]) / steps[0]
+        slopes[..., -1] = (f[..., -1] - f[..., -2]) / steps[-1]
     else:
         slopes[..., 0] = _slope_at_end(f[..., 0], f[..., 1], f[..., 2], steps[0], steps[1])
         slopes[..., -1] = _slope_at_end(f[..., -1], f[..., -2], f[..., -3], -steps[-1], -steps[-2])
@@ -180,15 +179,8 @@ def interp(
 
 def _sliding_products(signal: Array, taps: Array, padding: tuple[int, int]) -> Array:
     if signal.dtype.kind == "c":
-        rr, ii, ri, ir = (
-            _sliding_products(a, b, padding)
-            for a, b in [
-                (signal.real, taps.real),
-                (signal.imag, taps.imag),
-                (signal.real, taps.imag),
-                (signal.imag, taps.real),
-            ]
-        )
+        pairs = itertools.product((signal.real, signal.imag), (taps.real, taps.imag))
+        rr, ri, ir, ii = (_sliding_products(a, b, padding) for a, b in pairs)
         return joined(rr - ii, ri + ir)
     dtype = widened(signal.dtype) if signal.dtype.kind == "f" else int64
     x, w = (y.astype(dtype, copy=False)[None, :, None] for y in (signal, taps))

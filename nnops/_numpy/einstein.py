@@ -38,11 +38,9 @@ class _Term(NamedTuple):
     def summed(self, kept: set[int]) -> _Term:
         """Without the axes whose labels are not needed any more."""
         axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
-        return (
-            _Term(self.x.sum(axes, self.x.dtype), tuple(filter(kept.__contains__, self.labels)))
-            if axes
-            else self
-        )
+        if not axes:
+            return self
+        return _Term(self.x.sum(axes, self.x.dtype), tuple(label for label in self.labels if label in kept))
 
     def grouped(self, *groups: Sequence[int]) -> Array:
         """With one axis for each group of labels."""
@@ -143,9 +141,8 @@ def _all_contracted(terms: list[_Term], output: Labels, sizes: dict[int, int]) -
     def cost(pair: tuple[int, int]) -> tuple[int, int]:
         """The size of the pair's result, and then the products that it takes."""
         labels = {label for place in pair for label in terms[place].labels}
-        return math.prod(sizes[label] for label in labels & needed(pair)), math.prod(
-            sizes[label] for label in labels
-        )
+        size = math.prod(sizes[label] for label in labels & needed(pair))
+        return size, math.prod(sizes[label] for label in labels)
 
     while len(terms) > 1:
         pair = min(itertools.combinations(range(len(terms)), 2), key=cost)

@@ -175,10 +175,8 @@ def choose(
     if not len(choices):
         raise ValueError("there must be at least one choice")
     index = as_arrays(a, *choices)[0]
-    index, options = (
-        in_range(as_indices("a", index), len(choices), mode),
-        promoted(*choices, device=index._device),
-    )
+    index = in_range(as_indices("a", index), len(choices), mode)
+    options = promoted(*choices, device=index._device)
     require((index >= 0) & (index < len(options)), f"an index is out of range for {len(options)} choices")
     result = options[0]
     for number, option in enumerate(options):

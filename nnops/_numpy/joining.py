@@ -60,11 +60,9 @@ def block(arrays: Any) -> Array:
             raise TypeError("blocks are nested in lists, not in tuples")
         if isinstance(item, list) and not item:
             raise ValueError("a list of blocks is empty")
-        return (
-            [leaf for part in item for leaf in leaves(part, depth + 1)]
-            if isinstance(item, list)
-            else [(item, depth)]
-        )
+        if isinstance(item, list):
+            return [leaf for part in item for leaf in leaves(part, depth + 1)]
+        return [(item, depth)]
 
     values, depths = zip(*leaves(arrays, 0), strict=True)
     if len(set(depths)) > 1:

@@ -67,10 +67,9 @@ def kron(a: ArrayLike, b: ArrayLike) -> Array:
     """Return the Kronecker product: a block for each element of `a`, which is that element times `b`."""
     x, y = as_arrays(a, b)
     x, y = with_leading_axes(x, y.ndim), with_leading_axes(y, x.ndim)
-    blocks = x.reshape([n for size in x.shape for n in (size, 1)]) * y.reshape(
-        [n for size in y.shape for n in (1, size)]
-    )
-    return blocks.reshape([m * n for m, n in zip(x.shape, y.shape, strict=True)])
+    outer_x = x.reshape([n for size in x.shape for n in (size, 1)])
+    inner_y = y.reshape([n for size in y.shape for n in (1, size)])
+    return (outer_x * inner_y).reshape([m * n for m, n in zip(x.shape, y.shape, strict=True)])
 
 
 @numpy_on_host

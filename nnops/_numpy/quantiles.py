@@ -36,7 +36,7 @@ def _plotting_position(alpha: float, beta: float) -> Callable[[Array, Array], Ar
     return lambda n, q: n * q + (alpha + q * (1 - alpha - beta)) - 1
 
 
-# Where quantile q lies among n sorted values. All but four are from Hyndman and Fan, "Sample quantiles in statistical
+# Where quantile q lies among n sorted values. Most are from Hyndman and Fan, "Sample quantiles in statistical
 # packages" (1996). The first group picks one of the values, and the second goes between two.
 _PICKING: dict[str, Callable[[Array, Array], Array]] = {
     "lower": lambda n, q: floor((n - 1) * q),

@@ -79,10 +79,8 @@ def ravel(a: ArrayLike, order: Order = "C") -> Array:
 def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     """Return a view with two axes exchanged."""
     x = as_array(a)
-    order, first, second = (
-        list(range(x.ndim)),
-        *(arguments.axis_index(axis, x.ndim) for axis in (axis1, axis2)),
-    )
+    order = list(range(x.ndim))
+    first, second = (arguments.axis_index(axis, x.ndim) for axis in (axis1, axis2))
     order[first], order[second] = second, first
     return permute_dims(x, order)
 
@@ -91,10 +89,8 @@ def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
 def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     """Return a view in which `axis` lies before the one that was at `start`."""
     x = as_array(a)
-    axis, start = (
-        arguments.axis_index(axis, x.ndim),
-        start if start == x.ndim else arguments.axis_index(start, x.ndim),
-    )
+    axis = arguments.axis_index(axis, x.ndim)
+    start = start if start == x.ndim else arguments.axis_index(start, x.ndim)
     return moveaxis(x, axis, start - (axis < start))
 
 

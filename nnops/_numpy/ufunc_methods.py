@@ -45,14 +45,16 @@ _REORDERABLE = {
 }  # fmt: skip
 
 
-def _numpys(ufunc: Any) -> Any:
+def _numpy_ufunc(ufunc: Any) -> Any:
     return getattr(np, ufunc.__name__)
 
 
 def _operand(ufunc: Any, array: ArrayLike, dtype: DTypeLike | None) -> Array:
     """The array, in the dtype that NumPy would accumulate in."""
     x = as_array(array)
-    return cast_to(x, _numpys(ufunc).reduce(np.ones(1, x.dtype)).dtype if dtype is None else as_dtype(dtype))
+    return cast_to(
+        x, _numpy_ufunc(ufunc).reduce(np.ones(1, x.dtype)).dtype if dtype is None else as_dtype(dtype)
+    )
 
 
 def _folded(ufunc: Any, rows: Array) -> Array:
@@ -80,7 +82,7 @@ def reduce(
         options = {} if initial is None else {"initial": initial}
         return as_array(
             by_numpy(
-                _numpys(ufunc).reduce,
+                _numpy_ufunc(ufunc).reduce,
                 (x, axis, dtype),
                 dict(out=out, keepdims=keepdims, where=where, **options),
             )
@@ -89,7 +91,7 @@ def reduce(
         return (utility.all if name == "logical_and" else utility.any)(x, axis, out, keepdims, where=where)
 
     x = _operand(ufunc, x, dtype)
-    axes, identity = arguments.axis_indices(unless_scalar(x, axis), x.ndim), _numpys(ufunc).identity
+    axes, identity = arguments.axis_indices(unless_scalar(x, axis), x.ndim), _numpy_ufunc(ufunc).identity
     if len(axes) > 1 and name not in _REORDERABLE:
         raise ValueError(f"the result of {name} depends on the order, so it takes only one axis")
     neutral = None if identity is None else np.asarray(identity).astype(x.dtype)[()]
@@ -117,7 +119,7 @@ def accumulate(
             primitive(routines.scan, (name, axis, widened(x.dtype)), x).astype(x.dtype, copy=False), out
         )
     if is_host_call((x,)):
-        return stored(by_numpy(_numpys(ufunc).accumulate, (x, axis, x.dtype), {}), out)
+        return stored(by_numpy(_numpy_ufunc(ufunc).accumulate, (x, axis, x.dtype), {}), out)
     result = x.copy()
     rows = moveaxis(result, axis, 0)
     if name in _REORDERABLE:  # each step doubles the number of rows that every total covers
@@ -136,11 +138,9 @@ def reduceat(
 ) -> Array:  # fmt: skip
     x = as_first(array, indices)
     if is_host_call((x, indices)):
-        return stored(by_numpy(_numpys(ufunc).reduceat, (x, indices, axis, dtype), {}), out)
-    rows, starts = (
-        moveaxis(_operand(ufunc, x, dtype), axis, 0),
-        np.asarray(indices).astype(int, casting="same_kind"),
-    )
+        return stored(by_numpy(_numpy_ufunc(ufunc).reduceat, (x, indices, axis, dtype), {}), out)
+    rows = moveaxis(_operand(ufunc, x, dtype), axis, 0)
+    starts = np.asarray(indices).astype(int, casting="same_kind")
     if starts.ndim != 1 or ((starts < 0) | (starts >= len(rows))).any():
         raise IndexError(f"indices must be a vector of numbers from 0 up to {len(rows)}")
     # Each result starts as the first row of its stretch, and the others are then combined into it.
@@ -173,7 +173,7 @@ def _combine_at(op: str, x: Array, places: Array, values: Array) -> None:
 
 @named
 def at(ufunc: Any, a: Array, indices: Any, b: ArrayLike | None = None, /) -> None:
-    name, theirs, x = ufunc.__name__, _numpys(ufunc), as_target(a)
+    name, theirs, x = ufunc.__name__, _numpy_ufunc(ufunc), as_target(a)
     operands = [] if b is None else [b]
     if len(operands) + 1 != theirs.nin:
         raise TypeError(f"{name}.at takes {theirs.nin + 1} arguments")

@@ -33,5 +33,5 @@ __all__ = [
 for _name in set(__all__) - {"windows"}:
     globals()[_name].__module__ = __name__  # pickles name this module, so that the private ones can move
 
-if not _typing.TYPE_CHECKING:  # which would take every name to exist
+if not _typing.TYPE_CHECKING:  # a type checker would take every name to exist
     __getattr__ = _partial(_no_such_name, __name__)

@@ -277,5 +277,5 @@ def get_window(window: Window, Nx: int, fftbins: bool = True, *, xp: Any = None,
     return function(Nx, *parameters, sym=sym, xp=xp, device=device)
 
 
-if not TYPE_CHECKING:  # which would take every name to exist
+if not TYPE_CHECKING:  # a type checker would take every name to exist
     __getattr__ = partial(no_such_name, __name__)

@@ -14,10 +14,8 @@ import nnops as nn
 def shapes_and_keys(draw):
     """Integers, slices, new axes, an ellipsis, index arrays that broadcast, and at most one mask."""
     shape = draw(hnp.array_shapes(max_dims=4, max_side=5))
-    index_shape, uses_mask = (
-        draw(hnp.array_shapes(min_dims=0, max_dims=2, min_side=0, max_side=4)),
-        draw(st.booleans()),
-    )
+    index_shape = draw(hnp.array_shapes(min_dims=0, max_dims=2, min_side=0, max_side=4))
+    uses_mask = draw(st.booleans())
     key, axis, kinds = [], 0, ["integer", "slice", "new", "ellipsis", "array", "array"]
     while axis < len(shape):
         kind, size = draw(st.sampled_from(kinds)), shape[axis]

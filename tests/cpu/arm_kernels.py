@@ -144,10 +144,8 @@ def test_quantized_convolutions_are_exact(name, monkeypatch):
         monkeypatch.setattr(dots, "byte_dot", lambda host: dots.SIGNED_BYTES)
     (x_shape, w_shape, options), dtype, w_zero_point = QUANTIZED[name]
     x, w, bias = any_values(x_shape, dtype), any_values(w_shape, dtype), normal(w_shape[:1])
-    x_quant, w_quant = (
-        nn.Quantization(0.02, 37, dtype=dtype),
-        nn.Quantization(0.01, w_zero_point, dtype=dtype),
-    )
+    x_quant = nn.Quantization(0.02, 37, dtype=dtype)
+    w_quant = nn.Quantization(0.01, w_zero_point, dtype=dtype)
     exact = partial(quantized, reference_for(options), x, x_quant, w, w_quant, bias)
     out_quant = nn.Quantization(np.abs(exact()).max() / 127, 128 * (dtype == "uint8"), dtype=dtype)
     with checked_memory():

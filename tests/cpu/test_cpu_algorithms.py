@@ -97,10 +97,8 @@ def test_winograd_in_phases_gives_the_bits_of_whole_blocks(side, channels, filte
     results = {}
     for count in (1, 16):
         monkeypatch.setattr(pool.threads, "count", count)
-        plan, out = (
-            WinogradPlan(record.step.problem, record.step.config),
-            np.empty((*x.shape[:3], filters), "f4"),
-        )
+        plan = WinogradPlan(record.step.problem, record.step.config)
+        out = np.empty((*x.shape[:3], filters), "f4")
         with checked_memory():
             plan.run(out, x, w)
         results[plan.kernel.sizes["is_phased"]] = out
@@ -294,10 +292,8 @@ def test_narrow_groups_share_a_vector(machine, group):
 )
 def test_planar_on_any_geometry(size, kernel, counts, stride, dilation, padding, layout):
     groups, channels, filters = counts
-    x, w = (
-        small_integers((1, *size, groups * channels)),
-        small_integers((groups * filters, *kernel, channels)),
-    )
+    x = small_integers((1, *size, groups * channels))
+    w = small_integers((groups * filters, *kernel, channels))
     check(
         "direct", x, w, assert_equal, layout, stride=stride, dilation=dilation, padding=padding, groups=groups
     )

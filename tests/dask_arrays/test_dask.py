@@ -225,10 +225,8 @@ def test_errors_are_those_of_the_call_in_memory(function):
 
 
 def test_only_a_block_has_to_fit_the_limit_on_sizes():
-    image, w = (
-        da.ones((60_000, 60_000, 3), dtype=np.float32, chunks=(20_000, 20_000, 3)),
-        normal((1, 3, 3, 3)),
-    )
+    image = da.ones((60_000, 60_000, 3), dtype=np.float32, chunks=(20_000, 20_000, 3))
+    w = normal((1, 3, 3, 3))
     assert nn.conv2d(image, w, padding="same").chunks == (*image.chunks[:2], (1,))
     assert nn.global_max_pool(image[None]).shape == (1, 3)
     with pytest.raises(nn.ShapeError, match="3 channels"):

@@ -67,10 +67,8 @@ def counted(monkeypatch, owner, name):
 
 def test_both_ways_agree_with_the_reference_on_one_packed_copy(tmp_path, device, monkeypatch):
     model = load(proto := detector(), tmp_path, device)
-    traces, hashes = (
-        counted(monkeypatch, tracing.Tracer, "finish"),
-        counted(monkeypatch, packing.hashlib, "sha256"),
-    )
+    traces = counted(monkeypatch, tracing.Tracer, "finish")
+    hashes = counted(monkeypatch, packing.hashlib, "sha256")
     for height in (12, 6, 7, *[12] * (CALLS - 1)):
         y, places = model(x := normal((1, 8, height, 10), seed=height))
         wanted = by_reference(proto, x=x)

@@ -13,10 +13,8 @@ OPTIONS = dict(
 
 
 def detector(is_quantized=False, raw=None, **changes):
-    anchors, scores = (
-        any_values((60, 4), np.uint8) | 1,
-        np.random.default_rng(0).permutation(240).reshape(1, 60, 4),
-    )
+    anchors = any_values((60, 4), np.uint8) | 1
+    scores = np.random.default_rng(0).permutation(240).reshape(1, 60, 4)
     inputs = [normal((1, 60, 6)), np.float32(scores / 256), stored(np.float32(anchors / 256))]
     if is_quantized:  # with anchors whose scores tie, or equal the threshold
         offsets = given(any_values((1, 60, 4), np.uint8), 0.02, 128)

@@ -61,10 +61,8 @@ def test_a_symbolic_batch(device, tmp_path):
 
 
 def test_a_symbolic_image_size_need_not_fit_as_declared(tmp_path):
-    x, y = (
-        given(X[:1, :1, :1], shapeSignature=[1, -1, -1, 8]),
-        result(shape=(1, 1, 1, 16), shapeSignature=[1, -1, -1, 16]),
-    )
+    x = given(X[:1, :1, :1], shapeSignature=[1, -1, -1, 8])
+    y = result(shape=(1, 1, 1, 16), shapeSignature=[1, -1, -1, 16])
     data = bytes(
         one("CONV_2D", [x, weights(16, 3, 2, 8), weights(16)], y, window("Conv2D", 1, (1, 1), RELU6))
     )

@@ -25,10 +25,8 @@ def test_swish_is_a_table(tmp_path):
 
 def test_a_gate_multiplies_integers(tmp_path, device):
     network, shapes = Model(), ((1, 5, 7, 20), (1, 1, 1, 20))
-    x, gates = (
-        given(any_values(shapes[0], "int8"), 0.05, 3),
-        given(any_values(shapes[1], "int8"), 1 / 256, -128),
-    )
+    x = given(any_values(shapes[0], "int8"), 0.05, 3)
+    gates = given(any_values(shapes[1], "int8"), 1 / 256, -128)
     network.add("MUL", [x, gates], result(np.int8, 0.04, -9))
     check(network, tmp_path, device, steps=1)
 

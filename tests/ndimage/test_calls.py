@@ -59,11 +59,9 @@ def test_it_is_imported_on_first_use():
 @pytest.mark.parametrize("name", ["gaussian_filter", "median_filter", "grey_opening", "white_tophat"])
 def test_the_output_may_be_strided_or_the_input(device, name):
     x = normal((20, 31))
-    exact, (ours,), out = (
-        getattr(ndimage, name)(x, 3),
-        put(device, x),
-        poisoned((31, 20), np.float32, device).T,
-    )
+    exact = getattr(ndimage, name)(x, 3)
+    (ours,) = put(device, x)
+    out = poisoned((31, 20), np.float32, device).T
     assert getattr(nd, name)(ours, 3, output=out) is out
     assert_close(out, exact)
     assert_close(getattr(nd, name)(ours[::-1].T, 3), getattr(ndimage, name)(x[::-1].T, 3))

@@ -87,10 +87,8 @@ def test_distances(device):
 )
 def test_measurements(device, name):
     for rng, shape, _ in cases(9, [(9, 70), (300, 701), (2, 3)]):
-        x, labels = (
-            rng.permutation(np.prod(shape)).reshape(shape) - 1000.25,
-            ndimage.label(blobs(rng, shape))[0],
-        )
+        x = rng.permutation(np.prod(shape)).reshape(shape) - 1000.25
+        labels = ndimage.label(blobs(rng, shape))[0]
         x, count, bins = x.astype(np.float32), labels.max(), (-2000, 500, 7) * (name == "histogram")
         absent = [] if name in ("median", "histogram") else [count + 1]
         for index in (

@@ -78,11 +78,9 @@ def test_integers_are_exact_over_their_whole_range(device, x_dtype, w_dtype, res
 def test_integers_with_a_bias_under_each_algorithm(engine, x_dtype, w_dtype, result):
     """The sums are too large for a float of the same width, and those in int64 wrap."""
     device, algorithm = engine
-    x, w, bias = (
-        any_values(IMAGE, x_dtype),
-        any_values(WEIGHTS, w_dtype),
-        any_values(WEIGHTS[:1], result) // 2,
-    )
+    x = any_values(IMAGE, x_dtype)
+    w = any_values(WEIGHTS, w_dtype)
+    bias = any_values(WEIGHTS[:1], result) // 2
     y = run(nn.conv2d, device, x, w, bias, padding=1, algorithm=algorithm)
     assert_equal(y, reference.conv2d(x, w, bias, padding=PADDING), result)
 
@@ -179,10 +177,8 @@ def test_the_same_call_gives_the_same_bits(engine):
 def test_an_outlier_spoils_only_its_own_windows_in_winograd(device, outlier, gain):
     x, w = normal((1, 14, 13, 32)), normal((8, 3, 3, 32)) * np.float32(gain)
     x[0, 0, 0, 3] = x[0, 6, 5, 31] = x[0, 13, 12, 0] = outlier
-    y, exact = (
-        run(nn.conv2d, device, x, w, padding=1, algorithm="winograd"),
-        reference.conv2d(x, w, padding=((1, 1),) * 2),
-    )
+    y = run(nn.conv2d, device, x, w, padding=1, algorithm="winograd")
+    exact = reference.conv2d(x, w, padding=((1, 1),) * 2)
     is_near = np.abs(exact).max(-1) > 1e6 * gain
     assert is_near.sum() == 4 + 9 + 4
     assert_close(y[is_near], exact[is_near])

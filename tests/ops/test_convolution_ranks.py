@@ -1,6 +1,7 @@
 """Convolutions in one and three dimensions, and transposed ones."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -86,10 +87,8 @@ def test_other_dtypes_and_strided_operands(device, name, dtype):
 
 
 def test_known_faults_of_conv1d(device):
-    ones, conv1d = (
-        np.ones((1, 1, 3), np.float32),
-        lambda *a, **k: run(nn.conv1d, device, *a, layout="NCW", **k),
-    )
+    ones = np.ones((1, 1, 3), np.float32)
+    conv1d = partial(run, nn.conv1d, device, layout="NCW")
     assert conv1d(seq(1, 1, 7), ones, dilation=2, padding="same").tolist() == [[[4, 6, 9, 12, 15, 10, 12]]]
     assert conv1d(seq(1, 1, 4), ones[..., :1], stride=4, padding="same").tolist() == [[[1]]]
     x = np.ones((16, 1, 12), np.float32)

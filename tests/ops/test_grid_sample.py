@@ -35,10 +35,8 @@ def test_against_pytorch(device, method, spatial):
     grid[0] = np.round(grid[0] * 4) / 4  # ties
     modes = itertools.product(["zeros", "border", "reflection"], [False, True], [3, 37])
     for padding_mode, align_corners, channels in modes:
-        x, options = (
-            normal((2, *spatial, channels)),
-            dict(padding_mode=padding_mode, align_corners=align_corners),
-        )
+        x = normal((2, *spatial, channels))
+        options = dict(padding_mode=padding_mode, align_corners=align_corners)
         tensors = torch.tensor(np.moveaxis(x, -1, 1)), torch.tensor(grid)
         expected = np.moveaxis(torch.nn.functional.grid_sample(*tensors, method, **options).numpy(), 1, -1)
         for layout, axis in ("NHWC", -1), ("NCHW", 1):

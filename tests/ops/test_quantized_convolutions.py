@@ -113,11 +113,9 @@ def test_winograd_on_integers_is_exact(machine, dtype, layout):
     layers = [(32, (1, 1), 1), (34, (2, 3), 1), (46, (5, 4), 2), (64, (9, 12), 3), (916, (3, 3), 1)]
     with pretending(machine):
         for channels, size, dilation in layers:
-            x, w, bias = (
-                any_values((2, *size, channels), dtype),
-                any_values((21, 3, 3, channels), dtype),
-                normal((21,)),
-            )
+            x = any_values((2, *size, channels), dtype)
+            w = any_values((21, 3, 3, channels), dtype)
+            bias = normal((21,))
             x[0], w[:2] = np.iinfo(dtype).max, np.iinfo(dtype).min  # the largest sums
             options = dict(padding=((dilation, dilation + 1),) * 2, dilation=(dilation, dilation))
             exact = partial(quantized, partial(reference.conv2d, **options), x, x_quant, w, w_quant, bias)
@@ -198,11 +196,9 @@ def test_the_byte_products_of_gpus(cl, channels, dtype, monkeypatch):
 def test_depthwise_weights_have_their_channels_last(device):
     x, w, w_quant = any_values((6, 7, 5), "int8"), any_values((10, 3, 3, 1), "int8"), per_channel(10)
     exact = partial(quantized, partial(reference.conv2d, padding=SAME, groups=5), x, X, w, w_quant, None)
-    out_quant, qx, qw = (
-        fitting(exact()),
-        on(device, x, X),
-        on(device, w[..., 0].transpose(1, 2, 0), per_channel(10, axis=2)),
-    )
+    out_quant = fitting(exact())
+    qx = on(device, x, X)
+    qw = on(device, w[..., 0].transpose(1, 2, 0), per_channel(10, axis=2))
     check(nn.depthwise_conv2d, device, qx, qw, None, exact(out_quant), out_quant, padding="same")
     assert_equal(nn.DepthwiseConv2d(qw, padding="same", out_quant=out_quant)(qx).values, exact(out_quant))
 
@@ -217,16 +213,12 @@ def test_depthwise_weights_have_their_channels_last(device):
     ],
 )
 def test_clamps_are_in_real_units(device, activation, bounds):
-    x, w, w_quant, bias = (
-        any_values((3, 7, 50), "int8"),
-        any_values((16, 50), "int8"),
-        per_channel(16),
-        normal((16,)),
-    )
-    exact, operands = (
-        partial(quantized, reference.linear, x, X, w, w_quant, bias),
-        (on(device, x, X), on(device, w, w_quant)),
-    )
+    x = any_values((3, 7, 50), "int8")
+    w = any_values((16, 50), "int8")
+    w_quant = per_channel(16)
+    bias = normal((16,))
+    exact = partial(quantized, reference.linear, x, X, w, w_quant, bias)
+    operands = (on(device, x, X), on(device, w, w_quant))
     out_quant = fitting(exact())
     check(nn.linear, device, *operands, bias, exact(out_quant, bounds), out_quant, activation=activation)
 

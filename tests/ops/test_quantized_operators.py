@@ -198,10 +198,8 @@ def test_constant_values_are_real_numbers(device):
 )
 @pytest.mark.parametrize("scale", [1e-9, 0.2, 1e9])
 def test_add(device, activation, low, high, scale):
-    (a, real_a), (b, real_b) = (
-        quantized(device, QUANTS["int8"]),
-        quantized(device, QUANTS["uint8"], SHAPE[2:]),
-    )
+    a, real_a = quantized(device, QUANTS["int8"])
+    b, real_b = quantized(device, QUANTS["uint8"], SHAPE[2:])
     exact, quant = np.clip(real_a + real_b, low, high), nn.Quantization(scale, 11)
     clear = np.abs(real_a + real_b) > 1e-6  # a sum that cancels exactly keeps no sign to saturate with
     y = nn.quantized_add(a, b, activation=activation, out_quant=quant).to_device("cpu")

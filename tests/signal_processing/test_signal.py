@@ -242,10 +242,8 @@ def test_chunks_keep_what_never_decays(device):
     [("ba", 3, 0.02), ("ba", 6, 0.2), ("sos", 4, 2e-3), ("sos", 8, 0.01), ("sos", 8, 0.3)],
 )
 def test_chunks_cost_a_narrow_filter_no_accuracy(form, order, cutoff):
-    name, design = (
-        dict(ba="lfilter", sos="sosfilt")[form],
-        np.float32(scipy.signal.butter(order, cutoff, output=form)),
-    )
+    name = dict(ba="lfilter", sos="sosfilt")[form]
+    design = np.float32(scipy.signal.butter(order, cutoff, output=form))
     arguments = *(design if form == "ba" else [design]), normal((100_000,))
     exact = getattr(scipy.signal, name)(*map(np.float64, arguments))
     ours, theirs = (abs(getattr(module, name)(*arguments) - exact).max() for module in (signal, scipy.signal))

@@ -56,11 +56,9 @@ def _cut(name, total):
 
 
 def random_case(name, seed):
-    rng, axes, is_transposed = (
-        np.random.default_rng([seed, NAMES.index(name)]),
-        int(name[-2]),
-        "transpose" in name,
-    )
+    rng = np.random.default_rng([seed, NAMES.index(name)])
+    axes = int(name[-2])
+    is_transposed = "transpose" in name
 
     def draw(low, high):
         return tuple(int(rng.integers(low, top, endpoint=True)) for top in np.broadcast_to(high, axes))

@@ -12,11 +12,9 @@ from tflite_cases import CASES, MATRIX, window
 
 F = np.float32
 BYTES, W, W8 = any_values(IMAGE.shape, "uint8"), normal((6, 4, 3, 3)), any_values((6, 4, 3, 3), "int8")
-IN, OUT, FILTERS = (
-    (F(0.02), np.uint8(120)),
-    (F(0.2), np.uint8(9)),
-    (positive((6,)) / 99, np.zeros(6, np.int8)),
-)
+IN = (F(0.02), np.uint8(120))
+OUT = (F(0.2), np.uint8(9))
+FILTERS = (positive((6,)) / 99, np.zeros(6, np.int8))
 WINDOW = dict(kernel_shape=[3, 3], strides=[1, 2], pads=[1, 0, 1, 1], dilations=[1, 1])
 
 

@@ -30,12 +30,10 @@ class Case(NamedTuple):
         return [result(dtype) for dtype in self.outputs]
 
 
-X, Y, CHANNELS, POSITIVE = (
-    normal((2, 7, 6, 8)),
-    normal((2, 7, 6, 8), seed=1),
-    normal((8,)),
-    positive((2, 7, 6, 8)),
-)
+X = normal((2, 7, 6, 8))
+Y = normal((2, 7, 6, 8), seed=1)
+CHANNELS = normal((8,))
+POSITIVE = positive((2, 7, 6, 8))
 VOLUME, MATRIX, WHOLE = normal((1, 4, 5, 6, 8)), normal((5, 8)), small_integers((5, 8))
 INTEGERS, DIVISORS = small_integers((5, 8), np.int32) * 5, np.array([-3, -2, -1, 1, 2, 3, 4, 7], np.int32)
 MASK, BOOL, INT32, FLOAT = MATRIX > 0, (np.bool,), (np.int32,), np.float32

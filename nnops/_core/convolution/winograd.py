@@ -73,10 +73,8 @@ def output_tiles(problem: Convolution) -> list[tuple[int, int]]:
 
 
 def refusal(problem: Convolution) -> str | None:
-    kernel, stride = (
-        (problem.rows.kernel, problem.columns.kernel),
-        (problem.rows.stride, problem.columns.stride),
-    )
+    kernel = (problem.rows.kernel, problem.columns.kernel)
+    stride = (problem.rows.stride, problem.columns.stride)
     if problem.quants is not None:
         return "it takes no quantized operands"
     if stride != (1, 1):

@@ -59,11 +59,8 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = dict(
     REDUCE_ANY=nn.any,
     REDUCE_ALL=nn.all,
 )
-_ON_INTEGERS = (
-    "FLOOR_DIV",
-    "FLOOR_MOD",
-    "NEG",
-)  # LiteRT applies these to the integers, whatever they stand for
+# LiteRT applies these to the integers, whatever they stand for.
+_ON_INTEGERS = ("FLOOR_DIV", "FLOOR_MOD", "NEG")
 
 
 def unary(function: Callable[..., Any], x: Any) -> Any:
