@@ -132,6 +132,9 @@ _FIRST_DRAWS = [2049955, 9433466, 9063808, 14530684, 15442892]  # from Philox(0)
 CHECKS = {
     "indirect convolution": _convolution("indirect", 8),
     "gemm convolution": _convolution("gemm", 16, size=1),
+    "matrix-vector product": Check(
+        [(1, 1, 3, 1200), (6, 1, 1, 1200)], lambda x, w: nn.conv2d(x, w, algorithm="gemm"), _convolved
+    ),
     "direct convolution": _convolution("direct", 3),
     "winograd convolution": Check(
         [(1, 14, 13, 16), (8, 3, 3, 16)],

@@ -82,6 +82,12 @@ def test_direct_kernels_with_every_remainder(cl, channels, groups, size, stride)
     check_non_finite(cl, (2, 19, 18, channels * groups), shapes[1], "^direct", **geometry)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_dot_products_with_every_remainder(cl, dtype):
+    for pixels, channels, filters in [(1, 8, 1), (2, 1032, 7), (5, 520, 13), (7, 2056, 6)]:
+        check_exactly(cl, (2, 1, pixels, channels), (filters, 1, 1, channels), "dot products", dtype)
+
+
 def test_split_k_takes_any_depth_and_always_gives_the_same_bits(cl):
     context, split_tiles = nn.Device(cl)._backend.context, [tile for tile in gemm.TILES if tile.split_k > 1]
     if all(

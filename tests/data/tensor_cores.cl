@@ -7,7 +7,6 @@ typedef __local uchar *Stage;
 #define store_chunk(to, bits) *(__local uint4 *)(to) = vload4(0, bits)
 #define copy_weights(to, from, signal) \
     for (int i = get_local_id(0); i < WEIGHTS_BYTES / 16; i += GROUP) copy_chunk((to) + 16 * i, (from) + i, true)
-#define fence_device() mem_fence(CLK_GLOBAL_MEM_FENCE)
 #define end_copies()
 #define await_copies(leaving)
 #define publish_copies()

@@ -44,6 +44,19 @@ def test_excitation_is_one_step(cl, shape, hidden, dtype, pool):
     assert step.algorithm == "squeeze and excite"
 
 
+@pytest.mark.parametrize("units", [4, 100])
+def test_excitation_in_one_launch_is_right_whether_or_not_its_groups_meet(cl, units):
+    """A CPU runs only a few work-groups at a time, so most give up waiting for the others."""
+
+    def block(x, place):
+        return x * gates_of(x.mean((1, 2), keepdims=True), place, 70)
+
+    with without_plans(cl) as context:
+        context.has_device_fence |= context.is_cpu
+        context.compute_units = units
+        checked_steps(block, cl, normal((2, 25, 24, 136)) + normal((2, 1, 1, 136)), np.float16)
+
+
 def test_excitation_takes_a_residual_and_a_start_that_is_not_aligned(cl):
     def block(flat, place):
         x, shortcut = flat[1:241].reshape(2, 10, 12), flat[250:490].reshape(2, 10, 12)

@@ -23,6 +23,7 @@ def convolve(only, x_shape, w_shape, dtype=np.float32, poisoned=False, **options
 def gemm():
     convolve("128x64x16|128x8x8|split-K 4", (1, 2, 3, 4), (12, 2, 3, 4))
     convolve("32x32x16, 4x4 an item$|split-K 20", (1, 2, 3, 6), (10, 2, 3, 3), np.float16, groups=2)
+    assert dict(with_each_config(nn.linear, "cl", normal((3, 8)), normal((6, 8)), only="dot products"))
 
 
 def windows():

@@ -88,3 +88,9 @@ INLINE float larger_float(float a, float b) {
 #else
 #define larger_float larger_double
 #endif
+
+#if HAS_NAN_MAX  // OpenCL 1.2's own fence need order memory only within a work-group, so only tests rely on it for more
+#define fence_device() asm volatile("fence.acq_rel.gpu;" ::: "memory")
+#else
+#define fence_device() mem_fence(CLK_GLOBAL_MEM_FENCE)
+#endif

@@ -2,7 +2,7 @@
 
 from nnops._core.backend import Algorithms
 from nnops._core.convolution.problem import Convolution
-from nnops.cl.convolution import depthwise, direct, gemm, indirect, quantized, winograd
+from nnops.cl.convolution import depthwise, direct, gemm, gemv, indirect, quantized, winograd
 from nnops.cl.driver.context import Context
 from nnops.cl.nvidia import tensor_cores
 
@@ -15,6 +15,6 @@ def algorithms(context: Context) -> Algorithms:
                 module.algorithm(context),
                 module is tensor_cores or (module is gemm and quantized.has_dp4a(context)),
             )
-            for module in (depthwise, indirect, tensor_cores, gemm, direct, winograd)
+            for module in (depthwise, indirect, tensor_cores, gemv, gemm, direct, winograd)
         ]
     }

@@ -1,9 +1,8 @@
 // Direct convolution, for first layers and small groups. A work-item computes FILTERS filters over a patch of one row.
-// It takes TAPS taps of a row at a time, which is one or all, and loads each input once for them.
+// It takes CHANNELS channels of TAPS taps of a row at a time, which is one or all, and loads each input once for them.
 // The weights are a matrix of (depth, filters), with each group's filters padded to whole blocks.
 
 #define COLUMNS_READ ((PATCH_COLUMNS - 1) * STRIDE + TAPS)
-#define CHANNELS (X_QUADS ? 4 : 1)
 #define block_t JOIN(sum_t, FILTERS)
 
 KERNEL direct(__global y_t *restrict y, __global const x_t *restrict x, __global const block_t *restrict w,
@@ -28,7 +27,7 @@ KERNEL direct(__global y_t *restrict y, __global const x_t *restrict x, __global
 #if X_QUADS
                 vstore4(load_x_quad(is_inside(patch.origin, offset, p), at), 0, inputs[column]);
 #else
-                inputs[column][0] = load_x(is_inside(patch.origin, offset, p), at);
+                UNROLLED(c, CHANNELS) inputs[column][c] = load_x(is_inside(patch.origin, offset, p), at + c * p.x_channel);
 #endif
             }
             UNROLLED(across, TAPS) UNROLLED(c, CHANNELS) {

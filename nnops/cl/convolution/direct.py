@@ -30,6 +30,11 @@ def _patches(problem: Convolution, tile: Tile) -> Patches:
     return Patches(problem, 1, tile.columns, can_share_inputs(problem, problem.columns))
 
 
+def _few_channels(problem: Convolution) -> int:
+    """The channels of a step, where they aren't loaded as quads: all of a colour image's, or one."""
+    return 3 if problem.group_channels == 3 else 1
+
+
 def _refusal(context: Context, problem: Convolution) -> str | None:
     most = _FEW if problem.groups == 1 else _SMALL_GROUP
     if not 1 < problem.group_channels <= most:
@@ -67,6 +72,7 @@ class DirectPlan(ConvolutionPlan):
             "FILTERS": tile.filters,
             "X_QUADS": self.loads_runs(4, problem.group_channels % 4 == 0),
         }
+        macros["CHANNELS"] = 4 if macros["X_QUADS"] else _few_channels(problem)
         items = patches.total * groups * group_blocks
         sizes = {
             **patches.sizes(),

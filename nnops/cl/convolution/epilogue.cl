@@ -4,16 +4,14 @@
 #define load_y(from) vload_half(0, from)
 #define load_y_quad(from) to_sum4(half_values(*(__global const uint2 *)(from)))
 #define store_y(value, to) vstore_half(value, 0, to)
-#define store_y_quad(values, to) do {        \
-    uint2 bits;                              \
-    vstorea_half4(values, 0, (half *)&bits); \
-    *(__global uint2 *)(to) = bits;          \
-} while (0)
+#define store_y_quad(values, to) *(__global uint2 *)(to) = four_half_bits(values)
+#define store_y_pair(values, to) *(__global uint *)(to) = four_half_bits((values).xyxy).x
 #else
 #define load_y(from) *(from)
 #define load_y_quad(from) to_sum4(*(__global const JOIN(y_t, 4) *)(from))
 #define store_y(value, to) *(to) = (value)
 #define store_y_quad(values, to) *(__global JOIN(y_t, 4) *)(to) = JOIN(JOIN(convert_, y_t), 4)(values)
+#define store_y_pair(values, to) *(__global JOIN(y_t, 2) *)(to) = JOIN(JOIN(convert_, y_t), 2)(values)
 #endif
 
 ACTIVATE
@@ -37,7 +35,7 @@ ACTIVATE
 
 // The first `count` of the four values from `at`.
 INLINE sum4 load_quad(__global const y_t *from, uint at, int count) {
-#if Y_RUN > 1
+#if Y_RUN >= 4
     return load_y_quad(from + (count > 0 ? at : 0));
 #else
     sum_t quad[4];
@@ -79,7 +77,9 @@ INLINE sum4 activate_quad(sum4 sums, sum4 residuals, __global const y_t *bias, i
     store_results(finish_quad(sums, pixel, filter, count), y, pixel, filter, count, p)
 
 INLINE void store_results(result4 quad, __global y_t *y, uint pixel, int filter, int count, const Sizes p) {
-#if Y_RUN > 1
+#if Y_RUN == 2  // the kernel has only two filters in each quad
+    store_y_pair(quad.xy, y + (p.y_offset + pixel * p.y_pixel + filter));
+#elif Y_RUN > 1
     if (count > 0) store_y_quad(quad, y + (p.y_offset + pixel * p.y_pixel + filter));
 #else
     // With channels first, each filter has a plane of pixels. With channels last, a plane is one pixel.

@@ -1,6 +1,8 @@
-"""Squeeze-and-excite in two launches, where its steps would take four to seven."""
+"""Squeeze-and-excite in one or two launches, where its steps would take four to seven."""
 
-from functools import partial
+from functools import cached_property, partial
+
+import numpy as np
 
 from nnops._base.dtypes import float16, float32
 from nnops._base.operand import ceil_div, contiguous
@@ -13,8 +15,8 @@ from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, Sizes, divisor, real
 
 _SLOTS, _MAX_SLICE, _MAX_HIDDEN = 256, 128, 1024
-_LOCAL_BYTES = 4 * (8 * _SLOTS + _MAX_SLICE + _MAX_HIDDEN)
-_GROUPS_PER_UNIT = 4
+_LOCAL_BYTES = 4 * (8 * _SLOTS + 2 * _MAX_SLICE + _MAX_HIDDEN + 1)
+_GROUPS_PER_UNIT, _BATCH = 2, 4
 # Down a span: enough to repay the weights, and few enough for an accurate sum.
 _MIN_STEPS, _MAX_STEPS = 4, 256
 _MAX_SHARES = 2**14  # of an image's hidden units, as each of its work-groups adds them all up
@@ -31,7 +33,7 @@ def _refusal(context: Context, problem: Excitation) -> str | None:
 def _spans(context: Context, problem: Excitation, slices: int, rows: int) -> int:
     """How many work-groups share out the pixels of a slice."""
     images, pixels, _ = problem.result.shape
-    to_fill_device = ceil_div(_GROUPS_PER_UNIT * context.compute_units, images * slices)
+    to_fill_device = max(_GROUPS_PER_UNIT * context.compute_units // (images * slices), 1)
     affordable = min(ceil_div(pixels, _MIN_STEPS * rows), _MAX_SHARES // (slices * problem.hidden))
     return max(min(to_fill_device, affordable), ceil_div(pixels, _MAX_STEPS * rows))
 
@@ -40,8 +42,8 @@ def _excite_macros(problem: Excitation) -> dict[str, object]:
     names, dtype = [f"x{k}" for k in range(problem.arrays)], problem.result.dtype
     loads = (f"float run_{x}[WIDTH]; load_run(x_t, run_{x}, {x} + (p.{x}_offset + at));" for x in names)
     return {
-        "ACTIVATE": language.function("activate", problem.activation, [float32]),
-        "GATE": language.function("gate", problem.gate, [float32]),
+        "ACTIVATE": language.function("activate", problem.activation, [float32], dtype),
+        "GATE": language.function("gate", problem.gate, [float32], dtype),
         "FUNCTION": language.function("compute", problem.expression, [dtype] * (1 + problem.arrays)),
         "ARRAYS": ", ".join(f"__global const x_t *restrict {x}" for x in names),
         "LOAD_RUNS(at)": " ".join(loads),
@@ -59,39 +61,47 @@ class ExcitationPlan(Plan):
         rows = _SLOTS // lanes
         span = ceil_div(pixels, _spans(context, problem, slices, rows))
         spans = ceil_div(pixels, span)
-        shares = contiguous((images, spans, slices, problem.hidden), float32)
+        parts = spans * slices
+        shares = contiguous((images, parts, problem.hidden), float32)
         self._allocate, self.workspace = context.allocator(shares), shares.nbytes
         sizes: Sizes = {
             **dict(pixels=pixels, channels=channels, hidden=problem.hidden, scale=real(problem.scale)),
             **dict(slices=divisor(slices), slice=lanes * width, spans=divisor(spans), span=span),
-            **dict(lanes=divisor(lanes), rows=rows, teams=max(_SLOTS // problem.hidden, 1)),
+            **dict(lanes=divisor(lanes), rows=rows, parts=parts),
+            "teams": max(min(_SLOTS // problem.hidden, ceil_div(parts, 8)), 1),  # that add up the shares
         }
-        common = dict(SLOTS=_SLOTS, MAX_SLICE=_MAX_SLICE, MAX_HIDDEN=_MAX_HIDDEN, WIDTH=width)
+        # Work-groups may wait for each other only if the device can hold all of an image's at once.
+        meets = context.has_device_fence and parts <= _GROUPS_PER_UNIT * context.compute_units
+        self._context, self._meetings = context, images * meets
+        common = dict(SLOTS=_SLOTS, MAX_SLICE=_MAX_SLICE, MAX_HIDDEN=_MAX_HIDDEN, WIDTH=width, BATCH=_BATCH)
+        macros = {**common, "x_t": language.stored_type(dtype), **_excite_macros(problem)}
+        arrays = [f"x{k}" for k in range(problem.arrays)]
 
-        def kernel(
-            name: str, macros: dict[str, object], buffers: list[str], is_aligned: bool, group: int = 0
-        ) -> Kernel:
+        def kernel(squeezes: bool, excites: bool, is_aligned: bool, group: int = 0) -> Kernel:
             group = group or context.group_size
             return Kernel(
                 context,
-                name,
-                headers=([], ["runs", "channel_slices"]),
-                macros={**common, "ALIGNED": is_aligned, "x_t": language.stored_type(dtype), **macros},
-                buffers=buffers,
+                "excitation",
+                headers=([], ["runs"]),
+                macros={**macros, "SQUEEZES": squeezes, "EXCITES": excites, "ALIGNED": is_aligned},
+                buffers=["y", "shares", *["counters"] * meets, "x", "w", "bias", *arrays],
                 sizes=sizes,
-                items=images * spans * slices * group,
+                items=images * parts * group,
                 group=group,
-                regrouped=partial(kernel, name, macros, buffers, is_aligned),
+                regrouped=partial(kernel, squeezes, excites, is_aligned),
             )
 
-        buffers = ["y", "shares", "w", "bias", *(f"x{k}" for k in range(problem.arrays))]
-        self._squeeze = ByAlignment(width, partial(kernel, "squeeze", {}, ["shares", "x", "w"]))
-        self._excite = ByAlignment(width, partial(kernel, "excite", _excite_macros(problem), buffers))
+        steps = [(True, True)] if meets else [(True, False), (False, True)]
+        self._kernels = [ByAlignment(width, partial(kernel, *step)) for step in steps]
+
+    @cached_property
+    def _counters(self) -> list[Strided]:
+        return [self._context.upload(np.zeros(self._meetings, np.uint32))] if self._meetings else []
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
-        x, w, bias, *arrays = inputs
-        self._squeeze(shares := self._allocate(), x, w)
-        self._excite(out, shares, w, bias, *arrays)
+        shares = self._allocate()
+        for kernel in self._kernels:
+            kernel(out, shares, *self._counters, *inputs)
 
 
 def algorithms(context: Context) -> Algorithms:

@@ -44,7 +44,9 @@ KERNEL gemm(__global y_t *restrict y, __global const x_t *restrict x, __global c
             __global const y_t *restrict bias, RESIDUAL_PARAMETER const Sizes p) {
     __local Slice slices[SPLIT_K][2];
     const uint item = get_local_id(0) % PART_ITEMS, part = SPLIT_K > 1 ? get_local_id(0) / PART_ITEMS : 0;
-    const uint across = item % ITEMS_ACROSS, down = item / ITEMS_ACROSS;
+    // Neighbours form squares. Local memory serves a quad to two of them in the time that it takes for one.
+    const uint across = item / 2 % ITEMS_ACROSS, down = item / 2 / ITEMS_ACROSS * 2 + item % 2;
+    REQUIRE(ITEMS_DOWN % 2 == 0 || PART_ITEMS == 1);
     uint tile = get_group_id(0), group = split_off(&tile, p.panels);
     const int in_group = split_off(&group, p.group_panels) * TILE_FILTERS;
     const uint w_start = (group * p.depth * p.w_row + in_group) / 4;

@@ -23,16 +23,20 @@ static __attribute__((noinline)) int rescale(sum_t sum, __global const Terms *te
     return requantize(TOTAL(sum, *terms), terms->multiplier, terms->shift, zero_point, low, high);
 }
 
-// Floats give the exact result in a third of the instructions, unless their error could reach across a tie.
-INLINE result4 rescale_quad(sum4 sums, __global const Terms *terms, int filter, int count, const Sizes p) {
+INLINE uint8 load_estimates(__global const Terms *terms, int filter, int count, const Sizes p) {
     __global const uint2 *estimates = (__global const uint2 *)(terms + p.filters);
-#define ESTIMATED(sum, i) (int)((uint)(sum) + OF_FILTER(estimates, i).x) * as_float(OF_FILTER(estimates, i).y)
-    const float4 steps = (float4)(ESTIMATED(sums.x, 0), ESTIMATED(sums.y, 1), ESTIMATED(sums.z, 2), ESTIMATED(sums.w, 3));
+    return (uint8)(OF_FILTER(estimates, 0), OF_FILTER(estimates, 1), OF_FILTER(estimates, 2), OF_FILTER(estimates, 3));
+}
+
+// Floats give the exact result in a third of the instructions, unless their error could reach across a tie.
+#define rescale_quad(sums, terms, filter, count, p) rescale_by(load_estimates(terms, filter, count, p), sums, terms, filter, count, p)
+INLINE result4 rescale_by(uint8 estimates, sum4 sums, __global const Terms *terms, int filter, int count, const Sizes p) {
+    const float4 steps = convert_float4(as_int4(convert_uint4(sums) + estimates.even)) * as_float4(estimates.odd);
     const float4 shifted = steps + ROUNDER;
     // The inner fabs only keeps Mesa from cancelling the two ROUNDERs.
     const float4 reach = fabs(steps - (fabs(shifted) - ROUNDER)) + fabs(steps) * 0x1p-21f;
     int4 results = clamp(as_int4(shifted) - (as_int(ROUNDER) - p.y_zero_point), (int4)p.y_low, (int4)p.y_high);
-    if (!((reach.x < 0.5f) & (reach.y < 0.5f) & (reach.z < 0.5f) & (reach.w < 0.5f))) {
+    if (!((reach.x < 0.5f) & (reach.y < 0.5f) & (Y_RUN == 2 || (reach.z < 0.5f) & (reach.w < 0.5f)))) {
 #define RESCALED(sum, i) rescale(sum, &OF_FILTER(terms, i), p.y_zero_point, p.y_low, p.y_high)
         results = (int4)(RESCALED(sums.x, 0), RESCALED(sums.y, 1), RESCALED(sums.z, 2), RESCALED(sums.w, 3));
     }

@@ -64,6 +64,7 @@ class DeviceProfile:
         if "cl_nv_device_attribute_query" in extensions and "CUDA" in device.platform.name:
             self.capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
         self.has_nan_max = self.capability >= (8, 0)  # one instruction for a maximum that keeps NaN
+        self.has_device_fence = self.has_nan_max  # by which the work-groups of a kernel can share results
         # On a CPU, PoCL imitates subgroups with barriers, which are slow to compile.
         # NVIDIA's kernels were timed without any.
         is_imitation = self.is_cpu and "PoCL" in device.platform.version

@@ -14,9 +14,6 @@ INLINE void copy_chunk(Stage to, __global const void *from, bool present) {
 #define end_copies() asm volatile("cp.async.commit_group;" ::: "memory")
 #define await_copies(leaving) asm volatile("cp.async.wait_group %0;" :: "n"(leaving) : "memory")
 
-// OpenCL 1.2's own fence orders memory only within a work-group.
-#define fence_device() asm volatile("fence.acq_rel.gpu;" ::: "memory")
-
 // Four matrices of 8 rows by 16 bytes. Each lane names one row, and gets four bytes of each matrix.
 #define LOAD_MATRICES(how, to, row)                                                        \
     asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0,%1,%2,%3}, [%4];"    \
