@@ -24,9 +24,8 @@ from nnops._graph.contents import attributes, is_library, package_of, wrapped
 from nnops._graph.value_keys import EXACT, value_key
 from nnops.random import Generator
 
-_MAX_ITEMS = (
-    64  # of a list, or of a dictionary whose keys the code doesn't name; a longer one is taken for data
-)
+# Of a list, or of a dictionary whose keys the code doesn't name. A longer one is taken for data.
+_MAX_ITEMS = 64
 # With no seed, each call of one of these makes a new stream.
 _MAKERS = ("default_rng", "RandomState", "Random", "SystemRandom")
 # Ways to read an attribute without naming it in the code.
@@ -35,18 +34,8 @@ _REFLECTION |= {"type", "__class__"}  # these lead to a constructor
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 # Libraries that read no attributes from the objects that they are given, or keep in them.
 _INCURIOUS = {
-    "nnops",
-    "numpy",
-    "builtins",
-    "abc",
-    "argparse",
-    "functools",
-    "logging",
-    "math",
-    "time",
-    "types",
-    "typing",
-}
+    "nnops", "numpy", "builtins", "abc", "argparse", "functools", "logging", "math", "time", "types", "typing",
+}  # fmt: skip
 _CALL_SETUP = ("PRECALL", "PUSH_NULL")
 
 
@@ -207,9 +196,8 @@ class Captures:
             is_followed = self._is_followed(kind.__module__)
             if is_followed or kind is not value:
                 members = (attributes(kind) if is_followed else {}) | attributes(value)
-                if (
-                    kind is not value and "__init__" not in self.names
-                ):  # an object that exists is not made again
+                # An object that exists is not made again.
+                if kind is not value and "__init__" not in self.names:
                     members = {name: member for name, member in members.items() if name not in _CONSTRUCTORS}
                 yield from self._if_named(variable, members)
         if isinstance(value, set | frozenset):
@@ -219,9 +207,8 @@ class Captures:
             if not is_short:  # its items are not followed, and might have code of their own
                 items = value.values() if isinstance(value, dict) else value
                 self.may_read_any |= not EXACT.union([float]).issuperset(map(type, items))
-            for key, item in (
-                value.items() if isinstance(value, dict) else enumerate(value if is_short else ())
-            ):
+            entries = value.items() if isinstance(value, dict) else enumerate(value if is_short else ())
+            for key, item in entries:
                 is_setting = isinstance(key, str) and isinstance(item, numbers.Number)
                 if key in self.names or is_short:
                     part = variable.part(f"[{key!r}]", item, operator.itemgetter(key))

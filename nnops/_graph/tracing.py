@@ -21,10 +21,19 @@ from nnops._base.tensor import (
     spanned,
 )
 from nnops._core.convolution.problem import Convolution
-from nnops._core.indexing.problem import Histogram, HostCall, Scan, Scatter
+from nnops._core.indexing.problem import HostCall
 from nnops._core.map.problem import Map, elementwise, identity
-from nnops._core.reduce.problem import Reduce
-from nnops._lowering.graph import Graph, Node, copying, flat_layout, is_known, is_pure, is_whole, mapping
+from nnops._lowering.graph import (
+    Graph,
+    Node,
+    WorthAKernel,
+    copying,
+    flat_layout,
+    is_known,
+    is_pure,
+    is_whole,
+    mapping,
+)
 from nnops._runtime.constants import memory_of
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.dispatch import require_data, run
@@ -52,9 +61,8 @@ def _bytes(memory: View | None) -> bytes:
 def _never_changes(array: object) -> bool:
     """A model's weights lie in `bytes`. Other read-only arrays may have writable views."""
     while isinstance(array, np.ndarray | memoryview):
-        if (
-            isinstance(array, np.ndarray) and array.flags.writeable
-        ):  # as an unpickled one is, though it lies in `bytes`
+        # An unpickled array is writable, though it lies in `bytes`.
+        if isinstance(array, np.ndarray) and array.flags.writeable:
             return False
         array = array.base if isinstance(array, np.ndarray) else array.obj
     return type(array) is bytes
@@ -205,7 +213,7 @@ def _node(record: Record, inputs: list[Strided | Any], outs: list[Strided]) -> N
     if isinstance(problem, Convolution):
         inputs[0] = inputs[0].viewed(problem.x, inputs[0].offset)
         node.problem = replace(problem, keeps_weights=all(map(is_known, inputs[1:])))
-    elif isinstance(problem, Reduce | Scan | Histogram | Scatter):
+    elif isinstance(problem, WorthAKernel):
         node.problem = replace(problem, is_in_graph=True)
     elif type(problem) is HostCall:
         node.plan = record.step.plan

@@ -6,7 +6,6 @@ A trace has no node for a concatenation. It has an empty symbol, and one copy in
 import itertools
 import operator
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 
 from nnops._base.operand import Operand, coalesce, memory_order
 from nnops._base.tensor import Strided, Symbol, operand_of
@@ -26,7 +25,7 @@ def sparing_parts(rule: Rule) -> Rule:
 def _concatenations(editor: Editor) -> dict[Symbol, list[Node]]:
     """The symbols that copies fill exactly and that then stay as they are, each with its copies in order."""
     found = {
-        symbol: sorted(writers, key=editor.order.__getitem__)
+        symbol: editor.in_order(writers)
         for symbol, writers in editor.writers.items()
         if len(writers) > 1 and symbol not in editor.changing and all(map(is_copy, writers))
         if sum(part.out.size for part in writers) == symbol.layout.size
@@ -59,7 +58,7 @@ def extend_concatenations(graph: Graph) -> None:
         fits = all(map(operator.le, earlier.layout.shape, symbol.layout.shape))
         if is_prefix and fits and end < editor.order[parts[0]]:
             first, corner = parts[0], Strided(symbol, symbol.layout._replace(shape=earlier.layout.shape))
-            whole = replace(copying(Strided(earlier, earlier.layout), corner), operator=first.operator)
+            whole = copying(Strided(earlier, earlier.layout), corner, first.operator)
             editor.become(first, whole, *parts[1 : len(known)])
     graph.nodes = list(editor.order)
 
@@ -87,7 +86,7 @@ def join_parts(editor: Editor, node: Node) -> bool:
             source = _extended(other.inputs[0], node.inputs[0], axis)
             out = _extended(other.out, node.out, axis)
             if source and out and not repeats_elements(out):
-                editor.become(node, replace(copying(source, out), operator=node.operator), other)
+                editor.become(node, copying(source, out, node.operator), other)
                 return False
     return False
 
@@ -112,7 +111,7 @@ def stack_parts(editor: Editor, node: Node) -> bool:
     source, out = _stacked(other.inputs[0], node.inputs[0]), _stacked(other.out, node.out)
     if not source or not out or repeats_elements(out):
         return False
-    editor.become(node, replace(copying(source, out), operator=node.operator), other)
+    editor.become(node, copying(source, out, node.operator), other)
     return True
 
 
@@ -155,9 +154,7 @@ def _place(editor: Editor, part: Node) -> bool:
             return False
         changes[node] = moved
     editor.remove(part)
-    for node, moved in changes.items():
-        editor.become(node, moved)
-    return True
+    return editor.change_all(changes)
 
 
 def write_in_place(graph: Graph) -> None:

@@ -26,7 +26,7 @@ def as_map(node: Node) -> Node:
         view.viewed(Operand(problem.shape, view.dtype, stream.steps), view.offset + stream.start)
         for view, stream in ((x, problem.source), (out, problem.target))
     )
-    return replace(copying(source, target), operator=node.operator, origins=node.origins)
+    return replace(copying(source, target, node.operator), origins=node.origins)
 
 
 def make_copy(editor: Editor, node: Node) -> bool:

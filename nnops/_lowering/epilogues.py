@@ -18,13 +18,12 @@ from nnops._lowering.graph import (
     Node,
     constant_values,
     is_known,
-    is_whole,
     joined_names,
     new_constant,
 )
 from nnops._lowering.maps import is_small
 from nnops._lowering.slices import gap_of
-from nnops._lowering.views import followed, is_alike, steps
+from nnops._lowering.views import followed, reads_in_order, steps
 from nnops._lowering.weights import bias_rows, convolution_of, into_bias, into_weights, per_filter, with_bias
 from nnops._runtime.choice import candidates
 
@@ -119,12 +118,11 @@ def _absorbed(conv: Node, node: Node, view: Strided) -> Node | None:
     assert type(node.problem) is Map
     problem, expression, out = convolution_of(conv), node.problem.expression, node.out
     dtype, working = problem.result.dtype, _working_dtype(conv)
-    keeps_order = is_whole(view) and is_alike(view, out) and min(steps(view), default=0) >= 0
     stays_float = all(
         n.dtype in (dtype, working) or (n.dtype == bool_ and n.args and n.op != "cast")
         for n in expression.nodes()
     )
-    if not (keeps_order and stays_float and out.dtype == dtype) or out.buffer in node.reads:
+    if not (reads_in_order(view, out) and stays_float and out.dtype == dtype) or out.buffer in node.reads:
         return None
     operands: list[Tensor | None] = []  # viewed as y; None stands for the convolution
     for x in node.inputs:

@@ -139,11 +139,8 @@ def _join(editor: Editor, node: Node, scaling: Map, gates: Strided) -> bool:
         return False
     narrow, wide, result = convolution_of(first), convolution_of(second), operand_of(mean.x)
     fits = (wide.group_channels, wide.filters) == (narrow.filters, narrow.group_channels)
-    if (
-        not fits
-        or not repeats_elements(gates)
-        or (node.out.size, node.out.dtype) != (result.size, result.dtype)
-    ):
+    is_like_x = (node.out.size, node.out.dtype) == (result.size, result.dtype)
+    if not (fits and is_like_x and repeats_elements(gates)):
         return False
     if not (arrays := _operands(node, gates, result.shape)):
         return False

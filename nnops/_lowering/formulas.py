@@ -67,12 +67,10 @@ def substituted(reader: Formula, out: Strided, source: Formula) -> Formula | Non
             return None
         inner = []
         for held in source.operands:
-            is_immediate = (
-                len(held) == 1 and type(held[0].value) is not Strided and len(views) == len(operand)
-            )
-            if not (
-                new := whole(reader.shape, held[0].value) if is_immediate else composed(operand, out, held)
-            ):
+            is_immediate = len(held) == 1 and type(held[0].value) is not Strided
+            is_same_everywhere = is_immediate and len(views) == len(operand)
+            new = whole(reader.shape, held[0].value) if is_same_everywhere else composed(operand, out, held)
+            if not new:
                 return None
             inner.append(term(new))
         terms.append(source.expression.of(*inner))
@@ -87,11 +85,8 @@ def computing(node: Node, formula: Formula) -> Node | None:
     shape, expression, operands = formula
     spans: dict[Span, int] = {}
     found = [tap for i, operand in enumerate(operands) if (tap := as_tap(operand, shape, i, spans))]
-    if (
-        len(found) < len(operands)
-        or len(spans) > _MAX_GUARDS
-        or not node.device._backend.can_fuse(expression)
-    ):
+    has_taps = len(found) == len(operands) and len(spans) <= _MAX_GUARDS
+    if not has_taps or not node.device._backend.can_fuse(expression):
         return None
     inputs, taps = [x for x, _ in found], tuple(tap for _, tap in found)
     if spans:

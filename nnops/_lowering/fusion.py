@@ -106,15 +106,12 @@ class _Fusion:
 
     def try_to_inline(self, symbol: Symbol) -> None:
         editor = self.editor
-        writers, readers = (
-            sorted(n[symbol], key=editor.order.__getitem__) for n in (editor.writers, editor.readers)
-        )
+        writers, readers = editor.in_order(editor.writers[symbol]), editor.in_order(editor.readers[symbol])
         before = [formula for reader in readers if (formula := self._formula(reader))]
         if symbol in editor.visible or not before or len(before) < len(readers):
             return
-        if not all(self._can_wait(writers, reader) for reader in readers) or not (
-            found := self._source(writers)
-        ):
+        can_wait = all(self._can_wait(writers, reader) for reader in readers)
+        if not can_wait or not (found := self._source(writers)):
             return
         out, source = found
         after, fused = [], []

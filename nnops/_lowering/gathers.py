@@ -24,7 +24,7 @@ def _checks(editor: Editor, node: Node, index: Strided) -> bool:
 
 
 def absorb_checks(graph: Graph) -> None:
-    """So that they need the host only once one has failed.
+    """Have the CPU's gathers check their own indices, so that Python runs only once a check has failed.
 
     A trace has one check for each array of indices that isn't constant, right before the gather.
     """
@@ -63,5 +63,5 @@ def make_strided(editor: Editor, node: Node) -> bool:
             return False
     layout = Operand(node.out.shape, x.dtype, (*strides[:first], *steps, *strides[end:]))
     picked = x.viewed(layout, x.offset + int(positions.flat[0]))
-    editor.become(node, replace(copying(picked, node.out), operator=node.operator))
+    editor.become(node, copying(picked, node.out, node.operator))
     return False

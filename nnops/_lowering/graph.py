@@ -1,7 +1,7 @@
 """A traced function: steps in order, which read and write views of symbols."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -11,10 +11,14 @@ from nnops._base.operand import Operand, contiguous
 from nnops._base.tensor import HostArray, Strided, Symbol, Tensor, View, is_placeholder, operand_of, rebased
 from nnops._core.backend import Plan, Problem
 from nnops._core.expression import Expr, placeholder
-from nnops._core.indexing.problem import HostCall
+from nnops._core.indexing.problem import Histogram, HostCall, Scan, Scatter
 from nnops._core.map.problem import Map
+from nnops._core.reduce.problem import Reduce
 from nnops._runtime.devices import CPU, Device
 from nnops._runtime.host import download, transfer
+
+# The problems that a trace marks with `is_in_graph`, for which the CPU then compiles a kernel at once.
+WorthAKernel: TypeAlias = Reduce | Scan | Histogram | Scatter
 
 
 @dataclass(eq=False)
@@ -118,6 +122,18 @@ class Editor:
         self._link(node, set.add)
         self.has_edited = True
 
+    def change_all(self, changes: Mapping[Node, Node | None]) -> bool:
+        """Each node becomes its new form, unless one of them has none. It answers whether they did."""
+        found = {node: new for node, new in changes.items() if new is not None}
+        if len(found) < len(changes):
+            return False
+        for node, new in found.items():
+            self.become(node, new)
+        return True
+
+    def in_order(self, nodes: Iterable[Node]) -> list[Node]:
+        return sorted(nodes, key=self.order.__getitem__)
+
     def insert(self, node: Node, before: Node) -> None:
         """The caller has to sort the nodes by `order` in the end."""
         self.order[node] = self.order[before] - 0.5
@@ -204,7 +220,7 @@ def mapping(node: Node, expression: Expr, inputs: Sequence[Tensor], out: Strided
     return replace(node, problem=problem, inputs=list(inputs), outs=[out])
 
 
-def copying(source: Strided, target: Strided) -> Node:
+def copying(source: Strided, target: Strided, operator: str = "copy") -> Node:
     itself = placeholder(0, source.dtype)
-    blank = Node("copy", target.buffer.device, Map(operand_of(target), (), itself), [], [])
+    blank = Node(operator, target.buffer.device, Map(operand_of(target), (), itself), [], [])
     return mapping(blank, itself, [source], target)

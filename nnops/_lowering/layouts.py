@@ -53,14 +53,8 @@ def _planes(out: Strided, x: Strided, channels: int) -> tuple[int, int] | None:
 
     A shuffle splits the channels over several axes. Those that follow the slowest in `out` are its channels.
     """
-    axes = sorted(
-        (
-            (step, n)
-            for step, n, own in zip(steps(out), out.shape, steps(x), strict=True)
-            if 0 < abs(own) < channels
-        ),
-        reverse=True,
-    )
+    every_axis = zip(steps(out), out.shape, steps(x), strict=True)
+    axes = sorted(((step, n) for step, n, own in every_axis if 0 < abs(own) < channels), reverse=True)
     if not axes or axes[-1][0] < 1 or (axes[-1][0] == 1 and axes[-1][1] >= MIN_CHANNELS_LAST):
         return None
     slowest, count = pixels, _ = axes[0]
@@ -140,7 +134,7 @@ class _Mover:
             )
         return tensor
 
-    def _started(self, node: Node, channels: int, pixels: int) -> _Move | None:
+    def _moved_result(self, node: Node, channels: int, pixels: int) -> _Move | None:
         """Store the result channels-last, if all its writers can. Of those that write a part, only maps can."""
         symbol = node.out.buffer
         move = _new_move(symbol, channels, pixels) if symbol in self._movable else None
@@ -166,7 +160,7 @@ class _Mover:
     def _convolved(self, node: Node, problem: Convolution) -> Node:
         if problem.plane == 1 < problem.pixels:
             self._by_pixels[node.out.buffer] = problem.filters
-        move = self._started(node, problem.filters, problem.plane)
+        move = self._moved_result(node, problem.filters, problem.plane)
         if move is None:
             return node
         y = contiguous(problem.y.shape, problem.y.dtype)
@@ -179,7 +173,7 @@ class _Mover:
             and x
             and (planes := _planes(node.out, x, self._by_pixels[x.buffer]))
         ):
-            self._started(node, *planes)
+            self._moved_result(node, *planes)
         return mapping(node, problem.expression, node.inputs, self._followed(node.out) or node.out)
 
     def _resampled(self, node: Node, problem: Resample | Pick) -> Node | None:
@@ -200,7 +194,7 @@ class _Mover:
         if planes is None or (gap := gap_of(x := planes.transpose((0, 2, 1)), problem)) is None:
             return None
         if pixels > 1:
-            if not (result := self._started(node, channels, pixels)):
+            if not (result := self._moved_result(node, channels, pixels)):
                 return None
             out = result.stored
         problem = replace(problem, result=operand_of(out), images=images, channels=channels, x_gap=gap)
@@ -214,9 +208,9 @@ class _Mover:
             return None
         channels, pixels = move.old.shape[1:]
         by_group = any(row.size < channels for row in others)  # the scale and the bias must go by channel
-        if (by_group and not all(map(is_known, others))) or not (
-            result := self._started(node, channels, pixels)
-        ):
+        if by_group and not all(map(is_known, others)):
+            return None
+        if not (result := self._moved_result(node, channels, pixels)):
             return None
         if by_group:
             others = [new_constant(node.device, constant_values(row).repeat(sets.width)) for row in others]
@@ -226,7 +220,9 @@ class _Mover:
 
     def _padded(self, node: Node) -> Node:
         axis, (padding, fill) = self._channel_axis(node.inputs[0]), node.options
-        if axis is None or not (move := self._started(node, node.out.shape[axis], steps(node.out)[axis])):
+        if axis is None or not (
+            move := self._moved_result(node, node.out.shape[axis], steps(node.out)[axis])
+        ):
             return node
         order = [*(a for a in range(node.out.ndim) if a != axis), axis]
         x, options = node.inputs[0].transpose(order), (tuple(padding[a] for a in order), fill)

@@ -75,9 +75,7 @@ def skip_copies(editor: Editor, node: Node) -> bool:
         if len(views) < len(places) or not is_worth_it:
             return False
         changes[reader] = reading(reader, [views.get(i, x) for i, x in enumerate(reader.inputs)])
-    if all(changes.values()):
-        for reader, new in changes.items():
-            editor.become(reader, new or reader)
+    if editor.change_all(changes):
         editor.remove(node)
     return False
 

@@ -168,9 +168,8 @@ def _overlap(patch: Patch, out: Strided, box: Box) -> Box | None:
         reaches = [(n - 1) * moves[other] for other, n in enumerate(view.shape) if other != major]
         lowest, highest = (index.offset + sum(limit(r, 0) for r in reaches) for limit in (min, max))
         inside = _solutions(moves[major], wanted.start - lowest, wanted.stop - highest, view.shape[major])
-        if inside != _solutions(
-            moves[major], wanted.start - highest, wanted.stop - lowest, view.shape[major]
-        ):
+        touching = _solutions(moves[major], wanted.start - highest, wanted.stop - lowest, view.shape[major])
+        if inside != touching:
             return None
         start = patch.box[major].start
         found[major] = _common(found[major], range(start + inside.start, start + inside.stop))
@@ -210,10 +209,8 @@ def as_tap(
     ]
     if len({cell.value.buffer for cell in views}) != 1 or len(fills) > 1 or max(map(len, moves)) > 1:
         return None
-    strides, main = (
-        tuple(min(step, default=0) for step in moves),
-        max(views, key=lambda cell: cell.value.size),
-    )
+    strides = tuple(min(step, default=0) for step in moves)
+    main = max(views, key=lambda cell: cell.value.size)
 
     def departures(cell: Patch) -> list[Span]:
         return [(axis, span) for axis, span in enumerate(cell.box) if span != main.box[axis]]

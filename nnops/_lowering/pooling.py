@@ -31,9 +31,8 @@ def unroll_pooling(editor: Editor, node: Node) -> bool:
         return False
     (x,), formula, window = node.inputs, problem.formula, [span.longest for span in problem.spans]
     source, taps = editor.private_source(x), math.prod(window)
-    if not (
-        source and type(source.problem) is Map and is_whole(x) and node.out.size and 1 < taps <= _MAX_TAPS
-    ):
+    is_small = node.out.size and 1 < taps <= _MAX_TAPS
+    if not (source and type(source.problem) is Map and is_whole(x) and is_small):
         return False
     if not x.dtype.kind == node.out.dtype.kind == "f" or formula.weight_sum or any(formula.parameters):
         return False
@@ -41,15 +40,13 @@ def unroll_pooling(editor: Editor, node: Node) -> bool:
     dtype, channels = formula.term.dtype, problem.channels
     terms = [formula.term.of(placeholder(i, x.dtype)) for i in range(taps)]
     expression = formula.finish.of(reduce(formula.combine().of, terms), constant(taps, dtype))
-    if channels < _MIN_CHANNELS or not all(
-        map(node.device._backend.can_fuse, (expression, source.problem.expression))
-    ):
+    can_fuse = node.device._backend.can_fuse
+    if channels < _MIN_CHANNELS or not (can_fuse(expression) and can_fuse(source.problem.expression)):
         return False
 
     shape = problem.images, *(span.out for span in problem.spans), channels
-    image, *steps, _ = contiguous(
-        (problem.images, *(span.size for span in problem.spans), channels), x.dtype
-    ).strides
+    given = problem.images, *(span.size for span in problem.spans), channels
+    image, *steps, _ = contiguous(given, x.dtype).strides
     layout = Operand(shape, x.dtype, (image, *map(operator.mul, steps, window), 1))
     corners = itertools.product(*map(range, window))
     slices = [x.viewed(layout, x.offset + sum(map(operator.mul, steps, corner))) for corner in corners]

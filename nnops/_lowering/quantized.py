@@ -26,11 +26,10 @@ from nnops._lowering.graph import (
     Node,
     constant_values,
     is_known,
-    is_whole,
     joined_names,
     mapping,
 )
-from nnops._lowering.views import followed, is_alike, steps
+from nnops._lowering.views import followed, is_alike, reads_in_order, steps
 from nnops._lowering.weights import convolution_of
 from nnops._runtime.devices import CPU
 from nnops._runtime.dispatch import planned
@@ -141,17 +140,13 @@ def store_as_read(graph: Graph) -> None:
         views = (x for node in users for x in (*node.inputs, *node.outs) if type(x) is Strided)
         if len(wanted) == 1 and all(x.dtype == dtype for x in views if x.buffer is symbol):
             storage = _Storage(symbol, wanted.pop())
-            changes = {node: storage.adapted(node) for node in users}
-            for node, new in changes.items() if all(changes.values()) else ():
-                editor.become(node, new or node)
+            editor.change_all({node: storage.adapted(node) for node in users})
             if symbol in graph.assembled:
                 graph.assembled.add(storage.symbol)
 
 
 def _keeps_order(node: Node, view: Strided) -> bool:
-    """Whether a map reads all of a layer's result as `view`, and lays its own out alike."""
-    is_in_order = is_whole(view) and is_alike(view, node.out) and min(steps(view), default=0) >= 0
-    return is_in_order and node.out.buffer not in node.reads
+    return reads_in_order(view, node.out) and node.out.buffer not in node.reads
 
 
 def _in_place_of_both(conv: Node, node: Node, layer: Convolution, *residuals: Any) -> Node | None:

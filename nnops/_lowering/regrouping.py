@@ -118,7 +118,7 @@ class _Regrouper:
         )
 
     def dissolve(self, symbol: Symbol) -> None:
-        readers = sorted(self.editor.readers[symbol] - self._direct, key=self.editor.order.__getitem__)
+        readers = self.editor.in_order(self.editor.readers[symbol] - self._direct)
         if all(_is_layer_on(reader, symbol) for reader in readers) and self._bypass_copies(readers):
             for copy in self.copies.pop(symbol):
                 self.editor.remove(copy)
@@ -142,8 +142,7 @@ class _Regrouper:
             if regrouping:
                 self.editor.insert(regrouping, before=first)
                 self._direct.add(regrouping)
-            for layer, new in changes.items():
-                self.editor.become(layer, new)
+            self.editor.change_all(changes)
         return True
 
     def _edit(self, layers: Sequence[Node], found: Provenance) -> tuple[Node | None, dict[Node, Node]] | None:
@@ -217,5 +216,5 @@ def regroup_at_layers(graph: Graph) -> bool:
     regrouper = _Regrouper(graph, copies)
     for symbol in list(regrouper.copies):
         regrouper.dissolve(symbol)
-    graph.nodes = sorted(regrouper.editor.order, key=regrouper.editor.order.__getitem__)
+    graph.nodes = regrouper.editor.in_order(regrouper.editor.order)
     return regrouper.editor.has_edited

@@ -65,6 +65,5 @@ def shrink_map(editor: Editor, node: Node) -> bool:
             return False
         changes[reader] = new
     slices = [_first_along(x, axes) if type(x) is Strided else x for x in inputs]
-    for old, new in {node: mapping(node, problem.expression, slices, small), **changes}.items():
-        editor.become(old, new)
+    editor.change_all({node: mapping(node, problem.expression, slices, small), **changes})
     return False

@@ -40,9 +40,7 @@ def read_rows_as_stored(editor: Editor, node: Node) -> bool:
     follow = partial(followed, old=old, new=new)
     changes = {reader: relocated(reader, symbol, follow) for reader in editor.readers[symbol]}
     changes[node] = reading(node, [x.transpose(order), *node.inputs[1:]])
-    if all(changes.values()):
-        for changed, moved in changes.items():
-            editor.become(changed, moved or changed)
+    editor.change_all(changes)
     return False
 
 

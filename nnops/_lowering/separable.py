@@ -1,5 +1,6 @@
 """Joins a depthwise layer with the pointwise ones beside it, where a backend says that it wins."""
 
+from dataclasses import replace
 from typing import Any
 
 from nnops._base.tensor import Strided
@@ -11,6 +12,7 @@ from nnops._runtime.choice import can_solve
 
 
 def _is_free(node: Node) -> bool:
+    """Whether it is a layer with constant weights, whose caller asked for no algorithm."""
     problem = node.problem
     return type(problem) is Convolution and problem.keeps_weights and problem.algorithm == "auto"
 
@@ -34,9 +36,7 @@ def join_layers(editor: Editor, node: Node) -> bool:
         if can_solve(node.device, problem):
             inputs = [layers[0].inputs[0], *problem.project.sorted_inputs(node.inputs)[2]]
             name = ", ".join(layer.operator for layer in layers)
-            joined = Node(
-                name, node.device, problem, inputs, node.outs, layers=[*layers[:-1], Node(**vars(node))]
-            )
+            joined = Node(name, node.device, problem, inputs, node.outs, layers=[*layers[:-1], replace(node)])
             editor.become(node, joined, *layers[:-1])
             break
     return False

@@ -70,7 +70,7 @@ def join_siblings(editor: Editor, node: Node) -> bool:
     """The first of them takes over the others, whose readers then read slices of its result."""
     if node.device is CPU or (kinship := _kinship(editor, node)) is None:
         return False
-    readers = sorted(editor.readers[node.inputs[0].buffer], key=editor.order.__getitem__)
+    readers = editor.in_order(editor.readers[node.inputs[0].buffer])
     layers = [reader for reader in readers if _kinship(editor, reader) == kinship]
     if len(layers) < 2 or layers[0] is not node:
         return False
@@ -78,7 +78,6 @@ def join_siblings(editor: Editor, node: Node) -> bool:
     shape = (*y.shape[:-1], sum(convolution_of(layer).filters for layer in layers))
     out = new_placeholder(node.device, contiguous(shape, y.dtype))
     if out.size <= MAX_ELEMENTS and (changes := _moved_readers(editor, layers, out)):
-        for reader, moved in changes.items():
-            editor.become(reader, moved)
+        editor.change_all(changes)
         editor.become(node, _joined(layers, out), *layers[1:])
     return False

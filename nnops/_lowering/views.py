@@ -13,7 +13,7 @@ from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import Copy
 from nnops._core.map.problem import Map
 from nnops._core.reduce.problem import Reduce
-from nnops._lowering.graph import Node, mapping
+from nnops._lowering.graph import Node, is_whole, mapping
 from nnops._runtime.devices import CPU
 
 _WIDEST_LOAD = 8  # elements
@@ -29,6 +29,11 @@ def steps(view: Strided) -> Shape:
 
 def is_alike(a: Strided, b: Strided) -> bool:
     return a.shape == b.shape and steps(a) == steps(b)
+
+
+def reads_in_order(view: Strided, out: Strided) -> bool:
+    """Whether a map reads all of a symbol as `view`, forwards, and lays its result `out` out alike."""
+    return is_whole(view) and is_alike(view, out) and min(steps(view), default=0) >= 0
 
 
 def repeats_elements(view: Strided) -> bool:

@@ -1,4 +1,9 @@
-"""Maps from bytes to bytes, such as quantized activations, which a table of their 256 results can stand for."""
+"""Maps from bytes to bytes, such as quantized activations, which a table of their 256 results can stand for.
+
+Three places fill one, each from what it has at hand. `_graph/operators/tables.py` runs a model's nodes, whatever the
+sizes. `_lowering/quantized.py` evaluates a traced map, so that a layer can take the table over. `cpu/map/table.py`
+evaluates the formula of a plain call, whose scalars are known only then.
+"""
 
 import numpy as np
 

@@ -64,7 +64,10 @@ def _run(
 
 
 class _CompiledNodes(CompiledFunction):
-    """Its callers see to it that every call has the same shapes, dtypes and devices, so a replay needs no key."""
+    """Its callers see to it that every call has the same shapes, dtypes and devices, so a replay needs no key.
+
+    Building one would add more than half to the time of a short replay, and a decoder has dozens for each token.
+    """
 
     def __call__(self, /, *inputs: Array) -> Any:
         for key, program in self._programs.items():
@@ -238,13 +241,13 @@ class Executor:
     def _lower(self, shapes: Shapes, inputs: Sequence[Array]) -> Sequence[Array]:
         """Run the first way that needs no values while it is traced, and keep it for these shapes."""
         parts, device, self._idle = self._parts, self._device, []  # a lowered trace has buffers of its own
-        ways: list[Function] = (
-            [] if parts.is_certain else [_CompiledGraph(self._graph, device, self._cache, "whole")]
-        )
-        ways += [
-            partial(_in_two_parts, _CompiledGraph(parts.head, device, self._cache, "head"), parts, device)
+        head = _CompiledGraph(parts.head, device, self._cache, "head")
+        ways: list[Function] = [
+            partial(_in_two_parts, head, parts, device),
+            partial(_stepwise, self._graph, device),
         ]
-        ways += [partial(_stepwise, self._graph, device)]
+        if not parts.is_certain:
+            ways.insert(0, _CompiledGraph(self._graph, device, self._cache, "whole"))
         for way in ways:
             try:
                 results = way(*inputs)

@@ -37,6 +37,7 @@ A node of any kind has the attribute `is_elementwise` if it is one function of i
 """
 
 import enum
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -68,6 +69,11 @@ class Value:
     is_constant: bool = False
     data: HostArray | None = None  # of a constant. A large one is worked out on first use.
     placed: Constant | None = None  # that data, on the model's device
+
+    def has_at_most(self, elements: int) -> bool:
+        """False if a size is not known."""
+        shape: Any = self.shape
+        return shape is not None and None not in shape and math.prod(shape) <= elements
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without what belongs to a device, or to a reader's subclass."""

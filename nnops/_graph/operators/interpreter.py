@@ -5,7 +5,6 @@ shapes stay on the host, and out of any trace. A quantized value is its plain in
 """
 
 import contextlib
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -101,16 +100,11 @@ def fold(node: Node) -> None:
     node.is_constant, inputs = True, node.reads()
     for value in node.outputs:
         value.is_constant = True
-    is_small = not inputs or all(map(_is_small, (*inputs, *node.outputs)))
+    is_small = not inputs or all(value.has_at_most(SMALL) for value in (*inputs, *node.outputs))
     if is_small and all(value.data is not None for value in inputs):
         # It may be in a branch that never runs.
         with contextlib.suppress(*BAD_PROBLEM), np.errstate(all="ignore"):
             run_node(node, {})
-
-
-def _is_small(value: Value) -> bool:
-    shape: Any = value.shape
-    return shape is not None and None not in shape and math.prod(shape) <= SMALL
 
 
 def placed(value: HostArray | Array) -> Array:

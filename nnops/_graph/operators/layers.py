@@ -5,7 +5,6 @@ ways then share one packed copy of the weights.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,20 +13,20 @@ import numpy as np
 from nnops._base.dtypes import float32, float64
 from nnops._base.tensor import HostArray
 from nnops._graph.operators.graph import Graph, Node, Passing, Value
-from nnops._graph.operators.matching import ACTIVATIONS, Pattern, Rewrite, in_place_of, rank, rewritten
+from nnops._graph.operators.matching import (
+    ACTIVATIONS,
+    Pattern,
+    Rewrite,
+    merged_into,
+    rank,
+    rewritten,
+)
 from nnops._lowering.weights import stays_in_range
 
 
 def _merged(node: Node, layer: Node, weights: Sequence[Value | None], activation: Any = None) -> Node:
     function = partial(layer.attributes["apply"], activation=activation)
-    attributes = {**layer.attributes, "activation": activation}
-    merged = in_place_of(node, layer.kind, function, [layer.inputs[0], *weights], **attributes)
-    return replace(
-        merged,
-        name=f"{layer.name}, {node.name}",
-        label=layer.label,
-        operator=f"{layer.operator}+{node.operator}",
-    )
+    return merged_into(layer, node, function, [layer.inputs[0], *weights], activation)
 
 
 def _filters(layer: Node) -> int | None:
@@ -92,9 +91,8 @@ def _scale(node: Node, layer: Node, terms: Value) -> list[Node] | None:
 
 def _batch_norm(node: Node, layer: Node) -> list[Node] | None:
     parts: list[Any] = [value and value.data for value in node.inputs[1:]]
-    if layer.attributes["channel_axis"] != 1 or any(
-        x is None or x.shape != (_filters(layer),) for x in parts
-    ):
+    is_per_filter = all(x is not None and x.shape == (_filters(layer),) for x in parts)
+    if layer.attributes["channel_axis"] != 1 or not is_per_filter:
         return None
     scale, bias, mean, variance = (x.astype(float64) for x in parts)
     with np.errstate(all="ignore"):
@@ -104,9 +102,9 @@ def _batch_norm(node: Node, layer: Node) -> list[Node] | None:
 
 
 def _activation(node: Node, layer: Node) -> list[Node] | None:
-    return (
-        [_merged(node, layer, layer.inputs[1:], node.attributes["activation"])] if _filters(layer) else None
-    )
+    if not _filters(layer):
+        return None
+    return [_merged(node, layer, layer.inputs[1:], node.attributes["activation"])]
 
 
 _LAYER = [("conv:layer",), ("linear:layer",)]

@@ -61,6 +61,15 @@ def in_place_of(
     )  # fmt: skip
 
 
+def merged_into(
+    layer: Node, node: Node, function: Callable[..., Any], inputs: Sequence[Value | None], activation: Any
+) -> Node:
+    """A layer that has taken over the node after it, and goes by both their names."""
+    merged = in_place_of(node, layer.kind, function, inputs, **{**layer.attributes, "activation": activation})
+    name, operator = f"{layer.name}, {node.name}", f"{layer.operator}+{node.operator}"
+    return replace(merged, name=name, label=layer.label, operator=operator)
+
+
 class _Matcher:
     def __init__(self, private: set[Value] | None) -> None:
         self.makers: dict[Value | None, Node] = {}

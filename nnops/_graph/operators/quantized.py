@@ -22,7 +22,15 @@ from nnops._core.matmul.problem import IntegerMatMul
 from nnops._core.quantization import Quantization, dequantized, quantized
 from nnops._graph.operators.compositions import unchanged
 from nnops._graph.operators.graph import Graph, Node, Value
-from nnops._graph.operators.matching import ACTIVATIONS, Pattern, Rewrite, in_place_of, rank, rewritten
+from nnops._graph.operators.matching import (
+    ACTIVATIONS,
+    Pattern,
+    Rewrite,
+    in_place_of,
+    merged_into,
+    rank,
+    rewritten,
+)
 from nnops._graph.operators.tables import join_tables
 from nnops._interop.quantized import QuantizedArray, with_quant
 from nnops._ops.convolution import linear
@@ -231,10 +239,9 @@ def _as_real_layer(
 
 def _real_layer(node: Node, layer: Node, x: Node, w: Node) -> list[Node] | None:
     """A layer whose result stays float32 can still sum integers."""
-    quants = _layer_quants(layer, x, w)
-    return (
-        _as_real_layer(node, layer, *quants, x.inputs[0], w.inputs[0], *layer.reads()[2:]) if quants else None
-    )
+    if not (quants := _layer_quants(layer, x, w)):
+        return None
+    return _as_real_layer(node, layer, *quants, x.inputs[0], w.inputs[0], *layer.reads()[2:])
 
 
 def _dynamic_layer(
@@ -271,11 +278,8 @@ def _dynamic_layer(
 
 
 def _followed_by(node: Node, layer: Node, *bias: Value) -> list[Node]:
-    attributes = {**layer.attributes, "activation": _activation_of(node)}
-    function = partial(layer.function, activation=_activation_of(node))
-    merged = in_place_of(node, layer.kind, function, [*layer.inputs, *bias], **attributes)
-    names = dict(name=f"{layer.name}, {node.name}", operator=f"{layer.operator}+{node.operator}")
-    return [replace(merged, label=layer.label, **names)]  # type: ignore[arg-type]
+    function = partial(layer.function, activation=(activation := _activation_of(node)))
+    return [merged_into(layer, node, function, [*layer.inputs, *bias], activation)]
 
 
 def _bias(node: Node, layer: Node, terms: Value) -> list[Node] | None:

@@ -4,7 +4,6 @@ An exporter spells out each reshape's sizes in several nodes. These become one n
 the interpreter looks its result up in one step, and equal chains in different layers share that result.
 """
 
-import math
 from collections.abc import Hashable
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,16 +21,15 @@ class _Chain(NamedTuple):
     sources: tuple[Value, ...]
 
 
-def _is_short(value: Value) -> bool:
-    shape: Any = value.shape
-    return shape is not None and None not in shape and math.prod(shape) <= SHAPE_SIZE
-
-
 def _chain(node: Node, chains: dict[Value, _Chain]) -> _Chain | None:
     if node.key is None or node.graphs or node.is_random or Passing.AS_IT_IS in node.passing:
         return None
-    variables = [x for x in node.reads() if x.data is None or not _is_short(x)]
-    if len(node.outputs) != 1 or not _is_short(node.outputs[0]) or not all(x in chains for x in variables):
+    variables = [x for x in node.reads() if x.data is None or not x.has_at_most(SHAPE_SIZE)]
+    if (
+        len(node.outputs) != 1
+        or not node.outputs[0].has_at_most(SHAPE_SIZE)
+        or not all(x in chains for x in variables)
+    ):
         return None
     nodes = (*(step for x in variables for step in chains[x].nodes), node)
     sources = dict.fromkeys(source for x in variables for source in chains[x].sources)

@@ -8,7 +8,7 @@ from nnops._graph.operators.graph import Graph, Node, Passing, Value
 class Split(NamedTuple):
     head: Graph  # which can be traced
     tail: Graph  # which captures the head's outputs
-    is_certain: bool  # if not, only branches and loops are in the way, and those may depend on shapes alone
+    is_certain: bool  # that the whole can't be traced. Branches and loops alone may depend only on shapes.
 
 
 def _needs_values(node: Node, data: set[Value]) -> bool:

@@ -52,10 +52,8 @@ def in_single_precision(graph: Graph) -> Graph:
     """Only a graph with float16 layers is changed, in place but for its ends. They keep their dtypes."""
     graphs = list(_every_graph(graph))
     nodes = [node for inner in graphs for node in inner.nodes]
-    is_plain = all(y.dtype is not None for y in graph.outputs) and all(
-        node.operator != "bit_cast" for node in nodes
-    )
-    if not is_plain or not any(map(_is_half_layer, nodes)):
+    reads_bits = any(node.operator == "bit_cast" for node in nodes)
+    if reads_bits or any(y.dtype is None for y in graph.outputs) or not any(map(_is_half_layer, nodes)):
         return graph
     inputs, outputs = (
         [Value(float16, x.shape) if _is_half(x) else x for x in side]
