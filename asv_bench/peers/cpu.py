@@ -1,6 +1,5 @@
 """The CPU: each of the project's targets, beside its peers."""
 
-import math
 import statistics
 from functools import partial
 
@@ -30,43 +29,22 @@ from . import (
     static_int8,
     waiting,
 )
-from .method import channels_first, check, exact, microseconds, race, table
+from .method import channels_first, check, exact, mean_row, microseconds, race, table
 
 LARGE = [layer for layer in DENSE if layer.flops(1) > 2e8]
 
 
-def mean_row(columns, *ratios):
-    return [
-        "**geometric mean**",
-        *[""] * columns,
-        *(f"**{statistics.geometric_mean(r):.2f}**" for r in ratios),
-    ]
-
-
-def layer_call(layer, batch=1):
-    x, w, bias = layer.data(batch)
-    ours, image = nn.Conv2d(w, bias, activation="relu", **layer.options), nn.asarray(x)
-    return ours, image
-
-
 def against_engines(layer):
     """The algorithm; seconds for nnops and for each peer in its fastest form; and the ratio after `nn.tune`."""
-    data, (ours, image) = layer.data(batch=1), layer_call(layer)
-    forms = [("nnops", lambda: ours(image), lambda y: y)]
-    forms += [form for engine in engines.installed() for form in engine(layer, *data, nn.get_num_threads())]
-    expected = exact(layer, *data)
-    for name, call, to_nhwc in forms:
-        check(f"{name} on {layer}", to_nhwc(call()), expected)
-    times, best = race({index: call for index, (_, call, _) in enumerate(forms)}), {}
-    for index, (name, _, _) in enumerate(forms):
-        best[name] = min(times[index], best.get(name, math.inf))
-
+    ours, image = engines.layer_call(layer)
+    best = engines.fastest_forms(layer, lambda: ours(image), engines.installed())
+    times = raced = {name: seconds for name, (seconds, _) in best.items()}
+    rival = min(list(times)[1:], key=times.get)
     before, after = nn.explain(ours, image), nn.tune(ours, image)
-    rival = min(range(1, len(forms)), key=times.get)
     if (before.algorithm, before.tile) != (after.algorithm, after.tile):
-        check(f"tuned nnops on {layer}", ours(image), expected)
-        times = race({index: forms[index][1] for index in (0, rival)})
-    return before.algorithm, best, times[rival] / times[0]
+        check(f"tuned nnops on {layer}", ours(image), exact(layer, *layer.data(batch=1)))
+        raced = race({name: best[name][1] for name in ("nnops", rival)})
+    return before.algorithm, times, raced[rival] / raced["nnops"]
 
 
 def ceiling():
@@ -211,7 +189,7 @@ def scaling():
     yield f"A tiny layer (4, 8>8, 3x3) takes {ours} µs, and {theirs} in PyTorch."
     threads, gains = nn.get_num_threads(), {"nnops": [], "PyTorch": []}
     for layer in LARGE:
-        ours, contenders = partial(*layer_call(layer)), {}
+        ours, contenders = partial(*engines.layer_call(layer)), {}
         for n in (1, threads):  # PyTorch packs its weights for one thread count
             *_, (_, peer, _) = engines.pytorch(layer, *layer.data(batch=1), n)
             contenders["nnops", n] = with_threads(nn.set_num_threads, n, ours)

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from .method import channels_first
+import nnops as nn
+
+from .method import channels_first, check, exact, race
 
 
 def pytorch(layer, x, w, bias, threads):
@@ -134,3 +136,24 @@ def versions():
     return ", ".join(
         sorted(f"{d.name} {d.version}" for d in importlib.metadata.distributions() if d.name in names)
     )
+
+
+def fastest_forms(layer, ours, peers, **timing):
+    """For nnops and for each peer, the seconds and the call of its fastest form. Every form is checked first."""
+    data = layer.data(batch=1)
+    forms = [("nnops", ours, lambda y: y)]
+    forms += [form for engine in peers for form in engine(layer, *data, nn.get_num_threads())]
+    expected = exact(layer, *data)
+    for name, call, to_nhwc in forms:
+        check(f"{name} on {layer}", to_nhwc(call()), expected)
+    times, best = race({index: call for index, (_, call, _) in enumerate(forms)}, **timing), {}
+    for index, (name, call, _) in enumerate(forms):
+        if name not in best or times[index] < best[name][0]:
+            best[name] = times[index], call
+    return best
+
+
+def layer_call(layer, batch=1):
+    """Our layer, and an image for it."""
+    x, w, bias = layer.data(batch)
+    return nn.Conv2d(w, bias, activation="relu", **layer.options), nn.asarray(x)

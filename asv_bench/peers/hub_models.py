@@ -17,8 +17,7 @@ import nnops as nn
 
 from . import zoo
 from .engines import onnx_session
-from .method import check, race, table
-from .networks import has
+from .method import check, has, race, table
 from .processes import python
 from .waiting import BOUND, generation, needing_the_zoo, with_nnops, with_onnx_runtime
 

@@ -17,9 +17,8 @@ import nnops as nn
 
 from . import zoo
 from .engines import onnx_session
-from .method import check, race, settle, table
-from .networks import milliseconds
-from .waiting import BOUND, needing_the_zoo, unfused_answer
+from .method import mean_and_worst, milliseconds, race, settle, table
+from .waiting import BOUND, check_answer, needing_the_zoo
 
 MANY_THREADS, AMX_THREADS = (8, 16), (2, 8)
 AMX_FLOATS, AMX_BYTES = ["resnet50", "vit_base", "minilm"], ["resnet50_int8", "minilm_int8"]
@@ -62,10 +61,7 @@ def measure(name, counts, uses_amx, environment, all_loaded, turn):
         models = {precision: nn.load_model(path, precision=precision) for precision in precisions}
         answers = {precision: settled_answer(model, inputs) for precision, model in models.items()}
         answers[PEER] = onnx_session(path, 1).run(None, inputs)[0]
-        if "int8" in name:  # a step's difference in one layer grows in the next
-            check(name, answers["default"], unfused_answer(name), 0.1)
-        else:
-            check(name, answers["default"], answers[PEER], 10 * BOUND)
+        check_answer(name, answers["default"], answers[PEER])
         found = errors(name, answers) if "fast" in models else {}
         sessions = {count: onnx_session(path, count) for count in counts}
     finally:
@@ -121,8 +117,7 @@ def cores_tables(names=zoo.NAMES):
     times = {name: result.times for name, result in results.items()}
 
     def summary(group, count):
-        ratios = [ratio(times[name][count]) for name in group if name in times]
-        return f"**{statistics.geometric_mean(ratios):.2f}** ({min(ratios):.2f})" if ratios else ""
+        return mean_and_worst([ratio(times[name][count]) for name in group if name in times])
 
     groups = zoo.KINDS | {"† never profiled": zoo.HELD_OUT, "the zoo": names}
     means = [[label, *(summary(group, count) for count in counts)] for label, group in groups.items()]

@@ -1,6 +1,7 @@
 """Checking and timing, the same for every contender."""
 
 import gc
+import importlib.util
 import statistics
 import time
 import traceback
@@ -113,3 +114,24 @@ def table(header, rows):
 
 def microseconds(seconds):
     return f"{seconds * 1e6:.1f}" if seconds < 1e-4 else f"{seconds * 1e6:.0f}"
+
+
+def mean_row(blanks, *ratios):
+    """A table's last row: so many empty cells, and then the mean of each list of ratios."""
+    return [
+        "**geometric mean**",
+        *[""] * blanks,
+        *(f"**{statistics.geometric_mean(r):.2f}**" for r in ratios),
+    ]
+
+
+def has(*modules):
+    return all(map(importlib.util.find_spec, modules))
+
+
+def milliseconds(seconds):
+    return f"{seconds * 1e3:.2f}"
+
+
+def mean_and_worst(ratios):
+    return f"**{statistics.geometric_mean(ratios):.2f}** ({min(ratios):.2f})" if ratios else ""

@@ -1,15 +1,13 @@
 """The zoo's networks, warm, from the same file as each peer. `python -m peers.models NAME ...` times a few."""
 
-import statistics
 import sys
 
 import nnops as nn
 
 from . import zoo
 from .engines import openvino_settings
-from .method import check, race, table
-from .networks import has, milliseconds
-from .waiting import BOUND, needing_the_zoo, unfused_answer, with_nnops, with_onnx_runtime
+from .method import has, mean_and_worst, milliseconds, race, table
+from .waiting import check_answer, needing_the_zoo, with_nnops, with_onnx_runtime
 
 
 def with_openvino(path):
@@ -30,10 +28,7 @@ def model_times(name):
     inputs, runs = zoo.sample(name), {label: load(zoo.path(name)) for label, load in contenders().items()}
     for _ in range(12):  # a model with open sizes is lowered once a shape has come back
         result = runs["nnops"](inputs)[0]
-    if "int8" in name:  # a step's difference in one layer grows in the next
-        check(name, result, unfused_answer(name), 0.1)
-    else:
-        check(name, result, runs["ONNX Runtime"](inputs)[0], 10 * BOUND)
+    check_answer(name, result, runs["ONNX Runtime"](inputs)[0])
     return race({label: lambda run=run: run(inputs) for label, run in runs.items()}, rounds=5, seconds=0.08)
 
 
@@ -52,8 +47,7 @@ def models_table(times):
 
 def means_table(times):
     def summary(names):
-        ratios = [ratio(times[name]) for name in names if name in times]
-        return f"**{statistics.geometric_mean(ratios):.2f}** ({min(ratios):.2f})" if ratios else ""
+        return mean_and_worst([ratio(times[name]) for name in names if name in times])
 
     def row(label, names):
         held_out = [name for name in names if name in zoo.HELD_OUT]

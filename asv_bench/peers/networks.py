@@ -1,7 +1,5 @@
 """Whole networks on the CPU, from the same file as each peer."""
 
-import importlib.util
-import statistics
 import sys
 import tempfile
 import time
@@ -13,7 +11,7 @@ import nnops as nn
 
 from .engines import onnx_session, openvino_settings
 from .mediapipe_models import NEEDS_CUSTOM_OPERATORS, mediapipe_models
-from .method import check, race, table
+from .method import check, has, mean_row, milliseconds, race, table
 from .processes import python
 
 BOUND = 1e-4
@@ -30,14 +28,6 @@ LOADERS = {
     "ONNX Runtime": "import onnxruntime; session = onnxruntime.InferenceSession({path!r})\n"
     "run = lambda x: session.run(None, dict(image=x))",
 }
-
-
-def has(*modules):
-    return all(map(importlib.util.find_spec, modules))
-
-
-def milliseconds(seconds):
-    return f"{seconds * 1e3:.2f}"
 
 
 def onnx_runtime(path, x, threads):
@@ -138,7 +128,5 @@ def mediapipe():
     rows = [
         [name, *map(milliseconds, (ours, peer)), f"{peer / ours:.2f}"] for name, (ours, peer) in times.items()
     ]
-    mean = statistics.geometric_mean(peer / ours for ours, peer in times.values())
-    yield table(
-        ["model", "nnops, ms", "LiteRT", "ratio"], [*rows, ["**geometric mean**", "", "", f"**{mean:.2f}**"]]
-    )
+    ratios = [peer / ours for ours, peer in times.values()]
+    yield table(["model", "nnops, ms", "LiteRT", "ratio"], [*rows, mean_row(2, ratios)])

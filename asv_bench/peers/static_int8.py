@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from . import zoo
-from .method import check, race, table
+from .method import check, milliseconds, race, table
 from .models import contenders, ratio
-from .networks import milliseconds
 from .waiting import needing_the_zoo, timed, unfused_answer, with_nnops, with_onnx_runtime
 
 NETWORKS = ["minilm", "vit_base", "efficientnet_b0", "mobilenet_v3_large"]

@@ -13,8 +13,7 @@ import nnops as nn
 
 from . import zoo
 from .engines import onnx_session
-from .method import check, settle, table
-from .networks import has
+from .method import check, has, settle, table
 from .processes import compile_to_bytecode, python
 
 BOUND = 1e-4
@@ -45,6 +44,12 @@ def unfused_answer(name, file=None):
     return onnxruntime.InferenceSession(file or zoo.path(name), options).run(None, zoo.sample(name))[0]
 
 
+def check_answer(name, ours, theirs):
+    """`theirs` is ONNX Runtime's. In int8, a step's difference in one layer grows in the next."""
+    expected, bound = (unfused_answer(name), 0.1) if "int8" in name else (theirs, 10 * BOUND)
+    check(name, ours, expected, bound)
+
+
 def start_times(name):
     """With an empty cache, with a warm one, and with ONNX Runtime. The last two are medians of three."""
     compile_to_bytecode()
@@ -52,10 +57,7 @@ def start_times(name):
     with tempfile.TemporaryDirectory() as cache:
         cold, ours = first_answer("nnops", name, cache)
         rounds = [[first_answer(contender, name, cache) for contender in FIRST_ANSWER] for _ in range(3)]
-    if "int8" in name:  # a step's difference in one layer grows in the next
-        check(name, ours, unfused_answer(name), 0.1)
-    else:
-        check(name, ours, rounds[0][1][1], 10 * BOUND)
+    check_answer(name, ours, rounds[0][1][1])
     return cold, *(statistics.median(seconds for seconds, _ in runs) for runs in zip(*rounds, strict=True))
 
 

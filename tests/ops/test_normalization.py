@@ -3,10 +3,9 @@
 import numpy as np
 import operator_reference as reference
 import pytest
-from helpers import assert_close, assert_equal, dtype_on, normal, positive, put, run
+from helpers import assert_close, assert_equal, dtype_on, in_layout, normal, positive, put, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from operator_reference import in_layout
 from reference import softmax
 from strategies import layouts
 

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 import reference
-from helpers import FLOATS, any_values, assert_close, assert_equal, normal, positive, run, seq
+from helpers import FLOATS, any_values, assert_close, assert_equal, in_layout, normal, positive, run, seq
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from internals import checked_memory, pretending
-from operator_reference import in_layout
 from strategies import batch_shapes, geometries, layouts
 
 import nnops as nn

@@ -3,10 +3,9 @@
 import numpy as np
 import operator_reference as reference
 import pytest
-from helpers import any_values, assert_close, assert_equal, dtype_on, normal, positive, run
+from helpers import any_values, assert_close, assert_equal, dtype_on, in_layout, normal, positive, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from operator_reference import in_layout
 from strategies import batch_shapes, layouts
 
 import nnops as nn

@@ -79,9 +79,8 @@ def random_case(name, seed):
         room = spans - np.sum(padding, 1)
         sizes = tuple(np.maximum(sizes, 2 - room // stride if is_transposed else room).tolist())
 
-    groups, channels, filters = [(1, 1, 1), (1, 3, 20), (1, 18, 3), (2, 5, 9), (11, 1, 1), (3, 1, 2)][
-        seed % 6
-    ]
+    widths = [(1, 1, 1), (1, 3, 20), (1, 18, 3), (2, 5, 9), (11, 1, 1), (3, 1, 2)]
+    groups, channels, filters = widths[seed % len(widths)]
     shared = dict(stride=stride, dilation=dilation, groups=groups)
     if is_transposed:
         shared["output_padding"] = extra

@@ -74,9 +74,9 @@ def seq(*shape, dtype=np.float32):
     return np.arange(1, math.prod(shape) + 1).reshape(shape).astype(dtype)
 
 
-def in_layout(image, layout):
-    """A (..., H, W, C) image, stored in `layout`."""
-    return image if layout == "NHWC" else np.moveaxis(image, -1, -3).copy()
+def in_layout(image, layout, rank=2):
+    """A channels-last image with `rank` spatial axes, stored in `layout`."""
+    return image if layout == "NHWC" else np.moveaxis(image, -1, -1 - rank).copy()
 
 
 def has_float64(device):

@@ -114,13 +114,9 @@ def change_onnx(draw, model, others):
         return target.attribute.extend(other.attribute)
 
     def change(old):
-        return (
-            draw.choice(words)
-            if isinstance(old, str)
-            else old[:-1]
-            if isinstance(old, bytes)
-            else number(draw, old)
-        )
+        if isinstance(old, str):
+            return draw.choice(words)
+        return old[:-1] if isinstance(old, bytes) else number(draw, old)
 
     attributes = [part for part in parts if isinstance(part, onnx.AttributeProto)]
     if choice < 0.6 and attributes:

@@ -11,11 +11,6 @@ def real(a):
     return np.asarray(a, np.float64)
 
 
-def in_layout(image, layout, rank=2):
-    """A channels-last image with `rank` spatial axes, stored in `layout`."""
-    return image if layout == "NHWC" else np.moveaxis(image, -1, -1 - rank).copy()
-
-
 def _affine(y, scale, bias):
     return y * (1 if scale is None else real(scale)) + (0 if bias is None else real(bias))
 
