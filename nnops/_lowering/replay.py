@@ -115,14 +115,16 @@ class Replayer:
         self._planned = [(node, step_of(node)) for node in graph.nodes]
         self.records = [record_of(*pair) for pair in self._planned]
         donations = {node: view.buffer for node, step in self._planned if (view := overwritable(node, step))}
-        self._staged = set(_worth_staging(graph))
-        self._buffers = [*shared_buffers(graph, donations), *([symbol] for symbol in self._staged)]
+        staged = set(_worth_staging(graph))
+        self._staged_inputs = staged.intersection(graph.inputs)
+        self._staged_outputs = staged.intersection(y.buffer for y in graph.outputs)
+        self._buffers = [*shared_buffers(graph, donations), *([symbol] for symbol in staged)]
         self._inputs, self._outputs = graph.inputs, graph.outputs
         self.output_layouts = [(y.buffer.device, contiguous(y.shape, y.dtype)) for y in graph.outputs]
         self._allocators = {
             view.buffer: view.buffer.device._backend.allocator(flat_layout(view.buffer))
             for view in graph.outputs
-            if view.buffer not in self._staged
+            if view.buffer not in staged
         }
         has_checks = any(not node.outs and node.device is not CPU for node in graph.nodes)
         self._checks_last = has_checks and {*graph.inputs}.isdisjoint(_written(graph))
@@ -154,9 +156,10 @@ class Replayer:
         if workplace is None or workplace.setting != (threads.count, os.getpid()):
             workplace = _Workplace(self._instructions, self._buffers, memory)
         kept: dict[Symbol, Any] = workplace.memory
-        for symbol in self._staged.intersection(self._inputs):
+        for symbol in self._staged_inputs:
             kept[symbol][:] = memory[symbol].ravel()  # type: ignore[union-attr]
         with_checks_last(workplace.run, memory) if self._checks_last else workplace.run(memory)
-        memory |= {y.buffer: kept[y.buffer].copy() for y in self._outputs if y.buffer in self._staged}
+        for symbol in self._staged_outputs:
+            memory[symbol] = kept[symbol].copy()
         self._idle.append(workplace)
         return [rebased(view, memory[view.buffer]) for view in self._outputs]

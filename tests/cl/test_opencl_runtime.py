@@ -1,6 +1,7 @@
 """OpenCL's transfers and memory pool."""
 
 import contextlib
+import ctypes
 import gc
 import threading
 
@@ -11,7 +12,7 @@ import pytest
 from helpers import any_values, assert_equal, normal, put, run_python
 
 import nnops as nn
-from nnops.cl.driver import programs, transfers
+from nnops.cl.driver import launch, programs, transfers
 
 
 @pytest.mark.parametrize("nbytes", [0, 1, 2**21 - 1, 2**21 + 1, 2**24 + 2**21, 5 * 2**23 + 7])
@@ -127,3 +128,48 @@ def test_a_layer_serves_more_shapes_than_it_keeps_ready(cl):
     for width in [*range(1, 14)] * 2:
         x = normal((1, 2, width, 4)).round()
         assert_equal(layer(nn.asarray(x, device=cl)), x.sum(-1, keepdims=True).repeat(4, -1))
+
+
+def test_a_long_replay_starts_its_kernels_from_the_native_loop(cl, monkeypatch):
+    def totals(x):
+        for _ in range(42):
+            x = x.cumsum()
+        return x
+
+    counts, native_loop = [], launch.native_loop
+
+    def counted(*arguments):
+        loop = native_loop(*arguments)
+        return lambda: (counts.append(loop()), counts[-1])[1]
+
+    compiled, context = nn.compile(totals), nn.Device(cl)._backend.context
+    if context.cuts_loops:
+        pytest.skip("on this driver each kernel is awaited")
+    compiled(*put(cl, np.arange(8)))
+    monkeypatch.setattr(context, "is_cpu", False)
+    monkeypatch.setattr(launch, "_MAX_IN_A_LOOP", 20)
+    monkeypatch.setattr(launch, "native_loop", counted)
+    for values in (np.arange(8), np.arange(8) % 3):
+        assert_equal(compiled(*put(cl, values)), totals(values))
+    assert counts == [20] * 4  # the last two of each call's launches are too few for a loop
+
+
+def test_the_native_loop_stops_at_a_kernel_that_the_driver_refuses():
+    seen = []
+
+    @ctypes.CFUNCTYPE(
+        ctypes.c_int, *[ctypes.c_size_t] * 2, ctypes.c_int, *[ctypes.POINTER(ctypes.c_size_t)] * 3
+    )
+    def enqueue(queue, kernel, rank, offset, items, group):
+        seen.append((queue, kernel, rank, bool(offset), items[0], group[0]))
+        return -5 * (kernel == 12)
+
+    assert launch.native_loop(enqueue, 7, [(11, 2**33, 64), (12, 8, 4), (13, 1, 1)])() == 1
+    assert seen == [(7, 11, 1, False, 2**33, 64), (7, 12, 1, False, 8, 4)]
+
+
+def test_only_parameters_that_ptx_never_mentions_are_left_null():
+    declared = b"".join(b".param .u64 k_param_%d,\n" % index for index in range(12))
+    read = b"".join(b"ld.param.u64 %%rd1, [k_param_%d];\n" % index for index in (0, *range(2, 11)))
+    assert programs._ignored("k", b".entry k(" + declared + read) == {1, 11}
+    assert programs._ignored("k", b"\x7fELF" + declared) == set()

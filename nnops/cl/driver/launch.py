@@ -18,11 +18,14 @@ from nnops._base.operand import Operand, round_up
 from nnops._base.tensor import Strided, operand_of
 from nnops._core.command_buffer import Action, LateBuffer, command_buffer, recording_commands
 from nnops.cl.driver.context import Context
+from nnops.cl.driver.launch_loop import native_loop
 from nnops.cl.driver.platforms import driver_name, process, refuse_after_fork
 from nnops.cl.driver.programs import Built
 
 _POINTER_BYTES, _SCALAR_BYTES = 8, 16  # at most
 _LOOP_FLAG_BYTES = 8
+_WORTH_A_LOOP = 16  # launches. The first native loop has to load LLVM.
+_MAX_IN_A_LOOP = 256  # Ctrl-C waits for it, and it waits for the device once the driver's queue is full
 
 
 def _find_enqueue() -> Any:
@@ -77,38 +80,57 @@ def _libraries(code: str) -> Iterator[str]:
             )
 
 
-class Launch(NamedTuple):
-    """A kernel in a command buffer. `start` gives an error code, or nothing."""
-
-    start: Callable[[], int | None]
-    failure: Callable[[int], Exception]
-    keeps_alive: object
-
-
-def recorded(context: Context, work: Callable[[], None]) -> list[Action]:
-    """Neighbouring kernels become one action, which is little more than the driver's calls."""
-
-    def start_each(launches: Sequence[Launch]) -> None:
-        with context.driver():
-            for start, failure, _ in launches:
-                if code := start():
-                    raise failure(code)
-
-    with context.private_pool(), recording_commands() as entries:
-        work()
-    actions: list[Action] = []
-    for are_kernels, run in itertools.groupby(entries, lambda entry: type(entry) is Launch):
-        members = list(run)
-        actions += [functools.partial(start_each, members)] if are_kernels else members
-    return actions
-
-
 class _Ready(NamedTuple):
     """A compiled kernel object, the `Kernel` that it was made from, and the arguments of `_enqueue`."""
 
     built: Built
     owner: "Kernel"
     launch: tuple[Any, ...]
+
+
+class Launch(NamedTuple):
+    """A kernel in a command buffer. `start` gives an error code, or nothing."""
+
+    ready: _Ready
+    start: Callable[[], int | None]
+    is_bare: bool  # whether starting it is no more than the driver's call
+    late: Sequence[tuple[int, LateBuffer]]  # the arguments that each replay sets anew
+    keeps_alive: object
+
+
+def _starter(context: Context, launches: Sequence[Launch]) -> Action:
+    late = [(each.ready.built.kernel.set_arg, *argument) for each in launches for argument in each.late]
+    loop = None
+    if len(launches) >= _WORTH_A_LOOP and not context.is_cpu and all(each.is_bare for each in launches):
+        rows = [(built.kernel.int_ptr, owner._grid[0][0], owner._group) for (built, owner, _), *_ in launches]
+        loop = native_loop(_enqueue, context.queue.int_ptr, rows)
+
+    def start_each() -> None:
+        if process.is_forked:
+            refuse_after_fork()
+        try:
+            with context.lock:
+                for set_argument, index, stand_in in late:
+                    set_argument(index, stand_in.buffer)
+                # A kernel at which the native loop has stopped is tried again, for its error.
+                for ready, start, _, _, _ in launches[loop() :] if loop else launches:
+                    if code := start():
+                        raise ready.owner._failure(code)
+        except cl.Error as error:
+            raise context.failure(error.code, error) from error
+
+    return start_each
+
+
+def recorded(context: Context, work: Callable[[], None]) -> list[Action]:
+    """Neighbouring kernels become one action, which is little more than the driver's calls."""
+    with context.private_pool(), recording_commands() as entries:
+        work()
+    actions: list[Action] = []
+    for are_kernels, run in itertools.groupby(entries, lambda entry: type(entry) is Launch):
+        while members := list(itertools.islice(run, _MAX_IN_A_LOOP)):
+            actions += [_starter(context, members)] if are_kernels else members
+    return actions
 
 
 class Kernel:
@@ -257,19 +279,15 @@ class Kernel:
         for index, stand_in in late:
             present[index] = Strided(stand_in.buffer, operand_of(tensors[index]), tensors[index].offset)
         ready, extras = self._with_arguments(present, scalars)
+        is_bare = _enqueue is not None and not extras
         start = (
-            functools.partial(self._start_by_pyopencl, ready, extras)
-            if _enqueue is None or extras
-            else functools.partial(_enqueue, *ready.launch)
+            functools.partial(_enqueue, *ready.launch)
+            if is_bare
+            else functools.partial(self._start_by_pyopencl, ready, extras)
         )
-
-        def bind_and_start() -> int | None:
-            for index, stand_in in late:
-                ready.built.kernel.set_arg(index, stand_in.buffer)
-            return start()
-
+        late = [argument for argument in late if argument[0] not in ready.built.ignored]
         kept = [self._context.retained(x.buffer) for x in tensors if type(x.buffer) is not LateBuffer]
-        return Launch(bind_and_start if late else start, self._failure, (ready, kept))
+        return Launch(ready, start, is_bare, late, kept)
 
     def _start_by_pyopencl(self, ready: _Ready, extras: Sequence[Any]) -> None:
         context = self._context
@@ -328,10 +346,10 @@ class Kernel:
 
 def _set_arguments(ready: _Ready, tensors: Sequence[Strided], scalars: Sequence[Any]) -> list[Any]:
     """Returns the extra buffers that `Kernel._entry_point` asks for, which must live until the launch."""
-    (_, kernel), owner, _ = ready
+    (_, kernel, ignored), owner, _ = ready
     index, sizes = 0, owner._sizes
     for tensor in tensors:
-        kernel.set_arg(index, tensor.buffer)
+        kernel.set_arg(index, None if index in ignored else tensor.buffer)
         if tensor.offset:
             sizes = sizes[: 4 * index] + struct.pack("i", tensor.offset) + sizes[4 * index + 4 :]
         index += 1

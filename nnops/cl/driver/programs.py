@@ -3,6 +3,8 @@
 import contextlib
 import re
 import time
+from collections import Counter
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import pyopencl as cl
@@ -22,10 +24,13 @@ class Built(NamedTuple):
 
     program: Any
     kernel: Any
+    ignored: Container[
+        int
+    ] = ()  # parameters that the code never reads. A buffer costs a launch time, but null doesn't.
 
     def another(self) -> "Built":
         """A kernel object with arguments of its own."""
-        return _kernel(self.program, self.kernel.function_name)
+        return _kernel(self.program, self.kernel.function_name)._replace(ignored=self.ignored)
 
 
 def _kernel(program: Any, name: str) -> Built:
@@ -37,6 +42,12 @@ def _kernel(program: Any, name: str) -> Built:
     except Exception:
         cl._PYOPENCL_NO_CACHE = True
         return Built(program, cl.Kernel(program, name))
+
+
+def _ignored(name: str, binary: bytes) -> set[int]:
+    """If the binary is PTX: the parameters that it declares, and never mentions again."""
+    mentions = Counter(re.findall(name.encode() + rb"_param_(\d+)", binary) if b".entry " in binary else [])
+    return {int(index) for index, count in mentions.items() if count == 1}
 
 
 def build(context: Any, device: Any, name: str, source: str, keeps_binary: bool, dialect: str) -> Built:
@@ -69,7 +80,7 @@ def build(context: Any, device: Any, name: str, source: str, keeps_binary: bool,
     entry = Entry("cl", name, repr((driver_identity(device), options, source)).encode())
     if binary := entry.read():
         with contextlib.suppress(cl.Error, DeviceError):
-            return _kernel(built([device], [binary]), name)
+            return _kernel(built([device], [binary]), name)._replace(ignored=_ignored(name, binary))
     program = built(source)
     (binary,) = program.get_info(cl.program_info.BINARIES)
     if HOPPER_ONLY in source:
@@ -78,4 +89,4 @@ def build(context: Any, device: Any, name: str, source: str, keeps_binary: bool,
         binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(HOPPER_ONLY.encode(), b"")
         program = built([device], [binary])
     entry.offer(binary)
-    return _kernel(program, name)
+    return _kernel(program, name)._replace(ignored=_ignored(name, binary))

@@ -13,6 +13,8 @@ from nnops._base.tensor import HostArray
 _PIECE = 2**21  # the host copies one piece while the device takes the one before
 _HALF = 8 * _PIECE
 _MAX_PENDING = 1024
+# `enqueue_copy` takes microseconds to find these.
+_COPIES = {"upload": cl._cl._enqueue_write_buffer, "download": cl._cl._enqueue_read_buffer}
 
 
 class Arrival:
@@ -62,23 +64,25 @@ class Transfers:
             self._used += round_up(piece.size, 256)
             yield start, piece, pinned
 
-    def _enqueue(self, name: str, to: Any, source: Any, **offset: int) -> Any:
-        event = cl.enqueue_copy(self._queue, to, source, is_blocking=False, **offset)
+    def _enqueue(self, name: str, buffer: Any, pinned: HostArray, offset: int) -> Any:
+        event = _COPIES[name](
+            self._queue, buffer, pinned, offset, None, False
+        )  # after no event, not blocking
         self._pending[self._half].append(event)
         self._note(name, event)
-        self._queue.flush()
         return event
 
     def upload(self, buffer: Any, array: HostArray) -> None:
         for start, piece, pinned in self._pieces(np.ascontiguousarray(array)):
             pinned[:] = piece
-            self._enqueue("upload", buffer, pinned, dst_offset=start)
+            self._enqueue("upload", buffer, pinned, start)
+            self._queue.flush()  # a download needs none, as waiting for it flushes
 
     def download(self, array: HostArray, buffer: Any, offset: int) -> Arrival:
         """Fills the array, but for its last piece."""
         arrival = Arrival(None)
         for start, piece, pinned in self._pieces(array):
-            event = self._enqueue("download", pinned, buffer, src_offset=offset + start)
+            event = self._enqueue("download", buffer, pinned, offset + start)
             arrival.collect()
             self._arrivals[self._half].append(arrival := Arrival((event, piece, pinned)))
         return arrival
