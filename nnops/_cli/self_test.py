@@ -116,6 +116,14 @@ def _drawn(device: nn.Device) -> Any:
     return nn.random.Generator(nn.random.Philox(0), device=device).random(5, np.float32) * 2**24
 
 
+def _depthwise(channels: int) -> Check:
+    return Check(
+        [(2, 11, 9, channels), (3, 3, channels)],
+        nn.depthwise_conv2d,
+        lambda x, w: np.einsum("nyxcij,ijc->nyxc", sliding_window_view(x, (3, 3), axis=(1, 2)), w),
+    )
+
+
 def _excited(x: Any, first: Any, second: Any) -> Any:
     squeeze, excite = nn.Linear(first, activation="relu"), nn.Linear(second)
     return nn.compile(lambda x: x * excite(squeeze(x.mean(1, keepdims=True))))(x)
@@ -141,11 +149,8 @@ CHECKS = {
         lambda x, w: nn.conv2d(_with_infinity(x), w, algorithm="winograd"),
         lambda x, w: _convolved(_with_infinity(x), w),
     ),
-    "depthwise convolution": Check(
-        [_IMAGE, (3, 3, 8)],
-        nn.depthwise_conv2d,
-        lambda x, w: np.einsum("nyxcij,ijc->nyxc", sliding_window_view(x, (3, 3), axis=(1, 2)), w),
-    ),
+    "depthwise convolution": _depthwise(8),
+    "depthwise, odd channels": _depthwise(5),
     "quantized convolution": Check(
         [_IMAGE, (16, 3, 3, 8)], _quantized, lambda x, w: _convolved(np.rint(16 * x), np.rint(16 * w)) / 256
     ),

@@ -82,6 +82,22 @@ def test_direct_kernels_with_every_remainder(cl, channels, groups, size, stride)
     check_non_finite(cl, (2, 19, 18, channels * groups), shapes[1], "^direct", **geometry)
 
 
+@pytest.mark.parametrize(
+    ("size", "stride", "channels", "dtype"),
+    [(3, 1, 36, "float16"), (3, 2, 6, "float16"), (5, 1, 34, "float16"), (5, 2, 4, "float32")],
+)
+def test_strips_with_every_remainder(cl, size, stride, channels, dtype):
+    options = dict(
+        only="strips", dtype=dtype, stride=(stride, stride), padding=((9, 1), (2, 7)), groups=channels
+    )
+    for side in range(1, 14):
+        dilation = (1, 1) if stride > 1 else (1 + side % 2, 1 + side % 3 // 2)
+        check_exactly(
+            cl, (2, 3 * side, 14 - side, channels), (channels, size, size, 1), dilation=dilation, **options
+        )
+    check_non_finite(cl, (2, 19, 18, channels), (channels, size, size, 1), **options)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_dot_products_with_every_remainder(cl, dtype):
     for pixels, channels, filters in [(1, 8, 1), (2, 1032, 7), (5, 520, 13), (7, 2056, 6)]:

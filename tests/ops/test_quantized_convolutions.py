@@ -19,7 +19,7 @@ from helpers import (
     put,
     small_integers,
 )
-from internals import checked_memory, pretending
+from internals import checked_memory, pretending, without_plans
 from reference_convolutions import quantized
 
 import nnops as nn
@@ -191,6 +191,21 @@ def test_the_byte_products_of_gpus(cl, channels, dtype, monkeypatch):
         partial(reference.conv2d, **options),
     )
     check_case(cl, case, nn.Quantization(0.02, 101, dtype=dtype), per_channel(16), normal((16,)), "int8")
+
+
+@pytest.mark.parametrize(("size", "stride", "dtype"), [(3, 1, "int8"), (7, 2, "uint8")])
+def test_strips_sum_bytes_exactly_as_floats(cl, size, stride, dtype):
+    x, w = any_values((2, 9, 10, 12), dtype), any_values((12, size, size, 1), dtype)
+    x[0], w[:2] = np.iinfo(dtype).max, np.iinfo(dtype).min  # the largest sums
+    x_quant, w_quant = nn.Quantization(0.02, 3, dtype=dtype), per_channel(12, dtype, is_symmetric=False)
+    options = dict(padding=SAME, stride=(stride, stride), groups=12)
+    exact = partial(quantized, partial(reference.conv2d, **options), x, x_quant, w, w_quant, None)
+    operands, out_quant = (on(cl, x, x_quant), on(cl, w, w_quant)), fitting(exact(), dtype)
+    with without_plans(cl), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nnops.cl.convolution.depthwise._tiles", lambda context, problem: [])
+        assert "strips" in nn.explain(nn.conv2d, *operands, out_quant=out_quant, **options).tile
+        check(nn.conv2d, cl, *operands, None, exact(out_quant), out_quant, **options)
+        assert_close(nn.conv2d(*operands, **options), exact(), np.float32)
 
 
 def test_depthwise_weights_have_their_channels_last(device):

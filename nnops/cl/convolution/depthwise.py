@@ -1,4 +1,4 @@
-"""Depthwise convolution: a work-item computes four channels of a patch of outputs."""
+"""Depthwise convolution: a work-item computes four channels of a patch of outputs, or a strip of `strips.py`."""
 
 import math
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from nnops._core.backend import Algorithm
 from nnops._core.convolution.problem import Convolution, unless_depthwise
 from nnops.cl.convolution.patches import Patches, can_share_inputs
 from nnops.cl.convolution.plan import ConvolutionPlan
+from nnops.cl.convolution.strips import Strip, StripPlan, strips
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import divisor
 
@@ -41,7 +42,14 @@ def _tiles(context: Context, problem: Convolution) -> list[Tile]:
     return [Tile(1, 4), Tile(2, 2), Tile(2, 4)] if problem.taps > 9 else [Tile(2, 2), Tile(2, 4), Tile(1, 4)]
 
 
-def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
+def _configs(context: Context, problem: Convolution) -> list[Tile | Strip]:
+    """Strips come first only on NVIDIA, whose work-items are known to have the registers for them."""
+    tiles = _tiles(context, problem)
+    tall = strips(context, problem) if _patches(problem, Tile(1, 1)).share else []
+    return [*tall, *tiles] if context.capability[0] else [*tiles, *tall]
+
+
+def _cost(context: Context, problem: Convolution, config: Tile | Strip) -> float:
     """Nothing beats it, unless one channel feeds so many filters that the layer is better seen as dense."""
     return math.inf if context.has_fast_local_memory and problem.group_filters >= _MANY_FILTERS else 0
 
@@ -61,11 +69,17 @@ class DepthwisePlan(ConvolutionPlan):
         self.launch = self.kernel("depthwise", macros, sizes, items, group, headers=["patch"])
 
 
+def _plan(context: Context, problem: Convolution, config: Tile | Strip) -> ConvolutionPlan:
+    if isinstance(config, Strip):
+        return StripPlan(context, problem, config)
+    return DepthwisePlan(context, problem, config)
+
+
 def algorithm(context: Context) -> Algorithm[Convolution]:
     return context.algorithm(
         "direct",
-        DepthwisePlan,
+        _plan,
         refusal=lambda _, problem: unless_depthwise(problem),
-        configs=_tiles,
+        configs=_configs,
         cost=_cost,
     )

@@ -16,9 +16,11 @@ from nnops.cl.driver.launch import Kernel, Sizes, divisor, real
 
 _SLOTS, _MAX_SLICE, _MAX_HIDDEN = 256, 128, 1024
 _LOCAL_BYTES = 4 * (8 * _SLOTS + 2 * _MAX_SLICE + _MAX_HIDDEN + 1)
-_GROUPS_PER_UNIT, _BATCH = 2, 4
-# Down a span: enough to repay the weights, and few enough for an accurate sum.
-_MIN_STEPS, _MAX_STEPS = 4, 256
+_AT_ONCE = 2  # work-groups that any compute unit holds
+_BATCH, _MAX_STEPS = (
+    4,
+    256,
+)  # down a span: the steps that are loaded together, and few enough for an accurate sum
 _MAX_SHARES = 2**14  # of an image's hidden units, as each of its work-groups adds them all up
 
 
@@ -33,9 +35,17 @@ def _refusal(context: Context, problem: Excitation) -> str | None:
 def _spans(context: Context, problem: Excitation, slices: int, rows: int) -> int:
     """How many work-groups share out the pixels of a slice."""
     images, pixels, _ = problem.result.shape
-    to_fill_device = max(_GROUPS_PER_UNIT * context.compute_units // (images * slices), 1)
-    affordable = min(ceil_div(pixels, _MIN_STEPS * rows), _MAX_SHARES // (slices * problem.hidden))
-    return max(min(to_fill_device, affordable), ceil_div(pixels, _MAX_STEPS * rows))
+
+    def filling(groups_per_unit: int, least_steps: int) -> int:
+        to_fill_device = groups_per_unit * context.compute_units // (images * slices)
+        return min(
+            to_fill_device, ceil_div(pixels, least_steps * rows), _MAX_SHARES // (slices * problem.hidden)
+        )
+
+    # Each group repeats the work on the weights, so only long spans repay more than two for a compute unit.
+    return max(
+        filling(_AT_ONCE, _BATCH), filling(2 * _AT_ONCE, 4 * _BATCH), ceil_div(pixels, _MAX_STEPS * rows)
+    )
 
 
 def _excite_macros(problem: Excitation) -> dict[str, object]:
@@ -71,7 +81,7 @@ class ExcitationPlan(Plan):
             "teams": max(min(_SLOTS // problem.hidden, ceil_div(parts, 8)), 1),  # that add up the shares
         }
         # Work-groups may wait for each other only if the device can hold all of an image's at once.
-        meets = context.has_device_fence and parts <= _GROUPS_PER_UNIT * context.compute_units
+        meets = context.has_device_fence and parts <= _AT_ONCE * context.compute_units
         self._context, self._meetings = context, images * meets
         common = dict(SLOTS=_SLOTS, MAX_SLICE=_MAX_SLICE, MAX_HIDDEN=_MAX_HIDDEN, WIDTH=width, BATCH=_BATCH)
         macros = {**common, "x_t": language.stored_type(dtype), **_excite_macros(problem)}
