@@ -31,7 +31,6 @@ def test_an_h200_keeps_the_figures_that_were_fitted_on_it(cache):
     profile = DeviceProfile(H200)
     assert profile.rates == Rates(128, 16, 12_000)
     assert (profile.simd_width, profile.group_size, profile.unit_registers) == (32, 256, 2**16)
-    assert not profile.subgroups
     assert not profile.has_half
     assert capacity(profile) == 132 * 2048
 
@@ -109,6 +108,7 @@ def test_stored_rates_serve_one_device_and_driver_until_they_are_damaged(cache):
 @pytest.mark.parametrize(
     ("device", "subgroups"),
     [
+        (H200, Subgroups("1.2", "warp_shuffle", True)),
         (AMD_CDNA, Subgroups("2.0", None, False)),
         (INTEL_XE, Subgroups("1.2", "intel_sub_group_shuffle", False)),
         (

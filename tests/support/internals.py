@@ -120,6 +120,6 @@ def planning_as(device, profile):
     """Choose as on the device that has this profile."""
     backend = nn.Device(device)._backend
     with without_plans(device) as context, pytest.MonkeyPatch.context() as patch:
-        vars(context).update(vars(profile))
+        vars(context).update(vars(profile), subgroups=context.subgroups)  # its own driver still compiles
         patch.setattr(backend, "algorithms", type(backend)(context).algorithms)
         yield context

@@ -47,25 +47,33 @@ static inline Member member_at(uint item, const Sizes p) {
     for (uint k = 1; k < p.lanes / 16; k++) mine = combine(mine, team_slots[k * step + member.output]);  \
 } while (0)
 
-#if HAS_SUBGROUPS  // then a team is the `size` lanes that share one, unless they are very few. `combine` is `add` or `fmax`.
+// A team is the lanes that share a subgroup: those whose ids differ only in the bits of `team_bits`.
+#define ALL_REDUCE_BY_SHUFFLES(slots, member, mine, combine) do {                                             \
+    const uint team_bits = ((p.near.value - 1) | -(p.near.value * p.outputs.value)) & (min(SUBGROUP, (uint)GROUP) - 1); \
+    UNROLLED(level, 7) if (team_bits & 1 << level) COMBINE_IN_SUBGROUP(mine, 1 << level, combine);            \
+    COMBINE_TEAMS(slots, member, 1u << popcount(team_bits), mine, combine);                                   \
+} while (0)
+
+#define COMBINE_TEAMS(slots, member, size, mine, combine) if ((size) < p.lanes) {                             \
+    if (!(member.lane & ((size) - 1))) slots[member.lane * p.outputs.value + member.output] = mine;           \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                                             \
+    mine = slots[member.output];                                                                              \
+    _Pragma("unroll 1") for (uint k = (size); k < p.lanes; k += (size))                                       \
+        mine = combine(mine, slots[k * p.outputs.value + member.output]);                                     \
+}
+
+// `combine` is `add` or `fmax`.
+#if SUBGROUPS_ARE_WARPS
+#define ALL_REDUCE_NUMBER(slots, team_slots, member, mine, combine) ALL_REDUCE_BY_SHUFFLES(slots, member, mine, combine)
+#elif HAS_SUBGROUPS
 #define whole_subgroup_add sub_group_reduce_add
 #define whole_subgroup_fmax sub_group_reduce_max
-#define ALL_REDUCE_NUMBER(slots, team_slots, member, mine, combine) do {                                     \
-    const uint near = p.near.value, outputs = p.outputs.value;                                               \
-    uint size = get_max_sub_group_size();                                                                    \
-    if (near % size == 0) mine = whole_subgroup_##combine(mine);                                             \
-    else {                                                                                                   \
-        size = min((uint)p.lanes, max(min(SUBGROUP, near), SUBGROUP / outputs));                             \
-        if (size < min(p.lanes, 8)) size = 0;                                                                \
-        for (uint width = 1; width < size; width *= 2) COMBINE_IN_SUBGROUP(mine, GAP(width), combine);       \
-    }                                                                                                        \
-    if (size == 0) ALL_REDUCE_IN_TEAMS(slots, team_slots, member, mine, combine);                            \
-    else if (size < p.lanes) {                                                                               \
-        if (!(member.lane & (size - 1))) slots[member.lane * outputs + member.output] = mine;                \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                                        \
-        mine = slots[member.output];                                                                         \
-        for (uint k = size; k < p.lanes; k += size) mine = combine(mine, slots[k * outputs + member.output]); \
-    }                                                                                                        \
+#define ALL_REDUCE_NUMBER(slots, team_slots, member, mine, combine) do {             \
+    if (p.near.value % get_max_sub_group_size() == 0) {                              \
+        mine = whole_subgroup_##combine(mine);                                       \
+        COMBINE_TEAMS(slots, member, get_max_sub_group_size(), mine, combine);       \
+    } else if (SUBGROUP >= 8) ALL_REDUCE_BY_SHUFFLES(slots, member, mine, combine);  \
+    else ALL_REDUCE_IN_TEAMS(slots, team_slots, member, mine, combine);              \
 } while (0)
 #else
 #define ALL_REDUCE_NUMBER ALL_REDUCE_IN_TEAMS

@@ -36,8 +36,17 @@ class Subgroups(NamedTuple):
     are_in_order: bool  # whether each is known to hold consecutive work-items
 
 
+_WARPS = Subgroups("1.2", "warp_shuffle", True)
+
+
+def _takes_ptx(device: Any) -> bool:
+    return "cl_nv_device_attribute_query" in device.extensions and "CUDA" in device.platform.name
+
+
 def offered_subgroups(device: Any) -> Subgroups | None:
     extensions = device.extensions.split()
+    if _takes_ptx(device):
+        return _WARPS
     if "cl_intel_subgroups" in extensions:
         return Subgroups("1.2", "intel_sub_group_shuffle", _is_intels_cpu_runtime(device))
     shuffle = "sub_group_shuffle" if "cl_khr_subgroup_shuffle" in extensions else None
@@ -61,14 +70,13 @@ class DeviceProfile:
         # A GPU's `vload_half` is one instruction already, and unlike a cast, it may not flush denormal numbers.
         self.casts_halves = self.has_half and _is_intels_cpu_runtime(device)
         self.capability = 0, 0  # NVIDIA's, if the device is behind the driver that takes inline PTX
-        if "cl_nv_device_attribute_query" in extensions and "CUDA" in device.platform.name:
+        if _takes_ptx(device):
             self.capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
         self.has_nan_max = self.capability >= (8, 0)  # one instruction for a maximum that keeps NaN
         self.has_device_fence = self.has_nan_max  # by which the work-groups of a kernel can share results
         # On a CPU, PoCL imitates subgroups with barriers, which are slow to compile.
-        # NVIDIA's kernels were timed without any.
         is_imitation = self.is_cpu and "PoCL" in device.platform.version
-        self.subgroups = None if is_imitation or self.capability[0] else offered_subgroups(device)
+        self.subgroups = None if is_imitation else offered_subgroups(device)
 
         self.max_group: int = min(device.max_work_group_size, device.max_work_item_sizes[0])
         self.group_size = min(256, 1 << self.max_group.bit_length() - 1)
@@ -124,6 +132,7 @@ class DeviceProfile:
         if subgroups:
             options += ["-DHAS_SUBGROUPS", f"-DSUBGROUPS_ARE_IN_ORDER={subgroups.are_in_order:d}"]
             options += [f"-DSHUFFLE_WORD={subgroups.shuffle}"] if subgroups.shuffle else []
+            options += ["-DSUBGROUPS_ARE_WARPS"] * (subgroups == _WARPS)
         return " ".join(options)
 
     def summary(self) -> list[str]:
