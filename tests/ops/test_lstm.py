@@ -56,6 +56,11 @@ def test_weights_that_are_shared_out(device, hidden, lengths):
     check(device, 3, len(lengths), hidden, "bidirectional", lengths)
 
 
+@pytest.mark.parametrize(("batch", "hidden"), [(1, 100), (600, 70)])
+def test_weights_that_one_work_group_reads_at_every_step(device, batch, hidden):
+    check(device, 3, batch, hidden, "reverse")
+
+
 def test_float16_is_computed_in_float32(device):
     check(device, 50, 3, 16, "forward", dtype=np.float16)
 
