@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
@@ -43,6 +44,7 @@ from nnops._runtime.recording import recording
 
 # Up to so many indices, a bounds check on the host is quicker than a reduction: on the CPU, and with a download.
 _FEW, _FEW_TO_DOWNLOAD = 2**16, 2**13
+_PARTS = 32
 
 
 class Selection(NamedTuple):
@@ -94,12 +96,18 @@ def _check_index(index: int, axis: int, size: int) -> None:
 
 
 def _farthest(operands: Sequence[Operand]) -> Reduce:
-    """The highest code of an index. Unsigned ones are their own codes, and the others count as 0, -1, 1, -2."""
+    """The highest code of an index, in each of a few parts, which spares a device the launch that would merge them.
+
+    Unsigned indices are their own codes, and signed ones are counted in the order 0, -1, 1, -2.
+    """
     (x,), index = operands, placeholder(0, operands[0].dtype)
+    parts = math.gcd(x.shape[0], _PARTS)
+    x = x.split(parts, x.shape[0] // parts, *x.shape[1:])
+    highest = reduction([x], "maximum", tuple(range(1, x.ndim)), False, uint64)
     if x.dtype.kind == "u":
-        return reduction(operands, "maximum", None, False, x.dtype)
+        return highest
     code = where(index < 0, apply("invert", index), index).astype(uint64) * 2 + (index < 0).astype(uint64)
-    return replace(reduction(operands, "maximum", None, False, uint64), term=code)
+    return replace(highest, term=code)
 
 
 def _check_extremes(values: HostArray | Array, axis: int, size: int) -> None:
@@ -118,7 +126,7 @@ def _check_indices(device: Device, axis: int, size: int, index: View) -> Verdict
     farthest = start_download(device, run(device, _farthest, (), (index,)))
 
     def verdict() -> None:
-        code = int(farthest())
+        code = max(farthest().tolist())
         _check_index(code if index.dtype.kind == "u" else (code >> 1) ^ -(code & 1), axis, size)
 
     return verdict

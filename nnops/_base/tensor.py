@@ -164,6 +164,14 @@ def reshaped(tensor: View, shape: Shape) -> View:
     return view
 
 
+def last_axis_views(tensor: View) -> list[View]:
+    """``tensor[..., k]`` for each k."""
+    if type(tensor) is not Strided:
+        return [tensor[..., k] for k in range(tensor.shape[-1])]
+    shape, strides, step = tensor.shape[:-1], tensor.strides[:-1], tensor.strides[-1] // tensor.dtype.itemsize
+    return [tensor._with(shape, strides, tensor.offset + k * step) for k in range(tensor.shape[-1])]
+
+
 def broadcast_view(tensor: View, shape: Shape) -> View:
     layout = operand_of(tensor).broadcast(shape)
     if type(tensor) is Strided:

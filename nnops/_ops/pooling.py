@@ -15,7 +15,7 @@ from nnops._base.options import Layout
 from nnops._core.quantization import Quantization, agree, as_quantization, per_tensor
 from nnops._core.resample.pooling import PoolOptions, global_pooling, pooled_axes, pooling
 from nnops._core.window import Padding
-from nnops._interop.call import SameKind
+from nnops._interop.call import Call, SameKind
 from nnops._interop.quantized import QuantizedArray, QuantizedCall, quant_of
 from nnops._interop.signatures import operator
 from nnops._ops.per_channel import (
@@ -26,7 +26,7 @@ from nnops._ops.per_channel import (
     result_shape,
 )
 from nnops._ops.requantization import requantize, target_of
-from nnops._ops.staging import dense
+from nnops._ops.staging import dense, float_dtype
 from nnops._runtime.dispatch import Rule, run
 
 
@@ -68,6 +68,11 @@ def pool(
     quant = quant_of(x)
     if quant is None and out_quant is not None:
         raise DTypeError("out_quant needs a quantized x. To quantize the result, use nn.quantize.")
+    if quant is None and out is None:  # the host's time is all that a small pooling takes on a GPU
+        plain = Call((x,))
+        return plain.finish(
+            rule, (kind, float_dtype(plain), *options), (dense(plain.device, plain.tensors[0]),)
+        )
     if quant is not None and is_per_channel(x):
         return _pool_channels(x, rule, kind, options, out_quant, out)
     call = QuantizedCall((x,), out=out, out_quant=quant if out_quant is None else out_quant)

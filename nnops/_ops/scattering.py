@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 from nnops._api.array import Array, wrap
 from nnops._api.indexing import Selection
@@ -15,7 +14,7 @@ from nnops._base.dtypes import DType, int64, widened
 from nnops._base.errors import DTypeError, ShapeError
 from nnops._base.operand import Shape, require_indexable
 from nnops._base.options import ScatterReduction
-from nnops._base.tensor import View, reshaped
+from nnops._base.tensor import View, last_axis_views, reshaped
 from nnops._core.copy.problem import duplicate
 from nnops._core.expression import Expr, apply, constant
 from nnops._core.indexing import problem as routines
@@ -53,10 +52,7 @@ def _selected_shape(x: Shape, indices: Shape, index_dtype: DType, batch_dims: in
 
 def _selection(x: Array, indices: View, batch_dims: int) -> Selection:
     device = x._device
-    keys: list[tuple[Any, ...]] = [
-        (*[slice(None)] * (indices.ndim - 1), axis, ...) for axis in range(indices.shape[-1])
-    ]
-    coordinates = [wrap(device, indices[key]) for key in keys]
+    coordinates = [wrap(device, part) for part in last_axis_views(indices)]
     for axis in range(batch_dims):
         shape = (x.shape[axis], *[1] * (indices.ndim - 2 - axis))
         coordinates.insert(axis, reshape(counting(shape[0], device), shape))
@@ -106,7 +102,7 @@ def _scattered(x: Array, indices: Array, updates: Array, op: str | None) -> View
     device, dtype = x._device, widened(x.dtype) if op else x.dtype
     result = run(device, duplicate, (dtype,), (x._tensor,))
     selection = _selection(wrap(device, result), indices._tensor, 0)
-    values = updates.astype(dtype, copy=False)._tensor
+    values = (updates if updates.dtype == dtype else updates.astype(dtype))._tensor
     if op is None or not updates.size:
         return selection.run(routines.scatter, values)
     selection.check_bounds()
@@ -114,7 +110,7 @@ def _scattered(x: Array, indices: Array, updates: Array, op: str | None) -> View
     terms = [term for index, size in sizes for term in (index._tensor, int64.type(size))]
     places = run(device, in_c_order, (_flat_place,), terms)
     width = updates.size // places.size
-    rows = reshaped(result, (x.size // width, width))
+    rows = result if x.shape[1:] == (width,) else reshaped(result, (x.size // width, width))
     run(device, routines.accumulation, (op,), (rows, dense(device, values), places), rows)
     return result
 
@@ -162,4 +158,4 @@ def scatter_nd(
     result = with_checks_last(_scattered, x, indices, updates, op)
     if call.out is not None:
         return call.answer(assign(device, call.out, result))
-    return call.answer(wrap(device, result).astype(x.dtype, copy=False)._tensor)
+    return call.answer(result if result.dtype == x.dtype else wrap(device, result).astype(x.dtype)._tensor)
