@@ -181,9 +181,11 @@ CHECKS = {
         [(1024, 1024)], lambda x: nn.sign(x).astype(nn.float16) * 3, lambda x: np.sign(x) * 3
     ),
     "sum": Check([_ROWS], lambda x: x.sum(axis=1), lambda x: x.sum(axis=1)),
+    "large sum": Check([(70, 50, 160)], lambda x: x.sum(axis=1), lambda x: x.sum(axis=1)),
     "argmax": Check([_ROWS], partial(nn.argmax, axis=1), partial(np.argmax, axis=1)),
     "softmax": Check([_ROWS], nn.softmax, _softmax),
-    "long softmax": Check([(2, 5000)], nn.softmax, _softmax),
+    "column softmax": Check([_ROWS], partial(nn.softmax, axis=0), lambda x: _softmax(x.T).T),
+    "long softmax": Check([(2, 9000)], nn.softmax, _softmax),
     "pooling": Check(
         [_IMAGE],
         partial(nn.max_pool2d, window=3, stride=1),

@@ -102,6 +102,26 @@ def test_a_reduction_computes_its_terms(cl, shape):
         assert_equal(primitive(squared_distances, ("argmin", axis), *operands), terms.argmin(axis))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_dense_reductions_of_rows_and_columns(cl, dtype):
+    values = small_integers((2**19 + 2**12 + 1,), dtype)
+    (flat,) = put(cl, values)
+    for start, shape, axis in [
+        (0, (43, 3, 4096), 1),
+        (0, (3, 44_032, 4), 1),  # in two passes
+        (0, (22_016, 24), 1),
+        (0, (129, 4096), None),
+        (1, (129, 4096), 0),  # not aligned
+    ]:
+        a, x = (whole[start : start + 2**19 + 2**12].reshape(shape) for whole in (values, flat))
+        assert_equal(x.sum(axis, dtype=nn.float32), a.sum(axis, dtype=float))
+    a, x = values[:-1].reshape(43, 3, 4096), flat[:-1].reshape(43, 3, 4096)
+    assert_close(nn.global_avg_pool(x), a.mean(1, dtype=float), dtype)
+    a[7, 2, 5] = x[7, 2, 5] = np.nan
+    for view in (lambda x: x, lambda x: x.transpose(2, 1, 0), lambda x: x[::-1]):
+        assert_equal(view(x).max(1), view(a).max(1), dtype)
+
+
 @pytest.mark.parametrize("shape", [(5, 3), (70, 1100), (2099, 2001)])
 def test_a_stencil_wraps_and_fills_at_its_seams(cl, shape):
     def rolled_less_shifted(operands):

@@ -124,12 +124,12 @@ def test_softmax_and_norms_in_subgroups(cl, subgroups, changes):
         x = normal((5, 768)).astype(float)
         exact = (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)
         assert_close(nn.layer_norm(*put(cl, x.astype(np.float32)), eps=0), exact)
-    assert set(built) == {"normalize_held"}
+    assert set(built) == {"normalize_held", "normalize_rows"}
 
 
 def test_trees_have_the_same_bits_in_subgroups(cl, subgroups):
     def results():
-        for shape in [(70, 40), (3, 5000), (1, 5000, 2), (2, 3000, 5)]:
+        for shape in [(70, 40), (3, 9000), (1, 5000, 2), (2, 3000, 5)]:
             (x,) = put(cl, normal(shape))
             yield from (x.sum(axis=1), nn.argmax(x, axis=1), nn.any(x > 3, axis=1))
             if shape[1] >= 5000:

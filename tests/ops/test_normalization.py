@@ -74,9 +74,11 @@ def test_instance_norm_of_large_images(device, layout, shape):
     assert_close(y, in_layout(reference.instance_norm(x, scale, bias), layout), np.float32)
 
 
-def test_group_norm_of_a_large_image(device):
-    x, scale = normal((2, 61, 60, 30)) + normal((61, 1, 1)), normal((30,))
-    assert_close(run(group_norm, device, x, scale, None, groups=3), reference.group_norm(x, scale, groups=3))
+@pytest.mark.parametrize(("channels", "dtype"), [(30, "float32"), (36, "float32"), (72, "float16")])
+def test_group_norm_of_a_large_image(device, channels, dtype):
+    x, scale = normal((2, 61, 60, channels), dtype) + normal((61, 1, 1), dtype), normal((channels,), dtype)
+    y = run(group_norm, device, x, scale, None, groups=3)
+    assert_close(y, reference.group_norm(x, scale, groups=3), dtype)
 
 
 @each_method
@@ -91,6 +93,27 @@ def test_a_large_mean_costs_no_accuracy(device, axis):
     x = normal((300, 300)) + np.float32(1e5)
     assert_close(run(nn.layer_norm, device, x, axis=axis), reference.layer_norm(x, axis=(axis,)), np.float32)
     assert_equal(run(nn.layer_norm, device, np.full_like(x, 1000.1), axis=axis), np.zeros_like(x))
+
+
+@pytest.mark.parametrize("length", [96, 196, 197, 1000])
+def test_rows_of_halves(device, length):
+    """Their mean is large, and in one row a single element differs from it."""
+    x, scale, bias = (normal(shape, np.float16) for shape in [(37, length), (length,), (length + 1,)])
+    x += np.float16(1000)
+    x[5], x[5, 9] = 1000, 1000.5
+    y = np.asarray(run(nn.layer_norm, device, x, scale, bias[1:], eps=0))
+    exact = reference.layer_norm(x, scale, bias[1:], axis=(1,), eps=0)
+    assert_close(y, exact, np.float16)
+    assert_close(y[5], exact[5], np.float16)
+    x[3, 2:] = -np.inf
+    assert_close(run(nn.softmax, device, x), softmax(x, axis=(1,)), np.float16)
+
+
+def test_rows_that_start_anywhere(device):
+    values, scale = normal((1 + 9 * 64,)), positive((65,))
+    x, weights = put(device, values, scale)
+    exact = reference.layer_norm(values[1:].reshape(9, 64), scale[1:], axis=(1,))
+    assert_close(nn.layer_norm(x[1:].reshape(9, 64), weights[1:]), exact, np.float32)
 
 
 @each_method

@@ -85,6 +85,10 @@ def fused():
         np.asarray(rows[:, 8:] + shifts)  # eight halves at a time would crash Oclgrind itself
     np.asarray(nn.compile(lambda x, y: ((x[:, None, :19] - y[:, :19]) ** 2).sum(-1))(x, y))
     np.asarray(nn.global_avg_pool(y.reshape(1, 25, 50)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nnops.cl.reduce.dense._WORTH_A_KERNEL", 0)
+        (dense,) = put("cl", normal((3, 21, 12)))
+        np.asarray(dense.sum(1)), np.asarray(dense.max(2))
 
 
 def sorts_and_scans():

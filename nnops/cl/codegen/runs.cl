@@ -23,6 +23,8 @@ INLINE void store_run_of_float(const float *from, __global float *to) {
 INLINE void load_run_of_half(float *to, __global const half *from) {
 #if ALIGNED && WIDTH == 8
     vstore8(eight_half_values(*(__global const uint4 *)from), 0, to);
+#elif ALIGNED && WIDTH == 4
+    vstore4(half_values(*(__global const uint2 *)from), 0, to);
 #else
     UNROLLED(i, WIDTH) to[i] = vload_half(i, from);
 #endif
@@ -31,6 +33,8 @@ INLINE void load_run_of_half(float *to, __global const half *from) {
 INLINE void store_run_of_half(const float *from, __global half *to) {
 #if ALIGNED && WIDTH == 8
     *(__global uint4 *)to = eight_half_bits(vload8(0, from));
+#elif ALIGNED && WIDTH == 4
+    *(__global uint2 *)to = four_half_bits(vload4(0, from));
 #else
     UNROLLED(i, WIDTH) vstore_half(from[i], i, to);
 #endif

@@ -16,6 +16,7 @@ INLINE float rough_reciprocal(float x) {
 #define rough_reciprocal(x) (1 / (x))
 #endif
 
+INLINE float quick_exp(float x) { return rough_exp2(x * M_LOG2E_F); }
 INLINE float quick_sigmoid(float x) { return rough_reciprocal(rough_exp2(x * -M_LOG2E_F) + 1); }
 INLINE float quick_silu(float x) { return x * quick_sigmoid(x); }
 INLINE float quick_tanh_plus_one(float x) { return rough_reciprocal(rough_exp2(x * (-2 * M_LOG2E_F)) * 0.5f + 0.5f); }

@@ -17,8 +17,16 @@ static inline Summary merge(Summary a, Summary b) {
     return (Summary){count, centre, moved(a.total, a.count, a.centre - centre) + moved(b.total, b.count, b.centre - centre)};
 }
 
+#define PIECE(i) (first + (i) / WIDTH * WIDTH * p.lanes)  // a lane's elements come in pieces of WIDTH neighbours
 #define FOR_ROUNDS for (uint round = 0, first = begin; round < p.rounds; round++, first += RUN * p.lanes)
-#define FOR_RUN UNROLLED(i, RUN) if (first + i * p.lanes < size)
+#define FOR_RUN UNROLLED(i, RUN) if (PIECE(i) < size)
+#if WIDTH > 1
+#define LOAD_RUN FOR_RUN if (i % WIDTH == 0) load_run(x_t, run + i, x + (p.x_offset + place(set, PIECE(i), p)))
+#define STORE_RUN FOR_RUN if (i % WIDTH == 0) store_run(y_t, run + i, y + (p.y_offset + place(set, PIECE(i), p)))
+#else
+#define LOAD_RUN FOR_RUN run[i] = ELEMENT(PIECE(i))
+#define STORE_RUN FOR_RUN STORE(p.y_offset + place(set, PIECE(i), p), run[i])
+#endif
 
 KERNEL normalize_sets(__global y_t *y, __global const x_t *x, __global const value_t *scale,
                       __global const value_t *bias, __global Summary *summaries, const value_t eps,
@@ -28,7 +36,7 @@ KERNEL normalize_sets(__global y_t *y, __global const x_t *x, __global const val
     uint split = get_group_id(0);
     const uint number = split_off(&split, p.groups_per_split) * p.outputs.value + member.output;
     const Set set = set_at(number, p);
-    const uint size = set.size, begin = split * p.rounds * RUN * p.lanes + member.lane;
+    const uint size = set.size, begin = split * p.rounds * RUN * p.lanes + member.lane * WIDTH;
     const value_t pivot = pivot_of(x, set, p);
 
     value_t run[RUN] = {0};  // PoCL 7.1 crashes on a variable that may be unset across a barrier
@@ -38,7 +46,7 @@ KERNEL normalize_sets(__global y_t *y, __global const x_t *x, __global const val
             summary = merge(summary, summaries[part * p.sets + number]);
     } else FOR_ROUNDS {
         Summary part = EMPTY;
-        FOR_RUN run[i] = ELEMENT(first + i * p.lanes);
+        LOAD_RUN;
         FOR_RUN {
             part.count++;
             if (CENTRE_IS_MAXIMUM) part.centre = fmax(part.centre, run[i]);
@@ -56,11 +64,11 @@ KERNEL normalize_sets(__global y_t *y, __global const x_t *x, __global const val
 
     const value_t gain = factor(summary.total, summary.count, eps);
     FOR_ROUNDS {
-        if (phase == WRITE || p.rounds > 1) FOR_RUN run[i] = ELEMENT(first + i * p.lanes);
+        if (phase == WRITE || p.rounds > 1) LOAD_RUN;
         FOR_RUN {
             const value_t d = run[i] - pivot - summary.centre;
-            run[i] = scaled(result(d, term(d), gain), scale, bias, set, first + i * p.lanes, p);
+            run[i] = scaled(result(d, term(d), gain), scale, bias, set, PIECE(i), i % WIDTH, p);
         }
-        FOR_RUN STORE(p.y_offset + place(set, first + i * p.lanes, p), run[i]);
+        STORE_RUN;
     }
 }

@@ -1,9 +1,11 @@
-// What both normalisation kernels share: where a set's elements are, and what happens to each.
+// What the normalisation kernels share: where a set's elements are, and what happens to each.
 
 TERM
 MOVED
 FACTOR
 RESULT
+
+#define add(a, b) ((a) + (b))
 
 typedef struct { uint start, size, group; } Set;  // one beyond the last is empty
 
@@ -28,10 +30,11 @@ INLINE value_t pivot_of(__global const x_t *x, Set set, const Sizes p) {
     return fmax(fmin(a, b), fmin(fmax(a, b), c));
 }
 
+// Of the element `ahead` places after `element`, in the same row.
 INLINE value_t scaled(value_t value, __global const value_t *scale, __global const value_t *bias, Set set, uint element,
-                      const Sizes p) {
+                      uint ahead, const Sizes p) {
     if (!IS_AFFINE) return value;
-    const uint column = split_off(&element, p.width);
+    const uint column = split_off(&element, p.width) + ahead;
     const uint channel = set.group * p.group_step + element * p.row_step + column * p.column_step;
     if (p.has_scale) value *= scale[p.scale_offset + channel];
     return p.has_bias ? value + bias[p.bias_offset + channel] : value;

@@ -20,6 +20,7 @@ from nnops.cl.codegen.walk import units, walk_macros
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, Sizes, divisor
 from nnops.cl.map.plan import MapPlan
+from nnops.cl.reduce.dense import Dense, as_dense, dense_kernel
 
 _RUN, _POSITION_RUN = 8, 16
 _WAVES = 4  # a GPU gets so many times the work-items that it holds at once
@@ -132,20 +133,43 @@ def _repacked(
     return Walk(walk.shape, tuple(streams)), copies
 
 
-class ReducePlan(Plan):
+class _Passes(Plan):
     """`lanes` work-items of a group share each result. If they are too few, `splits` groups share it too."""
 
     is_recordable = True
+    _second_pass: Plan | None = None
 
-    def __init__(
-        self,
-        context: Context,
-        problem: Reduce,
-        config: None = None,
-        finish: Expr | None = None,
-        original: Reduce | None = None,
+    def _split(
+        self, context: Context, problem: Reduce, splits: int, finish: Expr | None, original: Reduce
     ) -> None:
-        """`finish` makes each result of its total and the int32 number of terms. A second pass has an `original`."""
+        if splits > 1:
+            dtype = complex128 if problem.finds_position else widened(problem.result.dtype)
+            partials = contiguous((splits, problem.result.size), dtype)
+            merging = Reduce(problem.result, problem.op, partials, (0,))
+            self._second_pass = _WalkingPlan(context, merging, finish, original)
+            self._partials = context.allocator(partials)
+            self.workspace += partials.nbytes
+
+
+class _DensePlan(_Passes):
+    def __init__(self, context: Context, problem: Reduce, dense: Dense, finish: Expr | None) -> None:
+        self._split(context, problem, dense.splits, finish, problem)
+        self._kernel = dense_kernel(
+            context, problem, dense, _total_macros(problem, finish, dense.splits == 1)
+        )
+
+    def run(self, out: Strided, /, *inputs: Strided) -> None:
+        if self._second_pass is None:
+            return self._kernel(inputs[0], out)
+        self._kernel(inputs[0], totals := self._partials())
+        self._second_pass.run(out, totals)
+
+
+class _WalkingPlan(_Passes):
+    def __init__(
+        self, context: Context, problem: Reduce, finish: Expr | None, original: Reduce | None = None
+    ) -> None:
+        """It takes any terms, in any layout. A second pass has an `original`."""
         self._context, self._inputs = context, Inputs(problem.operands)
         walk, rank = problem.walk()
         along_rows = _goes_along_rows(walk, rank)
@@ -163,6 +187,9 @@ class ReducePlan(Plan):
         to_fill_device = ceil_div(capacity(context) * (1 if context.is_cpu else _WAVES), results)
         sharing = min(to_fill_device, reduced.total // _MIN_UNITS_PER_ITEM)
         sharing = max(sharing, ceil_div(reduced.total, _MAX_UNITS_PER_ITEM), 1)
+        is_small = results * reduced.total * _MIN_UNITS_PER_ITEM <= capacity(context)
+        if is_small:  # then only the waits for memory count, and a whole work-group has the fewest
+            sharing = max(sharing, min(reduced.total, group if along_rows else group // context.simd_width))
         if along_rows:  # neighbouring lanes read neighbouring elements
             fewest = max(
                 min(reduced.total // _MIN_UNITS_PER_ITEM, context.simd_width), min(reduced.total, _MIN_LANES)
@@ -176,14 +203,7 @@ class ReducePlan(Plan):
             lanes = min(power_of_two(sharing), max(1, group // min(width, power_of_two(results))))
         splits = ceil_div(sharing, lanes)
 
-        self._second_pass = None
-        if splits > 1:
-            self._partials = contiguous(
-                (splits, results), complex128 if problem.finds_position else widened(problem.result.dtype)
-            )
-            self.workspace += self._partials.nbytes
-            merging = Reduce(problem.result, problem.op, self._partials, (0,))
-            self._second_pass = ReducePlan(context, merging, finish=finish, original=original or problem)
+        self._split(context, problem, splits, finish, original or problem)
         if problem.finds_position:
             totals = _position_macros(original or problem, original is None, splits == 1)
         else:
@@ -205,11 +225,18 @@ class ReducePlan(Plan):
             values[k] = empty(layout)
             copy.run(values[k], inputs[k])
         arrays, scalars = self._inputs.arguments(values)
-        totals = out if self._second_pass is None else empty(self._partials)
+        totals = out if self._second_pass is None else self._partials()
         self._kernel(totals, *arrays, scalars=scalars)
         if self._second_pass is not None:
             self._second_pass.run(out, totals)
 
 
+def reduce_plan(context: Context, problem: Reduce, config: None = None, finish: Expr | None = None) -> Plan:
+    """`finish` makes each result of its total and the int32 number of terms."""
+    if dense := as_dense(context, problem):
+        return _DensePlan(context, problem, dense, finish)
+    return _WalkingPlan(context, problem, finish)
+
+
 def algorithms(context: Context) -> Algorithms:
-    return {Reduce: [context.algorithm("reduce", ReducePlan)]}
+    return {Reduce: [context.algorithm("reduce", reduce_plan)]}

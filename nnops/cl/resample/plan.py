@@ -14,7 +14,7 @@ from nnops.cl.codegen import language
 from nnops.cl.codegen.reduction_groups import capacity, power_of_two, reduction_sizes
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Field, Kernel, divisor, real
-from nnops.cl.reduce.plan import ReducePlan
+from nnops.cl.reduce.plan import reduce_plan
 
 _RUN = 4
 _LOAD_BYTES = 16
@@ -126,7 +126,7 @@ class _TwoPasses(Plan):
         self._rest.run(out, totals)
 
 
-def _as_reduction(context: Context, problem: Resample) -> ReducePlan | None:
+def _as_reduction(context: Context, problem: Resample) -> Plan | None:
     """Global pooling of floats. Unlike a box, a reduction can be shared among work-groups."""
     formula, (*outer, pixels) = problem.formula, problem.spans
     is_global = outer == [UNIT, UNIT] and type(pixels) is Shares and pixels.out == 1
@@ -138,7 +138,7 @@ def _as_reduction(context: Context, problem: Resample) -> ReducePlan | None:
     )
     term = None if formula.term == placeholder(0, x.dtype).astype(dtype) else formula.term
     finish = formula.finish.of(placeholder(0, dtype), placeholder(1, int32).astype(dtype))
-    return ReducePlan(context, Reduce(problem.result, formula.op, x, (1,), term), finish=finish)
+    return reduce_plan(context, Reduce(problem.result, formula.op, x, (1,), term), finish=finish)
 
 
 def resample_plan(context: Context, problem: Resample, config: None) -> Plan:

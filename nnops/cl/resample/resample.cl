@@ -51,7 +51,7 @@ INLINE void add_tap(total_t *totals, __global const x_t *x, uint index, total_t 
 #endif
     UNROLLED(i, RUN) {
         const total_t total = combine(totals[i], weight * term(VALUE(i), p.a));
-        totals[i] = counts ? total : totals[i];
+        totals[i] = counts || IS_EXACT ? total : totals[i];
     }
 }
 
@@ -76,7 +76,7 @@ KERNEL resample(__global y_t *y, __global const x_t *x, __global const int *tabl
     UNROLLED(i, RUN) nothing.of[i] = IDENTITY;
     Totals totals = nothing;
 #if NARROW_COLUMNS
-    // Unrolled, with every load in flight at once. Beyond a side's end it reads the first tap again, and drops that.
+    // Unrolled, with every load in flight at once. Beyond a side's end it reads the first tap again, which a sum drops.
     UNROLLED(r, NARROW_ROWS) UNROLLED(c, NARROW_COLUMNS) {
         const uint row = r < rows.length ? r : 0, column = c < columns.length ? c : 0;
         const total_t weight = WEIGHT(depth, 0) * WEIGHT(rows, row) * WEIGHT(columns, column);
