@@ -67,11 +67,9 @@ def _product(context: Context, tile: gemm.Tile, dtype: DType, rows: int) -> tupl
 def _copies(context: Context, count: int, size: int) -> tuple[Callable[[], None], float]:
     """Its amount is the bytes that one compute unit reads and writes."""
     layout = contiguous((size,), float32)
-    plan, x, y = (
-        CopyPlan(context, padded(layout)),
-        context.upload(np.zeros(size, float32)),
-        context.empty(layout),
-    )
+    plan = CopyPlan(context, padded(layout))
+    x = context.upload(np.zeros(size, float32))
+    y = context.empty(layout)
 
     def work() -> None:
         for _ in range(count):

@@ -1,4 +1,4 @@
-"""The sizes and the table that `footprint.cl` reads a window's taps by."""
+"""The sizes and the table by which `footprint.cl` finds a window's taps."""
 
 import itertools
 import math

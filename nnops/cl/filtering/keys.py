@@ -1,4 +1,4 @@
-"""What `keys.cl` needs to know."""
+"""The macros of `keys.cl`, which turns values into unsigned integers of the same order."""
 
 from nnops._base.dtypes import DType
 from nnops.cl.codegen import language

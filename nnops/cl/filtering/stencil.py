@@ -51,10 +51,8 @@ class _Pass:
         axis, inner = footprint.axes[index], footprint.axes[index].stride
         is_line = not (window.taps or problem.is_weighted) and max(window.shape, default=1) == window.count
         is_long = is_line and window.count >= (_LONG_BOX if index or context.is_cpu else _LONG_BOX_IN_ROW)
-        lines, blocks = (
-            result.size // (axis.size * inner) * is_long,
-            ceil_div(axis.size, axis.step * window.count),
-        )
+        lines = result.size // (axis.size * inner) * is_long
+        blocks = ceil_div(axis.size, axis.step * window.count)
         self.totals = contiguous(result.shape, problem.dtype) if is_long else None
         sizes: dict[str, int | Field] = dict(
             pairing=window.pairing,

@@ -22,6 +22,7 @@ from nnops.cl.map.plan import CopyPlan
 
 _FEWEST_LINES = 2 * SECTOR  # in a tile whose lines lie across memory
 _CACHED = 2**19  # points: for so few, another launch costs more than reading parts of sectors
+_FORMS = dict.fromkeys(FROM_REAL, Form.FROM_REAL) | dict.fromkeys(TO_REAL, Form.TO_REAL)
 
 
 class _Sequence:
@@ -95,13 +96,7 @@ class FourierPlan(Plan):
         self._context, self._problem = context, problem
         x, axis, result = problem.x, problem.axis, problem.result
         dtype = np.result_type(result.dtype, complex64)
-        self._form = (
-            Form.FROM_REAL
-            if problem.name in FROM_REAL
-            else Form.TO_REAL
-            if problem.name in TO_REAL
-            else Form.COMPLEX
-        )
+        self._form = _FORMS.get(problem.name, Form.COMPLEX)
         outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
         self._is_paired = self._form != Form.COMPLEX and problem.length % 2 == 0 and inner == 1
 

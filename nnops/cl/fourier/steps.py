@@ -47,9 +47,8 @@ class Step:
     ) -> None:
         self.kernel, self.result = kernel, result
         self._tables = [context.upload(table) for table in tables]
-        self._scale = np.array(
-            complex(1, -1 if ends.conjugates_result else 1) * ends.scale, result.dtype
-        ).tobytes()
+        scale = complex(1, -1 if ends.conjugates_result else 1) * ends.scale
+        self._scale = np.array(scale, result.dtype).tobytes()
 
     def run(self, out: Strided, x: Strided) -> None:
         self.kernel(out, x, *self._tables, scalars=[self._scale])

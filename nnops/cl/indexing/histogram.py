@@ -64,11 +64,9 @@ class _Sums(Plan):
     def __init__(self, context: Context, problem: Histogram, weights: Operand) -> None:
         size, bins, dtype = weights.size, problem.result.size, weights.dtype
         self._context, self._dense = context, densifier(context, weights)
-        self._keys, self._order, self._ends = (
-            contiguous((size,), uint32),
-            contiguous((size,), int64),
-            contiguous((bins,), int64),
-        )
+        self._keys = contiguous((size,), uint32)
+        self._order = contiguous((size,), int64)
+        self._ends = contiguous((bins,), int64)
         # The places that count for nothing go to one more bin, which sorts last.
         bound = Operand((), uint64, (), immediate=True)
         clamp = elementwise(

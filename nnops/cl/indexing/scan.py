@@ -1,4 +1,4 @@
-"""Running totals, and the plainest of them: counting."""
+"""Running totals, and the integers from zero up."""
 
 import functools
 import math
@@ -43,14 +43,11 @@ class ScanPlan(Plan):
     def __init__(self, context: Context, problem: Scan, config: None = None) -> None:
         self._context, self._problem, self._dense = context, problem, densifier(context, problem.x)
         shape, axis = problem.result.shape, problem.axis
-        self._outer, self._length, self._inner = (
-            math.prod(shape[:axis]),
-            shape[axis],
-            math.prod(shape[axis + 1 :]),
-        )
-        self.workspace = problem.result.nbytes // _COLUMN_CHUNK + (
-            0 if problem.x.is_contiguous else problem.x.nbytes
-        )
+        self._outer = math.prod(shape[:axis])
+        self._length = shape[axis]
+        self._inner = math.prod(shape[axis + 1 :])
+        staged = 0 if problem.x.is_contiguous else problem.x.nbytes
+        self.workspace = problem.result.nbytes // _COLUMN_CHUNK + staged
 
     def _kernel(self, name: str, sizes: Sizes, items: int, group: int = 0, **macros: object) -> Kernel:
         source, dtype = self._problem.x.dtype, self._problem.result.dtype
@@ -109,11 +106,8 @@ class ScanPlan(Plan):
         else:
             kernel, chunks = self._by_rows(context.group_within((_RUN + 3) * dtype.itemsize))
         totals = contiguous((self._outer, chunks, self._inner), dtype)
-        return (
-            kernel,
-            totals,
-            ScanPlan(context, Scan(totals, self._problem.op, totals, 1)) if chunks > 1 else None,
-        )
+        carries = ScanPlan(context, Scan(totals, self._problem.op, totals, 1)) if chunks > 1 else None
+        return kernel, totals, carries
 
     def run(self, out: Strided, /, *inputs: Strided) -> None:
         """`out` may be the input itself."""

@@ -1,1 +1,1 @@
-"""Convolution on NVIDIA's tensor cores, through inline PTX."""
+"""Convolutions, products and attention on NVIDIA's tensor cores, through inline PTX."""

@@ -27,10 +27,8 @@ class ComponentsPlan(Plan):
         words = ceil_div(width, 32)
         lengths = rows * (words + 1) + 1, rows * width + 1, rows * words, rows * words
         layouts = [contiguous((length,), int32) for length in lengths]
-        self._allocators, self.workspace = (
-            list(map(context.allocator, layouts)),
-            sum(x.nbytes for x in layouts),
-        )
+        self._allocators = list(map(context.allocator, layouts))
+        self.workspace = sum(x.nbytes for x in layouts)
         self._scan = ScanPlan(context, Scan(layouts[-1], "add", layouts[-1], 0))
         self._by_words, self._by_elements = (
             Kernel(

@@ -54,11 +54,9 @@ class TallyPlan(Plan):
         width = problem.shape[-1] if problem.shape else 1
         stride = width if WARP <= width <= size // _HEIGHT else WARP
         words = contiguous((result.size, 4), uint32)
-        self._allocate, self.workspace, self._first = (
-            context.allocator(words),
-            words.nbytes,
-            struct.pack("q", problem.first),
-        )
+        self._allocate = context.allocator(words)
+        self.workspace = words.nbytes
+        self._first = struct.pack("q", problem.first)
         self._passes = [_FIRST_PASS, *[_SECOND_PASS] * (problem.op == "add" or result.dtype.itemsize == 8)]
         extents = [word for extent in problem.axes for word in divisor(extent).words]
         self._by_entries, self._by_columns = (
