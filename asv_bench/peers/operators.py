@@ -7,9 +7,12 @@ without it, from a CUDA graph and from a compiled function that hold equally man
 import functools
 import gc
 import math
+import multiprocessing
+import os
 import statistics
 import sys
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -216,13 +219,28 @@ CASES = [
 ]
 
 
-def operands(case, batch):
+def operands(case, layout, device):
+    """Our function, and its operands on the host."""
     rng = np.random.default_rng(0)
-    batch = 1 if case.name.startswith("lstm") else batch
+    batch = 1 if device == "cpu" or case.name.startswith("lstm") else BATCH
     x = normal((case.shape[0] * batch, *case.shape[1:]))
-    return x, [
+    x = x.reshape(np.moveaxis(x, -1, 1).shape) if layout == "NCHW" else x
+    others = [
         make(rng, batch) if callable(make) else rng.standard_normal(make, np.float32) for make in case.others
     ]
+    return functools.partial(case.ours, layout=layout) if layout else case.ours, [x, *others]
+
+
+def _run_once(number, layout):
+    ours, values = operands(CASES[number], layout, "cl")
+    ours(*(nn.asarray(a, device="cl") for a in values))
+
+
+def compile_side_by_side(chosen):
+    """Fills the disk cache, as one process would spend longer compiling than timing. A failure shows up later."""
+    with ProcessPoolExecutor(min(6, os.cpu_count()), multiprocessing.get_context("spawn")) as processes:
+        for case, layout in chosen:
+            processes.submit(_run_once, CASES.index(case), layout)
 
 
 def on_cpu(ours, theirs, arrays):
@@ -234,13 +252,15 @@ def on_cpu(ours, theirs, arrays):
 
 
 def on_gpu(ours, theirs, arrays):
-    # Each call has parameters of its own, so that the compiler can't merge them.
-    compiled, repeated = nn.compile(lambda calls: [ours(*call) for call in calls]), [arrays] * REPLAYS
-    compiled(repeated)
+    @nn.compile
+    def compiled(*given):  # each call has parameters of its own, so that none can be merged with another
+        return [ours(*given[start : start + len(arrays)]) for start in range(0, len(given), len(arrays))]
+
+    compiled(*(repeated := arrays * REPLAYS))
     contenders = {
         "called": lambda: ours(*arrays),
         "eager": theirs,
-        "compiled": lambda: compiled(repeated),
+        "compiled": lambda: compiled(*repeated),
         "graph": graphed(theirs),
     }
     called, eager, replayed, graph = race(contenders, wait, rounds=3, seconds=0.004, pause=False).values()
@@ -249,16 +269,16 @@ def on_gpu(ours, theirs, arrays):
 
 def measure(case, layout, device):
     """The shape of x, and for each way of timing, the seconds of nnops and of PyTorch."""
-    x, others = operands(case, 1 if device == "cpu" else BATCH)
-    x = x.reshape(np.moveaxis(x, -1, 1).shape) if layout == "NCHW" else x
-    arrays = [nn.asarray(a, device=device) for a in (x, *others)]
-    tensors = [torch.from_numpy(a).to("cpu" if device == "cpu" else "cuda") for a in (x, *others)]
+    ours, values = operands(case, layout, device)
+    arrays = [nn.asarray(a, device=device) for a in values]
+    tensors = [torch.from_numpy(a).to("cpu" if device == "cpu" else "cuda") for a in values]
     if layout == "NHWC":
         tensors[0] = tensors[0].movedim(-1, 1)
-    ours = functools.partial(case.ours, layout=layout) if layout else case.ours
     exact = case.theirs(*(t.double() if t.is_floating_point() else t for t in tensors))
     check(f"{case.name} {layout}", ours(*arrays), exact.movedim(1, -1) if layout == "NHWC" else exact)
-    return x.shape, (on_cpu if device == "cpu" else on_gpu)(ours, lambda: case.theirs(*tensors), arrays)
+    return values[0].shape, (on_cpu if device == "cpu" else on_gpu)(
+        ours, lambda: case.theirs(*tensors), arrays
+    )
 
 
 @torch.no_grad()
@@ -267,17 +287,20 @@ def comparison(device, words=()):
     torch.backends.cudnn.allow_tf32 = False
     gc.freeze()  # capturing a graph collects garbage, which is slow with all of PyTorch to look through
     ways, rows, ratios = [""] if device == "cpu" else [" called", " replayed"], [], []
-    for case in CASES:
-        for layout in (case.layouts or [""]) if not words or any(w in case.name for w in words) else ():
-            if not (measured := attempt(f"{case.name} {layout}", measure, case, layout, device)):
-                rows.append([case.name, layout, *["failed", "", ""] * len(ways)])
-                continue
-            shape, times = measured
-            ratios.append([peer / ours for ours, peer in times])
-            rows.append(row := [case.name, f"{'x'.join(map(str, shape))} {layout}".strip()])
-            for ours, peer in times:
-                row += [microseconds(ours), microseconds(peer), f"{peer / ours:.2f}"]
-            print(*row, sep=" | ", flush=True)
+    cases = [case for case in CASES if not words or any(word in case.name for word in words)]
+    chosen = [(case, layout) for case in cases for layout in case.layouts or [""]]
+    if device != "cpu":
+        compile_side_by_side(chosen)
+    for case, layout in chosen:
+        if not (measured := attempt(f"{case.name} {layout}", measure, case, layout, device)):
+            rows.append([case.name, layout, *["failed", "", ""] * len(ways)])
+            continue
+        shape, times = measured
+        ratios.append([peer / ours for ours, peer in times])
+        rows.append(row := [case.name, f"{'x'.join(map(str, shape))} {layout}".strip()])
+        for ours, peer in times:
+            row += [microseconds(ours), microseconds(peer), f"{peer / ours:.2f}"]
+        print(*row, sep=" | ", flush=True)
     header, means = ["operator, float32", "x"], ["**geometric mean**", ""]
     for way, column in zip(ways, zip(*ratios, strict=True), strict=True):
         header += [f"nnops{way}, µs", "PyTorch, µs", "ratio"]
