@@ -34,6 +34,9 @@ def _is_array(value: object) -> bool:
 
 def trace_key(value: Any, arrays: list[Any], ignored: Container[str]) -> object:
     """All that a trace may depend on. The arrays are collected, in the order of `map_leaves`."""
+    if type(value) is Array and value._device is not CPU:  # a GPU may be waiting, and there may be dozens
+        arrays.append(value)
+        return value._tensor.shape, value._tensor.dtype, value._device, None, False
     if type(value) is Array or _is_array(value):
         arrays.append(value)
         x = as_array(values_of(value))
@@ -82,4 +85,6 @@ def require_plain(result: object) -> None:
 def arranged(results: Any, tensors: Sequence[Any]) -> Any:
     if type(results) is Output:
         return with_any_quant(wrap(results.device, tensors[results.position]), results.quant)
+    if type(results) in (tuple, list):  # twice as quick as `map_leaves`
+        return type(results)([arranged(item, tensors) for item in results])
     return map_leaves(lambda leaf: arranged(leaf, tensors) if type(leaf) is Output else leaf, results)

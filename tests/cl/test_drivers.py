@@ -117,6 +117,8 @@ def subgroups(cl):
     "changes", [{}, dict(shuffle=None, are_in_order=False)], ids=["as offered", "as on AMD"]
 )
 def test_softmax_and_norms_in_subgroups(cl, subgroups, changes):
+    if changes and subgroups.shuffle == "warp_shuffle":
+        pytest.skip("NVIDIA's warps have nothing but shuffles")
     with compiling_with(cl, subgroups._replace(**changes)) as built:
         for shape in [(70, 3), (33, 20), (9, 60), (5, 197), (3, 1000), (2, 500, 2), (2, 100, 5), (2, 9, 40)]:
             x = normal(shape)
