@@ -124,6 +124,16 @@ class _Layer(ABC):
         device = self._device
         if type(x) is Array and x._device is device and out is None and self._direct is not None:
             return wrap(device, self._direct(x._tensor))
+        if (
+            type(x) is QuantizedArray
+            and x._values._device is device
+            and out is None
+            and not self._padding_options
+        ):
+            out_quant = self._keywords.get("out_quant")
+            if bound := self._bound.get(x._quant):  # an earlier call has checked this quantization
+                y = wrap(device, bound(x._values._tensor))
+                return y if out_quant is None else with_quant(y, out_quant)
         if type(x) is not np.ndarray and out is None and is_lazy(x):
             return call_lazily(x, _Layer.__call__, (self, x), {})
         quant, options = quant_of(x), self._padding_options

@@ -44,8 +44,11 @@ def test_the_self_test_leaves_out_no_portable_kernel(cl):
         for check in self_test.CHECKS.values():
             self_test.error_of(check, nn.Device(cl))
     sources = "".join(path.read_text() for path in Path(launch.__file__).parents[1].rglob("*.cl"))
-    only_on_nvidia = {"tensor", "tensor_attention", "tensor_weights", "fold_pixels", "depthwise_strips"}
-    assert ran | only_on_nvidia == set(re.findall(r"^KERNEL (\w+)\(", sources, re.MULTILINE))
+    on_tensor_cores = {path.stem for path in (Path(launch.__file__).parents[1] / "nvidia").glob("*.cl")}
+    portable = (
+        set(re.findall(r"^KERNEL (\w+)\(", sources, re.MULTILINE)) - on_tensor_cores - {"depthwise_strips"}
+    )
+    assert portable <= ran
 
 
 def test_a_fault_in_a_kernel_fails_the_self_test(cl, monkeypatch):

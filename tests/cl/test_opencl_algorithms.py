@@ -118,18 +118,20 @@ def test_split_k_takes_any_depth_and_always_gives_the_same_bits(cl):
         assert_equal(y, second[config])
 
 
-@pytest.fixture
-def some_tensor_tiles(cl):
-    """All of them on a GPU that has them. The stand-in is slow to compile, and gets one of each kind."""
+@pytest.fixture(params=["by mma", "by wgmma"])
+def some_tensor_tiles(cl, request):
+    """All of a kind on a GPU that has them. The stand-in is slow to compile, and gets one tile for each mode."""
     is_real = has_tensor_cores(cl)
+    if not is_real and request.param != "by mma":
+        pytest.skip("the stand-in has had its tiles")
     with tensor_cores(cl):
-        yield lambda pattern: "mma" if is_real else pattern
+        yield lambda pattern: request.param if is_real else pattern
 
 
 MODES = [
     ("float16", "default", "64x64 by mma"),
-    ("float32", "fast", "64x128 by wgmma, 4 warps, 6 stages"),
-    ("float32", "default", "64x32 by wgmma in three"),
+    ("float32", "fast", "64x64 by wgmma"),
+    ("float32", "default", "64x64 by wgmma in three"),
 ]
 
 
@@ -152,6 +154,7 @@ def test_tensor_cores_with_every_remainder(cl, some_tensor_tiles, dtype, precisi
 
 
 @pytest.mark.parametrize(("dtype", "precision", "tile"), MODES[:2])
+@pytest.mark.parametrize("some_tensor_tiles", ["by mma"], indirect=True)
 def test_tensor_cores_on_first_layers_and_shallow_ones(cl, some_tensor_tiles, dtype, precision, tile):
     options = dict(only=some_tensor_tiles(tile), dtype=dtype, precision=precision, padding=UNEVEN)
     check_exactly(cl, (2, 9, 20, 3), (21, 7, 7, 3), stride=(2, 2), layout="NCHW", **options)
@@ -177,7 +180,6 @@ def test_what_may_use_tensor_cores(cl):
         assert "mma," in tile(nn.conv2d, "float32", *layer, algorithm="gemm", precision="fast")
         assert "mma" not in tile(nn.conv2d, "float32", *layer, algorithm="gemm", precision="strict")
         assert "three" in tile(nn.conv2d, "float32", *layer, algorithm="gemm")
-        assert "mma" not in tile(nn.conv2d, "float32", (1, 16, 16, 64), (384, 1, 1, 64), algorithm="gemm")
         assert "mma" not in tile(nn.conv2d, "int8", *layer, algorithm="gemm")
         assert "mma" not in tile(nn.conv2d, "float32", (1, 512, 512, 15), (64, 5, 5, 15), algorithm="gemm")
         assert "mma" not in tile(nn.matmul, "float32", *matrices)
@@ -232,9 +234,10 @@ def test_where_ptx_does_not_build_the_portable_kernels_serve(cl):
     x, w = normal((32, 32, 64), np.float16), normal((64, 3, 3, 64), np.float16)
     with tensor_cores(cl, stand_in=False):
         layer, (image,) = nn.Conv2d(w, device=cl, algorithm="gemm"), put(cl, x)
-        for rows, instruction in enumerate(["by wgmma", "by mma", "an item"], 30):  # each is tried once
-            assert instruction in nn.explain(layer, image[:rows]).tile
+        assert "wgmma" in nn.explain(layer, image).tile
+        for rows in range(27, 32):  # each kind of tile is tried once
             assert_close(layer(image[:rows]), reference.conv2d(x[:rows], w), np.float16)
+        assert "an item" in nn.explain(layer, image[:26]).tile
 
 
 @pytest.mark.parametrize(
@@ -248,9 +251,9 @@ def test_a_driver_that_keeps_to_48_kb_still_has_tensor_cores(cl, monkeypatch, dt
 
     def within_48_kb(kernel):
         macros = kernel._macros
-        if kernel._name == "tensor":
+        if kernel._name in ("tensor", "persistent"):
             rows = macros["TILE_PIXELS"] + macros["TILE_FILTERS"] * (1 + macros["SPLITS"])
-            if macros["STAGES_USED"] * (rows * 128 + 16) > 48 * 1024:
+            if macros["STAGES_USED"] * rows * 128 > 48 * 1024:
                 raise nn.DeviceError("too much local memory")
         return compile(kernel)
 
@@ -261,7 +264,7 @@ def test_a_driver_that_keeps_to_48_kb_still_has_tensor_cores(cl, monkeypatch, dt
         patch.setattr(module.TensorCores, "works", works)
         patch.setattr(backend, "algorithms", type(backend)(backend.context).algorithms)
         layer, (image,) = nn.Conv2d(w, device=cl, algorithm="gemm"), put(cl, x)
-        for rows in (64, 63, 62):  # wgmma and the large mma tiles are each tried once
+        for rows in (64, 63, 62, 60):  # each kind of large tile is tried once
             with nn.profile() as p:
                 assert_close(layer(image[:, :rows]), reference.conv2d(x[:, :rows], w), dtype)
             assert "gemm" not in [event.kernel for event in p.events]
@@ -301,5 +304,5 @@ def test_a_strided_first_layer_in_halves_keeps_nan_to_its_windows(cl, channels, 
     x[0, 5, 8, 0], x[1, 7, 3, 1], x[1, 2, 19, 0] = np.nan, np.inf, np.nan
     options = dict(stride=(stride, stride), padding=((padding, padding),) * 2)
     with tensor_cores(cl):
-        ((_, result),) = with_each_config(nn.conv2d, cl, x, w, only="128x64 by wgmma, 4", **options)
+        ((_, result),) = with_each_config(nn.conv2d, cl, x, w, only="128x64 by mma", **options)
     assert_close(result, reference.conv2d(x, w, **options), np.float16)

@@ -8,9 +8,18 @@ from internals import has_tensor_cores, tensor_cores, with_each_config
 from reference_convolutions import quantized
 
 import nnops as nn
+from nnops._ops.introspection import trace
 from nnops.cl.nvidia import tensor_cores as module
+from nnops.cl.nvidia.folding import can_fold
 
 PADDING = ((2, 1), (0, 3))
+
+
+@pytest.fixture
+def patch(tiles):
+    """For what the stand-in has patched too, and so must be restored before it."""
+    with pytest.MonkeyPatch.context() as own:
+        yield own
 
 
 @pytest.fixture
@@ -23,7 +32,7 @@ def tiles(cl, monkeypatch):
         yield lambda few, real="mma": real if is_real else few
 
 
-@pytest.mark.parametrize(("dtype", "few"), [("float16", "64x64 by mma.*K"), ("float32", "64x32 by wgmma.*K")])
+@pytest.mark.parametrize(("dtype", "few"), [("float16", "64x64 by mma.*K"), ("float32", "64x64 by wgmma.*K")])
 def test_split_k_is_exact_and_repeatable(cl, tiles, dtype, few):
     x, w, bias = (small_integers(shape, dtype) for shape in [(1, 7, 9, 136), (72, 3, 3, 136), (72,)])
     options = dict(padding=PADDING, only=tiles(few, "mma.*split-K"))
@@ -37,11 +46,11 @@ def test_split_k_is_exact_and_repeatable(cl, tiles, dtype, few):
         assert_equal(y, second[config])
 
 
-def test_split_k_in_a_compiled_block_with_a_residual(cl, tiles, monkeypatch):
-    monkeypatch.setattr(module, "TILES", [module.Tile("mma", 64, 64, 2, 2, 4)])
-    monkeypatch.setattr(module, "_cost", lambda context, problem, tile: -tile.shares)
+def test_split_k_in_a_compiled_block_with_a_residual(cl, patch):
+    patch.setattr(module, "TILES", [module.Tile("mma", 64, 64, 2, 2, 4)])
+    patch.setattr(module, "cost", lambda context, problem, tile: -tile.shares)
     backend = nn.Device(cl)._backend
-    monkeypatch.setattr(backend, "algorithms", type(backend)(backend.context).algorithms)
+    patch.setattr(backend, "algorithms", type(backend)(backend.context).algorithms)
     x, w = normal((1, 5, 6, 128), np.float16), normal((128, 3, 3, 128), np.float16) / 32
     block = nn.compile(lambda x: nn.relu(nn.conv2d(x, w, w[0, 0, 0], padding=1) + x))
     assert "split-K" in nn.explain(block, *put(cl, x)).tile
@@ -52,7 +61,13 @@ def test_split_k_in_a_compiled_block_with_a_residual(cl, tiles, monkeypatch):
 
 @pytest.mark.parametrize(
     ("dtype", "channels", "filters", "is_real"),
-    [("int8", 150, 72, False), ("uint8", 3, 21, False), ("int8", 32, 36, True)],
+    [
+        ("int8", 150, 72, False),
+        ("uint8", 3, 21, False),
+        ("int8", 7, 16, False),
+        ("uint8", 12, 8, False),
+        ("int8", 32, 36, True),
+    ],
 )
 def test_quantized_layers_are_exact(cl, tiles, dtype, channels, filters, is_real):
     x, w = any_values((2, 6, 7, channels), dtype), any_values((filters, 3, 3, channels), np.int8)
@@ -73,3 +88,49 @@ def test_quantized_layers_are_exact(cl, tiles, dtype, channels, filters, is_real
     assert results
     for y in results.values():
         assert_close(y, exact(), np.float32) if is_real else assert_equal(y, exact(out_quant), dtype)
+
+
+@pytest.mark.parametrize(("groups", "channels", "filters"), [(12, 4, 4), (4, 6, 8)])
+def test_narrow_groups_merge_and_keep_their_infinities_apart(cl, tiles, groups, channels, filters):
+    x = small_integers((2, 5, 6, groups * channels), np.float16)
+    w = np.abs(small_integers((groups * filters, 3, 3, channels), np.float16)) + 1
+    x[1, 2, 3, channels + 1] = np.inf
+    options = dict(padding=PADDING, groups=groups)
+    results = dict(with_each_config(nn.conv2d, cl, x, w, only=tiles("128x32 by mma"), **options))
+    assert results
+    for y in results.values():
+        assert_equal(y, reference.conv2d(x, w, **options).astype(np.float16))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_a_batch_norm_before_a_pointwise_layer_is_no_launch(cl, patch, dtype, is_refused):
+    x, w = normal((3, 20, 21, 256), dtype), normal((136, 1, 1, 200), dtype) / 16
+    scale, shift = normal((200,), dtype, 1), normal((200,), dtype, 2)
+    x[1, 2, 3, 4 + 8] = np.inf * scale[4]
+    if is_refused:
+        patch.setattr(module.TensorCores, "works", lambda cores, tile: False)
+    block = nn.compile(lambda x: nn.conv2d(nn.relu(x[..., 8:208] * scale + shift), w, algorithm="gemm"))
+    (step,) = nn.explain(block, *put(cl, x)).steps
+    assert "mma" in step.tile
+    expected = reference.conv2d(np.maximum(x[..., 8:208] * scale + shift, 0), w)
+    for _ in range(3):
+        assert_close(block(*put(cl, x)), expected, dtype)
+
+
+@pytest.mark.parametrize(
+    ("channels", "window", "stride"), [(3, 3, 1), (3, 16, 16), (1, 7, 3), (2, 5, 2), (4, 4, 4)]
+)
+def test_first_layers_fold_their_pixels_at_any_stride(cl, tiles, channels, window, stride):
+    x = small_integers((2, 35, 37, channels), np.float16)
+    w = np.abs(small_integers((24, window, window, channels), np.float16)) + 1
+    x[1, 9, 16, 0] = np.inf
+    options = dict(padding=PADDING, stride=(stride, stride))
+    (record,) = trace(nn.conv2d, put(cl, x, w), options)[1]
+    assert can_fold(record.step.problem)
+    results = dict(
+        with_each_config(nn.conv2d, cl, x, w, only=tiles("64x64 by mma", "x(32|64) by"), **options)
+    )
+    assert results
+    for y in results.values():
+        assert_equal(y, reference.conv2d(x, w, **options).astype(np.float16))

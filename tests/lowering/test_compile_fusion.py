@@ -251,7 +251,6 @@ def test_depthwise_and_pointwise_layers_run_together(target, seed):
 
 @pytest.mark.parametrize(("dtype", "filters"), [(np.float16, 24), (np.float16, 21), (np.float32, 24)])
 def test_tensor_cores_add_a_residual_first_or_last(cl, dtype, filters, monkeypatch):
-    monkeypatch.setattr("nnops.cl.nvidia.tensor_cores._WORTH_SPLITTING", 0)
     w = weights(cl, filters, 1, 1, 16, dtype=dtype)
     x, residual = put(cl, IMAGE.astype(dtype), normal((2, 9, 7, filters), dtype))
     x[0, 3, 3, 1] = residual[1, 2, 2, 5] = np.inf

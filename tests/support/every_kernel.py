@@ -51,7 +51,7 @@ def tensors():
         convolve("64x64 by mma", (1, 1, 2, 3), (4, 2, 3, 3), np.float16)
         convolve("64x64 by mma", (1, 1, 4, 3), (4, 2, 3, 3), np.float16, poisoned=True, stride=2)
         nn.attention(*put("cl", *[normal((3, 8), np.float16)] * 3), causal=True)
-        convolve("64x32 by wgmma", (1, 1, 2, 16), (5, 3, 3, 16), poisoned=True)
+        convolve("64x64 by wgmma", (1, 1, 2, 16), (5, 3, 3, 16), poisoned=True)
 
 
 def arrays():

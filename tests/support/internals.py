@@ -93,6 +93,11 @@ def tensor_cores(device, stand_in=True):
         if stand_in:
             patch.setattr(launch, "_read", lambda name: files[name] if name in files else read(name))
             patch.setattr("nnops.cl.nvidia.instructions.HOPPER_ONLY", "")
+            # The smallest persistent tiles pass through the other kernel, for what is theirs in its parts.
+            small = [
+                t._replace(teams=0, stages=4) for t in module.TILES if t.teams and t.pixels == t.filters == 64
+            ]
+            patch.setattr(module, "TILES", [*(t for t in module.TILES if not t.teams), *small])
             patch.setattr(module.TensorCores, "works", lambda cores, tile: True)
             patch.setattr("nnops.cl.convolution.quantized.has_dp4a", lambda context: False)
         patch.setattr(backend, "algorithms", type(backend)(backend.context).algorithms)

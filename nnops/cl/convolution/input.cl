@@ -18,6 +18,15 @@
 #define load_x_quad(inside, at) to_sum4(LOAD_IF(inside, JOIN(x_t, 4), at))
 #endif
 
+#if HAS_PROLOGUE  // see nvidia/tile_prologue.cl
+PROLOGUE
+#else
+#define PROLOGUE_PARAMETERS
+#define PROLOGUE_ARGUMENTS
+#define START_PROLOGUE(task)
+#define APPLY_PROLOGUE(stage, slice)
+#endif
+
 // The first element that a group of filters reads for an output. It counts from the start of the buffer, because
 // moving the pointer instead would make every address a 64-bit sum.
 INLINE Point input_origin(uint pixel, uint group, const Sizes p) {

@@ -15,32 +15,51 @@ INLINE result4 rescale_quad(sum4 sums, __global const Terms *terms, int filter, 
     return (result4)(RESCALED(sums.x, 0), RESCALED(sums.y, 1), RESCALED(sums.z, 2), RESCALED(sums.w, 3));
 }
 #else
-// After all the terms comes an estimate for each filter: the bits of an int for its bias, and of a float for its scale.
 typedef struct { long bias; int multiplier, shift; } Terms;
-#define ROUNDER 0x1.8p23f  // adding it leaves a small number's nearest integer in the lowest bits
 
 static __attribute__((noinline)) int rescale(sum_t sum, __global const Terms *terms, int zero_point, int low, int high) {
     return requantize(TOTAL(sum, *terms), terms->multiplier, terms->shift, zero_point, low, high);
 }
 
-INLINE uint8 load_estimates(__global const Terms *terms, int filter, int count, const Sizes p) {
-    __global const uint2 *estimates = (__global const uint2 *)(terms + p.filters);
-    return (uint8)(OF_FILTER(estimates, 0), OF_FILTER(estimates, 1), OF_FILTER(estimates, 2), OF_FILTER(estimates, 3));
+// After all the terms comes a shortcut for each filter, in the same form: the result is `sum * multiplier + bias`,
+// shifted down by 32 + `shift`. A filter that lacks one has a negative shift. See `_shortcuts` in quantized.py.
+INLINE int16 load_shortcuts(__global const Terms *terms, int filter, int count, const Sizes p) {
+    __global const int4 *all = (__global const int4 *)(terms + p.filters);
+    return (int16)(OF_FILTER(all, 0), OF_FILTER(all, 1), OF_FILTER(all, 2), OF_FILTER(all, 3));
 }
 
-// Floats give the exact result in a third of the instructions, unless their error could reach across a tie.
-#define rescale_quad(sums, terms, filter, count, p) rescale_by(load_estimates(terms, filter, count, p), sums, terms, filter, count, p)
-INLINE result4 rescale_by(uint8 estimates, sum4 sums, __global const Terms *terms, int filter, int count, const Sizes p) {
-    const float4 steps = convert_float4(as_int4(convert_uint4(sums) + estimates.even)) * as_float4(estimates.odd);
-    const float4 shifted = steps + ROUNDER;
-    // The inner fabs only keeps Mesa from cancelling the two ROUNDERs.
-    const float4 reach = fabs(steps - (fabs(shifted) - ROUNDER)) + fabs(steps) * 0x1p-21f;
-    int4 results = clamp(as_int4(shifted) - (as_int(ROUNDER) - p.y_zero_point), (int4)p.y_low, (int4)p.y_high);
-    if (!((reach.x < 0.5f) & (reach.y < 0.5f) & (Y_RUN == 2 || (reach.z < 0.5f) & (reach.w < 0.5f)))) {
+// Last comes, for each filter and for the end, the count of earlier filters that lack one.
+INLINE bool have_shortcuts(__global const Terms *terms, uint first, uint end, const Sizes p) {
+    __global const long *lacking = (__global const long *)(terms + 2 * p.filters);
+    return lacking[first] == lacking[end];
+}
+
+INLINE int by_shortcut(sum_t sum, int4 shortcut) {
+    return (int)((long)(int)sum * shortcut.z + as_long(shortcut.xy) >> 32) >> shortcut.w;
+}
+
+INLINE result4 narrowed(int4 steps, const Sizes p) {
+    if (CLAMPS) steps = clamp(steps, (int4)p.y_low, (int4)p.y_high);
+#if HAS_NAN_MAX && defined(PACKED_BYTE)  // these cards saturate and pack two at a time
+    uint word;
+    asm("{ .reg .b32 high; cvt.pack.sat." PACKED_BYTE ".s32.b32 high, %4, %3, 0; cvt.pack.sat." PACKED_BYTE ".s32.b32 %0, %2, %1, high; }"
+        : "=r"(word) : "r"(steps.x), "r"(steps.y), "r"(steps.z), "r"(steps.w));
+    return JOIN(as_, result4)(word);
+#else
+    return JOIN(JOIN(convert_, result4), _sat)(steps);
+#endif
+}
+
+INLINE result4 shortcut_quad(sum4 sums, int16 shortcuts, const Sizes p) {
+    return narrowed((int4)(by_shortcut(sums.x, shortcuts.s0123), by_shortcut(sums.y, shortcuts.s4567),
+                           by_shortcut(sums.z, shortcuts.s89ab), by_shortcut(sums.w, shortcuts.scdef)), p);
+}
+
+#define rescale_quad(sums, terms, filter, count, p) rescale_by(load_shortcuts(terms, filter, count, p), sums, terms, filter, count, p)
+INLINE result4 rescale_by(int16 shortcuts, sum4 sums, __global const Terms *terms, int filter, int count, const Sizes p) {
+    if ((shortcuts.s3 | shortcuts.s7 | shortcuts.sb | shortcuts.sf) >= 0) return shortcut_quad(sums, shortcuts, p);
 #define RESCALED(sum, i) rescale(sum, &OF_FILTER(terms, i), p.y_zero_point, p.y_low, p.y_high)
-        results = (int4)(RESCALED(sums.x, 0), RESCALED(sums.y, 1), RESCALED(sums.z, 2), RESCALED(sums.w, 3));
-    }
-    return JOIN(convert_, result4)(results);
+    return narrowed((int4)(RESCALED(sums.x, 0), RESCALED(sums.y, 1), RESCALED(sums.z, 2), RESCALED(sums.w, 3)), p);
 }
 #endif
 

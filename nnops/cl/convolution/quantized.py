@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nnops._base.dtypes import float32, int8, int32, int64
+from nnops._base.dtypes import extremes, float32, int8, int32, int64
 from nnops._base.operand import MAX_ELEMENTS, contiguous, round_up
 from nnops._base.tensor import HostArray, Strided
 from nnops._core.backend import Algorithm, WeightedPlan
@@ -18,7 +18,7 @@ from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.requantization import RealTerms, bounds, filter_terms
 from nnops._core.copy.problem import padded
 from nnops._core.expression import Expr, apply, placeholder
-from nnops._core.quantization import requantized
+from nnops._core.quantization import Quantization, requantized
 from nnops.cl.codegen import language
 from nnops.cl.convolution.epilogue import activation_arguments
 from nnops.cl.driver.context import Context
@@ -32,6 +32,11 @@ def has_dp4a(context: Context) -> bool:
     return context.capability >= (6, 1)
 
 
+def padding_word(x: Quantization) -> int:
+    """The zero point in each of four bytes."""
+    return int(x.zero_point) % 256 * 0x01010101
+
+
 def kernel_arguments(context: Context, problem: Convolution) -> tuple[dict[str, object], Sizes]:
     """The macros and sizes of `quantized.cl`."""
     assert problem.quants is not None
@@ -43,7 +48,7 @@ def kernel_arguments(context: Context, problem: Convolution) -> tuple[dict[str, 
         "REAL_RESULT": out is None,
     }
     if macros["IN_WORDS"]:  # the bytes keep their zero point, and the terms make up for it
-        sizes = {"x_padding": x.zero_point % 256 * 0x01010101, "x_zero_point": 0}
+        sizes = {"x_padding": padding_word(x), "x_zero_point": 0}
         macros |= {"X_IS_SIGNED": x.dtype == int8, "HAS_DP4A": has_dp4a(context)}
     if out is None:
         more_macros, more_sizes = activation_arguments(problem.epilogue, float32, problem.result.dtype)
@@ -54,6 +59,9 @@ def kernel_arguments(context: Context, problem: Convolution) -> tuple[dict[str, 
         "requantize", apply("clip", requantized(*terms), least, most), dtypes
     )
     low, high = bounds(problem.epilogue.activation, out)
+    macros["CLAMPS"] = (low, high) != extremes(out.dtype)
+    if out.dtype.itemsize == 1:
+        macros["PACKED_BYTE"] = '"s8"' if out.dtype == int8 else '"u8"'
     return macros, sizes | {"y_zero_point": out.zero_point, "y_low": low, "y_high": high}
 
 
@@ -99,35 +107,53 @@ class QuantizedPlan(WeightedPlan):
             table["bias"] -= quants.x.zero_point * w.reshape(len(w), -1).sum(1, int64)
             w = _as_words(w)
         words = table.view(int64)
-        if not isinstance(terms, RealTerms):
-            words = np.concatenate([words, _estimates(table, quants.largest_sum(problem.depth)).view(int64)])
+        if quants.out is not None:
+            shortcuts = _shortcuts(table, quants.largest_sum(problem.depth), quants.out)
+            lacking = np.cumsum(shortcuts["factors"][:, 1] < 0, dtype=int64)
+            words = np.concatenate([words, shortcuts.view(int64), [0], lacking])
         packed, _, *others = self._plan.pack(context.upload(w))
         return packed, context.upload(words), *others
 
+    def _words(self, x: Strided) -> Strided:
+        x = x if self._is_dense and x.offset % _WORD == 0 else self._stage(x)
+        return x.viewed(self._inner.x, x.offset // _WORD)
+
     def run_packed(self, out: Strided, x: Strided, packed: tuple[Strided, ...]) -> None:
-        if self._in_words:
-            x = x if self._is_dense and x.offset % _WORD == 0 else self._stage(x)
-            x = x.viewed(self._inner.x, x.offset // _WORD)
-        self._plan.run_packed(out, x, packed)
+        self._plan.run_packed(out, self._words(x) if self._in_words else x, packed)
+
+    def bound(
+        self, packed: tuple[Strided, ...], allocate: Callable[[], Strided]
+    ) -> Callable[[Strided], Strided]:
+        if not self._in_words:
+            return self._plan.bound(packed, allocate)
+        call = self._plan.bound(packed, allocate)
+        return lambda x: call(self._words(x))
 
 
-def _estimates(table: HostArray, largest_sum: int) -> HostArray:
-    """Each filter's bias in 32 bits and its scale as a float, which is NaN if its totals might not fit."""
-    estimates = np.empty(len(table), [("bias", int32), ("scale", float32)])
-    multiplier, shift = table["factors"].T
-    fits = np.abs(table["bias"].astype(float)) + largest_sum < 2**31
-    estimates["bias"], estimates["scale"] = (
-        table["bias"],
-        np.where(fits, np.ldexp(multiplier, -shift), np.nan),
-    )
-    return estimates
+def _shortcuts(table: HostArray, largest_sum: int, out: Quantization) -> HostArray:
+    """Each filter's requantization as one multiplication, one addition and a shift of the high word.
+
+    That rounds a tie up, not to even. But a tie needs a product that is an odd multiple of 2**(shift - 1), and one
+    that doesn't saturate has a total of few bits, so only a multiplier that ends in many zeros can meet any.
+    """
+    bias, (multiplier, shift) = table["bias"], table["factors"].T.astype(int64)
+    steps = 2.0 ** (8 * out.dtype.itemsize)  # from the zero point, beyond which a result saturates
+    may_tie = (multiplier & -multiplier) * steps * 2 >= multiplier
+    largest = (abs(bias.astype(float)) + largest_sum) * multiplier + steps * 2.0**shift
+    suits = ~may_tie & (shift >= 32) & (largest < 0.99 * 2.0**63) & (largest_sum < 2**31)
+    shortcuts, shift = table.copy(), np.where(suits, shift, 31)
+    shortcuts["bias"] = bias * multiplier + ((2 * out.zero_point + 1) << (shift - 1))
+    shortcuts["factors"][:, 1] = shift - 32
+    return shortcuts
 
 
 def _as_words(w: HostArray) -> HostArray:
     return np.pad(w.astype(int8), [(0, 0)] * (w.ndim - 1) + [(0, -w.shape[-1] % _WORD)]).view(int32)
 
 
-def adapted(context: Context, algorithm: Algorithm[Convolution], takes_words: bool) -> Algorithm[Convolution]:
+def adapted(
+    context: Context, algorithm: Algorithm[Convolution], takes_words: bool = False
+) -> Algorithm[Convolution]:
     """`algorithm`, for quantized problems too."""
 
     def inner(problem: Convolution) -> Convolution:

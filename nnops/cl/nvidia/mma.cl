@@ -1,6 +1,6 @@
 // A slice's products by mma.sync, with both operands in registers.
 
-INLINE void copy_weights(Stage to, __global const uint4 *from, Stage signal) {
+INLINE void copy_weights(Stage to, __global const uint4 *from) {
     REQUIRE(WEIGHTS_BYTES % (16 * GROUP) == 0);
     UNROLLED(i, WEIGHTS_BYTES / 16 / GROUP) {
         const uint chunk = get_local_id(0) + i * GROUP;
@@ -8,15 +8,7 @@ INLINE void copy_weights(Stage to, __global const uint4 *from, Stage signal) {
     }
 }
 
-// mma.sync is synchronous, so the hooks by which wgmma.cl waits for its products and its copies are empty.
-#define prepare_signals(first, count)
-#define await_signal(signal, lap)
-#define publish_copies()
-#define start_products(sums, stage)
-#define await_products(sums)
-
-INLINE void finish_products(SUMS(sums), Stage stage) {
-    if (SPLITS) EACH_SUM(i, j, k) sums[i][j][k] = 0;
+INLINE void add_products(SUMS(sums), Stage stage) {
     UNROLLED(step, 4) {
         uint inputs[BLOCKS_DOWN][PARTS][4], weights[PARTS][BLOCKS_ACROSS * 2];
         UNROLLED(i, BLOCKS_DOWN) load_inputs(inputs[i], stage, i, step);

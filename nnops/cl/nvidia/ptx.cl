@@ -7,12 +7,30 @@ INLINE void store_chunk(Stage to, const uint *bits) {
     asm volatile("st.shared.v4.b32 [%0], {%1,%2,%3,%4};" :: "r"(to), "r"(bits[0]), "r"(bits[1]), "r"(bits[2]), "r"(bits[3]));
 }
 
+INLINE uint4 load_chunk(Stage from) {
+    uint a, b, c, d;
+    asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(from) : "memory");
+    return (uint4)(a, b, c, d);
+}
+
+// Keeps the compiler from working a value out again at each use.
+#define keep(word) asm volatile("mov.b32 %0, %0;" : "+r"(word))
+
 // Starts to copy 16 bytes. If they are not `present`, it reads nothing and writes zeros.
 INLINE void copy_chunk(Stage to, __global const void *from, bool present) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(to), "l"(from), "r"(present ? 16 : 0));
 }
 #define end_copies() asm volatile("cp.async.commit_group;" ::: "memory")
 #define await_copies(leaving) asm volatile("cp.async.wait_group %0;" :: "n"(leaving) : "memory")
+
+#define prefetch_line(from) asm volatile("prefetch.global.L1 [%0];" :: "l"(from))
+
+// Stores two or four words by one predicated instruction. Around a plain store the compiler would put a branch.
+#define STORE_IF(shape, words) "{ .reg .pred wanted; setp.ne.b32 wanted, %0, 0; @wanted st.global." shape ".b32 [%1], " words "; }"
+INLINE void store_if(int wanted, __global void *to, const uint *words, int count) {
+    if (count == 2) asm volatile(STORE_IF("v2", "{%2,%3}") :: "r"(wanted), "l"(to), "r"(words[0]), "r"(words[1]));
+    else asm volatile(STORE_IF("v4", "{%2,%3,%4,%5}") :: "r"(wanted), "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+}
 
 // Four matrices of 8 rows by 16 bytes. Each lane names one row, and gets four bytes of each matrix.
 #define LOAD_MATRICES(how, to, row)                                                        \

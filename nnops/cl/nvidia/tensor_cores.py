@@ -1,26 +1,27 @@
-"""The choice among the tiles of NVIDIA's tensor cores: which a device can run, and what each costs."""
+"""Dense layers on NVIDIA's tensor cores: which tiles a device can run, and what serves if it can't."""
 
-import math
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from nnops._base.dtypes import float16, float32, int32
 from nnops._base.errors import DeviceError
-from nnops._base.operand import MAX_ELEMENTS, ceil_div, contiguous
+from nnops._base.operand import MAX_ELEMENTS, contiguous
 from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithm, WeightedPlan
 from nnops._core.convolution.problem import Convolution
+from nnops._core.convolution.prologue import ProloguePlan, WithPrologue
 from nnops._core.convolution.rules import linear
 from nnops._core.convolution.winograd import MIN_CHANNELS
-from nnops.cl.convolution import costs, gemm
+from nnops._core.map.problem import Map
+from nnops.cl.convolution import gemm
 from nnops.cl.driver.context import Context
-from nnops.cl.nvidia.folding import can_fold
-from nnops.cl.nvidia.instructions import CHUNK_BYTES, PROMISED_BYTES, has_instruction, unit_bytes
-from nnops.cl.nvidia.tensor_plan import (
-    TensorPlan,
-    Tile,
+from nnops.cl.map.plan import MapPlan
+from nnops.cl.nvidia.instructions import PROMISED_BYTES, has_instruction, unit_bytes
+from nnops.cl.nvidia.prologue import Prologue
+from nnops.cl.nvidia.slices import (
     gathers_input,
     in_chunks,
     operand_dtype,
@@ -28,41 +29,16 @@ from nnops.cl.nvidia.tensor_plan import (
     slice_count,
     tile_count,
 )
+from nnops.cl.nvidia.tensor_costs import cost
+from nnops.cl.nvidia.tensor_plan import TensorPlan
+from nnops.cl.nvidia.tiles import SMALL_TILES, TILES, Tile
 
-# A smaller layer takes little more than its launch anyway. Tensor cores round towards zero, and through the many
-# small layers of a mobile network that bias would add up.
-_WORTH_SPLITTING = 2**26  # operations
-_MAX_SHARES, _MIN_SHARE = 16, 4  # work-groups to a tile, and slices to each
-
-# For a driver that keeps to what it has promised: without and with split products.
-_SMALL_TILES = Tile("mma", 96, 64, 2, 2, 2), Tile("mma", 64, 32, 4, 1, 2, splits=True)
-TILES = (
-    *_SMALL_TILES,
-    Tile("mma", 128, 128, 2, 4, 3),
-    Tile("mma", 128, 64, 2, 2, 3),
-    Tile("mma", 64, 64, 2, 2, 4),
-    Tile("mma", 128, 32, 4, 1, 3),
-    Tile("mma", 128, 64, 4, 2, 3, splits=True),
-    Tile("wgmma", 128, 256, 8, 1, 4, lag=1),
-    Tile("wgmma", 128, 128, 8, 1, 3),
-    Tile("wgmma", 128, 128, 4, 1, 3),
-    Tile("wgmma", 128, 64, 8, 1, 3),
-    Tile("wgmma", 128, 64, 4, 1, 3),
-    Tile("wgmma", 64, 160, 4, 1, 3),
-    Tile("wgmma", 64, 128, 4, 1, 3),
-    Tile("wgmma", 64, 128, 4, 1, 6, lag=1),
-    Tile("wgmma", 64, 96, 4, 1, 3),
-    Tile("wgmma", 64, 64, 4, 1, 3),
-    Tile("wgmma", 128, 32, 4, 1, 3),
-    Tile("wgmma", 64, 128, 4, 1, 2, splits=True),
-    Tile("wgmma", 64, 96, 4, 1, 3, splits=True),
-    Tile("wgmma", 64, 64, 4, 1, 3, splits=True),
-    Tile("wgmma", 64, 32, 4, 1, 4, splits=True),
-)
+_MAX_SHARES, _MIN_SHARE = 16, 4  # tasks to a tile, and slices to each
+_MAX_SUMS_BESIDE_PROLOGUE = 96
 
 
 def _needs(tile: Tile) -> tuple[str, bool]:
-    """What a driver might refuse: the instruction, and more local memory than it has promised."""
+    """What a driver might refuse: the kernel of an instruction, and more local memory than it has promised."""
     return tile.instruction, tile.local_bytes > PROMISED_BYTES
 
 
@@ -103,18 +79,30 @@ class TensorCores:
         may_split = self._context.capability in ((8, 0), (9, 0)) and problem.precision == "default"
         if splits and not (may_split and problem.group_channels >= MIN_CHANNELS):
             return []
-        tiles = [t for t in self._tiles if t.splits == splits and self._works.get(_needs(t), True)]
-        chunked = in_chunks(problem)[0] if tiles else problem
+        if not (tiles := [t for t in self._tiles if t.splits == splits and self._works.get(_needs(t), True)]):
+            return []
+        chunked, gathers = in_chunks(problem)[0], gathers_input(problem)
         tiles = [t for t in tiles if max(chunked.x.size, packed_parts(chunked, t).size) <= MAX_ELEMENTS]
-        return tiles + [shared for tile in tiles for shared in self._with_split_k(chunked, tile)]
+        tiles = [tile for tile in tiles if not (tile.teams and gathers)]  # four warps would gather too slowly
+        return tiles + [
+            shared for tile in tiles if tile.teams <= 1 for shared in self._with_split_k(chunked, tile)
+        ]
 
     def _with_split_k(self, problem: Convolution, tile: Tile) -> list[Tile]:
-        """The tile with as many shares as give each compute unit one work-group, and two."""
-        most = min(slice_count(problem) // max(tile.stages, _MIN_SHARE), _MAX_SHARES)
+        """The tile with as many shares as give each compute unit one task, and two unless it is persistent."""
+        most = min(slice_count(problem) // _MIN_SHARE, _MAX_SHARES)
+        rounds = (1,) if tile.teams else (1, 2)
         counts = {
-            min(each * self._context.compute_units // tile_count(problem, tile), most) for each in (1, 2)
+            min(each * self._context.compute_units // tile_count(problem, tile), most) for each in rounds
         }
         return [tile._replace(shares=count) for count in sorted(counts) if count > 1]
+
+    def tiles_after_prologue(self, problem: WithPrologue) -> list[Tile]:
+        """Those with registers to spare, if the layer reads the map's image where it lies."""
+        prologue = Prologue.of(problem)
+        if not prologue or in_chunks(layer := prologue.layer)[2] is not None or gathers_input(layer):
+            return []
+        return [tile for tile in self.tiles(layer) if tile.sums <= _MAX_SUMS_BESIDE_PROLOGUE]
 
 
 class _TensorsIfTheyWork(WeightedPlan):
@@ -130,7 +118,7 @@ class _TensorsIfTheyWork(WeightedPlan):
         """Each fallback packs the weights in a way that `packing` alone decides."""
         if self._cores.works(self._tile):
             return self._tensors
-        if self._cores.works(small := _SMALL_TILES[self._tile.splits]):
+        if self._cores.works(small := SMALL_TILES[self._tile.splits]):
             return TensorPlan(self._context, self._problem, small)
         tile = gemm.algorithm(self._context).best_config(self._problem)
         return gemm.GemmPlan(self._context, self._problem, tile)
@@ -147,38 +135,54 @@ class _TensorsIfTheyWork(WeightedPlan):
         return self._plan.bound(packed, allocate)
 
 
-def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
-    if tile.splits and problem.flops < _WORTH_SPLITTING:
-        return math.inf
-    chunked, _, stage = in_chunks(problem)
-    slices, gathers, itemsize = slice_count(chunked), gathers_input(problem), operand_dtype(problem).itemsize
-    outputs, parts = tile.pixels * tile.filters, 1 + tile.splits
-    products = outputs * (1 + 2 * tile.splits) / (27.6 if tile.instruction == "wgmma" else 16)
-    wastes_sectors = problem.groups > 1 and problem.group_channels * itemsize == CHUNK_BYTES
-    per_slice = products + tile.pixels * (2 + 18 / itemsize * gathers + 4 * wastes_sectors)
-    by_memory = unit_bytes(context.capability) / (tile.stages_used(slices) * tile.stage_bytes + 2048)
-    at_once = min(
-        by_memory, context.unit_registers / (outputs * parts + tile.items * (96 if gathers else 56))
-    )
-    slices = ceil_div(slices, tile.shares)
-    busy = slices * per_slice + outputs / 20
-    latency = slices * (0.43 * per_slice + {2: 830, 6: 390}.get(tile.stages, 420)) + 4200
-    is_staged = stage is not None or can_fold(problem)
-    copies = context.rates.launch_cycles + costs.traffic(context, 2 * chunked.x.nbytes) if is_staged else 0
-    copies += costs.packing(context, problem, packed_parts(chunked, tile).nbytes)
-    groups = tile_count(problem, tile) * tile.shares
-    gathering = (tile.shares > 1) * (
-        3000 + outputs * (tile.shares / 80 + 0.4 * groups / context.compute_units)
-    )
-    return copies + gathering + costs.duration(context, problem, groups, at_once, busy, latency)
+class _PrologueIfItWorks(ProloguePlan):
+    """Where the driver refuses the tile, the map is a pass of its own."""
+
+    def __init__(self, cores: TensorCores, context: Context, problem: WithPrologue, tile: Tile) -> None:
+        prologue = Prologue.of(problem)
+        assert prologue is not None
+        self._cores, self._context, self._prologue, self._tile = cores, context, prologue, tile
+        self.layers = [_TensorsIfTheyWork(cores, context, problem.layer, tile)]
+        self._fused = TensorPlan(context, prologue.layer, tile, prologue)
+        self.workspace = self._fused.workspace
+
+    def run(self, out: Strided, /, *inputs: Any) -> None:
+        prologue, problem = self._prologue, self._prologue.problem
+        (packed, *operands), residual = (
+            inputs[: 1 + len(problem.operands)],
+            inputs[1 + len(problem.operands) :],
+        )
+        if self._cores.works(self._tile):
+            self._fused.run_packed(
+                out, operands[prologue.image], (*packed, *prologue.vectors(operands), *residual)
+            )
+            return
+        x = self._context.empty(mapped := contiguous(problem.operands[0].shape, problem.layer.x.dtype))
+        MapPlan(self._context, Map(mapped, problem.operands, problem.expression)).run(x, *operands)
+        self.layers[0].run_packed(out, x.viewed(problem.layer.x, 0), (*packed, *residual))
 
 
-def algorithm(context: Context) -> Algorithm[Convolution]:
-    cores = TensorCores(context)
+def _algorithm(
+    context: Context, plan: Callable[..., Any], tiles: Callable[[Any], list[Tile]], cost: Callable[..., float]
+) -> Algorithm[Any]:
     return context.algorithm(
         "gemm",
-        partial(_TensorsIfTheyWork, cores),
-        refusal=lambda _, problem: None if cores.tiles(problem) else "no tensor cores suit it",
-        configs=lambda _, problem: cores.tiles(problem),
-        cost=_cost,
+        plan,
+        refusal=lambda _, problem: None if tiles(problem) else "no tensor cores suit it",
+        configs=lambda _, problem: tiles(problem),
+        cost=cost,
+    )
+
+
+def algorithms(context: Context) -> tuple[Algorithm[Convolution], Algorithm[WithPrologue]]:
+    """For a layer, and for one with a prologue."""
+    cores = TensorCores(context)
+    return (
+        _algorithm(context, partial(_TensorsIfTheyWork, cores), cores.tiles, cost),
+        _algorithm(
+            context,
+            partial(_PrologueIfItWorks, cores),
+            cores.tiles_after_prologue,
+            lambda _, problem, tile: cost(context, problem.layer, tile, has_prologue=True),
+        ),
     )

@@ -1,115 +1,39 @@
-"""Implicit GEMM on NVIDIA's tensor cores, through inline PTX: a tile, and the plan that runs it."""
+"""Implicit GEMM on NVIDIA's tensor cores, through inline PTX: the plan that runs a tile."""
 
-from dataclasses import replace
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
-from nnops._base.dtypes import DType, float16, float32
+from nnops._base.dtypes import float16, float32
 from nnops._base.errors import DeviceError
-from nnops._base.operand import Operand, ceil_div, contiguous
+from nnops._base.operand import contiguous
 from nnops._base.tensor import Strided
 from nnops._core.convolution.problem import Convolution
-from nnops._core.copy.problem import Copy, padded
 from nnops._core.expression import Expr, placeholder
-from nnops.cl.convolution.plan import ConvolutionPlan, has_runs, merged_images
+from nnops.cl.convolution.plan import ConvolutionPlan
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, Sizes, divisor
-from nnops.cl.nvidia.folding import Folding, can_fold, folded
-from nnops.cl.nvidia.instructions import CHUNK_BYTES, ROW_BYTES, product_macros, wgmma
+from nnops.cl.nvidia.folding import Folding, can_fold, own_terms
+from nnops.cl.nvidia.instructions import CHUNK_BYTES, product_macros, wgmma
+from nnops.cl.nvidia.prologue import Prologue
+from nnops.cl.nvidia.slices import (
+    chunk_size,
+    gathers_input,
+    in_chunks,
+    matrix_pitch,
+    operand_dtype,
+    packed_parts,
+    pairs_rests,
+    panel_count,
+    slice_count,
+    tile_count,
+)
+from nnops.cl.nvidia.tensor_maps import LOW_BITS, tensor_map
+from nnops.cl.nvidia.tiles import UNIT_REGISTERS, WARPGROUP, Tile
 
-_SIGNAL_BYTES = 16
-
-
-class Tile(NamedTuple):
-    """A work-group's outputs, its warps, and its ring of stages. See `stages.cl` and `tensor.cl`."""
-
-    instruction: str
-    pixels: int
-    filters: int
-    warps_down: int
-    warps_across: int
-    stages: int
-    lag: int = 0
-    splits: bool = False
-    shares: int = 1  # work-groups that share out the depth
-
-    @property
-    def items(self) -> int:
-        return 32 * self.warps_down * self.warps_across
-
-    @property
-    def stage_bytes(self) -> int:
-        return (self.pixels + self.filters * (1 + self.splits)) * ROW_BYTES
-
-    @property
-    def local_bytes(self) -> int:
-        return self.stages * (self.stage_bytes + _SIGNAL_BYTES)
-
-    def stages_used(self, slices: int) -> int:
-        """A shallow layer takes less local memory, and so more groups run at once."""
-        return slices if slices < self.stages - self.lag else self.stages
-
-    def __str__(self) -> str:
-        how = f"{self.instruction}{' in three products' * self.splits}"
-        split_k = f", split-K {self.shares}" * (self.shares > 1)
-        return (
-            f"{self.pixels}x{self.filters} by {how}, {self.items // 32} warps, {self.stages} stages{split_k}"
-        )
-
-
-def operand_dtype(problem: Convolution) -> DType:
-    """In which both operands are multiplied. A quantized layer's are words of four bytes."""
-    return problem.x.dtype if problem.quants else problem.result.dtype
-
-
-def tile_count(problem: Convolution, tile: Tile) -> int:
-    return (
-        ceil_div(problem.pixels, tile.pixels) * problem.groups * ceil_div(problem.group_filters, tile.filters)
-    )
-
-
-def _chunk(dtype: DType) -> int:
-    return CHUNK_BYTES // dtype.itemsize
-
-
-def slice_count(problem: Convolution) -> int:
-    return ceil_div(problem.depth * operand_dtype(problem).itemsize, ROW_BYTES)
-
-
-def packed_parts(problem: Convolution, tile: Tile) -> Operand:
-    """The packed weights."""
-    panels, dtype = problem.groups * ceil_div(problem.group_filters, tile.filters), operand_dtype(problem)
-    return contiguous(
-        (panels, slice_count(problem), 1 + tile.splits, tile.filters, ROW_BYTES // dtype.itemsize), dtype
-    )
-
-
-def gathers_input(problem: Convolution) -> bool:
-    """Whether to fetch the input element by element. Padding a few channels to whole chunks would waste more."""
-    chunk, channels = _chunk(operand_dtype(problem)), problem.group_channels
-    return channels < chunk and problem.x.dtype == operand_dtype(problem) and not can_fold(problem)
-
-
-@lru_cache(maxsize=4)  # the cost of every tile asks
-def in_chunks(problem: Convolution) -> tuple[Convolution, Copy, Copy | None]:
-    """The problem with each group's channels padded to whole chunks, and the copies that make its w and x."""
-    dtype, groups, channels = operand_dtype(problem), problem.groups, problem.group_channels
-    if can_fold(problem):
-        return *folded(problem), None
-    if gathers_input(problem):
-        return problem, padded(problem.w, dtype=dtype), None
-    spare = -channels % _chunk(dtype)
-
-    def widened(operand: Operand) -> Copy:
-        return padded(operand, ((0, 0),) * (operand.ndim - 1) + ((0, spare),), dtype)
-
-    x, images, stage, packing = problem.x, merged_images(problem), None, widened(problem.w)
-    if spare or x.dtype != dtype or images is None or not has_runs(images, _chunk(dtype)):
-        stage = widened(x.split(*x.shape[:-1], groups, channels))
-        x = contiguous((*x.shape[:-1], groups * (channels + spare)), dtype)
-    return replace(problem, x=x, w=packing.result), packing, stage
+_FETCHER_REGISTERS = 56
+_REGISTERS_BESIDE_SUMS = 48
 
 
 def _adds_residual_first(problem: Convolution) -> bool:
@@ -122,74 +46,106 @@ def _adds_residual_first(problem: Convolution) -> bool:
     return all(node.op == "add" and set(node.args) == pair for node in users)
 
 
+def _team_registers(tile: Tile) -> int:
+    """What a persistent team's work-items can have if the fetching ones give up theirs, or 0 if they need no more."""
+    at_start = UNIT_REGISTERS // tile.items // 8 * 8
+    if not tile.teams or tile.sums + _REGISTERS_BESIDE_SUMS <= at_start:
+        return 0
+    return (at_start * tile.items - _FETCHER_REGISTERS * WARPGROUP) // (tile.items - WARPGROUP) // 8 * 8
+
+
 def refuse_smaller_group(group: int) -> Kernel:
     raise DeviceError(f"the driver allows a tensor-core kernel only {group} work-items")
 
 
 class TensorPlan(ConvolutionPlan):
-    def __init__(self, context: Context, problem: Convolution, tile: Tile) -> None:
-        given, folds = problem, can_fold(problem)
-        problem, packing, stage = in_chunks(problem)
-        super().__init__(context, problem, packing, stage)
-        if folds:
-            self._stage, self.workspace = Folding(context, given, problem.x), problem.x.nbytes
-        dtype, self._repairs = operand_dtype(problem), tile.splits or folds
-        filter_run = 8 if problem.result.dtype.itemsize < 4 else 4
-        self.packing += repr((tile.filters, tile.splits))
-        self.stores_runs(problem.group_filters, (filter_run, 4))
-        slices, group_panels = slice_count(problem), ceil_div(problem.group_filters, tile.filters)
-        panels = problem.groups * group_panels
+    """With a `prologue`, its vectors come between what `pack` gave and the residual."""
 
-        layout = dict(
-            TILE_FILTERS=tile.filters, FILTER_RUN=filter_run, SPLITS=tile.splits, X_IS_HALF=dtype == float16
-        )
-        self._parts = packed_parts(problem, tile)
+    def __init__(
+        self, context: Context, given: Convolution, tile: Tile, prologue: Prologue | None = None
+    ) -> None:
+        problem, packing, stage = in_chunks(given)
+        super().__init__(context, problem, packing, stage)
+        if folds := can_fold(given):
+            self._stage, self.workspace = Folding(context, given, problem.x), problem.x.nbytes
+        merged_groups, dtype = given.groups // problem.groups, operand_dtype(problem)
+        self._tile, self._repairs = tile, tile.splits or ((folds or merged_groups > 1) and not problem.quants)
+        self._parts, self._pitch = packed_parts(problem, tile), matrix_pitch(problem)
+
+        # A lane has a run of filters that makes one store of 16 bytes, if its warp has four such runs.
+        run = CHUNK_BYTES // problem.result.dtype.itemsize
+        run = min(run, 8) if tile.filters // tile.warps_across % (4 * run) else run
+        self.stores_runs(problem.group_filters, (run, min(run, 8), 4))
+        layout = {
+            "TILE_FILTERS": tile.filters,
+            "FILTER_RUN": run,
+            "SPLITS": tile.splits,
+            "PAIRS_RESTS": pairs_rests(problem, tile),
+            "X_IS_HALF": dtype == float16,
+        }
+        self.packing += repr((*layout.values(), merged_groups))
+        slices, own_channels = slice_count(problem), problem.group_channels // merged_groups
+        shared: Sizes = {
+            "group_panels": divisor(panel_count(problem, tile) // problem.groups),
+            "own_filters": divisor(given.group_filters),
+        }
         chunks = self._parts.nbytes // CHUNK_BYTES // (1 + tile.splits)
-        sizes: Sizes = {"chunks": chunks, "slices": divisor(slices), "group_panels": divisor(group_panels)}
-        sizes = {**sizes, "group_filters": problem.group_filters, "depth": problem.depth}
         self._pack_parts = Kernel(
             context,
             "tensor_weights",
             headers=([], ["chunks", "stages"]),
             macros=layout,
             buffers=["parts", "w"],
-            sizes=sizes,
+            sizes={
+                **shared,
+                "chunks": chunks,
+                "slices": divisor(slices),
+                "taps": problem.taps,
+                "group_filters": problem.group_filters,
+                "group_channels": divisor(problem.group_channels),
+                "own_channels": own_channels,
+            },
             items=chunks,
         )
 
-        factors = problem.quants.x.dtype if problem.quants else dtype
-        macros = {
-            **layout,
-            **product_macros(tile.instruction, factors),
-            "SPLIT_K": tile.shares > 1,
-            "TILE_PIXELS": tile.pixels,
-            "WARPS_DOWN": tile.warps_down,
-            "WARPS_ACROSS": tile.warps_across,
-            "STAGES": tile.stages,
-            "STAGES_USED": tile.stages_used(slices),
-            "LAG": tile.lag,
-            "FOLDS": folds,
-            "STARTS_WITH_RESIDUAL": _adds_residual_first(problem),
-            "X_GATHERS": not self.loads_runs(_chunk(dtype), not gathers_input(problem)),
-            "MULTIPLY(sums, a, b, adds)": wgmma(factors, tile.filters, tile.splits)
-            if tile.instruction == "wgmma"
-            else "",
-        }
+        tasks = tile_count(problem, tile) * tile.shares
+        groups = min(tasks, context.compute_units) if tile.teams else tasks
+        self._has_map = bool(tile.teams and self._pitch)
         self.launch = self._kernel = self.kernel(
-            "tensor",
-            macros,
+            "persistent" if tile.teams else "tensor",
             {
-                "panels": divisor(panels),
-                "group_panels": divisor(group_panels),
+                **layout,
+                **self._tile_macros(),
+                **(prologue.macros() if prologue else {}),
+                "FOLDS": folds,
+                "HAS_PROLOGUE": prologue is not None,
+                "X_GATHERS": not self.loads_runs(chunk_size(problem), not gathers_input(given)),
+            },
+            {
+                **shared,
+                "tasks": tasks,
+                "units": groups,
+                "panels": divisor(panel_count(problem, tile)),
                 "slices": slices,
                 "shares": divisor(tile.shares),
-                # How much of a folded row of the window belongs to the layer.
-                "own_terms": given.columns.kernel * (_chunk(dtype) // given.columns.stride),
+                "x_pixel": self._pitch,
+                "own_channels": divisor(own_channels),
+                "own_terms": own_terms(given),
             },
-            tile_count(problem, tile) * tile.shares * tile.items,
+            groups * tile.items,
             tile.items,
-            headers=[*["repair"] * self._repairs, "chunks", "stages", "ptx", "fragments", tile.instruction],
-            buffers=["y", "x", "w", "bias", "parts", *["partials", "arrivals"] * (tile.shares > 1)],
+            headers=[
+                *["repair"] * self._repairs,
+                *("chunks", "stages", "ptx", "fragments", tile.instruction, "tile_inputs"),
+                *["tile_prologue"] * bool(prologue),
+                "tile_sums",
+            ],
+            buffers=[
+                *("y", "x", "w", "bias", "parts"),
+                *["map"] * self._has_map,
+                *["partials", "arrivals"] * (tile.shares > 1),
+                *(prologue.inputs.buffers if prologue else ()),
+            ],
             regrouped=refuse_smaller_group,
         )
         if tile.shares > 1:
@@ -197,14 +153,59 @@ class TensorPlan(ConvolutionPlan):
                 (tile_count(problem, tile), tile.shares, tile.pixels, tile.filters), float32
             )
             self.workspace += self._partials.nbytes
-            self.launch = self._launch_shares
+        if tile.shares > 1 or self._has_map:
+            self.launch = self._launch_with_own_buffers
+
+    def _tile_macros(self) -> dict[str, object]:
+        problem, tile, dtype = self.problem, self._tile, operand_dtype(self.problem)
+        factors = problem.quants.x.dtype if problem.quants else dtype
+        macros = {
+            **product_macros(tile.instruction, factors),
+            "TILE_PIXELS": tile.pixels,
+            "WARPS_DOWN": tile.warps_down,
+            "WARPS_ACROSS": tile.warps_across,
+            "STAGES": tile.stages,
+            "STAGES_USED": tile.stages_used(slice_count(problem)),
+            "SPLIT_K": tile.shares > 1,
+            "TEAMS": tile.teams,
+            "TEAM_REGISTERS": _team_registers(tile),
+            "FETCHER_REGISTERS": _FETCHER_REGISTERS,
+            "LOW_BITS": LOW_BITS,
+            "IS_MATRIX": self._pitch > 0,
+            "REPAIRS": self._repairs,
+            "W_IS_HALF": dtype == float16,
+            "Y_BYTES": problem.result.dtype.itemsize,
+            "STARTS_WITH_RESIDUAL": _adds_residual_first(problem),
+        }
+        if tile.instruction == "wgmma":
+            macros["MULTIPLY(sums, a, b, adds)"] = wgmma(factors, tile.filters, tile.splits)
+        if pairs_rests(problem, tile):
+            macros["MULTIPLY_PAIRS(sums, a, b, adds)"] = wgmma(float16, tile.filters, True).replace(
+                ".f16", ".bf16"
+            )
+        return macros
+
+    @cached_property
+    def _map(self) -> list[Strided]:
+        """The tensor map, if the kernel takes one."""
+        pitch = self._pitch * self.problem.x.dtype.itemsize
+        return [tensor_map(self.context, self._tile.pixels, pitch)] if self._has_map else []
 
     @cached_property
     def _arrivals(self) -> Strided:
         return self.context.upload(np.zeros(self._partials.shape[0], np.uint32))
 
-    def _launch_shares(self, out: Strided, x: Strided, *packed: Strided) -> None:
-        self._kernel(out, x, *packed[:3], self.context.empty(self._partials), self._arrivals, *packed[3:])
+    def _launch_with_own_buffers(self, out: Strided, x: Strided, *packed: Strided) -> None:
+        split_k = (self.context.empty(self._partials), self._arrivals) if self._tile.shares > 1 else ()
+        self._kernel(out, x, *packed[:3], *self._map, *split_k, *packed[3:])
+
+    def bound(
+        self, packed: tuple[Strided, ...], allocate: Callable[[], Strided]
+    ) -> Callable[[Strided], Strided]:
+        general = super().bound(packed, allocate)
+        if not self._has_map or self._tile.shares > 1 or self._stage is not None:
+            return general
+        return self._kernel.bound(self.problem.result, (*packed, *self._map), general)
 
     def pack(self, *weights: Strided) -> tuple[Strided, ...]:
         (w, bias), parts = super().pack(*weights), self.context.empty(self._parts)

@@ -1,0 +1,33 @@
+"""The descriptors by which Hopper's copy engine fetches the rows of a matrix. See `describe_rows.cl`."""
+
+import contextvars
+import functools
+
+from nnops._base.dtypes import float16, uint8
+from nnops._base.operand import contiguous
+from nnops._base.tensor import Strided
+from nnops.cl.driver.context import Context
+from nnops.cl.driver.launch import Kernel
+from nnops.cl.nvidia.instructions import product_macros
+
+_MAP_BYTES, _WARP = 128, 32
+LOW_BITS = 34  # of an address, that one coordinate holds in steps of 16 bytes
+
+
+@functools.lru_cache(maxsize=1024)
+def tensor_map(context: Context, rows: int, pitch: int) -> Strided:
+    """For boxes of so many rows, `pitch` bytes apart, anywhere in the device's memory."""
+    with context.driver():
+        made = Strided(context.buffer_of(bytes(_MAP_BYTES)), contiguous((_MAP_BYTES,), uint8))
+    kernel = Kernel(
+        context,
+        "describe_rows",
+        headers=(["chunks"], []),
+        macros={**product_macros("wgmma", float16), "LOW_BITS": LOW_BITS},
+        buffers=["map"],
+        sizes={"rows": rows, "pitch": pitch},
+        items=_WARP,
+        group=_WARP,
+    )
+    contextvars.Context().run(kernel, made)  # now, even if a command buffer is being recorded
+    return made
