@@ -1,56 +1,128 @@
 """Attention beside PyTorch's fused kernels, on heads that are views of one projection, as in a network."""
 
+import contextlib
 import statistics
+import warnings
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import nnops as nn
 
-from .method import REPLAYS, check, graphed, microseconds, race, table, wait
+from .method import check, graphed, microseconds, race, table, wait
 
-# The batch, the heads of q and of k, the queries, the keys, the depth, and whether it is causal.
+
+class Case(NamedTuple):
+    batch: int
+    heads: int
+    shared: int  # the heads of k and v
+    queries: int
+    keys: int
+    depth: int
+    causal: bool = False
+    is_padded: bool = False  # then a mask hides the last keys
+
+
 CASES = {
-    "MiniLM, 128 tokens": (1, 12, 12, 128, 128, 32, False),
-    "ViT-B": (1, 12, 12, 197, 197, 64, False),
-    "Swin's windows": (64, 3, 3, 49, 49, 32, False),
-    "Whisper's encoder": (1, 6, 6, 1500, 1500, 64, False),
-    "a causal prompt of 1024": (1, 16, 4, 1024, 1024, 128, True),
-    "one token after 4096": (1, 16, 4, 1, 4096, 128, False),
+    "MiniLM, 128 tokens": Case(1, 12, 12, 128, 128, 32),
+    "ViT-B": Case(1, 12, 12, 197, 197, 64),
+    "Swin's windows": Case(64, 3, 3, 49, 49, 32),
+    "Whisper's encoder": Case(1, 6, 6, 1500, 1500, 64),
+    "a causal prompt of 1024": Case(1, 16, 4, 1024, 1024, 128, causal=True),
+    "one token after 4096": Case(1, 16, 4, 1, 4096, 128),
 }
-GPU_BATCH = 16
+GPU_CASES = {name: case._replace(batch=16 * case.batch) for name, case in CASES.items()} | {
+    "ViT-H, 257 tokens of depth 80": Case(16, 16, 16, 257, 257, 80),
+    "BERT, 512 tokens with padding": Case(16, 12, 12, 512, 512, 64, is_padded=True),
+    "4096 tokens of depth 64": Case(2, 10, 10, 4096, 4096, 64),
+    "4096 tokens of depth 128": Case(1, 16, 16, 4096, 4096, 128),
+}
+BACKENDS = {
+    "flash": SDPBackend.FLASH_ATTENTION,
+    "cuDNN": SDPBackend.CUDNN_ATTENTION,
+    "efficient": SDPBackend.EFFICIENT_ATTENTION,
+}
+REPLAYS = 10
 
 
-def _times(case, device, dtype):
-    batch, heads, shared, queries, keys, depth, causal = case
-    rng, batch = np.random.default_rng(0), batch * (GPU_BATCH if device == "cl" else 1)
-    arrays = [
-        rng.standard_normal((batch, length, count, depth), np.float32).astype(dtype)
-        for length, count in ((queries, heads), (keys, shared), (keys, shared))
-    ]
+def _random(shape, dtype):
+    """Drawing every number would take longer than the race."""
+    return np.resize(np.random.default_rng(shape).standard_normal(2**18 + 3).astype(dtype), shape)
+
+
+def _graphs(peer, tensors):
+    """One for each backend that takes the case. A backend that can't share heads is given copies of them."""
+    q, *shared = tensors
+    repeated = [q, *(x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in shared)]
+    graphs = {}
+    for name, backend in BACKENDS.items():
+        for operands in tensors, repeated:
+            with (
+                contextlib.suppress(RuntimeError),
+                warnings.catch_warnings(action="ignore"),
+                sdpa_kernel(backend),
+            ):
+                graphs[name] = graphed(lambda operands=operands: peer(*operands), REPLAYS), operands
+                break
+    return {name: lambda kept=kept: kept[0]() for name, kept in graphs.items()}
+
+
+def contenders(case, device, dtype):
+    """Ours, which has been checked, and PyTorch's."""
+    lengths = (case.queries, case.heads), (case.keys, case.shared), (case.keys, case.shared)
+    k, v = _random((2, case.batch, *lengths[1], case.depth), dtype)
+    arrays, place = (
+        [_random((case.batch, *lengths[0], case.depth), dtype), k, v],
+        "cuda" if device == "cl" else "cpu",
+    )
     ours = [nn.asarray(x, device=device).transpose(0, 2, 1, 3) for x in arrays]
-    theirs = [torch.from_numpy(x).to("cuda" if device == "cl" else "cpu").transpose(1, 2) for x in arrays]
+    theirs = [torch.from_numpy(x).to(place).transpose(1, 2) for x in arrays]
+    our_mask = their_mask = None
+    if case.is_padded:
+        mask = np.where(
+            np.arange(case.keys) < case.keys - np.arange(case.batch).reshape(-1, 1, 1, 1), 0, -np.inf
+        )
+        our_mask, their_mask = (
+            nn.asarray(mask.astype(dtype), device=device),
+            torch.from_numpy(mask.astype(dtype)).to(place),
+        )
 
-    def peer(tensors=theirs):
-        return F.scaled_dot_product_attention(*tensors, is_causal=causal, enable_gqa=heads != shared)
+    def own(q, k, v):
+        return nn.attention(q, k, v, mask=our_mask, causal=case.causal)
 
-    expected = peer([x[:1].double() for x in theirs]).cpu().numpy()
-    check("attention", nn.attention(*ours, causal=causal)[:1], expected)
-    contenders = {"nnops": lambda: nn.attention(*ours, causal=causal), "PyTorch": peer}
+    def peer(q, k, v, mask=their_mask):
+        return F.scaled_dot_product_attention(
+            q, k, v, mask, is_causal=case.causal, enable_gqa=q.shape[1] != k.shape[1]
+        )
+
+    last = [x if x is None else x[-1:].double() for x in (*theirs, their_mask)]
+    check("attention", own(*ours)[-1:], peer(*last).cpu().numpy())
     if device == "cpu":
-        return race(contenders, rounds=5).values()
-    times = race(contenders | {"PyTorch": graphed(peer)}, wait, rounds=3, seconds=0.005, pause=False)
-    return times["nnops"], times["PyTorch"] / REPLAYS
+        return {"nnops": partial(own, *ours), "": partial(peer, *theirs)}
+    compiled = nn.compile(own)  # which spares most of the host's time, where a graph spares all of it
+    return {"nnops": partial(compiled, *ours), **_graphs(peer, theirs)}
+
+
+def times(calls, device):
+    """Ours, PyTorch's best, and the backend that has it."""
+    on_gpu = dict(wait=wait, rounds=3, seconds=0.003, pause=False)
+    seconds = race(calls, **on_gpu) if device == "cl" else race(calls, rounds=5)
+    ours, best = seconds.pop("nnops"), min(seconds, key=seconds.get)
+    return ours, seconds[best] / (REPLAYS if device == "cl" else 1), best
 
 
 def report(device):
     for dtype in ["float32", "float16"][: 1 + (device == "cl")]:
-        times = {name: _times(case, device, dtype) for name, case in CASES.items()}
-        ratios = [theirs / ours for ours, theirs in times.values()]
-        rows = [
-            [name, *map(microseconds, pair), f"{ratio:.2f}"]
-            for (name, pair), ratio in zip(times.items(), ratios, strict=True)
-        ]
+        rows, ratios = [], []
+        for name, case in (GPU_CASES if device == "cl" else CASES).items():
+            ours, theirs, backend = times(contenders(case, device, dtype), device)
+            ratios.append(theirs / ours)
+            rows.append(
+                [name, microseconds(ours), f"{microseconds(theirs)} {backend}".strip(), f"{ratios[-1]:.2f}"]
+            )
         mean = ["**geometric mean**", "", "", f"**{statistics.geometric_mean(ratios):.2f}**"]
         yield table([f"attention in {dtype}, µs", "nnops", "PyTorch", "ratio"], [*rows, mean])

@@ -15,7 +15,7 @@ from nnops._api.manipulation import broadcast_to, moveaxis, permute_dims, reshap
 from nnops._api.operands import as_array, as_arrays, mapped, on_host, primitive
 from nnops._base import arguments
 from nnops._base.array_like import ArrayLike
-from nnops._base.dtypes import DType, float32, widened
+from nnops._base.dtypes import DType, float16, float32, widened
 from nnops._base.errors import ShapeError, named
 from nnops._base.operand import MAX_ELEMENTS, Shape, broadcast_shapes, require_matrices
 from nnops._base.options import Precision
@@ -23,7 +23,7 @@ from nnops._base.tensor import is_placeholder, operand_of
 from nnops._core.convolution.rules import linear
 from nnops._core.expression import Expr, apply
 from nnops._core.map.problem import require_storable
-from nnops._core.matmul.problem import stacked_product
+from nnops._core.matmul.problem import stacked_product, unpacked_product
 from nnops._runtime.choice import can_solve, choose
 from nnops._runtime.devices import CPU, default_dtype
 from nnops._runtime.host import prefers_numpy
@@ -43,6 +43,14 @@ def _common_dtype(a: Array, b: Array) -> DType:
     return default_dtype(a._device, np.result_type(a.dtype, b.dtype))
 
 
+def _is_best_unpacked(a: Array, b: Array) -> bool:
+    """A compiled function packs its constants only once."""
+    is_packed_once = is_placeholder(resolved(a._tensor)) and not is_placeholder(resolved(b._tensor))
+    if a.dtype != float16 or a._device is CPU or is_packed_once:
+        return False
+    return can_solve(a._device, unpacked_product([operand_of(a._tensor), operand_of(b._tensor)]))
+
+
 def _product(a: Array, b: Array, batch: Shape, precision: Precision) -> Array:
     """The product of two stacks of matrices of one dtype."""
     (rows, depth), columns, dtype = a.shape[-2:], b.shape[-1], a.dtype
@@ -53,6 +61,8 @@ def _product(a: Array, b: Array, batch: Shape, precision: Precision) -> Array:
         result.imag[...] = product(a.real, b.imag) + product(a.imag, b.real)
         return result
     if math.prod(b.shape[:-2]) == 1:
+        if _is_best_unpacked(a, b):
+            return primitive(unpacked_product, (), a, b)
         sums = primitive(linear, (None, precision), a, reshape(b, (depth, columns)).T)
         return reshape(sums, (*batch, rows, columns)).astype(dtype, copy=False)
     if can_solve(a._device, stacked_product([operand_of(a._tensor), operand_of(b._tensor)], precision)):

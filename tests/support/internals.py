@@ -70,8 +70,23 @@ def pretending(name):
             plans.clear()
 
 
+_PANEL_FILES = "pieces", "tensor_product", "warp_softmax", "half_stream", "float_stream", "tensor_attention"
+
+
 def has_tensor_cores(device):
     return nn.Device(device)._backend.context.capability >= (8, 0)
+
+
+def _with_exchange(sources):
+    """The files of a kernel that declares `exchange`, and passes it to each function that they define."""
+    names = "|".join(re.findall(r"^INLINE [^(]*?(\w+)\(", "\n".join(sources.values()), re.MULTILINE))
+
+    def rewritten(source):
+        source = re.sub(rf"\b({names})\(", r"\1(exchange, ", source)
+        source = re.sub(r"INLINE [^(]*\(", r"\g<0>__local uint *", source)
+        return re.sub("__local uint4 memory", r"__local uint exchange[EXCHANGE_WORDS]; \g<0>", source)
+
+    return {name: rewritten(source) for name, source in sources.items()}
 
 
 @contextlib.contextmanager
@@ -86,7 +101,8 @@ def tensor_cores(device, stand_in=True):
         return
     files = dict.fromkeys(("fragments", "mma", "wgmma"), "") | {
         "ptx": (DATA / "tensor_cores.cl").read_text(),
-        "attention_products": (DATA / "attention_products.cl").read_text(),
+        "warp_products": (DATA / "warp_products.cl").read_text(),
+        **_with_exchange({name: read(name) for name in _PANEL_FILES}),
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backend.context, "capability", (9, 0))

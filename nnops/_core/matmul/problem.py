@@ -78,6 +78,16 @@ def stacked_product(operands: Sequence[Operand], precision: Precision = "strict"
 
 
 @frozen
+class UnpackedMatMul(MatMul):
+    """With one matrix on the right. A backend takes it only if that is quicker than to pack it for one `linear`."""
+
+
+def unpacked_product(operands: Sequence[Operand]) -> UnpackedMatMul:
+    plain = stacked_product(operands)
+    return UnpackedMatMul(plain.result, plain.a, plain.b)
+
+
+@frozen
 class IntegerMatMul(MatMul):
     """Of bytes, less their zero points, which are two more inputs of one element. A backend need not take it."""
 

@@ -68,7 +68,7 @@ KERNEL attention(__global item_t *restrict y, __global const item_t *q, __global
                     const uint query = row + OWN_ROW(4 * i + r), own_key = key + 4 * across + lane;
                     const bool is_seen = query < p.queries && own_key < end && (!p.causal || own_key <= query);
                     const uint place = at[MASK] + query * p.mask_row + own_key * p.mask_column;
-                    own[r] = is_seen ? MASKED(LANE(products[4 * i + r][0], lane), place) : -INFINITY;
+                    own[r] = is_seen ? MASKED(LANE(products[4 * i + r][0], lane), mask[place]) : -INFINITY;
                 }
                 scores[i][lane] = (value4)(own[0], own[1], own[2], own[3]);
                 peak = fmax(peak, scores[i][lane]);

@@ -7,7 +7,7 @@ from nnops._base.tensor import Strided
 from nnops._core.attention.problem import Attention
 from nnops._core.backend import Algorithms, Plan
 from nnops.cl.attention.masks import mask_macros
-from nnops.cl.attention.spans import OPERANDS, Spans, softmax_macros
+from nnops.cl.attention.spans import MAX_SPAN, OPERANDS, Spans, softmax_macros
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
 from nnops.cl.matmul.stacks import stack_field
@@ -16,7 +16,6 @@ from nnops.cl.nvidia import attention_plan
 
 _TILES = Tile(8, 16, 8), Tile(16, 16, 4), Tile(8, 16, 4), Tile(4, 16, 4), Tile(4, 8, 4)
 _BLOCK = 64  # keys. Every tile's block divides it.
-_MAX_SPAN = 2**14  # keys, from where one running sum would lose accuracy
 _GROUPS_PER_UNIT = 4  # that keep it busy
 
 
@@ -61,7 +60,7 @@ def _span(context: Context, problem: Attention, tile: Tile) -> int:
     spans = (
         1 if context.is_cpu else max(_GROUPS_PER_UNIT * context.compute_units // _groups(problem, tile), 1)
     )
-    return min(round_up(ceil_div(max(problem.keys, 1), spans), _BLOCK), _MAX_SPAN)
+    return min(round_up(ceil_div(max(problem.keys, 1), spans), _BLOCK), MAX_SPAN)
 
 
 def _kernel(context: Context, problem: Attention, spans: Spans, tile: Tile) -> Kernel:

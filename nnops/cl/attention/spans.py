@@ -11,6 +11,7 @@ from nnops.cl.driver.launch import Field, Kernel, divisor
 from nnops.cl.matmul.stacks import stack_field, stack_macros
 
 OPERANDS = 5  # y, q, k, v and the mask
+MAX_SPAN = 2**14  # keys, from where one running sum would lose accuracy
 
 
 def softmax_macros(problem: Attention) -> dict[str, object]:

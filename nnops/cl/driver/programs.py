@@ -16,6 +16,8 @@ from nnops.cl.driver.platforms import driver_identity, driver_name
 # NVIDIA's compiler targets sm_90, which lacks wgmma. So that instruction passes through it as a comment that starts
 # with this mark. A binary is PTX text, which is then uncommented and built again for sm_90a.
 HOPPER_ONLY = "//sm_90a "
+# OpenCL C has no way to limit a kernel's registers, so that too passes through as a comment.
+_GROUPS_AT_ONCE = re.compile(rb"// groups at once: (\d+)")
 _MAX_DAMAGED_COPIES = 4
 
 
@@ -84,6 +86,8 @@ def build(context: Any, device: Any, name: str, source: str, keeps_binary: bool,
     program = built(source)
     (binary,) = program.get_info(cl.program_info.BINARIES)
     if HOPPER_ONLY in source:
+        if groups := _GROUPS_AT_ONCE.search(binary):
+            binary = re.sub(rb"\.reqntid.*", rb"\g<0>\n.minnctapersm " + groups[1], binary)
         if HOPPER_ONLY.encode() not in binary:  # it would run, and multiply nothing
             raise DeviceError("this driver's binaries are not PTX with its comments")
         binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(HOPPER_ONLY.encode(), b"")

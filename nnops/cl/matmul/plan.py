@@ -7,11 +7,12 @@ from nnops._base.dtypes import widened
 from nnops._base.operand import MAX_ELEMENTS, ceil_div
 from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithms, Plan
-from nnops._core.matmul.problem import MatMul
+from nnops._core.matmul.problem import MatMul, UnpackedMatMul
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
 from nnops.cl.matmul.stacks import stack_field
 from nnops.cl.matmul.tiles import TERMS, Tile, fitting, tile_macros
+from nnops.cl.nvidia import product_plan
 
 _TILES = Tile(16, 16, 8, 2), Tile(8, 16, 8), Tile(8, 8, 4), Tile(4, 8, 4)
 _DEEP = 8192  # terms, from where one running sum would lose accuracy
@@ -103,4 +104,6 @@ class MatMulPlan(Plan):
 
 
 def algorithms(context: Context) -> Algorithms:
-    return {MatMul: [context.algorithm("tiles", MatMulPlan, refusal=refusal, configs=tiles, cost=cost)]}
+    portable = context.algorithm("tiles", MatMulPlan, refusal=refusal, configs=tiles, cost=cost)
+    tensor = product_plan.algorithm(context, portable)
+    return {MatMul: [tensor, portable], UnpackedMatMul: [tensor]}

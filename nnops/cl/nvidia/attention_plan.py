@@ -1,144 +1,149 @@
-"""Attention in float16 on tensor cores: which problems suit it, its tiles, and its plan."""
+"""Attention on tensor cores: which problems suit it, its tiles, and its plan."""
 
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
-from nnops._base.dtypes import float16
-from nnops._base.errors import DeviceError
-from nnops._base.operand import Operand, ceil_div, round_up
+from nnops._base.dtypes import float16, float32
+from nnops._base.operand import ceil_div, round_up
 from nnops._base.tensor import Strided
 from nnops._core.attention.problem import Attention
-from nnops._core.backend import Algorithm, Plan
+from nnops._core.backend import Algorithm
 from nnops.cl.attention.masks import mask_macros
-from nnops.cl.attention.spans import OPERANDS, Spans, softmax_macros
+from nnops.cl.attention.spans import MAX_SPAN, OPERANDS, Spans, softmax_macros
 from nnops.cl.convolution.plan import has_runs
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
 from nnops.cl.matmul.stacks import stack_field
-from nnops.cl.nvidia.instructions import ROW_BYTES, has_instruction, product_macros, unit_bytes, wgmma
+from nnops.cl.nvidia.panels import (
+    HEADERS,
+    STEP,
+    PanelPlan,
+    Product,
+    has_pieces,
+    instructions,
+    panel_macros,
+    piece,
+)
 from nnops.cl.nvidia.tensor_plan import refuse_smaller_group
 
-_CHUNK, _STEP, _PANEL = 8, 16, 64  # halves
-_ROWS = 64  # queries of a work-group: 16 for each of four warps
-_MAX_DEPTH = 256  # for which the queries and their sums fit in registers
 _GROUPS_PER_UNIT = 2  # that keep it busy
 _MIN_SPAN = 512  # keys. Fewer take less time than the launch that would merge them.
 
 
 class Tile(NamedTuple):
-    """The keys that a work-group takes at a time."""
+    """A work-group's queries, 16 for each warp, and the keys that it takes at a time."""
 
     instruction: str
+    rows: int
     keys: int
+    at_once: int  # work-groups on a compute unit
+    keeps_peaks: bool = False  # which takes registers, as the scores must outlive their weights
+    tail: int = STEP
+    stages: int = 2
 
     def __str__(self) -> str:
-        return f"{_ROWS}x{self.keys} by {self.instruction}"
+        return f"{self.rows}x{self.keys} by {self.instruction}"
 
 
-_TILES = Tile("wgmma", 128), Tile("wgmma", 64), Tile("mma", 64)
+# For each dtype and the deepest heads that they serve, as a warp's queries and sums must fit in its registers.
+_TILES = {
+    float16: {64: [(64, 64, 4, True)], 96: [(64, 64, 3, True)], 128: [(64, 64, 3)], 256: [(64, 32, 2)]},
+    float32: {32: [(64, 64, 3)], 64: [(64, 64, 2), (128, 64, 1)], 128: [(128, 32, 1)]},
+}
 
 
-def _panels(x: Operand) -> int:
-    return ceil_div(x.shape[-1], _PANEL)
+def _splits(problem: Attention) -> bool:
+    return problem.result.dtype == float32 and problem.precision != "fast"
 
 
 def _tiles(context: Context, problem: Attention) -> list[Tile]:
-    if problem.result.dtype != float16 or problem.precision == "strict":
+    if problem.precision == "strict" or not all(x.size for x in (problem.y, problem.q, problem.k, problem.v)):
         return []
-    if not all(x.size and has_runs(x, _CHUNK) for x in (problem.y, problem.q, problem.k, problem.v)):
+    if _splits(problem) and context.capability not in ((8, 0), (9, 0)):
         return []
-    # More keys at a time would leave no local memory for the other work-groups, whose products hide the softmax.
-    panels = _panels(problem.k) + _panels(problem.v)
-    return [
-        tile
-        for tile in _TILES
-        if has_instruction(context.capability, tile.instruction)
-        and (panels == 2 or tile.keys == 64)
-        and max(problem.k.shape[-1], problem.v.shape[-1]) <= _MAX_DEPTH
-        and 2 * panels * tile.keys * ROW_BYTES < unit_bytes(context.capability)
-    ]
+    depth = max(problem.k.shape[-1], problem.v.shape[-1])
+    shapes = next(
+        (shapes for most, shapes in _TILES.get(problem.result.dtype, {}).items() if depth <= most), ()
+    )
+    return [Tile(name, *shape) for name in instructions(context) for shape in shapes]
 
 
-def _groups(problem: Attention) -> int:
+def _groups(problem: Attention, tile: Tile) -> int:
     """For one span."""
     problem = problem.with_heads_as_queries()
-    return problem.stack().matrices * ceil_div(problem.queries, _ROWS)
+    return problem.stack().matrices * ceil_div(problem.queries, tile.rows)
 
 
 def _span(context: Context, problem: Attention, tile: Tile) -> int:
-    spans = min(_GROUPS_PER_UNIT * context.compute_units // _groups(problem), problem.keys // _MIN_SPAN)
-    return round_up(ceil_div(problem.keys, max(spans, 1)), tile.keys)
+    wanted = min(tile.at_once, _GROUPS_PER_UNIT) * context.compute_units
+    spans = min(wanted // _groups(problem, tile), problem.keys // _MIN_SPAN)
+    return round_up(min(ceil_div(problem.keys, max(spans, 1)), MAX_SPAN), tile.keys)
 
 
 def _cost(context: Context, problem: Attention, tile: Tile) -> float:
-    """For one key, as the portable kernel's is. Each block of keys costs a barrier."""
-    per_block = (tile.keys + 8) * (1 if tile.instruction == "wgmma" else 1.3)
-    return _groups(problem) * ceil_div(problem.keys, tile.keys) * per_block / problem.keys
+    """For one key, far below the portable kernel's. More rows share the fetches, but a unit waits for the slowest."""
+    groups = _groups(problem, tile) + context.compute_units * (tile.at_once == 1)
+    return groups * (tile.rows + 8) * (1 if tile.instruction == "wgmma" else 1.4) / tile.keys
 
 
-class TensorAttentionPlan(Plan):
-    """`portable` makes the plan for operands that start inside a chunk, and for a driver that refuses the kernel."""
-
-    is_recordable = True
-
+class TensorAttentionPlan(PanelPlan[Attention]):
     def __init__(
-        self, portable: Callable[[Attention], Plan], context: Context, problem: Attention, tile: Tile
+        self, portable: Algorithm[Attention], context: Context, problem: Attention, tile: Tile
     ) -> None:
-        self._make_portable, problem = partial(portable, problem), problem.with_heads_as_queries()
-        self._spans = spans = Spans(context, problem, _span(context, problem, tile))
-        self.workspace = spans.workspace
+        problem = problem.with_heads_as_queries()
+        self._has_mask_pairs = problem.mask is not None and has_runs(problem.mask, 2)
+        super().__init__(portable, problem, [*[piece(problem.y)] * 4, 1 + self._has_mask_pairs])
+        self._context, self._tile = context, tile
+        self._spans = Spans(context, problem, _span(context, problem, tile))
+        self.workspace = self._spans.workspace
+
+    def kernel(self, is_aligned: bool) -> Kernel:
+        problem, tile, spans, mask = self._problem, self._tile, self._spans, self._problem.mask
+        is_half = problem.result.dtype == float16
+        depth, columns = (round_up(x.shape[-1], STEP) for x in (problem.k, problem.v))
+        scores = [Product(keys, depth, False) for keys in (tile.keys, tile.tail) if keys]
+        has_plain_scale = not is_half or 2**-100 < problem.scale < 2**100
         macros = {
             **softmax_macros(problem),
             **mask_macros(problem),
-            **product_macros(tile.instruction, float16),
-            "KEYS": tile.keys,
-            "DEPTH_STEPS": ceil_div(problem.q.shape[-1], _STEP),
-            "VALUE_PANELS": _panels(problem.v),
-            "HAS_SPANS": spans.count > 1,
-            "SCALES_FIRST": spans.count > 1
-            or problem.mask is not None
-            or not 2**-100 < problem.scale < 2**100,
-            "HAS_WGMMA": tile.instruction == "wgmma",
-            "MULTIPLY_KEYS(sums, a, b, adds)": wgmma(float16, tile.keys, True),
-            "MULTIPLY_VALUES(sums, a, b, adds)": wgmma(float16, _PANEL, True, is_transposed=True),
+            **panel_macros(tile.instruction, [*scores, Product(columns, tile.keys, True)]),
+            **dict(KEYS=tile.keys, TAIL=tile.tail, STAGES=tile.stages, GROUPS_AT_ONCE=tile.at_once),
+            **dict(DEPTH_STEPS=depth // STEP, VALUE_STEPS=columns // STEP, KEEPS_PEAKS=tile.keeps_peaks),
+            **dict(IS_HALF=is_half, SPLITS=_splits(problem), HAS_SPANS=spans.count > 1),
+            "GATHERS": not (
+                is_aligned and all(map(has_pieces, (problem.y, problem.q, problem.k, problem.v)))
+            ),
+            "SCALES_FIRST": spans.count > 1 or mask is not None or not has_plain_scale,
+            "MASK_ROWS": 0 if mask is None else 1 + bool(mask.strides[-2]),
+            "MASK_IS_DENSE": mask is not None and mask.strides[-1] == 1,
+            "MASK_IS_PAIRED": is_aligned and self._has_mask_pairs,
         }
-        self._kernel = Kernel(
-            context,
+        stream = "half_stream" if is_half else "float_stream"
+        return Kernel(
+            self._context,
             "tensor_attention",
-            headers=(["stacks", "running_softmax"], ["chunks", "panels", "ptx", "attention_products"]),
+            headers=(["stacks", "running_softmax"], [*HEADERS, "key_blocks", "warp_softmax", stream]),
             macros=macros,
             buffers=["y", "q", "k", "v", "mask", "summaries"],
             sizes={
                 **problem.sizes(),
                 **spans.sizes,
-                "bands": divisor(ceil_div(problem.queries, _ROWS)),
+                "bands": divisor(ceil_div(problem.queries, tile.rows)),
                 "stack": stack_field(problem.stack(), OPERANDS),
             },
-            items=_groups(problem) * spans.count * 2 * _ROWS,
-            group=2 * _ROWS,
+            items=_groups(problem, tile) * spans.count * 2 * tile.rows,
+            group=2 * tile.rows,
             regrouped=refuse_smaller_group,
         )
-        self._is_refused = False
 
-    @cached_property
-    def _portable(self) -> Plan:
-        return self._make_portable()
-
-    def run(self, out: Strided, /, *inputs: Strided) -> None:
-        q, k, v = inputs[:3]
-        if not self._is_refused and not (out.offset | q.offset | k.offset | v.offset) % _CHUNK:
-            try:
-                return self._spans.run(self._kernel, out, *inputs)
-            except DeviceError:
-                self._is_refused = True
-        return self._portable.run(out, *inputs)
+    def launch(self, kernel: Kernel, *tensors: Strided) -> None:
+        self._spans.run(kernel, *tensors)
 
 
 def algorithm(context: Context, portable: Algorithm[Attention]) -> Algorithm[Attention]:
     return context.algorithm(
         "tensor",
-        partial(TensorAttentionPlan, lambda problem: portable.plan(problem, portable.best_config(problem))),
+        partial(TensorAttentionPlan, portable),
         refusal=lambda _, problem: None if _tiles(context, problem) else "no tensor cores suit it",
         configs=_tiles,
         cost=_cost,

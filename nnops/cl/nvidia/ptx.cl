@@ -59,3 +59,8 @@ INLINE void store_if(int wanted, __global void *to, const uint *words, int count
 INLINE ulong described(Stage rows, uint offset) {
     return upsample(1u << 30 | 8 * ROW_BYTES >> 4, (1u << 16) + ((rows & 0x3ffff) >> 4) + offset / 16);
 }
+
+// The same for a transposed operand whose rows go on in further panels, which are `apart` bytes from each other.
+INLINE ulong described_panels(Stage rows, uint offset, uint apart) {
+    return upsample(1u << 30 | 8 * ROW_BYTES >> 4, (apart / 16 << 16) + ((rows & 0x3ffff) >> 4) + offset / 16);
+}

@@ -1,100 +1,74 @@
-// Attention in float16 on tensor cores, with a running softmax as in attention.cl.
+// Attention on tensor cores, with a running softmax as in attention.cl.
 //
 // A warp has 16 queries. It keeps them, their scores for KEYS keys at a time, and their sums in registers. A block of
 // scores is laid out as a product's left operand is, so the weights never leave their lanes. The keys and values
-// stream through two stages, each of them cut into panels of 64 columns that make rows of local memory.
+// stream through a ring of stages. The last TAIL keys or fewer, as a class token leaves them, get a narrower block.
 // With HAS_SPANS, a work-group has one span of the keys, and leaves summaries for `merge_spans`.
 
 enum { Y, Q, K, V, MASK };
 
-// Copies `count` rows of `width` elements into panels, and fills the rest with zeros.
-INLINE void fetch_panels(Stage to, int panels, __global const half *from, uint step, int count, int width) {
-    const uint first = get_local_id(0) / 8, chunk = get_local_id(0) % 8;
-    UNROLLED(panel, panels) UNROLLED(i, KEYS * 8 / GROUP) {
-        const int row = first + i * (GROUP / 8), column = panel * PANEL_COLUMNS + chunk * 8;
-        const Stage place = to + CHUNK_AT(first, chunk) + panel * PANEL_BYTES + i * GROUP * 16;
-        copy_chunk(place, from + (int)(row * step + column), (row < count) & (column < width));
-    }
+// Takes so many keys from `key` on, which are on their way into the stage `slot`.
+INLINE void attend(Running *running, Step *queries, Stream *stream, int slot, int key, int keys, Scoring s) {
+    Block scores[KEYS / 8];
+    Terms terms[KEYS / 8];
+    load_mask(terms, key, keys, s);
+    await_block(stream);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    start_blocks(scores, keys / 8, queries, DEPTH_STEPS, stream->stages + slot * STAGE_BYTES, KEY_PANELS, false, false);
+    if (keys == KEYS) while_scoring(stream, slot, key);
+    finish_blocks(scores, keys / 8);
+
+    Step weights[KEYS / 16];
+    apply_masks(scores, terms, key, keys, s);
+    weigh(weights, running, scores, keys, s);
+    add_values(running, weights, stream, slot, key, keys);
 }
 
-KERNEL tensor_attention(__global half *restrict y, __global const half *q, __global const half *k,
-                        __global const half *v, __global const mask_t *mask, __global float *summaries,
-                        const float4 numbers, const Sizes p) {
-    __local uint4 memory[2 * STAGE_BYTES / 16 + EXCHANGE_CHUNKS] __attribute__((aligned(1024)));
+KERNEL tensor_attention(__global bits_t *y, __global bits_t *q, __global bits_t *k, __global bits_t *v,
+                        __global const mask_t *mask, __global float *summaries, const float4 numbers, const Sizes p) {
+    __local uint4 memory[STAGES * STAGE_BYTES / 16] __attribute__((aligned(1024)));
+    __local uint sizes[IS_HALF ? 1 : GROUP / 16];
+    leave_registers_for(GROUPS_AT_ONCE);
     uint matrix = get_group_id(0), at[OPERANDS] = {p.y_offset, p.q_offset, p.k_offset, p.v_offset, p.mask_offset};
     const int row = (p.bands.value - 1 - split_off(&matrix, p.bands)) * ROWS;  // if causal, the longest goes first
-    const int span = HAS_SPANS ? split_off(&matrix, p.spans) : 0;
+    const int span = HAS_SPANS ? split_off(&matrix, p.spans) : 0, start = span * p.span;
     LOCATE(p.stack, matrix, at);
     const int seen_keys = p.causal ? min(row + ROWS, p.keys) : p.keys;
-    const int end = HAS_SPANS ? min((span + 1) * p.span, seen_keys) : seen_keys;
-#define QUERY(r) (row + (int)(WARP * 16 + (r) * 8 + LANE / 4))
-#define COLUMN(block) (8 * (block) + (int)(LANE % 4 * 2))
-#define FETCH(slot, key) do {                                                                                \
-    const Stage to = stage_at(memory, (slot) * STAGE_BYTES);                                                 \
-    fetch_panels(to, KEY_PANELS, k + (at[K] + (key) * p.k_row), p.k_row, end - (key), p.depth);              \
-    fetch_panels(to + VALUES_AT, VALUE_PANELS, v + (at[V] + (key) * p.v_row), p.v_row, end - (key), p.columns); \
-    end_copies();                                                                                            \
-} while (0)
+    const int end = HAS_SPANS ? min(start + p.span, seen_keys) : seen_keys;
+    const Matrix all_queries = {q + at[Q], p.queries, p.depth, p.q_row, p.q_column, GATHERS}, own_queries = from(all_queries, row, 0);
+    const Matrix keys = {k + at[K], end, p.depth, p.k_row, p.k_column, GATHERS}, values = {v + at[V], end, p.columns, p.v_row, p.v_column, GATHERS};
 
-    int key = span * p.span, slot = 0;
-    FETCH(0, key);
-    uint queries[DEPTH_STEPS][4];
-    UNROLLED(step, DEPTH_STEPS) UNROLLED(i, 4) {
-        const int query = QUERY(i % 2), column = COLUMN(2 * step + i / 2);
-        queries[step][i] = query < p.queries && column < p.depth ? *(__global const uint *)(q + (at[Q] + query * p.q_row + column)) : 0;
+    Stream stream = {keys, values, stage_at(memory, 0)};
+    Scoring s = {.mask_step = p.mask_column, .end = end, .scale = numbers.SCALE, .numbers = numbers};
+    Step queries[DEPTH_STEPS];
+    start_stream(&stream, start, queries, own_queries, &s, sizes);
+
+    s.first_end = p.causal ? min(row + (int)WARP * 16, end) : end;
+    UNROLLED(r, 2) {
+        s.mask[r] = mask + (at[MASK] + min(row + OWN_ROW(r), p.queries - 1) * p.mask_row);
+        s.ends[r] = p.causal ? min(row + OWN_ROW(r) + 1, end) : end;
     }
-
-    // With no mask to add, the scale waits for the exponential. A total has only the lane's own keys until the end.
-    const float to_exponent = (SCALES_FIRST ? 1 : numbers.SCALE) * M_LOG2E_F;
-    float sums[VALUE_BLOCKS][4] = {{0}}, peaks[2] = {-FLT_MAX, -FLT_MAX}, totals[2] = {0};
+    Running running = {.peaks = {-FLT_MAX, -FLT_MAX}};
+    int key = start, slot = 0;
     _Pragma("unroll 1") do {
-        await_copies(0);
-        publish_copies();
-        barrier(CLK_LOCAL_MEM_FENCE);
-        const Stage stage = stage_at(memory, slot * STAGE_BYTES);
-        float scores[KEY_BLOCKS][4];
-        start_scores(scores, queries, stage);
-        slot ^= 1;
-        if (key + KEYS < end) FETCH(slot, key + KEYS);
-        finish_scores(scores);
+        attend(&running, queries, &stream, slot, key, KEYS, s);
+        if (++slot == STAGES) slot = 0;
+    } while ((key += KEYS) < end - TAIL);
+    if (TAIL && key < end) attend(&running, queries, &stream, slot, key, TAIL, s);
+    // This never happens. Unless the queries are used after the loop, ptxas 13.0 may put the weights in their registers.
+    if (p.depth < 0) UNROLLED(step, DEPTH_STEPS) UNROLLED(part, PARTS) store_chunk(stream.stages + 16 * (step * PARTS + part), queries[step][part]);
 
-        if (SCALES_FIRST) UNROLLED(j, KEY_BLOCKS) UNROLLED(i, 4) {
-            const uint place = at[MASK] + min(QUERY(i / 2), p.queries - 1) * p.mask_row
-                + min(key + COLUMN(j) + i % 2, end - 1) * p.mask_column;
-            scores[j][i] = MASKED(scores[j][i] * numbers.SCALE, place);
+    const Matrix results = {y + at[Y], p.queries, p.columns, p.y_row, p.y_column, GATHERS};
+    UNROLLED(r, 2) {
+        running.totals[r] = quad_sum(running.totals[r]);
+        finish_row(&running, r, &stream, own_queries, start, s);
+        const float total = running.totals[r], factor = HAS_SPANS ? 1 : gain(total, numbers);
+        UNROLLED(j, VALUE_CHUNKS) UNROLLED(i, 2) running.sums[j][2 * r + i] = (isnan(total) ? 0 : running.sums[j][2 * r + i]) * factor;
+        if (!HAS_SPANS) store_row(from(results, row, 0), r, running.sums);
+        else if (OWN_ROW(r) < own_queries.rows) {
+            __global float *summary = summaries + ((matrix * p.queries + row + OWN_ROW(r)) * p.spans.value + span) * (p.columns + 2);
+            UNROLLED(j, VALUE_CHUNKS) UNROLLED(i, 2) if (OWN_COLUMN(j) + i < p.columns) summary[OWN_COLUMN(j) + i] = running.sums[j][2 * r + i];
+            if (OWN_COLUMN(0) == 0) summary[p.columns] = running.peaks[r], summary[p.columns + 1] = total;
         }
-        if (key + KEYS > (p.causal ? min(row, end) : end)) UNROLLED(r, 2) {
-            const int seen = (p.causal ? min(QUERY(r) + 1, end) : end) - key - COLUMN(0);
-            UNROLLED(j, KEY_BLOCKS) UNROLLED(i, 2) if (8 * j + i >= seen) scores[j][2 * r + i] = -INFINITY;
-        }
-
-        uint weights[KEY_BLOCKS / 2][4];
-        UNROLLED(r, 2) {
-            float peak = peaks[r];
-            UNROLLED(j, KEY_BLOCKS) peak = fmax(peak, fmax(scores[j][2 * r], scores[j][2 * r + 1]));
-            UNROLLED(bit, 2) peak = fmax(peak, from_lane(peak, 1 << bit));
-            const float shrinking = power_of_two((peaks[r] - peak) * to_exponent);
-            peaks[r] = peak, totals[r] *= shrinking;
-            UNROLLED(j, VALUE_BLOCKS) UNROLLED(i, 2) sums[j][2 * r + i] *= shrinking;
-            UNROLLED(j, KEY_BLOCKS) {
-                const float first = power_of_two((scores[j][2 * r] - peak) * to_exponent);
-                const float second = power_of_two((scores[j][2 * r + 1] - peak) * to_exponent);
-                totals[r] += first + second;
-                weights[j / 2][j % 2 * 2 + r] = two_halves(first, second);
-            }
-        }
-        add_values(sums, weights, stage + VALUES_AT);
-    } while ((key += KEYS) < end);
-
-    UNROLLED(r, 2) UNROLLED(bit, 2) totals[r] += from_lane(totals[r], 1 << bit);
-    UNROLLED(r, 2) if (QUERY(r) < p.queries) {
-        const float factor = gain(totals[r], numbers);
-        __global float *summary = summaries + ((matrix * p.queries + QUERY(r)) * p.spans.value + span) * (p.columns + 2);
-        UNROLLED(j, VALUE_BLOCKS) if (COLUMN(j) < p.columns) {
-            const float2 own = isnan(totals[r]) ? 0 : (float2)(sums[j][2 * r], sums[j][2 * r + 1]);
-            if (HAS_SPANS) vstore2(own, 0, summary + COLUMN(j));
-            else *(__global uint *)(y + (at[Y] + QUERY(r) * p.y_row + COLUMN(j))) = two_halves(own.x * factor, own.y * factor);
-        }
-        if (HAS_SPANS && COLUMN(0) == 0) summary[p.columns] = peaks[r], summary[p.columns + 1] = totals[r];
     }
 }
