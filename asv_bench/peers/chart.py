@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from .pages import DOCS, read
 
 MEAN = r"geometric mean\** \|.*?\*\*"
+MEAN_OF_MODELS = r"\(worst\) of .*?\*\*"
 AGAINST = "fastest peer, the geometric mean is "
 # For each bar, its page and section, and a pattern for what comes just before its figure. A space keeps labels apart.
 HEADLINES = {
@@ -21,11 +22,10 @@ HEADLINES = {
         "convolutional models ": ("cpu", "cores", r"convolutional \|.*?\| \*\*"),
         "transformers ": ("cpu", "cores", r"transformers \|.*?\| \*\*"),
     },
-    "NVIDIA H200": {
-        **{
-            f"ResNet-50, {mode}": ("gpu", "networks", rf"{mode} \|.*?\*\*")
-            for mode in ("float32, batch 32", "float16, batch 32", "float16, batch 1")
-        },
+    "NVIDIA GPU": {
+        "models in float32, batch 32": ("gpu", "zoo-float32", MEAN_OF_MODELS),
+        "models in float16, batch 32": ("gpu", "zoo-float16", MEAN_OF_MODELS),
+        "models in float16, batch 1": ("gpu", "zoo-batch-1", MEAN_OF_MODELS),
         "array code": ("gpu", "programs", MEAN),
     },
 }

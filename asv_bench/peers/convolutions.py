@@ -241,6 +241,10 @@ def measure_int8(layer, device):
     for name, call in calls.items():
         if abs(np.asarray(call()) - np.minimum(expected / out_quant.scale, 255)).max() > 0.501:
             raise SystemExit(f"{name} on {layer} is wrong by over half a step")
+    if device != "cpu":
+        halves = nn.Conv2d(w.astype(np.float16), bias.astype(np.float16), **options)
+        call = calls["float16"] = partial(halves, images.astype(nn.float16))
+        check(f"float16 on {layer}", call(), expected)
     for algorithm in ["indirect"] * (device == "cpu" and layer in DENSE) + ["auto"]:
         call = calls[f"float32 {algorithm}"] = partial(
             nn.Conv2d(w, bias, algorithm=algorithm, **options), images

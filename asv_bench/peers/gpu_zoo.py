@@ -67,7 +67,10 @@ def _on_device(module, inputs, dtype):
 def _ours(module, inputs, axes, dtype):
     """A call, and its result."""
     with tempfile.TemporaryDirectory() as folder:
-        zoo.export(module, inputs, axes, file := Path(folder, "model.onnx"))
+        # The exporter runs the network, which for a large batch would take a CPU long.
+        moved = {name: x.to(PEER_DEVICE) for name, x in inputs.items()}
+        zoo.export(copy.deepcopy(module).to(PEER_DEVICE), moved, axes, file := Path(folder, "model.onnx"))
+        torch.cuda.empty_cache()
         model = nn.load_model(file.read_bytes(), device="cl", dtype=dtype)
     call = functools.partial(model, *(nn.asarray(x.numpy(), device="cl") for x in inputs.values()))
     for _ in range(6):  # until it is lowered, and its launches are recorded
@@ -108,10 +111,11 @@ def _measure(name, dtype, batch, await_turn):
 
     peer = functools.partial(_on_device, module, inputs.values(), getattr(torch, dtype))
     runs = {OURS: attempt(f"{OURS} on {name}", _ours, module, inputs, axes, dtype)}
+    eager = peer()
     runs[COMPILED] = attempt(f"{COMPILED} on {name}", _compiled, *peer(), await_turn)
     await_turn()
     torch.backends.mha.set_fastpath_enabled(True)  # the zoo turns it off for exporting
-    runs[EAGER] = attempt(f"{EAGER} on {name}", _captured, *peer())
+    runs[EAGER] = attempt(f"{EAGER} on {name}", _captured, *eager)
 
     errors = {who: relative_error(run[1][checked], expected) for who, run in runs.items() if run}
     bound = max(BOUNDS[dtype], TIMES_PYTORCH * errors.get(EAGER, 0))
@@ -126,6 +130,7 @@ def _work(pipe, *case):
         pipe.recv()
 
     pipe.send(_measure(*case, await_turn))
+    pipe.recv()  # it is killed at the end, as leaving the GPU would disturb the next model
 
 
 def _receive(pipe, deadline):
@@ -158,8 +163,9 @@ def _each_model(names, dtype, batch):
                 process.join()
         for name, (process, pipe) in workers.items():
             figures = process.is_alive() and attempt(name, _take_turn, pipe, start + SECONDS_IN_ALL)
-            process.kill()
-            process.join()
+            if not figures:  # it might still be using the GPU
+                process.kill()
+                process.join()
             yield name, figures or Figures({}, {})
     finally:
         for process, _ in workers.values():

@@ -217,7 +217,7 @@ def export(module, inputs, axes, file):
             module, (*inputs.values(),), file, input_names=[*inputs], dynamic_axes=axes, opset_version=17,
             dynamo=False,
         )  # fmt: skip
-    return {name: x.numpy() for name, x in inputs.items()}
+    return {name: x.cpu().numpy() for name, x in inputs.items()}
 
 
 def calibration(name):
