@@ -5,7 +5,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from nnops._base.dtypes import float16, float32
-from nnops._base.operand import ceil_div, contiguous
+from nnops._base.operand import ceil_div, contiguous, round_up
 from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithms, Plan
 from nnops._core.convolution.excitation import Excitation
@@ -67,7 +67,9 @@ class ExcitationPlan(Plan):
     def __init__(self, context: Context, problem: Excitation, config: None) -> None:
         (images, pixels, channels), dtype = problem.result.shape, problem.result.dtype
         width, slices = run_width(channels, dtype), ceil_div(channels, _MAX_SLICE)
-        lanes = ceil_div(channels // width, slices)
+        lanes = min(
+            round_up(ceil_div(channels // width, slices), 2), channels // width
+        )  # in whole sectors of memory
         rows = _SLOTS // lanes
         span = ceil_div(pixels, _spans(context, problem, slices, rows))
         spans = ceil_div(pixels, span)
