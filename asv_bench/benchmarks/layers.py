@@ -82,6 +82,7 @@ DEPTHWISE = [
     depthwise(28, 240, 5),
     depthwise(56, 96, 7),
 ]
+SMALL_DEPTHWISE = [depthwise(56, 144, 5, stride=2), depthwise(14, 672, 5), depthwise(14, 384, 7)]
 DILATED_DEPTHWISE = [  # from DeepLab and its kin
     depthwise(65, 256, 3, dilation=2),
     depthwise(33, 728, 3, dilation=4),

@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl
 import torch
 import torch.nn.functional as F
-from benchmarks.layers import DENSE, DEPTHWISE, MORE_DENSE, REARRANGEMENTS
+from benchmarks.layers import DENSE, DEPTHWISE, MORE_DENSE, REARRANGEMENTS, SMALL_DEPTHWISE
 
 import nnops as nn
 
@@ -44,6 +44,7 @@ MODES = {
     "float32, batch 1": Mode("float32", batch=1),
     '`"strict"`': Mode("float32", "strict"),
 }
+DEPTHWISE_MODES = ["float32", "float16", "float32, batch 1"]
 
 
 def measure(layer, mode, tunes):
@@ -146,7 +147,7 @@ SECTIONS = {
     "networks": networks, "changing": waiting.changing_on_opencl, "host": host,
     "layers": lambda: layer_table("dense", DENSE, list(MODES)),
     "other-layers": lambda: layer_table("other dense layers", MORE_DENSE, list(MODES)[:4]),
-    "depthwise": lambda: layer_table("depthwise", DEPTHWISE, list(MODES)[:2]),
+    "depthwise": lambda: layer_table("depthwise", DEPTHWISE + SMALL_DEPTHWISE, DEPTHWISE_MODES),
     "rearranging": rearranging, "arrays": lambda: [array_functions.on_gpu()],
     "attention": lambda: attention.report("cl"),
     "operators": lambda: [operators.comparison("cl")], "convolutions": lambda: convolutions.report("cl"),

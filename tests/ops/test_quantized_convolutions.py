@@ -205,6 +205,8 @@ def test_strips_sum_bytes_exactly_as_floats(cl, size, stride, dtype):
         patch.setattr("nnops.cl.convolution.depthwise._tiles", lambda context, problem: [])
         assert "strips" in nn.explain(nn.conv2d, *operands, out_quant=out_quant, **options).tile
         check(nn.conv2d, cl, *operands, None, exact(out_quant), out_quant, **options)
+        finest = nn.Quantization(1e-9, dtype=dtype)  # too fine for the kernel's shortcut
+        check(nn.conv2d, cl, *operands, None, exact(finest), finest, **options)
         assert_close(nn.conv2d(*operands, **options), exact(), np.float32)
 
 

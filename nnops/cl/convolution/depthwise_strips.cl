@@ -88,6 +88,11 @@ KERNEL depthwise_strips(__global y_t *restrict y, __global const x_t *restrict x
 #else
     const run_t start = as_run(load_bias(bias, filter, CHANNELS, p));
 #endif
+#if QUANTIZED && !REAL_RESULT  // the compiler would load and test them for each pixel
+    __global const Terms *terms = (__global const Terms *)bias;
+    const int16 shortcuts = load_shortcuts(terms, filter, CHANNELS, p);
+    const bool is_short = have_shortcuts(terms, filter, filter + CHANNELS, p);
+#endif
 
     _Pragma("unroll 1") for (int first = 0; first < STEPS; first += AHEAD) UNROLLED(a, AHEAD) {
         const int step = first + a;
@@ -114,10 +119,16 @@ KERNEL depthwise_strips(__global y_t *restrict y, __global const x_t *restrict x
             }
             if (age < LIVE_ROWS - 1) continue;
             result4 results[PATCH_COLUMNS];
+#define SUMS_AT(j) as_sums(as_quad(sums[age][j]))
+#if QUANTIZED && !REAL_RESULT
+            if (is_short) UNROLLED(j, PATCH_COLUMNS) results[j] = shortcut_quad(SUMS_AT(j), shortcuts, p);
+            else UNROLLED(j, PATCH_COLUMNS) results[j] = rescale_by((int16)-1, SUMS_AT(j), terms, filter, CHANNELS, p);
+#else
             UNROLLED(j, PATCH_COLUMNS) {
-                const uint pixel = min(output_pixel(patch, step - age, j, p), (uint)p.pixels - 1);
-                results[j] = finish_quad(as_sums(as_quad(sums[age][j])), pixel, filter, CHANNELS);
+                const uint pixel = min(output_pixel(patch, step - age, j, p), (uint)p.pixels - 1);  // for a residual
+                results[j] = finish_quad(SUMS_AT(j), pixel, filter, CHANNELS);
             }
+#endif
             UNROLLED(j, PATCH_COLUMNS) if (has_output(patch, step - age, j, p))
                 store_results(results[j], y, output_pixel(patch, step - age, j, p), filter, CHANNELS, p);
         }
