@@ -3,6 +3,8 @@
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Field, divisor
 
+SECTOR_LANES = 4  # fewer neighbouring lanes than this waste bandwidth
+
 
 def power_of_two(at_least: int) -> int:
     return 1 << (max(at_least, 1) - 1).bit_length()

@@ -37,7 +37,7 @@ def _moving_kernel(context: Context, selection: Gather, value_steps: Shape, mode
     return ByAlignment(
         width,
         lambda is_aligned: _kernel(context, selection, value_steps, mode, width if is_aligned else 1),
-        2,
+        count=2,
     )
 
 
@@ -117,7 +117,7 @@ class AccumulatePlan(Plan):
     def __init__(self, context: Context, problem: Accumulate, config: None) -> None:
         dtype, (rows, width), count = problem.result.dtype, problem.result.shape, problem.updates
         self._context, self._links = context, contiguous((count, 2), int32)
-        # While they all search their lists at once, that takes no longer than to apply the longest.
+        # If the device runs all the searches at once, they take about as long as applying the longest list does.
         if count <= capacity(context) // 2:
             self._sort, self._scratch = None, [contiguous((count,), int32)] * 2
         else:

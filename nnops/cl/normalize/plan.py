@@ -14,7 +14,7 @@ from nnops._core.backend import Algorithms, Plan
 from nnops._core.expression import Expr, placeholder
 from nnops._core.normalize.problem import METHODS, Normalize, Sets
 from nnops.cl.codegen import language
-from nnops.cl.codegen.reduction_groups import capacity, power_of_two, reduction_sizes
+from nnops.cl.codegen.reduction_groups import SECTOR_LANES, capacity, power_of_two, reduction_sizes
 from nnops.cl.codegen.runs import ByAlignment, run_width
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
@@ -25,9 +25,8 @@ _MAX_ROUNDS = 128  # keeps each running sum short, and so accurate
 _MIN_ROUNDS_TO_SPLIT = 8  # fewer take less time than a second launch
 _MERGES_PER_ROUND = 4  # of summaries, by each work-item of the second launch
 _PIECES, _USUAL_PIECES = 4, 3  # of a row, in each lane. Most networks' widths are three times a power of two.
-_SECTOR_LANES = 4  # fewer neighbouring lanes than this waste bandwidth
-_ROWS_GROUP = 128
-_EARLY_SHARE = 4  # a device holds one in so many of its work-items, if they keep the scale and the bias too
+_ROWS_GROUP = 128  # small, as a work-group keeps its registers until its last row is done
+_EARLY_SHARE = 4  # holding the scale and the bias too cuts the work-items that a device runs at once by this
 _ARITIES = dict(term=1, moved=3, factor=3, result=3)
 
 
@@ -150,7 +149,7 @@ def _rows_kernel(context: Context, problem: Normalize, width: int, is_aligned: b
     """Few lanes to a row spend the least on their reductions. Few numbers of pieces make few programs."""
     sets, is_affine = problem.sets, problem.has_scale or problem.has_bias
     loads = sets.rows * sets.width // width
-    wanted = max(ceil_div(loads, _PIECES if width > 1 else 2 * _PIECES), min(loads // 2, _SECTOR_LANES))
+    wanted = max(ceil_div(loads, _PIECES if width > 1 else 2 * _PIECES), min(loads // 2, SECTOR_LANES))
     lanes = min(power_of_two(wanted), widest)
     pieces = ceil_div(loads, lanes)
     if pieces != _USUAL_PIECES or not is_affine:

@@ -8,7 +8,7 @@ from nnops._base.dtypes import float16, float32
 from nnops._base.operand import ceil_div
 from nnops._core.reduce.problem import Reduce
 from nnops.cl.codegen import language
-from nnops.cl.codegen.reduction_groups import capacity, power_of_two, reduction_sizes
+from nnops.cl.codegen.reduction_groups import SECTOR_LANES, capacity, power_of_two, reduction_sizes
 from nnops.cl.codegen.runs import ByAlignment, run_width
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
@@ -18,7 +18,6 @@ _LOADS = 4  # in flight in each work-item, so that a quarter of the device's cap
 _COLUMNS = 4  # of a load. Eight halves would take longer to finish than they save.
 _MAX_TURNS = 128  # keeps each running sum short, and so accurate
 _MIN_TURNS_TO_SPLIT = 16  # fewer take less time than a second launch
-_SECTOR_LANES = 4  # fewer neighbouring lanes than this waste bandwidth
 
 
 class Dense(NamedTuple):
@@ -33,7 +32,21 @@ class Dense(NamedTuple):
     splits: int
 
 
+def _sharing(context: Context, images: int, length: int, columns: int, along_rows: bool) -> tuple[int, int]:
+    """The lanes and the splits: enough to keep memory busy, and to read whole sectors of it."""
+    turns = ceil_div(length, _LOADS)
+    wanted = min(max(capacity(context) // _LOADS // (images * columns), 1), turns)
+    if along_rows:
+        wanted = max(wanted, min(length // _LOADS**2, context.simd_width), min(turns, SECTOR_LANES))
+    widest = context.group_size // (1 if along_rows else min(power_of_two(columns), SECTOR_LANES))
+    lanes = min(power_of_two(ceil_div(2 * wanted, 3)), max(widest, 1))  # the nearest power of two
+    turns = ceil_div(turns, lanes)
+    splits = wanted // lanes if turns >= _MIN_TURNS_TO_SPLIT else 1
+    return lanes, max(splits, ceil_div(turns, _MAX_TURNS))
+
+
 def as_dense(context: Context, problem: Reduce) -> Dense | None:
+    """None if the reduction is not for this kernel."""
     x, halves_or_floats = problem.x, (float16, float32)
     if problem.term is not None or x.size < _WORTH_A_KERNEL:
         return None
@@ -52,16 +65,9 @@ def as_dense(context: Context, problem: Reduce) -> Dense | None:
     if width == 1:
         return None
     length, columns = (length // width, 1) if along_rows else (length, columns // width)
-
-    loads = ceil_div(length, _LOADS)
-    sharing = min(max(capacity(context) // _LOADS // (images * columns), 1), loads)
-    if along_rows:
-        sharing = max(sharing, min(length // _LOADS**2, context.simd_width), min(loads, _SECTOR_LANES))
-    widest = context.group_size // (1 if along_rows else min(power_of_two(columns), _SECTOR_LANES))
-    lanes = min(power_of_two(ceil_div(2 * sharing, 3)), max(widest, 1))
-    turns = ceil_div(loads, lanes)
-    splits = max(sharing // lanes if turns >= _MIN_TURNS_TO_SPLIT else 1, ceil_div(turns, _MAX_TURNS), 1)
-    return Dense(images, length, columns, width, along_rows, lanes, splits)
+    return Dense(
+        images, length, columns, width, along_rows, *_sharing(context, images, length, columns, along_rows)
+    )
 
 
 def _kernel(
@@ -95,4 +101,4 @@ def dense_kernel(
     """It takes x, and then the result. `totals` has the macros that it shares with `reduce.cl`."""
     macros = {**totals, "x_t": language.stored_type(problem.x.dtype)}
     kernel = partial(_kernel, context, dense, macros, problem.terms, group=context.group_size)
-    return ByAlignment(dense.width, kernel, 1 if dense.along_rows else 2)
+    return ByAlignment(dense.width, kernel, count=1 if dense.along_rows else 2)

@@ -15,7 +15,7 @@ from nnops._core.reduce.problem import Reduce
 from nnops._core.walk import Stream, Walk, footprint, packed
 from nnops.cl.codegen import language
 from nnops.cl.codegen.inputs import Inputs
-from nnops.cl.codegen.reduction_groups import capacity, power_of_two
+from nnops.cl.codegen.reduction_groups import SECTOR_LANES, capacity, power_of_two
 from nnops.cl.codegen.walk import units, walk_macros
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, Sizes, divisor
@@ -24,7 +24,6 @@ from nnops.cl.reduce.dense import Dense, as_dense, dense_kernel
 
 _RUN, _POSITION_RUN = 8, 16
 _WAVES = 4  # a GPU gets so many times the work-items that it holds at once
-_MIN_LANES = 4
 _MAX_UNITS_PER_ITEM = 128  # keeps each running sum short, and so accurate
 _MIN_UNITS_PER_ITEM = 4
 _MANY_REPEATS, _FEW_TERMS = 8, 128
@@ -192,7 +191,8 @@ class _WalkingPlan(_Passes):
             sharing = max(sharing, min(reduced.total, group if along_rows else group // context.simd_width))
         if along_rows:  # neighbouring lanes read neighbouring elements
             fewest = max(
-                min(reduced.total // _MIN_UNITS_PER_ITEM, context.simd_width), min(reduced.total, _MIN_LANES)
+                min(reduced.total // _MIN_UNITS_PER_ITEM, context.simd_width),
+                min(reduced.total, SECTOR_LANES),
             )
             lanes = min(group, power_of_two(max(sharing, fewest)))
         else:
