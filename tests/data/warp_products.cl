@@ -11,6 +11,7 @@
     multiply(exchange, sums, blocks, left, steps, stage, right, is_transposed, adds)
 #define any_in_warp(own) largest_exchanged(exchange, own, 0, GROUP)  // as its barriers need
 #define pin_pointer(pointer)
+#define publish_copies()
 #undef UNROLLED
 #define UNROLLED(i, count) _Pragma("nounroll") for (int i = 0; i < (count); i++)
 
