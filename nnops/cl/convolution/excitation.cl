@@ -17,9 +17,9 @@
 
 typedef struct { uint image, first_pixel, end_pixel, first_channel, channels; } Part;
 
-INLINE Part part_at(uint image, const Sizes p) {
-    const uint channel = split_off(&image, p.slices) * p.slice, pixel = split_off(&image, p.spans) * p.span;
-    return (Part){image, pixel, min(pixel + p.span, (uint)p.pixels), channel, min(p.channels - channel, (uint)p.slice)};
+INLINE Part part_at(uint index, const Sizes p) {
+    const uint channel = split_off(&index, p.slices) * p.slice, pixel = split_off(&index, p.spans) * p.span;
+    return (Part){index, pixel, min(pixel + p.span, (uint)p.pixels), channel, min(p.channels - channel, (uint)p.slice)};
 }
 
 // Whole quads, or neighbouring slots would wait for the same memory banks.
@@ -58,6 +58,7 @@ INLINE float column_total(__local const float *cells, uint column, uint rows, ui
 }
 
 #if SQUEEZES
+// Leaves the part's share of each hidden unit in `shares`.
 INLINE void squeeze(__global volatile float *shares, __global const x_t *x, __global const x_t *w, Part part,
                     __local float *cells, __local float *means, const Sizes p) {
     x += p.x_offset + part.image * p.pixels * p.channels + part.first_channel;
@@ -90,6 +91,7 @@ ACTIVATE
 GATE
 FUNCTION
 
+// For the part's channels. p.teams work-items add up the shares of each hidden unit.
 INLINE void find_gates(__local float *gates, __global const volatile float *shares, __global const x_t *w,
                        __global const float *bias, Part part, __local float *cells, __local float *hidden, const Sizes p) {
     const uint units = p.hidden, all_shares = p.parts * units, step = p.teams * units;
@@ -159,15 +161,16 @@ KERNEL excitation(__global x_t *restrict y, __global volatile float *shares, COU
     FOR_SLOTS {
         PLACE(row, lane);
         if (lane * WIDTH >= part.channels) continue;
-        float gates[WIDTH], results[4][WIDTH];
+        float gates[WIDTH], results[BATCH][WIDTH];
         load_cells(gates, by_channel, lane);
         const uint start = part.image * p.pixels * p.channels + part.first_channel + lane * WIDTH;
-        _Pragma("unroll 1") for (uint pixel = part.first_pixel + row; pixel < part.end_pixel; pixel += 4 * p.rows) {
-            UNROLLED(b, 4) {
-                LOAD_RUNS(start + OF_BATCH(pixel, b, p.rows, part.end_pixel) * p.channels)
+#define RUN_AT(b) (start + OF_BATCH(pixel, b, p.rows, part.end_pixel) * p.channels)
+        _Pragma("unroll 1") for (uint pixel = part.first_pixel + row; pixel < part.end_pixel; pixel += BATCH * p.rows) {
+            UNROLLED(b, BATCH) {
+                LOAD_RUNS(RUN_AT(b))
                 UNROLLED(i, WIDTH) results[b][i] = compute(gates[i], RUNS(i));
             }
-            UNROLLED(b, 4) store_run(x_t, results[b], y + (p.y_offset + start + OF_BATCH(pixel, b, p.rows, part.end_pixel) * p.channels));
+            UNROLLED(b, BATCH) store_run(x_t, results[b], y + (p.y_offset + RUN_AT(b)));
         }
     }
 #endif

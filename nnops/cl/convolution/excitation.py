@@ -17,10 +17,8 @@ from nnops.cl.driver.launch import Kernel, Sizes, divisor, real
 _SLOTS, _MAX_SLICE, _MAX_HIDDEN = 256, 128, 1024
 _LOCAL_BYTES = 4 * (8 * _SLOTS + 2 * _MAX_SLICE + _MAX_HIDDEN + 1)
 _AT_ONCE = 2  # work-groups that any compute unit holds
-_BATCH, _MAX_STEPS = (
-    4,
-    256,
-)  # down a span: the steps that are loaded together, and few enough for an accurate sum
+_BATCH = 4  # steps down a span that are loaded together
+_MAX_STEPS = 256  # few enough for an accurate sum
 _MAX_SHARES = 2**14  # of an image's hidden units, as each of its work-groups adds them all up
 
 
@@ -67,9 +65,8 @@ class ExcitationPlan(Plan):
     def __init__(self, context: Context, problem: Excitation, config: None) -> None:
         (images, pixels, channels), dtype = problem.result.shape, problem.result.dtype
         width, slices = run_width(channels, dtype), ceil_div(channels, _MAX_SLICE)
-        lanes = min(
-            round_up(ceil_div(channels // width, slices), 2), channels // width
-        )  # in whole sectors of memory
+        runs = channels // width
+        lanes = min(round_up(ceil_div(runs, slices), 2), runs)  # a pair fills a sector of memory
         rows = _SLOTS // lanes
         span = ceil_div(pixels, _spans(context, problem, slices, rows))
         spans = ceil_div(pixels, span)
@@ -80,7 +77,7 @@ class ExcitationPlan(Plan):
             **dict(pixels=pixels, channels=channels, hidden=problem.hidden, scale=real(problem.scale)),
             **dict(slices=divisor(slices), slice=lanes * width, spans=divisor(spans), span=span),
             **dict(lanes=divisor(lanes), rows=rows, parts=parts),
-            "teams": max(min(_SLOTS // problem.hidden, ceil_div(parts, 8)), 1),  # that add up the shares
+            "teams": max(min(_SLOTS // problem.hidden, ceil_div(parts, 8)), 1),
         }
         # Work-groups may wait for each other only if the device can hold all of an image's at once.
         meets = context.has_device_fence and parts <= _AT_ONCE * context.compute_units
