@@ -8,22 +8,20 @@ from nnops._core.convolution.problem import Convolution
 from nnops._core.expression import placeholder
 from nnops._core.map.problem import Map
 from nnops._lowering.graph import Editor, Node, is_whole, joined_names
-from nnops._lowering.views import is_alike, steps
+from nnops._lowering.views import reads_in_order
 from nnops._runtime.choice import candidates
 from nnops._runtime.devices import CPU
 
-_MARGIN = (
-    0.5  # of the cast's cost, by which the layer's may grow. Converting in a pass of its own costs more.
-)
+# The share of a cast's cost by which a layer's may grow. Converting in a pass of its own costs more.
+_MARGIN = 0.5
 
 
-def _is_cast(node: Node, old: DType, new: DType) -> bool:
+def is_cast(node: Node, old: DType, new: DType) -> bool:
     """Of a whole symbol, whose elements keep their places."""
     if type(node.problem) is not Map or node.problem.expression != placeholder(0, old).astype(new):
         return False
     x, out = node.inputs[0], node.out
-    is_in_order = type(x) is Strided and is_alike(x, out) and min(steps(x), default=0) >= 0
-    return is_in_order and is_whole(x) and is_whole(out) and node.device is not CPU
+    return node.device is not CPU and type(x) is Strided and reads_in_order(x, out) and is_whole(out)
 
 
 def _dense_layer(node: Node) -> Convolution | None:
@@ -47,7 +45,7 @@ def _join_if_it_pays(editor: Editor, first: Node, second: Node, joined: Node) ->
 def read_uncast(editor: Editor, node: Node) -> bool:
     if (layer := _dense_layer(node)) is None or node.reads.count((x := node.inputs[0]).buffer) > 1:
         return False
-    if (cast := editor.private_source(x)) and _is_cast(cast, float32, float16) and x.dtype == float16:
+    if (cast := editor.private_source(x)) and is_cast(cast, float32, float16) and x.dtype == float16:
         wide = cast.inputs[0].viewed(layer.x._replace(dtype=float32), x.offset)
         joined = replace(node, problem=replace(layer, x=operand_of(wide)), inputs=[wide, *node.inputs[1:]])
         _join_if_it_pays(editor, cast, node, joined)
@@ -55,7 +53,7 @@ def read_uncast(editor: Editor, node: Node) -> bool:
 
 
 def write_cast(editor: Editor, node: Node) -> bool:
-    source = editor.private_source(node.inputs[0]) if _is_cast(node, float16, float32) else None
+    source = editor.private_source(node.inputs[0]) if is_cast(node, float16, float32) else None
     if source and (layer := _dense_layer(source)) and not layer.has_residual:
         result, y = (operand._replace(dtype=float32) for operand in (layer.result, layer.y))
         out = node.out.viewed(result, source.out.offset)

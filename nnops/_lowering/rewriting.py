@@ -17,6 +17,7 @@ from nnops._lowering.gathers import absorb_checks, make_strided
 from nnops._lowering.graph import Graph, rewrite
 from nnops._lowering.layouts import move_channels_last
 from nnops._lowering.maps import expand_powers, fuse_maps, make_map, skip_copies
+from nnops._lowering.norms import cast_after_norm, look_up_in_norm, map_in_norm, reorder_in_norm
 from nnops._lowering.pooling import unroll_pooling
 from nnops._lowering.prologues import absorb_prologue, absorb_regrouping
 from nnops._lowering.quantized import absorb_integer_maps, make_table, store_as_read
@@ -50,4 +51,5 @@ def optimise(graph: Graph) -> None:
     rewrite(graph, join_siblings, fuse_maps, join_layers, absorb_prologue, unroll_reduction, unroll_pooling)
     fuse_array_code(graph)
     rewrite(graph, stack_parts, make_copy, read_uncast, write_cast)
+    rewrite(graph, cast_after_norm, reorder_in_norm, map_in_norm, look_up_in_norm)
     spare_kernels(graph)

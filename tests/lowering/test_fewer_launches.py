@@ -265,3 +265,53 @@ def test_a_first_layer_on_tensor_cores_takes_float32(cl):
             first, *_ = checked_steps(between_casts, cl, normal((2, 3, 64, 64)), bound=2e-3)
     assert first.operator == "astype+conv2d"
     assert "mma" in first.tile
+
+
+NORMS = {
+    "sum": lambda x, place: nn.layer_norm(x * 3 + place(normal((5, 24))) + 100, *map(place, normal((2, 24)))),
+    "unaligned": lambda x, place: nn.layer_norm(x[:, ::-1, 1:21] * x[:, :, :1]),
+    "odd": lambda x, place: nn.layer_norm(x[:, :, :7] + x[0, 0, 7:14]),
+    "mask": lambda x, place: nn.softmax(nn.where(np.arange(48).reshape(2, 1, 24) % 5 > 0, x / 4, -np.inf)),
+    "windows": lambda x, place: nn.layer_norm(x).transpose(1, 0, 2).copy(),
+    "look-up": lambda x, place: nn.layer_norm(
+        x.reshape(10, 24)[np.array([[9, -2, 0], [3, 3, 1]])] + x[0, :3]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_a_norm_of_rows_takes_over_its_neighbours(cl, name):
+    steps = checked_steps(NORMS[name], cl, normal((2, 5, 24)), bound=2e-5)
+    assert [step.algorithm for step in steps] == ["normalize"]
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        lambda x, place: nn.layer_norm(x.transpose(0, 2, 1) * 2),
+        lambda x, place: nn.layer_norm(x).transpose(0, 2, 1).copy(),
+        lambda x, place: nn.layer_norm(x)[:, :, ::-1].copy(),
+        lambda x, place: nn.layer_norm(x).reshape(20, 12)[1:-1].copy(),
+        lambda x, place: nn.layer_norm(x.reshape(20, 12)[np.array([[0, 3], [7, 1]])].reshape(2, 24) * 2),
+        lambda x, place: nn.layer_norm(y := x * 2) + y,
+    ],
+)
+def test_a_norm_leaves_steps_that_break_its_rows_or_have_other_readers(cl, block):
+    assert len(checked_steps(block, cl, normal((2, 5, 24)))) > 1
+
+
+@pytest.mark.parametrize(("old", "new"), [(np.float32, np.float16), (np.float16, np.float32)])
+def test_a_norm_casts_its_result(cl, old, new):
+    x, compiled = normal((3, 24), old), nn.compile(lambda x: nn.rms_norm(x).astype(new))
+    assert_close(compiled(*put(cl, x)), np.asarray(nn.rms_norm(x.astype(float))), new)
+    assert [step.operator for step in nn.explain(compiled, *put(cl, x)).steps] == ["rms_norm+astype"]
+
+
+def test_a_norm_that_looks_rows_up_reports_a_bad_index(cl):
+    table, shift = normal((6, 8), np.float16), normal((8,))
+    embed = nn.compile(lambda table, ids: nn.layer_norm(table[ids].astype(np.float32) + shift))
+    for ids in np.array([[5, -6, 2], [0, -1, 1], [3, 3, 4]]):
+        assert_close(embed(*put(cl, table, ids)), np.asarray(nn.layer_norm(table[ids].astype(float) + shift)))
+        with pytest.raises(IndexError, match=f"index {2**40} is out of range"):
+            embed(*put(cl, table, np.array([0, 2**40, 1])))
+    assert [step.algorithm for step in nn.explain(embed, *put(cl, table, ids)).steps] == ["host", "normalize"]

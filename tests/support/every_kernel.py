@@ -121,6 +121,7 @@ def operators():
     nn.layer_norm(*put("cl", normal((1, 4100)))), nn.layer_norm(*put("cl", normal((3, 20)), *normal((2, 20))))
     nn.top_k(rows, 5), nn.scatter_nd(rows, indices, nn.gather_nd(rows, indices), reduction="add")
     nn.non_max_suppression(abs(image).reshape(-1, 4), rows[0, :30], 0.3)
+    nn.compile(lambda x, i: nn.layer_norm(x[i] * 2 + x[0]))(*put("cl", normal((3, 20)), np.array([2, -3])))
     nn.lstm(image[0], *put("cl", normal((12, 6)), normal((12, 3))))
 
 

@@ -28,10 +28,16 @@ class Inputs:
         self.buffers = [f"x{i}" for i in self.arrays]
 
     @property
+    def pointers(self) -> list[str]:
+        return [f"__global const {language.stored_type(self.operands[i].dtype)} *x{i}" for i in self.arrays]
+
+    @property
+    def values(self) -> list[str]:
+        return [f"const {language.value_type(self.operands[i].dtype)} x{i}" for i in self.scalars]
+
+    @property
     def parameters(self) -> str:
-        arrays = [f"__global const {language.stored_type(self.operands[i].dtype)} *x{i}" for i in self.arrays]
-        scalars = [f"const {language.value_type(self.operands[i].dtype)} x{i}" for i in self.scalars]
-        return ", ".join(arrays + scalars)
+        return ", ".join(self.pointers + self.values)
 
     def element(self, i: int, position: str) -> str:
         x = self.operands[i]

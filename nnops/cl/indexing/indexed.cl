@@ -9,12 +9,10 @@
 #define ORDINAL 4
 enum { GATHER, CLEAR, CLAIM, SCATTER };
 
-// It may run before the indices' check has ended, so it clamps them.
-#define FOLLOW(k) {                                                                     \
-    const long given = index##k[p.index##k##_offset + AT(ORDINAL + 1 + k)];             \
-    const int index = clamp(given < 0 ? given + p.extent##k : given, 0l, p.extent##k - 1l); \
-    position += index * p.step##k;                                                      \
-    place = place * p.extent##k + index;                                                \
+#define FOLLOW(k) {                                                                                    \
+    const int index = clamped_index(index##k[p.index##k##_offset + AT(ORDINAL + 1 + k)], p.extent##k); \
+    position += index * p.step##k;                                                                     \
+    place = place * p.extent##k + index;                                                               \
 }
 
 KERNEL indexed(__global item_t *array, __global item_t *values, __global int *owners, INDICES, const Sizes p) {

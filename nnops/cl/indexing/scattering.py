@@ -61,7 +61,7 @@ def _kernel(context: Context, selection: Gather, value_steps: Shape, mode: int, 
     return Kernel(
         context,
         "indexed",
-        headers=(["walk"], []),
+        headers=(["walk"], ["indices"]),
         macros={
             **macros,
             "RUN": _RUN,

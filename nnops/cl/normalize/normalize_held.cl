@@ -10,7 +10,7 @@ KERNEL normalize_held(__global y_t *y, __global const x_t *x, __global const val
     __local value_t slots[4][GROUP];
     const Member member = this_member(p);
     const Set set = set_at(get_group_id(0) * p.outputs.value + member.output, p);
-    const value_t pivot = pivot_of(x, set, p);
+    const value_t pivot = PIVOT(ELEMENT, set.size);
 
     value_t run[RUN] = {0}, terms[RUN] = {0}, centre = CENTRE_IS_MAXIMUM ? LOWEST : 0, total = 0;
     FOR_RUN run[i] = ELEMENT(OWN(i));

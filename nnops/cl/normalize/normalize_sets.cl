@@ -37,7 +37,7 @@ KERNEL normalize_sets(__global y_t *y, __global const x_t *x, __global const val
     const uint number = split_off(&split, p.groups_per_split) * p.outputs.value + member.output;
     const Set set = set_at(number, p);
     const uint size = set.size, begin = split * p.rounds * RUN * p.lanes + member.lane * WIDTH;
-    const value_t pivot = pivot_of(x, set, p);
+    const value_t pivot = PIVOT(ELEMENT, set.size);
 
     value_t run[RUN] = {0};  // PoCL 7.1 crashes on a variable that may be unset across a barrier
     Summary summary = EMPTY;

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,14 @@ from nnops._base.operand import ceil_div, contiguous
 from nnops._base.tensor import Strided
 from nnops._core.backend import Algorithms, Plan
 from nnops._core.expression import Expr, placeholder
+from nnops._core.normalize.mapped import MappedNormalize, unmapped
 from nnops._core.normalize.problem import METHODS, Normalize, Sets
 from nnops.cl.codegen import language
 from nnops.cl.codegen.reduction_groups import SECTOR_LANES, capacity, power_of_two, reduction_sizes
 from nnops.cl.codegen.runs import ByAlignment, run_width
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
+from nnops.cl.normalize.row_inputs import RowInputs, are_few_rows
 
 _WHOLE, _SUMMARISE, _WRITE = (struct.pack("i", phase) for phase in range(3))
 _RUN, _CPU_RUN = 16, 4  # a CPU needs no loads in flight, and takes seconds to compile long runs
@@ -106,8 +108,8 @@ def _launch(
     macros: Mapping[str, object],
     sharing: _Sharing,
     regrouped: Callable[[int], Kernel],
+    rows: RowInputs | None = None,
 ) -> Kernel:
-    """All three kernels take the same arguments."""
     sets, dtype, (group, lanes, near, splits, rounds) = problem.sets, problem.working, sharing
     count, size = sets.images * sets.groups, sets.rows * sets.width
     groups = ceil_div(count, group // lanes)
@@ -115,7 +117,7 @@ def _launch(
     return Kernel(
         context,
         name,
-        headers=([], ["reduction_groups", "sets", "runs"]),
+        headers=([], ["reduction_groups", "sets", "runs", "indices"]),
         macros={
             **macros,
             "INTERLEAVED": sets.interleaved,
@@ -130,8 +132,10 @@ def _launch(
             "STORE(index, value)": language.store(problem.result.dtype, "y", "index", "value"),
             **_formulas(problem),
         },
-        buffers=["y", "x", "scale", "bias", "summaries"],
+        buffers=["y", *rows.buffers, "scale", "bias"] if rows else ["y", "x", "scale", "bias", "summaries"],
+        scalars=rows.scalars + 1 if rows else 2,
         sizes={
+            **(rows.sizes if rows else {}),
             **reduction_sizes(group, lanes, near),
             **dict(sets=count, size=size, rounds=rounds, splits=splits, groups_per_split=divisor(groups)),
             **dict(groups=divisor(sets.groups), width=divisor(sets.width)),
@@ -145,9 +149,11 @@ def _launch(
     )
 
 
-def _rows_kernel(context: Context, problem: Normalize, width: int, is_aligned: bool, widest: int) -> Kernel:
+def _rows_kernel(
+    context: Context, problem: Normalize, rows: RowInputs, is_aligned: bool, widest: int
+) -> Kernel:
     """Few lanes to a row spend the least on their reductions. Few numbers of pieces make few programs."""
-    sets, is_affine = problem.sets, problem.has_scale or problem.has_bias
+    sets, width, is_affine = problem.sets, _width(problem), problem.has_scale or problem.has_bias
     loads = sets.rows * sets.width // width
     wanted = max(ceil_div(loads, _PIECES if width > 1 else 2 * _PIECES), min(loads // 2, SECTOR_LANES))
     lanes = min(power_of_two(wanted), widest)
@@ -156,13 +162,14 @@ def _rows_kernel(context: Context, problem: Normalize, width: int, is_aligned: b
         pieces = max(power_of_two(pieces), _PIECES)
     is_small = context.is_cpu or sets.images * lanes * _EARLY_SHARE <= capacity(context)
     macros = {
-        **dict(WIDTH=width, PIECES=pieces, ALIGNED=is_aligned and width > 1),
+        **rows.macros(),
+        **dict(WIDTH=width, PIECES=pieces, ALIGNED=is_aligned and width > 1 and rows.are_aligned(width)),
         **dict(HAS_SCALE=problem.has_scale, HAS_BIAS=problem.has_bias),
         "LOADS_EARLY": is_affine and is_small,
     }
     sharing = _Sharing(min(max(lanes, _ROWS_GROUP), widest), lanes, lanes)
-    regrouped = partial(_rows_kernel, context, problem, width, is_aligned)
-    return _launch(context, problem, "normalize_rows", macros, sharing, regrouped)
+    regrouped = partial(_rows_kernel, context, problem, rows, is_aligned)
+    return _launch(context, problem, "normalize_rows", macros, sharing, regrouped, rows)
 
 
 def _sets_kernel(
@@ -176,18 +183,29 @@ def _sets_kernel(
     return _launch(context, problem, name, macros, _Sharing(group, lanes, near, splits, rounds), regrouped)
 
 
-class NormalizePlan(Plan):
+class RowsPlan(Plan):
     is_recordable = True
 
-    def __init__(self, context: Context, problem: Normalize, config: None) -> None:
-        sets, dtype, width, group = problem.sets, problem.working, _width(problem), context.group_size
-        if _holds_rows(context, problem):
-            splits, kernel = 1, partial(_rows_kernel, context, problem, width, widest=group)
-        else:
-            is_held = sets.rows * sets.width <= _lanes(context, sets, 1, group)[0] * _run(context)
-            width = 1 if is_held else width
-            splits = _splits(context, sets, width)
-            kernel = partial(_sets_kernel, context, problem, width, splits, group=group)
+    def __init__(self, context: Context, problem: MappedNormalize, config: None = None) -> None:
+        self._rows, self._eps = RowInputs(problem), np.float32(problem.norm.eps).tobytes()
+        kernel = partial(_rows_kernel, context, problem.norm, self._rows, widest=context.group_size)
+        self._kernel = ByAlignment(_width(problem.norm), kernel)
+
+    def run(self, out: Strided, /, *inputs: Any) -> None:
+        tensors, scalars, affine = self._rows.arguments(inputs)
+        scale, bias = (affine[0], affine[-1]) if affine else (out, out)  # one that is absent is never read
+        self._kernel(out, *tensors, scale, bias, scalars=(*scalars, self._eps))
+
+
+class SetsPlan(Plan):
+    is_recordable = True
+
+    def __init__(self, context: Context, problem: Normalize) -> None:
+        sets, dtype, group = problem.sets, problem.working, context.group_size
+        is_held = sets.rows * sets.width <= _lanes(context, sets, 1, group)[0] * _run(context)
+        width = 1 if is_held else _width(problem)
+        splits = _splits(context, sets, width)
+        kernel = partial(_sets_kernel, context, problem, width, splits, group=group)
         self._kernel = ByAlignment(width, kernel)
         self._context, self._eps = context, np.asarray(problem.eps, dtype).tobytes()
         self._summaries = contiguous((splits, sets.images * sets.groups, 3), dtype) if splits > 1 else None
@@ -201,5 +219,22 @@ class NormalizePlan(Plan):
             self._kernel(out, x, scale, bias, summaries, scalars=(self._eps, phase))
 
 
+def _plan(context: Context, problem: Normalize, config: None) -> Plan:
+    return (
+        RowsPlan(context, unmapped(problem)) if _holds_rows(context, problem) else SetsPlan(context, problem)
+    )
+
+
+def _refusal(context: Context, problem: MappedNormalize) -> str | None:
+    return (
+        None
+        if _holds_rows(context, problem.norm) and are_few_rows(problem)
+        else "registers can't hold its rows"
+    )
+
+
 def algorithms(context: Context) -> Algorithms:
-    return {Normalize: [context.algorithm("normalize", NormalizePlan)]}
+    return {
+        Normalize: [context.algorithm("normalize", _plan)],
+        MappedNormalize: [context.algorithm("normalize", RowsPlan, refusal=_refusal)],
+    }

@@ -24,11 +24,9 @@ INLINE uint place(Set set, uint element, const Sizes p) {
 
 // A mean is taken of the differences from a typical element, so that a large offset costs no accuracy. That pivot is
 // the median of three, from places away from the set's ends, where images tend to have their odd pixels.
-INLINE value_t pivot_of(__global const x_t *x, Set set, const Sizes p) {
-    if (!CENTRE_IS_MEAN || !set.size) return 0;
-    const value_t a = ELEMENT(set.size / 7), b = ELEMENT(set.size / 2), c = ELEMENT(set.size - 1 - set.size / 5);
-    return fmax(fmin(a, b), fmin(fmax(a, b), c));
-}
+INLINE value_t median(value_t a, value_t b, value_t c) { return fmax(fmin(a, b), fmin(fmax(a, b), c)); }
+#define PIVOT(element, size) \
+    (CENTRE_IS_MEAN && size ? median(element(size / 7), element(size / 2), element(size - 1 - size / 5)) : 0)
 
 // Of the element `ahead` places after `element`, in the same row.
 INLINE value_t scaled(value_t value, __global const value_t *scale, __global const value_t *bias, Set set, uint element,
