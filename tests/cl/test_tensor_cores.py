@@ -46,7 +46,7 @@ def test_split_k_is_exact_and_repeatable(cl, tiles, dtype, few):
         assert_equal(y, second[config])
 
 
-def test_split_k_in_a_compiled_block_with_a_residual(cl, patch):
+def test_split_k_in_a_layer_and_in_a_compiled_block_with_a_residual(cl, patch):
     patch.setattr(module, "TILES", [module.Tile("mma", 64, 64, 2, 2, 4)])
     patch.setattr(module, "cost", lambda context, problem, tile: -tile.shares)
     backend = nn.Device(cl)._backend
@@ -54,9 +54,11 @@ def test_split_k_in_a_compiled_block_with_a_residual(cl, patch):
     x, w = normal((1, 5, 6, 128), np.float16), normal((128, 3, 3, 128), np.float16) / 32
     block = nn.compile(lambda x: nn.relu(nn.conv2d(x, w, w[0, 0, 0], padding=1) + x))
     assert "split-K" in nn.explain(block, *put(cl, x)).tile
+    layer = nn.Conv2d(w, w[0, 0, 0], padding=1, device=cl)
     for image in x, -x, 2 * x:
-        expected = reference.conv2d(image, w, w[0, 0, 0], padding=((1, 1), (1, 1))) + image
-        assert_close(block(*put(cl, image)), np.maximum(expected, 0), np.float16)
+        expected = reference.conv2d(image, w, w[0, 0, 0], padding=((1, 1), (1, 1)))
+        assert_close(layer(*put(cl, image)), expected, np.float16)
+        assert_close(block(*put(cl, image)), np.maximum(expected + image, 0), np.float16)
 
 
 @pytest.mark.parametrize(

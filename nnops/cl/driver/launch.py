@@ -304,17 +304,22 @@ class Kernel:
                 )
 
     def bound(
-        self, result: Operand, fixed: Sequence[Strided], otherwise: Callable[[Strided], Strided]
+        self, result: Operand, fixed: Sequence[Strided | Operand], otherwise: Callable[[Strided], Strided]
     ) -> Callable[[Strided], Strided]:
-        """``self(empty(result), x, *fixed)`` in half the host's time: its own kernel object keeps what is fixed."""
-        context, enqueue, stand_in = self._context, _enqueue, fixed[0].on(fixed[0].buffer)
+        """``self(empty(result), x, *fixed)`` in half the host's time: its own kernel object keeps what is fixed.
+
+        An `Operand` among those is scratch memory, which each call borrows.
+        """
+        context, enqueue, unset = self._context, _enqueue, Strided(None, result)
         if enqueue is None or not context.is_pooled(result):
             return otherwise
-        ready, extras = self._with_arguments((stand_in, stand_in, *fixed), ())
+        scratch = [(index, x.nbytes) for index, x in enumerate(fixed, 2) if isinstance(x, Operand)]
+        tensors = [unset if isinstance(x, Operand) else x for x in fixed]
+        ready, extras = self._with_arguments((unset, unset, *tensors), ())
         if extras:
             return otherwise
         lock, nbytes = context.lock, result.nbytes
-        set_buffers, on = ready.built.kernel._set_arg_multi, Strided(None, result).on
+        set_buffers, on = ready.built.kernel._set_arg_multi, unset.on
 
         def call(x: Strided) -> Strided:
             if x.offset or context.timings is not None or process.is_forked:
@@ -322,7 +327,10 @@ class Kernel:
             try:
                 with lock:
                     buffer = context.pool.allocate(nbytes)
-                    set_buffers((0, buffer, 1, x.buffer))
+                    arguments: tuple[Any, ...] = 0, buffer, 1, x.buffer
+                    for index, size in scratch:
+                        arguments += index, context.pool.allocate(size)
+                    set_buffers(arguments)
                     if code := enqueue(*ready.launch):
                         raise self._failure(code)
             except cl.Error as error:

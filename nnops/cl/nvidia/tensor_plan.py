@@ -203,9 +203,10 @@ class TensorPlan(ConvolutionPlan):
         self, packed: tuple[Strided, ...], allocate: Callable[[], Strided]
     ) -> Callable[[Strided], Strided]:
         general = super().bound(packed, allocate)
-        if not self._has_map or self._tile.shares > 1 or self._stage is not None:
+        if self.launch is self._kernel or self._stage is not None:
             return general
-        return self._kernel.bound(self.problem.result, (*packed, *self._map), general)
+        split_k = (self._partials, self._arrivals) if self._tile.shares > 1 else ()
+        return self._kernel.bound(self.problem.result, (*packed, *self._map, *split_k), general)
 
     def pack(self, *weights: Strided) -> tuple[Strided, ...]:
         (w, bias), parts = super().pack(*weights), self.context.empty(self._parts)
