@@ -91,7 +91,7 @@ KERNEL depthwise_strips(__global y_t *restrict y, __global const x_t *restrict x
 #if QUANTIZED && !REAL_RESULT  // the compiler would load and test them for each pixel
     __global const Terms *terms = (__global const Terms *)bias;
     const int16 shortcuts = load_shortcuts(terms, filter, CHANNELS, p);
-    const bool is_short = have_shortcuts(terms, filter, filter + CHANNELS, p);
+    const bool is_short = (shortcuts.s3 | shortcuts.s7 | (CHANNELS == 4 ? shortcuts.sb | shortcuts.sf : 0)) >= 0;
 #endif
 
     _Pragma("unroll 1") for (int first = 0; first < STEPS; first += AHEAD) UNROLLED(a, AHEAD) {
