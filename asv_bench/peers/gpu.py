@@ -1,5 +1,6 @@
 """An NVIDIA GPU: nnops through OpenCL, beside PyTorch with cuDNN."""
 
+import functools
 import importlib.util
 import statistics
 import time
@@ -124,15 +125,19 @@ def host():
         nn.asarray(np.ones((4, 4, 8), "f4"), device="cl"),
     )
     check("a tiny layer", layer(image), np.full((4, 4, 8), 8))
-    first = time.perf_counter() - start
+    first, launches = time.perf_counter() - start, 50
+    chain = nn.compile(lambda x: functools.reduce(lambda y, _: nn.softmax(y), range(launches), x))
+    check("a chain of softmaxes", chain(image), np.full((4, 4, 8), 1 / 8))
     contenders = {
         "layer": lambda: layer(image),
+        "replay": lambda: chain(image),
         "bare": lambda: pyopencl.enqueue_nd_range_kernel(queue, bare, (32,), (32,)),
     }
     times = race(contenders, lambda: (queue.finish(), nn.synchronize()), rounds=15, seconds=0.01, pause=False)
     warm, ratio = microseconds(times["layer"]), times["layer"] / times["bare"]
     yield f"A warm call of a tiny layer takes {warm} µs, which is {ratio:.2f} times a bare launch from PyOpenCL."
     yield f"Its first call takes {first:.2f} s, most of it to compile unless the driver has cached that."
+    yield f"In a compiled function of {launches} tiny steps, each takes {microseconds(times['replay'] / launches)} µs."
 
 
 def networks():

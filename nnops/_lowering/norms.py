@@ -22,14 +22,9 @@ from nnops._runtime.devices import CPU
 
 
 def _norm_of_rows(node: Node | None) -> Normalize | None:
-    if (
-        node is None
-        or node.device is CPU
-        or type(norm := node.problem) is not Normalize
-        or not norm.result.size
-    ):
+    if node is None or node.device is CPU or type(norm := node.problem) is not Normalize:
         return None
-    x, is_plain = node.inputs[0], norm.sets.groups == norm.sets.rows == 1
+    x, is_plain = node.inputs[0], norm.sets.groups == norm.sets.rows == 1 and norm.result.size
     return norm if is_plain and is_whole(x) and node.reads.count(x.buffer) == 1 else None
 
 
@@ -82,13 +77,8 @@ def reorder_in_norm(editor: Editor, node: Node) -> bool:
     matrix = x.viewed(contiguous((norm.sets.images, width), x.dtype), x.offset)
     fewer = replace(norm, result=result, sets=norm.sets._replace(images=len(rows)))
     problem = replace(unmapped(fewer), operands=(operand_of(matrix),), picked=0)
-    inputs = [matrix, new_constant(node.device, rows), *affine]
-    _join(
-        editor,
-        source,
-        node,
-        replace(source, problem=problem, inputs=inputs, outs=[node.out.viewed(result, 0)]),
-    )
+    inputs, out = [matrix, new_constant(node.device, rows), *affine], node.out.viewed(result, 0)
+    _join(editor, source, node, replace(source, problem=problem, inputs=inputs, outs=[out]))
     return False
 
 

@@ -22,7 +22,7 @@ def _broadcast_axes(view: Strided) -> set[int]:
 def _repeats(values: HostArray, axis: int) -> bool:
     """Bit for bit, as zeros have signs and NaN differs from itself."""
     slices = np.moveaxis(values[..., None].view(np.uint8), axis, 0)
-    return all(np.array_equal(slices[0], other) for other in slices[1:])
+    return bool((slices == slices[0]).all())
 
 
 def _narrowed(constant: Strided, axes: set[int]) -> Strided:

@@ -1,5 +1,6 @@
 """What a convolution does to each sum, after the bias, on its way to memory."""
 
+import functools
 import math
 
 from nnops._base.dtypes import DType
@@ -8,6 +9,11 @@ from nnops._core.expression import Expr, placeholder
 from nnops._core.map.activations import TABLE, Activation, parameter_values
 
 MAX_PARAMETERS = 16  # any further numbers in a fused expression are compiled in
+
+
+@functools.lru_cache(maxsize=256)  # the costs and the plan of each new shape ask again
+def _formula(activation: str, dtype: DType, parameters: range) -> Expr:
+    return TABLE[activation].formula(*(placeholder(i, dtype) for i in (0, *parameters)))
 
 
 @frozen
@@ -48,7 +54,7 @@ class Epilogue:
         if not isinstance(self.activation, Activation):
             return self.activation or placeholder(0, dtype)
         positions = range(self.operands, self.operands + len(self.activation.parameters))
-        return TABLE[self.activation.name].formula(*(placeholder(i, dtype) for i in (0, *positions)))
+        return _formula(self.activation.name, dtype, positions)
 
     def parameters(self, dtype: DType) -> tuple[Expr, ...]:
         """The values of the formula's parameters, as constants."""

@@ -43,14 +43,12 @@ class RowInputs:
         """Declares where each array's part of the row `rest` starts."""
         problem, axes = self._problem, range(len(self._problem.rows))
         lines = ["const int picked = PICKED(rest);"] * (problem.picked is not None)
-        lines += [f"const uint at{a} = split_off(&rest, p.rows{a});" for a in axes[:0:-1]] + [
-            "const uint at0 = rest;"
-        ]
+        lines += [f"const uint at{a} = split_off(&rest, p.rows{a});" for a in reversed(axes[1:])]
+        lines += ["const uint at0 = rest;"]
         for k in self._inputs.arrays:
             places = ["picked"] if k == problem.picked else [f"at{a}" for a in axes]
-            lines.append(
-                f"const int start{k} = {' + '.join(f'{at} * p.x{k}_step{a}' for a, at in enumerate(places))};"
-            )
+            terms = (f"{place} * p.x{k}_step{a}" for a, place in enumerate(places))
+            lines.append(f"const int start{k} = {' + '.join(terms)};")
         return " ".join(lines)
 
     def macros(self) -> dict[str, object]:
