@@ -47,33 +47,36 @@ static inline Member member_at(uint item, const Sizes p) {
     for (uint k = 1; k < p.lanes / 16; k++) mine = combine(mine, team_slots[k * step + member.output]);  \
 } while (0)
 
-// A team is the lanes that share a subgroup: those whose ids differ only in the bits of `team_bits`.
-#define ALL_REDUCE_BY_SHUFFLES(slots, member, mine, combine) do {                                             \
-    const uint team_bits = ((p.near.value - 1) | -(p.near.value * p.outputs.value)) & (min(SUBGROUP, (uint)GROUP) - 1); \
-    UNROLLED(level, 7) if (team_bits & 1 << level) COMBINE_IN_SUBGROUP(mine, 1 << level, combine);            \
-    COMBINE_TEAMS(slots, member, 1u << popcount(team_bits), mine, combine);                                   \
-} while (0)
+// The lanes that share a subgroup are a team. Their ids differ only in these bits.
+#define TEAM_BITS (((p.near.value - 1) | -(p.near.value * p.outputs.value)) & (min(SUBGROUP, (uint)GROUP) - 1))
+#define TEAM_SIZE (1u << popcount(TEAM_BITS))
 
-#define COMBINE_TEAMS(slots, member, size, mine, combine) if ((size) < p.lanes) {                             \
-    if (!(member.lane & ((size) - 1))) slots[member.lane * p.outputs.value + member.output] = mine;           \
-    barrier(CLK_LOCAL_MEM_FENCE);                                                                             \
-    mine = slots[member.output];                                                                              \
-    _Pragma("unroll 1") for (uint k = (size); k < p.lanes; k += (size))                                       \
-        mine = combine(mine, slots[k * p.outputs.value + member.output]);                                     \
+#define COMBINE_TEAMS(slots, member, size, mine, combine) if ((size) < p.lanes) {                   \
+    if (!(member.lane & ((size) - 1))) slots[member.lane * p.outputs.value + member.output] = mine; \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                                   \
+    mine = slots[member.output];                                                                    \
+    _Pragma("unroll 1") for (uint k = (size); k < p.lanes; k += (size))                             \
+        mine = combine(mine, slots[k * p.outputs.value + member.output]);                           \
 }
 
 // `combine` is `add` or `fmax`.
 #if SUBGROUPS_ARE_WARPS
-#define ALL_REDUCE_NUMBER(slots, team_slots, member, mine, combine) ALL_REDUCE_BY_SHUFFLES(slots, member, mine, combine)
-#elif HAS_SUBGROUPS
+#define ALL_REDUCE_NUMBER(slots, team_slots, member, mine, combine) do {                            \
+    UNROLLED(level, 5) if (TEAM_BITS & 1 << level) COMBINE_IN_SUBGROUP(mine, 1 << level, combine);  \
+    COMBINE_TEAMS(slots, member, TEAM_SIZE, mine, combine);                                         \
+} while (0)
+#elif HAS_SUBGROUPS  // where a shuffle is a barrier, as on PoCL, unrolling its loop takes minutes to compile
 #define whole_subgroup_add sub_group_reduce_add
 #define whole_subgroup_fmax sub_group_reduce_max
-#define ALL_REDUCE_NUMBER(slots, team_slots, member, mine, combine) do {             \
-    if (p.near.value % get_max_sub_group_size() == 0) {                              \
-        mine = whole_subgroup_##combine(mine);                                       \
-        COMBINE_TEAMS(slots, member, get_max_sub_group_size(), mine, combine);       \
-    } else if (SUBGROUP >= 8) ALL_REDUCE_BY_SHUFFLES(slots, member, mine, combine);  \
-    else ALL_REDUCE_IN_TEAMS(slots, team_slots, member, mine, combine);              \
+#define ALL_REDUCE_NUMBER(slots, team_slots, member, mine, combine) do {                            \
+    uint size = get_max_sub_group_size();                                                           \
+    if (p.near.value % size == 0) mine = whole_subgroup_##combine(mine);                            \
+    else {                                                                                          \
+        size = TEAM_SIZE < min(p.lanes, 8) ? 0 : TEAM_SIZE;  /* very few are not worth it */        \
+        for (uint width = 1; width < size; width *= 2) COMBINE_IN_SUBGROUP(mine, GAP(width), combine); \
+    }                                                                                               \
+    if (size == 0) ALL_REDUCE_IN_TEAMS(slots, team_slots, member, mine, combine);                   \
+    else COMBINE_TEAMS(slots, member, size, mine, combine);                                         \
 } while (0)
 #else
 #define ALL_REDUCE_NUMBER ALL_REDUCE_IN_TEAMS

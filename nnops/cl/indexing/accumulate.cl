@@ -16,12 +16,9 @@ KERNEL accumulate(__global value_t *x, __global const value_t *updates, __global
     x += p.x_offset + place * p.width + column;
     value_t totals[RUN];
     FOR_RUN totals[i] = x[i * p.lanes.value];
-    do {
+    for (; update != NONE; update = links[update].next) {  // as a do-while, rusticl 22 takes a turn too many
         __global const value_t *row = updates + (p.updates_offset + update * p.width + column);
-        update = links[update].next;
-        value_t terms[RUN];
-        FOR_RUN terms[i] = row[i * p.lanes.value];
-        FOR_RUN totals[i] = combine(totals[i], terms[i]);
-    } while (update != NONE);
+        FOR_RUN totals[i] = combine(totals[i], row[i * p.lanes.value]);
+    }
     FOR_RUN x[i * p.lanes.value] = totals[i];
 }
