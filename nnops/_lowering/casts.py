@@ -7,9 +7,9 @@ from nnops._base.tensor import Strided, operand_of
 from nnops._core.convolution.problem import Convolution
 from nnops._core.expression import placeholder
 from nnops._core.map.problem import Map
+from nnops._lowering.epilogues import estimated_cost
 from nnops._lowering.graph import Editor, Node, is_whole, joined_names
 from nnops._lowering.views import reads_in_order
-from nnops._runtime.choice import candidates
 from nnops._runtime.devices import CPU
 
 # The share of a cast's cost by which a layer's may grow. Converting in a pass of its own costs more.
@@ -31,14 +31,9 @@ def _dense_layer(node: Node) -> Convolution | None:
     return layer if layer.w.dtype == layer.result.dtype == float16 and layer.result.size else None
 
 
-def _cost(node: Node) -> float:
-    algorithm, config = candidates(node.device, node.problem)[0]
-    return algorithm.cost(node.problem, config)
-
-
 def _join_if_it_pays(editor: Editor, first: Node, second: Node, joined: Node) -> None:
     cast, layer = (first, second) if type(first.problem) is Map else (second, first)
-    if _cost(joined) <= _cost(layer) + _MARGIN * _cost(cast):
+    if estimated_cost(joined) <= estimated_cost(layer) + _MARGIN * estimated_cost(cast):
         editor.become(second, replace(joined, operator=joined_names(first, second)), first)
 
 

@@ -17,6 +17,7 @@ from nnops._lowering.graph import (
     Editor,
     Node,
     constant_values,
+    copying,
     is_known,
     joined_names,
     new_constant,
@@ -26,6 +27,7 @@ from nnops._lowering.slices import gap_of
 from nnops._lowering.views import followed, reads_in_order, steps
 from nnops._lowering.weights import bias_rows, convolution_of, into_bias, into_weights, per_filter, with_bias
 from nnops._runtime.choice import candidates
+from nnops._runtime.devices import CPU
 
 _MAX_VECTORS = 4
 
@@ -34,11 +36,25 @@ def _varies(row: Tensor | None) -> bool:
     return type(row) is Strided and any(steps(row))
 
 
-def best_algorithm(conv: Node) -> object:
+def _best_algorithm(conv: Node) -> object:
     try:
         return candidates(conv.device, conv.problem)[0].algorithm
     except UnsupportedError:
         return None
+
+
+def estimated_cost(node: Node) -> float:
+    algorithm, config = candidates(node.device, node.problem)[0]
+    return algorithm.cost(node.problem, config)
+
+
+def stays_fast(conv: Node, fused: Node) -> bool:
+    """Whether it keeps its algorithm or, on a device, gets one that costs less than a further pass would."""
+    if (best := _best_algorithm(fused)) is _best_algorithm(conv):
+        return True
+    if best is None or conv.device is CPU:
+        return False
+    return estimated_cost(fused) <= estimated_cost(conv) + estimated_cost(copying(conv.out, conv.out))
 
 
 def _working_dtype(conv: Node) -> DType:
@@ -110,7 +126,7 @@ def _into_kernel(conv: Node, expression: Expr, operands: Sequence[Tensor | None]
     with_epilogue = replace(convolution_of(fused), epilogue=replace(new, activation=activation))
     fused = replace(fused, problem=with_epilogue, inputs=[x, *weights, *residuals])
     is_as_general = (count, new.has_residual) == (old.vectors, old.has_residual) and not problem.quants
-    return fused if is_as_general or best_algorithm(fused) is best_algorithm(conv) else None
+    return fused if is_as_general or stays_fast(conv, fused) else None
 
 
 def _absorbed(conv: Node, node: Node, view: Strided) -> Node | None:

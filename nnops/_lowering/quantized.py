@@ -19,7 +19,7 @@ from nnops._core.map.problem import Map, array_function
 from nnops._core.map.table import ENTRIES, MIN_EFFORT, every_byte, is_byte, looked_up
 from nnops._core.quantization import stored_as
 from nnops._core.resample.problem import Resample
-from nnops._lowering.epilogues import best_algorithm
+from nnops._lowering.epilogues import stays_fast
 from nnops._lowering.graph import (
     Editor,
     Graph,
@@ -156,7 +156,7 @@ def _in_place_of_both(conv: Node, node: Node, layer: Convolution, *residuals: An
         conv, operator=joined_names(conv, node), problem=replace(layer, result=result, y=y),
         inputs=[*conv.inputs, *residuals], outs=[node.out.viewed(result, node.out.offset)],
     )  # fmt: skip
-    return new if best_algorithm(new) is best_algorithm(conv) else None
+    return new if stays_fast(conv, new) else None
 
 
 def _residual_gap(x: Strided, layer: Convolution) -> int | None:

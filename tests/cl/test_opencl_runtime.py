@@ -12,7 +12,11 @@ import pytest
 from helpers import any_values, assert_equal, normal, put, run_python
 
 import nnops as nn
+from nnops._base.operand import contiguous
+from nnops._core.expression import placeholder
+from nnops._core.map.problem import Map
 from nnops.cl.driver import launch, programs, transfers
+from nnops.cl.map.plan import MapPlan
 
 
 @pytest.mark.parametrize("nbytes", [0, 1, 2**21 - 1, 2**21 + 1, 2**24 + 2**21, 5 * 2**23 + 7])
@@ -173,3 +177,15 @@ def test_only_parameters_that_ptx_never_mentions_are_left_null():
     read = b"".join(b"ld.param.u64 %%rd1, [k_param_%d];\n" % index for index in (0, *range(2, 11)))
     assert programs._ignored("k", b".entry k(" + declared + read) == {1, 11}
     assert programs._ignored("k", b"\x7fELF" + declared) == set()
+
+
+def test_a_bound_kernel_keeps_its_fixed_buffers_out_of_the_pool(cl):
+    context, layout = nn.Device(cl)._backend.context, contiguous((4,), np.dtype(np.float32))
+    add = Map(layout, (layout, layout), placeholder(0, layout.dtype) + placeholder(1, layout.dtype))
+    plan, x = MapPlan(context, add), nn.ones(4, dtype=nn.float32, device=cl)
+    call = plan._kernel.bound(layout, [context.upload(np.arange(4, dtype=np.float32))], otherwise=None)
+    if call is None:
+        pytest.skip("this driver's launches take extra buffers")
+    others = [context.upload(np.full(4, 9, np.float32)) for _ in range(3)]
+    assert context.download(call(x._tensor)).tolist() == [1, 2, 3, 4]
+    assert context.download(call(others[0])).tolist() == [9, 10, 11, 12]

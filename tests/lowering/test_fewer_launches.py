@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from fake_devices import H200
 from helpers import assert_close, normal, put
-from internals import tensor_cores, without_plans
+from internals import planning_as, tensor_cores, without_plans
 
 import nnops as nn
+from nnops.cl.driver.profile import DeviceProfile
 
 
 def checked_steps(function, cl, x, dtype=np.float32, **tolerance):
@@ -260,7 +262,7 @@ def test_layers_in_float16_take_and_give_float32(cl):
 
 def test_a_first_layer_on_tensor_cores_takes_float32(cl):
     with without_plans(cl) as context:
-        context.has_fast_local_memory = True
+        context.has_fast_local_memory, context.compute_units = True, 2  # so small a layer then fills them
         with tensor_cores(cl):
             first, *_ = checked_steps(between_casts, cl, normal((2, 3, 64, 64)), bound=2e-3)
     assert first.operator == "astype+conv2d"
@@ -315,3 +317,13 @@ def test_a_norm_that_looks_rows_up_reports_a_bad_index(cl):
         with pytest.raises(IndexError, match=f"index {2**40} is out of range"):
             embed(*put(cl, table, np.array([0, 2**40, 1])))
     assert [step.algorithm for step in nn.explain(embed, *put(cl, table, ids)).steps] == ["host", "normalize"]
+
+
+@pytest.mark.parametrize("rows", [1, 15, 200])
+def test_a_residual_fuses_though_it_tips_the_choice_between_two_kernels(cl, rows):
+    x, w = put(cl, normal((rows, 16)), normal((16, 16)))
+    profile = DeviceProfile(H200)
+    profile.has_nan_max = False  # tracing copies the weights, by a kernel that this device has to build
+    with planning_as(cl, profile):
+        (step,) = nn.explain(nn.compile(lambda x: nn.linear(x, w) + x), x).steps
+    assert step.operator == "linear+add"

@@ -321,7 +321,8 @@ class Kernel:
         lock, nbytes = context.lock, result.nbytes
         set_buffers, on = ready.built.kernel._set_arg_multi, unset.on
 
-        def call(x: Strided) -> Strided:
+        # The kernel object keeps no buffer alive, and a plan may have replaced one that two threads made at once.
+        def call(x: Strided, keeps_alive: object = tensors) -> Strided:
             if x.offset or context.timings is not None or process.is_forked:
                 return otherwise(x)
             try:

@@ -65,9 +65,7 @@ class Transfers:
             yield start, piece, pinned
 
     def _enqueue(self, name: str, buffer: Any, pinned: HostArray, offset: int) -> Any:
-        event = _COPIES[name](
-            self._queue, buffer, pinned, offset, None, False
-        )  # after no event, not blocking
+        event = _COPIES[name](self._queue, buffer, pinned, offset, is_blocking=False)
         self._pending[self._half].append(event)
         self._note(name, event)
         return event
