@@ -29,6 +29,7 @@ KERNEL normalize_held(__global y_t *y, __global const x_t *x, __global const val
     ALL_REDUCE_NUMBER(slots[2], slots[3], member, total, add);
 
     const value_t gain = factor(total, p.size, eps);
-    FOR_RUN run[i] = scaled(result(run[i], terms[i], gain), scale, bias, set, OWN(i), 0, p);
+    FOR_RUN run[i] = result(run[i], terms[i], gain);
+    FOR_RUN scale_piece(run + i, scale, bias, set, OWN(i), p);
     FOR_RUN STORE(p.y_offset + place(set, OWN(i), p), run[i]);
 }

@@ -20,9 +20,10 @@ static inline Summary merge(Summary a, Summary b) {
 #define PIECE(i) (first + (i) / WIDTH * WIDTH * p.lanes)  // a lane's elements come in pieces of WIDTH neighbours
 #define FOR_ROUNDS for (uint round = 0, first = begin; round < p.rounds; round++, first += RUN * p.lanes)
 #define FOR_RUN UNROLLED(i, RUN) if (PIECE(i) < size)
+#define FOR_PIECES FOR_RUN if (i % WIDTH == 0)
 #if WIDTH > 1
-#define LOAD_RUN FOR_RUN if (i % WIDTH == 0) load_run(x_t, run + i, x + (p.x_offset + place(set, PIECE(i), p)))
-#define STORE_RUN FOR_RUN if (i % WIDTH == 0) store_run(y_t, run + i, y + (p.y_offset + place(set, PIECE(i), p)))
+#define LOAD_RUN FOR_PIECES load_run(x_t, run + i, x + (p.x_offset + place(set, PIECE(i), p)))
+#define STORE_RUN FOR_PIECES store_run(y_t, run + i, y + (p.y_offset + place(set, PIECE(i), p)))
 #else
 #define LOAD_RUN FOR_RUN run[i] = ELEMENT(PIECE(i))
 #define STORE_RUN FOR_RUN STORE(p.y_offset + place(set, PIECE(i), p), run[i])
@@ -67,8 +68,9 @@ KERNEL normalize_sets(__global y_t *y, __global const x_t *x, __global const val
         if (phase == WRITE || p.rounds > 1) LOAD_RUN;
         FOR_RUN {
             const value_t d = run[i] - pivot - summary.centre;
-            run[i] = scaled(result(d, term(d), gain), scale, bias, set, PIECE(i), i % WIDTH, p);
+            run[i] = result(d, term(d), gain);
         }
+        FOR_PIECES scale_piece(run + i, scale, bias, set, PIECE(i), p);
         STORE_RUN;
     }
 }

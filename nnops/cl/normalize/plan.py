@@ -117,7 +117,7 @@ def _launch(
     return Kernel(
         context,
         name,
-        headers=([], ["reduction_groups", "sets", "runs", "indices"]),
+        headers=([], ["reduction_groups", "runs", "sets", "indices"]),
         macros={
             **macros,
             "INTERLEAVED": sets.interleaved,
@@ -178,7 +178,9 @@ def _sets_kernel(
     sets, run, (lanes, near) = problem.sets, _run(context, width), _lanes(context, problem.sets, width, group)
     rounds = ceil_div(sets.rows * sets.width, splits * lanes * run)
     name = "normalize_held" if rounds == splits == width == 1 else "normalize_sets"
-    macros = dict(RUN=run, WIDTH=width, ALIGNED=is_aligned and width > 1)
+    macros = dict(
+        RUN=run, WIDTH=width, ALIGNED=is_aligned and width > 1, BY_COLUMNS=width > 1 and sets.column_step
+    )
     regrouped = partial(_sets_kernel, context, problem, width, splits, is_aligned)
     return _launch(context, problem, name, macros, _Sharing(group, lanes, near, splits, rounds), regrouped)
 

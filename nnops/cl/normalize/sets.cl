@@ -28,12 +28,23 @@ INLINE value_t median(value_t a, value_t b, value_t c) { return fmax(fmin(a, b),
 #define PIVOT(element, size) \
     (CENTRE_IS_MEAN && size ? median(element(size / 7), element(size / 2), element(size - 1 - size / 5)) : 0)
 
-// Of the element `ahead` places after `element`, in the same row.
-INLINE value_t scaled(value_t value, __global const value_t *scale, __global const value_t *bias, Set set, uint element,
-                      uint ahead, const Sizes p) {
-    if (!IS_AFFINE) return value;
-    const uint column = split_off(&element, p.width) + ahead;
+// A piece is WIDTH neighbours in a row. They share their scale and their bias, unless those go BY_COLUMNS.
+INLINE void load_for_piece(value_t *to, __global const value_t *from) {
+#if BY_COLUMNS
+    load_run(float, to, from);
+#else
+    UNROLLED(i, WIDTH) to[i] = *from;
+#endif
+}
+
+INLINE void scale_piece(value_t *piece, __global const value_t *scale, __global const value_t *bias, Set set, uint element,
+                        const Sizes p) {
+    if (!IS_AFFINE) return;
+    const uint column = split_off(&element, p.width);
     const uint channel = set.group * p.group_step + element * p.row_step + column * p.column_step;
-    if (p.has_scale) value *= scale[p.scale_offset + channel];
-    return p.has_bias ? value + bias[p.bias_offset + channel] : value;
+    value_t scales[WIDTH], biases[WIDTH];
+    UNROLLED(i, WIDTH) scales[i] = 1, biases[i] = -0.0f;
+    if (p.has_scale) load_for_piece(scales, scale + (p.scale_offset + channel));
+    if (p.has_bias) load_for_piece(biases, bias + (p.bias_offset + channel));
+    UNROLLED(i, WIDTH) piece[i] = piece[i] * scales[i] + biases[i];
 }
