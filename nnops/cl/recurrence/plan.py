@@ -17,7 +17,7 @@ from nnops.cl.driver.launch import Kernel, divisor
 from nnops.cl.map.plan import CopyPlan
 
 _SMALL_WEIGHTS, _CPU_SMALL_WEIGHTS = (
-    3 * 2**17,
+    2**18,
     3 * 2**19,
 )  # bytes that stay in a compute unit's registers and cache
 _ROWS = 4
