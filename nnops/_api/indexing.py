@@ -64,7 +64,7 @@ class Selection(NamedTuple):
                 check = partial(_check_indices, index._device, axis, size)
                 check_values(index._device, index._tensor, check)
 
-    def run(self, rule: Any, *values: Tensor) -> View:
+    def run(self, rule: Any, *values: Tensor, is_checked: bool = False) -> View:
         """Gather or, given `values`, scatter.
 
         On the CPU, NumPy checks the bounds itself, unless the indices are uint64 or there are no elements to move.
@@ -76,7 +76,7 @@ class Selection(NamedTuple):
             checks_itself = checks_itself and places.size and places.dtype != uint64
             is_ready = places.dtype == int64 and not (values and may_overlap(places, tensor))
             indices.append(places if is_ready else index.astype(int64)._tensor)
-        if not checks_itself:
+        if not (checks_itself or is_checked):
             self.check_bounds()
         try:
             return run(device, rule, (self.axis,), (tensor, *values, *indices), tensor if values else None)

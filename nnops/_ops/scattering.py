@@ -22,6 +22,7 @@ from nnops._core.map.problem import in_c_order
 from nnops._interop.call import Call, SameKind
 from nnops._interop.signatures import operator
 from nnops._ops.staging import dense
+from nnops._runtime.devices import CPU
 from nnops._runtime.dispatch import assign, run
 from nnops._runtime.host import with_checks_last
 
@@ -100,12 +101,15 @@ def _flat_place(*terms: Expr) -> Expr:
 
 def _scattered(x: Array, indices: Array, updates: Array, op: str | None) -> View:
     device, dtype = x._device, widened(x.dtype) if op else x.dtype
+    selection, checks_first = _selection(x, indices._tensor, 0), device is not CPU or bool(op)
+    if checks_first:  # so that a device's verdict travels while it copies
+        selection.check_bounds()
     result = run(device, duplicate, (dtype,), (x._tensor,))
-    selection = _selection(wrap(device, result), indices._tensor, 0)
     values = (updates if updates.dtype == dtype else updates.astype(dtype))._tensor
     if op is None or not updates.size:
-        return selection.run(routines.scatter, values)
-    selection.check_bounds()
+        return selection._replace(view=wrap(device, result)).run(
+            routines.scatter, values, is_checked=checks_first
+        )
     sizes = zip(selection.indices, x.shape, strict=False)
     terms = [term for index, size in sizes for term in (index._tensor, int64.type(size))]
     places = run(device, in_c_order, (_flat_place,), terms)

@@ -21,6 +21,7 @@ from nnops.cl.indexing.sort import SortPlan
 _GATHER, _CLEAR, _CLAIM, _SCATTER = range(4)
 *_LISTING, _SORTED = (struct.pack("i", phase) for phase in range(4))
 _RUN = 4
+_LONG_LIST = 32  # updates to a place. If that is their average, sorting is quicker.
 _SECTOR = 8  # elements: fewer neighbours than this waste bandwidth
 
 
@@ -118,7 +119,7 @@ class AccumulatePlan(Plan):
         dtype, (rows, width), count = problem.result.dtype, problem.result.shape, problem.updates
         self._context, self._links = context, contiguous((count, 2), int32)
         # If the device runs all the searches at once, they take about as long as applying the longest list does.
-        if count <= capacity(context) // 2:
+        if count <= min(capacity(context) // 2, _LONG_LIST * rows):
             self._sort, self._scratch = None, [contiguous((count,), int32)] * 2
         else:
             self._scratch = [contiguous((count,), int64)]
