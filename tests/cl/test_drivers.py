@@ -45,9 +45,7 @@ def test_the_self_test_leaves_out_no_portable_kernel(cl):
             self_test.error_of(check, nn.Device(cl))
     sources = "".join(path.read_text() for path in Path(launch.__file__).parents[1].rglob("*.cl"))
     on_tensor_cores = {path.stem for path in (Path(launch.__file__).parents[1] / "nvidia").glob("*.cl")}
-    portable = (
-        set(re.findall(r"^KERNEL (\w+)\(", sources, re.MULTILINE)) - on_tensor_cores - {"depthwise_strips"}
-    )
+    portable = set(re.findall(r"^KERNEL (\w+)\(", sources, re.MULTILINE)) - on_tensor_cores - {"strips"}
     assert portable <= ran
 
 

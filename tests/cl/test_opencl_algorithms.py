@@ -98,6 +98,14 @@ def test_strips_with_every_remainder(cl, size, stride, channels, dtype):
     check_non_finite(cl, (2, 19, 18, channels), (channels, size, size, 1), **options)
 
 
+@pytest.mark.parametrize(("stride", "layout", "dtype"), [(2, "NCHW", "float32"), (1, "NHWC", "float16")])
+def test_strips_of_a_first_layer(cl, stride, layout, dtype):
+    options = dict(only="strips", dtype=dtype, stride=(stride, stride), padding=UNEVEN, layout=layout)
+    for side in range(1, 7):
+        check_exactly(cl, (2, 5 * side, 8 - side, 3), (36, 3, 3, 3), **options)
+    check_non_finite(cl, (2, 19, 18, 3), (8, 3, 3, 3), **options)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_dot_products_with_every_remainder(cl, dtype):
     for pixels, channels, filters in [(1, 8, 1), (2, 1032, 7), (5, 520, 13), (7, 2056, 6)]:

@@ -31,6 +31,7 @@ def windows():
     convolve("^direct", (1, 3, 5, 3), (5, 3, 3, 3), stride=2)
     convolve("^direct", (1, 3, 5, 8), (8, 2, 2, 4), np.float16, groups=2)
     convolve("^direct", (1, 5, 5, 4), (4, 3, 3, 1), groups=4, dilation=2)
+    convolve("strips", (1, 3, 4, 3), (4, 3, 3, 3), stride=2)
     convolve("strips", (1, 5, 6, 2), (2, 5, 5, 1), np.float16, groups=2, stride=2)
     convolve("^direct", (1, 3, 5, 3), (6, 2, 2, 1), groups=3)
     convolve("winograd", (1, 5, 3, 5), (3, 3, 3, 5), algorithm="winograd", poisoned=True)

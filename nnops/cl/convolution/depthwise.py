@@ -6,9 +6,9 @@ from typing import NamedTuple
 from nnops._base.operand import ceil_div
 from nnops._core.backend import Algorithm
 from nnops._core.convolution.problem import Convolution, unless_depthwise
-from nnops.cl.convolution.patches import Patches, can_share_inputs
+from nnops.cl.convolution.patches import Patches, has_square_window
 from nnops.cl.convolution.plan import ConvolutionPlan
-from nnops.cl.convolution.strips import Strip, StripPlan, strips
+from nnops.cl.convolution.strips import Strip, StripPlan, are_preferred, strips
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import divisor
 
@@ -25,17 +25,9 @@ class Tile(NamedTuple):
         return f"{self.rows}x{self.columns}, 4 channels"
 
 
-def _patches(problem: Convolution, tile: Tile) -> Patches:
-    rows, columns = problem.rows, problem.columns
-    is_square = (rows.kernel, rows.stride) == (columns.kernel, columns.stride)
-    return Patches(
-        problem, *tile, is_square and all(can_share_inputs(problem, axis) for axis in (rows, columns))
-    )
-
-
 def _tiles(context: Context, problem: Convolution) -> list[Tile]:
     """The best first. Large windows gain from large patches, but float16 on a GPU gains more from more work-items."""
-    if not _patches(problem, Tile(1, 1)).share:
+    if not has_square_window(problem):
         return [Tile(1, 4)]
     if context.is_cpu or (problem.taps > 9 and problem.x.dtype.itemsize > 2):
         return [Tile(2, 4), Tile(2, 2), Tile(1, 4)]
@@ -43,10 +35,8 @@ def _tiles(context: Context, problem: Convolution) -> list[Tile]:
 
 
 def _configs(context: Context, problem: Convolution) -> list[Tile | Strip]:
-    """Strips come first only on NVIDIA, whose work-items are known to have the registers for them."""
-    tiles = _tiles(context, problem)
-    tall = strips(context, problem) if _patches(problem, Tile(1, 1)).share else []
-    return [*tall, *tiles] if context.capability[0] else [*tiles, *tall]
+    tiles, tall = _tiles(context, problem), strips(context, problem)
+    return [*tall, *tiles] if are_preferred(context) else [*tiles, *tall]
 
 
 def _cost(context: Context, problem: Convolution, config: Tile | Strip) -> float:
@@ -56,7 +46,7 @@ def _cost(context: Context, problem: Convolution, config: Tile | Strip) -> float
 
 class DepthwisePlan(ConvolutionPlan):
     def __init__(self, context: Context, problem: Convolution, tile: Tile) -> None:
-        filters, patches = problem.y.shape[-1], _patches(problem, tile)
+        filters, patches = problem.y.shape[-1], Patches(problem, *tile, has_square_window(problem))
         blocks = ceil_div(filters, 4)
         super().__init__(
             context, problem, problem.depthwise_blocks(4 * blocks, problem.sum_dtype(context.has_float64))

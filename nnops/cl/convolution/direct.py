@@ -1,12 +1,13 @@
 """Direct convolution, for first layers and small groups: neighbouring windows share their inputs in registers."""
 
+import math
 from typing import NamedTuple
 
 from nnops._base.operand import ceil_div
 from nnops._core.backend import Algorithm
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import padded
-from nnops.cl.convolution import costs
+from nnops.cl.convolution import costs, strips
 from nnops.cl.convolution.patches import Patches, can_share_inputs
 from nnops.cl.convolution.plan import ConvolutionPlan
 from nnops.cl.driver.context import Context
@@ -44,11 +45,22 @@ def _refusal(context: Context, problem: Convolution) -> str | None:
     return None
 
 
-def _tiles(context: Context, problem: Convolution) -> list[Tile]:
-    return [Tile(4, 4), Tile(8, 4), Tile(4, 8)]
+def _tiles(context: Context, problem: Convolution) -> list[Tile | strips.Strip]:
+    return [Tile(4, 4), Tile(8, 4), Tile(4, 8), *strips.strips(context, problem)]
 
 
-def _cost(context: Context, problem: Convolution, tile: Tile) -> float:
+def _strip_cost(context: Context, problem: Convolution, strip: strips.Strip) -> float:
+    if not strips.are_preferred(context):
+        return math.inf
+    memory = costs.traffic(context, problem.x.nbytes + problem.result.nbytes * (1 + problem.has_residual))
+    return costs.packing(context, problem, 4 * problem.w.size) + max(
+        strips.duration(context, problem, strip), memory
+    )
+
+
+def _cost(context: Context, problem: Convolution, tile: Tile | strips.Strip) -> float:
+    if isinstance(tile, strips.Strip):
+        return _strip_cost(context, problem, tile)
     patches, sums = _patches(problem, tile), tile.columns * tile.filters
     taps, stride = patches.window
     terms = taps * (1 if problem.group_channels % 4 else 4)  # of one step
@@ -85,5 +97,11 @@ class DirectPlan(ConvolutionPlan):
         )
 
 
+def _plan(context: Context, problem: Convolution, tile: Tile | strips.Strip) -> ConvolutionPlan:
+    if isinstance(tile, strips.Strip):
+        return strips.StripPlan(context, problem, tile)
+    return DirectPlan(context, problem, tile)
+
+
 def algorithm(context: Context) -> Algorithm[Convolution]:
-    return context.algorithm("direct", DirectPlan, refusal=_refusal, configs=_tiles, cost=_cost)
+    return context.algorithm("direct", _plan, refusal=_refusal, configs=_tiles, cost=_cost)

@@ -163,9 +163,11 @@ KERNEL excitation(__global x_t *restrict y, __global volatile float *shares, COU
         if (lane * WIDTH >= part.channels) continue;
         float gates[WIDTH], results[BATCH][WIDTH];
         load_cells(gates, by_channel, lane);
-        const uint start = part.image * p.pixels * p.channels + part.first_channel + lane * WIDTH;
-#define RUN_AT(b) (start + OF_BATCH(pixel, b, p.rows, part.end_pixel) * p.channels)
-        _Pragma("unroll 1") for (uint pixel = part.first_pixel + row; pixel < part.end_pixel; pixel += BATCH * p.rows) {
+        const uint pixels = part.end_pixel - part.first_pixel;
+        const uint last = (part.image * p.pixels + part.end_pixel - 1) * p.channels + part.first_channel + lane * WIDTH;
+        // From the last pixel back, as the latest to be read are the likeliest to be in a cache.
+#define RUN_AT(b) (last - OF_BATCH(pixel, b, p.rows, pixels) * p.channels)
+        _Pragma("unroll 1") for (uint pixel = row; pixel < pixels; pixel += BATCH * p.rows) {
             UNROLLED(b, BATCH) {
                 LOAD_RUNS(RUN_AT(b))
                 UNROLLED(i, WIDTH) results[b][i] = compute(gates[i], RUNS(i));

@@ -19,6 +19,13 @@ def can_share_inputs(problem: Convolution, axis: Axis) -> bool:
     )
 
 
+def has_square_window(problem: Convolution) -> bool:
+    """And one whose neighbours can share inputs both ways."""
+    rows, columns = problem.rows, problem.columns
+    is_square = (rows.kernel, rows.stride) == (columns.kernel, columns.stride)
+    return is_square and can_share_inputs(problem, rows) and can_share_inputs(problem, columns)
+
+
 class Patches(NamedTuple):
     """Patches of `rows` x `columns` outputs.
 
