@@ -25,7 +25,7 @@ def tile(cl, request):
     with without_plans(cl) as context, pytest.MonkeyPatch.context() as patch:
         context.compute_units = 5
         patch.setattr(tensor_cores, "TILES", [request.param, *[WHOLE[0]] * request.param.splits])
-        patch.setattr(tensor_cores, "cost", lambda *_, **__: -1)
+        patch.setattr(tensor_cores, "cost", lambda *_, **__: 0)
         patch.setattr(backend, "algorithms", type(backend)(context).algorithms)
         yield request.param
 
@@ -107,3 +107,15 @@ def test_quantized_layers_are_exact(cl, tile, dtype, window, filters):
     )
     for y in results(layer, cl, x, w):
         assert_equal(y, expected, dtype)
+
+
+@each(WHOLE[:1])
+def test_a_small_matrix_at_the_start_of_mapped_memory(cl, tile):
+    """The copy engine asks for an address even where it only fills in zeros."""
+    w = small_integers((8, 16), np.float16)
+    layer, blocks = (
+        nn.Linear(w, device=cl),
+        [nn.ones((2**21, 16), dtype=nn.float16, device=cl) for _ in range(6)],
+    )
+    for block in blocks:
+        assert_equal(layer(block[:3]), np.tile(w.sum(1), (3, 1)))

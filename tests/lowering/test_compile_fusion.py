@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from helpers import any_values, assert_close, assert_equal, normal, positive, put, traced_memory
-from internals import checked_memory, pretending, tensor_cores
+from internals import checked_memory, has_tensor_cores, pretending, tensor_cores
 
 import nnops as nn
 
@@ -94,10 +94,9 @@ def test_a_gain_that_the_weights_could_not_hold_is_applied_afterwards(gain):
 
 def test_a_value_that_is_used_twice_or_returned_is_kept(device):
     w, (x,) = weights(device, 16, 1, 1, 16), put(device, IMAGE)
-    assert operators(lambda x: nn.conv2d(nn.relu(y := nn.conv2d(x, w)), w) + y, x) == [
-        "conv2d",
-        *(["relu, conv2d+add"] if device == "cpu" else ["relu", "conv2d+add"]),
-    ]
+    first, *others = operators(lambda x: nn.conv2d(nn.relu(y := nn.conv2d(x, w)), w) + y, x)
+    takes_prologues = device == "cpu" or has_tensor_cores(device)
+    assert (first, others) == ("conv2d", ["relu, conv2d+add"] if takes_prologues else ["relu", "conv2d+add"])
 
 
 def test_a_chain_of_maps_is_one_kernel(device):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnops._base.dtypes import DType, complex128, float16
+from nnops._base.dtypes import DType, complex128, float16, float32
 from nnops._base.errors import UnsupportedError
 from nnops._core.expression import Expr
 from nnops.cl.codegen.shortcuts import with_shortcuts
@@ -177,19 +177,36 @@ def _spell(node: Expr, args: Sequence[str]) -> str:
 def function(name: str, expression: Expr, inputs: Sequence[DType], stored: DType | None = None) -> str:
     """A C function, on one line, that computes the expression from its inputs.
 
-    `stored` is the dtype that the kernel then rounds the value to, if that is not the expression's own.
+    `stored` is the dtype that the kernel then rounds the value to. The last step of a float16 expression is
+    left for the kernel to round in any case.
     """
-    return _function(name, expression, tuple(inputs), float16 in (stored, expression.dtype))
+    return _function(name, expression, tuple(inputs), stored == float16)
+
+
+def _only_clamped(expression: Expr) -> set[Expr]:
+    """What only a last clamp reads. Rounding keeps order, so the store's rounding does for theirs."""
+    if expression.op not in ("maximum", "minimum", "clip"):
+        return set()
+    others = {arg for node in expression.nodes() if node is not expression for arg in node.args}
+    return {arg for arg in expression.args if arg.dtype == float16} - others
 
 
 @functools.lru_cache(maxsize=512)  # the plan of each new shape asks again
-def _function(name: str, expression: Expr, inputs: tuple[DType, ...], ends_as_half: bool) -> str:
-    expression = with_shortcuts(expression) if ends_as_half else expression
+def _function(name: str, expression: Expr, inputs: tuple[DType, ...], is_stored_as_half: bool) -> str:
+    expression = (
+        with_shortcuts(expression) if is_stored_as_half or expression.dtype == float16 else expression
+    )
     statements: list[str] = []
+
+    unrounded = _only_clamped(expression) if is_stored_as_half else set()
 
     def assign(node: Expr, args: Sequence[str]) -> str:
         variable, value = f"v{len(statements)}", _spell(node, args)
-        if node.dtype == float16 and node.args and node is not expression:  # the last is rounded by its store
+        if node.op == "cast" and node in unrounded and node.args[0].dtype == float32:
+            value = args[0]
+        elif (
+            node.dtype == float16 and node.args and node.op != "cast" and node not in (expression, *unrounded)
+        ):
             value = f"float_rounded_to_half({value})"
         statements.append(f"const {value_type(node.dtype)} {variable} = {value};")
         return variable

@@ -9,6 +9,15 @@ def traffic(context: Context, nbytes: int) -> float:
     return nbytes / context.compute_units / context.rates.bytes_per_cycle
 
 
+def moved_bytes(problem: Convolution) -> int:
+    return problem.x.nbytes + problem.w.nbytes + problem.result.nbytes * (1 + problem.has_residual)
+
+
+def soft_maximum(*limits: float) -> float:
+    """Limits that are near each other never overlap perfectly."""
+    return float(sum(limit**3 for limit in limits) ** (1 / 3))
+
+
 def packing(context: Context, problem: Convolution, packed_bytes: int) -> float:
     """What a call pays to pack its weights, unless a layer keeps them."""
     if problem.keeps_weights:
@@ -25,6 +34,5 @@ def duration(
     arithmetic, and `latency` cycles from start to end when it has the unit to itself.
     """
     per_unit = ceil_div(groups, context.compute_units)
-    nbytes = problem.x.nbytes + problem.w.nbytes + problem.result.nbytes * (1 + problem.has_residual)
-    limits = per_unit * busy, ceil_div(per_unit, max(int(at_once), 1)) * latency, traffic(context, nbytes)
-    return float(sum(limit**3 for limit in limits) ** (1 / 3))
+    waiting = ceil_div(per_unit, max(int(at_once), 1)) * latency
+    return soft_maximum(per_unit * busy, waiting, traffic(context, moved_bytes(problem)))

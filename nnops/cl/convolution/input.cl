@@ -24,6 +24,7 @@ PROLOGUE
 #define PROLOGUE_PARAMETERS
 #define PROLOGUE_ARGUMENTS
 #define START_PROLOGUE(task)
+#define PREPARE_PROLOGUE(slice)
 #define APPLY_PROLOGUE(stage, slice)
 #endif
 

@@ -23,14 +23,24 @@ static __attribute__((noinline)) int rescale(sum_t sum, __global const Terms *te
 
 // After all the terms comes a shortcut for each filter, in the same form: the result is `sum * multiplier + bias`,
 // shifted down by 32 + `shift`. A filter that lacks one has a negative shift. See `_shortcuts` in quantized.py.
+// Each block of 64 is stored as its transpose, 16 by 4, so that lanes whose filters are 16 apart load from one line.
+#define SHORTCUT_AT(filter) ((filter) & ~63 | ((filter) & 15) << 2 | (filter) >> 4 & 3)
+#define IN_BLOCKS (((uint)p.filters + 63) / 64 * 64)  // the length of both tables
+
 INLINE int16 load_shortcuts(__global const Terms *terms, int filter, int count, const Sizes p) {
-    __global const int4 *all = (__global const int4 *)(terms + p.filters);
-    return (int16)(OF_FILTER(all, 0), OF_FILTER(all, 1), OF_FILTER(all, 2), OF_FILTER(all, 3));
+    __global const int4 *all = (__global const int4 *)terms + IN_BLOCKS;
+#if Y_RUN >= 4  // then a quad is whole, and starts at a multiple of four
+    all += count > 0 ? SHORTCUT_AT(filter) : 0;
+    return (int16)(all[0], all[4], all[8], all[12]);
+#else
+#define SHORTCUT(i) all[i < count ? SHORTCUT_AT(filter + i) : 0]
+    return (int16)(SHORTCUT(0), SHORTCUT(1), SHORTCUT(2), SHORTCUT(3));
+#endif
 }
 
 // Last comes, for each filter and for the end, the count of earlier filters that lack one.
 INLINE bool have_shortcuts(__global const Terms *terms, uint first, uint end, const Sizes p) {
-    __global const long *lacking = (__global const long *)(terms + 2 * p.filters);
+    __global const long *lacking = (__global const long *)(terms + 2 * IN_BLOCKS);
     return lacking[first] == lacking[end];
 }
 

@@ -26,6 +26,7 @@ from nnops.cl.driver.launch import Sizes
 from nnops.cl.map.plan import CopyPlan
 
 _WORD = 4  # bytes
+_BLOCK = 64  # filters, of the table of shortcuts
 
 
 def has_dp4a(context: Context) -> bool:
@@ -108,9 +109,11 @@ class QuantizedPlan(WeightedPlan):
             w = _as_words(w)
         words = table.view(int64)
         if quants.out is not None:
+            table = np.resize(table, round_up(len(table), _BLOCK))
             shortcuts = _shortcuts(table, quants.largest_sum(problem.depth), quants.out)
             lacking = np.cumsum(shortcuts["factors"][:, 1] < 0, dtype=int64)
-            words = np.concatenate([words, shortcuts.view(int64), [0], lacking])
+            transposed = shortcuts.reshape(-1, 4, _BLOCK // 4).transpose(0, 2, 1).ravel()
+            words = np.concatenate([table.view(int64), transposed.view(int64), [0], lacking])
         packed, _, *others = self._plan.pack(context.upload(w))
         return packed, context.upload(words), *others
 

@@ -32,7 +32,7 @@ INLINE void store_plain_quad(__global y_t *y, __global const x_t *x, __global co
         const sum4 weights = (sum4)(load_w(rows.x), load_w(rows.y), load_w(rows.z), load_w(rows.w));
         sum_t value = load_x(true, origin.position + offset.position);
 #if HAS_PROLOGUE
-        const float vectors[] = {VECTORS_AT(term) 0};
+        const float vectors[] = {VECTORS_AT(term, 0) 0};
         value = mapped(value, vectors);
 #endif
         sums += value * weights;

@@ -1,7 +1,8 @@
-// Makes the tensor map by which Hopper's copy engine fetches a box of `p.rows` rows, `p.pitch` bytes apart, into a stage.
+// Makes the tensor map by which Hopper's copy engine fetches a slice of `p.box_rows` rows of a matrix into a stage.
 //
-// A tensor map holds its array's address and extents. This one serves any array: it starts at address zero and is one
-// box large, and it has two more axes whose coordinates are the low and the high bits of an address. See `copy_rows`.
+// A tensor map holds its array's address. This one serves any matrix of its shape: it starts at address zero, and has
+// two more axes whose coordinates are the low and the high bits of an address. They must name the matrix's own first
+// element, because the engine also asks for that address when it fills what lies beyond the extents with zeros.
 
 #define REPLACE(field, bits, ordinal, value) \
     asm volatile(HOPPER("tensormap.replace.tile." field ".shared::cta.b1024." bits " [%0], " ordinal "%1;") :: "r"(draft), value : "memory")
@@ -21,8 +22,8 @@ KERNEL describe_rows(__global uint *map, const Sizes p) {
     if (get_local_id(0) == 0) {
         REPLACE("rank", "b32", "", "n"(4 - 1));
         REPLACE("swizzle_mode", "b32", "", "n"(SWIZZLE_OF_128_BYTES));
-        SET_AXIS(0, ROW_BYTES, ROW_BYTES);
-        SET_AXIS(1, p.rows, p.rows);
+        SET_AXIS(0, ROW_BYTES, p.width);
+        SET_AXIS(1, p.box_rows, p.rows);
         SET_AXIS(2, 1, 1 << LOW_BITS - 4);
         SET_AXIS(3, 1, 1 << 57 - LOW_BITS);
         SET_STRIDE(0, p.pitch);

@@ -37,14 +37,11 @@ INLINE void copy_weights(Stage to, __global const uint4 *from, Stage signal) {
 #define MAP map,
 #define SIGNALLERS 1
 
-// The map is one box large. A box that starts so far inside it as the matrix lacks rows and bytes gets zeros for those.
 INLINE void copy_rows(Stage to, __global const uint *map, __global const x_t *x, uint pixel, uint slice, Stage signal, const Sizes p) {
-    const int term = slice * 8 * CHUNK, lacking_rows = max((int)pixel + (TILE_PIXELS - p.pixels), 0);
-    const int lacking_bytes = max(term + 8 * CHUNK - p.depth, 0) * sizeof(x_t);
-    const ulong address = (ulong)(x + (p.x_offset + term + ((long)pixel - lacking_rows) * p.x_pixel)) - lacking_bytes;
+    const ulong address = (ulong)(x + p.x_offset);
     asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" :: "r"(signal), "r"(TILE_PIXELS * ROW_BYTES) : "memory");
     asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3,%4,%5,%6}], [%2];"
-                 :: "r"(to), "l"(map), "r"(signal), "r"(lacking_bytes), "r"(lacking_rows),
+                 :: "r"(to), "l"(map), "r"(signal), "r"(slice * ROW_BYTES), "r"(pixel),
                     "r"((uint)(address % (1UL << LOW_BITS) / 16)), "r"((uint)(address >> LOW_BITS)) : "memory");
 }
 #else
@@ -102,6 +99,7 @@ INLINE void multiply_slices(SUMS(sums), __local uint4 *memory, const Task *task,
         if (HAS_PROLOGUE || !IS_MATRIX && !SPLITS) fence_copies();
         if (HAS_PROLOGUE) team_barrier();
         start_products(SPLITS ? of_slice : sums, STAGE(slot), warpgroup);
+        PREPARE_PROLOGUE(task->first_slice + slice + 1);
         if (SPLITS) {
             finish_products(of_slice);
             if (LANE == 0) arrive(EMPTY(slot));

@@ -45,14 +45,14 @@ class Prologue(NamedTuple):
         inputs, dtypes = self.inputs, [x.dtype for x in self.problem.operands]
         arguments = [f"(vectors)[{i}]" for i in inputs.arrays]
         arguments.insert(self.image, "x")
+        addresses = [f"({x} + (p.{x}_offset + (first)))" for x in inputs.buffers]
+        values = [language.load(x.dtype, at, "k") for x, at in zip(inputs.operands, addresses, strict=True)]
         return {
-            "PROLOGUE": language.function("prologue", self.problem.expression, dtypes),
+            "PROLOGUE": language.function("prologue", self.problem.expression, dtypes, self.layer.x.dtype),
             "PROLOGUE_VECTORS": len(inputs.arrays),
             "PROLOGUE_PARAMETERS": inputs.parameters + "," * bool(inputs.arrays),
             "PROLOGUE_ARGUMENTS": "".join(f"{name}, " for name in inputs.buffers),
-            "VECTORS_AT(channel)": "".join(f"{inputs.element(i, '(channel)')}, " for i in inputs.arrays),
-            "VECTOR_ADDRESSES(channel)": "".join(
-                f"{x} + (p.{x}_offset + (channel)), " for x in inputs.buffers
-            ),
+            "VECTORS_AT(first, k)": "".join(f"{value}, " for value in values),
+            "VECTOR_ADDRESSES(first)": "".join(f"{address}, " for address in addresses),
             "mapped(x, vectors)": f"prologue({', '.join(arguments)})",
         }

@@ -12,7 +12,8 @@ from nnops.cl.nvidia.folding import can_fold, folded
 from nnops.cl.nvidia.instructions import CHUNK_BYTES, ROW_BYTES
 from nnops.cl.nvidia.tiles import Tile
 
-_NARROWEST_TILE = 32  # filters
+# Fewer would not fill a tile, and more would waste products. Bytes take twice as many, to make loads as wide.
+_MERGED_FILTERS = 32
 _QUAD = 4  # filters that a repair takes to be of one group
 _DEEP = 512  # terms
 
@@ -61,7 +62,7 @@ def _merged(problem: Convolution) -> Convolution:
     filters, channels, w = problem.group_filters, problem.group_channels, problem.w
     if problem.groups == 1 or not filters or filters % _QUAD or problem.x.dtype != operand_dtype(problem):
         return problem
-    for count in range(_NARROWEST_TILE // filters, 1, -1):
+    for count in range(_MERGED_FILTERS * (2 if problem.quants else 1) // filters, 1, -1):
         if problem.groups % count == 0 and count * channels % chunk_size(problem) == 0:
             wide = contiguous((*w.shape[:-1], count * channels), problem.x.dtype)
             return replace(problem, w=wide, groups=problem.groups // count)
@@ -103,4 +104,5 @@ def matrix_pitch(chunked: Convolution) -> int:
     )
     if not rows or not has_runs(rows, chunk_size(chunked)):
         return 0
-    return max(rows.strides[0], 0) if chunked.pixels > 1 else chunked.depth
+    pitch = rows.strides[0] if chunked.pixels > 1 else chunked.depth
+    return pitch if 0 < pitch * rows.dtype.itemsize < 2**31 else 0

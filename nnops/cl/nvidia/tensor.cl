@@ -32,6 +32,7 @@ KERNEL tensor(__global y_t *restrict y, __global const x_t *restrict x, __global
         barrier(CLK_LOCAL_MEM_FENCE);
         if (STAGES_USED > AHEAD && slice + AHEAD < task.slices) FETCH(filling, slice + AHEAD);
         end_copies();
+        PREPARE_PROLOGUE(task.first_slice + slice + 1);
         SUMS(of_slice) = {{{0}}};
         add_products(SPLITS ? of_slice : sums, STAGE(ready));
         if (SPLITS) EACH_SUM(i, j, k) sums[i][j][k] += of_slice[i][j][k];

@@ -15,8 +15,8 @@ LOW_BITS = 34  # of an address, that one coordinate holds in steps of 16 bytes
 
 
 @functools.lru_cache(maxsize=1024)
-def tensor_map(context: Context, rows: int, pitch: int) -> Strided:
-    """For boxes of so many rows, `pitch` bytes apart, anywhere in the device's memory."""
+def tensor_map(context: Context, box_rows: int, rows: int, width: int, pitch: int) -> Strided:
+    """For a matrix whose `rows` have `width` bytes and are `pitch` bytes apart, anywhere in the device's memory."""
     with context.driver():
         made = Strided(context.buffer_of(bytes(_MAP_BYTES)), contiguous((_MAP_BYTES,), uint8))
     kernel = Kernel(
@@ -25,7 +25,7 @@ def tensor_map(context: Context, rows: int, pitch: int) -> Strided:
         headers=(["chunks"], []),
         macros={**product_macros("wgmma", float16), "LOW_BITS": LOW_BITS},
         buffers=["map"],
-        sizes={"rows": rows, "pitch": pitch},
+        sizes=dict(box_rows=box_rows, rows=rows, width=width, pitch=pitch),
         items=_WARP,
         group=_WARP,
     )

@@ -188,8 +188,11 @@ class TensorPlan(ConvolutionPlan):
     @cached_property
     def _map(self) -> list[Strided]:
         """The tensor map, if the kernel takes one."""
-        pitch = self._pitch * self.problem.x.dtype.itemsize
-        return [tensor_map(self.context, self._tile.pixels, pitch)] if self._has_map else []
+        if not self._has_map:
+            return []
+        problem, itemsize = self.problem, self.problem.x.dtype.itemsize
+        shape = problem.pixels, problem.depth * itemsize, self._pitch * itemsize
+        return [tensor_map(self.context, self._tile.pixels, *shape)]
 
     @cached_property
     def _arrivals(self) -> Strided:

@@ -16,7 +16,7 @@ INLINE void prefetch_vectors(PROLOGUE_PARAMETERS const Sizes p) {
 INLINE void load_vectors(CHUNK_VECTORS(vectors), uint slice, PROLOGUE_PARAMETERS const Sizes p) {
     const uint first = OWN_TERM(slice) < p.depth ? OWN_TERM(slice) : 0;
     UNROLLED(k, CHUNK) {
-        const float of_channel[] = {VECTORS_AT(first + k) 0};
+        const float of_channel[] = {VECTORS_AT(first, k) 0};
         UNROLLED(i, PROLOGUE_VECTORS) vectors[k][i] = of_channel[i];
     }
 }
@@ -45,7 +45,6 @@ INLINE void map_inputs(Stage stage, uint slice, CHUNK_VECTORS(vectors), const Si
 #define START_PROLOGUE(task)                \
     CHUNK_VECTORS(vectors);                 \
     prefetch_vectors(PROLOGUE_ARGUMENTS p); \
-    load_vectors(vectors, (task)->first_slice, PROLOGUE_ARGUMENTS p)
-#define APPLY_PROLOGUE(stage, slice)      \
-    map_inputs(stage, slice, vectors, p); \
-    load_vectors(vectors, (slice) + 1, PROLOGUE_ARGUMENTS p)
+    PREPARE_PROLOGUE((task)->first_slice)
+#define PREPARE_PROLOGUE(slice) load_vectors(vectors, slice, PROLOGUE_ARGUMENTS p)
+#define APPLY_PROLOGUE(stage, slice) map_inputs(stage, slice, vectors, p)

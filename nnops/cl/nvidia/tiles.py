@@ -88,7 +88,6 @@ TILES = (
     _persistent(128, 64, 4, 3),
     _persistent(64, 128, 4, 3),
     _persistent(256, 32, 4, 2),
-    _persistent(64, 128, 4, 1),
     _persistent(64, 64, 4, 1),
     _persistent(64, 32, 4, 1),
     _persistent(128, 128, 8, 1, splits=True),
