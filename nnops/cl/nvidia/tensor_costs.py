@@ -1,10 +1,12 @@
 """How long a tile of the tensor cores should take, in cycles. The constants fit 120 layers on an H100 and an H200."""
 
+import functools
 import math
 from typing import NamedTuple
 
 from nnops._base.dtypes import float32
 from nnops._base.operand import ceil_div
+from nnops._core.convolution.epilogue import Epilogue
 from nnops._core.convolution.problem import Convolution
 from nnops.cl.convolution import costs
 from nnops.cl.driver.context import Context
@@ -55,11 +57,16 @@ def _mapping(tile: Tile) -> float:
     return 200 + tile.pixels * 8 / tile.team_items * max(120, 65 * tile.team_items / WARPGROUP)
 
 
+@functools.lru_cache(maxsize=4)  # the cost of every tile asks
+def _is_costly(epilogue: Epilogue) -> bool:
+    return len([*epilogue.formula(float32).nodes()]) > _PLAIN_FORMULA
+
+
 def _storing(problem: Convolution, tile: Tile) -> float:
     per_output = problem.result.dtype.itemsize * (0.01 + 0.025 * problem.has_residual)
     if problem.quants:  # each lane loads its filters' terms, however few pixels it has
         per_output += 0.06 + tile.warps_down / tile.pixels
-    elif len([*problem.epilogue.formula(float32).nodes()]) > _PLAIN_FORMULA:
+    elif _is_costly(problem.epilogue):
         per_output += 0.12
     return tile.pixels * tile.filters * per_output
 
