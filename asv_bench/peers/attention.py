@@ -35,7 +35,8 @@ CASES = {
     "a causal prompt of 1024": Case(1, 16, 4, 1024, 1024, 128, causal=True),
     "one token after 4096": Case(1, 16, 4, 1, 4096, 128),
 }
-GPU_CASES = {name: case._replace(batch=16 * case.batch) for name, case in CASES.items()} | {
+GPU_BATCH = 16
+HALF_CASES = {
     "ViT-H, 257 tokens of depth 80": Case(16, 16, 16, 257, 257, 80),
     "BERT, 512 tokens with padding": Case(16, 12, 12, 512, 512, 64, is_padded=True),
     "4096 tokens of depth 64": Case(2, 10, 10, 4096, 4096, 64),
@@ -49,6 +50,13 @@ BACKENDS = {
 REPLAYS = 10
 
 
+def _cases(device, dtype):
+    if device == "cpu":
+        return CASES
+    batched = {name: case._replace(batch=GPU_BATCH * case.batch) for name, case in CASES.items()}
+    return batched | (HALF_CASES if dtype == "float16" else {})
+
+
 def _random(shape, dtype):
     """Drawing every number would take longer than the race."""
     return np.resize(np.random.default_rng(shape).standard_normal(2**18 + 3).astype(dtype), shape)
@@ -60,15 +68,16 @@ def _graphs(peer, tensors):
     repeated = [q, *(x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in shared)]
     graphs = {}
     for name, backend in BACKENDS.items():
-        for operands in tensors, repeated:
+        for call in partial(peer, *tensors), partial(peer, *repeated):
             with (
                 contextlib.suppress(RuntimeError),
                 warnings.catch_warnings(action="ignore"),
                 sdpa_kernel(backend),
             ):
-                graphs[name] = graphed(lambda operands=operands: peer(*operands), REPLAYS), operands
+                graphs[name] = partial(graphed(call, REPLAYS))
+                graphs[name].operands = call  # a graph doesn't keep what it reads
                 break
-    return {name: lambda kept=kept: kept[0]() for name, kept in graphs.items()}
+    return graphs
 
 
 def contenders(case, device, dtype):
@@ -104,12 +113,14 @@ def contenders(case, device, dtype):
     if device == "cpu":
         return {"nnops": partial(own, *ours), "": partial(peer, *theirs)}
     compiled = nn.compile(own)  # which spares most of the host's time, where a graph spares all of it
+    for _ in range(5):
+        compiled(*ours)
     return {"nnops": partial(compiled, *ours), **_graphs(peer, theirs)}
 
 
 def times(calls, device):
     """Ours, PyTorch's best, and the backend that has it."""
-    on_gpu = dict(wait=wait, rounds=3, seconds=0.003, pause=False)
+    on_gpu = dict(wait=wait, rounds=3, seconds=0.01, pause=False)
     seconds = race(calls, **on_gpu) if device == "cl" else race(calls, rounds=5)
     ours, best = seconds.pop("nnops"), min(seconds, key=seconds.get)
     return ours, seconds[best] / (REPLAYS if device == "cl" else 1), best
@@ -118,7 +129,7 @@ def times(calls, device):
 def report(device):
     for dtype in ["float32", "float16"][: 1 + (device == "cl")]:
         rows, ratios = [], []
-        for name, case in (GPU_CASES if device == "cl" else CASES).items():
+        for name, case in _cases(device, dtype).items():
             ours, theirs, backend = times(contenders(case, device, dtype), device)
             ratios.append(theirs / ours)
             rows.append(

@@ -36,6 +36,14 @@ def fallbacks(monkeypatch):
     assert not plans, plans[0].__notes__
 
 
+@pytest.fixture(params=["float16", "float32"])
+def cheap_dtype(request, cl):
+    """The stand-in takes several times as long to compile for float32."""
+    if request.param == "float32" and not has_tensor_cores(cl):
+        pytest.skip("needs tensor cores")
+    return request.param
+
+
 def attend(q, k, v, mask=None, **options):
     return nn.attention(q, k, v, mask=mask, **options)
 
@@ -83,6 +91,8 @@ def test_fast_attention_on_a_gpu(cl):
         pytest.skip("needs tensor cores")
     q, k, v = heads("float32", *[(2, 261, 64)] * 3)
     check_attention(cl, "mma", q * 1e9, k / 1e9, v / 1e20, precision="fast", bound=1e-3)
+    q[..., 3], k[:, :100, 3] = -1e-6, 1e6
+    check_attention(cl, "mma", q, k, v, precision="fast", bound=1e-3)
 
 
 def test_strict_attention_and_weak_tensor_cores_keep_plain_products(cl, tiles):
@@ -94,14 +104,13 @@ def test_strict_attention_and_weak_tensor_cores_keep_plain_products(cl, tiles):
         assert "mma" in nn.explain(nn.attention, *arrays, scale=0.37, precision="fast").tile
 
 
-@DTYPES
-def test_attention_with_masks_and_extreme_scores(cl, tiles, dtype):
-    q, k, v = heads(dtype, (2, 40, 24), (2, 70, 24), (2, 70, 24))
+def test_attention_with_masks_and_extreme_scores(cl, cheap_dtype, tiles):
+    q, k, v = heads(cheap_dtype, (2, 40, 24), (2, 70, 24), (2, 70, 24))
     mask = normal((40, 70))
     mask[0], mask[1], mask[2, :-1], mask[3, 5] = -np.inf, np.finfo("f4").min, -np.inf, np.inf
     q[0, 4, 0] = np.nan
     check_attention(cl, tiles, q, k, v, mask)
-    check_attention(cl, tiles, *(small_integers(x.shape, dtype) * 4096 for x in (q, k)), v, scale=0.25)
+    check_attention(cl, tiles, *(small_integers(x.shape, cheap_dtype) * 4096 for x in (q, k)), v, scale=0.25)
 
 
 def test_attention_with_boolean_masks(cl, tiles):
@@ -168,14 +177,13 @@ def test_causal_attention_in_spans(cl, tiles, monkeypatch, dtype):
     check_attention(cl, tiles, *heads(dtype, *[(1, 200, 24)] * 3), normal((200, 200)), causal=True)
 
 
-@DTYPES
-def test_attention_on_views_that_are_not_in_whole_pieces(cl, tiles, dtype):
-    x = normal((3, 40, 64), dtype)
+def test_attention_on_views_that_are_not_in_whole_pieces(cl, cheap_dtype, tiles):
+    x = normal((3, 40, 64), cheap_dtype)
     (whole,) = put(cl, x)
     views = [lambda x, start=start: x[..., start : start + 24] for start in (8, 3)]
     for view in *views, lambda x: x[..., :21], lambda x: x[:, ::-1, 50:4:-2], lambda x: x[:, :19].mT:
-        assert "mma" in nn.explain(nn.attention, *[view(whole)] * 3).tile or dtype == "float32"
-        assert_close(nn.attention(*[view(whole)] * 3), exact_attention(*[view(x)] * 3), dtype)
+        assert "mma" in nn.explain(nn.attention, *[view(whole)] * 3).tile or cheap_dtype == "float32"
+        assert_close(nn.attention(*[view(whole)] * 3), exact_attention(*[view(x)] * 3), cheap_dtype)
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,8 @@ INLINE uint largest_exchanged(__local uint *words, uint own, int first, int coun
 INLINE uint two_halves(float2 values) { return eight_half_bits((float8)(values, 0, 0, 0, 0, 0, 0)).x; }
 INLINE float2 two_floats(uint bits) { return half_values((uint2)(bits, 0)).lo; }
 
+INLINE uint with_nan_for_infinity(uint halves) { return halves | as_uint(convert_short2(isinf(two_floats(halves)))); }
+
 INLINE ushort in_panels(Stage stage, Panels panels, int line, int term, bool is_transposed) {
     const int row = is_transposed ? term : line, column = is_transposed ? line : term;
     return ((__local ushort *)(stage + place_in(panels, row, column / 8)))[column % 8];

@@ -14,6 +14,7 @@ from nnops.cl.convolution.plan import has_runs
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
 from nnops.cl.matmul.stacks import stack_field
+from nnops.cl.nvidia.instructions import splitting_pays
 from nnops.cl.nvidia.panels import (
     HEADERS,
     STEP,
@@ -38,8 +39,6 @@ class Tile(NamedTuple):
     keys: int
     at_once: int  # work-groups on a compute unit
     keeps_peaks: bool = False  # which takes registers, as the scores must outlive their weights
-    tail: int = STEP
-    stages: int = 2
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.keys} by {self.instruction}"
@@ -47,7 +46,7 @@ class Tile(NamedTuple):
 
 # For each dtype and the deepest heads that they serve, as a warp's queries and sums must fit in its registers.
 _TILES = {
-    float16: {64: [(64, 64, 4, True)], 96: [(64, 64, 3, True)], 128: [(64, 64, 3)], 256: [(64, 32, 2)]},
+    float16: {64: [(64, 64, 4, True)], 96: [(64, 64, 3, True)], 128: [(64, 48, 3, True)], 256: [(64, 32, 2)]},
     float32: {32: [(64, 64, 3)], 64: [(64, 64, 2), (128, 64, 1)], 128: [(128, 32, 1)]},
 }
 
@@ -59,7 +58,7 @@ def _splits(problem: Attention) -> bool:
 def _tiles(context: Context, problem: Attention) -> list[Tile]:
     if problem.precision == "strict" or not all(x.size for x in (problem.y, problem.q, problem.k, problem.v)):
         return []
-    if _splits(problem) and context.capability not in ((8, 0), (9, 0)):
+    if _splits(problem) and not splitting_pays(context.capability):
         return []
     depth = max(problem.k.shape[-1], problem.v.shape[-1])
     shapes = next(
@@ -77,7 +76,8 @@ def _groups(problem: Attention, tile: Tile) -> int:
 def _span(context: Context, problem: Attention, tile: Tile) -> int:
     wanted = min(tile.at_once, _GROUPS_PER_UNIT) * context.compute_units
     spans = min(wanted // _groups(problem, tile), problem.keys // _MIN_SPAN)
-    return round_up(min(ceil_div(problem.keys, max(spans, 1)), MAX_SPAN), tile.keys)
+    longest = MAX_SPAN * (16 if problem.result.dtype == float16 else 1)
+    return round_up(min(ceil_div(problem.keys, max(spans, 1)), longest), tile.keys)
 
 
 def _cost(context: Context, problem: Attention, tile: Tile) -> float:
@@ -101,13 +101,13 @@ class TensorAttentionPlan(PanelPlan[Attention]):
         problem, tile, spans, mask = self._problem, self._tile, self._spans, self._problem.mask
         is_half = problem.result.dtype == float16
         depth, columns = (round_up(x.shape[-1], STEP) for x in (problem.k, problem.v))
-        scores = [Product(keys, depth, False) for keys in (tile.keys, tile.tail) if keys]
+        scores = [Product(keys, depth, False) for keys in (tile.keys, STEP)]
         has_plain_scale = not is_half or 2**-100 < problem.scale < 2**100
         macros = {
             **softmax_macros(problem),
             **mask_macros(problem),
             **panel_macros(tile.instruction, [*scores, Product(columns, tile.keys, True)]),
-            **dict(KEYS=tile.keys, TAIL=tile.tail, STAGES=tile.stages, GROUPS_AT_ONCE=tile.at_once),
+            **dict(KEYS=tile.keys, TAIL=STEP, GROUPS_AT_ONCE=tile.at_once),
             **dict(DEPTH_STEPS=depth // STEP, VALUE_STEPS=columns // STEP, KEEPS_PEAKS=tile.keeps_peaks),
             **dict(IS_HALF=is_half, SPLITS=_splits(problem), HAS_SPANS=spans.count > 1),
             "GATHERS": not (

@@ -1,5 +1,5 @@
-// The operands of `tensor_attention.cl` in float32. Each is multiplied as a half, or with SPLITS as two: the nearest
-// and the rest. Keys and values pass through registers on their way into two stages.
+// The `Stream` of `tensor_attention.cl` in float32. An operand is multiplied as a half, or with SPLITS as two: the
+// nearest and the rest. Keys and values pass through registers on their way into a stage.
 //
 // Powers of two bring them into range. The largest of a work-group's queries becomes about TOP, and the keys are
 // multiplied by its size, as scores need only absolute accuracy. Weights are at most TOP, and the largest value so far
@@ -49,10 +49,12 @@ INLINE float load_scaled_queries(Step *queries, Matrix q, float scale, __local u
 
 INLINE void store_scaled_rows(Stage to, Panels panels, const float4 *pieces, float factor) {
     EACH_PIECE(n, panels) {
-        const Piece at = own_piece(panels, n, (Matrix){0});
+        const Piece at = own_piece(panels, n, (Matrix){0});  // only for its place
         Step parts;
         split_pair(parts, 0, pieces[n].lo * factor);
         split_pair(parts, 1, pieces[n].hi * factor);
+        // A low part does this by itself. Otherwise a key that overflows could get a score of -inf, and go unnoticed.
+        if (!SPLITS) UNROLLED(i, 2) parts[0][i] = with_nan_for_infinity(parts[0][i]);
         if (at.exists) UNROLLED(part, PARTS) store_half_chunk(to + part * PART_BYTES + at.place, parts[part][0], parts[part][1]);
     }
 }
@@ -71,8 +73,7 @@ INLINE void fetch(Stream *stream, int key) {
 }
 
 // Stores the block that has been fetched, if it `exists`, and fetches the one that starts at `key`.
-INLINE void advance(Stream *stream, int slot, int key, bool exists) {
-    const Stage to = stream->stages + slot * STAGE_BYTES;
+INLINE void advance(Stream *stream, Stage to, int key, bool exists) {
     float size = stream->value_size;
     if (exists) {
         store_scaled_rows(to, KEY_PANELS, stream->next_keys, stream->query_size);
@@ -90,7 +91,7 @@ INLINE void start_stream(Stream *stream, int key, Step *queries, Matrix q, Scori
     fetch(stream, key);
     stream->query_size = load_scaled_queries(queries, q, s->scale, sizes + GROUP / 32), s->scale = 1 / TOP;
     stream->value_size = LEAST_SIZE, stream->sizes = sizes;
-    advance(stream, 0, key + KEYS, true);
+    advance(stream, STAGE(stream, 0), key + KEYS, true);
 }
 
 #define await_block(stream)
@@ -99,9 +100,9 @@ INLINE void start_stream(Stream *stream, int key, Step *queries, Matrix q, Scori
 // Tensor cores round their sums towards zero, which would add up, so each block is summed apart.
 INLINE void add_values(Running *running, Step *weights, Stream *stream, int slot, int key, int keys) {
     Block added[VALUE_CHUNKS];
-    start_blocks(added, VALUE_CHUNKS, weights, keys / 16, stream->stages + slot * STAGE_BYTES, VALUE_PANELS, true, false);
+    start_blocks(added, VALUE_CHUNKS, weights, keys / 16, STAGE(stream, slot), VALUE_PANELS, true, false);
     UNROLLED(r, 2) running->shrinking[r] *= stream->value_shrinking;
-    if (keys == KEYS) advance(stream, slot ^ 1, key + 2 * KEYS, key + KEYS < stream->keys.rows);
+    if (keys == KEYS) advance(stream, STAGE(stream, slot ^ 1), key + 2 * KEYS, key + KEYS < stream->keys.rows);
     finish_blocks(added, VALUE_CHUNKS);
     UNROLLED(j, VALUE_CHUNKS) UNROLLED(i, 4) running->sums[j][i] = fma(running->sums[j][i], running->shrinking[i / 2], added[j][i]);
 }

@@ -1,4 +1,4 @@
-// The operands of `tensor_attention.cl` in float16. Keys and values are copied straight into a ring of stages.
+// The `Stream` of `tensor_attention.cl` in float16. Keys and values are copied straight into a stage.
 
 INLINE void load_queries(Step *queries, Matrix q) {
     uint words[2][CEILING(KEY_CHUNKS, 4)][4];
@@ -11,28 +11,26 @@ typedef struct { Matrix keys, values; Stage stages; } Stream;
 
 INLINE void fetch(Stream *stream, int slot, int key) {
     if (key < stream->keys.rows) {
-        start_copy(stream->stages + slot * STAGE_BYTES, KEY_PANELS, from(stream->keys, key, 0));
-        start_copy(stream->stages + slot * STAGE_BYTES, VALUE_PANELS, from(stream->values, key, 0));
+        start_copy(STAGE(stream, slot), KEY_PANELS, from(stream->keys, key, 0));
+        start_copy(STAGE(stream, slot), VALUE_PANELS, from(stream->values, key, 0));
     }
     end_copies();
 }
 
 INLINE void start_stream(Stream *stream, int key, Step *queries, Matrix q, Scoring *s, __local uint *sizes) {
-    UNROLLED(slot, STAGES - 1) fetch(stream, slot, key + slot * KEYS);
+    fetch(stream, 0, key);
     load_queries(queries, q);
 }
 
 INLINE void await_block(Stream *stream) {
-    await_copies(STAGES - 2);
+    await_copies(0);
     publish_copies();
 }
 
-INLINE void while_scoring(Stream *stream, int slot, int key) {
-    fetch(stream, slot ? slot - 1 : STAGES - 1, key + (STAGES - 1) * KEYS);
-}
+INLINE void while_scoring(Stream *stream, int slot, int key) { fetch(stream, slot ^ 1, key + KEYS); }
 
 INLINE void add_values(Running *running, Step *weights, Stream *stream, int slot, int key, int keys) {
-    start_blocks(running->sums, VALUE_CHUNKS, weights, keys / 16, stream->stages + slot * STAGE_BYTES, VALUE_PANELS, true, true);
+    start_blocks(running->sums, VALUE_CHUNKS, weights, keys / 16, STAGE(stream, slot), VALUE_PANELS, true, true);
     finish_blocks(running->sums, VALUE_CHUNKS);
 }
 

@@ -29,6 +29,11 @@ def has_instruction(capability: tuple[int, int], instruction: str) -> bool:
     return capability == (9, 0) if instruction == "wgmma" else capability >= (8, 0)
 
 
+def splitting_pays(capability: tuple[int, int]) -> bool:
+    """Other GPUs' tensor cores are not three times as fast as their float32 units."""
+    return capability in ((8, 0), (9, 0))
+
+
 def product_macros(instruction: str, dtype: DType) -> dict[str, object]:
     """What `ptx.cl` needs to know of the operands."""
     terms, operands, sums = _FORMS[dtype.name]

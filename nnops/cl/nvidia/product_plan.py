@@ -22,9 +22,9 @@ from nnops.cl.nvidia.panels import (
 )
 from nnops.cl.nvidia.tensor_plan import refuse_smaller_group
 
-_TERMS = 64  # of a slice
+_TERMS, _STAGES = 64, 3  # of a slice, and of the ring
 _MAX_DEPTH = 2**16  # beyond which sums that are rounded towards zero would lose accuracy
-_ROWS_WORTH_PACKING, _WORTH_SPLIT_K = 4096, 2048
+_ROWS_WORTH_PACKING, _WORTH_SPLIT_K = 8192, 4096
 
 
 class Tile(NamedTuple):
@@ -32,7 +32,6 @@ class Tile(NamedTuple):
     rows: int
     columns: int
     at_once: int  # work-groups on a compute unit
-    stages: int = 3
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.columns} by {self.instruction}"
@@ -110,7 +109,7 @@ class TensorProductPlan(PanelPlan[MatMul]):
                 **panel_macros(tile.instruction, [Product(tile.columns, _TERMS, not b_by_terms)]),
                 **{f"{name}_GATHERS": not (is_aligned and whole) for name, whole in in_pieces.items()},
                 **dict(IS_HALF=True, SPLITS=False, A_BY_TERMS=a_by_terms, B_BY_TERMS=b_by_terms),
-                **dict(COLUMNS=tile.columns, TERMS=_TERMS, STAGES=tile.stages, GROUPS_AT_ONCE=tile.at_once),
+                **dict(COLUMNS=tile.columns, TERMS=_TERMS, STAGES=_STAGES, GROUPS_AT_ONCE=tile.at_once),
             },
             buffers=["y", "a", "b"],
             sizes={**sizes, **{name: divisor(n) for name, n in grid.items()}, "stack": stack_field(stack, 3)},

@@ -37,6 +37,11 @@ INLINE float2 two_floats(uint bits) {
     return (float2)(first, second);
 }
 
+INLINE uint with_nan_for_infinity(uint halves) {
+    asm("fma.rn.f16x2 %0, %0, %1, %0;" : "+r"(halves) : "r"(0));
+    return halves;
+}
+
 INLINE void store_half_chunk(Stage to, uint first, uint second) {
     asm volatile("st.shared.v2.b32 [%0], {%1,%2};" :: "r"(to), "r"(first), "r"(second));
 }

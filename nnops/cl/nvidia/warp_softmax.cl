@@ -22,11 +22,13 @@ INLINE void split_pair(Step parts, int i, float2 pair) {
 // A lane's two queries. A total has only the lane's own keys until the end.
 typedef struct { Block sums[VALUE_CHUNKS]; float peaks[2], totals[2], shrinking[2]; } Running;
 
-// What a lane needs to turn products into scores. Its query `r` sees the keys before `ends[r]`.
+// What a lane needs to turn products into scores. Its query `r` sees the keys before `ends[r]`, and all of its
+// warp's queries see those before `first_end`.
 typedef struct { __global const mask_t *mask[2]; int mask_step, ends[2], end, first_end; float scale; float4 numbers; } Scoring;
 
 typedef JOIN(mask_t, 2) Pair, Terms[2];  // of a block of scores
 
+// MASK_ROWS is 1 if all queries share a row of the mask, and 0 if there is none.
 INLINE void load_mask(Terms *terms, int key, int keys, Scoring s) {
     const int first = key + OWN_COLUMN(0), step = MASK_IS_DENSE ? 1 : s.mask_step;
     UNROLLED(r, MASK_ROWS) {
@@ -90,7 +92,7 @@ INLINE float2 exponentiate(Step *weights, Block *scores, int keys, float2 shifts
     return (float2)(totals[0], totals[1]);
 }
 
-// If it KEEPS_PEAKS, those so far serve as long as the weights stay finite as halves, which spares the search for higher ones.
+// If it KEEPS_PEAKS, those so far serve for as long as no weight overflows a half. That spares the search for higher ones.
 INLINE void weigh(Step *weights, Running *running, Block *scores, int keys, Scoring s) {
 #define SHIFTS ((float2)(running->peaks[0], running->peaks[1]) * -to_exponent(s))
     float2 totals;
