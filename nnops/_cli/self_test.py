@@ -174,7 +174,12 @@ CHECKS = {
     ),
     "stacked product": Check([(3, 40, 33), (3, 33, 36)], nn.matmul, np.matmul),
     "attention": Check(  # with more keys than one span holds
-        [(1, 2, 16), (1, 17000, 16), (1, 17000, 16)], nn.attention, lambda q, k, v: _softmax(q @ k.mT / 4) @ v
+        [(1, 2, 16), (1, 17000, 16), (1, 17000, 16)],
+        lambda q, k, v: nn.attention(q, k, v, precision="strict"),
+        lambda q, k, v: _softmax(q @ k.mT / 4) @ v,
+    ),
+    "attention, on any tensor cores": Check(
+        [(1, 70, 16)] * 3, nn.attention, lambda q, k, v: _softmax(q @ k.mT / 4) @ v
     ),
     "map": Check([_ROWS], lambda x: nn.sigmoid(x.T) * 2, lambda x: 2 / (1 + np.exp(-x.T))),
     "float16 map": Check(

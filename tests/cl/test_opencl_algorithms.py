@@ -192,7 +192,7 @@ def test_what_may_use_tensor_cores(cl):
         assert "mma" not in tile(nn.conv2d, "float32", (1, 512, 512, 15), (64, 5, 5, 15), algorithm="gemm")
         assert "mma" not in tile(nn.matmul, "float32", *matrices)
         if nn.Device(cl)._backend.context.has_fast_local_memory:
-            assert "mma," in tile(nn.matmul, "float16", *matrices)
+            assert "mma" in tile(nn.matmul, "float16", *matrices)
             assert "mma," in tile(nn.linear, "float32", *matrices, precision="fast")
 
 

@@ -32,10 +32,19 @@ INLINE uint largest_exchanged(__local uint *words, uint own, int first, int coun
     return own;
 }
 
-INLINE uint two_halves(float2 values) { return eight_half_bits((float8)(values, 0, 0, 0, 0, 0, 0)).x; }
-INLINE float2 two_floats(uint bits) { return half_values((uint2)(bits, 0)).lo; }
+// With no conversions between vectors, which crash Oclgrind.
+INLINE ushort half_bits(float value) {
+    ushort bits;
+    vstore_half(value, 0, (half *)&bits);
+    return bits;
+}
 
-INLINE uint with_nan_for_infinity(uint halves) { return halves | as_uint(convert_short2(isinf(two_floats(halves)))); }
+INLINE uint two_halves(float2 values) { return upsample(half_bits(values.y), half_bits(values.x)); }
+INLINE float2 two_floats(uint bits) { return (float2)(half_value(bits), half_value(bits >> 16)); }
+
+INLINE uint with_nan_for_infinity(uint halves) {
+    return halves | upsample((ushort)isinf(half_value(halves >> 16)), (ushort)isinf(half_value(halves)));
+}
 
 INLINE ushort in_panels(Stage stage, Panels panels, int line, int term, bool is_transposed) {
     const int row = is_transposed ? term : line, column = is_transposed ? line : term;

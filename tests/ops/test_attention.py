@@ -81,7 +81,9 @@ def test_extreme_scores(device, sizes):
     mask[0], mask[1], mask[2, :-1] = -np.inf, np.finfo(np.float32).min, -np.inf
     result = check(device, q, k, v, mask)
     assert not result[:, :, 0].any()
-    assert_equal(result[:, :, 2], v[:, :, -1])
+    # Split products keep 22 bits of a value, so only plain ones pass it on exactly.
+    np.testing.assert_allclose(result[:, :, 2], v[:, :, -1], rtol=2**-22, atol=2**-36)
+    assert_equal(run(attend, device, q, k, v, mask, precision="strict")[:, :, 2], v[:, :, -1])
     assert np.isfinite(run(attend, device, q * 1e15, k * 1e15, v)).all()
     q[0, 0, 1, 0], mask[:] = np.nan, 0
     mask[2, 5] = np.inf

@@ -52,6 +52,9 @@ def tensors():
         convolve("64x64 by mma", (1, 1, 2, 3), (4, 2, 3, 3), np.float16)
         convolve("64x64 by mma", (1, 1, 4, 3), (4, 2, 3, 3), np.float16, poisoned=True, stride=2)
         nn.attention(*put("cl", *[normal((3, 8), np.float16)] * 3), causal=True)
+        nn.attention(*put("cl", *[normal((3, 8))] * 3), mask=put("cl", normal((3, 3)))[0])
+        (matrix,) = put("cl", normal((16, 24), np.float16))
+        matrix.T @ matrix
         convolve("64x64 by wgmma", (1, 1, 2, 16), (5, 3, 3, 16), poisoned=True)
 
 
@@ -130,7 +133,7 @@ def products():
     q, k, mask, long = put("cl", normal((2, 5, 3)), normal((1, 7, 3)), normal((5, 7)), normal((70, 3)))
     nn.attention(q, k, k, mask=mask, causal=True), q @ q.mT
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("nnops.cl.attention.plan._MAX_SPAN", 64)
+        patch.setattr("nnops.cl.attention.plan.MAX_SPAN", 64)
         nn.attention(q[0, :1], long, long)
 
 
