@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
-from nnops._base.dtypes import float16, float32
+from nnops._base.dtypes import DType, float16, float32
 from nnops._base.operand import ceil_div, round_up
 from nnops._base.tensor import Strided
 from nnops._core.attention.problem import Attention
@@ -38,16 +38,25 @@ class Tile(NamedTuple):
     rows: int
     keys: int
     at_once: int  # work-groups on a compute unit
-    keeps_peaks: bool = False  # which takes registers, as the scores must outlive their weights
+    keeps_peaks: bool  # which takes registers, as the scores must outlive their weights
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.keys} by {self.instruction}"
 
 
 # For each dtype and the deepest heads that they serve, as a warp's queries and sums must fit in its registers.
-_TILES = {
-    float16: {64: [(64, 64, 4, True)], 96: [(64, 64, 3, True)], 128: [(64, 48, 3, True)], 256: [(64, 32, 2)]},
-    float32: {32: [(64, 64, 3)], 64: [(64, 64, 2), (128, 64, 1)], 128: [(128, 32, 1)]},
+_TILES: dict[DType, dict[int, list[tuple[int, int, int, bool]]]] = {
+    float16: {
+        64: [(64, 64, 4, True)],
+        96: [(64, 64, 3, True)],
+        128: [(64, 48, 3, True)],
+        256: [(64, 32, 2, False)],
+    },
+    float32: {
+        32: [(64, 64, 3, False)],
+        64: [(64, 64, 2, False), (128, 64, 1, False)],
+        128: [(128, 32, 1, False)],
+    },
 }
 
 
