@@ -160,7 +160,8 @@ def test_large_products_that_numpy_has_no_blas_for(device, dtype):
     x, y = put(device, a, b)
     for pick in (np.s_[0], np.s_[:]):
         assert_equal(x @ y[pick], a @ b[pick], dtype)
-        assert nn.explain(nn.matmul, x, y[pick]).algorithm in ("indirect", "gemm", "tiles", "widening", "tensor")
+        algorithm = nn.explain(nn.matmul, x, y[pick]).algorithm
+        assert algorithm in ("indirect", "gemm", "tiles", "widening", "tensor")
 
 
 def test_float16_sorts_scans_and_reduces(device):
