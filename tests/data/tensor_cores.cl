@@ -14,6 +14,7 @@ typedef __local uchar *Stage;
 #define await_copies(leaving)
 #define store_if(wanted, to, words, count) if (wanted) UNROLLED(word, count) ((__global uint *)(to))[word] = words[word]
 #define prefetch_line(from)
+#define leave_registers_for(groups)
 
 #ifdef SUMS
 INLINE float4 tf32(float4 values) { return as_float4(as_uint4(values) & 0xffffe000u); }

@@ -1,7 +1,6 @@
 // Stands in for the file of this name. Lanes pass what they hold through local memory: see `_with_exchange`.
 
 #define EXCHANGE_WORDS (ROWS * PARTS * 8 * MAX_STEPS)
-#define leave_registers_for(groups)
 #define power_of_two exp2
 #define finish_blocks(blocks, count)
 #define store_half_chunk(to, first, second) *(__local uint2 *)(to) = (uint2)(first, second)

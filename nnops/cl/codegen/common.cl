@@ -76,7 +76,12 @@ INLINE uint2 four_half_bits(float4 values) {
     return bits;
 }
 
-INLINE uint4 eight_half_bits(float8 values) { return (uint4)(four_half_bits(values.lo), four_half_bits(values.hi)); }
+INLINE uint4 eight_half_bits(float8 values) {
+    // Element by element, as parts of vectors crash Oclgrind's check for uninitialised values.
+    const uint2 low = four_half_bits((float4)(values.s0, values.s1, values.s2, values.s3));
+    const uint2 high = four_half_bits((float4)(values.s4, values.s5, values.s6, values.s7));
+    return (uint4)(low.x, low.y, high.x, high.y);
+}
 
 // NaN in either gives NaN.
 #define larger_double(a, b) ((a) < (b) || isnan(b) ? (b) : (a))

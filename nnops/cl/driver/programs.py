@@ -91,10 +91,6 @@ def build(context: Any, device: Any, name: str, source: str, keeps_binary: bool,
         if HOPPER_ONLY.encode() not in binary:  # it would run, and multiply nothing
             raise DeviceError("this driver's binaries are not PTX with its comments")
         binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary).replace(HOPPER_ONLY.encode(), b"")
-        if (
-            b"setmaxnreg" in binary
-        ):  # which is ignored unless the kernel starts with all of a compute unit's registers
-            binary = re.sub(rb"\.reqntid.*", rb"\g<0>\n.minnctapersm 1", binary)
         program = built([device], [binary])
     entry.offer(binary)
     return _kernel(program, name)._replace(ignored=_ignored(name, binary))

@@ -122,6 +122,7 @@ KERNEL persistent(__global y_t *restrict y, __global const x_t *restrict x, __gl
                   MAP_PARAMETER SPLIT_K_PARAMETERS PROLOGUE_PARAMETERS RESIDUAL_PARAMETER const Sizes p) {
     __local uint4 memory[STAGES * STAGE_BYTES / 16 + STAGES] __attribute__((aligned(1024)));
     __local uint is_last;
+    if (TEAM_REGISTERS) leave_registers_for(1);  // without which `set_registers` is ignored
     if (get_local_id(0) < STAGES) {
         prepare_signal(FULL(get_local_id(0)), SIGNALLERS);
         prepare_signal(EMPTY(get_local_id(0)), TEAM / 32);

@@ -51,6 +51,9 @@ INLINE void store_if(int wanted, __global void *to, const uint *words, int count
 #define await_groups(leaving) asm volatile(HOPPER("wgmma.wait_group.sync.aligned " #leaving ";") ::: "memory")
 #define fence_copies() asm volatile("fence.proxy.async.shared::cta;" ::: "memory")
 
+// So many work-groups must fit a compute unit. `programs.py` reads this comment, in a kernel that has wgmma.
+#define leave_registers_for(groups) asm volatile("// groups at once: %0" :: "n"(groups))
+
 // Keeps the compiler from moving its own uses of a register past this point.
 #define pin_sum(sum) asm volatile("" : SUM(sum) :: "memory")
 #define pin_operand(word) asm volatile("" : "+r"(word) :: "memory")

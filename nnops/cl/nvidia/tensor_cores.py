@@ -19,7 +19,7 @@ from nnops._core.map.problem import Map
 from nnops.cl.convolution import gemm
 from nnops.cl.driver.context import Context
 from nnops.cl.map.plan import MapPlan
-from nnops.cl.nvidia.instructions import PROMISED_BYTES, has_instruction, unit_bytes
+from nnops.cl.nvidia.instructions import PROMISED_BYTES, has_instruction, splitting_pays, unit_bytes
 from nnops.cl.nvidia.prologue import Prologue
 from nnops.cl.nvidia.slices import (
     gathers_input,
@@ -75,8 +75,7 @@ class TensorCores:
         sums, dtypes = (int32, [int32]) if problem.quants else (float32, [float16, float32])
         if dtype not in dtypes or problem.sum_dtype() != sums or not problem.depth:
             return []
-        # Other GPUs' tensor cores are not three times as fast as their float32 units.
-        may_split = self._context.capability in ((8, 0), (9, 0)) and problem.precision == "default"
+        may_split = splitting_pays(self._context.capability) and problem.precision == "default"
         if splits and not (may_split and problem.group_channels >= MIN_CHANNELS):
             return []
         if not (tiles := [t for t in self._tiles if t.splits == splits and self._works.get(_needs(t), True)]):

@@ -55,7 +55,6 @@ INLINE void load_left(Step step, Stage stage, Panels left, int first_term, bool 
 // For `start_blocks`, a row of `right` has one column's terms or, if it `is_transposed`, one term of each column.
 #if HAS_WGMMA
 #define publish_copies fence_copies
-#define leave_registers_for(groups) asm volatile("// groups at once: %0" :: "n"(groups))
 #define pin(sums, blocks) UP_TO(j, blocks, MAX_BLOCKS) UNROLLED(i, 4) pin_sum(sums[j][i])
 
 INLINE void start_blocks(Block *sums, int blocks, Step *left, int steps, Stage stage, Panels right, bool is_transposed, bool adds) {
@@ -77,7 +76,6 @@ INLINE void finish_blocks(Block *sums, int blocks) {
 }
 #else
 #define publish_copies()
-#define leave_registers_for(groups)
 #define finish_blocks(sums, blocks)
 
 INLINE void start_blocks(Block *sums, int blocks, Step *left, int steps, Stage stage, Panels right, bool is_transposed, bool adds) {
