@@ -106,6 +106,17 @@ class WeightedPlan(Plan):
         return call
 
 
+class LayersPlan(Plan):
+    """A plan that has layers among its steps. Their own plans pack their weights."""
+
+    layers: Sequence[WeightedPlan]
+    is_recordable = True
+
+    @abstractmethod
+    def run(self, out: Native, /, *inputs: Native) -> None:
+        """The inputs start with what each layer has packed."""
+
+
 ProblemT = TypeVar("ProblemT", bound=Problem)
 
 

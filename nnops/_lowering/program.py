@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from nnops._base.tensor import Strided, Tensor, operand_of
-from nnops._core.backend import WeightedPlan
+from nnops._core.backend import LayersPlan, WeightedPlan
 from nnops._core.convolution.problem import Convolution
-from nnops._core.convolution.prologue import AfterPrologue, ProloguePlan
-from nnops._core.convolution.separable import Separable, SeparablePlan
+from nnops._core.convolution.prologue import AfterPrologue
+from nnops._core.convolution.separable import Separable
 from nnops._core.indexing.problem import CheckingPlan
 from nnops._lowering.graph import Node, is_whole, real_if_known
 from nnops._lowering.packing import shared_packing
@@ -60,7 +60,7 @@ def instruction(node: Node, step: Step) -> Instruction:
     if node.plan is not None:
         count = len(node.outs)
         run = lambda *tensors: plan.run(tensors[:count], *tensors[count:])  # noqa: E731
-    elif isinstance(problem, Separable | AfterPrologue) and isinstance(plan, SeparablePlan | ProloguePlan):
+    elif isinstance(problem, Separable | AfterPrologue) and isinstance(plan, LayersPlan):
         packings = list(map(shared_packing, node.layers, problem.layers, plan.layers))
         run = lambda out, *tensors: plan.run(out, *[packed.tensors for packed in packings], *tensors)  # noqa: E731
     elif isinstance(plan, CheckingPlan) and (checks := node.checks):
@@ -84,7 +84,7 @@ def instruction(node: Node, step: Step) -> Instruction:
 def overwritable(node: Node, step: Step) -> Strided | None:
     """An input whose memory the result may take over."""
     problem, plan = node.problem, step.plan
-    if isinstance(problem, AfterPrologue) and isinstance(plan, ProloguePlan):
+    if isinstance(problem, AfterPrologue) and isinstance(plan, LayersPlan):
         problem, plan = problem.layer, plan.layers[0]
     if isinstance(problem, Convolution) and isinstance(plan, WeightedPlan) and plan.may_overwrite_residual:
         for residual in problem.sorted_inputs(node.inputs)[2]:

@@ -1,11 +1,8 @@
 """A pointwise layer that computes a map of its input, or regroups it, as it loads it."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
-
 from nnops._base.frozen import frozen
 from nnops._base.operand import Operand
-from nnops._core.backend import Native, Plan, Problem, WeightedPlan
+from nnops._core.backend import Problem
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.regrouping import Regrouping
 from nnops._core.expression import Expr
@@ -45,12 +42,3 @@ class WithRegrouping(AfterPrologue):
 
     def parameters(self) -> dict[str, object]:
         return self.regrouping.parameters() | self.layer.parameters()
-
-
-class ProloguePlan(Plan):
-    layers: Sequence[WeightedPlan]  # the one that packs the weights
-    is_recordable = True
-
-    @abstractmethod
-    def run(self, out: Native, /, *inputs: Native) -> None:
-        """The inputs start with what the layer has packed."""

@@ -1,10 +1,7 @@
 """A depthwise layer and the pointwise ones beside it, as one problem."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
-
 from nnops._base.frozen import frozen
-from nnops._core.backend import Native, Plan, Problem, WeightedPlan
+from nnops._core.backend import Problem
 from nnops._core.convolution.problem import Convolution
 
 
@@ -26,12 +23,3 @@ class Separable(Problem):
 
     def parameters(self) -> dict[str, object]:
         return self.depthwise.parameters() | dict(activation=None, layers=len(self.layers))
-
-
-class SeparablePlan(Plan):
-    layers: Sequence[WeightedPlan]  # which pack the weights
-    is_recordable = True
-
-    @abstractmethod
-    def run(self, out: Native, /, *inputs: Native) -> None:
-        """The inputs start with what each layer has packed."""

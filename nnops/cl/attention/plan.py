@@ -23,13 +23,12 @@ def _tiles(context: Context, problem: Attention, max_group: int = 0) -> list[Til
     itemsize = problem.working.itemsize
 
     def fits(tile: Tile) -> bool:
-        lines = (TERMS + round_up(4 * tile.across, TERMS) + tile.across) * (tile.rows + 4) + TERMS * (
-            tile.columns + 4
-        )
+        by_rows = TERMS + round_up(4 * tile.across, TERMS) + tile.across
+        elements = by_rows * (tile.rows + 4) + TERMS * (tile.columns + 4)
         return (
             4 * tile.item_rows * (1 + tile.quads) * itemsize <= context.sum_bytes
             and tile.items <= (max_group or context.max_group)
-            and lines * itemsize <= context.local_bytes
+            and elements * itemsize <= context.local_bytes
         )
 
     # With two quads, wide values need their scores only half as often.

@@ -26,9 +26,8 @@ class Built(NamedTuple):
 
     program: Any
     kernel: Any
-    ignored: Container[
-        int
-    ] = ()  # parameters that the code never reads. A buffer costs a launch time, but null doesn't.
+    # The parameters that the code never reads. They get null, which unlike a buffer costs a launch no time.
+    ignored: Container[int] = ()
 
     def another(self) -> "Built":
         """A kernel object with arguments of its own."""

@@ -222,17 +222,14 @@ class SetsPlan(Plan):
 
 
 def _plan(context: Context, problem: Normalize, config: None) -> Plan:
-    return (
-        RowsPlan(context, unmapped(problem)) if _holds_rows(context, problem) else SetsPlan(context, problem)
-    )
+    if _holds_rows(context, problem):
+        return RowsPlan(context, unmapped(problem))
+    return SetsPlan(context, problem)
 
 
 def _refusal(context: Context, problem: MappedNormalize) -> str | None:
-    return (
-        None
-        if _holds_rows(context, problem.norm) and are_few_rows(problem)
-        else "registers can't hold its rows"
-    )
+    fits = _holds_rows(context, problem.norm) and are_few_rows(problem)
+    return None if fits else "registers can't hold its rows"
 
 
 def algorithms(context: Context) -> Algorithms:

@@ -84,9 +84,8 @@ def _tiles(context: Context, problem: MatMul) -> list[Tile]:
 def _cost(context: Context, problem: MatMul, tile: Tile) -> float:
     """The busiest compute unit's cycles for one term: the products, and the copies."""
     products = tile.rows * tile.columns / (3000 if tile.instruction == "wgmma" else 1500)
-    return ceil_div(_groups(problem, tile), context.compute_units) * (
-        products + (tile.rows + tile.columns) / 40
-    )
+    copies = (tile.rows + tile.columns) / 40
+    return ceil_div(_groups(problem, tile), context.compute_units) * (products + copies)
 
 
 class TensorProductPlan(PanelPlan[MatMul]):

@@ -10,9 +10,9 @@ from nnops._base.dtypes import float16, float32, int32
 from nnops._base.errors import DeviceError
 from nnops._base.operand import MAX_ELEMENTS, contiguous
 from nnops._base.tensor import Strided
-from nnops._core.backend import Algorithm, WeightedPlan
+from nnops._core.backend import Algorithm, LayersPlan, WeightedPlan
 from nnops._core.convolution.problem import Convolution
-from nnops._core.convolution.prologue import ProloguePlan, WithPrologue
+from nnops._core.convolution.prologue import WithPrologue
 from nnops._core.convolution.rules import linear
 from nnops._core.convolution.winograd import MIN_CHANNELS
 from nnops._core.map.problem import Map
@@ -134,7 +134,7 @@ class _TensorsIfTheyWork(WeightedPlan):
         return self._plan.bound(packed, allocate)
 
 
-class _PrologueIfItWorks(ProloguePlan):
+class _PrologueIfItWorks(LayersPlan):
     """Where the driver refuses the tile, the map is a pass of its own."""
 
     def __init__(self, cores: TensorCores, context: Context, problem: WithPrologue, tile: Tile) -> None:

@@ -21,9 +21,8 @@ class Tile(NamedTuple):
     stages: int
     splits: bool = False  # each float32 product into three
     shares: int = 1  # tasks that share out the depth
-    teams: int = (
-        0  # in a persistent work-group. With none, a work-group has one task, and fetches for itself.
-    )
+    # Of a persistent work-group. With none, a work-group has one task, and fetches for itself.
+    teams: int = 0
 
     @property
     def team_items(self) -> int:

@@ -16,10 +16,8 @@ from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
 from nnops.cl.map.plan import CopyPlan
 
-_SMALL_WEIGHTS, _CPU_SMALL_WEIGHTS = (
-    2**18,
-    3 * 2**19,
-)  # bytes that stay in a compute unit's registers and cache
+# Bytes that stay in a compute unit's registers and cache.
+_SMALL_WEIGHTS, _CPU_SMALL_WEIGHTS = 2**18, 3 * 2**19
 _ROWS = 4
 _UNITS = 16, 8, 4  # of a work-group, when each step is a launch
 _LOADS = 4  # of weights, in flight in each work-item

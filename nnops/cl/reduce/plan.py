@@ -177,10 +177,8 @@ class _WalkingPlan(_Passes):
         run = _POSITION_RUN if problem.finds_position else _RUN
         if problem.term is not None:  # its kernel is its own, and computes a whole run
             run = min(_RUN, walk.shape[-1] or 1)
-        kept, reduced = (
-            units(walk.along(range(rank)), 1),
-            units(walk.along(range(rank, len(walk.shape))), run),
-        )
+        kept = units(walk.along(range(rank)), 1)
+        reduced = units(walk.along(range(rank, len(walk.shape))), run)
         results, group = kept.total, context.group_size
 
         to_fill_device = ceil_div(capacity(context) * (1 if context.is_cpu else _WAVES), results)

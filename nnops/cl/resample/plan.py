@@ -12,12 +12,12 @@ from nnops._core.resample.picking import Pick
 from nnops._core.resample.problem import UNIT, Resample, Shares
 from nnops.cl.codegen import language
 from nnops.cl.codegen.reduction_groups import capacity, power_of_two, reduction_sizes
+from nnops.cl.codegen.runs import LOAD_BYTES
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Field, Kernel, divisor, real
 from nnops.cl.reduce.plan import reduce_plan
 
 _RUN = 4
-_LOAD_BYTES = 16
 _NARROW = 4
 _MIN_TAPS_PER_ITEM, _MAX_TAPS_PER_ITEM = 4, 64
 _SEPARATION_GAIN, _LAUNCH_TAPS = 3, 2**16  # what another pass must save to pay for its traffic and its launch
@@ -96,7 +96,7 @@ class _OnePass(Plan):
         self._context, self._problem = context, problem
         self.resident = self.workspace = problem.table_bytes
         kernel = partial(_resample_kernel, context, problem, group=context.group_size)
-        self._kernel, self._channel_run = kernel(0), _LOAD_BYTES // problem.x_dtype.itemsize
+        self._kernel, self._channel_run = kernel(0), LOAD_BYTES // problem.x_dtype.itemsize
         is_plain = problem.x_dtype == problem.result.dtype in (float16, float32)
         has_runs = is_plain and problem.channels % self._channel_run == 0
         is_narrow = problem.spans[2].longest < 2 * _MIN_TAPS_PER_ITEM  # and so is never shared
@@ -132,10 +132,8 @@ def _as_reduction(context: Context, problem: Resample) -> Plan | None:
     is_global = outer == [UNIT, UNIT] and type(pixels) is Shares and pixels.out == 1
     if not is_global or problem.x_dtype.kind != "f" or problem.result.dtype.kind != "f":
         return None
-    x, dtype = (
-        contiguous((problem.images, pixels.size, problem.channels), problem.x_dtype),
-        formula.term.dtype,
-    )
+    x = contiguous((problem.images, pixels.size, problem.channels), problem.x_dtype)
+    dtype = formula.term.dtype
     term = None if formula.term == placeholder(0, x.dtype).astype(dtype) else formula.term
     finish = formula.finish.of(placeholder(0, dtype), placeholder(1, int32).astype(dtype))
     return reduce_plan(context, Reduce(problem.result, formula.op, x, (1,), term), finish=finish)

@@ -9,9 +9,9 @@ import numpy as np
 from nnops._base.dtypes import float32, float64
 from nnops._base.operand import ceil_div, contiguous
 from nnops._base.tensor import HostArray
-from nnops._core.backend import Algorithm, Algorithms, Plan
+from nnops._core.backend import Algorithm, Algorithms, LayersPlan, Plan
 from nnops._core.convolution.problem import Convolution
-from nnops._core.convolution.prologue import AfterPrologue, ProloguePlan, WithPrologue, WithRegrouping
+from nnops._core.convolution.prologue import AfterPrologue, WithPrologue, WithRegrouping
 from nnops._core.convolution.regrouping import Regrouping
 from nnops.cpu.convolution.gemm import GEMM, GemmPlan
 from nnops.cpu.convolution.plan import TASK_COST
@@ -25,7 +25,7 @@ _MAX_PIXEL_BYTES = 2**14  # beyond this, a block of pixels would not stay in the
 _MIN_RUN = 4  # channels, on average: shorter runs would leave most of a vector empty
 
 
-class _BlockedPlan(ProloguePlan):
+class _BlockedPlan(LayersPlan):
     """The kernel `name` makes the layer's input from so many `operands`, as the `table` describes them."""
 
     def __init__(

@@ -10,10 +10,10 @@ import numpy as np
 from nnops._base.operand import ceil_div, round_up
 from nnops._base.settings import threads
 from nnops._base.tensor import HostArray
-from nnops._core.backend import Algorithm
+from nnops._core.backend import Algorithm, LayersPlan
 from nnops._core.channels import pixel_step
 from nnops._core.convolution.problem import Convolution
-from nnops._core.convolution.separable import Separable, SeparablePlan
+from nnops._core.convolution.separable import Separable
 from nnops.cpu.convolution import amx
 from nnops.cpu.convolution.depthwise import DEPTHWISE, DepthwisePlan
 from nnops.cpu.convolution.gemm import GEMM, GemmPlan, depth_slices
@@ -54,7 +54,7 @@ def _band_rows(problem: Separable, step: int) -> int:
     return fitting[-1]
 
 
-class BandedPlan(SeparablePlan):
+class BandedPlan(LayersPlan):
     def __init__(self, problem: Separable, config: None) -> None:
         depthwise, project, first = problem.depthwise, problem.project, problem.layers[0]
         tile = DEPTHWISE.best_config(depthwise)
