@@ -130,7 +130,8 @@ class QuantizedPlan(WeightedPlan):
         if not self._in_words:
             return self._plan.bound(packed, allocate)
         call = self._plan.bound(packed, allocate)
-        return lambda x: call(self._words(x))
+        # A plan takes only its input's buffer and offset, so bytes at the start of one will do for words.
+        return lambda x: call(x if self._is_dense and not x.offset else self._words(x))
 
 
 def _shortcuts(table: HostArray, largest_sum: int, out: Quantization) -> HostArray:
