@@ -174,7 +174,12 @@ def test_attention_shares_out_the_keys_of_a_few_queries(cl, tiles, dtype):
 def test_causal_attention_in_spans(cl, tiles, monkeypatch, dtype):
     """The first queries see no key of the later spans."""
     monkeypatch.setattr("nnops.cl.nvidia.attention_plan._MIN_SPAN", 64)
-    check_attention(cl, tiles, *heads(dtype, *[(1, 200, 24)] * 3), normal((200, 200)), causal=True)
+    (q, k, v), mask = heads(dtype, *[(1, 200, 24)] * 3), normal((200, 200))
+    check_attention(cl, tiles, q, k, v, mask, causal=True)
+    exact = exact_attention(q, k, v, mask, causal=True)
+    v[:, 128:] = np.nan  # which other work-groups leave behind in local memory
+    for y in each_result(cl, tiles, q, k, v, mask, causal=True):
+        assert_close(y[:, :128], exact[:, :128], dtype)
 
 
 def test_attention_on_views_that_are_not_in_whole_pieces(cl, cheap_dtype, tiles):

@@ -1,5 +1,7 @@
 """What else runs on tensor cores: split-K and quantized layers. A stand-in serves where there are none."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import reference
@@ -11,6 +13,7 @@ import nnops as nn
 from nnops._ops.introspection import trace
 from nnops.cl.nvidia import tensor_cores as module
 from nnops.cl.nvidia.folding import can_fold
+from nnops.cl.nvidia.tensor_plan import TensorPlan
 
 PADDING = ((2, 1), (0, 3))
 
@@ -136,3 +139,46 @@ def test_first_layers_fold_their_pixels_at_any_stride(cl, tiles, channels, windo
     assert results
     for y in results.values():
         assert_equal(y, reference.conv2d(x, w, **options).astype(np.float16))
+
+
+@pytest.fixture
+def one_tile(cl, patch):
+    """Every dense layer in float16 takes it."""
+    patch.setattr(module, "TILES", [module.Tile("mma", 64, 64, 2, 2, 4)])
+    patch.setattr(module, "cost", lambda *_, **__: 0)
+    backend = nn.Device(cl)._backend
+    patch.setattr(backend, "algorithms", type(backend)(backend.context).algorithms)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize(("images", "filters"), [(0, 8), (2, 0)])
+def test_an_empty_result(cl, tiles, dtype, images, filters):
+    x, w = put(cl, np.ones((images, 5, 5, 16), dtype), np.ones((filters, 3, 3, 16), dtype))
+    assert nn.conv2d(x, w).shape == (images, 3, 3, filters)
+    assert nn.linear(x, w[:, 0, 0]).shape == (images, 5, 5, filters)
+
+
+def test_a_layer_that_folds_only_some_inputs_keeps_its_weights_for_repairs(cl, one_tile):
+    x, w = small_integers((2, 3, 9, 9, 4), np.float16), np.abs(small_integers((24, 4, 4, 4), np.float16)) + 1
+    x[0, 0, 5, 5, 1] = np.inf
+    layer, (whole,) = nn.Conv2d(w, device=cl), put(cl, x)
+    expected = reference.conv2d(x[0], w).astype(np.float16)
+    assert_equal(layer(whole[:, :2])[0], expected[:2])  # whose batch axes don't merge
+    assert_equal(layer(whole[0]), expected)
+
+
+@pytest.mark.parametrize(("channels", "launches"), [(4, 2), (8, 1)])
+def test_a_folded_layer_takes_no_prologue(cl, one_tile, channels, launches):
+    """Its chunks hold several pixels, so it would read past the ends of the vectors."""
+    x, w = normal((3, 20, 21, channels), np.float16), normal((16, 1, 1, channels), np.float16)
+    block = nn.compile(lambda x: nn.conv2d(nn.relu(x * w[0, 0, 0] + w[1, 0, 0]), w))
+    assert len(nn.explain(block, *put(cl, x)).steps) == launches
+
+
+@pytest.mark.parametrize(("driver", "has_map"), [("535.183.01", False), ("550.54", False), ("555.42", True)])
+def test_old_drivers_get_no_tensor_map(cl, patch, driver, has_map):
+    context, x = nn.Device(cl)._backend.context, np.ones((64, 64), np.float16)
+    (record,) = trace(nn.linear, put(cl, x, x), {})[1]
+    patch.setattr(context, "device", SimpleNamespace(driver_version=driver))
+    plan = TensorPlan(context, record.step.problem, module.Tile("wgmma", 64, 64, 4, 1, 4, teams=1))
+    assert ("#define IS_MATRIX 1" in plan._kernel.source()) == has_map

@@ -10,15 +10,13 @@ INLINE void load_queries(Step *queries, Matrix q) {
 typedef struct { Matrix keys, values; Stage stages; } Stream;
 
 INLINE void fetch(Stream *stream, int slot, int key) {
-    if (key < stream->keys.rows) {
-        start_copy(STAGE(stream, slot), KEY_PANELS, from(stream->keys, key, 0));
-        start_copy(STAGE(stream, slot), VALUE_PANELS, from(stream->values, key, 0));
-    }
+    start_copy(STAGE(stream, slot), KEY_PANELS, from(stream->keys, key, 0));
+    start_copy(STAGE(stream, slot), VALUE_PANELS, from(stream->values, key, 0));
     end_copies();
 }
 
 INLINE void start_stream(Stream *stream, int key, Step *queries, Matrix q, Scoring *s, __local uint *sizes) {
-    fetch(stream, 0, key);
+    fetch(stream, 0, key);  // even if the queries see no key of this span: stale values may be NaN, which no weight cancels
     load_queries(queries, q);
 }
 
@@ -27,7 +25,9 @@ INLINE void await_block(Stream *stream) {
     publish_copies();
 }
 
-INLINE void while_scoring(Stream *stream, int slot, int key) { fetch(stream, slot ^ 1, key + KEYS); }
+INLINE void while_scoring(Stream *stream, int slot, int key) {
+    if (key + KEYS < stream->keys.rows) fetch(stream, slot ^ 1, key + KEYS);
+}
 
 INLINE void add_values(Running *running, Step *weights, Stream *stream, int slot, int key, int keys) {
     start_blocks(running->sums, VALUE_CHUNKS, weights, keys / 16, STAGE(stream, slot), VALUE_PANELS, true, true);

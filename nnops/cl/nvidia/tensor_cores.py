@@ -19,6 +19,7 @@ from nnops._core.map.problem import Map
 from nnops.cl.convolution import gemm
 from nnops.cl.driver.context import Context
 from nnops.cl.map.plan import MapPlan
+from nnops.cl.nvidia.folding import can_fold
 from nnops.cl.nvidia.instructions import PROMISED_BYTES, has_instruction, splitting_pays, unit_bytes
 from nnops.cl.nvidia.prologue import Prologue
 from nnops.cl.nvidia.slices import (
@@ -73,7 +74,7 @@ class TensorCores:
         dtype = operand_dtype(problem)
         splits = dtype == float32 and problem.precision != "fast"
         sums, dtypes = (int32, [int32]) if problem.quants else (float32, [float16, float32])
-        if dtype not in dtypes or problem.sum_dtype() != sums or not problem.depth:
+        if dtype not in dtypes or problem.sum_dtype() != sums or not (problem.depth and problem.y.size):
             return []
         may_split = splitting_pays(self._context.capability) and problem.precision == "default"
         if splits and not (may_split and problem.group_channels >= MIN_CHANNELS):
@@ -98,8 +99,9 @@ class TensorCores:
 
     def tiles_after_prologue(self, problem: WithPrologue) -> list[Tile]:
         """Those with registers to spare, if the layer reads the map's image where it lies."""
-        prologue = Prologue.of(problem)
-        if not prologue or in_chunks(layer := prologue.layer)[2] is not None or gathers_input(layer):
+        if not (prologue := Prologue.of(problem)):
+            return []
+        if in_chunks(layer := prologue.layer)[2] is not None or can_fold(layer) or gathers_input(layer):
             return []
         return [tile for tile in self.tiles(layer) if tile.sums <= _MAX_SUMS_BESIDE_PROLOGUE]
 

@@ -12,6 +12,12 @@ from nnops.cl.nvidia.instructions import product_macros
 
 _MAP_BYTES, _WARP = 128, 32
 LOW_BITS = 34  # of an address, that one coordinate holds in steps of 16 bytes
+# Hopper's drivers before CUDA 12.5 can't make a map in a kernel, or take its strides in other units.
+_OLD_DRIVERS = tuple(f"{release}." for release in range(520, 555))
+
+
+def has_tensor_maps(context: Context) -> bool:
+    return not context.device.driver_version.startswith(_OLD_DRIVERS)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -29,7 +29,7 @@ from nnops.cl.nvidia.slices import (
     slice_count,
     tile_count,
 )
-from nnops.cl.nvidia.tensor_maps import LOW_BITS, tensor_map
+from nnops.cl.nvidia.tensor_maps import LOW_BITS, has_tensor_maps, tensor_map
 from nnops.cl.nvidia.tiles import UNIT_REGISTERS, WARPGROUP, Tile
 
 _FETCHER_REGISTERS = 56
@@ -70,7 +70,8 @@ class TensorPlan(ConvolutionPlan):
             self._stage, self.workspace = Folding(context, given, problem.x), problem.x.nbytes
         merged_groups, dtype = given.groups // problem.groups, operand_dtype(problem)
         self._tile, self._repairs = tile, tile.splits or ((folds or merged_groups > 1) and not problem.quants)
-        self._parts, self._pitch = packed_parts(problem, tile), matrix_pitch(problem)
+        self._parts = packed_parts(problem, tile)
+        self._pitch = 0 if tile.teams and not has_tensor_maps(context) else matrix_pitch(problem)
 
         # A lane has a run of filters that makes one store of 16 bytes, if its warp has four such runs.
         run = CHUNK_BYTES // problem.result.dtype.itemsize
@@ -83,7 +84,7 @@ class TensorPlan(ConvolutionPlan):
             "PAIRS_RESTS": pairs_rests(problem, tile),
             "X_IS_HALF": dtype == float16,
         }
-        self.packing += repr((*layout.values(), merged_groups))
+        self.packing += repr((*layout.values(), merged_groups, self._repairs))
         slices, own_channels = slice_count(problem), problem.group_channels // merged_groups
         shared: Sizes = {
             "group_panels": divisor(panel_count(problem, tile) // problem.groups),
