@@ -48,3 +48,19 @@ def test_only_an_activation_of_one_value_that_ends_as_a_half_is_cut_short():
     assert is_cut_short(x, nn.float16)
     assert not is_cut_short(x, nn.float32)
     assert not is_cut_short(other, nn.float16)
+
+
+@pytest.mark.parametrize(
+    ("after", "x"),
+    [
+        (lambda y: nn.log(-y), [-4.5, -4, -3, -1]),
+        (lambda y: nn.log(abs(y) + 1e-30), [-12, -9, -7, -3]),
+        (lambda y: (y - 0.34573) * 1e6, [0.5]),
+    ],
+)
+def test_a_float32_activation_keeps_its_accuracy_if_later_steps_magnify_its_error(cl, after, x):
+    def function(x):
+        return after(nn.gelu(x)).astype(np.float16)
+
+    (x,) = put(cl, np.float32(x))
+    np.testing.assert_allclose(np.asarray(nn.compile(function)(x)), np.asarray(function(x)), atol=0.07)

@@ -193,9 +193,8 @@ def _only_clamped(expression: Expr) -> set[Expr]:
 
 @functools.lru_cache(maxsize=512)  # the plan of each new shape asks again
 def _function(name: str, expression: Expr, inputs: tuple[DType, ...], is_stored_as_half: bool) -> str:
-    expression = (
-        with_shortcuts(expression) if is_stored_as_half or expression.dtype == float16 else expression
-    )
+    if is_stored_as_half or expression.dtype == float16:
+        expression = with_shortcuts(expression, is_stored_as_half)
     statements: list[str] = []
 
     unrounded = _only_clamped(expression) if is_stored_as_half else set()

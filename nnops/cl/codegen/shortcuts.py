@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
-from nnops._base.dtypes import float32
+from nnops._base.dtypes import float16, float32
 from nnops._core.expression import Expr, apply, placeholder
 from nnops._core.map.activations import TABLE
 
@@ -25,14 +26,23 @@ def _matches(node: Expr, formula: Expr, inputs: list[Expr]) -> bool:
     )
 
 
-def with_shortcuts(expression: Expr) -> Expr:
-    """Each such activation becomes one operation, ``quick_<name>``."""
+def with_shortcuts(expression: Expr, is_stored_as_half: bool) -> Expr:
+    """Each such activation becomes one operation, ``quick_<name>``, if nothing magnifies its error before the rounding.
 
-    def visit(node: Expr, args: Sequence[Expr]) -> Expr:
-        node = Expr(node.op, node.dtype, tuple(args), node.payload)
+    A product keeps a relative error. A sum doesn't, but an epilogue's sums stand for ones in float16.
+    """
+    harmless = {"multiply", "maximum", "minimum", "clip", *["add", "subtract"] * is_stored_as_half}
+
+    @functools.cache
+    def cut_short(node: Expr) -> Expr:
         for name, formula in _formulas().items():
             if _matches(node, formula, inputs := list[Expr]()):
                 return Expr(f"quick_{name}", float32, (inputs[0],))
-        return node
+        return replace(node, args=tuple(map(cut_short, node.args))) if node.op in harmless else node
 
-    return expression.fold(visit)
+    def visit(node: Expr, args: Sequence[Expr]) -> Expr:
+        rounds = node.op == "cast" and node.dtype == float16
+        return replace(node, args=tuple(map(cut_short, args) if rounds else args))
+
+    expression = expression.fold(visit)
+    return cut_short(expression) if is_stored_as_half else expression
