@@ -85,3 +85,13 @@ def test_asking_an_empty_batch_and_the_kind_of_the_answer(device):
     assert nn.lstm(*put(device, normal((9, 0, 5)), normal((24, 5)), normal((24, 6))))[0].shape == (9, 0, 6)
     y, (h, c) = nn.lstm(normal((9, 2, 5)), normal((24, 5)), normal((24, 6)))
     assert type(y) is type(h) is type(c) is np.ndarray
+
+
+def test_an_infinite_weight_saturates_its_gate(device):
+    x, w, r, h = normal((1, 2, 4)), normal((1, 28, 4)), normal((1, 28, 7)), normal((1, 2, 7))
+
+    def outputs(weight):
+        r[0, 3, -1] = weight
+        return np.asarray(nn.lstm(*put(device, x, w, r), state=put(device, h, h))[0])
+
+    assert_close(outputs(np.inf), outputs(1e30))

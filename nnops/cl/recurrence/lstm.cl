@@ -67,7 +67,8 @@ KERNEL lstm(__global value_t *y, __global const Gates *weights, __global const v
                 value_t h[LOADS][ROWS];
                 UNROLLED(j, LOADS) loaded[j] = weights[min(first + j * p.lanes, p.hidden - 1) * p.hidden + unit];
                 UNROLLED(j, LOADS) UNROLLED(i, ROWS) h[j][i] = output[i][min(first + j * p.lanes, p.hidden - 1)];
-                UNROLLED(j, LOADS) UNROLLED(i, ROWS) sums[i] += loaded[j] * (first + j * p.lanes < p.hidden ? h[j][i] : 0);
+                UNROLLED(j, LOADS) UNROLLED(i, ROWS)
+                    sums[i] = first + j * p.lanes < p.hidden ? sums[i] + loaded[j] * h[j][i] : sums[i];
             }
         }
         UNROLLED(i, ROWS) shares[i][get_local_id(0)] = sums[i];
