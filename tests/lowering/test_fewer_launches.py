@@ -59,6 +59,21 @@ def test_excitation_in_one_launch_is_right_whether_or_not_its_groups_meet(cl, un
         checked_steps(block, cl, normal((2, 25, 24, 136)) + normal((2, 1, 1, 136)), np.float16)
 
 
+def test_excitation_has_the_same_bits_in_one_launch_as_in_two(cl):
+    (x,) = put(cl, normal((2, 25, 24, 136), np.float16))
+
+    def block(x):
+        return x * gates_of(x.mean((1, 2), keepdims=True), lambda w: put(cl, w.astype(np.float16))[0], 70)
+
+    def result(may_meet):
+        with without_plans(cl) as context:
+            context.has_device_fence = may_meet and (context.has_device_fence or context.is_cpu)
+            context.compute_units = 100
+            return np.asarray(nn.compile(block)(x))
+
+    np.testing.assert_array_equal(result(True), result(False))
+
+
 def test_excitation_takes_a_residual_and_a_start_that_is_not_aligned(cl):
     def block(flat, place):
         x, shortcut = flat[1:241].reshape(2, 10, 12), flat[250:490].reshape(2, 10, 12)

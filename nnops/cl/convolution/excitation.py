@@ -19,6 +19,9 @@ _LOCAL_BYTES = 4 * (8 * _SLOTS + 2 * _MAX_SLICE + _MAX_HIDDEN + 1)
 _AT_ONCE = 2  # work-groups that any compute unit holds
 _BATCH = 4  # steps down a span that are loaded together
 _MAX_STEPS = 256  # few enough for an accurate sum
+_MAX_STEPS_TO_MEET = (
+    64  # more could outlast the bounded wait, and then each group would squeeze the whole image
+)
 _MAX_SHARES = 2**14  # of an image's hidden units, as each of its work-groups adds them all up
 
 
@@ -80,7 +83,8 @@ class ExcitationPlan(Plan):
             "teams": max(min(_SLOTS // problem.hidden, ceil_div(parts, 8)), 1),
         }
         # Work-groups may wait for each other only if the device can hold all of an image's at once.
-        meets = context.has_device_fence and parts <= _AT_ONCE * context.compute_units
+        is_held = parts <= _AT_ONCE * context.compute_units
+        meets = context.has_device_fence and is_held and span <= _MAX_STEPS_TO_MEET * rows
         self._context, self._meetings = context, images * meets
         common = dict(SLOTS=_SLOTS, MAX_SLICE=_MAX_SLICE, MAX_HIDDEN=_MAX_HIDDEN, WIDTH=width, BATCH=_BATCH)
         macros = {**common, "x_t": language.stored_type(dtype), **_excite_macros(problem)}
