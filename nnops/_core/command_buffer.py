@@ -1,7 +1,6 @@
 """Command buffers: the kernels that some plans start, with their arguments, to be started again without the plans."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
@@ -17,14 +16,15 @@ class LateBuffer:
     buffer: Any = None
 
 
-@contextlib.contextmanager
-def recording_commands() -> Iterator[list[Any]]:
-    actions: list[Any] = []
-    token = command_buffer.set(actions)
+def commands_of(work: Callable[[], None]) -> list[Any]:
+    """Not a context manager, whose exit Ctrl-C could skip: no kernel would run after that."""
+    outer, actions = command_buffer.get(), list[Any]()
     try:
-        yield actions
+        command_buffer.set(actions)
+        work()
     finally:
-        command_buffer.reset(token)
+        command_buffer.set(outer)
+    return actions
 
 
 def host_callback(action: Action) -> None:

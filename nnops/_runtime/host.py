@@ -133,11 +133,12 @@ def _checked(check: Check, label: str, tensor: View) -> list[View]:
 
 def with_checks_last(work: Callable[..., T], *arguments: Any) -> T:
     """Do work whose results nobody sees if it raises. Its checks wait for the device only once it is all queued."""
-    token = _pending_verdicts.set(verdicts := list[Verdict]())
+    outer, verdicts = _pending_verdicts.get(), list[Verdict]()
     try:
+        _pending_verdicts.set(verdicts)  # inside, or Ctrl-C could leave all later checks pending for ever
         return work(*arguments)
     finally:
-        _pending_verdicts.reset(token)
+        _pending_verdicts.set(outer)
         for verdict in verdicts:  # theirs is the first error, even if later work has failed too
             verdict()
 

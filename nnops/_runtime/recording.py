@@ -66,11 +66,12 @@ recording: ContextVar[Trace | None] = ContextVar("recording", default=None)
 
 @contextlib.contextmanager
 def recording_to(trace: Trace | None) -> Iterator[None]:
-    token = recording.set(trace)
+    outer = recording.get()
     try:
+        recording.set(trace)  # inside, in case Ctrl-C comes right after
         yield
     finally:
-        recording.reset(token)
+        recording.set(outer)
 
 
 def is_compiling() -> bool:

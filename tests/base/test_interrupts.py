@@ -1,6 +1,9 @@
 """Ctrl-C stops a long job on the CPU, and the library still works. Each job here would take many seconds."""
 
+import contextvars
+import itertools
 import signal
+import sys
 import threading
 import time
 from unittest.mock import Mock
@@ -8,7 +11,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 from every_operator import CALLS, QUANT
-from helpers import assert_equal, normal, positive, run_python
+from helpers import assert_equal, normal, positive, put, run_python
 
 import nnops as nn
 from nnops._base import interrupts
@@ -233,3 +236,39 @@ def test_a_long_call_works_while_python_shuts_down():
 def test_an_error_on_the_other_thread_reaches_the_caller():
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         interrupts.interruptibly(lambda: np.ones(1) / 0)
+
+
+def test_an_interrupt_as_a_call_is_traced_or_recorded_loses_no_later_work_or_error(device):
+    """Python raises KeyboardInterrupt as a call returns. Here, each change of a context variable in turn."""
+    table, rows, bad = put(device, np.arange(800, dtype=np.float32).reshape(100, 8), np.arange(50), [100])
+
+    def doubled(table, rows):
+        return table[rows] * 2
+
+    nn.compile(doubled)(table, rows)  # so that no kernel is left to compile
+
+    def survives(place):
+        changes, function = itertools.count(), nn.compile(doubled)
+
+        def interrupt(frame, event, callee):
+            is_change = event == "c_return" and isinstance(callee.__self__, contextvars.ContextVar)
+            if is_change and callee.__name__ != "get" and next(changes) == place:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(interrupt)
+            for _ in range(3):
+                function(table, rows)
+        except KeyboardInterrupt:
+            assert_equal(function(table + place, rows), (np.asarray(table)[:50] + place) * 2)
+            with pytest.raises(IndexError):
+                table[bad]
+            return True
+        finally:
+            sys.setprofile(None)
+        return False
+
+    places = itertools.takewhile(
+        lambda place: contextvars.copy_context().run(survives, place), itertools.count()
+    )
+    assert len(list(places)) >= 4

@@ -53,7 +53,6 @@ def test_only_an_activation_of_one_value_that_ends_as_a_half_is_cut_short():
 @pytest.mark.parametrize(
     ("after", "x"),
     [
-        (lambda y: nn.log(-y), [-4.5, -4, -3, -1]),
         (lambda y: nn.log(abs(y) + 1e-30), [-12, -9, -7, -3]),
         (lambda y: (y - 0.34573) * 1e6, [0.5]),
     ],

@@ -223,11 +223,12 @@ class Executor:
             arena = self._idle.pop()
         except IndexError:
             arena = Arena()
-        token = current_arena.set(arena)
+        outer = current_arena.get()
         try:
+            current_arena.set(arena)
             return _for_the_caller(self._new_shapes(shapes, inputs), inputs)
         finally:
-            current_arena.reset(token)
+            current_arena.set(outer)
             self._idle.append(arena)
 
     def _has_come_back(self, shapes: Shapes) -> bool:

@@ -77,13 +77,13 @@ class Context(DeviceProfile):
         self._known_allocator = functools.lru_cache(_MAX_ALLOCATORS)(lambda layout: self.allocator(layout))
         self.timings: list[Timing] | None = None  # while a profile is listening
 
-    @contextlib.contextmanager
-    def private_pool(self) -> Iterator[None]:
-        """Buffers that are allocated inside the block are reused there, but never afterwards."""
+    def in_private_pool(self, work: Callable[[], None]) -> None:
+        """Buffers that `work` allocates are reused by it, but never afterwards."""
         with self.driver():
-            shared, self.pool = self.pool, _PrivatePool(self._allocator)
+            shared = self.pool
             try:
-                yield
+                self.pool = _PrivatePool(self._allocator)
+                work()
             finally:
                 self.pool = shared
 

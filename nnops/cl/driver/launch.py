@@ -16,7 +16,7 @@ import pyopencl as cl
 from nnops._base.errors import UnsupportedError
 from nnops._base.operand import Operand, round_up
 from nnops._base.tensor import Strided, operand_of
-from nnops._core.command_buffer import Action, LateBuffer, command_buffer, recording_commands
+from nnops._core.command_buffer import Action, LateBuffer, command_buffer, commands_of
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch_loop import native_loop
 from nnops.cl.driver.platforms import driver_name, process, refuse_after_fork
@@ -124,8 +124,7 @@ def _starter(context: Context, launches: Sequence[Launch]) -> Action:
 
 def recorded(context: Context, work: Callable[[], None]) -> list[Action]:
     """Neighbouring kernels become one action, which is little more than the driver's calls."""
-    with context.private_pool(), recording_commands() as entries:
-        work()
+    entries = commands_of(functools.partial(context.in_private_pool, work))
     actions: list[Action] = []
     for are_kernels, run in itertools.groupby(entries, lambda entry: type(entry) is Launch):
         while members := list(itertools.islice(run, _MAX_IN_A_LOOP)):

@@ -20,7 +20,7 @@ from nnops._base.interrupts import hears_ctrl_c, interruptibly
 from nnops._base.operand import round_up
 from nnops._base.settings import MAX_THREADS, threads
 from nnops._base.tensor import HostArray
-from nnops._core.command_buffer import Action, command_buffer, host_callback, recording_commands
+from nnops._core.command_buffer import Action, command_buffer, commands_of, host_callback
 from nnops.cpu.runtime.compiler import Recipe, expect_many, keep_forever, load, load_all, stop
 from nnops.cpu.runtime.memory import CACHE_LINE, aligned_empty, borrow, give_back
 from nnops.cpu.runtime.tasks import threads_worth
@@ -281,8 +281,7 @@ def recorded(work: Callable[[], None]) -> list[Action]:
 
     A thread has the same part of it in every launch, which so stays in its core's cache.
     """
-    with recording_commands() as entries:
-        work()
+    entries = commands_of(work)
     launches = [entry for entry in entries if type(entry) is Launch]
     stride = max(
         (each.scratch_bytes for each in launches if each.scratch_bytes <= _CACHED_SCRATCH), default=0
