@@ -132,6 +132,10 @@ def test_empty_batches(engine, batch):
     assert y.shape == (*batch, 3, 4, 4)
 
 
+def test_no_filters_over_enough_channels_for_winograd(device):
+    assert run(nn.conv2d, device, normal((1, 5, 5, 16)), normal((0, 3, 3, 16))).shape == (1, 3, 3, 0)
+
+
 @pytest.mark.parametrize(
     ("layout", "synonyms"),
     [

@@ -178,4 +178,4 @@ def schedule(work: Work) -> Schedule:
 
 def cycles_on_one_thread(work: Work) -> float:
     """Configs differ in their rounding, so the choice between them must not depend on the threads."""
-    return _best(work, 1).cycles if work.tiles else 0
+    return _best(work, 1).cycles if work.tiles and work.filters else 0
