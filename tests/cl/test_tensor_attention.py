@@ -170,6 +170,14 @@ def test_attention_shares_out_the_keys_of_a_few_queries(cl, tiles, dtype):
     check_attention(cl, tiles, q, k, v, mask)
 
 
+def test_long_attention_takes_fewer_spans_than_would_pass_the_largest_array(cl, tiles, monkeypatch):
+    monkeypatch.setattr("nnops.cl.nvidia.attention_plan.MAX_SPAN", 64)
+    monkeypatch.setattr("nnops.cl.attention.spans.MAX_ELEMENTS", most := 3 * 200 * (24 + 2))
+    arrays = *heads("float32", (1, 200, 24), (1, 500, 24), (1, 500, 24)), normal((200, 500))
+    assert 0 < nn.explain(attend, *put(cl, *arrays)).workspace <= 4 * most
+    check_attention(cl, tiles, *arrays)
+
+
 @DTYPES
 def test_causal_attention_in_spans(cl, tiles, monkeypatch, dtype):
     """The first queries see no key of the later spans."""

@@ -1,8 +1,10 @@
 """Work-groups that share out the keys. Each leaves a summary for its span of them, and a second launch merges those."""
 
+import math
+
 import numpy as np
 
-from nnops._base.operand import ceil_div, contiguous
+from nnops._base.operand import MAX_ELEMENTS, ceil_div, contiguous
 from nnops._base.tensor import Strided
 from nnops._core.attention.problem import Attention
 from nnops.cl.codegen import language
@@ -43,13 +45,18 @@ def _merging_kernel(context: Context, problem: Attention, spans: int) -> Kernel:
 
 
 class Spans:
-    """Of `length` keys each. A summary is a query's sums, and then its peak and its total."""
+    """Of `length` keys each, or a multiple if so many summaries would be too large an array.
+
+    A summary is a query's sums, and then its peak and its total.
+    """
 
     def __init__(self, context: Context, problem: Attention, length: int) -> None:
+        *rows, columns = problem.y.shape
+        most = max(MAX_ELEMENTS // (math.prod(rows) * (columns + 2)), 1)
+        length *= max(ceil_div(problem.keys, length * most), 1)
         self.count = max(ceil_div(problem.keys, length), 1)
         self.sizes: dict[str, int | Field] = dict(span=length, spans=divisor(self.count))
         self._context, self._numbers = context, (problem.numbers().tobytes(),)
-        *rows, columns = problem.y.shape
         self._summaries = contiguous((*rows, self.count, columns + 2), problem.working)
         self._merge = _merging_kernel(context, problem, self.count) if self.count > 1 else None
         self.workspace = self._summaries.nbytes if self._merge else 0

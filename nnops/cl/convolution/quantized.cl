@@ -38,7 +38,7 @@ INLINE int16 load_shortcuts(__global const Terms *terms, int filter, int count, 
 #endif
 }
 
-// Last comes, for each filter and for the end, the count of earlier filters that lack one.
+// After the shortcuts comes a running count of the filters that lack one, so that two loads answer for any range.
 INLINE bool have_shortcuts(__global const Terms *terms, uint first, uint end, const Sizes p) {
     __global const long *lacking = (__global const long *)(terms + 2 * IN_BLOCKS);
     return lacking[first] == lacking[end];

@@ -33,7 +33,8 @@ typedef uint bits_t;
 
 INLINE void put_element(uint *chunk, int k, uint bits) { chunk[k * 4 / CHUNK] |= bits << k % (CHUNK / 4) * 16; }
 
-// Filters are shuffled in four runs at a time, so that a lane's sums are FILTER_RUN neighbours in the result.
+// The filter in a row of packed weights. Each 4 * FILTER_RUN filters are shuffled among themselves, so that a lane,
+// which has two of every eight columns, gets FILTER_RUN neighbours in the result.
 INLINE uint filter_in_row(uint row) {
     const uint runs = 4 * FILTER_RUN;
     return row / runs * runs + row % 8 / 2 * FILTER_RUN + row % runs / 8 * 2 + row % 2;

@@ -5,7 +5,7 @@
 #define CHUNK_VECTORS(name) float name[CHUNK][PROLOGUE_VECTORS + 1]
 #define OWN_TERM(slice) (((slice) * 8 + TEAM_ITEM % 8) * CHUNK)
 
-// Or each slice would wait for its part of them to come from memory.
+// Brings the vectors into the cache, so that no slice waits for its part of them to come from memory.
 INLINE void prefetch_vectors(PROLOGUE_PARAMETERS const Sizes p) {
     _Pragma("unroll 1") for (uint channel = TEAM_ITEM * 8; channel < p.depth; channel += TEAM * 8) {
         __global const void *lines[] = {VECTOR_ADDRESSES(channel) 0};

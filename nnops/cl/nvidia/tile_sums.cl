@@ -22,7 +22,7 @@ INLINE void start_sums(SUMS(sums), const Task *task, __global const y_t *bias, R
         vstore4(load_bias(bias, FILTER(quad), COUNT(quad), p), 0, shift);
         UNROLLED(i, 2 * BLOCKS_DOWN) UNROLLED(k, 4) OWN_SUM(i, quad, k) = shift[k];
     }
-#if STARTS_WITH_RESIDUAL  // then it comes from memory while the first inputs do, and the activation gets a zero
+#if STARTS_WITH_RESIDUAL  // it loads while the first inputs do, and the activation then adds -0 in its place
 #undef finish_quad
 #define finish_quad(sums, pixel, filter, count) activate_quad(sums, -0.0f, bias, filter, count, p)
     UNROLLED(quad, BLOCKS_ACROSS / 2) UNROLLED(i, 2 * BLOCKS_DOWN) {
@@ -81,7 +81,7 @@ INLINE bool gather_shares(SUMS(sums), const Task *task, SPLIT_K_PARAMETERS __loc
 #define put_quad(words, quad, values) vstore4(as_uint4(values), quad, words)
 #endif
 
-#if QUANTIZED && !REAL_RESULT  // where every filter has a shortcut
+#if QUANTIZED && !REAL_RESULT  // `usual_quad` serves tiles whose filters all have a shortcut
 #define usual_quad(sums, pixel, filter, count) shortcut_quad(sums, load_shortcuts((__global const Terms *)bias, filter, count, p), p)
 #else
 #define usual_quad finish_quad
