@@ -143,7 +143,7 @@ CHECKS = {
     "matrix-vector product": Check(
         [(1, 1, 3, 1200), (6, 1, 1, 1200)], lambda x, w: nn.conv2d(x, w, algorithm="gemm"), _convolved
     ),
-    "direct convolution": _convolution("direct", 3),
+    "direct convolution": _convolution("direct", 2),
     "winograd convolution": Check(
         [(1, 14, 13, 16), (8, 3, 3, 16)],
         lambda x, w: nn.conv2d(_with_infinity(x), w, algorithm="winograd"),

@@ -24,7 +24,6 @@ from nnops.cl.convolution import calibration
 from nnops.cl.driver import clock, launch, platforms, programs
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.profile import Subgroups, offered_subgroups
-from nnops.cl.nvidia.tensor_cores import TensorCores
 
 
 def test_this_is_the_driver_that_was_asked_for(cl):
@@ -238,7 +237,8 @@ def test_a_device_is_picked_by_its_whole_name_before_a_part_of_another(monkeypat
 @pytest.mark.parametrize("limit", [24, 1])
 def test_a_driver_may_cap_a_kernels_work_group(cl, monkeypatch, limit):
     launched, start = set(), launch.Kernel._start_by_pyopencl
-    monkeypatch.setattr(TensorCores, "tiles", lambda cores, problem: [])  # NVIDIA's driver caps none
+    # Tensor cores refuse a smaller group, which their own driver never asks for.
+    monkeypatch.setattr("nnops.cl.nvidia.tensor_cores.splitting_pays", lambda capability: False)
     monkeypatch.setattr(Context, "group_limit", lambda context, built: limit)
     monkeypatch.setattr(launch, "_enqueue", None)
     monkeypatch.setattr(

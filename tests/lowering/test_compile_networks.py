@@ -87,7 +87,7 @@ def test_opencl_writes_slices_however_they_are_aligned(cl, first):
 
 
 def test_tensor_cores_write_slices_and_add_them(cl):
-    x, w = put(cl, small_integers((1, 3, 3, 16), np.float16), np.sign(normal((16, 1, 1, 16), np.float16)))
+    x, w = put(cl, small_integers((1, 6, 6, 16), np.float16), np.sign(normal((16, 1, 1, 16), np.float16)))
 
     def block(x):
         first = x + nn.conv2d(x, w, algorithm="gemm")
