@@ -27,14 +27,16 @@ static __attribute__((noinline)) int rescale(sum_t sum, __global const Terms *te
 #define SHORTCUT_AT(filter) ((filter) & ~63 | ((filter) & 15) << 2 | (filter) >> 4 & 3)
 #define IN_BLOCKS (((uint)p.filters + 63) / 64 * 64)  // the length of both tables
 
-INLINE int16 load_shortcuts(__global const Terms *terms, int filter, int count, const Sizes p) {
+typedef struct { int4 x, y, z, w; } Shortcuts;  // of a quad's filters
+
+INLINE Shortcuts load_shortcuts(__global const Terms *terms, int filter, int count, const Sizes p) {
     __global const int4 *all = (__global const int4 *)terms + IN_BLOCKS;
 #if Y_RUN >= 4  // then a quad is whole, and starts at a multiple of four
     all += count > 0 ? SHORTCUT_AT(filter) : 0;
-    return (int16)(all[0], all[4], all[8], all[12]);
+    return (Shortcuts){all[0], all[4], all[8], all[12]};
 #else
 #define SHORTCUT(i) all[i < count ? SHORTCUT_AT(filter + i) : 0]
-    return (int16)(SHORTCUT(0), SHORTCUT(1), SHORTCUT(2), SHORTCUT(3));
+    return (Shortcuts){SHORTCUT(0), SHORTCUT(1), SHORTCUT(2), SHORTCUT(3)};
 #endif
 }
 
@@ -45,7 +47,7 @@ INLINE bool have_shortcuts(__global const Terms *terms, uint first, uint end, co
 }
 
 INLINE int by_shortcut(sum_t sum, int4 shortcut) {
-    return (int)((long)(int)sum * shortcut.z + as_long(shortcut.xy) >> 32) >> shortcut.w;
+    return (int)((long)(int)sum * shortcut.z + upsample(shortcut.y, (uint)shortcut.x) >> 32) >> shortcut.w;
 }
 
 INLINE result4 narrowed(int4 steps, const Sizes p) {
@@ -60,14 +62,14 @@ INLINE result4 narrowed(int4 steps, const Sizes p) {
 #endif
 }
 
-INLINE result4 shortcut_quad(sum4 sums, int16 shortcuts, const Sizes p) {
-    return narrowed((int4)(by_shortcut(sums.x, shortcuts.s0123), by_shortcut(sums.y, shortcuts.s4567),
-                           by_shortcut(sums.z, shortcuts.s89ab), by_shortcut(sums.w, shortcuts.scdef)), p);
+INLINE result4 shortcut_quad(sum4 sums, Shortcuts shortcuts, const Sizes p) {
+    return narrowed((int4)(by_shortcut(sums.x, shortcuts.x), by_shortcut(sums.y, shortcuts.y),
+                           by_shortcut(sums.z, shortcuts.z), by_shortcut(sums.w, shortcuts.w)), p);
 }
 
 #define rescale_quad(sums, terms, filter, count, p) rescale_by(load_shortcuts(terms, filter, count, p), sums, terms, filter, count, p)
-INLINE result4 rescale_by(int16 shortcuts, sum4 sums, __global const Terms *terms, int filter, int count, const Sizes p) {
-    if ((shortcuts.s3 | shortcuts.s7 | shortcuts.sb | shortcuts.sf) >= 0) return shortcut_quad(sums, shortcuts, p);
+INLINE result4 rescale_by(Shortcuts shortcuts, sum4 sums, __global const Terms *terms, int filter, int count, const Sizes p) {
+    if ((shortcuts.x.w | shortcuts.y.w | shortcuts.z.w | shortcuts.w.w) >= 0) return shortcut_quad(sums, shortcuts, p);
 #define RESCALED(sum, i) rescale(sum, &OF_FILTER(terms, i), p.y_zero_point, p.y_low, p.y_high)
     return narrowed((int4)(RESCALED(sums.x, 0), RESCALED(sums.y, 1), RESCALED(sums.z, 2), RESCALED(sums.w, 3)), p);
 }

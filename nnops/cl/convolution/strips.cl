@@ -97,8 +97,8 @@ KERNEL strips(__global y_t *restrict y, __global const x_t *restrict x, __global
 #endif
 #if QUANTIZED && !REAL_RESULT  // the compiler would load and test them for each pixel
     __global const Terms *terms = (__global const Terms *)bias;
-    const int16 shortcuts = load_shortcuts(terms, filter, FILTERS, p);
-    const bool is_short = (shortcuts.s3 | shortcuts.s7 | (FILTERS == 4 ? shortcuts.sb | shortcuts.sf : 0)) >= 0;
+    const Shortcuts shortcuts = load_shortcuts(terms, filter, FILTERS, p);
+    const bool is_short = (shortcuts.x.w | shortcuts.y.w | (FILTERS == 4 ? shortcuts.z.w | shortcuts.w.w : 0)) >= 0;
 #endif
 
     _Pragma("unroll 1") for (int first = 0; first < STEPS; first += AHEAD) UNROLLED(a, AHEAD) {
