@@ -189,7 +189,7 @@ CHECKS = {
     "large sum": Check([(70, 50, 160)], lambda x: x.sum(axis=1), lambda x: x.sum(axis=1)),
     "argmax": Check([_ROWS], partial(nn.argmax, axis=1), partial(np.argmax, axis=1)),
     "softmax": Check([_ROWS], nn.softmax, _softmax),
-    "column softmax": Check([_ROWS], partial(nn.softmax, axis=0), lambda x: _softmax(x.T).T),
+    "column softmax": Check([(7, 45)], partial(nn.softmax, axis=0), lambda x: _softmax(x.T).T),
     "long softmax": Check([(2, 9000)], nn.softmax, _softmax),
     "pooling": Check(
         [_IMAGE],
