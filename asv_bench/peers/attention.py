@@ -88,7 +88,7 @@ def contenders(case, device, dtype):
         [_random((case.batch, *lengths[0], case.depth), dtype), k, v],
         "cuda" if device == "cl" else "cpu",
     )
-    ours = [nn.asarray(x, device=device).transpose(0, 2, 1, 3) for x in arrays]
+    ours = [nn.asarray(x, device=device) for x in arrays]
     theirs = [torch.from_numpy(x).to(place).transpose(1, 2) for x in arrays]
     our_mask = their_mask = None
     if case.is_padded:
@@ -100,8 +100,8 @@ def contenders(case, device, dtype):
             torch.from_numpy(mask.astype(dtype)).to(place),
         )
 
-    def own(q, k, v):
-        return nn.attention(q, k, v, mask=our_mask, causal=case.causal)
+    def own(*operands):  # a compiled function would copy arguments that came transposed
+        return nn.attention(*(x.transpose(0, 2, 1, 3) for x in operands), mask=our_mask, causal=case.causal)
 
     def peer(q, k, v, mask=their_mask):
         return F.scaled_dot_product_attention(
@@ -111,11 +111,16 @@ def contenders(case, device, dtype):
     last = [x if x is None else x[-1:].double() for x in (*theirs, their_mask)]
     check("attention", own(*ours)[-1:], peer(*last).cpu().numpy())
     if device == "cpu":
-        return {"nnops": partial(own, *ours), "": partial(peer, *theirs)}
-    compiled = nn.compile(own)  # which spares most of the host's time, where a graph spares all of it
+        views = [x.transpose(0, 2, 1, 3) for x in ours]
+        return {
+            "nnops": partial(nn.attention, *views, mask=our_mask, causal=case.causal),
+            "": partial(peer, *theirs),
+        }
+    # So many calls in one function, as in a graph. Each has parameters of its own, so that none merge.
+    compiled = nn.compile(lambda *given: [own(*given[i : i + 3]) for i in range(0, len(given), 3)])
     for _ in range(5):
-        compiled(*ours)
-    return {"nnops": partial(compiled, *ours), **_graphs(peer, theirs)}
+        compiled(*ours * REPLAYS)
+    return {"nnops": partial(compiled, *ours * REPLAYS), **_graphs(peer, theirs)}
 
 
 def times(calls, device):
@@ -123,7 +128,8 @@ def times(calls, device):
     on_gpu = dict(wait=wait, rounds=3, seconds=0.01, pause=False)
     seconds = race(calls, **on_gpu) if device == "cl" else race(calls, rounds=5)
     ours, best = seconds.pop("nnops"), min(seconds, key=seconds.get)
-    return ours, seconds[best] / (REPLAYS if device == "cl" else 1), best
+    calls_each = REPLAYS if device == "cl" else 1
+    return ours / calls_each, seconds[best] / calls_each, best
 
 
 def report(device):

@@ -67,11 +67,15 @@ INLINE result4 shortcut_quad(sum4 sums, Shortcuts shortcuts, const Sizes p) {
                            by_shortcut(sums.z, shortcuts.z), by_shortcut(sums.w, shortcuts.w)), p);
 }
 
-#define rescale_quad(sums, terms, filter, count, p) rescale_by(load_shortcuts(terms, filter, count, p), sums, terms, filter, count, p)
-INLINE result4 rescale_by(Shortcuts shortcuts, sum4 sums, __global const Terms *terms, int filter, int count, const Sizes p) {
-    if ((shortcuts.x.w | shortcuts.y.w | shortcuts.z.w | shortcuts.w.w) >= 0) return shortcut_quad(sums, shortcuts, p);
+INLINE result4 rescale_exactly(sum4 sums, __global const Terms *terms, int filter, int count, const Sizes p) {
 #define RESCALED(sum, i) rescale(sum, &OF_FILTER(terms, i), p.y_zero_point, p.y_low, p.y_high)
     return narrowed((int4)(RESCALED(sums.x, 0), RESCALED(sums.y, 1), RESCALED(sums.z, 2), RESCALED(sums.w, 3)), p);
+}
+
+INLINE result4 rescale_quad(sum4 sums, __global const Terms *terms, int filter, int count, const Sizes p) {
+    const Shortcuts shortcuts = load_shortcuts(terms, filter, count, p);
+    if ((shortcuts.x.w | shortcuts.y.w | shortcuts.z.w | shortcuts.w.w) >= 0) return shortcut_quad(sums, shortcuts, p);
+    return rescale_exactly(sums, terms, filter, count, p);
 }
 #endif
 

@@ -129,7 +129,7 @@ KERNEL strips(__global y_t *restrict y, __global const x_t *restrict x, __global
 #define SUMS_AT(j) as_sums(as_quad(sums[age][j]))
 #if QUANTIZED && !REAL_RESULT
             if (is_short) UNROLLED(j, PATCH_COLUMNS) results[j] = shortcut_quad(SUMS_AT(j), shortcuts, p);
-            else UNROLLED(j, PATCH_COLUMNS) results[j] = rescale_by((int16)-1, SUMS_AT(j), terms, filter, FILTERS, p);
+            else UNROLLED(j, PATCH_COLUMNS) results[j] = rescale_exactly(SUMS_AT(j), terms, filter, FILTERS, p);
 #else
             UNROLLED(j, PATCH_COLUMNS) {
                 const uint pixel = min(output_pixel(patch, step - age, j, p), (uint)p.pixels - 1);  // for a residual
