@@ -127,13 +127,14 @@ class Model:
         arrays = [
             as_input(name, specs[name], value, any_batch) for name, value in zip(specs, values, strict=True)
         ]
-        tokens = model_precision.set(self._options.precision), model_draws.set(self._draws)
+        outer_precision, token = model_precision.get(), model_draws.set(self._draws)
         try:
+            model_precision.set(self._options.precision)  # in here, or Ctrl-C could leave it for later calls
             with np.errstate(all="ignore"):  # NaN and infinity are results like any other, on every device
                 results = self._executor(*arrays)
         finally:
-            model_precision.reset(tokens[0])
-            model_draws.reset(tokens[1])
+            model_precision.set(outer_precision)
+            model_draws.reset(token)
         first = np.asarray(first) if isinstance(first, np.generic) else first
         if type(first) is not Array and is_foreign_array(first) and recording.get() is None:
             results = [in_kind_of(first, np.asarray(result)) for result in results]

@@ -157,11 +157,12 @@ def default_device(device: DeviceLike) -> Iterator[Device]:
     ...     nn.zeros(2).device
     Device('cpu')
     """
-    token = _block_default.set(chosen := Device(device))
+    chosen, outer = Device(device), _block_default.get()
     try:
+        _block_default.set(chosen)
         yield chosen
     finally:
-        _block_default.reset(token)
+        _block_default.set(outer)
 
 
 @named

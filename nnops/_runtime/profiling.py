@@ -152,12 +152,12 @@ def timed(
     profiles = listening.get()
     if not profiles:
         return work(*args)
-    token = listening.set(())  # it is reported as a whole
     try:
+        listening.set(())  # it is reported as a whole
         with device._backend.timing(kernel) as timings:
             result = work(*args)
     finally:
-        listening.reset(token)
+        listening.set(profiles)
     # An array's methods and operators have no name of their own.
     node = scope.get()
     operator = operator or (node.operator if node else current_operator()) or "Array"

@@ -238,6 +238,25 @@ def test_an_error_on_the_other_thread_reaches_the_caller():
         interrupts.interruptibly(lambda: np.ones(1) / 0)
 
 
+def test_an_interrupt_as_a_model_starts_leaves_no_later_call_its_precision():
+    pytest.importorskip("onnx")
+    from onnx_models import model_of, node
+
+    from nnops._runtime.precision import model_precision
+
+    x = normal((3,))
+    model = nn.load_model(model_of([node("Relu", ["x"], ["y"])], {"x": x}), precision="fast")
+
+    def interrupt(frame, event, callee):
+        if event == "c_return" and model_precision.get() == "fast":
+            raise KeyboardInterrupt
+
+    sys.setprofile(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model(x)
+    assert model_precision.get() == "default"
+
+
 def test_an_interrupt_as_a_call_is_traced_or_recorded_loses_no_later_work_or_error(device):
     """Python raises KeyboardInterrupt as a call returns. Here, each change of a context variable in turn."""
     table, rows, bad = put(device, np.arange(800, dtype=np.float32).reshape(100, 8), np.arange(50), [100])

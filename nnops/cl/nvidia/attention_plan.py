@@ -14,6 +14,7 @@ from nnops.cl.convolution.plan import has_runs
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
 from nnops.cl.matmul.stacks import stack_field
+from nnops.cl.nvidia.choice import with_tiles
 from nnops.cl.nvidia.instructions import splitting_pays
 from nnops.cl.nvidia.panels import (
     HEADERS,
@@ -150,10 +151,4 @@ class TensorAttentionPlan(PanelPlan[Attention]):
 
 
 def algorithm(context: Context, portable: Algorithm[Attention]) -> Algorithm[Attention]:
-    return context.algorithm(
-        "tensor",
-        partial(TensorAttentionPlan, portable),
-        refusal=lambda _, problem: None if _tiles(context, problem) else "no tensor cores suit it",
-        configs=_tiles,
-        cost=_cost,
-    )
+    return with_tiles(context, "tensor", partial(TensorAttentionPlan, portable), _tiles, _cost)

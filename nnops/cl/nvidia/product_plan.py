@@ -10,6 +10,7 @@ from nnops._core.matmul.problem import MatMul, UnpackedMatMul
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Kernel, divisor
 from nnops.cl.matmul.stacks import stack_field, stack_macros
+from nnops.cl.nvidia.choice import with_tiles
 from nnops.cl.nvidia.panels import (
     HEADERS,
     STEP,
@@ -119,10 +120,4 @@ class TensorProductPlan(PanelPlan[MatMul]):
 
 
 def algorithm(context: Context, portable: Algorithm[MatMul]) -> Algorithm[MatMul]:
-    return context.algorithm(
-        "tensor",
-        partial(TensorProductPlan, portable),
-        refusal=lambda _, problem: None if _tiles(context, problem) else "no tensor cores suit it",
-        configs=_tiles,
-        cost=_cost,
-    )
+    return with_tiles(context, "tensor", partial(TensorProductPlan, portable), _tiles, _cost)

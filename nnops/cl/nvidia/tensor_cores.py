@@ -19,6 +19,7 @@ from nnops._core.map.problem import Map
 from nnops.cl.convolution import gemm
 from nnops.cl.driver.context import Context
 from nnops.cl.map.plan import MapPlan
+from nnops.cl.nvidia.choice import with_tiles
 from nnops.cl.nvidia.folding import can_fold
 from nnops.cl.nvidia.instructions import PROMISED_BYTES, has_instruction, splitting_pays, unit_bytes
 from nnops.cl.nvidia.prologue import Prologue
@@ -163,27 +164,18 @@ class _PrologueIfItWorks(LayersPlan):
         self.layers[0].run_packed(out, x.viewed(problem.layer.x, 0), (*packed, *residual))
 
 
-def _algorithm(
-    context: Context, plan: Callable[..., Any], tiles: Callable[[Any], list[Tile]], cost: Callable[..., float]
-) -> Algorithm[Any]:
-    return context.algorithm(
-        "gemm",
-        plan,
-        refusal=lambda _, problem: None if tiles(problem) else "no tensor cores suit it",
-        configs=lambda _, problem: tiles(problem),
-        cost=cost,
-    )
-
-
 def algorithms(context: Context) -> tuple[Algorithm[Convolution], Algorithm[WithPrologue]]:
     """For a layer, and for one with a prologue."""
     cores = TensorCores(context)
     return (
-        _algorithm(context, partial(_TensorsIfTheyWork, cores), cores.tiles, cost),
-        _algorithm(
+        with_tiles(
+            context, "gemm", partial(_TensorsIfTheyWork, cores), lambda _, problem: cores.tiles(problem), cost
+        ),
+        with_tiles(
             context,
+            "gemm",
             partial(_PrologueIfItWorks, cores),
-            cores.tiles_after_prologue,
+            lambda _, problem: cores.tiles_after_prologue(problem),
             lambda _, problem, tile: cost(context, problem.layer, tile, has_prologue=True),
         ),
     )
