@@ -35,12 +35,14 @@ def first_answer(contender, name, cache):
 
 
 def unfused_answer(name, file=None):
-    """ONNX Runtime's, without the 8-bit kernels that saturate on AVX2."""
+    """ONNX Runtime's, without its products of uint8 by int8, which saturate on a CPU that lacks VNNI."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.disable_quant_qdq", "1")  # QDQ layers stay in float32
+    options.add_session_config_entry("session.x64quantprecision", "1")  # integer operators get uint8 weights
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED  # which does that
     return onnxruntime.InferenceSession(file or zoo.path(name), options).run(None, zoo.sample(name))[0]
 
 
