@@ -13,6 +13,8 @@ from internals import VECTOR_SHAPES, checked_memory, pretending, with_each_confi
 
 import nnops as nn
 from nnops._ops.introspection import trace
+from nnops.cpu.convolution.depthwise import DepthwisePlan
+from nnops.cpu.convolution.indirect import IndirectPlan
 from nnops.cpu.convolution.patches import PATCHES
 from nnops.cpu.convolution.planar import PlanarPlan
 from nnops.cpu.convolution.winograd import WinogradPlan
@@ -278,6 +280,58 @@ def test_narrow_groups_share_a_vector(machine, group):
         y = nn.conv2d(x, w, groups=channels // group, algorithm="direct")
         assert np.isnan(y[..., :group]).all()
         assert not np.isnan(y[..., group:]).any()
+
+
+@pytest.mark.parametrize("machine", ["avx2", "avx512"])
+@pytest.mark.parametrize(
+    ("group", "kernel", "stride", "dtype"),
+    [(8, (3, 3), 2, "float32"), (4, (5, 5), 1, "float16"), (2, (3, 3, 3), 1, "float32")],
+)
+def test_narrow_groups_whose_pixels_crowd_the_cache_read_a_copy(machine, group, kernel, stride, dtype):
+    axes, w = len(kernel), small_integers((1024, *kernel, group), dtype)
+    convolve = nn.conv2d if axes == 2 else nn.conv3d
+    with pretending(machine):
+        for size, dilation in [((2, 3, 4), 1), ((3, 11, 24), 1), ((3, 9, 19), 2)]:
+            x = small_integers((1, *size[-axes:], 1024), dtype)
+            geometry = dict(stride=(stride,) * axes, dilation=(dilation,) * axes, groups=1024 // group)
+            geometry["padding"] = ((kernel[0] // 2 * dilation, 3),) * axes
+            exact = reference_convolutions.conv(x, w, **geometry)
+            for _, result in with_each_config(convolve, "cpu", x, w, algorithm="direct", **geometry):
+                assert_equal(result, exact)
+            if dilation == 1 and size[-1] > 7:
+                (record,) = trace(convolve, (x, w), dict(algorithm="direct", **geometry))[1]
+                assert dict(record.step.plan.kernel.recipe.constants)["copies"]
+
+
+@pytest.mark.parametrize("machine", ["avx2", "avx512"])
+@pytest.mark.parametrize(
+    ("x", "w", "options", "plan"),
+    [
+        ((200, 200, 3), (3, 3, 3, 1), dict(groups=3), PlanarPlan),
+        ((7, 7, 960), (960, 7, 7, 8), dict(groups=120, dilation=18), DepthwisePlan),
+        ((7, 7, 4), (512, 7, 7, 4), dict(dilation=6), IndirectPlan),
+    ],
+)
+def test_auto_avoids_empty_lanes_and_windows_of_padding(machine, x, w, options, plan):
+    """The other kernels take two to four times as long."""
+    with pretending(machine):
+        (record,) = trace(nn.conv2d, (nn.ArraySpec(x), nn.ArraySpec(w)), dict(padding="same", **options))[1]
+    assert isinstance(record.step.plan, plan)
+
+
+@pytest.mark.parametrize("threads", [2, 16])
+def test_a_small_image_in_planes_has_work_for_each_thread(threads, monkeypatch):
+    x, w = normal((1, 48, 48, 4)), normal((64, 7, 7, 4))
+    (record,) = trace(nn.conv2d, (x, w), dict(padding=3, algorithm="direct"))[1]
+    results = []
+    for count in (1, threads):
+        monkeypatch.setattr(pool.threads, "count", count)
+        plan = PlanarPlan(record.step.problem, record.step.config)
+        results.append(np.empty((1, 48, 48, 64), "f4"))
+        with checked_memory():
+            plan.run(results[-1], x, w)
+    assert plan.kernel.sizes["bands"] >= threads
+    assert_equal(*results)
 
 
 @settings(max_examples=150)

@@ -5,6 +5,7 @@ output pixel lies. With few channels it would outgrow the images themselves, so 
 tiles at a time and is refilled for each.
 """
 
+import math
 from typing import NamedTuple
 
 from nnops._base.operand import ceil_div
@@ -34,3 +35,10 @@ def table_size(problem: Convolution, tile_pixels: int, taps: int, other_workspac
     budget = min(problem.x.nbytes + problem.result.nbytes + _ALLOWANCE - other_workspace, _LARGEST_KEPT)
     band = tiles if 4 * tiles * tile_entries <= budget else max(1, _BAND_BYTES // (4 * tile_entries))
     return TableSize(tiles, band, band * tile_entries)
+
+
+def outgrows_images(problem: Convolution, taps: int) -> bool:
+    """Whether the table is over twice the images' size, so that all but a small one's is refilled in each call."""
+    inputs = problem.x.shape[-1] * math.prod(axis.stride for axis in problem.axes)
+    image_bytes = inputs * problem.x.dtype.itemsize + problem.filters * problem.result.dtype.itemsize
+    return 4 * taps > 2 * image_bytes

@@ -1,6 +1,7 @@
 """Depthwise convolution, and that of groups no wider than a vector: each lane is one channel."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from nnops.cpu.runtime.tasks import even_band, threads_for
 _MAX_SLIDING_SIDE, _MAX_SLIDING_TAPS = 31, 1024
 _WEIGHTS_IN_REGISTERS = 7  # of one row of a window
 _CACHED_BYTES = 2**20  # smaller images gain less from prefetching than its instructions cost
+_CACHE_WAYS, _WAY_BYTES = 8, 4096  # of the first level
 _MIN_LANES = 4
 _PART_STEP = 32  # channels: threads that share a tile don't share cache lines
 
@@ -55,6 +57,7 @@ def _can_slide(problem: Convolution) -> bool:
     axes = [axis for axis in problem.axes if (axis.kernel, axis.stride) != (1, 1)]
     return (
         not _gathers(problem)
+        and problem.filters >= _lanes(problem)  # a partly empty vector always goes tap by tap
         and 1 < problem.taps <= _MAX_SLIDING_TAPS
         and all(3 <= axis.kernel <= _MAX_SLIDING_SIDE and axis.stride <= 2 for axis in axes)
         and (len(axes) == 1 or all(axis.kernel % 2 for axis in axes))
@@ -86,15 +89,31 @@ def _tile_counts(problem: Convolution, tile: Tile) -> tuple[int, int]:
     return rows.tile_count(tile.rows), columns.tile_count(tile.columns)
 
 
+def _pixels_read(problem: Convolution, tile: Tile) -> int:
+    """By a sliding tile."""
+    rows, columns = problem.rows, problem.columns
+    reach, span = (
+        (tile.rows - 1) * rows.stride + rows.kernel,
+        (tile.columns - 1) * columns.stride + columns.kernel,
+    )
+    return problem.slices.kernel * reach * span
+
+
+def _rounds_need_a_copy(problem: Convolution, tile: Tile, pixel_step: int) -> bool:
+    """Whether a tile's inputs would evict each other from the cache before a group's next round reads them.
+
+    Pixels that are a multiple of a large power of two apart all fall in the same few sets.
+    """
+    spacing = pixel_step * problem.x.dtype.itemsize * problem.columns.dilation
+    sets = _WAY_BYTES // math.gcd(_WAY_BYTES, spacing)
+    return tile.slides and problem.group_channels > 1 and _pixels_read(problem, tile) > sets * _CACHE_WAYS
+
+
 def cycles(problem: Convolution, tile: Tile) -> float:
     rows, columns, outputs = problem.rows, problem.columns, tile.rows * tile.columns
     loads = outputs * problem.taps * (2 * tile.lanes if _gathers(problem) else 1.5)
     if tile.slides:
-        loads = (
-            problem.slices.kernel
-            * ((tile.rows - 1) * rows.stride + rows.kernel)
-            * ((tile.columns - 1) * columns.stride + columns.kernel)
-        )
+        loads = _pixels_read(problem, tile)
     loads += tile.rows * problem.taps  # of weights
     per_round = problem.taps / 2 + loads / outputs / 2
     if problem.group_channels > 1:  # the later rounds find their inputs in the cache
@@ -104,7 +123,7 @@ def cycles(problem: Convolution, tile: Tile) -> float:
         down, across = _tile_counts(problem, tile)
         per_vector *= down * across * outputs / (rows.out * columns.out)
         if not tile.slides:  # it checks each tap, and skips those on padding unless they are quantized
-            per_vector *= 1 + (1 if problem.quants else problem.share_inside)
+            per_vector *= 0.1 + 1.9 * (1 if problem.quants else problem.share_inside)
     return ceil_div(problem.filters, tile.lanes) * per_vector + layout_cycles(problem)
 
 
@@ -155,6 +174,7 @@ class DepthwisePlan(ConvolutionPlan):
         constants |= dict(window=window if tile.slides else None, gathers=gathers)
         constants["repeats"] = 1 if gathers else problem.group_filters // problem.group_channels
         constants |= dict(has_tail=rest > self._overlap, group=problem.group_channels)
+        constants["copies"] = _rounds_need_a_copy(problem, tile, sizes["pixel_step"])
         self.kernel = Kernel("depthwise.depthwise", constants, sizes, ceil_div(count, band) * parts, cost)
         self.zeros = self.padding(round_up(problem.x.shape[-1], tile.lanes))
 

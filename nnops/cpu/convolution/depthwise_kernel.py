@@ -12,7 +12,7 @@ rotate by one lane within their group, so that each meets every channel of the g
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from nnops._base.dtypes import DType, int64
@@ -58,6 +58,7 @@ class _Constants(NamedTuple):
     repeats: int  # if not, how many neighbouring lanes have the same one
     has_tail: bool  # whether the last vector is partly empty. If not, it may overlap the one before.
     group: int  # its channels
+    copies: bool  # whether a sliding tile's rounds read a dense copy of its inputs
     exact: Exact | None = None
     extras: Extras = NO_EXTRAS
 
@@ -299,6 +300,7 @@ class _Sliding:
         """The rows of input come in runs that the same rows of output use. Each run is one loop."""
         tile, lanes, area = self._tile, self._tile.c.lanes, self._height * self._width
         tops = [row * self._row_stride for row in range(tile.c.rows)]
+        value = self._inputs(tile.c.channel(first) + shift, inside)
         sums = [tile.new_sums(first) for _ in tops]
         with tile.rounds(sums, block, self._slices * area) as weights, loop(0, self._slices) as k:
             for start, stop in itertools.pairwise(sorted({*tops, *(top + self._height for top in tops)})):
@@ -313,18 +315,35 @@ class _Sliding:
                         for row, top in zip(sums, tops, strict=True)
                         if top <= start < top + self._height
                     ]
-                    self._add_line(
-                        self._table + (k * self._reach + i) * self._span, tile.c.channel(first) + shift, users
-                    )
+                    self._add_line(partial(value, k * self._reach + i), users)
         return sums
 
-    def _add_line(self, addresses: Pointer, offset: Value, users: Sequence[tuple[Sums, Pointer]]) -> None:
+    def _inputs(self, offset: Value, inside: tuple[Value, Value] | None) -> Callable[[Value, int], Value]:
+        """How to load one block of channels, given a line of the table and a column of that line."""
+        c, dtype, span = self._tile.c, self._tile.dtype, self._span
+
+        def from_image(line: Value, column: int) -> Value:
+            return convert(c.load(Pointer((self._table + line * span)[column], c.x_dtype) + offset), dtype)
+
+        if not c.copies:
+            return from_image
+        copy = stack(dtype, self._slices * self._reach * span * c.lanes)
+
+        def place(line: Value, column: int) -> Pointer:
+            return copy + line * (span * c.lanes) + column * c.lanes
+
+        first, stop = (maximum(inside[0], 0), minimum(inside[1], self._reach)) if inside else (0, self._reach)
+        with loop(0, self._slices) as k, loop(first, stop) as i:
+            for j in range(span):
+                place(k * self._reach + i, j).store(from_image(k * self._reach + i, j))
+        return lambda line, column: place(line, column).load(c.lanes)
+
+    def _add_line(self, load: Callable[[int], Value], users: Sequence[tuple[Sums, Pointer]]) -> None:
         """Each user is a row of output, with the row of weights that meets this line of input.
 
         Going input by input keeps a window's few weights and one input in registers, or else a tile's few inputs.
         """
-        c, dtype = self._tile.c, self._tile.dtype
-        value = cache(lambda j: convert(c.load(Pointer(addresses[j], c.x_dtype) + offset), dtype))
+        c, value = self._tile.c, cache(load)
         weight = cache(lambda user, tap: (users[user][1] + tap * c.lanes).load(c.lanes))
         terms = list(itertools.product(range(self._width), range(len(users)), range(c.columns)))
         if self._width <= _WIDE_WINDOW:

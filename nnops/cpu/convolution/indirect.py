@@ -9,7 +9,7 @@ import numpy as np
 from nnops._base.operand import MAX_ELEMENTS, ceil_div, contiguous, round_up
 from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm
-from nnops._core.convolution.indirection import table_size
+from nnops._core.convolution.indirection import outgrows_images, table_size
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import Copy
 from nnops._core.walk import Stream, guard
@@ -27,14 +27,17 @@ from nnops.cpu.convolution.tiles import Tile
 from nnops.cpu.copy.plan import CopyPlan
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.pool import Kernel
+from nnops.cpu.runtime.tasks import even_band
 
 _FEW_CHANNELS = 8
 _BLOCK_BYTES = 2**17  # the input that a block of tiles reads stays in the second-level cache
 _SLICE_BYTES = 2**16  # a larger panel of weights is cut into slices of whole taps, to stay cached
 _TYPICAL_TILE = 4  # pixels by which a tile overhangs the ends of a row's padding
 _TABLE_TILES_PER_TASK = 256
+_ENTRY_CYCLES = 3  # to fill one entry of the table
+_REFILL_CYCLES = 10  # the same, band by band in each call, with the launches
 # Run lengths that are compiled in: small groups, and image filters' rows.
-_SHORT_RUNS = 2, 3, 4, 8, 9, 12, 15
+_SHORT_RUNS = 1, 2, 3, 4, 8, 9, 12, 15
 
 
 def _could_fold_rows(problem: Convolution) -> bool:
@@ -83,7 +86,8 @@ def _share_computed(problem: Convolution) -> float:
 def _product_cycles(problem: Convolution, tile: Tile, share: float) -> float:
     taps = problem.taps // problem.columns.kernel if _could_fold_rows(problem) else problem.taps
     look_ups = (taps + 2) * ceil_div(problem.group_filters, tile.filters)
-    return problem.groups * (share * problem.depth * tile.cycles(problem.group_filters) + look_ups)
+    products = problem.groups * (share * problem.depth * tile.cycles(problem.group_filters) + look_ups)
+    return products + _REFILL_CYCLES * taps * outgrows_images(problem, taps)
 
 
 def cycles(problem: Convolution, tile: Tile) -> float:
@@ -158,10 +162,11 @@ class IndirectPlan(ConvolutionPlan):
 
     def _fill_kernel(self, first: int) -> Kernel:
         sizes = self._band(first) | self._problem.window_sizes()
-        sizes |= dict(tile_pixels=self._tile.pixels, block=_TABLE_TILES_PER_TASK)
+        tiles, cost = sizes["tiles"], _ENTRY_CYCLES * self._size.entries
+        block = even_band(tiles, _TABLE_TILES_PER_TASK, cost)
+        sizes |= dict(tile_pixels=self._tile.pixels, block=block)
         sizes |= dict(run_columns=self._run_columns, strip=self._strip)
-        tasks = ceil_div(sizes["tiles"], _TABLE_TILES_PER_TASK)
-        return Kernel("indirect.fill_table", {}, sizes, tasks, 3 * self._size.entries)
+        return Kernel("indirect.fill_table", {}, sizes, ceil_div(tiles, block), cost)
 
     def _product_kernel(self, first: int) -> Kernel:
         problem, tile, sizes = self._problem, self._tile, self._band(first)

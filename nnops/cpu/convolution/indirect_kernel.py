@@ -8,23 +8,23 @@ import contextlib
 import operator
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from nnops._base.dtypes import DType, int32, int64
 from nnops._core.expression import Expr
 from nnops.cpu.codegen.functions import convert, minimum
+from nnops.cpu.codegen.lanes import first_lanes
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
-    as_pointer,
-    compiled,
     constant,
     either,
     emitted,
+    emitted_kernel,
+    from_lanes,
     loop,
     pointers,
+    select,
     when,
 )
 from nnops.cpu.codegen.walk import cache_lines, scratch_of
@@ -32,38 +32,69 @@ from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, InRegisters
 from nnops.cpu.convolution.product_kernel import Prefetch, zero_sums
 from nnops.cpu.convolution.quantized import Exact
 
+_SLOTS = 8  # the most pixels that a tile has
+
+
+class _Windows(NamedTuple):
+    """Where the windows of some output pixels begin in the input, padding included."""
+
+    slice: Value
+    row: Value
+    column: Value
+    line: Value  # the row, counted through all images and slices
+
+
+def _tile_windows(p: Any, first_pixel: Value) -> _Windows:
+    """A lane for each of the tile's pixels. Spare lanes repeat the last pixel, so that they read valid memory."""
+    extents = p.columns_out, p.rows_out, p.slices_out
+    position, rest = list[Value](), first_pixel
+    for extent in extents:
+        position, rest = [*position, rest % extent], rest // extent
+    position.append(rest)
+
+    windows = []
+    for slot in range(_SLOTS):
+        column, row, sheet, image = position
+        z, y = sheet * p.slices_stride - p.slices_before, row * p.rows_stride - p.rows_before
+        line = (image * p.slices_size + z) * p.rows_size + y
+        windows.append(_Windows(z, y, column * p.columns_stride - p.columns_before, line))
+        carries = first_pixel + (slot + 1) < p.pixels  # an odometer, which spares each pixel three divisions
+        for axis, extent in enumerate(extents):
+            following = position[axis] + select(carries, 1, 0)
+            carries = following.equals(extent)
+            position[axis] = select(carries, 0, following)
+        position[-1] += select(carries, 1, 0)
+    return _Windows(*map(from_lanes, zip(*windows, strict=True)))
+
 
 def fill_table() -> Callable[..., None]:
     """An entry is the number of an input pixel. A negative one counts back from the end of the padded border."""
 
-    @compiled
-    def position(p: Any, image: int, z: int, y: int, x: int) -> Any:
-        line = (image * p.slices_size + z) * p.rows_size + y
-        is_inside = 0 <= x <= p.columns_size - p.run_columns
-        if not (0 <= z < p.slices_size and 0 <= y < p.rows_size and (is_inside or p.strip)):
-            return -p.run_columns
-        if is_inside:
-            return line * p.columns_size + x
-        in_strips = x + p.columns_before if x < 0 else x - p.columns_size - p.columns_after + 2 * p.strip
-        return line * 2 * p.strip + in_strips - p.border_pixels
+    def within(values: Value, limit: Value) -> Value:
+        return (values >= 0) & (values < limit)
 
-    def kernel(task: int, worker: int, p: Any, buffers: Any) -> None:
-        table = as_pointer(buffers[0], np.int32)
-        for tile in range(task * p.block, min((task + 1) * p.block, p.tiles)):
-            for slot in range(p.tile_pixels):
-                # The last tile's spare slots repeat the last pixel, so that they read valid memory.
-                pixel = min((p.first_tile + tile) * p.tile_pixels + slot, p.pixels - 1)
-                line, column = pixel // p.columns_out, pixel % p.columns_out
-                sheet, row = line // p.rows_out, line % p.rows_out
-                image, front = sheet // p.slices_out, sheet % p.slices_out * p.slices_stride - p.slices_before
-                entry = tile * p.taps * p.tile_pixels + slot
-                for tap_line in range(p.slices_kernel * p.rows_kernel):
-                    z = front + tap_line // p.rows_kernel * p.slices_dilation
-                    y = row * p.rows_stride - p.rows_before + tap_line % p.rows_kernel * p.rows_dilation
-                    for tap_column in range(p.columns_kernel // p.run_columns):
-                        x = column * p.columns_stride - p.columns_before + tap_column * p.columns_dilation
-                        table[entry] = position(p, image, z, y, x)
-                        entry += p.tile_pixels
+    @emitted_kernel
+    def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
+        (table,), slots = pointers(buffers, int32), first_lanes(p.tile_pixels, _SLOTS)
+        runs, has_strips = p.columns_kernel // p.run_columns, (p.strip > 0).broadcast(_SLOTS)
+        with loop(task * p.block, minimum((task + 1) * p.block, p.tiles)) as tile:
+            first = _tile_windows(p, (p.first_tile + tile) * p.tile_pixels)
+            first_in_image, first_in_border = first.line * p.columns_size, first.line * (p.strip * 2)
+            with loop(0, p.slices_kernel) as k, loop(0, p.rows_kernel) as i:
+                deeper, lower = k * p.slices_dilation, i * p.rows_dilation
+                is_line = within(first.slice + deeper, p.slices_size) & within(first.row + lower, p.rows_size)
+                lines_on = deeper * p.rows_size + lower
+                in_image = first_in_image + lines_on * p.columns_size
+                left_strip = first_in_border + (lines_on * p.strip * 2 - p.border_pixels + p.columns_before)
+                to_right_strip = p.strip * 2 - p.columns_before - p.columns_size - p.columns_after
+                entries = table + (tile * p.taps + (k * p.rows_kernel + i) * runs) * p.tile_pixels
+                with loop(0, runs) as j:
+                    x = first.column + j * p.columns_dilation
+                    is_inside = within(x, p.columns_size - p.run_columns + 1)
+                    in_border = select(x < 0, left_strip, left_strip + to_right_strip)
+                    entry = select(is_inside, in_image, in_border) + x
+                    entry = select(is_line & (is_inside | has_strips), entry, -p.run_columns)
+                    (entries + j * p.tile_pixels).store(convert(entry, int32), slots)
 
     return kernel
 

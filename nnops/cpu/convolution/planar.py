@@ -18,6 +18,7 @@ from nnops.cpu.convolution.plan import ConvolutionPlan
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.memory import CACHE_LINE
 from nnops.cpu.runtime.pool import Kernel
+from nnops.cpu.runtime.tasks import even_band
 
 _FEW = 4
 _SHALLOW = 64  # up to so many channels, transposing a pointwise layer's images costs more than empty lanes do
@@ -63,11 +64,12 @@ def _arithmetic_cycles(problem: Convolution, tile: Tile) -> float:
 
 
 def _narrowness_cycles(problem: Convolution) -> float:
-    """What short rows cost a layer with many channels: its tiles overhang them, and it stages a row for each channel.
+    """What short rows cost a layer that is dilated or has many channels: tiles overhang them, and each is staged alone.
 
     It is the same for every tile, so that the image's size never asks for another of this algorithm's kernels.
     """
-    if problem.group_channels <= _FEW or problem.is_pointwise or not (columns := problem.columns.out):
+    is_shallow = problem.group_channels <= _FEW and not problem.is_dilated
+    if is_shallow or problem.is_pointwise or not (columns := problem.columns.out):
         return 0
     arithmetic, width = min((_arithmetic_cycles(problem, tile), tile.columns) for tile in tiles(problem))
     rows = problem.group_channels * problem.rows.stride * problem.columns.stride
@@ -130,7 +132,9 @@ class PlanarPlan(ConvolutionPlan):
             self.stage_as(copy := padded(problem.x))
             x = copy.result.split(*shape)
 
-        band, chunk = _task_size(problem, tile)
+        (most_rows, chunk), cost = _task_size(problem, tile), int(problem.pixels * cycles(problem, tile))
+        chunks = ceil_div(columns.out, chunk)
+        band = round_up(even_band(rows.out, most_rows, cost // (problem.images * chunks)), tile.rows)
         height = rows.span(band)
         pitch = round_up(ceil_div(columns.span(chunk), columns.stride), tile.lanes)
         pitch += 2 * tile.lanes * (pitch % 64 == 0)  # or its rows would crowd a few sets of the cache
@@ -140,7 +144,7 @@ class PlanarPlan(ConvolutionPlan):
         terms = (channel * height + down * rows.dilation) * row_step + phase * pitch + shift
         self._terms = terms.astype(np.int32).ravel()
 
-        bands, chunks = ceil_div(rows.out, band), ceil_div(columns.out, chunk)
+        bands = ceil_div(rows.out, band)
         sizes = problem.window_sizes() | self.sizes
         sizes |= dict(zip(("x_image", "x_row", "x_column", "x_channel"), x.strides, strict=True))
         sizes |= dict(band=band, bands=bands, chunk=chunk, chunks=chunks)
@@ -153,7 +157,7 @@ class PlanarPlan(ConvolutionPlan):
             self.constants | tile._asdict(),
             sizes,
             problem.images * bands * chunks,
-            int(problem.pixels * cycles(problem, tile)),
+            cost,
             problem.group_channels * height * row_step * dtype.itemsize,
         )
         self.resident = self._terms.nbytes
