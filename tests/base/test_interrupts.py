@@ -15,6 +15,7 @@ from helpers import assert_equal, normal, positive, put, run_python
 
 import nnops as nn
 from nnops._base import interrupts
+from nnops._base.collector import collector_paused
 from nnops.cpu.indexing import routines
 from nnops.cpu.map import plan as elementwise
 from nnops.cpu.runtime import compiler, pool
@@ -78,7 +79,8 @@ def test_ctrl_c_stops_a_job(name, monkeypatch):
     try:
         turns[0] = time.process_time()
         signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
-        with pytest.raises(KeyboardInterrupt):
+        # Python drops an exception that is raised while the collector is running a callback.
+        with collector_paused(), pytest.raises(KeyboardInterrupt):
             JOBS[name]()
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
