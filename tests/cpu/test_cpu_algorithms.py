@@ -240,6 +240,13 @@ def test_gemm_across_its_blocks_and_slices(pixels, depth, layout):
     )
 
 
+@pytest.mark.parametrize(("algorithm", "side"), [("gemm", 1), ("indirect", 2)])
+@pytest.mark.parametrize("channels", [3, 7, 15, 17, 127, 128, 129, 300])
+def test_float16_inputs_are_widened_in_runs_of_any_length(algorithm, side, channels):
+    x, w = small_integers((2, 3, 7, channels), "f2"), small_integers((35, side, side, channels), "f2")
+    check(algorithm, x, w, lambda result, exact: assert_equal(result, exact.astype("f2")), dilation=(2, 2))
+
+
 @pytest.mark.parametrize(
     ("kernel", "stride"), [((3, 3), (2, 2)), ((5, 5), (1, 1)), ((7, 3), (1, 2)), ((1, 9), (1, 1))], ids=str
 )
@@ -310,10 +317,11 @@ def test_narrow_groups_whose_pixels_crowd_the_cache_read_a_copy(machine, group, 
         ((200, 200, 3), (3, 3, 3, 1), dict(groups=3), PlanarPlan),
         ((7, 7, 960), (960, 7, 7, 8), dict(groups=120, dilation=18), DepthwisePlan),
         ((7, 7, 4), (512, 7, 7, 4), dict(dilation=6), IndirectPlan),
+        ((32, 30, 3, 24), (24, 9, 9, 4), dict(groups=6, stride=4), IndirectPlan),
     ],
 )
 def test_auto_avoids_empty_lanes_and_windows_of_padding(machine, x, w, options, plan):
-    """The other kernels take two to four times as long."""
+    """The other kernels take at least twice as long."""
     with pretending(machine):
         (record,) = trace(nn.conv2d, (nn.ArraySpec(x), nn.ArraySpec(w)), dict(padding="same", **options))[1]
     assert isinstance(record.step.plan, plan)

@@ -38,7 +38,7 @@ def table_size(problem: Convolution, tile_pixels: int, taps: int, other_workspac
 
 
 def outgrows_images(problem: Convolution, taps: int) -> bool:
-    """Whether the table is over twice the images' size, so that all but a small one's is refilled in each call."""
+    """Whether the table is over twice the images' size, and so is refilled in each call unless they are small."""
     inputs = problem.x.shape[-1] * math.prod(axis.stride for axis in problem.axes)
     image_bytes = inputs * problem.x.dtype.itemsize + problem.filters * problem.result.dtype.itemsize
     return 4 * taps > 2 * image_bytes

@@ -11,7 +11,7 @@ from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm
 from nnops._core.convolution.problem import Convolution, unless_depthwise
 from nnops._core.window import Axis
-from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, layer_traits, layout_cycles
+from nnops.cpu.convolution.plan import TASK_COST, ConvolutionPlan, has_short_rows, layer_traits, layout_cycles
 from nnops.cpu.convolution.quantized import QuantizedOperands, float_sums
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.pool import Kernel
@@ -90,7 +90,7 @@ def _tile_counts(problem: Convolution, tile: Tile) -> tuple[int, int]:
 
 
 def _pixels_read(problem: Convolution, tile: Tile) -> int:
-    """By a sliding tile."""
+    """How many pixels of input a sliding tile reads."""
     rows, columns = problem.rows, problem.columns
     reach, span = (
         (tile.rows - 1) * rows.stride + rows.kernel,
@@ -102,11 +102,13 @@ def _pixels_read(problem: Convolution, tile: Tile) -> int:
 def _rounds_need_a_copy(problem: Convolution, tile: Tile, pixel_step: int) -> bool:
     """Whether a tile's inputs would evict each other from the cache before a group's next round reads them.
 
-    Pixels that are a multiple of a large power of two apart all fall in the same few sets.
+    Pixels that are a multiple of a large power of two apart all fall in the same few sets. The copy must fit it too.
     """
     spacing = pixel_step * problem.x.dtype.itemsize * problem.columns.dilation
     sets = _WAY_BYTES // math.gcd(_WAY_BYTES, spacing)
-    return tile.slides and problem.group_channels > 1 and _pixels_read(problem, tile) > sets * _CACHE_WAYS
+    most_pixels = _CACHE_WAYS * _WAY_BYTES // (tile.lanes * problem.sum_dtype().itemsize)
+    is_crowded = sets * _CACHE_WAYS < _pixels_read(problem, tile) <= most_pixels
+    return tile.slides and problem.group_channels > 1 and is_crowded
 
 
 def cycles(problem: Convolution, tile: Tile) -> float:
@@ -119,11 +121,14 @@ def cycles(problem: Convolution, tile: Tile) -> float:
     if problem.group_channels > 1:  # the later rounds find their inputs in the cache
         per_round = 0.6 * per_round + 1 if tile.slides else per_round + 1.5
     per_vector = problem.group_channels * per_round + 2
-    if problem.is_dilated:  # a sliding tile may find few outputs on its grid
-        down, across = _tile_counts(problem, tile)
+    if problem.filters < tile.lanes and problem.quants is None:  # its loads are masked, and its stores copied
+        per_vector *= 2
+    if problem.is_dilated or problem.slices.kernel > 1 or has_short_rows(problem):
+        down, across = _tile_counts(problem, tile)  # which may be mostly empty
         per_vector *= down * across * outputs / (rows.out * columns.out)
-        if not tile.slides:  # it checks each tap, and skips those on padding unless they are quantized
-            per_vector *= 0.1 + 1.9 * (1 if problem.quants else problem.share_inside)
+    if problem.is_dilated and not tile.slides:
+        # Checking a tap doubles its cost. One on padding is skipped for very little, unless the layer is quantized.
+        per_vector *= 0.1 + 1.9 * (1 if problem.quants else problem.share_inside)
     return ceil_div(problem.filters, tile.lanes) * per_vector + layout_cycles(problem)
 
 

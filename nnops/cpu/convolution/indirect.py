@@ -23,7 +23,7 @@ from nnops.cpu.convolution.plan import (
     with_cold_weights,
 )
 from nnops.cpu.convolution.quantized import dense_operands, dense_tiles
-from nnops.cpu.convolution.tiles import Tile
+from nnops.cpu.convolution.tiles import MOST_PIXELS, Tile, partial_store_cycles
 from nnops.cpu.copy.plan import CopyPlan
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.pool import Kernel
@@ -35,7 +35,7 @@ _SLICE_BYTES = 2**16  # a larger panel of weights is cut into slices of whole ta
 _TYPICAL_TILE = 4  # pixels by which a tile overhangs the ends of a row's padding
 _TABLE_TILES_PER_TASK = 256
 _ENTRY_CYCLES = 3  # to fill one entry of the table
-_REFILL_CYCLES = 10  # the same, band by band in each call, with the launches
+_REFILL_CYCLES = 10  # for each entry of a table that every call refills, launches included
 # Run lengths that are compiled in: small groups, and image filters' rows.
 _SHORT_RUNS = 1, 2, 3, 4, 8, 9, 12, 15
 
@@ -86,7 +86,10 @@ def _share_computed(problem: Convolution) -> float:
 def _product_cycles(problem: Convolution, tile: Tile, share: float) -> float:
     taps = problem.taps // problem.columns.kernel if _could_fold_rows(problem) else problem.taps
     look_ups = (taps + 2) * ceil_div(problem.group_filters, tile.filters)
-    products = problem.groups * (share * problem.depth * tile.cycles(problem.group_filters) + look_ups)
+    overhead = look_ups + partial_store_cycles(problem, tile)
+    products = problem.groups * (share * problem.depth * tile.cycles(problem.group_filters) + overhead)
+    if depends_on_size(problem):
+        return products + _REFILL_CYCLES * taps * (not table_size(problem, tile.pixels, taps).is_whole)
     return products + _REFILL_CYCLES * taps * outgrows_images(problem, taps)
 
 
@@ -104,6 +107,7 @@ def sized_cycles(problem: Convolution, tile: Tile) -> float:
 
 class IndirectPlan(ConvolutionPlan):
     def __init__(self, problem: Convolution, tile: Tile) -> None:
+        assert tile.pixels <= MOST_PIXELS
         border = _border(problem)
         self._problem, self._tile = problem, tile
         self._run_columns = 1 if border is None else problem.columns.kernel

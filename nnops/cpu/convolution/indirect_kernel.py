@@ -31,8 +31,7 @@ from nnops.cpu.codegen.walk import cache_lines, scratch_of
 from nnops.cpu.convolution.epilogue_kernel import NO_EXTRAS, Extras, InRegisters, finisher, store_pixels
 from nnops.cpu.convolution.product_kernel import Prefetch, zero_sums
 from nnops.cpu.convolution.quantized import Exact
-
-_SLOTS = 8  # the most pixels that a tile has
+from nnops.cpu.convolution.tiles import MOST_PIXELS
 
 
 class _Windows(NamedTuple):
@@ -53,7 +52,7 @@ def _tile_windows(p: Any, first_pixel: Value) -> _Windows:
     position.append(rest)
 
     windows = []
-    for slot in range(_SLOTS):
+    for slot in range(MOST_PIXELS):
         column, row, sheet, image = position
         z, y = sheet * p.slices_stride - p.slices_before, row * p.rows_stride - p.rows_before
         line = (image * p.slices_size + z) * p.rows_size + y
@@ -75,8 +74,8 @@ def fill_table() -> Callable[..., None]:
 
     @emitted_kernel
     def kernel(task: Value, worker: Value, p: Any, buffers: Pointer) -> None:
-        (table,), slots = pointers(buffers, int32), first_lanes(p.tile_pixels, _SLOTS)
-        runs, has_strips = p.columns_kernel // p.run_columns, (p.strip > 0).broadcast(_SLOTS)
+        (table,), slots = pointers(buffers, int32), first_lanes(p.tile_pixels, MOST_PIXELS)
+        runs, has_strips = p.columns_kernel // p.run_columns, (p.strip > 0).broadcast(MOST_PIXELS)
         with loop(task * p.block, minimum((task + 1) * p.block, p.tiles)) as tile:
             first = _tile_windows(p, (p.first_tile + tile) * p.tile_pixels)
             first_in_image, first_in_border = first.line * p.columns_size, first.line * (p.strip * 2)

@@ -11,8 +11,8 @@ from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm
 from nnops._core.convolution.problem import Convolution, unless_plain_2d
 from nnops._core.copy.problem import padded
-from nnops.cpu.convolution.plan import CACHED_WEIGHTS, FETCH_RATE, TASK_COST, ConvolutionPlan
-from nnops.cpu.convolution.tiles import Tile, product_tiles
+from nnops.cpu.convolution.plan import CACHED_WEIGHTS, FETCH_RATE, TASK_COST, ConvolutionPlan, has_short_rows
+from nnops.cpu.convolution.tiles import Tile, partial_store_cycles, product_tiles
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.pool import Kernel
 from nnops.cpu.runtime.tasks import even_band
@@ -37,7 +37,10 @@ def tiles(problem: Convolution) -> list[Tile]:
 def cycles(problem: Convolution, tile: Tile) -> float:
     copying = problem.group_channels * problem.rows.stride * problem.columns.stride / tile.lanes
     storing = ceil_div(problem.filters, tile.filters) if problem.plane == 1 else problem.filters
-    narrowness = max(12 / problem.columns.out, 1) if problem.pixels >= _LARGE_IMAGE else 1
+    storing += partial_store_cycles(problem, tile)
+    narrowness = (
+        max(12 / problem.columns.out, 1) if problem.pixels >= _LARGE_IMAGE or has_short_rows(problem) else 1
+    )
     weight_bytes = problem.w.size * problem.sum_dtype().itemsize  # every tile reads them all
     fetching = weight_bytes / FETCH_RATE / tile.pixels if weight_bytes > CACHED_WEIGHTS else 0
     return (problem.depth * tile.cycles(problem.filters) + copying + storing + fetching) * narrowness

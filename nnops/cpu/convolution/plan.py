@@ -26,6 +26,7 @@ TASK_COST = 25_000  # cycles: large beside the cost of claiming a task, small be
 COLD_RATE = 4  # bytes in a cycle that a core reads from main memory
 FETCH_RATE = 12  # and from the shared cache
 CACHED_WEIGHTS = 2**19  # bytes, that stay beside a task's pixels in a core's own cache
+_SHORT_ROW, _MANY_PIXELS = 4, 200
 
 
 # The cached functions here are the parts of a plan that stay the same for every size of input.
@@ -198,12 +199,22 @@ def with_cold_weights(problem: Convolution, cycles: float, weight_bytes: float) 
     return overlapped(cycles, fetching) if problem.keeps_weights else cycles + fetching
 
 
+def has_short_rows(problem: Convolution) -> bool:
+    """Whether the rows would leave most of a tile of columns empty, in a batch with enough pixels to matter."""
+    return problem.taps > 1 and problem.columns.out < _SHORT_ROW and problem.pixels >= _MANY_PIXELS
+
+
 def depends_on_size(problem: Convolution) -> bool:
-    """Whether the image's size decides the algorithm, because padding fills, or easily might, most of the windows.
+    """Whether the image's size decides the algorithm: its rows are short, or padding may fill most windows.
 
     For other layers, the costs favour one algorithm at every size, as each has its own kernel and packed weights.
     """
-    return problem.is_dilated or problem.slices.kernel > 1 or problem.share_inside < 0.5
+    return (
+        problem.is_dilated
+        or problem.slices.kernel > 1
+        or problem.share_inside < 0.5
+        or has_short_rows(problem)
+    )
 
 
 def layer_traits(problem: Convolution) -> Hashable:

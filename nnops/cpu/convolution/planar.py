@@ -26,6 +26,7 @@ _PATCH_BYTES = 2**17
 _MAX_PATCH_BYTES = 2**19
 _MAX_CHUNK, _MAX_BAND = 512, 48
 _STRIDED_CYCLES = 3  # to copy an element of a row that has each in another cache line
+_BEARABLE_CYCLES = 2**18  # a smaller loss is not worth another kernel
 _ROW_CYCLES = 40  # to start on a row of a patch, and to pad it
 
 
@@ -64,16 +65,20 @@ def _arithmetic_cycles(problem: Convolution, tile: Tile) -> float:
 
 
 def _narrowness_cycles(problem: Convolution) -> float:
-    """What short rows cost a layer that is dilated or has many channels: tiles overhang them, and each is staged alone.
+    """What short rows cost: tiles overhang them, and a row is staged for each channel.
 
-    It is the same for every tile, so that the image's size never asks for another of this algorithm's kernels.
+    It is the same for every tile, so that the image's size never asks for another of this algorithm's kernels. A
+    first layer or an image filter keeps to one algorithm too, unless it would lose much by that.
     """
-    is_shallow = problem.group_channels <= _FEW and not problem.is_dilated
-    if is_shallow or problem.is_pointwise or not (columns := problem.columns.out):
+    if problem.is_pointwise or not (columns := problem.columns.out):
         return 0
     arithmetic, width = min((_arithmetic_cycles(problem, tile), tile.columns) for tile in tiles(problem))
     rows = problem.group_channels * problem.rows.stride * problem.columns.stride
-    return (arithmetic * max(width - columns, 0) + rows * _ROW_CYCLES) / columns
+    overhang = arithmetic * max(width - columns, 0) / columns
+    is_slight = overhang * problem.groups * problem.pixels < _BEARABLE_CYCLES
+    if problem.group_channels <= _FEW and not problem.is_dilated and is_slight:
+        return 0
+    return overhang + rows * _ROW_CYCLES / columns
 
 
 def cycles(problem: Convolution, tile: Tile) -> float:

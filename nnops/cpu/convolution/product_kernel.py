@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nnops._base.dtypes import DType, int32, uint8
 from nnops._base.operand import round_up
 from nnops.cpu.codegen.dots import dot_plus, matrix_plus
-from nnops.cpu.codegen.functions import convert, maximum
+from nnops.cpu.codegen.functions import convert, maximum, minimum
 from nnops.cpu.codegen.vectors import (
     Pointer,
     Value,
@@ -20,10 +20,14 @@ from nnops.cpu.codegen.vectors import (
     keep_order,
     loop,
     select,
+    stack,
     target,
     when,
 )
+from nnops.cpu.codegen.walk import in_vectors
 from nnops.cpu.convolution.dots import Dot
+
+_WIDENED_TERMS = 128  # of each row at a time
 
 
 class Prefetch(NamedTuple):
@@ -67,6 +71,9 @@ class Sums:
         """``sums[row] += inputs[row][k] * panel[k]`` for each k."""
         if self._dot is not None:
             inputs = [source.view(self._dtype) for source in inputs]
+        if inputs[0].dtype != self._dtype:
+            self._add_widened(inputs, panel, depth, prefetch)
+            return
         inputs = [source.pinned() for source in inputs]
         has_spare_registers = self._dot is None and target().has_fused_multiply_add
         unroll = (3 if depth % 4 else 4) if isinstance(depth, int) else 2 if has_spare_registers else 1
@@ -78,6 +85,27 @@ class Sums:
             self.add_term([source + k for source in inputs], panel + k * self.width)
             for total in chain(*self._totals) if isinstance(depth, int) else ():  # it may be wholly unrolled
                 total.value = total.value.settled()
+
+    def _add_widened(
+        self, inputs: Sequence[Pointer], panel: Pointer, depth: "Value | int", prefetch: Prefetch | None
+    ) -> None:
+        """Inputs such as float16 are converted in vectors, to the stack. Doing so singly would triple the time."""
+        copies = [stack(self._dtype, depth if isinstance(depth, int) else _WIDENED_TERMS) for _ in inputs]
+        if isinstance(depth, int):
+            for copy, source in zip(copies, inputs, strict=True):
+                copy.store(convert(source.load(depth), self._dtype))
+            keep_order()
+            self.add_products(copies, panel, depth, prefetch)
+            return
+        with loop(0, depth, _WIDENED_TERMS) as first:
+            count = minimum(depth - first, _WIDENED_TERMS)
+
+            def widen(index: Value, lanes: int) -> None:
+                for copy, source in zip(copies, inputs, strict=True):
+                    (copy + index).store(convert((source + (first + index)).load(lanes), self._dtype))
+
+            in_vectors(constant(0), count, self._lanes, widen)
+            self.add_products(copies, panel + first * self.width, count, prefetch and prefetch.after(first))
 
     def add_term(self, inputs: Sequence[Pointer], weights: Pointer) -> None:
         times_plus = Value.times_plus if self._dot is None else partial(dot_plus, self._dot)

@@ -8,6 +8,8 @@ from nnops._base.operand import ceil_div, round_up
 from nnops._core.convolution.problem import Convolution
 from nnops.cpu.runtime import target
 
+MOST_PIXELS = 8  # of a tile that has an address for each
+
 
 class Tile(NamedTuple):
     """The outputs that are summed in registers: `pixels` by `vectors` * `lanes` filters."""
@@ -30,6 +32,12 @@ class Tile(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.pixels}x{self.filters}"
+
+
+def partial_store_cycles(problem: Convolution, tile: Tile) -> int:
+    """Per pixel and group. Without AVX-512's masks, filters that don't fill a vector are stored by way of the stack."""
+    is_partial = problem.plane == 1 and problem.group_filters % tile.lanes > 0
+    return 10 if is_partial and not target.host().has("avx512bw") else 0
 
 
 def widest_tile(dtype: DType) -> Tile:
