@@ -7,6 +7,7 @@ from functools import partial
 from benchmarks.layers import Layer
 
 import nnops as nn
+from nnops._core.convolution.winograd import MIN_CHANNELS
 
 from .method import microseconds, race, table
 
@@ -31,20 +32,36 @@ def random_layers(count, seed=0):
     return found
 
 
-def loss(layer):
-    """The time of the chosen algorithm over that of the fastest, and a row that names them."""
+def timed(layer):
+    """The chosen algorithm, and the seconds of each."""
     x, w, bias = layer.data(batch=1)
     forms = {name: nn.Conv2d(w, bias, algorithm=name, **layer.options) for name in ALGORITHMS}
     calls = {name: partial(form, x) for name, form in forms.items() if nn.validate(form, x)}
-    times = race(calls, rounds=3, seconds=0.005, pause=False)
-    chosen, best = nn.explain(nn.Conv2d(w, bias, **layer.options), x).algorithm, min(times, key=times.get)
+    times = race(calls, rounds=5, seconds=0.005, pause=False)
+    return nn.explain(nn.Conv2d(w, bias, **layer.options), x).algorithm, times
+
+
+def loss(layer, chosen, times):
+    """The time of the chosen algorithm over that of the fastest that "auto" may pick, and a row that names them."""
+    allowed = [name for name in times if name != "winograd" or layer.channels >= MIN_CHANNELS]
+    best = min(allowed, key=times.get)
     row = [layer, *(f"{name}, {microseconds(times[name])}" for name in (chosen, best))]
     return times[chosen] / times[best], row
 
 
-def report(count=100):
-    losses = sorted(map(loss, random_layers(count)), key=lambda pair: -pair[0])
+def report(count=600):
+    results = [(layer, *timed(layer)) for layer in random_layers(count)]
+    losses = sorted((loss(*result) for result in results), key=lambda pair: -pair[0])
     mean = statistics.geometric_mean(ratio for ratio, _ in losses)
     yield f"On {count} random layers, the chosen algorithm takes {mean:.2f} times as long as our fastest. The worst:"
     rows = [[*row, f"{ratio:.2f}"] for ratio, row in losses[:5]]
     yield table(["layer", "chosen, µs", "fastest, µs", "times as long"], rows)
+    forgone = max(
+        times[chosen] / times["winograd"]
+        for layer, chosen, times in results
+        if "winograd" in times and layer.channels < MIN_CHANNELS
+    )
+    yield (
+        f"That leaves out Winograd below {MIN_CHANNELS} input channels, which the default avoids. "
+        f"Asked for by name, it is up to {forgone:.2f} times as fast there."
+    )

@@ -42,9 +42,8 @@ def unfused_answer(name, file=None):
     options.log_severity_level = 3
     options.add_session_config_entry("session.disable_quant_qdq", "1")  # QDQ layers stay in float32
     options.add_session_config_entry("session.x64quantprecision", "1")  # integer operators get uint8 weights
-    options.graph_optimization_level = (
-        onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    )  # which does that
+    # At a lower level, the weights are left as they are.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     return onnxruntime.InferenceSession(file or zoo.path(name), options).run(None, zoo.sample(name))[0]
 
 
