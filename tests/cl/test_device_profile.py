@@ -1,7 +1,6 @@
 """The device profile, and the choices that rest on it, for GPUs that are known only by their drivers' answers."""
 
 import itertools
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -68,18 +67,6 @@ def test_an_h200_gets_the_portable_kernels_that_were_timed_on_it(cl, layer, chos
 def test_each_vendors_answers_are_read_in_its_own_terms(device, units, simd_width, rates):
     profile = DeviceProfile(device)
     assert (profile.compute_units, profile.simd_width, profile.rates) == (units, simd_width, rates)
-
-
-@pytest.mark.parametrize(
-    ("version", "cpu", "is_retargeted"),
-    [("3.0-rc2", "znver3", True), ("3.0-rc2", "icelake-server", False), ("7.1", "znver3", False)],
-)
-def test_only_pocl_3_on_zen_compiles_for_another_cpu(version, cpu, is_retargeted):
-    platform = SimpleNamespace(name="Portable Computing Language", version=f"OpenCL 3.0 PoCL {version} Linux")
-    device = fake_device(
-        "cpu", platform=platform, version=f"OpenCL 3.0 PoCL HSTR: pthread-x86_64-linux-gnu-{cpu}"
-    )
-    assert ("BUILTINS_ARCH" in DeviceProfile(device).dialect(None)) == is_retargeted
 
 
 def test_wavefronts_of_64_get_the_right_sums(cl):

@@ -18,13 +18,7 @@
 #ifndef PEEK
 #define PEEK(word) (*(word))
 #endif
-#ifdef BUILTINS_ARCH  // see `_builtins_arch` in driver/profile.py
-#define QUOTED(text) #text
-#define TARGET(name) __attribute__((target("arch=" QUOTED(name))))
-#else
-#define TARGET(name)
-#endif
-#define KERNEL __kernel TARGET(BUILTINS_ARCH) __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
+#define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 #define REQUIRE(condition) typedef char JOIN(required_, __LINE__)[(condition) ? 1 : -1]
 #define PASTE(a, b) a##b

@@ -9,7 +9,7 @@ from typing import Any
 import pyopencl as cl
 
 from nnops._base.errors import DeviceError
-from nnops.cl.driver import pocl_cache
+from nnops.cl.driver import pocl_cache, pocl_target
 
 _INSTALL = (
     "Install your GPU's OpenCL driver, or PoCL to run OpenCL on the CPU: "
@@ -49,6 +49,8 @@ def all_devices() -> list[Any]:
             for platform in dict.fromkeys(platforms):  # one driver can be registered twice
                 with contextlib.suppress(cl.Error):
                     found += [device for device in platform.get_devices() if device.available]
+        for device in found:
+            pocl_target.match_builtins(device)
         process.devices = found
     return process.devices
 

@@ -2,8 +2,6 @@
 
 import contextlib
 import struct
-import sys
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyopencl as cl
@@ -61,18 +59,6 @@ def _is_intels_cpu_runtime(device: Any) -> bool:
     return bool(device.type & cl.device_type.CPU) and "Intel" in device.platform.name
 
 
-def _builtins_arch(device: Any) -> str | None:
-    """The CPU to compile kernels for, if it is not the device's own.
-
-    PoCL 3 has its built-in functions for Intel's CPUs, and can't inline them into a kernel for AMD's Zen. A kernel with
-    barriers may then pass one of them the address of another work-item's private variable.
-    """
-    if "PoCL 3." not in device.platform.version or "-znver" not in device.version:
-        return None
-    has_avx512 = sys.platform == "linux" and "avx512f" in Path("/proc/cpuinfo").read_text().split()
-    return "skylake-avx512" if has_avx512 else "haswell"
-
-
 class DeviceProfile:
     """From the driver's answers, what is known of its vendor's designs, and any stored calibration."""
 
@@ -108,7 +94,6 @@ class DeviceProfile:
         self.unit_registers = 2**16 if self.capability[0] else 2**10 * lanes
         self.sum_bytes = 256  # that a work-item can keep in registers
 
-        self.builtins_arch = _builtins_arch(device)
         self.cuts_loops = "llvmpipe" in device.name  # see loop_check.cl
         self.crashes_on_long_code = _is_intels_cpu_runtime(device)  # its compiler does
 
@@ -143,7 +128,6 @@ class DeviceProfile:
         options = [
             f"-cl-std=CL{subgroups.language if subgroups else '1.2'}",
             *["-DCASTS_HALVES"] * self.casts_halves,
-            *[f"-DBUILTINS_ARCH={self.builtins_arch}"] * bool(self.builtins_arch),
         ]
         if subgroups:
             options += ["-DHAS_SUBGROUPS", f"-DSUBGROUPS_ARE_IN_ORDER={subgroups.are_in_order:d}"]
