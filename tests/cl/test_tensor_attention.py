@@ -16,12 +16,10 @@ DTYPES = pytest.mark.parametrize("dtype", ["float16", "float32"])
 
 
 @pytest.fixture
-def tiles(cl, monkeypatch):
+def tiles(cl):
     """A pattern for every tile of a GPU that has them, and for one of the stand-in, which is slow to compile."""
     is_real = has_tensor_cores(cl)
-    if not is_real:
-        monkeypatch.setattr(nn.Device(cl)._backend.context, "compute_units", 16)
-    with tensor_cores(cl):
+    with tensor_cores(cl, compute_units=16):
         yield "mma" if is_real else "64x.. by mma"
 
 

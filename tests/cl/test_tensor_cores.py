@@ -26,12 +26,10 @@ def patch(tiles):
 
 
 @pytest.fixture
-def tiles(cl, monkeypatch):
+def tiles(cl):
     """Picks a pattern: `real` on a GPU that has them, and `few` for the stand-in, which is slow to compile."""
     is_real = has_tensor_cores(cl)
-    if not is_real:
-        monkeypatch.setattr(nn.Device(cl)._backend.context, "compute_units", 16)
-    with tensor_cores(cl):
+    with tensor_cores(cl, compute_units=16):
         yield lambda few, real="mma": real if is_real else few
 
 

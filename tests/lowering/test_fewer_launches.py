@@ -338,7 +338,7 @@ def test_a_norm_that_looks_rows_up_reports_a_bad_index(cl):
 def test_a_residual_fuses_though_it_tips_the_choice_between_two_kernels(cl, rows):
     x, w = put(cl, normal((rows, 16)), normal((16, 16)))
     profile = DeviceProfile(H200)
-    profile.has_nan_max = False  # tracing copies the weights, by a kernel that this device has to build
+    profile.has_sm80 = False  # tracing copies the weights, by a kernel that this device has to build
     with planning_as(cl, profile):
         (step,) = nn.explain(nn.compile(lambda x: nn.linear(x, w) + x), x).steps
     assert step.operator == "linear+add"

@@ -90,7 +90,7 @@ def _with_exchange(sources):
 
 
 @contextlib.contextmanager
-def tensor_cores(device, stand_in=True):
+def tensor_cores(device, stand_in=True, compute_units=None):
     """Plan as on an H100. Unless the device is one, `data/tensor_cores.cl` stands in for its instructions."""
     from nnops.cl.driver import launch
     from nnops.cl.nvidia import tensor_cores as module
@@ -106,6 +106,7 @@ def tensor_cores(device, stand_in=True):
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backend.context, "capability", (9, 0))
+        patch.setattr(backend.context, "compute_units", compute_units or backend.context.compute_units)
         if stand_in:
             patch.setattr(launch, "_read", lambda name: files[name] if name in files else read(name))
             patch.setattr("nnops.cl.nvidia.instructions.HOPPER_ONLY", "")

@@ -65,7 +65,7 @@ INLINE float8 eight_half_values(uint4 bits) { return (float8)(half_values(bits.l
 
 INLINE uint2 four_half_bits(float4 values) {
     uint2 bits;
-#if HAS_NAN_MAX  // these cards round a pair of floats in a quarter of the time that they take for one
+#if HAS_SM80  // these cards round a pair of floats in a quarter of the time that they take for one
     uint low, high;
     asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(low) : "f"(values.x), "f"(values.y));
     asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(high) : "f"(values.z), "f"(values.w));
@@ -85,7 +85,7 @@ INLINE uint4 eight_half_bits(float8 values) {
 
 // NaN in either gives NaN.
 #define larger_double(a, b) ((a) < (b) || isnan(b) ? (b) : (a))
-#if HAS_NAN_MAX
+#if HAS_SM80  // an NVIDIA GPU of compute capability 8.0 or later
 INLINE float larger_float(float a, float b) {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
@@ -94,7 +94,7 @@ INLINE float larger_float(float a, float b) {
 #define larger_float larger_double
 #endif
 
-#if HAS_NAN_MAX  // OpenCL 1.2's own fence need order memory only within a work-group, so only tests rely on it for more
+#if HAS_SM80  // OpenCL 1.2's own fence need order memory only within a work-group, so only tests rely on it for more
 #define fence_device() asm volatile("fence.acq_rel.gpu;" ::: "memory")
 #else
 #define fence_device() mem_fence(CLK_GLOBAL_MEM_FENCE)

@@ -18,40 +18,40 @@ static inline Member member_at(uint item, const Sizes p) {
 
 // Combines `mine` over each reduction group in a tree, through one local slot per work-item. Every member gets the result.
 // Each subgroup does the last levels for itself, so the tree, and the result's bits, are the same for any size of those.
-#define ALL_REDUCE(slots, member, mine, combine) do {                                          \
-    const uint here = get_local_id(0), first = member.output * p.near.value;                   \
-    const uint own_place = here & (SUBGROUP - 1), first_place = first & (SUBGROUP - 1);        \
-    uint width = p.lanes / 2;                                                                  \
-    slots[here] = mine;                                                                        \
-    barrier(CLK_LOCAL_MEM_FENCE);                                                              \
-    for (; GAP(width) >= SUBGROUP; width /= 2) {                                               \
-        if (member.lane < width) slots[here] = combine(slots[here], slots[here + GAP(width)]); \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                          \
-    }                                                                                          \
-    mine = slots[first - first_place + own_place];                                             \
+#define ALL_REDUCE(slots, member, mine, combine) do {                                             \
+    const uint here = get_local_id(0), first = member.output * p.near.value;                      \
+    const uint own_place = here & (SUBGROUP - 1), first_place = first & (SUBGROUP - 1);           \
+    uint width = p.lanes / 2;                                                                     \
+    slots[here] = mine;                                                                           \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                                 \
+    for (; GAP(width) >= SUBGROUP; width /= 2) {                                                  \
+        if (member.lane < width) slots[here] = combine(slots[here], slots[here + GAP(width)]);    \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                             \
+    }                                                                                             \
+    mine = slots[first - first_place + own_place];                                                \
     for (; SUBGROUP > 1 && width > 0; width /= 2) COMBINE_IN_SUBGROUP(mine, GAP(width), combine); \
-    SHUFFLE(mine, mine, first_place - own_place);                                              \
+    SHUFFLE(mine, mine, first_place - own_place);                                                 \
 } while (0)
 
-// The same for a plain number, in at most 256 lanes. Every member combines 16 slots for itself, which on a GPU is quicker
-// than waiting at a barrier for each level of a tree.
-#define ALL_REDUCE_IN_TEAMS(slots, team_slots, member, mine, combine) do {                                 \
-    const uint step = p.outputs.value, team = member.lane & ~15u;                                        \
-    slots[member.lane * step + member.output] = mine;                                                    \
-    barrier(CLK_LOCAL_MEM_FENCE);                                                                        \
-    mine = slots[team * step + member.output];                                                           \
-    for (int k = 1; k < min(p.lanes, 16); k++) mine = combine(mine, slots[(team + k) * step + member.output]); \
-    if (member.lane == team) team_slots[team / 16 * step + member.output] = mine;                        \
-    barrier(CLK_LOCAL_MEM_FENCE);                                                                        \
-    mine = team_slots[member.output];                                                                    \
-    for (uint k = 1; k < p.lanes / 16; k++) mine = combine(mine, team_slots[k * step + member.output]);  \
+// The same for a plain number, in at most 256 lanes. Every member combines its segment of 16 slots for itself, and then the
+// segments' results. On a GPU that is quicker than waiting at a barrier for each level of a tree.
+#define ALL_REDUCE_IN_SEGMENTS(slots, segment_slots, member, mine, combine) do {                                  \
+    const uint step = p.outputs.value, segment = member.lane & ~15u;                                              \
+    slots[member.lane * step + member.output] = mine;                                                             \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                                                 \
+    mine = slots[segment * step + member.output];                                                                 \
+    for (int k = 1; k < min(p.lanes, 16); k++) mine = combine(mine, slots[(segment + k) * step + member.output]); \
+    if (member.lane == segment) segment_slots[segment / 16 * step + member.output] = mine;                        \
+    barrier(CLK_LOCAL_MEM_FENCE);                                                                                 \
+    mine = segment_slots[member.output];                                                                          \
+    for (uint k = 1; k < p.lanes / 16; k++) mine = combine(mine, segment_slots[k * step + member.output]);        \
 } while (0)
 
-// The lanes that share a subgroup are a team. Their ids differ only in these bits.
-#define TEAM_BITS (((p.near.value - 1) | -(p.near.value * p.outputs.value)) & (min(SUBGROUP, (uint)GROUP) - 1))
-#define TEAM_SIZE (1u << popcount(TEAM_BITS))
+// With subgroups, a segment is the lanes that share one. Their ids differ only in these bits.
+#define SEGMENT_BITS (((p.near.value - 1) | -(p.near.value * p.outputs.value)) & (min(SUBGROUP, (uint)GROUP) - 1))
+#define SEGMENT_SIZE (1u << popcount(SEGMENT_BITS))
 
-#define COMBINE_TEAMS(slots, member, size, mine, combine) if ((size) < p.lanes) {                   \
+#define COMBINE_SEGMENTS(slots, member, size, mine, combine) if ((size) < p.lanes) {                \
     if (!(member.lane & ((size) - 1))) slots[member.lane * p.outputs.value + member.output] = mine; \
     barrier(CLK_LOCAL_MEM_FENCE);                                                                   \
     mine = slots[member.output];                                                                    \
@@ -61,23 +61,23 @@ static inline Member member_at(uint item, const Sizes p) {
 
 // `combine` is `add` or `fmax`.
 #if SUBGROUPS_ARE_WARPS
-#define ALL_REDUCE_NUMBER(slots, team_slots, member, mine, combine) do {                            \
-    UNROLLED(level, 5) if (TEAM_BITS & 1 << level) COMBINE_IN_SUBGROUP(mine, 1 << level, combine);  \
-    COMBINE_TEAMS(slots, member, TEAM_SIZE, mine, combine);                                         \
+#define ALL_REDUCE_NUMBER(slots, segment_slots, member, mine, combine) do {                           \
+    UNROLLED(level, 5) if (SEGMENT_BITS & 1 << level) COMBINE_IN_SUBGROUP(mine, 1 << level, combine); \
+    COMBINE_SEGMENTS(slots, member, SEGMENT_SIZE, mine, combine);                                     \
 } while (0)
 #elif HAS_SUBGROUPS  // where a shuffle is a barrier, as on PoCL, unrolling its loop takes minutes to compile
 #define whole_subgroup_add sub_group_reduce_add
 #define whole_subgroup_fmax sub_group_reduce_max
-#define ALL_REDUCE_NUMBER(slots, team_slots, member, mine, combine) do {                            \
-    uint size = get_max_sub_group_size();                                                           \
-    if (p.near.value % size == 0) mine = whole_subgroup_##combine(mine);                            \
-    else {                                                                                          \
-        size = TEAM_SIZE < min(p.lanes, 8) ? 0 : TEAM_SIZE;  /* very few are not worth it */        \
+#define ALL_REDUCE_NUMBER(slots, segment_slots, member, mine, combine) do {                            \
+    uint size = get_max_sub_group_size();                                                              \
+    if (p.near.value % size == 0) mine = whole_subgroup_##combine(mine);                               \
+    else {                                                                                             \
+        size = SEGMENT_SIZE < min(p.lanes, 8) ? 0 : SEGMENT_SIZE;  /* very few are not worth it */     \
         for (uint width = 1; width < size; width *= 2) COMBINE_IN_SUBGROUP(mine, GAP(width), combine); \
-    }                                                                                               \
-    if (size == 0) ALL_REDUCE_IN_TEAMS(slots, team_slots, member, mine, combine);                   \
-    else COMBINE_TEAMS(slots, member, size, mine, combine);                                         \
+    }                                                                                                  \
+    if (size == 0) ALL_REDUCE_IN_SEGMENTS(slots, segment_slots, member, mine, combine);                \
+    else COMBINE_SEGMENTS(slots, member, size, mine, combine);                                         \
 } while (0)
 #else
-#define ALL_REDUCE_NUMBER ALL_REDUCE_IN_TEAMS
+#define ALL_REDUCE_NUMBER ALL_REDUCE_IN_SEGMENTS
 #endif

@@ -1,7 +1,7 @@
 // Activations for results that are rounded to float16. Each is within a hundredth of a half's last place, and gives what
 // its full formula does for NaN and the infinities.
 
-#if HAS_NAN_MAX  // one instruction each, good to 22 bits. OpenCL's own `native_` functions promise no accuracy.
+#if HAS_SM80  // one instruction each, good to 22 bits. OpenCL's own `native_` functions promise no accuracy.
 INLINE float rough_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;

@@ -91,10 +91,10 @@ ACTIVATE
 GATE
 FUNCTION
 
-// For the part's channels. p.teams work-items add up the shares of each hidden unit.
+// For the part's channels. p.unit_items work-items add up the shares of each hidden unit.
 INLINE void find_gates(__local float *gates, __global const volatile float *shares, __global const x_t *w,
                        __global const float *bias, Part part, __local float *cells, __local float *hidden, const Sizes p) {
-    const uint units = p.hidden, all_shares = p.parts * units, step = p.teams * units;
+    const uint units = p.hidden, all_shares = p.parts * units, step = p.unit_items * units;
     FOR_ITEMS(channel, part.channels) gates[channel] = bias[p.bias_offset + units + part.first_channel + channel];
     FOR_ITEMS(cell, step) {
         float sum = cell < units ? bias[p.bias_offset + cell] : 0, values[8];
@@ -105,7 +105,7 @@ INLINE void find_gates(__local float *gates, __global const volatile float *shar
         cells[cell] = sum;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    FOR_ITEMS(unit, units) hidden[unit] = activate(column_total(cells, unit, p.teams, units));
+    FOR_ITEMS(unit, units) hidden[unit] = activate(column_total(cells, unit, p.unit_items, units));
     barrier(CLK_LOCAL_MEM_FENCE);
     sum_rows(cells, w + (p.w_offset + units * p.channels + part.first_channel), 0, units, part.channels, true, hidden, p);
     barrier(CLK_LOCAL_MEM_FENCE);

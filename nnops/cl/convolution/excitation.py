@@ -80,7 +80,7 @@ class ExcitationPlan(Plan):
             **dict(pixels=pixels, channels=channels, hidden=problem.hidden, scale=real(problem.scale)),
             **dict(slices=divisor(slices), slice=lanes * width, spans=divisor(spans), span=span),
             **dict(lanes=divisor(lanes), rows=rows, parts=parts),
-            "teams": max(min(_SLOTS // problem.hidden, ceil_div(parts, 8)), 1),
+            "unit_items": max(min(_SLOTS // problem.hidden, ceil_div(parts, 8)), 1),
         }
         # Work-groups may wait for each other only if the device can hold all of an image's at once.
         is_held = parts <= _AT_ONCE * context.compute_units

@@ -1,11 +1,11 @@
 // A pointwise layer of a few pixels. A work-group has a quad of filters at PIXELS pixels, and its work-items share out
 // the channels in runs of WIDTH. The weights are a matrix of (filters, channels), as a layer is given them.
 
-#define TEAM (GROUP < 8 ? GROUP : 8)  // the sums of so many work-items are added first
+#define SEGMENT (GROUP < 8 ? GROUP : 8)  // the sums of so many work-items are added first
 
 KERNEL gemv(__global y_t *restrict y, __global const x_t *restrict x, __global const x_t *restrict w,
             __global const y_t *restrict bias, RESIDUAL_PARAMETER const Sizes p) {
-    __local float4 partial[PIXELS][GROUP], of_teams[PIXELS][GROUP / TEAM];
+    __local float4 partial[PIXELS][GROUP], of_segments[PIXELS][GROUP / SEGMENT];
     const uint item = get_local_id(0);
     uint filter = get_group_id(0);
     const uint first_pixel = split_off(&filter, p.tiles) * PIXELS;
@@ -25,16 +25,16 @@ KERNEL gemv(__global y_t *restrict y, __global const x_t *restrict x, __global c
 
     UNROLLED(i, PIXELS) partial[i][item] = vload4(0, sums[i]);
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (uint team = item; team < PIXELS * GROUP / TEAM; team += GROUP) {
-        const uint i = team / (GROUP / TEAM), first = team % (GROUP / TEAM);
+    for (uint segment = item; segment < PIXELS * GROUP / SEGMENT; segment += GROUP) {
+        const uint i = segment / (GROUP / SEGMENT), first = segment % (GROUP / SEGMENT);
         float4 total = 0;
-        UNROLLED(member, TEAM) total += partial[i][first + member * (GROUP / TEAM)];
-        of_teams[i][first] = total;
+        UNROLLED(member, SEGMENT) total += partial[i][first + member * (GROUP / SEGMENT)];
+        of_segments[i][first] = total;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     for (uint i = item; i < PIXELS && first_pixel + i < p.pixels; i += GROUP) {
         float4 total = 0;
-        UNROLLED(team, GROUP / TEAM) total += of_teams[i][team];
+        UNROLLED(segment, GROUP / SEGMENT) total += of_segments[i][segment];
         store_quad(total + shift, y, first_pixel + i, filter, count, p);
     }
 }

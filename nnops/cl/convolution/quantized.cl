@@ -52,7 +52,7 @@ INLINE int by_shortcut(sum_t sum, int4 shortcut) {
 
 INLINE result4 narrowed(int4 steps, const Sizes p) {
     if (CLAMPS) steps = clamp(steps, (int4)p.y_low, (int4)p.y_high);
-#if HAS_NAN_MAX && defined(PACKED_BYTE)  // these cards saturate and pack two at a time
+#if HAS_SM80 && defined(PACKED_BYTE)  // these cards saturate and pack two at a time
     uint word;
     asm("{ .reg .b32 high; cvt.pack.sat." PACKED_BYTE ".s32.b32 high, %4, %3, 0; cvt.pack.sat." PACKED_BYTE ".s32.b32 %0, %2, %1, high; }"
         : "=r"(word) : "r"(steps.x), "r"(steps.y), "r"(steps.z), "r"(steps.w));

@@ -14,7 +14,7 @@
 #define TERMS (TAPS * TAPS * COLOURS)
 #define run_t JOIN(float, FILTERS)
 
-#if HAS_NAN_MAX  // hides where a value came from, or NVIDIA's compiler would work it out again at each use
+#if HAS_SM80  // hides where a value came from, or NVIDIA's compiler would work it out again at each use
 #define keep(value) asm("" : "+r"(value))
 #else
 #define keep(value)

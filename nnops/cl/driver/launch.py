@@ -170,7 +170,7 @@ class Kernel:
     ) -> None:
         self._context, self._name, self._headers, self._regrouped = context, name, headers, regrouped
         self._items, self._group = items, group or context.group_size
-        self._macros = {"HAS_NAN_MAX": context.has_nan_max, **macros}
+        self._macros = {"HAS_SM80": context.has_sm80, **macros}
         self._buffers, self._fields = tuple(buffers), dict(sizes)
         words = [0] * len(buffers)
         for size in sizes.values():

@@ -72,8 +72,8 @@ class DeviceProfile:
         self.capability = 0, 0  # NVIDIA's, if the device is behind the driver that takes inline PTX
         if _takes_ptx(device):
             self.capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
-        self.has_nan_max = self.capability >= (8, 0)  # one instruction for a maximum that keeps NaN
-        self.has_device_fence = self.has_nan_max  # by which the work-groups of a kernel can share results
+        self.has_sm80 = self.capability >= (8, 0)  # kernels may use the PTX of that generation
+        self.has_device_fence = self.has_sm80  # by which the work-groups of a kernel can share results
         # On a CPU, PoCL imitates subgroups with barriers, which are slow to compile.
         is_imitation = self.is_cpu and "PoCL" in device.platform.version
         self.subgroups = None if is_imitation else offered_subgroups(device)

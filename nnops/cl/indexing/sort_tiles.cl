@@ -10,12 +10,12 @@
 // Digits d and d + 8 share a word, so that one addition serves both. A ninth, empty word makes the stride odd.
 #define WORDS (DIGITS / 2 + 1)
 #define COUNTER(digit) (2 * ((digit) % 8 * GROUP + own->item) + (digit) / 8)
-#define TEAM (GROUP < 16 ? GROUP : 16)
+#define SEGMENT (GROUP < 16 ? GROUP : 16)
 
 typedef struct {
     union { key_t keys[TILE]; uint indices[TILE]; } tile;
     union { uint words[WORDS * GROUP]; ushort halves[2 * WORDS * GROUP]; } counters;
-    uint sums[GROUP + GROUP / TEAM], team_sums[GROUP / TEAM], bucket_starts[BUCKETS];
+    uint sums[GROUP + GROUP / SEGMENT], segment_sums[GROUP / SEGMENT], bucket_starts[BUCKETS];
 } Shared;
 
 typedef struct { uint item, size, indices[RUN], places[RUN]; key_t keys[RUN]; } Own;
@@ -48,24 +48,25 @@ PHASE void count_digits(__local Shared *all, Own *own, uint bit, uint key_bits, 
     }
 }
 
-// The next three turn the counts into running totals. Each work-item sums some words, and each team's sums are summed by one.
+// The next three turn the counts into running totals. Each work-item sums some words, and one
+// work-item adds up each SEGMENT of those sums.
 PHASE void sum_words(__local Shared *all, uint item) {
     uint total = 0;
     UNROLLED(word, WORDS) total += all->counters.words[item * WORDS + word];
-    all->sums[item + item / TEAM] = total;
+    all->sums[item + item / SEGMENT] = total;
 }
 
-PHASE void sum_teams(__local Shared *all, uint team) {
-    if (team >= GROUP / TEAM) return;
-    uint members[TEAM], before = 0;
-    UNROLLED(m, TEAM) members[m] = all->sums[team * (TEAM + 1) + m];
-    UNROLLED(m, TEAM) all->sums[team * (TEAM + 1) + m] = before, before += members[m];
-    all->team_sums[team] = before;
+PHASE void sum_segments(__local Shared *all, uint segment) {
+    if (segment >= GROUP / SEGMENT) return;
+    uint members[SEGMENT], before = 0;
+    UNROLLED(m, SEGMENT) members[m] = all->sums[segment * (SEGMENT + 1) + m];
+    UNROLLED(m, SEGMENT) all->sums[segment * (SEGMENT + 1) + m] = before, before += members[m];
+    all->segment_sums[segment] = before;
 }
 
 PHASE void spread_totals(__local Shared *all, uint item) {
-    uint before = all->sums[item + item / TEAM], whole = 0, words[WORDS];
-    UNROLLED(team, GROUP / TEAM) whole += all->team_sums[team], before += team < item / TEAM ? all->team_sums[team] : 0;
+    uint before = all->sums[item + item / SEGMENT], whole = 0, words[WORDS];
+    UNROLLED(segment, GROUP / SEGMENT) whole += all->segment_sums[segment], before += segment < item / SEGMENT ? all->segment_sums[segment] : 0;
     before += whole << 16;  // the high digits come after all the low ones
     UNROLLED(word, WORDS) words[word] = all->counters.words[item * WORDS + word];
     UNROLLED(word, WORDS) all->counters.words[item * WORDS + word] = before, before += words[word];
@@ -137,7 +138,7 @@ KERNEL sort_tiles(__global key_t *y, __global uint *y_indices, __global const ke
         barrier(CLK_LOCAL_MEM_FENCE);
         sum_words(&all, own.item);
         barrier(CLK_LOCAL_MEM_FENCE);
-        sum_teams(&all, own.item);
+        sum_segments(&all, own.item);
         barrier(CLK_LOCAL_MEM_FENCE);
         spread_totals(&all, own.item);
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -14,7 +14,7 @@
 #define NEAREST_TF32(bits) ((bits) + 0x1000u & 0xffffe000u)
 
 INLINE uint two_bfloats(float first, float second) {
-#if PAIRS_RESTS && HAS_NAN_MAX
+#if PAIRS_RESTS && HAS_SM80
     uint bits;
     asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(first), "f"(second));
     return bits;
