@@ -1,6 +1,5 @@
 """The CPU: each of the project's targets, beside its peers."""
 
-import os
 import statistics
 from functools import partial
 
@@ -205,19 +204,11 @@ def scaling():
     yield f"On the {len(LARGE)} layers of over 0.2 GFLOP, {threads} threads over one give {' and '.join(summary)}."
 
 
-def avx2():
-    """The main targets again, on a CPU without AVX-512. A cap can't stand in for one, as ONNX Runtime takes none."""
-    if "256-bit" in nn.Device("cpu").description and "NNOPS_CPU_ISA" not in os.environ:
-        for section in (models.report, depthwise.report, cliffs.report):
-            yield from section()
-
-
-# Scaling comes before the layers, which leave their winners in this run's cache.
 SECTIONS = {
     "scaling": scaling, "layers": layers, "functions": functions, "filters": filters, "rearranging": rearranging,
     "depthwise": depthwise.report, "cliffs": cliffs.report,
     "networks": networks.classifiers, "zoo": models.report, "int8": static_int8.report, "mediapipe": networks.mediapipe,
-    "avx2": avx2, "cores": many_cores.cores, "amx": many_cores.amx,
+    "cores": many_cores.cores, "amx": many_cores.amx,
     "starting": waiting.starting, "changing": waiting.changing, "hubs": hub_models.report,
     "opencl": opencl, "processes": processes.report,
     "signal": signals.on_cpu,
