@@ -318,6 +318,9 @@ def test_narrow_groups_whose_pixels_crowd_the_cache_read_a_copy(machine, group, 
         ((7, 7, 960), (960, 7, 7, 8), dict(groups=120, dilation=18), DepthwisePlan),
         ((7, 7, 4), (512, 7, 7, 4), dict(dilation=6), IndirectPlan),
         ((32, 30, 3, 24), (24, 9, 9, 4), dict(groups=6, stride=4), IndirectPlan),
+        ((14, 14, 24), (48, 5, 5, 4), dict(groups=6), IndirectPlan),
+        ((28, 28, 8), (16, 7, 7, 4), dict(groups=2, stride=2), IndirectPlan),
+        ((112, 112, 512), (1024, 3, 3, 2), dict(groups=256, stride=2), IndirectPlan),
     ],
 )
 def test_auto_avoids_empty_lanes_and_windows_of_padding(machine, x, w, options, plan):

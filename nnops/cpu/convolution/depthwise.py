@@ -119,7 +119,7 @@ def cycles(problem: Convolution, tile: Tile) -> float:
     loads += tile.rows * problem.taps  # of weights
     per_round = problem.taps / 2 + loads / outputs / 2
     if problem.group_channels > 1:  # the later rounds find their inputs in the cache
-        per_round = 0.6 * per_round + 1 if tile.slides else per_round + 1.5
+        per_round = 0.6 * per_round + 1 if tile.slides else 1.2 * per_round + 1.5
     per_vector = problem.group_channels * per_round + 2
     if problem.filters < tile.lanes and problem.quants is None:  # its loads are masked, and its stores copied
         per_vector *= 2

@@ -14,6 +14,7 @@ from nnops._base.operand import Operand
 from nnops._base.tensor import HostArray
 from nnops._core.backend import WeightedPlan
 from nnops._core.convolution.epilogue import Epilogue
+from nnops._core.convolution.indirection import outgrows_images
 from nnops._core.convolution.problem import Convolution
 from nnops._core.copy.problem import Copy, packed_weights, padded
 from nnops._core.expression import Expr, constant, placeholder
@@ -205,15 +206,18 @@ def has_short_rows(problem: Convolution) -> bool:
 
 
 def depends_on_size(problem: Convolution) -> bool:
-    """Whether the image's size decides the algorithm: its rows are short, or padding may fill most windows.
+    """Whether the image's size decides the algorithm: its rows are short, padding may fill most windows, or it has
+    groups so narrow that only a small image keeps its indirection table.
 
     For other layers, the costs favour one algorithm at every size, as each has its own kernel and packed weights.
     """
+    is_grouped = problem.groups > 1 and problem.group_channels > 1
     return (
         problem.is_dilated
         or problem.slices.kernel > 1
         or problem.share_inside < 0.5
         or has_short_rows(problem)
+        or (is_grouped and outgrows_images(problem, problem.taps))
     )
 
 

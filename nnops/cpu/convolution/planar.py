@@ -14,6 +14,7 @@ from nnops._base.tensor import HostArray
 from nnops._core.backend import Algorithm
 from nnops._core.convolution.problem import Convolution, unless_plain_2d
 from nnops._core.copy.problem import padded
+from nnops.cpu.convolution.depthwise import DEPTHWISE
 from nnops.cpu.convolution.plan import ConvolutionPlan
 from nnops.cpu.runtime import target
 from nnops.cpu.runtime.memory import CACHE_LINE
@@ -76,7 +77,7 @@ def _narrowness_cycles(problem: Convolution) -> float:
     rows = problem.group_channels * problem.rows.stride * problem.columns.stride
     overhang = arithmetic * max(width - columns, 0) / columns
     is_slight = overhang * problem.groups * problem.pixels < _BEARABLE_CYCLES
-    if problem.group_channels <= _FEW and not problem.is_dilated and is_slight:
+    if problem.x.shape[-1] <= _FEW and not problem.is_dilated and is_slight:
         return 0
     return overhang + rows * _ROW_CYCLES / columns
 
@@ -86,7 +87,7 @@ def cycles(problem: Convolution, tile: Tile) -> float:
     staging = problem.group_channels * problem.rows.stride * problem.columns.stride
     if problem.x.strides[-2] == problem.columns.stride == 1:
         staging = ceil_div(staging, tile.lanes)
-    elif problem.group_channels * problem.x.dtype.itemsize > CACHE_LINE and problem.x.strides[-1] == 1:
+    elif problem.x.shape[-1] * problem.x.dtype.itemsize > CACHE_LINE and problem.x.strides[-1] == 1:
         staging *= _STRIDED_CYCLES
     # A dilated window's patch may be far larger than its outputs.
     if problem.rows.dilation * problem.columns.dilation > 1:
@@ -94,6 +95,8 @@ def cycles(problem: Convolution, tile: Tile) -> float:
         inputs = band * problem.rows.stride * min(chunk, problem.columns.out) * problem.columns.stride
         staging *= ceil_div(problem.rows.span(band) * problem.columns.span(chunk), inputs)
     storing = problem.group_filters / (tile.lanes if problem.y.strides[2] == 1 else 1)
+    if problem.groups > 1 and problem.y.strides[2] * problem.result.dtype.itemsize > CACHE_LINE:
+        storing *= _STRIDED_CYCLES
     return problem.groups * (arithmetic + staging + storing)
 
 
@@ -186,7 +189,8 @@ def _refusal(problem: Convolution) -> str | None:
         return (
             f"it needs at most {_FEW} input channels per group, and this layer has {problem.group_channels}"
         )
-    if problem.algorithm == "auto" and not has_planes and (problem.groups > 2 * _FEW or problem.taps == 1):
+    suits_depthwise = problem.groups > 2 * _FEW and DEPTHWISE.refusal(problem) is None
+    if problem.algorithm == "auto" and not has_planes and (suits_depthwise or problem.taps == 1):
         return "such layers have narrow images, which would leave its vectors empty"
     if not problem.depth or _patch_bytes(problem, 3, 128) > _MAX_PATCH_BYTES:
         return "the window is too large for a thread's scratch memory"
