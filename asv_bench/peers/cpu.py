@@ -204,6 +204,7 @@ def scaling():
     yield f"On the {len(LARGE)} layers of over 0.2 GFLOP, {threads} threads over one give {' and '.join(summary)}."
 
 
+# Scaling comes before the layers, which leave their winners in this run's cache.
 SECTIONS = {
     "scaling": scaling, "layers": layers, "functions": functions, "filters": filters, "rearranging": rearranging,
     "depthwise": depthwise.report, "cliffs": cliffs.report,
