@@ -32,7 +32,7 @@ from nnops._base.errors import DTypeError, ShapeError, named
 from nnops._base.interrupts import LARGE_CALL
 from nnops._base.operand import Operand
 from nnops._base.options import IndexMode
-from nnops._base.tensor import HostArray, Strided, Tensor, View, may_overlap, reshaped
+from nnops._base.tensor import HostArray, Strided, Tensor, View, may_overlap, reshaped, split_first_axis
 from nnops._core.expression import Expr, apply, placeholder, where
 from nnops._core.indexing import problem as routines
 from nnops._core.map.problem import elementwise, identity
@@ -60,9 +60,13 @@ class Selection(NamedTuple):
         for index, axis, size in zip(
             self.indices, self.named_axes, self.view.shape[self.axis :], strict=False
         ):
-            if index.size:
-                check = partial(_check_indices, index._device, axis, size)
-                check_values(index._device, index._tensor, check)
+            device, tensor = index._device, index._tensor
+            if device is not CPU and type(tensor) is Strided and size and tensor.size > _FEW_TO_DOWNLOAD:
+                parts = split_first_axis(tensor, math.gcd(tensor.shape[0], _PARTS))
+                check = partial(_check_codes, device, axis, size, tensor.dtype.kind == "i")
+                check_values(device, run(device, _farthest, (), (parts,)), check)
+            elif tensor.size:
+                check_values(device, tensor, partial(_check_indices, device, axis, size))
 
     def run(self, rule: Any, *values: Tensor, is_checked: bool = False) -> View:
         """Gather or, given `values`, scatter.
@@ -96,13 +100,11 @@ def _check_index(index: int, axis: int, size: int) -> None:
 
 
 def _farthest(operands: Sequence[Operand]) -> Reduce:
-    """The highest code of an index, in each of a few parts, which spares a device the launch that would merge them.
+    """The highest code of an index, for each part along the first axis. A single result would take a second launch.
 
     Unsigned indices are their own codes, and signed ones are counted in the order 0, -1, 1, -2.
     """
     (x,), index = operands, placeholder(0, operands[0].dtype)
-    parts = math.gcd(x.shape[0], _PARTS)
-    x = x.split(parts, x.shape[0] // parts, *x.shape[1:])
     highest = reduction([x], "maximum", tuple(range(1, x.ndim)), False, uint64)
     if x.dtype.kind == "u":
         return highest
@@ -120,14 +122,17 @@ def _check_indices(device: Device, axis: int, size: int, index: View) -> Verdict
     if device is CPU or not size:
         _check_extremes(download(device, index) if index.size <= _FEW else wrap(device, index), axis, size)
         return None
-    if index.size <= _FEW_TO_DOWNLOAD:
-        values = start_download(device, index)
-        return lambda: _check_extremes(values(), axis, size)
-    farthest = start_download(device, run(device, _farthest, (), (index,)))
+    values = start_download(device, index)
+    return lambda: _check_extremes(values(), axis, size)
+
+
+def _check_codes(device: Device, axis: int, size: int, are_signed: bool, codes: View) -> Verdict:
+    """The same, for what `_farthest` has made of many indices."""
+    values = start_download(device, codes)
 
     def verdict() -> None:
-        code = max(farthest().tolist())
-        _check_index(code if index.dtype.kind == "u" else (code >> 1) ^ -(code & 1), axis, size)
+        code = max(values().tolist())
+        _check_index((code >> 1) ^ -(code & 1) if are_signed else code, axis, size)
 
     return verdict
 

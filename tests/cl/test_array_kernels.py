@@ -154,6 +154,24 @@ def test_many_indices_are_checked_on_the_device(cl):
             x[places]
 
 
+@pytest.mark.parametrize(("dtype", "wrong"), [("int32", -51), ("uint8", 50)])
+def test_a_replay_checks_many_indices_before_it_writes(cl, dtype, wrong):
+    @nn.compile
+    def clear(x, places):
+        x[places - 1] = 0
+        return x[places - 1]
+
+    places = (np.arange(20_000) % 25 + 1).astype(dtype)
+    for _ in range(3):
+        (x,) = put(cl, np.ones(50, np.float32))
+        assert_equal(clear(x, *put(cl, places)), np.zeros(20_000, np.float32))
+        assert_equal(x, np.float32(np.arange(50) >= 25))
+    (x,), places[12_345] = put(cl, np.ones(50, np.float32)), wrong + 1
+    with pytest.raises(IndexError, match=f"index {wrong} is out of range"):
+        clear(x, *put(cl, places))
+    assert_equal(x, np.ones(50, np.float32))
+
+
 def test_large_maps_of_halves_give_the_same_bits_as_small_ones(cl, monkeypatch):
     x, row, column = put(cl, normal((7, 5, 48), np.float16), normal((24,)), normal((7, 1, 1), np.float16))
 
