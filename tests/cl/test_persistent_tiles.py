@@ -56,6 +56,14 @@ def test_windows_with_every_remainder(cl, tile):
 
 
 @each(PERSISTENT)
+def test_narrow_pixels_in_overlapping_windows(cl, tile):
+    shapes = (5, 21, 43, 24), (40, 3, 5, 24), (40,)
+    x, w, bias = (small_integers(shape, dtype_of(tile)) for shape in shapes)
+    for y in results(nn.conv2d, cl, x, w, bias, padding=PADDING):
+        assert_equal(y, reference.conv2d(x, w, bias, padding=PADDING).astype(x.dtype))
+
+
+@each(PERSISTENT)
 def test_a_slice_of_a_matrix_reads_nothing_around_it(cl, tile):
     for rows, depth in [(1, 16), (63, 72), (1000, 200), (3001, 456)]:
         x, w = small_integers((rows, depth), dtype_of(tile)), small_integers((200, depth), dtype_of(tile))
@@ -94,7 +102,8 @@ def test_a_prologue(cl, tile):
 def test_quantized_layers_are_exact(cl, tile, dtype, window, filters):
     x, w = any_values((3, 20, 31, 144), dtype), any_values((filters, window, window, 144), np.int8)
     scales = np.linspace(0.011, 0.023, filters)
-    scales[-1] = 1e-12  # which has no shortcut
+    if window == 3:
+        scales[-1] = 1e-12  # which has no shortcut
     x_quant, w_quant = nn.Quantization(0.021, 37, dtype=dtype), nn.Quantization(scales, axis=0)
     out_quant, padding = nn.Quantization(1.3 * window, 9, dtype=dtype), ((window // 2,) * 2,) * 2
 

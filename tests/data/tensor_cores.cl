@@ -5,6 +5,7 @@
 typedef __local uchar *Stage;
 #define stage_at(memory, offset) ((Stage)(memory) + (offset))
 #define copy_chunk(to, from, present) *(__local uint4 *)(to) = (present) ? *(__global const uint4 *)(from) : (uint4)0
+#define copy_reused_chunk copy_chunk
 #define store_chunk(to, bits) *(__local uint4 *)(to) = vload4(0, bits)
 #define load_chunk(from) *(__local uint4 *)(from)
 #define keep(word)

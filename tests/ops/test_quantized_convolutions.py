@@ -266,6 +266,19 @@ def test_results_are_rounded_once_and_half_to_even(device):
     assert [dot(device, [n], [1], None, 0.5) for n in (1, 3, -1, -3)] == [0, 2, 0, -2]
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+def test_every_sum_is_rounded_exactly(device, dtype):
+    """The rows give each sum from -16,384 to 16,511."""
+    x = np.stack(np.meshgrid(*[np.arange(-128, 128, dtype=np.int8)] * 2), -1).reshape(-1, 2)
+    w, bias = np.tile(np.int8([-128, 1]), (16, 1)), any_values((16,), "int16").astype(np.int32)
+    scales = np.geomspace(1e-4, 0.43, 16)
+    scales[-1], bias[0] = 2**-6, 2**30  # which have ties, and saturate
+    x_quant, w_quant = nn.Quantization(1), nn.Quantization(scales, axis=0)
+    out_quant = nn.Quantization(1, 7, dtype=dtype)
+    expected = quantized(lambda x, w: x @ w.T, x, x_quant, w, w_quant, bias, out_quant)
+    check(nn.linear, device, on(device, x, x_quant), on(device, w, w_quant), bias, expected, out_quant)
+
+
 def test_sums_and_biases_beyond_32_bits(device):
     depth = 70_000
     assert dot(device, [127] * depth, [-128] * depth, None, 2**-25, nn.Quantization(1, -128)) == -68

@@ -97,8 +97,11 @@ class ConvolutionPlan(WeightedPlan):
         return [_packer(self.context, copy) for copy in copies]
 
     def pack(self, *weights: Strided) -> tuple[Strided, ...]:
-        packers = self._packers
-        return packers[0](weights[0]), (packers[1](weights[1]) if len(packers) > 1 else self._no_bias)
+        """A quantized layer's second tensor is its table of terms, which is ready as it is."""
+        pack_w, *pack_bias = self._packers
+        if self.problem.quants:
+            return pack_w(weights[0]), weights[1]
+        return pack_w(weights[0]), pack_bias[0](weights[1]) if pack_bias else self._no_bias
 
     def run_packed(self, out: Strided, x: Strided, packed: tuple[Strided, ...]) -> None:
         if self.problem.has_residual and packed[-1].offset % self._y_run:

@@ -6,24 +6,26 @@ of bytes, four channels pass through the kernel as one 32-bit word.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from nnops._base.dtypes import extremes, float32, int8, int32, int64
-from nnops._base.operand import MAX_ELEMENTS, contiguous, round_up
-from nnops._base.tensor import HostArray, Strided
+from nnops._base.dtypes import extremes, float32, int8, int32, int64, uint8
+from nnops._base.operand import MAX_ELEMENTS, Operand, contiguous, round_up
+from nnops._base.tensor import HostArray, Strided, last_axis_views
 from nnops._core.backend import Algorithm, WeightedPlan
 from nnops._core.convolution.problem import Convolution
 from nnops._core.convolution.requantization import RealTerms, bounds, filter_terms
 from nnops._core.copy.problem import padded
 from nnops._core.expression import Expr, apply, placeholder
+from nnops._core.map.problem import in_c_order
 from nnops._core.quantization import Quantization, requantized
 from nnops.cl.codegen import language
 from nnops.cl.convolution.epilogue import activation_arguments
 from nnops.cl.driver.context import Context
 from nnops.cl.driver.launch import Sizes
-from nnops.cl.map.plan import CopyPlan
+from nnops.cl.map.plan import CopyPlan, MapPlan
 
 _WORD = 4  # bytes
 _BLOCK = 64  # filters, of the table of shortcuts
@@ -75,6 +77,26 @@ def _in_words(problem: Convolution) -> Convolution | None:
     return inner if suits else None
 
 
+def _word_of(*channels: Expr) -> Expr:
+    shifted = (apply("left_shift", x.astype(uint8).astype(int32), 8 * k) for k, x in enumerate(channels))
+    return reduce(partial(apply, "bitwise_or"), shifted)
+
+
+def _word_maker(context: Context, x: Operand) -> Callable[[Strided], Strided]:
+    """Copies bytes, and pads their last axis to whole words. The padding copy would move a photo byte by byte."""
+    *shape, channels = x.shape
+    if channels >= _WORD:
+        return CopyPlan(context, padded(x, ((0, 0),) * len(shape) + ((0, -channels % _WORD),)))
+    problem = in_c_order([Operand(x.shape[:-1], x.dtype, x.strides[:-1])] * channels, _word_of)
+    plan, allocate = MapPlan(context, problem), context.allocator(problem.result)
+
+    def words(tensor: Strided) -> Strided:
+        plan.run(out := allocate(), *last_axis_views(tensor.viewed(x, tensor.offset)))
+        return out
+
+    return words
+
+
 class QuantizedPlan(WeightedPlan):
     def __init__(
         self, context: Context, problem: Convolution, inner: Convolution, plan: WeightedPlan
@@ -84,10 +106,9 @@ class QuantizedPlan(WeightedPlan):
         self.packing = f"{plan.packing} {self._in_words}"
         self.workspace, self.resident = plan.workspace, plan.resident
         if self._in_words:
-            x, spare = problem.x, -problem.group_channels % _WORD
-            by_group = x.split(*x.shape[:-1], problem.groups, problem.group_channels)
-            self._stage = CopyPlan(context, padded(by_group, ((0, 0),) * x.ndim + ((0, spare),)))
-            self._is_dense = x.is_contiguous and not spare
+            x = problem.x
+            self._stage = _word_maker(context, x.split(*x.shape[:-1], problem.groups, problem.group_channels))
+            self._is_dense = x.is_contiguous and problem.group_channels % _WORD == 0
             self.workspace += 0 if self._is_dense else inner.x.nbytes
 
     def pack(self, *weights: Strided) -> tuple[Strided, ...]:
@@ -114,8 +135,7 @@ class QuantizedPlan(WeightedPlan):
             lacking = np.cumsum(shortcuts["factors"][:, 1] < 0, dtype=int64)
             transposed = shortcuts.reshape(-1, 4, _BLOCK // 4).transpose(0, 2, 1).ravel()
             words = np.concatenate([table.view(int64), transposed.view(int64), [0], lacking])
-        packed, _, *others = self._plan.pack(context.upload(w))
-        return packed, context.upload(words), *others
+        return self._plan.pack(context.upload(w), context.upload(words))
 
     def _words(self, x: Strided) -> Strided:
         x = x if self._is_dense and x.offset % _WORD == 0 else self._stage(x)

@@ -118,8 +118,9 @@ INLINE void multiply_slices(SUMS(sums), __local uint4 *memory, const Task *task,
 }
 
 KERNEL persistent(__global y_t *restrict y, __global const x_t *restrict x, __global const x_t *restrict w,
-                  __global const y_t *restrict bias, __global const uint4 *restrict parts,
+                  __global const uint4 *restrict parts,
                   MAP_PARAMETER SPLIT_K_PARAMETERS PROLOGUE_PARAMETERS RESIDUAL_PARAMETER const Sizes p) {
+    __global const y_t *bias = (__global const y_t *)(parts + p.bias_chunk);
     __local uint4 memory[STAGES * STAGE_BYTES / 16 + STAGES] __attribute__((aligned(1024)));
     __local uint is_last;
     if (TEAM_REGISTERS) leave_registers_for(1);  // without which `set_registers` is ignored
@@ -137,6 +138,7 @@ KERNEL persistent(__global y_t *restrict y, __global const x_t *restrict x, __gl
     } else {
         set_registers("inc", TEAM_REGISTERS);
         const uint team = TEAMS > 1 ? (warpgroup - 1) / (TEAM / 128) : 0;
+        const bool are_usual = all_tiles_are_usual(bias);
         uint position = team * p.slices;
         _Pragma("unroll 1") for (uint index = get_group_id(0) + team * p.units; index < p.tasks; index += TEAMS * p.units) {
             Task task;
@@ -150,7 +152,7 @@ KERNEL persistent(__global y_t *restrict y, __global const x_t *restrict x, __gl
 #if SPLIT_K
             if (!gather_shares(sums, &task, partials, arrivals, &is_last, p)) continue;
 #endif
-            store_sums(sums, &task, y, x, w, bias, PROLOGUE_ARGUMENTS RESIDUAL p);
+            store_sums(sums, &task, are_usual, y, x, w, bias, PROLOGUE_ARGUMENTS RESIDUAL p);
         }
     }
 }

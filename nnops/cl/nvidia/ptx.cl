@@ -17,9 +17,11 @@ INLINE uint4 load_chunk(Stage from) {
 #define keep(word) asm volatile("mov.b32 %0, %0;" : "+r"(word))
 
 // Starts to copy 16 bytes. If they are not `present`, it reads nothing and writes zeros.
-INLINE void copy_chunk(Stage to, __global const void *from, bool present) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(to), "l"(from), "r"(present ? 16 : 0));
-}
+// A chunk that this compute unit will soon want again goes through its L1 cache. Any other is quicker without.
+#define COPY_CHUNK(cache, to, from, present) \
+    asm volatile("cp.async." cache ".shared.global [%0], [%1], 16, %2;" :: "r"(to), "l"(from), "r"(present ? 16 : 0))
+INLINE void copy_chunk(Stage to, __global const void *from, bool present) { COPY_CHUNK("cg", to, from, present); }
+INLINE void copy_reused_chunk(Stage to, __global const void *from, bool present) { COPY_CHUNK("ca", to, from, present); }
 #define end_copies() asm volatile("cp.async.commit_group;" ::: "memory")
 #define await_copies(leaving) asm volatile("cp.async.wait_group %0;" :: "n"(leaving) : "memory")
 

@@ -96,6 +96,12 @@ def in_chunks(given: Convolution) -> tuple[Convolution, Copy, Copy | None]:
     return replace(problem, x=x, w=packing.result if problem is given else problem.w), packing, stage
 
 
+def reuses_input(chunked: Convolution) -> bool:
+    """Whether windows overlap, and pixels are so narrow that one slice of a tile reads each of them several times."""
+    overlaps = any(axis.kernel > axis.stride for axis in (chunked.rows, chunked.columns))
+    return overlaps and chunked.x.shape[-1] * chunked.x.dtype.itemsize < ROW_BYTES
+
+
 @lru_cache(maxsize=4)
 def matrix_pitch(chunked: Convolution) -> int:
     """From one pixel to the next, if the input is a plain matrix of whole chunks with a row for each result. Else 0."""

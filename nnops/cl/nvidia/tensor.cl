@@ -1,11 +1,11 @@
 // Implicit GEMM by mma.sync, a task to a work-group. Slices of the depth stream into a ring of stages, AHEAD of the one
-// being multiplied. `parts` has the weights from tensor_weights.cl.
+// being multiplied. `parts` has the weights and the bias from tensor_weights.cl.
 
 #define AHEAD (STAGES - 1)
 
 KERNEL tensor(__global y_t *restrict y, __global const x_t *restrict x, __global const x_t *restrict w,
-              __global const y_t *restrict bias, __global const uint4 *restrict parts,
-              SPLIT_K_PARAMETERS PROLOGUE_PARAMETERS RESIDUAL_PARAMETER const Sizes p) {
+              __global const uint4 *restrict parts, SPLIT_K_PARAMETERS PROLOGUE_PARAMETERS RESIDUAL_PARAMETER const Sizes p) {
+    __global const y_t *bias = (__global const y_t *)(parts + p.bias_chunk);
     __local uint4 memory[STAGES_USED * STAGE_BYTES / 16] __attribute__((aligned(1024)));
 #define STAGE(slot) stage_at(memory, (slot) * STAGE_BYTES)
 #define FETCH(slot, slice) do {                                           \
@@ -43,5 +43,5 @@ KERNEL tensor(__global y_t *restrict y, __global const x_t *restrict x, __global
     __local uint is_last;
     if (!gather_shares(sums, &task, partials, arrivals, &is_last, p)) return;
 #endif
-    store_sums(sums, &task, y, x, w, bias, PROLOGUE_ARGUMENTS RESIDUAL p);
+    store_sums(sums, &task, false, y, x, w, bias, PROLOGUE_ARGUMENTS RESIDUAL p);
 }

@@ -1,8 +1,11 @@
 // Packs contiguous OHWI weights as the stages hold them: (panels, slices, PARTS, TILE_FILTERS) rows, padded by zeros.
-// Where groups have merged, a filter has weights only for the `p.own_channels` of its own.
+// Where groups have merged, a filter has weights only for the `p.own_channels` of its own. The bias comes last.
 
-KERNEL tensor_weights(__global uint4 *restrict parts, __global const bits_t *restrict w, const Sizes p) {
+KERNEL tensor_weights(__global uint4 *restrict parts, __global const bits_t *restrict w,
+                      __global const uchar *restrict bias, const uint bias_bytes, const Sizes p) {
     if (get_global_id(0) >= p.chunks) return;
+    for (uint i = get_global_id(0); i < bias_bytes; i += p.chunks) ((__global uchar *)(parts + p.bias_chunk))[i] = bias[i];
+
     const uint chunk = get_global_id(0) % 8, row = get_global_id(0) / 8 % TILE_FILTERS;
     const uint block = get_global_id(0) / 8 / TILE_FILTERS;
     uint group = block;

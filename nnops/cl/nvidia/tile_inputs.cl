@@ -60,8 +60,10 @@ INLINE void fetch_inputs(Stage stage, uint slice, __global const x_t *x, const P
     UNROLLED(i, X_ROWS) {
         const bool inside = is_inside(origins[i], offset, p);
         const uint padding[4] = {X_PADDING, X_PADDING, X_PADDING, X_PADDING};
+        __global const x_t *chunk = x + (origins[i].position + offset.position);
         if (X_PADDING && !inside) store_chunk(stage + i * FETCHERS * 16, padding);
-        else copy_chunk(stage + i * FETCHERS * 16, x + (origins[i].position + offset.position), inside);
+        else if (X_IS_REUSED) copy_reused_chunk(stage + i * FETCHERS * 16, chunk, inside);
+        else copy_chunk(stage + i * FETCHERS * 16, chunk, inside);
     }
 #endif
 }
