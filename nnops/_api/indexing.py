@@ -57,11 +57,14 @@ class Selection(NamedTuple):
 
     def check_bounds(self) -> None:
         """Raise IndexError for an index out of range. It waits for the device; in a trace it is deferred or skipped."""
+        if (trace := recording.get()) is not None and not trace.will_run:
+            return
         for index, axis, size in zip(
             self.indices, self.named_axes, self.view.shape[self.axis :], strict=False
         ):
             device, tensor = index._device, index._tensor
             if device is not CPU and type(tensor) is Strided and size and tensor.size > _FEW_TO_DOWNLOAD:
+                # Reducing a few parts takes one launch, and reducing the whole would take two.
                 parts = split_first_axis(tensor, math.gcd(tensor.shape[0], _PARTS))
                 check = partial(_check_codes, device, axis, size, tensor.dtype.kind == "i")
                 check_values(device, run(device, _farthest, (), (parts,)), check)
@@ -100,7 +103,7 @@ def _check_index(index: int, axis: int, size: int) -> None:
 
 
 def _farthest(operands: Sequence[Operand]) -> Reduce:
-    """The highest code of an index, for each part along the first axis. A single result would take a second launch.
+    """The highest code of an index, for each position along the first axis.
 
     Unsigned indices are their own codes, and signed ones are counted in the order 0, -1, 1, -2.
     """
@@ -127,7 +130,7 @@ def _check_indices(device: Device, axis: int, size: int, index: View) -> Verdict
 
 
 def _check_codes(device: Device, axis: int, size: int, are_signed: bool, codes: View) -> Verdict:
-    """The same, for what `_farthest` has made of many indices."""
+    """Checks many indices by the few codes that `_farthest` has reduced them to."""
     values = start_download(device, codes)
 
     def verdict() -> None:

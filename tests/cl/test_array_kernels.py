@@ -152,6 +152,7 @@ def test_many_indices_are_checked_on_the_device(cl):
         places[12_345] = wrong
         with pytest.raises(IndexError, match=f"index {wrong} is out of range"):
             x[places]
+    assert [step.algorithm for step in nn.explain(nn.take, x, *put(cl, places)).steps] == ["gather"]
 
 
 @pytest.mark.parametrize(("dtype", "wrong"), [("int32", -51), ("uint8", 50)])

@@ -83,7 +83,10 @@ def _word_of(*channels: Expr) -> Expr:
 
 
 def _word_maker(context: Context, x: Operand) -> Callable[[Strided], Strided]:
-    """Copies bytes, and pads their last axis to whole words. The padding copy would move a photo byte by byte."""
+    """A function that gives a buffer with the last axis of `x` padded to whole words, as bytes or as int32.
+
+    If that axis fits one word, as a photo's colours do, a map builds each word. A copy would store byte by byte.
+    """
     *shape, channels = x.shape
     if channels >= _WORD:
         return CopyPlan(context, padded(x, ((0, 0),) * len(shape) + ((0, -channels % _WORD),)))

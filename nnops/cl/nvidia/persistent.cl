@@ -120,7 +120,7 @@ INLINE void multiply_slices(SUMS(sums), __local uint4 *memory, const Task *task,
 KERNEL persistent(__global y_t *restrict y, __global const x_t *restrict x, __global const x_t *restrict w,
                   __global const uint4 *restrict parts,
                   MAP_PARAMETER SPLIT_K_PARAMETERS PROLOGUE_PARAMETERS RESIDUAL_PARAMETER const Sizes p) {
-    __global const y_t *bias = (__global const y_t *)(parts + p.bias_chunk);
+    __global const y_t *bias = (__global const y_t *)(parts + p.bias_start);
     __local uint4 memory[STAGES * STAGE_BYTES / 16 + STAGES] __attribute__((aligned(1024)));
     __local uint is_last;
     if (TEAM_REGISTERS) leave_registers_for(1);  // without which `set_registers` is ignored

@@ -5,7 +5,7 @@
 
 KERNEL tensor(__global y_t *restrict y, __global const x_t *restrict x, __global const x_t *restrict w,
               __global const uint4 *restrict parts, SPLIT_K_PARAMETERS PROLOGUE_PARAMETERS RESIDUAL_PARAMETER const Sizes p) {
-    __global const y_t *bias = (__global const y_t *)(parts + p.bias_chunk);
+    __global const y_t *bias = (__global const y_t *)(parts + p.bias_start);
     __local uint4 memory[STAGES_USED * STAGE_BYTES / 16] __attribute__((aligned(1024)));
 #define STAGE(slot) stage_at(memory, (slot) * STAGE_BYTES)
 #define FETCH(slot, slice) do {                                           \

@@ -90,7 +90,7 @@ class TensorPlan(ConvolutionPlan):
         shared: Sizes = {
             "group_panels": divisor(panel_count(problem, tile) // problem.groups),
             "own_filters": divisor(given.group_filters),
-            "bias_chunk": self._parts.nbytes // CHUNK_BYTES,
+            "bias_start": self._parts.nbytes // CHUNK_BYTES,
         }
         chunks = self._parts.nbytes // CHUNK_BYTES // (1 + tile.splits)
         self._pack_parts = Kernel(
@@ -218,6 +218,7 @@ class TensorPlan(ConvolutionPlan):
     def pack(self, *weights: Strided) -> tuple[Strided, ...]:
         """The bias follows the packed weights in their buffer, as each further buffer makes a launch 5% slower."""
         w, bias = super().pack(*weights)
+        # A bias that needed no copy may have any shape. Where the problem has none, it is zeros or a table of terms.
         bias_bytes = (self.problem.bias or bias).size * bias.dtype.itemsize
         words = ceil_div(self._parts.nbytes + bias_bytes, uint32.itemsize)
         parts = self.context.empty(contiguous((words,), uint32))

@@ -4,7 +4,7 @@
 KERNEL tensor_weights(__global uint4 *restrict parts, __global const bits_t *restrict w,
                       __global const uchar *restrict bias, const uint bias_bytes, const Sizes p) {
     if (get_global_id(0) >= p.chunks) return;
-    for (uint i = get_global_id(0); i < bias_bytes; i += p.chunks) ((__global uchar *)(parts + p.bias_chunk))[i] = bias[i];
+    for (uint i = get_global_id(0); i < bias_bytes; i += p.chunks) ((__global uchar *)(parts + p.bias_start))[i] = bias[i];
 
     const uint chunk = get_global_id(0) % 8, row = get_global_id(0) / 8 % TILE_FILTERS;
     const uint block = get_global_id(0) / 8 / TILE_FILTERS;

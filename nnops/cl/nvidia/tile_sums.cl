@@ -94,8 +94,8 @@ INLINE bool gather_shares(SUMS(sums), const Task *task, SPLIT_K_PARAMETERS __loc
     _Pragma("unroll 1") for (int quad = 0; quad < BLOCKS_ACROSS / 2; quad++) \
         _Pragma("unroll 1") for (int i = 0; i < 2 * BLOCKS_DOWN; i++) if (OWN_PIXEL(i) < p.pixels)
 
-// Unless the caller knows that the tile `is_usual`, this asks, and waits for two loads.
-INLINE void store_sums(SUMS(sums), const Task *task, bool is_usual, __global y_t *y, __global const x_t *x,
+// `is_known_usual` spares a quantized tile the two loads that ask whether all of its filters have a shortcut.
+INLINE void store_sums(SUMS(sums), const Task *task, bool is_known_usual, __global y_t *y, __global const x_t *x,
                        __global const x_t *w, __global const y_t *bias, PROLOGUE_PARAMETERS RESIDUAL_PARAMETER const Sizes p) {
 #if REPAIRS
     float total = 0;  // not 0 * sums[i][j][k], which Mesa's rusticl takes to be zero
@@ -112,7 +112,7 @@ INLINE void store_sums(SUMS(sums), const Task *task, bool is_usual, __global y_t
 #endif
 #if QUANTIZED && !REAL_RESULT
     const uint first = task->group * p.group_filters + task->in_group;
-    if (!is_usual && !have_shortcuts((__global const Terms *)bias, first, min(first + TILE_FILTERS, (uint)p.filters), p)) {
+    if (!is_known_usual && !have_shortcuts((__global const Terms *)bias, first, min(first + TILE_FILTERS, (uint)p.filters), p)) {
         sum4 quads[BLOCKS_ACROSS / 2][2 * BLOCKS_DOWN];  // in memory, where a loop can index them
         UNROLLED(quad, BLOCKS_ACROSS / 2) UNROLLED(i, 2 * BLOCKS_DOWN) quads[quad][i] = OWN_QUAD(i, quad);
         EACH_QUAD_ROLLED(i, quad) store_quad(quads[quad][i], y, OWN_PIXEL(i), FILTER(quad), COUNT(quad), p);
