@@ -1,7 +1,6 @@
 // A binary search for each of a dense array of values. The order is ascending, with NaN last, and complex numbers go by
 // their real part first.
 
-
 #if IS_COMPLEX
 INLINE int nan_rank(value_t z) { return 2 * (z.x != z.x) + (z.y != z.y); }
 

@@ -1,6 +1,5 @@
 // The instructions for the products of `panels.cl`, and for what a warp does between them.
 
-
 // Has the compiler work out a pointer once, and not at each of its uses.
 #define pin_pointer(pointer) asm("" : "+l"(pointer))
 

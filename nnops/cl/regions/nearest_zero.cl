@@ -10,8 +10,8 @@
 #define HEIGHT(index) (p.is_first ? (x[p.x_offset + (index)] ? (real_t)INFINITY : 0) : squares[p.squares_offset + (index)])
 
 KERNEL nearest_zero(__global real_t *y, __global int *y_indices, __global const uchar *x, __global const real_t *squares,
-                __global const int *indices, __global int *choices, __global const int *anchors, const real_t spacing,
-                const real_t scale, const Sizes p) {
+                    __global const int *indices, __global int *choices, __global const int *anchors, const real_t spacing,
+                    const real_t scale, const Sizes p) {
     uint line = get_global_id(0);
     const int inner = split_off(&line, p.inner), at = split_off(&line, p.count) * p.every, stride = p.inner.value;
     if (line >= p.outer) return;
