@@ -59,6 +59,8 @@ def test_a_planted_fault_is_found(findings, right, wrong, finding):
 
 
 def test_the_groups_leave_no_kernel_out(cl, monkeypatch):
+    if not every_kernel.nn.Device(cl)._backend.context.is_cpu:
+        pytest.skip("a GPU is given other kernels than Oclgrind is")
     ran, compile = set(), launch.Kernel.compile
     monkeypatch.setattr(launch.Kernel, "compile", lambda kernel: (ran.add(kernel._name), compile(kernel))[1])
     every_kernel.nn.Device(cl)._plans.clear()
