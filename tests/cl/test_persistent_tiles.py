@@ -99,11 +99,11 @@ def test_a_prologue(cl, tile):
 
 @each(WHOLE)
 @pytest.mark.parametrize(("dtype", "window", "filters"), [("int8", 3, 144), ("uint8", 1, 72)])
-def test_quantized_layers_are_exact(cl, tile, dtype, window, filters):
+@pytest.mark.parametrize("last_scale", [0.023, 1e-12], ids=["all with shortcuts", "one without"])
+def test_quantized_layers_are_exact(cl, tile, dtype, window, filters, last_scale):
     x, w = any_values((3, 20, 31, 144), dtype), any_values((filters, window, window, 144), np.int8)
     scales = np.linspace(0.011, 0.023, filters)
-    if window == 3:
-        scales[-1] = 1e-12  # which has no shortcut
+    scales[-1] = last_scale
     x_quant, w_quant = nn.Quantization(0.021, 37, dtype=dtype), nn.Quantization(scales, axis=0)
     out_quant, padding = nn.Quantization(1.3 * window, 9, dtype=dtype), ((window // 2,) * 2,) * 2
 
